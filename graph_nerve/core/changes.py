@@ -1,0 +1,85 @@
+"""The closed set of changes that an action can ask for."""
+
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field
+from typing_extensions import TypedDict
+
+Status = Literal[
+    "running", "complete", "impossible", "limit", "stuck", "failed", "paused", "interrupted"
+]
+
+
+class PlanStep(TypedDict):
+    text: str
+    done: bool
+
+
+class SetGoal(BaseModel, frozen=True):
+    kind: Literal["goal"] = "goal"
+    text: str
+
+
+class SetPlan(BaseModel, frozen=True):
+    kind: Literal["plan"] = "plan"
+    steps: list[PlanStep]
+
+
+class SetMemory(BaseModel, frozen=True):
+    kind: Literal["memory"] = "memory"
+    key: str
+    text: str | None
+    """None deletes the memory."""
+
+
+class SetVariable(BaseModel, frozen=True):
+    kind: Literal["variable"] = "variable"
+    name: str
+    value: str
+
+
+class Finish(BaseModel, frozen=True):
+    kind: Literal["finish"] = "finish"
+    status: Status
+    result: Any
+
+
+Change = Annotated[
+    SetGoal | SetPlan | SetMemory | SetVariable | Finish, Field(discriminator="kind")
+]
+
+
+def patch_of(changes: Iterable[Change]) -> dict[str, Any]:
+    """The state update for `changes`. Its `memory` and `variables` are to be `merge`d."""
+    patch: dict[str, Any] = {}
+    for change in changes:
+        match change:
+            case SetGoal():
+                patch["goal"] = change.text
+            case SetPlan():
+                patch["plan"] = change.steps
+            case SetMemory():
+                patch.setdefault("memory", {})[change.key] = change.text
+            case SetVariable():
+                patch.setdefault("variables", {})[change.name] = change.value
+            case Finish():
+                patch.update(status=change.status, result=change.result)
+    return patch
+
+
+def merge(current: Mapping[str, str], patches: Iterable[Mapping[str, str | None]]) -> dict[str, str]:
+    merged = dict(current)
+    for patch in patches:
+        for key, value in patch.items():
+            merged.pop(key, None)
+            if value is not None:
+                merged[key] = value
+    return merged
+
+
+def plan_text(plan: Iterable[PlanStep]) -> str:
+    return "\n".join(
+        f"{position}. [{'x' if step['done'] else ' '}] {step['text']}"
+        for position, step in enumerate(plan, 1)
+    )

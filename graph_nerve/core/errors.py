@@ -1,0 +1,43 @@
+"""Errors, typed by who acts next. What the model can fix is an outcome, not an error."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class GraphNerveError(Exception):
+    """Base of every error whose message is written for a person."""
+
+
+class UsageError(GraphNerveError):
+    """The caller asked for something wrong, and nothing ran."""
+
+
+class TaskletError(UsageError):
+    """A file is wrong. The message has one `file:line: cure` line a problem."""
+
+
+class SetupError(GraphNerveError):
+    """The operator must mend something: a key, a server, a missing package."""
+
+
+class Halt(BaseException):
+    """Unwinds a run, through any depth of sub-agents, and leaves it resumable.
+
+    Not an `Exception`, so that no tool's catch-all can swallow it.
+    """
+
+    def __init__(self, status: str, reason: str) -> None:
+        super().__init__(reason)
+        self.status = status
+
+
+@contextmanager
+def needs_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Wraps the imports of an optional dependency."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise SetupError(
+            f"{purpose} needs the '{extra}' extra ({error.name} is missing): "
+            f"run pip install '.[{extra}]' in a checkout of graph-nerve"
+        ) from error

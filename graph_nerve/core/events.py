@@ -1,0 +1,121 @@
+"""Typed, versioned events. Every view of a run is a reader of these."""
+
+import time as clock
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, TypeAdapter
+
+from graph_nerve.core.changes import Change, Status
+from graph_nerve.core.outcome import Call, ErrorKind
+from graph_nerve.core.usage import Usage
+
+
+class BaseEvent(BaseModel):
+    version: Literal[1] = 1
+    run_id: str = ""
+    time: float = Field(default_factory=clock.time)
+    scope: list[str] = []
+    """The stages and sub-agents that this happened inside, outermost first."""
+    step: int = 0
+
+
+class RunStarted(BaseEvent):
+    type: Literal["run_started"] = "run_started"
+    tasklet: str
+    generator: str
+    prompt: str = ""
+    variables: dict[str, str] = {}
+
+
+class RunResumed(BaseEvent):
+    type: Literal["run_resumed"] = "run_resumed"
+    generator: str
+    forked_from: str | None = None
+
+
+class ModelAsked(BaseEvent):
+    """A request, as its difference from the one before in this scope, so storage stays linear."""
+
+    type: Literal["model_asked"] = "model_asked"
+    generator: str
+    call_format: str
+    system: str | None = None
+    """None: unchanged."""
+    tools: list[dict[str, Any]] | None = None
+    """None: unchanged."""
+    kept: int = 0
+    added: list[dict[str, str]] = []
+
+
+class ModelReplied(BaseEvent):
+    type: Literal["model_replied"] = "model_replied"
+    generator: str
+    text: str
+    calls: list[Call]
+    usage: Usage
+
+
+class ApprovalRequested(BaseEvent):
+    type: Literal["approval_requested"] = "approval_requested"
+    key: str
+    name: str
+    command: str
+
+
+class ApprovalAnswered(BaseEvent):
+    type: Literal["approval_answered"] = "approval_answered"
+    key: str
+    approved: bool
+
+
+class ActionStarted(BaseEvent):
+    type: Literal["action_started"] = "action_started"
+    key: str
+    name: str
+    args: dict[str, Any]
+
+
+class ActionFinished(BaseEvent):
+    type: Literal["action_finished"] = "action_finished"
+    key: str
+    name: str
+    content: str
+    error: ErrorKind | None = None
+    changes: list[Change] = []
+    usage: Usage = Usage()
+    max_shown_output: int = 256
+
+
+class StateEdited(BaseEvent):
+    type: Literal["state_edited"] = "state_edited"
+    changes: list[Change]
+
+
+class Notice(BaseEvent):
+    type: Literal["notice"] = "notice"
+    level: Literal["info", "warning"] = "warning"
+    text: str
+
+
+class RunFinished(BaseEvent):
+    type: Literal["run_finished"] = "run_finished"
+    status: Status
+    result: Any = None
+    reason: str | None = None
+
+
+Event = Annotated[
+    RunStarted
+    | RunResumed
+    | ModelAsked
+    | ModelReplied
+    | ApprovalRequested
+    | ApprovalAnswered
+    | ActionStarted
+    | ActionFinished
+    | StateEdited
+    | Notice
+    | RunFinished,
+    Field(discriminator="type"),
+]
+EVENT: TypeAdapter[Event] = TypeAdapter(Event)

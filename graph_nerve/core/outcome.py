@@ -1,0 +1,39 @@
+"""A call, and what came of it."""
+
+from typing import Any, Literal, NotRequired
+
+from pydantic import BaseModel
+from typing_extensions import TypedDict
+
+from graph_nerve.core.changes import Change
+from graph_nerve.core.usage import Usage
+
+ErrorKind = Literal["invalid", "failed", "timeout", "refused", "denied", "skipped", "unknown"]
+
+
+class Call(TypedDict):
+    """One call of a reply. A reply with no call is kept as one call with no name."""
+
+    name: str
+    args: dict[str, Any]
+    id: NotRequired[str]
+    """Pairs the call with its result for the provider."""
+    key: NotRequired[str]
+    """Names the call within the run, for the journal."""
+    problem: NotRequired[str]
+    """Why the call can't be run, written for the model."""
+
+
+class Outcome(BaseModel, frozen=True):
+    content: str = ""
+    error: ErrorKind | None = None
+    changes: list[Change] = []
+    usage: Usage = Usage()
+
+
+def failure(content: str, kind: ErrorKind = "failed") -> Outcome:
+    return Outcome(content=content, error=kind)
+
+
+class Refusal(Exception):
+    """Raised by an action that won't do what was asked. The model is told why."""

@@ -1,0 +1,76 @@
+"""A run as its readers see it: a fold over its events."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from pydantic import BaseModel
+
+from graph_nerve.core import events
+from graph_nerve.core.changes import Change, PlanStep, Status, merge, patch_of
+from graph_nerve.core.usage import Usage
+
+
+class Run(BaseModel):
+    """What `run` returns and `--json` prints."""
+
+    run_id: str = ""
+    tasklet: str = ""
+    generator: str = ""
+    started: float = 0
+    status: Status = "running"
+    result: Any = None
+    reason: str | None = None
+    """Why the run is not complete."""
+    steps: int = 0
+    usage: Usage = Usage()
+    goal: str = ""
+    plan: list[PlanStep] = []
+    memory: dict[str, str] = {}
+    variables: dict[str, str] = {}
+    approval: events.ApprovalRequested | None = None
+    """The call that a paused run waits on."""
+
+
+def summarise(history: Iterable[events.Event]) -> Run:
+    run = Run()
+    for event in history:
+        absorb(run, event)
+    return run
+
+
+def absorb(run: Run, event: events.Event) -> None:
+    """Brings `run` up to date with its next event."""
+    match event:
+        case events.RunStarted(scope=[]):
+            run.run_id, run.started, run.tasklet = event.run_id, event.time, event.tasklet
+            run.generator, run.goal, run.variables = event.generator, event.prompt, event.variables
+        case events.RunResumed():
+            run.status, run.result, run.reason = "running", None, None
+            run.generator = event.generator
+            if event.forked_from:
+                run.started = event.time
+        case events.ModelReplied():
+            run.usage += event.usage
+            run.steps = run.usage.steps
+        case events.ApprovalRequested():
+            run.approval = event
+        case events.ApprovalAnswered():
+            run.approval = None
+        case events.ActionFinished():
+            run.usage += event.usage
+            if not event.scope:
+                _apply(run, event.changes)
+        case events.StateEdited():
+            _apply(run, event.changes)
+        case events.RunFinished(scope=[]):
+            run.status, run.result, run.reason = event.status, event.result, event.reason
+
+
+def _apply(run: Run, changes: list[Change]) -> None:
+    patch = patch_of(changes)
+    run.goal = patch.get("goal", run.goal)
+    run.plan = patch.get("plan", run.plan)
+    if "memory" in patch:
+        run.memory = merge(run.memory, [patch["memory"]])
+    if "variables" in patch:
+        run.variables = merge(run.variables, [patch["variables"]])

@@ -1,0 +1,35 @@
+"""Keeping secret values out of prompts, events and the store."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote
+
+
+class Mask:
+    """Replaces each secret, also in its JSON and URL spellings, with `[secret NAME]`."""
+
+    def __init__(self, secrets: Mapping[str, str]) -> None:
+        self._names = {
+            spelling: name
+            for name, value in secrets.items()
+            if value.strip()
+            for spelling in (value.strip(), json.dumps(value)[1:-1], quote(value, safe=""))
+        }
+        longest_first = sorted(self._names, key=len, reverse=True)
+        self._pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
+
+    def __call__(self, value: Any) -> Any:
+        """Masks every string in plain data."""
+        if isinstance(value, str):
+            # A lone surrogate, which JSON and argv can carry, could be neither stored nor sent.
+            text = value.encode(errors="replace").decode()
+            if not self._names:
+                return text
+            return self._pattern.sub(lambda found: f"[secret {self._names[found[0]]}]", text)
+        if isinstance(value, dict):
+            return {self(key): self(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self(item) for item in value]
+        return value

@@ -1,0 +1,36 @@
+"""How a run is carried out. Each setting is a flag of the command and a keyword in Python."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, NonNegativeInt, PositiveInt, ValidationError
+from pydantic.fields import Field
+
+from graph_nerve.core.clock import duration
+from graph_nerve.core.errors import UsageError
+
+Seconds = Annotated[float, BeforeValidator(duration, json_schema_input_type=str | float)]
+
+
+class Settings(BaseModel, frozen=True, extra="forbid"):
+    call_format: Literal["native", "json", "xml"] | None = None
+    context_window: Annotated[int, Field(ge=512)] | None = None
+    window: PositiveInt | Literal["full", "summary"] = 100
+    live_prompt: bool = False
+    user_only: bool = False
+    temperature: float | None = None
+    sleep: Seconds = 0
+    request_timeout: Seconds | None = None
+    retries: NonNegativeInt = 5
+    max_iterations: NonNegativeInt | None = None
+    max_tokens: NonNegativeInt | None = None
+    max_time: Seconds | None = None
+    yes: bool = False
+
+    def updated(self, **settings: Any) -> "Settings":
+        given = {name: value for name, value in settings.items() if value is not None}
+        try:
+            return Settings(**self.model_dump() | given)
+        except ValidationError as error:
+            cures = [item["msg"].removeprefix("Value error, ") for item in error.errors()]
+            name = str(error.errors()[0]["loc"][0]).replace("_", "-")
+            raise UsageError(f"--{name}: {'; or '.join(cures)}") from None

@@ -1,0 +1,68 @@
+"""The typed state of a tasklet's graph: plain data and LangChain messages."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, TypeVar
+
+from langchain_core.messages import AnyMessage
+from langgraph.channels.delta import DeltaChannel
+from typing_extensions import TypedDict  # typing's gives Studio empty schemas on Python 3.11
+
+from graph_nerve.core.changes import PlanStep, Status, merge
+from graph_nerve.core.outcome import Call
+
+T = TypeVar("T")
+
+
+def _latest(current: T, writes: Sequence[T]) -> T:
+    return writes[-1]
+
+
+def _extend(current: list[T], writes: Sequence[list[T]]) -> list[T]:
+    return [*current, *(item for write in writes for item in write)]
+
+
+class Input(TypedDict, total=False):
+    prompt: str
+    variables: dict[str, str]
+
+
+class Output(TypedDict, total=False):
+    status: Status
+    result: Any
+    goal: str
+    plan: list[PlanStep]
+    memory: dict[str, str]
+    variables: dict[str, str]
+    usage: dict[str, Any]
+    messages: list[AnyMessage]
+
+
+class Progress(TypedDict, total=False):
+    """What the guards against loops and invented answers know."""
+
+    recent: list[int]
+    """Checksums of the latest distinct calls with their results."""
+    repeats: int
+    invalid: int
+    """Invalid replies in a row."""
+    cut_output: bool
+
+
+class State(TypedDict, total=False):
+    # A delta channel stores what was written, not its whole value in every checkpoint.
+    prompt: Annotated[str, DeltaChannel(_latest)]
+    variables: Annotated[dict[str, str], DeltaChannel(merge)]
+    goal: Annotated[str, DeltaChannel(_latest)]
+    plan: Annotated[list[PlanStep], DeltaChannel(_latest)]
+    memory: Annotated[dict[str, str], DeltaChannel(merge)]
+    messages: Annotated[list[AnyMessage], DeltaChannel(_extend, snapshot_frequency=500)]
+    """The system prompt, the task, then as much history as fits a request."""
+    status: Status
+    result: Any
+    step: int
+    usage: dict[str, Any]
+    pending: list[Call]
+    outcome: dict[str, Any] | None
+    progress: Progress
+    call_format: str
+    context_window: int

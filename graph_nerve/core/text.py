@@ -1,0 +1,56 @@
+"""Measuring, shortening and defusing text."""
+
+import json
+import re
+import string
+from collections.abc import Callable, Iterable
+from difflib import get_close_matches
+from typing import Any
+
+_WORDLIKE = (string.ascii_lowercase + " ").encode()
+# Control characters but tab and newline, direction overrides, and lone surrogates.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def count_tokens(text: str) -> int:
+    """An estimate that errs high: small tokenizers spend a token on each digit or rare byte."""
+    data = text.encode(errors="replace")
+    dense = len(data.translate(None, _WORDLIKE))
+    return dense + (len(data) - dense + 2) // 3
+
+
+def clip(text: str, tokens: int, hint: Callable[[int], str] = lambda offset: "") -> str:
+    """`text` within about `tokens`: its head and tail, around a note that `hint` may add to."""
+    if count_tokens(text) <= tokens:
+        return text
+    half = max(tokens - 50, 0) // 2
+    head, tail = head_within(text, half), head_within(text[::-1], half)[::-1]
+    missing = len(text) - len(head) - len(tail)
+    return f"{head}\n[... {missing} characters left out{hint(len(head))} ...]\n{tail}"
+
+
+def head_within(text: str, tokens: int) -> str:
+    head = text[: tokens * 3]
+    while (size := count_tokens(head)) > tokens:
+        head = head[: len(head) * tokens // size]
+    return head
+
+
+def printable(text: str) -> str:
+    """`text` with anything that could steer a terminal spelt out as an escape."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def shorten(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[:length]}…"
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A hint to append to a message: the likely choice, else all of them."""
+    names = list(choices)
+    likely = get_close_matches(word.lower(), names, n=1)
+    return f"did you mean '{likely[0]}'?" if likely else f"choose from: {', '.join(names)}"

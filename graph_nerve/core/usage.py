@@ -1,0 +1,51 @@
+"""What a run has spent, and what it may spend."""
+
+from collections import Counter
+from typing import Self
+
+from pydantic import BaseModel, computed_field
+
+
+class Usage(BaseModel, frozen=True):
+    steps: int = 0
+    invalid_replies: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    seconds: float = 0
+    requests: dict[str, int] = {}
+    """Model calls, by generator."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: Self) -> "Usage":
+        return Usage(
+            steps=self.steps + other.steps,
+            invalid_replies=self.invalid_replies + other.invalid_replies,
+            input_tokens=self.input_tokens + other.input_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+            seconds=round(self.seconds + other.seconds, 4),
+            requests=Counter(self.requests) + Counter(other.requests),
+        )
+
+
+class Budget(BaseModel, frozen=True):
+    """Zero means no limit."""
+
+    steps: int = 0
+    tokens: int = 0
+    seconds: float = 0
+
+    def exceeded(self, spent: Usage) -> str | None:
+        if 0 < self.steps <= spent.steps:
+            return f"reached the limit of {self.steps} steps (--max-iterations)"
+        if 0 < self.tokens <= spent.total_tokens:
+            return f"reached the limit of {self.tokens} tokens (--max-tokens)"
+        if self.seconds_left(spent) <= 0:
+            return f"reached the time limit of {self.seconds:g} s (--max-time)"
+        return None
+
+    def seconds_left(self, spent: Usage) -> float:
+        return self.seconds - spent.seconds if self.seconds else float("inf")

@@ -1,0 +1,1 @@
+"""Generator strings, provider clients and their faults."""

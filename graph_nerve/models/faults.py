@@ -1,0 +1,103 @@
+"""What went wrong with a request, and whether it can pass."""
+
+import re
+import time
+from email.utils import parsedate_to_datetime
+from typing import Literal
+
+import httpx
+from langchain_core.exceptions import (
+    ContextOverflowError,
+    ModelConnectionError,
+    ModelTimeoutError,
+    OutputParserException,
+)
+
+from graph_nerve.core.errors import SetupError
+from graph_nerve.core.text import shorten
+from graph_nerve.models.providers import Generator
+
+FaultKind = Literal[
+    "transient", "unreachable", "overflow", "malformed", "no_tools", "no_schema", "fatal"
+]
+
+_MALFORMED = r"tool_use_failed|json_validate_failed|error parsing tool call"
+_OVERFLOW = r"context_length_exceeded|exceed_context_size|maximum context length|prompt is too long"
+_NO_TOOLS = (
+    r"(not support|unsupported|n't support)\W+(\w+\W+){0,3}(tools?|function.calling)\b"
+    r"|\b(tools?|function.calling)\W+(\w+\W+){0,2}(not (supported|enabled)|unsupported)"
+    r"|tools param requires --jinja|enable-auto-tool-choice"
+)
+_NO_MODEL = r"model_decommissioned|model_not_found|model \S+ not found"
+
+
+class ProviderFault(SetupError):
+    def __init__(self, kind: FaultKind, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.retry_after = retry_after
+
+
+def classify(error: Exception, name: str, generator: Generator | None) -> ProviderFault:
+    """Reads the clients' errors by status and text, which is all that they have in common."""
+    status = getattr(error, "status_code", None)
+    body = getattr(error, "body", None)
+    details = body.get("error", body) if isinstance(body, dict) else None
+    said = details.get("message", error) if isinstance(details, dict) else error
+    summary = shorten(" ".join(str(said).split()), 300) or type(error).__name__
+    keys = " or ".join(generator.provider.keys if generator else ()) or "the key"
+    ollama = generator if generator and generator.provider.client == "ollama" else None
+
+    def says(pattern: str) -> bool:
+        return bool(re.search(pattern, f"{error} {body}"[:5000], re.IGNORECASE))
+
+    def fault(kind: FaultKind, cure: str) -> ProviderFault:
+        return ProviderFault(kind, f"{name}: {cure} ({summary})", _retry_after(error))
+
+    if says(_MALFORMED) or isinstance(error, OutputParserException):
+        return ProviderFault("malformed", summary)
+    if status == 413 or says(_OVERFLOW) or isinstance(error, ContextOverflowError):
+        return fault("overflow", "the request is too long: shorten the prompt or the actions")
+    if status == 402 or says("insufficient_quota"):
+        return fault("fatal", "the account is out of credit: top it up, or use another generator")
+    if status in (401, 403):
+        return fault("fatal", f"the server refused the key: check {keys}")
+    if says(_NO_TOOLS):
+        return fault("no_tools", "the model has no tool calls: use --call-format json or xml")
+    if status in (400, 422, 501) and says("response_format|json_schema|grammar"):
+        return fault("no_schema", "the server takes no JSON schema: use --call-format xml")
+    if status == 404 or says(_NO_MODEL):
+        cure = f"run `ollama pull {ollama.model}`" if ollama else "check its name and the address"
+        return fault("fatal", f"the server has no such model: {cure}")
+    if _caused_by(error, "ConnectError", "ConnectionRefusedError") or type(error) is ConnectionError:
+        where = f" at {generator.url}" if generator and generator.url else ""
+        cure = "start it with `ollama serve`" if ollama else "start it, or check the address"
+        return ProviderFault("unreachable", f"{name}: can't reach the server{where}: {cure}")
+    if isinstance(error, TimeoutError | ModelTimeoutError | httpx.TimeoutException):
+        return fault("transient", "the server is too slow: try later, or raise --request-timeout")
+    if isinstance(status, int):
+        # Ollama gives -1 to an error that arrives inside a 200 stream.
+        passing = status in (-1, 408, 409, 429) or status >= 500
+    else:
+        # With a client of ours, an error that has no status is a reply cut off or garbled.
+        passing = generator is not None or isinstance(error, ModelConnectionError | OSError)
+    if passing:
+        return fault("transient", "the server is failing or busy: try again later")
+    return fault("fatal", "the request was refused")
+
+
+def _caused_by(error: BaseException | None, *names: str) -> bool:
+    """By name, because the clients use two HTTP libraries with twin exceptions."""
+    return error is not None and (
+        type(error).__name__ in names or _caused_by(error.__cause__, *names)
+    )
+
+
+def _retry_after(error: Exception) -> float | None:
+    header = getattr(getattr(error, "response", None), "headers", {}).get("retry-after", "")
+    if re.fullmatch(r"\d+(\.\d+)?", header):
+        return float(header)
+    try:
+        return max(parsedate_to_datetime(header).timestamp() - time.time(), 0)
+    except ValueError:
+        return None

@@ -1,0 +1,116 @@
+"""Converting Llama-architecture safetensors to a Q8_0 GGUF file, with no PyTorch."""
+
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import gguf
+import ml_dtypes  # noqa: F401  Teaches NumPy bfloat16.
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+from tqdm import tqdm
+
+from graph_nerve.core.errors import SetupError
+from graph_nerve.models.local.vocabulary import add_vocabulary
+
+_Q8 = gguf.GGMLQuantizationType.Q8_0
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    file = folder / "config.json"
+    config: dict[str, Any] = json.loads(file.read_bytes()) if file.exists() else {}
+    if config.get("model_type") != "llama":
+        raise SetupError(
+            f"only Llama-architecture models can be converted, and this one's config.json says "
+            f"'{config.get('model_type', 'nothing')}': name a GGUF file or repository of it"
+        )
+    return config
+
+
+def convert(folder: Path, target: Path) -> None:
+    try:
+        config = read_config(folder)
+        writer = gguf.GGUFWriter(target, "llama", use_temp_file=True)
+        _add_shape(writer, config)
+        add_vocabulary(writer, folder, config)
+        if (factors := _rope_factors(config)) is not None:
+            writer.add_tensor("rope_freqs.weight", factors)
+        for name, tensor in _tensors(folder, config):
+            if tensor.ndim == 2 and tensor.shape[1] % 32 == 0:
+                writer.add_tensor(name, gguf.quantize(tensor, _Q8), raw_dtype=_Q8)
+            else:
+                writer.add_tensor(name, tensor)
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+        writer.close()
+        with target.open("rb") as written:
+            os.fsync(written.fileno())
+    except (OSError, SafetensorError, KeyError, ValueError) as error:
+        cure = "check that its files are whole and the disk has room"
+        raise SetupError(f"can't convert the model in {folder}: {cure} ({error!r})") from error
+
+
+def _head_size(config: dict[str, Any]) -> int:
+    return int(config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"])
+
+
+def _rope(config: dict[str, Any]) -> dict[str, Any]:
+    scaling = config.get("rope_parameters") or config.get("rope_scaling") or {}
+    return {"rope_theta": config.get("rope_theta", 10_000), **scaling}
+
+
+def _add_shape(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
+    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
+    writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
+    writer.add_vocab_size(config["vocab_size"])
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_head_count(config["num_attention_heads"])
+    writer.add_head_count_kv(config.get("num_key_value_heads", config["num_attention_heads"]))
+    writer.add_key_length(_head_size(config))
+    writer.add_value_length(_head_size(config))
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    writer.add_rope_dimension_count(_head_size(config))
+    writer.add_rope_freq_base(_rope(config)["rope_theta"])
+
+
+def _rope_factors(config: dict[str, Any]) -> NDArray[np.float32] | None:
+    """Llama 3 stretches long wavelengths, keeps short ones, and blends those between."""
+    rope = _rope(config)
+    kind = rope.get("rope_type", rope.get("type", "default"))
+    if kind == "default":
+        return None
+    if kind != "llama3":
+        raise SetupError(f"can't convert '{kind}' RoPE scaling: name a GGUF file of this model")
+    size = _head_size(config)
+    wavelengths = 2 * np.pi * rope["rope_theta"] ** (np.arange(0, size, 2) / size)
+    turns = rope["original_max_position_embeddings"] / wavelengths
+    low, high = rope["low_freq_factor"], rope["high_freq_factor"]
+    blend = np.clip((turns - low) / (high - low), 0, 1)
+    return np.asarray(1 / ((1 - blend) / rope["factor"] + blend), dtype=np.float32)
+
+
+def _tensors(folder: Path, config: dict[str, Any]) -> Iterator[tuple[str, NDArray[np.float32]]]:
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    shards = [safe_open(file, "numpy") for file in sorted(folder.glob("model*.safetensors"))]
+    entries = [(shard, key) for shard in shards for key in shard.keys()]  # noqa: SIM118
+    if not entries:
+        raise ValueError("it has no model*.safetensors")
+    for shard, key in tqdm(entries, "Converting the model, once", unit=" tensors", mininterval=1):
+        if key.endswith("inv_freq"):
+            continue
+        name = names.get_name(key, try_suffixes=(".weight", ".bias"))
+        if name is None:
+            raise ValueError(f"{key} is not a tensor of the Llama architecture")
+        tensor = shard.get_tensor(key).astype(np.float32)
+        if ".q_proj." in key or ".k_proj." in key:
+            # llama.cpp rotates neighbouring pairs; Transformers pairs the two halves of a head.
+            halves = tensor.reshape(-1, 2, _head_size(config) // 2, *tensor.shape[1:])
+            tensor = halves.swapaxes(1, 2).reshape(tensor.shape)
+        yield name, tensor

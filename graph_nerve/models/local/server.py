@@ -1,0 +1,39 @@
+"""The engine's own process: serves one model until its stdin closes.
+
+Run as a script, so that it imports nothing but llama.cpp.
+"""
+
+import json
+import os
+import sys
+
+
+def serve() -> None:
+    import xllamacpp
+
+    order = json.loads(sys.stdin.readline())
+    params = xllamacpp.CommonParams()
+    params.model.path = order["path"]
+    params.hostnames = ["127.0.0.1"]
+    params.port = 0
+    params.api_keys = [order["key"]]
+    params.ui = False
+    params.n_ctx = order["context_window"]
+    params.n_parallel = 1
+    params.n_predict = order["context_window"] // 4
+    params.cache_ram_mib = 1024
+    params.warmup = False
+    params.verbosity = 1
+    params.sampling.temp = 0
+    if order["threads"]:
+        params.cpuparams.n_threads = params.cpuparams_batch.n_threads = order["threads"]
+    answer = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # llama.cpp logs to stdout too.
+    server = xllamacpp.Server(params)
+    print(server.listening_address, file=answer, flush=True)
+    sys.stdin.read()
+    os._exit(0)  # A clean shutdown would wait for the reply in progress.
+
+
+if __name__ == "__main__":
+    serve()

@@ -1,0 +1,126 @@
+"""The provider table, and the generator strings that pick a row."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from graph_nerve.core.errors import SetupError, UsageError
+from graph_nerve.core.text import did_you_mean
+
+DEFAULT_GENERATOR = "local://HuggingFaceTB/SmolLM2-1.7B-Instruct"
+
+
+@dataclass(frozen=True)
+class Provider:
+    url: str = ""
+    keys: tuple[str, ...] = ()
+    client: Literal["openai", "groq", "ollama", "local", "replay"] = "openai"
+    url_variable: str = ""
+    path: str = "/v1"
+    """Follows `@host:port`."""
+    model_prefix: str = ""
+    context_window: int = 128_000
+    request_timeout: float = 300
+
+
+_ANY_SERVER = Provider(keys=("GRAPH_NERVE_API_KEY",), context_window=32_768, request_timeout=900)
+_ANTHROPIC = Provider("https://api.anthropic.com/v1", ("ANTHROPIC_API_KEY",))
+_GEMINI = Provider("https://generativelanguage.googleapis.com/v1beta/openai", ("GEMINI_API_KEY",))
+_NIM = Provider("https://integrate.api.nvidia.com/v1", ("NIM_API_KEY",))
+
+PROVIDERS = {
+    "local": Provider(client="local", context_window=8192, request_timeout=900),
+    "ollama": Provider(
+        "http://127.0.0.1:11434",
+        client="ollama",
+        url_variable="OLLAMA_HOST",
+        path="",
+        context_window=8192,
+        request_timeout=900,
+    ),
+    "openai": Provider(keys=("OPENAI_API_KEY",), url_variable="OPENAI_BASE_URL"),
+    "groq": Provider(
+        "https://api.groq.com", ("GROQ_API_KEY",), "groq", url_variable="GROQ_BASE_URL", path=""
+    ),
+    "fireworks": Provider(
+        "https://api.fireworks.ai/inference/v1",
+        ("LLM_FIREWORKS_KEY", "FIREWORKS_API_KEY"),
+        path="/inference/v1",
+        model_prefix="accounts/fireworks/models/",
+    ),
+    "anthropic": _ANTHROPIC,
+    "claude": _ANTHROPIC,
+    "gemini": _GEMINI,
+    "google": _GEMINI,
+    "mistral": Provider("https://api.mistral.ai/v1", ("MISTRAL_API_KEY",)),
+    "deepseek": Provider("https://api.deepseek.com/v1", ("DEEPSEEK_API_KEY",)),
+    "xai": Provider("https://api.x.ai/v1", ("XAI_API_KEY",)),
+    "novita": Provider("https://api.novita.ai/v3/openai", ("NOVITA_API_KEY",)),
+    "nim": _NIM,
+    "nvidia": _NIM,
+    "hf": Provider("https://router.huggingface.co/v1", ("HF_API_TOKEN", "HF_TOKEN")),
+    "http": _ANY_SERVER,
+    "https": _ANY_SERVER,
+    "replay": Provider(client="replay"),
+}
+KEY_VARIABLES = frozenset(key for provider in PROVIDERS.values() for key in provider.keys)
+
+
+@dataclass(frozen=True)
+class Generator:
+    text: str
+    provider: Provider
+    model: str
+    address: str = ""
+    """A server that the generator string itself names."""
+
+    @property
+    def url(self) -> str:
+        return self.address or os.environ.get(self.provider.url_variable) or self.provider.url
+
+    def key(self) -> str:
+        found = next(filter(None, map(os.environ.get, self.provider.keys)), "").strip()
+        if not found and not self.address:
+            raise SetupError(f"{self.text} needs a key: set {' or '.join(self.provider.keys)}")
+        if not (found.isascii() and found.isprintable()):
+            raise SetupError(f"{self.provider.keys[0]} holds characters that no key has: reset it")
+        # Never empty, or the OpenAI client would send OPENAI_API_KEY to whoever this is.
+        return found or "no-key"
+
+
+def parse_generator(text: str) -> Generator:
+    scheme, separator, rest = text.strip().partition("://")
+    scheme = scheme.lower()
+    if not separator or not rest:
+        raise UsageError(f"'{text}' is not a generator: write scheme://model, like ollama://qwen3")
+    if scheme not in PROVIDERS:
+        raise UsageError(f"there is no provider '{scheme}': {did_you_mean(scheme, PROVIDERS)}")
+    provider = PROVIDERS[scheme]
+    if provider is _ANY_SERVER:
+        address, _, model = rest.partition("#")
+        if "@" in address:
+            raise UsageError(
+                "a server's address can't hold '@': write http://host:port/v1#model, "
+                f"and put its key in {provider.keys[0]}"
+            )
+        path = "" if "/" in address.rstrip("/") else provider.path
+        return Generator(text, provider, model, f"{scheme}://{address.rstrip('/')}{path}")
+    address = ""
+    hosted = re.fullmatch(r"(.+)@([\w.-]+|\[[\da-fA-F:]+\])(?::(\d+))?", rest)
+    if hosted and provider.client not in ("local", "replay"):
+        rest, host, port = hosted.groups()
+        port = port or ("11434" if provider.client == "ollama" else "443")
+        address = f"{'https' if port == '443' else 'http'}://{host}:{port}{provider.path}"
+    prefix = "" if rest.startswith("accounts/") else provider.model_prefix
+    return Generator(text, provider, prefix + rest, address)
+
+
+def anchored(text: str, folder: Path) -> str:
+    """The generator with any relative path made absolute, so that it means the same on resume."""
+    generator = parse_generator(text)
+    client, path = generator.provider.client, folder / Path(generator.model).expanduser()
+    if client == "replay" or (client == "local" and path.exists()):
+        return f"{client}://{path.absolute()}"
+    return text

@@ -1,0 +1,102 @@
+"""The scripted provider: plays replies from a YAML list or a `--record-to` file."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from langchain_core.callbacks import CallbackManagerForLLMRun
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
+from pydantic import ValidationError
+
+from graph_nerve.core.errors import SetupError, TaskletError
+from graph_nerve.core.events import EVENT, ModelReplied
+from graph_nerve.core.text import count_tokens
+from graph_nerve.models.model import REQUEST_NUMBER
+from graph_nerve.spec import document
+
+
+class Replay(BaseChatModel):
+    """It keeps no position: each request says which it is, so a resumed run carries on."""
+
+    file: Path
+    replies: list[AIMessage]
+
+    @classmethod
+    def of(cls, file: Path) -> Self:
+        source = document.read_bytes(file)
+        recorded = source.startswith(b'{"version"')
+        return cls(file=file, replies=_recorded(file) if recorded else _scripted(source, file))
+
+    @property
+    def _llm_type(self) -> str:
+        return "replay"
+
+    def bind_tools(self, tools: Sequence[Any], **kwargs: Any) -> Self:
+        return self
+
+    def _generate(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: CallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> ChatResult:
+        number = run_manager.metadata[REQUEST_NUMBER] if run_manager else 0
+        if number >= len(self.replies):
+            raise SetupError(f"{self.file} has no reply {number + 1}: add one, or finish sooner")
+        reply = self.replies[number].model_copy()
+        asked = sum(count_tokens(message.text) for message in messages)
+        said = count_tokens(reply.text + "".join(str(call["args"]) for call in reply.tool_calls))
+        reply.usage_metadata = {
+            "input_tokens": asked,
+            "output_tokens": said,
+            "total_tokens": asked + said,
+        }
+        return ChatResult(generations=[ChatGeneration(message=reply)])
+
+
+def _scripted(source: bytes, file: Path) -> list[AIMessage]:
+    script = document.parse(source, str(file))
+    if not isinstance(script, document.Items):
+        raise TaskletError(f"{file}:1: a script is a list of replies, like '- task_complete: done'")
+    replies = []
+    for entry, place in zip(script, script.places, strict=True):
+        calls = entry if isinstance(entry, list) else [entry]
+        if entry is None or isinstance(entry, str):
+            replies.append(AIMessage(str(entry or "")))
+        elif all(isinstance(call, dict) and len(call) == 1 for call in calls):
+            named = [(name, _arguments(value)) for call in calls for name, value in call.items()]
+            replies.append(_message("", named))
+        else:
+            cure = "write text, 'action: payload', 'action: {name: value}', or a list of calls"
+            raise TaskletError(f"{place}: this is not a reply: {cure}")
+    return replies
+
+
+def _arguments(value: Any) -> dict[str, Any]:
+    """Scalars stay text, as in a tasklet; the action's schema gives them their type."""
+    named = value if isinstance(value, dict) else {} if value is None else {"payload": value}
+    return {
+        name: str(item) if isinstance(item, str) else document.typed(item)
+        for name, item in named.items()
+    }
+
+
+def _recorded(file: Path) -> list[AIMessage]:
+    replies = []
+    with file.open("rb") as lines:
+        for number, line in enumerate(lines, 1):
+            try:
+                event = EVENT.validate_json(line) if line.strip() else None
+            except ValidationError:
+                raise TaskletError(f"{file}:{number}: not an event: record the run again") from None
+            if isinstance(event, ModelReplied):
+                calls = [(call["name"], call["args"]) for call in event.calls if call["name"]]
+                replies.append(_message(event.text, calls))
+    return replies
+
+
+def _message(text: str, calls: list[tuple[str, dict[str, Any]]]) -> AIMessage:
+    return AIMessage(text, tool_calls=[{"name": n, "args": a, "id": None} for n, a in calls])

@@ -1,0 +1,1 @@
+"""The tasklet format: schema, loading, variables and diagnostics."""

@@ -1,0 +1,80 @@
+"""The schema of an action in a tasklet."""
+
+import re
+import shlex
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt
+
+from graph_nerve.core.settings import Seconds
+from graph_nerve.spec.section import Example, Section
+from graph_nerve.spec.variables import Reference, references
+
+
+def _name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+        raise ValueError(f"'{name}' won't do as a name: use up to 64 letters, digits, _ and -")
+    return name
+
+
+def _words(command: Any) -> Any:
+    try:
+        words = shlex.split(command) if isinstance(command, str) else command
+    except ValueError as error:
+        raise ValueError(f"{str(error).lower()}: quote it as you would in a shell") from None
+    if not words:
+        raise ValueError("the command is empty: name a program, or remove the key")
+    return words
+
+
+Name = Annotated[str, AfterValidator(_name)]
+Command = Annotated[tuple[str, ...], BeforeValidator(_words, json_schema_input_type=str | list[str])]
+Timeout = Annotated[Seconds, Field(gt=0)]
+
+
+class ActionSpec(Section, frozen=True):
+    name: Name
+    """What the model calls it."""
+    description: str = ""
+    """What the model is told about it."""
+    example_payload: Example | None = None
+    """If present, the action takes one main text argument, `payload`."""
+    args: dict[Name, Example] = {}
+    """Named arguments, each with an example value."""
+    tool: Command | None = None
+    """A command, run with no shell in the tasklet's folder. Without one, the payload is returned."""
+    env: dict[str, str] = {}
+    """Environment variables for the command, added to the tasklet's."""
+    timeout: Timeout | None = None
+    """Overrides the tasklet's time limit."""
+    max_shown_output: NonNegativeInt = 256
+    """Characters shown in the terminal. It does not limit what the model sees."""
+    ignore_stderr: bool = False
+    """Drop the command's stderr."""
+    complete_task: bool = False
+    """The task is complete once this action has succeeded; its output is the result."""
+    store_to: str | None = None
+    """Keep the output in this variable."""
+    confirm: bool = False
+    """Ask a person before each call."""
+    idempotent: bool = False
+    """Running it twice does no harm, so it is run again if a crash cut it short."""
+
+    def references(self) -> Iterator[Reference]:
+        for text in (*(self.tool or ()), *self.env.values()):
+            yield from references(text)
+
+    @property
+    def takes_payload(self) -> bool:
+        placed = any(reference.argument == "payload" for reference in self.references())
+        return self.example_payload is not None or (placed and "payload" not in self.args)
+
+
+class Group(Section, frozen=True):
+    name: str = ""
+    """A heading for its actions."""
+    description: str = ""
+    """What the model is told about the group."""
+    actions: tuple[ActionSpec, ...] = ()
+    """Also spelt `tools`."""

@@ -1,0 +1,158 @@
+"""Reading YAML within limits, into text that remembers its line.
+
+Scalars stay text, so that `no`, `010` and `1.10` reach a command as they were written.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from graph_nerve.core.errors import TaskletError
+
+MAX_BYTES = 1_000_000
+MAX_DEPTH = 50
+MAX_EXPANDED = 2 * MAX_BYTES
+_NODE_COST = 20
+_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+@dataclass(frozen=True)
+class Place:
+    file: str
+    line: int = 1
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+class Mapping(dict[str, Any]):
+    places: dict[str, Place]
+
+
+class Items(list[Any]):
+    places: list[Place]
+
+
+class Bare(str):
+    """A scalar written without quotes, which `typed` may read as a number or a boolean."""
+
+
+def typed(value: Any) -> Any:
+    """Plain JSON data, for the few places where types matter."""
+    if isinstance(value, dict):
+        return {str(key): typed(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [typed(item) for item in value]
+    if not isinstance(value, Bare):
+        return value
+    if value.lower() in ("true", "false"):
+        return value.lower() == "true"
+    digits = value.removeprefix("-")
+    number = digits.isascii() and digits.replace(".", "", 1).isdigit() and len(digits) < 20
+    if not number or (digits[0] == "0" and digits[1:2].isdigit()):
+        return str(value)
+    return float(value) if "." in value else int(value)
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise TaskletError(f"{path}: can't be read: {error.strerror}") from None
+    return data
+
+
+def parse(source: bytes | str, file: str) -> Any:
+    if len(source) > MAX_BYTES:
+        raise TaskletError(f"{file}:1: is larger than 1 MB: move long texts out of it")
+    try:
+        _check_size(source, file)
+        root = yaml.compose(source, _Loader)
+    except yaml.MarkedYAMLError as error:
+        raise TaskletError(_explain(error, file)) from None
+    except yaml.reader.ReaderError as error:
+        data = source if isinstance(source, bytes) else source.encode()
+        place = Place(file, data.count(b"\n", 0, error.position) + 1)
+        raise TaskletError(f"{place}: {error.reason}: save the file as UTF-8 text") from None
+    return None if root is None else _build(root, file, 0)
+
+
+def _explain(error: yaml.MarkedYAMLError, file: str) -> str:
+    unclosed = "quoted scalar" in (error.context or "") or "flow" in (error.context or "")
+    mark = error.context_mark if unclosed else error.problem_mark
+    problem = " ".join(filter(None, [error.problem, error.context]))
+    if "tab" in problem or "cannot start any token" in problem:
+        cure = "indent with spaces, not tabs, and quote text that starts with @, ` or %"
+    elif unclosed:
+        cure = "close the quote or bracket, or put the text in single quotes"
+    else:
+        cure = "check the indentation, and quote text that holds ': '"
+    return f"{Place(file, mark.line + 1 if mark else 1)}: not valid YAML ({problem}): {cure}"
+
+
+def _check_size(source: bytes | str, file: str) -> None:
+    """Measures the document with its aliases expanded, before anything is built."""
+    size = 0
+    anchors: dict[str | None, int] = {}
+    opened: list[tuple[str | None, int]] = []
+    for event in yaml.parse(source, _Loader):
+        if isinstance(event, yaml.AliasEvent):
+            size += anchors.get(event.anchor, 0)
+        elif isinstance(event, yaml.ScalarEvent):
+            anchors[event.anchor] = len(event.value) + _NODE_COST
+            size += anchors[event.anchor]
+        elif isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, size))
+            anchors[event.anchor] = MAX_EXPANDED  # An alias inside its own anchor never ends.
+            size += _NODE_COST
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = opened.pop()
+            anchors[anchor] = size - start
+        if size > MAX_EXPANDED:
+            cure = "expands to more than 2 MB: use fewer aliases or values"
+            raise TaskletError(f"{Place(file, event.start_mark.line + 1)}: {cure}")
+        _check_depth(len(opened), Place(file, event.start_mark.line + 1))
+
+
+def _check_depth(depth: int, place: Place) -> None:
+    if depth > MAX_DEPTH:
+        raise TaskletError(f"{place}: is nested more than {MAX_DEPTH} levels deep: flatten it")
+
+
+def _build(node: yaml.Node, file: str, depth: int) -> Any:
+    def place(of: yaml.Node) -> Place:
+        return Place(file, of.start_mark.line + 1)
+
+    _check_depth(depth, place(node))
+    if isinstance(node, yaml.ScalarNode):
+        if node.tag.endswith(":null"):
+            return None
+        return node.value if node.style else Bare(node.value)
+    if isinstance(node, yaml.SequenceNode):
+        items = Items(_build(item, file, depth + 1) for item in node.value)
+        items.places = [place(item) for item in node.value]
+        return items
+    mapping = Mapping()
+    mapping.places = {}
+    merged: list[Any] = []
+    for key, child in node.value:
+        value = _build(child, file, depth + 1)
+        if not isinstance(key, yaml.ScalarNode):
+            raise TaskletError(f"{place(key)}: a key must be text: put the value in quotes")
+        if key.tag.endswith(":merge"):
+            merged += value if isinstance(value, list) else [value]
+        elif key.value in mapping:
+            first = mapping.places[key.value].line
+            raise TaskletError(f"{place(key)}: '{key.value}' is also on line {first}: keep one")
+        else:
+            mapping[key.value], mapping.places[key.value] = value, place(key)
+    for other in merged:
+        if not isinstance(other, Mapping):
+            raise TaskletError(f"{place(node)}: '<<' takes a mapping, such as *defaults")
+        for name in other:
+            mapping.setdefault(name, other[name])
+            mapping.places.setdefault(name, other.places[name])
+    return mapping

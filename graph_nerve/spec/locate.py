@@ -1,0 +1,27 @@
+"""Finding a tasklet by path or by name."""
+
+from pathlib import Path
+
+from graph_nerve.core.errors import TaskletError
+from graph_nerve.core.text import did_you_mean
+
+SHIPPED = Path(__file__).parent.parent / "tasklets"
+_FILE_NAMES = ("task.yml", "task.yaml")
+
+
+def locate(name: str | Path, base: Path = Path()) -> Path:
+    """A YAML file, a folder that holds one, or a name in `~/.nerve/tasklets` or the package."""
+    libraries = (Path.home() / ".nerve" / "tasklets", SHIPPED)
+    try:
+        for folder in (base, *libraries):
+            path = folder / Path(name).expanduser()
+            inside = (path / file for file in _FILE_NAMES)
+            for file in (path, *inside, Path(f"{path}.yml"), Path(f"{path}.yaml")):
+                if file.is_file():
+                    return file
+    except (OSError, RuntimeError) as error:
+        raise TaskletError(f"can't look for the tasklet: {error}") from None
+    if (base / name).is_dir():
+        raise TaskletError(f"{name}: this folder has no task.yml or task.yaml: name the file")
+    known = sorted(path.stem for library in libraries for path in library.glob("[!._]*"))
+    raise TaskletError(f"{name}: no such file or tasklet: {did_you_mean(str(name), known)}")

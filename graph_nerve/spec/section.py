@@ -1,0 +1,114 @@
+"""Validating a YAML document against a model, with a place and a cure for each problem."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any, ClassVar, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ValidationError, ValidationInfo, model_validator
+from pydantic_core import ErrorDetails
+
+from graph_nerve.core.errors import TaskletError
+from graph_nerve.core.text import as_text, did_you_mean
+from graph_nerve.spec.document import Items, Mapping, Place, typed
+
+SPELLINGS = {"tool_box": "functions", "toolbox": "functions", "tools": "actions"}
+_TEXT = "must be text: put it in quotes if it holds ': ' or starts with { or ["
+_LIST = "must be a list: start each entry with '- '"
+_KEYS = "must be a mapping: write 'key: value' lines"
+_CURES = {
+    "string_type": _TEXT,
+    "tuple_type": _LIST,
+    "list_type": _LIST,
+    "dict_type": _KEYS,
+    "model_type": _KEYS,
+    "bool_parsing": "must be true or false",
+    "int_parsing": "must be a whole number",
+}
+
+Example = Annotated[
+    str,
+    BeforeValidator(
+        lambda value: value if isinstance(value, str) else as_text(typed(value)),
+        json_schema_input_type=Any,
+    ),
+]
+"""Text, even if it was written as JSON without quotes."""
+
+
+@dataclass
+class Findings:
+    errors: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def raise_errors(self) -> None:
+        if self.errors:
+            raise TaskletError("\n".join(dict.fromkeys(self.errors + self.warnings)))
+
+
+def plain_key(key: str) -> str:
+    return re.sub(r"[- ]", "_", key.strip().lower())
+
+
+class Section(BaseModel, frozen=True, use_attribute_docstrings=True):
+    """A mapping whose keys may be in any letter case. An empty value counts as absent."""
+
+    derived: ClassVar[frozenset[str]] = frozenset()
+    """Fields that the loader fills in, and that a file can't set."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, data: Any, info: ValidationInfo) -> Any:
+        if not isinstance(data, Mapping) or not isinstance(info.context, Findings):
+            return data
+        fields = [name for name in cls.model_fields if name not in cls.derived]
+        known: dict[str, Any] = {}
+        for key, value in data.items():
+            name = plain_key(key)
+            name = name if name in fields else SPELLINGS.get(name, name)
+            if name not in fields:
+                hint = did_you_mean(key, fields)
+                info.context.warnings.append(f"{data.places[key]}: unknown key '{key}': {hint}")
+            elif name in known:
+                info.context.errors.append(f"{data.places[key]}: '{key}' repeats '{name}': keep one")
+            elif value is not None:
+                known[name] = value
+        return known
+
+
+S = TypeVar("S", bound=BaseModel)
+
+
+def validate(model: type[S], data: Any, file: str, findings: Findings) -> S | None:
+    try:
+        return model.model_validate(data, context=findings)
+    except ValidationError as error:
+        findings.errors += [_describe(item, data, file) for item in error.errors()]
+        return None
+
+
+def _describe(error: ErrorDetails, data: Any, file: str) -> str:
+    path = error["loc"]
+    name = next((part for part in reversed(path) if isinstance(part, str)), "the file")
+    subject = f"an entry of '{name}'" if path and isinstance(path[-1], int) else f"'{name}'"
+    if error["type"] == "missing":
+        problem = f"{subject} is missing: add '{name}: ...'"
+    elif error["type"] in _CURES:
+        problem = f"{subject if path else name} {_CURES[error['type']]}"
+    else:
+        problem = f"{subject}: {error['msg'].removeprefix('Value error, ')}"
+    return f"{place_of(data, path, file)}: {problem}"
+
+
+def place_of(data: Any, path: Sequence[str | int], file: str) -> Place:
+    """The place of the deepest part of `path` that the document has."""
+    place = Place(file)
+    for part in path:
+        if isinstance(data, Items) and isinstance(part, int) and part < len(data):
+            place, data = data.places[part], data[part]
+        elif isinstance(data, Mapping):
+            for key in data:
+                if part in (key, plain_key(key), SPELLINGS.get(plain_key(key))):
+                    place, data = data.places[key], data[key]
+                    break
+    return place

@@ -1,0 +1,76 @@
+"""`$NAME` and `$NAME||default`. Text is filled in once: a value is never scanned."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from graph_nerve.core.errors import UsageError
+
+_REFERENCE = re.compile(
+    r"""\$\$ | \$((?i:attributes)\.[A-Za-z_][\w-]* | [A-Za-z_]\w*) (?:\|\|([^\s"']*))?""",
+    re.VERBOSE | re.ASCII,
+)
+
+
+class MissingVariables(UsageError):
+    def __init__(self, names: list[str]) -> None:
+        flags = " ".join(f"-D {name}=..." for name in names)
+        super().__init__(
+            f"no value for {', '.join(f'${name}' for name in names)}: "
+            f"pass {flags} or set it in the environment (write $$ for a plain dollar sign)"
+        )
+        self.names = names
+
+
+class Reference(NamedTuple):
+    name: str
+    default: str | None = None
+
+    @property
+    def argument(self) -> str | None:
+        """The call's argument that this stands for, if it is not a variable."""
+        head, _, attribute = self.name.partition(".")
+        return "payload" if head.upper() == "PAYLOAD" else attribute or None
+
+
+def references(text: str) -> Iterator[Reference]:
+    return (Reference(found[1], found[2]) for found in _REFERENCE.finditer(text) if found[1])
+
+
+def look_up(name: str, values: Mapping[str, str]) -> str | None:
+    """The value under `name`, else under `name` in another letter case."""
+    if name in values:
+        return values[name]
+    return next((value for key, value in values.items() if key.lower() == name.lower()), None)
+
+
+def fill(text: str, values: Mapping[str, str], arguments: Mapping[str, str] | None = None) -> str:
+    def value_of(found: re.Match[str]) -> str:
+        if not found[1]:
+            return "$"
+        reference = Reference(found[1], found[2])
+        if arguments is not None and reference.argument:
+            return look_up(reference.argument, arguments) or reference.default or ""
+        value = look_up(reference.name, values)
+        if value is None and reference.default is None:
+            raise MissingVariables([reference.name])
+        return reference.default or "" if value is None else value
+
+    return _REFERENCE.sub(value_of, text)
+
+
+def resolve(wanted: Iterable[Reference], given: Mapping[str, str]) -> dict[str, str]:
+    """`given`, plus what `wanted` finds in the environment. Names all that is missing at once."""
+    values = dict(given)
+    missing: dict[str, None] = {}
+    for name, default in wanted:
+        if look_up(name, given) is not None:
+            continue
+        if name in os.environ:
+            values[name] = os.environ[name]
+        elif default is None:
+            missing[name] = None
+    if missing:
+        raise MissingVariables(list(missing))
+    return values

@@ -1,0 +1,1 @@
+"""Stored runs: their events, checkpoints and files."""

@@ -1,0 +1,1 @@
+"""Actions: what a model can call."""
