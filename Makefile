@@ -24,7 +24,7 @@ lint: setup
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 
 pins:
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras \

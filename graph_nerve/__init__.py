@@ -1,0 +1,52 @@
+"""Stateful LLM agents, defined in YAML and run on LangGraph.
+
+The names here are the whole public interface. They load on first use, so `--help` stays quick.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from graph_nerve.core.errors import GraphNerveError, SetupError, TaskletError, UsageError
+    from graph_nerve.core.run import Run
+    from graph_nerve.runner.fork import fork
+    from graph_nerve.runner.start import compile, resume, run
+    from graph_nerve.runner.stream import stream
+    from graph_nerve.spec.load import load
+    from graph_nerve.spec.tasklet import Tasklet
+
+__all__ = [
+    "GraphNerveError",
+    "Run",
+    "SetupError",
+    "Tasklet",
+    "TaskletError",
+    "UsageError",
+    "compile",
+    "fork",
+    "load",
+    "resume",
+    "run",
+    "stream",
+]
+
+_HOMES = {
+    "core.errors": ("GraphNerveError", "SetupError", "TaskletError", "UsageError"),
+    "core.run": ("Run",),
+    "runner.fork": ("fork",),
+    "runner.start": ("compile", "resume", "run"),
+    "runner.stream": ("stream",),
+    "spec.load": ("load",),
+    "spec.tasklet": ("Tasklet",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"graph_nerve.{module}"), name)
+    raise AttributeError(f"module 'graph_nerve' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return __all__

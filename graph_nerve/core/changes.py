@@ -1,10 +1,12 @@
 """The closed set of changes that an action can ask for."""
 
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field
 from typing_extensions import TypedDict
+
+from graph_nerve.core.secrets import Mask
 
 Status = Literal[
     "running", "complete", "impossible", "limit", "stuck", "failed", "paused", "interrupted"
@@ -16,30 +18,36 @@ class PlanStep(TypedDict):
     done: bool
 
 
-class SetGoal(BaseModel, frozen=True):
+class _Change(BaseModel, frozen=True):
+    def masked(self, mask: Mask) -> Self:
+        texts = self.model_dump(exclude={"kind", "status"})
+        return self.model_copy(update={name: mask(value) for name, value in texts.items()})
+
+
+class SetGoal(_Change, frozen=True):
     kind: Literal["goal"] = "goal"
     text: str
 
 
-class SetPlan(BaseModel, frozen=True):
+class SetPlan(_Change, frozen=True):
     kind: Literal["plan"] = "plan"
     steps: list[PlanStep]
 
 
-class SetMemory(BaseModel, frozen=True):
+class SetMemory(_Change, frozen=True):
     kind: Literal["memory"] = "memory"
     key: str
     text: str | None
     """None deletes the memory."""
 
 
-class SetVariable(BaseModel, frozen=True):
+class SetVariable(_Change, frozen=True):
     kind: Literal["variable"] = "variable"
     name: str
     value: str
 
 
-class Finish(BaseModel, frozen=True):
+class Finish(_Change, frozen=True):
     kind: Literal["finish"] = "finish"
     status: Status
     result: Any
@@ -68,7 +76,9 @@ def patch_of(changes: Iterable[Change]) -> dict[str, Any]:
     return patch
 
 
-def merge(current: Mapping[str, str], patches: Iterable[Mapping[str, str | None]]) -> dict[str, str]:
+def merge(
+    current: Mapping[str, str], patches: Iterable[Mapping[str, str | None]]
+) -> dict[str, str]:
     merged = dict(current)
     for patch in patches:
         for key, value in patch.items():

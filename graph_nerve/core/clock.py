@@ -48,7 +48,7 @@ class Stop:
         self.check()
 
     def within(self, seconds: float, work: Callable[[], T]) -> T:
-        """The result of `work`, or `TimeoutError`. Late work is abandoned: threads can't be killed."""
+        """The result of `work`, or `TimeoutError`. Late work is abandoned, not killed."""
         future: Future[T] = Future()
         done = threading.Event()
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Literal
 
 
 class GraphNerveError(Exception):
@@ -26,7 +27,7 @@ class Halt(BaseException):
     Not an `Exception`, so that no tool's catch-all can swallow it.
     """
 
-    def __init__(self, status: str, reason: str) -> None:
+    def __init__(self, status: Literal["limit", "interrupted"], reason: str) -> None:
         super().__init__(reason)
         self.status = status
 

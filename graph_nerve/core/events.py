@@ -1,7 +1,7 @@
 """Typed, versioned events. Every view of a run is a reader of these."""
 
 import time as clock
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, TypeAdapter
 
@@ -17,6 +17,8 @@ class BaseEvent(BaseModel):
     scope: list[str] = []
     """The stages and sub-agents that this happened inside, outermost first."""
     step: int = 0
+    key: str = ""
+    """Names the step or call within the run. A type and a key occur together once."""
 
 
 class RunStarted(BaseEvent):
@@ -57,29 +59,27 @@ class ModelReplied(BaseEvent):
 
 class ApprovalRequested(BaseEvent):
     type: Literal["approval_requested"] = "approval_requested"
-    key: str
     name: str
     command: str
 
 
 class ApprovalAnswered(BaseEvent):
     type: Literal["approval_answered"] = "approval_answered"
-    key: str
     approved: bool
 
 
 class ActionStarted(BaseEvent):
     type: Literal["action_started"] = "action_started"
-    key: str
     name: str
     args: dict[str, Any]
 
 
 class ActionFinished(BaseEvent):
     type: Literal["action_finished"] = "action_finished"
-    key: str
     name: str
     content: str
+    cut: bool = False
+    """Whether `content` is the head and tail of a longer output."""
     error: ErrorKind | None = None
     changes: list[Change] = []
     usage: Usage = Usage()
@@ -102,6 +102,14 @@ class RunFinished(BaseEvent):
     status: Status
     result: Any = None
     reason: str | None = None
+
+    @classmethod
+    def of(cls, status: Status, said: Any, **place: Any) -> Self:
+        """`said` is the result of a complete run, and the reason for any other ending."""
+        result = said if status in ("complete", "impossible") else None
+        return cls(
+            status=status, result=result, reason=None if status == "complete" else said, **place
+        )
 
 
 Event = Annotated[

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, NotRequired
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from typing_extensions import TypedDict
 
 from graph_nerve.core.changes import Change
@@ -29,6 +29,12 @@ class Outcome(BaseModel, frozen=True):
     error: ErrorKind | None = None
     changes: list[Change] = []
     usage: Usage = Usage()
+    value: str | None = Field(default=None, exclude=True)
+    """The output alone, if `content` holds more, such as stderr."""
+
+    @property
+    def output(self) -> str:
+        return self.content if self.value is None else self.value
 
 
 def failure(content: str, kind: ErrorKind = "failed") -> Outcome:

@@ -12,16 +12,24 @@ class Request:
     tools: list[dict[str, Any]] = field(default_factory=list)
     messages: list[dict[str, str]] = field(default_factory=list)
 
-    def then(self, asked: ModelAsked) -> "Request":
-        return Request(
-            self.system if asked.system is None else asked.system,
-            self.tools if asked.tools is None else asked.tools,
-            self.messages[: asked.kept] + asked.added,
-        )
-
     def __str__(self) -> str:
         parts = [f"[system]\n{self.system}"] if self.system else []
         if self.tools:
             parts.append("[tools]\n" + ", ".join(tool["function"]["name"] for tool in self.tools))
         parts += [f"[{message['role']}]\n{message['content']}" for message in self.messages]
         return "\n\n".join(parts)
+
+
+class Requests:
+    def __init__(self) -> None:
+        self.last = Request()
+        self._by_scope: dict[tuple[str, ...], Request] = {}
+
+    def add(self, asked: ModelAsked) -> Request:
+        before = self._by_scope.get(tuple(asked.scope), Request())
+        self.last = self._by_scope[tuple(asked.scope)] = Request(
+            before.system if asked.system is None else asked.system,
+            before.tools if asked.tools is None else asked.tools,
+            before.messages[: asked.kept] + asked.added,
+        )
+        return self.last

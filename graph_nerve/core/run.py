@@ -1,6 +1,7 @@
 """A run as its readers see it: a fold over its events."""
 
 from collections.abc import Iterable
+from itertools import takewhile
 from typing import Any
 
 from pydantic import BaseModel
@@ -36,6 +37,12 @@ def summarise(history: Iterable[events.Event]) -> Run:
     for event in history:
         absorb(run, event)
     return run
+
+
+def through_step(history: Iterable[events.Event], step: int) -> list[events.Event]:
+    """The events up to the end of one of the run's own steps, without any ending of the run."""
+    kept = takewhile(lambda event: event.scope or event.step <= step, history)
+    return [event for event in kept if event.scope or not isinstance(event, events.RunFinished)]
 
 
 def absorb(run: Run, event: events.Event) -> None:

@@ -29,7 +29,7 @@ class Mask:
                 return text
             return self._pattern.sub(lambda found: f"[secret {self._names[found[0]]}]", text)
         if isinstance(value, dict):
-            return {self(key): self(item) for key, item in value.items()}
+            return {key: self(item) for key, item in value.items()}
         if isinstance(value, list):
             return [self(item) for item in value]
         return value

@@ -38,14 +38,23 @@ class Output(TypedDict, total=False):
 
 
 class Progress(TypedDict, total=False):
-    """What the guards against loops and invented answers know."""
+    """Bookkeeping for the guards against loops, and of what had to be cut."""
 
     recent: list[int]
-    """Checksums of the latest distinct calls with their results."""
+    """Checksums of the latest distinct steps: their calls and results."""
     repeats: int
     invalid: int
     """Invalid replies in a row."""
     cut_output: bool
+    cut_history: bool
+
+
+class ModelUse(TypedDict):
+    """What the run has learnt about its model. It holds while `identity` does."""
+
+    identity: str
+    call_format: str
+    context_window: int
 
 
 class State(TypedDict, total=False):
@@ -64,5 +73,4 @@ class State(TypedDict, total=False):
     pending: list[Call]
     outcome: dict[str, Any] | None
     progress: Progress
-    call_format: str
-    context_window: int
+    model: ModelUse

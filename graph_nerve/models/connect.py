@@ -14,7 +14,11 @@ from graph_nerve.models.model import Model
 from graph_nerve.models.providers import Generator, parse_generator
 
 GeneratorLike = str | BaseChatModel | Model
-_DIALECTS: dict[str, Any] = {"chat-ollama": "ollama", "openai-chat": "openai", "groq-chat": "openai"}
+_DIALECTS: dict[str, Any] = {
+    "chat-ollama": "ollama",
+    "openai-chat": "openai",
+    "groq-chat": "openai",
+}
 
 
 def name_of(generator: GeneratorLike) -> str:

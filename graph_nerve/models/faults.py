@@ -69,7 +69,10 @@ def classify(error: Exception, name: str, generator: Generator | None) -> Provid
     if status == 404 or says(_NO_MODEL):
         cure = f"run `ollama pull {ollama.model}`" if ollama else "check its name and the address"
         return fault("fatal", f"the server has no such model: {cure}")
-    if _caused_by(error, "ConnectError", "ConnectionRefusedError") or type(error) is ConnectionError:
+    if (
+        _caused_by(error, "ConnectError", "ConnectionRefusedError")
+        or type(error) is ConnectionError
+    ):
         where = f" at {generator.url}" if generator and generator.url else ""
         cure = "start it with `ollama serve`" if ollama else "start it, or check the address"
         return ProviderFault("unreachable", f"{name}: can't reach the server{where}: {cure}")

@@ -13,7 +13,9 @@ class Ollama(ChatOllama):
     def abilities(self) -> tuple[bool, int | None]:
         """Whether the model takes tools, and its longest context. Unknown counts as yes."""
         try:
-            shown = self._client._request_raw("POST", "/api/show", json={"model": self.model}).json()
+            shown = self._client._request_raw(
+                "POST", "/api/show", json={"model": self.model}
+            ).json()
         except (ResponseError, ValueError):
             return True, None  # The first request will say what is wrong, if anything is.
         facts = shown.get("model_info") or {}

@@ -18,6 +18,12 @@ def _name(name: str) -> str:
     return name
 
 
+def _argument_name(name: str) -> str:
+    if name != name.strip("-"):
+        raise ValueError(f"write '{name}' without its dashes: the command gets --{name.strip('-')}")
+    return _name(name)
+
+
 def _words(command: Any) -> Any:
     try:
         words = shlex.split(command) if isinstance(command, str) else command
@@ -29,7 +35,10 @@ def _words(command: Any) -> Any:
 
 
 Name = Annotated[str, AfterValidator(_name)]
-Command = Annotated[tuple[str, ...], BeforeValidator(_words, json_schema_input_type=str | list[str])]
+ArgumentName = Annotated[str, AfterValidator(_argument_name)]
+Command = Annotated[
+    tuple[str, ...], BeforeValidator(_words, json_schema_input_type=str | list[str])
+]
 Timeout = Annotated[Seconds, Field(gt=0)]
 
 
@@ -40,10 +49,10 @@ class ActionSpec(Section, frozen=True):
     """What the model is told about it."""
     example_payload: Example | None = None
     """If present, the action takes one main text argument, `payload`."""
-    args: dict[Name, Example] = {}
+    args: dict[ArgumentName, Example] = {}
     """Named arguments, each with an example value."""
     tool: Command | None = None
-    """A command, run with no shell in the tasklet's folder. Without one, the payload is returned."""
+    """A command, run with no shell in the tasklet's folder. With none, the payload is returned."""
     env: dict[str, str] = {}
     """Environment variables for the command, added to the tasklet's."""
     timeout: Timeout | None = None
@@ -64,6 +73,10 @@ class ActionSpec(Section, frozen=True):
     def references(self) -> Iterator[Reference]:
         for text in (*(self.tool or ()), *self.env.values()):
             yield from references(text)
+
+    @property
+    def examples(self) -> dict[str, str]:
+        return {"payload": self.example_payload or "", **self.args}
 
     @property
     def takes_payload(self) -> bool:

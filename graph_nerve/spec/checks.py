@@ -26,6 +26,9 @@ def problems(tasklet: Tasklet) -> Iterator[Problem]:
             names.add(action.name)
             for problem in _action_problems(action):
                 yield problem._replace(path=path + problem.path)
+            if action.store_to in tasklet.secrets:
+                text = "a secret is never stored, so it can't be set here: use another variable"
+                yield Problem((*path, "store_to"), text)
     for name, default in tasklet.references():
         if default and name in tasklet.secrets:
             cure = "remove the default, which would be stored with each run"

@@ -111,10 +111,10 @@ def _check_size(source: bytes | str, file: str) -> None:
         elif isinstance(event, yaml.CollectionEndEvent):
             anchor, start = opened.pop()
             anchors[anchor] = size - start
+        place = Place(file, event.start_mark.line + 1 if event.start_mark else 1)
         if size > MAX_EXPANDED:
-            cure = "expands to more than 2 MB: use fewer aliases or values"
-            raise TaskletError(f"{Place(file, event.start_mark.line + 1)}: {cure}")
-        _check_depth(len(opened), Place(file, event.start_mark.line + 1))
+            raise TaskletError(f"{place}: expands to more than 2 MB: use fewer aliases or values")
+        _check_depth(len(opened), place)
 
 
 def _check_depth(depth: int, place: Place) -> None:

@@ -70,7 +70,9 @@ class Section(BaseModel, frozen=True, use_attribute_docstrings=True):
                 hint = did_you_mean(key, fields)
                 info.context.warnings.append(f"{data.places[key]}: unknown key '{key}': {hint}")
             elif name in known:
-                info.context.errors.append(f"{data.places[key]}: '{key}' repeats '{name}': keep one")
+                info.context.errors.append(
+                    f"{data.places[key]}: '{key}' repeats '{name}': keep one"
+                )
             elif value is not None:
                 known[name] = value
         return known
@@ -88,7 +90,7 @@ def validate(model: type[S], data: Any, file: str, findings: Findings) -> S | No
 
 
 def _describe(error: ErrorDetails, data: Any, file: str) -> str:
-    path = error["loc"]
+    path = [part for part in error["loc"] if part != "[key]"]
     name = next((part for part in reversed(path) if isinstance(part, str)), "the file")
     subject = f"an entry of '{name}'" if path and isinstance(path[-1], int) else f"'{name}'"
     if error["type"] == "missing":

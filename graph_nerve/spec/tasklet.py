@@ -77,6 +77,10 @@ class Tasklet(Section, frozen=True):
     def actions(self) -> list[ActionSpec]:
         return [action for group in self.functions for action in group.actions]
 
+    @property
+    def can_finish(self) -> bool:
+        return "task" in self.namespaces or any(action.complete_task for action in self.actions)
+
     def references(self, *, own_prompt: bool = True) -> Iterator[Reference]:
         """The variables that a run reads. One that an action stores need not exist at the start."""
         if own_prompt:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from graph_nerve.core.errors import UsageError
 
 _REFERENCE = re.compile(
-    r"""\$\$ | \$((?i:attributes)\.[A-Za-z_][\w-]* | [A-Za-z_]\w*) (?:\|\|([^\s"']*))?""",
+    r"""\$\$ | \$((?i:attributes)\.\w(?:[\w-]*\w)? | [A-Za-z_]\w*) (?:\|\|([^\s"']*))?""",
     re.VERBOSE | re.ASCII,
 )
 

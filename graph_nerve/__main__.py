@@ -1,0 +1,3 @@
+from graph_nerve.cli.main import main
+
+main()

@@ -1,0 +1,63 @@
+"""Showing a run while it goes, and reporting how it ended."""
+
+import json
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from typing import Any
+
+from graph_nerve.cli.files import Recorder, Saver
+from graph_nerve.cli.lines import ending
+from graph_nerve.cli.main import exit_code
+from graph_nerve.cli.terminal import PlainView, TerminalView, can_ask
+from graph_nerve.core.errors import GraphNerveError, UsageError
+from graph_nerve.core.events import Event, RunResumed
+from graph_nerve.core.run import Run, absorb
+from graph_nerve.core.text import as_text, printable
+
+EXIT_CODES = {"complete": 0, "failed": 3, "paused": 4, "interrupted": 130}
+
+
+def attend(arguments: Namespace, work: Callable[..., Run]) -> int:
+    """Calls `work(on_event=..., ask=...)`. With `--json`, one object is printed however it ends."""
+    run = Run()
+    view = TerminalView(run) if sys.stderr.isatty() else PlainView(run)
+    try:
+        readers: list[Callable[[Event], None]] = [lambda event: _follow(run, event), view]
+        if arguments.record_to:
+            readers.append(Recorder(arguments.record_to))
+        if arguments.save_to:
+            readers.append(Saver(arguments.save_to, run))
+        with view:
+            ask = view.ask if isinstance(view, TerminalView) and can_ask() else None
+            run = work(on_event=lambda event: [read(event) for read in readers], ask=ask)
+        code = EXIT_CODES.get(run.status, 1)
+    except KeyboardInterrupt as interrupt:
+        run.status = "interrupted" if run.status == "running" else run.status
+        code = exit_code(interrupt)
+    except Exception as error:
+        if arguments.json:
+            status = None if isinstance(error, UsageError) else "failed"
+            reason = str(error) if isinstance(error, GraphNerveError) else run.reason
+            print_json(run.model_dump(mode="json") | {"status": status, "reason": reason})
+        raise
+    if run.run_id:
+        view.write(ending(run))
+    if arguments.json:
+        print_json(run.model_dump(mode="json"))
+    elif run.status == "complete" and run.result not in (None, ""):
+        print(printable(as_text(run.result)))
+    return code
+
+
+def _follow(run: Run, event: Event) -> None:
+    if isinstance(event, RunResumed):
+        from graph_nerve.store.runs import open_store
+
+        with open_store() as store:
+            vars(run).update(vars(store.find(event.run_id).summary()))
+    absorb(run, event)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2))  # ASCII only, so no control character gets through.

@@ -1,0 +1,72 @@
+"""graph-nerve run"""
+
+import os
+from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING, Any
+
+from graph_nerve.cli import flags
+from graph_nerve.cli.startup import heavy_imports
+
+if TYPE_CHECKING:
+    from graph_nerve.core.run import Run
+    from graph_nerve.spec.tasklet import Tasklet
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    flags.add_tasklet(parser)
+    flags.add_options(parser)
+    flags.add_outputs(parser)
+    parser.add_argument("--run-id", metavar="ID", help="choose the run's id")
+    parser.add_argument(
+        "--generate-doc", action="store_true", help="describe the actions in Markdown, and exit"
+    )
+
+
+def main(arguments: Namespace) -> int:
+    if arguments.generate_doc:
+        return _generate_doc(arguments)
+    from graph_nerve.cli.attend import attend
+    from graph_nerve.spec.load import load
+
+    def work(**hooks: Any) -> "Run":
+        tasklet = load(flags.tasklet_of(arguments, os.environ.get("NERVE_TASKLET")))
+        options = flags.options_of(arguments)
+        prompt = _ask_for_gaps(tasklet, arguments.prompt, options["variables"])
+        with heavy_imports():
+            from graph_nerve.runner.start import run
+        return run(tasklet, prompt=prompt, run_id=arguments.run_id, **options, **hooks)
+
+    return attend(arguments, work)
+
+
+def _ask_for_gaps(tasklet: "Tasklet", prompt: str | None, variables: dict[str, str]) -> str | None:
+    from getpass import getpass
+
+    from graph_nerve.cli.terminal import can_ask, question
+    from graph_nerve.spec.variables import MissingVariables, resolve
+
+    if not can_ask():
+        return prompt
+    try:
+        resolve(tasklet.references(own_prompt=not prompt), variables)
+    except MissingVariables as missing:
+        for name in missing.names:
+            ask = getpass if name in tasklet.secrets else question
+            if answer := ask(f"Value for ${name}: "):
+                variables[name] = answer
+    return prompt if prompt or tasklet.prompt else question("What is the task? ")
+
+
+def _generate_doc(arguments: Namespace) -> int:
+    from graph_nerve.core.text import printable
+    from graph_nerve.prompting.render import render
+    from graph_nerve.spec.load import load
+    from graph_nerve.spec.tasklet import NAMESPACES, Tasklet
+    from graph_nerve.tools.catalog import build_catalog
+
+    if arguments.words or arguments.tasklet:
+        tasklet = load(flags.tasklet_of(arguments))
+    else:
+        tasklet = Tasklet(system_prompt="", using=NAMESPACES)
+    print(printable(render("manual", actions=build_catalog(tasklet).values())))
+    return 0

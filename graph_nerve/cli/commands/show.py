@@ -1,0 +1,44 @@
+"""graph-nerve show"""
+
+from argparse import ArgumentParser, Namespace
+
+from graph_nerve.cli import flags
+from graph_nerve.core.errors import UsageError
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    flags.add_run_id(parser)
+    parser.add_argument(
+        "--step", type=int, metavar="N", help="that step's request, calls and the state after it"
+    )
+    flags.add_json(parser)
+
+
+def main(arguments: Namespace) -> int:
+    from graph_nerve.cli.attend import print_json
+    from graph_nerve.cli.lines import lines_of, state_text
+    from graph_nerve.core.events import ModelAsked
+    from graph_nerve.core.requests import Requests
+    from graph_nerve.core.run import summarise, through_step
+    from graph_nerve.core.text import printable
+    from graph_nerve.store.runs import open_store
+
+    with open_store() as store:
+        stored = store.find(arguments.run)
+        run, history = stored.summary(), list(stored.events())
+    step, shown, heading = arguments.step, history, ""
+    if step is not None:
+        last = max(event.step for event in history if not event.scope)
+        if not 1 <= step <= last:
+            raise UsageError(f"run {run.run_id} has no step {step}: its last is {last}")
+        earlier, history = through_step(history, step - 1), through_step(history, step)
+        shown, requests = history[len(earlier) :], Requests()
+        asked = [requests.add(e) for e in history if isinstance(e, ModelAsked) and not e.scope]
+        heading = f"--- request ---\n{asked[-1] if asked else ''}\n\n--- step {step} ---\n"
+        run = run if step == last else summarise(history)
+    if arguments.json:
+        print_json(run.model_dump(mode="json"))
+    else:
+        lines = (text for event in shown for _, text in lines_of(event, whole=step is not None))
+        print(printable(heading + "\n".join(lines) + "\n\n" + state_text(run)))
+    return 0

@@ -1,0 +1,48 @@
+"""The readers of events behind `--record-to` and `--save-to`."""
+
+from pathlib import Path
+
+from graph_nerve.cli.lines import state_text
+from graph_nerve.core import events
+from graph_nerve.core.errors import UsageError
+from graph_nerve.core.requests import Requests
+from graph_nerve.core.run import Run
+from graph_nerve.core.text import printable
+
+
+def writable(name: str) -> Path:
+    """Checked without emptying it: the run may yet be refused, or be a replay of this file."""
+    path = Path(name).expanduser()
+    try:
+        path.open("a").close()
+    except OSError as error:
+        raise UsageError(f"can't write {name}: {error.strerror}") from None
+    return path
+
+
+class Recorder:
+    def __init__(self, name: str) -> None:
+        self._path = writable(name)
+        self._held: list[events.Event] = []
+        self._mode = "w"
+
+    def __call__(self, event: events.Event) -> None:
+        if isinstance(event, events.RunResumed) and not event.forked_from:
+            self._mode = "a"
+        self._held.append(event)
+        if not isinstance(event, events.RunStarted | events.Notice) or self._mode == "a":
+            with self._path.open(self._mode, encoding="utf-8") as file:
+                file.writelines(f"{held.model_dump_json()}\n" for held in self._held)
+            self._held, self._mode = [], "a"
+
+
+class Saver:
+    def __init__(self, name: str, run: Run) -> None:
+        self._path, self._run, self._requests = writable(name), run, Requests()
+
+    def __call__(self, event: events.Event) -> None:
+        if isinstance(event, events.ModelAsked):
+            self._requests.add(event)
+        if isinstance(event, events.ModelAsked | events.RunFinished):
+            text = f"{state_text(self._run)}\n\n--- last request ---\n\n{self._requests.last}\n"
+            self._path.write_text(printable(text), encoding="utf-8")

@@ -1,0 +1,94 @@
+"""Flags that several commands share."""
+
+import re
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+from graph_nerve.core.errors import UsageError
+
+_DEFINITION = re.compile(r"([A-Za-z_][\w.-]*)=(.*)", re.DOTALL)
+_SETTINGS = {
+    "--max-iterations": ("N", "most steps; 0 for no limit (default: the tasklet's, else 100)"),
+    "--max-tokens": ("N", "most input plus output tokens"),
+    "--max-time": ("TIME", "most wall time, such as 90s or 1h"),
+    "--call-format": ("native|json|xml", "how calls are written (default: by the model)"),
+    "--context-window": ("N", "the model's context, in tokens"),
+    "--window": ("N|full|summary", "steps of history to keep (default: 100)"),
+    "--temperature": ("T", "sampling temperature (default: the server's)"),
+    "--sleep": ("TIME", "pause between steps"),
+    "--request-timeout": ("TIME", "the deadline of one model request"),
+    "--retries": ("N", "retries of a request that failed (default: 5)"),
+}
+_SWITCHES = {
+    "--live-prompt": "render the system prompt anew on every step",
+    "--user-only": "send no system message",
+    "--yes": "approve every action",
+}
+
+
+def add_json(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def add_run_id(parser: ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help="a run's id, or a unique prefix of it")
+
+
+def add_settings(parser: ArgumentParser) -> None:
+    for flag, (metavar, summary) in _SETTINGS.items():
+        parser.add_argument(flag, metavar=metavar, help=summary)
+    for flag, summary in _SWITCHES.items():
+        parser.add_argument(flag, action="store_true", default=None, help=summary)
+    parser.add_argument(
+        "--force-format",
+        dest="call_format",
+        action="store_const",
+        const="xml",
+        help="the same as --call-format xml",
+    )
+
+
+def add_options(parser: ArgumentParser) -> None:
+    parser.add_argument("-G", "--generator", help="the model, such as ollama://qwen3")
+    parser.add_argument(
+        "-D", "--define", action="append", default=[], metavar="NAME=VALUE", help="set a variable"
+    )
+    add_settings(parser)
+
+
+def add_outputs(parser: ArgumentParser) -> None:
+    add_json(parser)
+    parser.add_argument("--save-to", metavar="FILE", help="keep the state and request in this file")
+    parser.add_argument("--record-to", metavar="FILE", help="write the events, as JSON Lines")
+
+
+def add_tasklet(parser: ArgumentParser) -> None:
+    parser.add_argument("words", nargs="*", metavar="TASKLET", help="a file, a folder or a name")
+    parser.add_argument("-T", "--tasklet", help="the same, as a flag")
+    parser.add_argument("-P", "--prompt", help="the task; overrides the tasklet's")
+
+
+def tasklet_of(arguments: Namespace, default: str | None = None) -> str:
+    """Also moves the `B=2` of `-D A=1 B=2` to the definitions."""
+    more = [word for word in arguments.words if arguments.define and _DEFINITION.fullmatch(word)]
+    arguments.define += more
+    names = [word for word in (*arguments.words, arguments.tasklet) if word and word not in more]
+    if len(names) > 1:
+        raise UsageError(f"name one tasklet, not {' and '.join(names)}; quote a prompt after -P")
+    if not (name := names[0] if names else default):
+        raise UsageError("name a tasklet, as in `graph-nerve run demo`")
+    return str(name)
+
+
+def settings_of(arguments: Namespace) -> dict[str, Any]:
+    names = (flag[2:].replace("-", "_") for flag in (*_SETTINGS, *_SWITCHES))
+    return {name: getattr(arguments, name) for name in names}
+
+
+def options_of(arguments: Namespace) -> dict[str, Any]:
+    variables = {}
+    for word in arguments.define:
+        if not (found := _DEFINITION.fullmatch(word)):
+            raise UsageError(f"-D {word.partition('=')[0]}: write it as -D NAME=VALUE")
+        variables[found[1]] = found[2]
+    return settings_of(arguments) | {"generator": arguments.generator, "variables": variables}

@@ -1,0 +1,136 @@
+"""How events and runs read as text. Each line is a style and its words."""
+
+from collections.abc import Iterator, Sequence
+
+from graph_nerve.core import changes, events
+from graph_nerve.core.run import Run
+from graph_nerve.core.text import as_text, printable, shorten
+from graph_nerve.core.usage import Usage
+
+Line = tuple[str, str]
+
+
+def lines_of(event: events.Event, *, whole: bool = False) -> Iterator[Line]:
+    """`whole` leaves nothing out."""
+    margin = "  │ " * len(event.scope)
+    for style, text in _describe(event, 10**9 if whole else 0):
+        for line in text.split("\n"):
+            yield style, margin + line
+
+
+def _describe(event: events.Event, at_least: int) -> Iterator[Line]:
+    length = max(at_least, 300)
+    match event:
+        case events.RunStarted():
+            run = "" if event.scope else f"run {event.run_id}: "
+            yield "bold", f"{run}{event.tasklet} on {event.generator}"
+            yield "", _indented(f"goal: {shorten(event.prompt, length)}", "")
+        case events.RunResumed():
+            how = f"forked from {event.forked_from}" if event.forked_from else "resumed"
+            yield "bold", f"run {event.run_id}: {how} on {event.generator}"
+        case events.ModelReplied():
+            if event.text.strip():
+                yield (
+                    "dim italic",
+                    _indented(shorten(event.text.strip(), length), f"[{event.step}] "),
+                )
+        case events.ActionStarted():
+            yield "bold cyan", f"[{event.step}] {call_text(event.name, event.args, length)}"
+        case events.ApprovalAnswered():
+            yield "yellow", "    approved" if event.approved else "    denied"
+        case events.ActionFinished():
+            if event.error:
+                text = shorten(event.content, max(length, event.max_shown_output))
+                label = "" if event.error == "invalid" else f"{event.name} {event.error}: "
+                yield "red", _indented(label + text)
+            elif not _only_reports_changes(event) and (
+                shown := max(at_least, event.max_shown_output)
+            ):
+                yield "", _indented(shorten(event.content or "(no output)", shown))
+            yield from _changes(event.changes, length)
+        case events.StateEdited():
+            yield from _changes(event.changes, length)
+        case events.Notice():
+            label = "note" if event.level == "info" else "warning"
+            yield "dim" if event.level == "info" else "yellow", f"{label}: {event.text}"
+        case events.RunFinished() if event.scope:
+            yield "dim", event.status
+
+
+def _only_reports_changes(event: events.ActionFinished) -> bool:
+    return any(change.kind in ("goal", "plan", "memory") for change in event.changes) or (
+        event.name in ("task_complete", "task_impossible")
+    )
+
+
+def _changes(made: list[changes.Change], length: int) -> Iterator[Line]:
+    for change in made:
+        match change:
+            case changes.SetGoal():
+                text = f"goal: {shorten(change.text, length)}"
+            case changes.SetPlan():
+                text = f"plan:\n{changes.plan_text(change.steps) or '(empty)'}"
+            case changes.SetMemory(text=None):
+                text = f"memory: {change.key} deleted"
+            case changes.SetMemory():
+                text = f"memory: {change.key} = {shorten(change.text or '', length)}"
+            case changes.SetVariable():
+                text = f"variable: {change.name} = {shorten(change.value, length)}"
+            case _:
+                continue
+        yield "magenta", _indented(text)
+
+
+def _indented(text: str, first: str = "    ") -> str:
+    return first + text.replace("\n", "\n    ")
+
+
+def call_text(name: str, args: dict[str, object], length: int) -> str:
+    shown = ", ".join(f"{key}={shorten(repr(value), length)}" for key, value in args.items())
+    return f"{name}({shown})"
+
+
+def counts(usage: Usage) -> str:
+    def some(number: int, one: str, many: str) -> str:
+        return f"{number:,} {one if number == 1 else many}"
+
+    steps = some(usage.steps, "step", "steps")
+    invalid = some(usage.invalid_replies, "invalid reply", "invalid replies")
+    return f"{steps}, {invalid}, {usage.total_tokens:,} tokens"
+
+
+def ending(run: Run) -> Iterator[Line]:
+    style = {"complete": "bold green", "paused": "bold yellow"}.get(run.status, "bold red")
+    status = f"{run.status}: {run.reason}" if run.reason else run.status
+    yield style, status
+    yield "dim", f"{counts(run.usage)}, {run.usage.seconds:.1f} s"
+    extra = {"paused": " --approve (or --deny)", "limit": " with a higher limit"}
+    if run.status in ("paused", "limit", "failed", "interrupted"):
+        yield "dim", f"to go on: graph-nerve resume {run.run_id}{extra.get(run.status, '')}"
+
+
+def state_text(run: Run) -> str:
+    def pairs(values: dict[str, str]) -> str:
+        return "\n".join(f"{key} = {value}" for key, value in values.items())
+
+    sections = {
+        "run": f"{run.run_id}: {run.tasklet} on {run.generator}",
+        "status": f"{run.status} ({counts(run.usage)})",
+        "reason": run.reason,
+        "result": as_text(run.result) if run.status == "complete" else "",
+        "goal": run.goal,
+        "plan": changes.plan_text(run.plan),
+        "memory": pairs(run.memory),
+        "variables": pairs(run.variables),
+    }
+    return "\n".join(
+        f"{name + ':':<11}" + text.replace("\n", "\n" + " " * 11)
+        for name, text in sections.items()
+        if text
+    )
+
+
+def table(rows: Sequence[Sequence[object]]) -> str:
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

@@ -1,0 +1,101 @@
+"""The entry point: picks a command, and turns errors and signals into exit codes.
+
+A command is a module of `commands/` with `add_arguments` and `main`. It imports what is heavy
+inside `main`.
+"""
+
+import argparse
+import os
+import signal
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+from graph_nerve.core.errors import GraphNerveError, UsageError
+
+COMMANDS = {
+    "run": "run a tasklet (the default command)",
+    "resume": "carry on with a run that stopped",
+    "fork": "start a new run from a step of another",
+    "runs": "list stored runs",
+    "show": "print a run's state, or one of its steps",
+    "rm": "delete stored runs",
+}
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, handled as Ctrl-C is."""
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message} (see `{self.prog} --help`)")
+
+
+def parser_for(name: str) -> Parser:
+    parser = Parser(f"graph-nerve {name}", description=COMMANDS[name].capitalize() + ".")
+    parser.allow_abbrev = False  # A later flag would break an abbreviation that works today.
+    import_module(f"graph_nerve.cli.commands.{name}").add_arguments(parser)
+    return parser
+
+
+def overview() -> str:
+    commands = "\n".join(f"  {name:<8}{summary}" for name, summary in COMMANDS.items())
+    return (
+        "usage: graph-nerve [COMMAND] ...\n\nRuns LLM agents that are defined in YAML. "
+        f"Try: graph-nerve run demo\n\ncommands:\n{commands}\n\n"
+        f"`graph-nerve COMMAND --help` describes one.\n\n{parser_for('run').format_help()}"
+    )
+
+
+def dispatch(words: list[str]) -> int:
+    if words[:1] in (["-h"], ["--help"]) or not (words or os.environ.get("NERVE_TASKLET")):
+        print(overview(), end="", file=sys.stdout if words else sys.stderr)
+        return 0 if words else 2
+    if words[:1] in (["-V"], ["--version"]):
+        from importlib.metadata import version
+
+        print("graph-nerve", version("graph-nerve"))
+        return 0
+    name, *rest = words if words and words[0] in COMMANDS else ["run", *words]
+    arguments = parser_for(name).parse_intermixed_args(rest)
+    return int(import_module(f"graph_nerve.cli.commands.{name}").main(arguments))
+
+
+def exit_code(error: BaseException) -> int:
+    if isinstance(error, KeyboardInterrupt):
+        return 143 if isinstance(error, Terminated) else 130
+    return 2 if isinstance(error, UsageError) else 3
+
+
+def _terminate(number: int, frame: object) -> None:
+    raise Terminated("stopped by SIGTERM")
+
+
+def status_of(words: list[str]) -> int:
+    """Runs the command, and gives its exit code."""
+    try:
+        code = dispatch(words)
+        sys.stdout.flush()
+    except KeyboardInterrupt as interrupt:
+        code = exit_code(interrupt)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = 141
+    except GraphNerveError as error:
+        from graph_nerve.core.text import printable
+
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        code = exit_code(error)
+    except Exception:
+        import traceback
+
+        traceback.print_exc()  # A bug. Python's own exit code, 1, would say that the agent gave up.
+        code = 3
+    return code
+
+
+def main() -> NoReturn:
+    signal.signal(signal.SIGTERM, _terminate)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's `&` turns it off.
+    sys.exit(status_of(sys.argv[1:]))

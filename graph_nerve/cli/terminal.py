@@ -1,0 +1,113 @@
+"""The view of a run on stderr: styled, with a status line, in a terminal; plain lines if piped."""
+
+import sys
+import threading
+import time
+from collections.abc import Iterable
+from typing import Self
+
+from graph_nerve.cli.lines import Line, counts, lines_of
+from graph_nerve.core import events
+from graph_nerve.core.run import Run
+from graph_nerve.core.text import printable
+
+QUIET_SECONDS = 10
+
+
+class PlainView:
+    """`run` is kept up to date by the caller."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self._doing, self._since, self._last_line = "starting", time.monotonic(), time.monotonic()
+        self._closed = threading.Event()
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=self._heartbeat, daemon=True).start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._closed.set()
+
+    def __call__(self, event: events.Event) -> None:
+        self._since = time.monotonic()
+        if isinstance(event, events.ModelAsked):
+            self._doing = "waiting for the model"
+        elif isinstance(event, events.ActionStarted):
+            self._doing = f"running {event.name}"
+        elif isinstance(event, events.RunStarted | events.RunResumed):
+            self._doing = "getting the model ready"
+        self.write(lines_of(event))
+
+    def write(self, lines: Iterable[Line]) -> None:
+        for style, text in lines:
+            self._last_line = time.monotonic()
+            self._print(style, printable(text))
+
+    def status(self) -> str:
+        waited = time.monotonic() - self._since
+        return f"{self._doing}, {waited:.0f} s ({counts(self.run.usage)})"
+
+    def _print(self, style: str, text: str) -> None:
+        print(text, file=sys.stderr, flush=True)
+
+    def _heartbeat(self) -> None:
+        while not self._closed.wait(1):
+            if time.monotonic() - self._last_line >= QUIET_SECONDS:
+                self.write([("", f"... {self.status()}")])
+
+
+class TerminalView(PlainView):
+    def __init__(self, run: Run) -> None:
+        from rich.console import Console
+        from rich.live import Live
+        from rich.spinner import Spinner
+        from rich.text import Text
+
+        super().__init__(run)
+        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+        spinner = Spinner("dots")
+
+        def status_line() -> Spinner:
+            spinner.update(text=Text(self.status(), "dim"))
+            return spinner
+
+        self._live = Live(
+            console=self._console,
+            get_renderable=status_line,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._live.stop()
+
+    def __call__(self, event: events.Event) -> None:
+        super().__call__(event)
+        if isinstance(event, events.ModelAsked | events.ActionStarted):
+            self._live.start()
+        elif isinstance(event, events.RunStarted | events.RunFinished):
+            self._live.stop()  # A model may have to be fetched, with progress bars of its own.
+
+    def ask(self, request: events.ApprovalRequested) -> bool:
+        self._live.stop()
+        # Line breaks are marked, so that no part of the command can pose as our own text.
+        command = request.command.replace("\r", "\\r").replace("\n", "\n    ┆ ")
+        self.write([("bold yellow", f"{request.name} wants to run:"), ("bold", f"    {command}")])
+        return question("Allow it? [y/N] ").lower() in ("y", "yes")
+
+    def _print(self, style: str, text: str) -> None:
+        self._console.print(text, style=style, soft_wrap=True)
+
+
+def can_ask() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
+
+
+def question(text: str) -> str:
+    print(text, end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip()

@@ -1,0 +1,38 @@
+"""What a running graph needs from wherever its run is kept."""
+
+from typing import Protocol
+
+from graph_nerve.core.events import ActionFinished, ActionStarted, Event
+
+
+class Record(Protocol):
+    def add(self, event: Event) -> bool:
+        """Keeps `event` durably. False if a step that is being done again had kept it already."""
+
+    def journal(self, key: str) -> ActionStarted | ActionFinished | None:
+        """The last thing known of a call."""
+
+    def save_file(self, name: str, data: bytes) -> None: ...
+
+    def read_file(self, name: str) -> bytes | None: ...
+
+
+class Unstored:
+    """The record of a graph from `compile`, whose caller keeps the state."""
+
+    _KEPT_FILES = 32
+
+    def __init__(self) -> None:
+        self._files: dict[str, bytes] = {}
+
+    def add(self, event: Event) -> bool:
+        return True
+
+    def journal(self, key: str) -> None:
+        return None
+
+    def save_file(self, name: str, data: bytes) -> None:
+        self._files = dict([*self._files.items(), (name, data)][-self._KEPT_FILES :])
+
+    def read_file(self, name: str) -> bytes | None:
+        return self._files.get(name)

@@ -1,0 +1,64 @@
+"""START -> think -> act -> update_state -> act | think | END."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from langgraph.graph import END, START, StateGraph
+from langgraph.graph.state import CompiledStateGraph
+from langgraph.runtime import get_runtime
+from langgraph.types import Checkpointer
+
+from graph_nerve.core.changes import Finish
+from graph_nerve.core.errors import Halt
+from graph_nerve.core.outcome import Outcome
+from graph_nerve.core.state import Input, Output, State
+from graph_nerve.graph.act import act
+from graph_nerve.graph.agent import Agent
+from graph_nerve.graph.think import think
+from graph_nerve.graph.update_state import update_state
+
+Graph = CompiledStateGraph[Any, Any, Any, Any]
+NO_RECURSION_LIMIT = 10**9  # Budgets end a run.
+
+
+@dataclass
+class Configuration:
+    generator: str | None = None
+    """The model, such as ollama://qwen3. Empty: the one that the graph was compiled with."""
+
+
+def build(agent: Agent, checkpointer: Checkpointer = None) -> Graph:
+    def halting(node: Callable[[State], dict[str, Any]]) -> Any:
+        def guarded(state: State) -> dict[str, Any]:
+            try:
+                agent.session.stop.check()
+                return node(state)
+            except Halt as halt:
+                if agent.session.resumable:
+                    raise  # The checkpoint stays as it is, to go on from.
+                finish = Finish(status=halt.status, result=str(halt))
+                return {"outcome": Outcome(content=str(halt), changes=[finish]).model_dump()}
+
+        return guarded
+
+    def think_node(state: State) -> dict[str, Any]:
+        chosen = getattr(get_runtime().context, "generator", None)
+        return think(agent, state, chosen or agent.generator)
+
+    graph = StateGraph(State, Configuration, input_schema=Input, output_schema=Output)
+    graph.add_node("think", halting(think_node))
+    graph.add_node("act", halting(lambda state: act(agent, state)))
+    graph.add_node("update_state", lambda state: update_state(state, agent.variables))
+    graph.add_edge(START, "think")
+    graph.add_edge("think", "act")
+    graph.add_edge("act", "update_state")
+    graph.add_conditional_edges("update_state", _next, ["act", "think", END])
+    compiled = graph.compile(checkpointer, name=agent.tasklet.name)
+    return compiled.with_config(recursion_limit=NO_RECURSION_LIMIT)
+
+
+def _next(state: State) -> str:
+    if state["status"] != "running":
+        return END
+    return "act" if state.get("pending") else "think"

@@ -1,0 +1,48 @@
+"""Readying a reply's calls for `act` and for the history."""
+
+import hashlib
+import re
+
+from langchain_core.messages import AIMessage
+
+from graph_nerve.core.outcome import Call, Refusal
+from graph_nerve.core.secrets import Mask
+from graph_nerve.core.text import did_you_mean
+from graph_nerve.tools.catalog import Catalog
+
+
+def reviewed(calls: list[Call], actions: Catalog, step_key: str, how_to_call: str) -> list[Call]:
+    """Each call with a key, an id, and either checked arguments or its problem."""
+    ready: list[Call] = []
+    for number, call in enumerate(calls or [Call(name="", args={})], 1):
+        key = f"{step_key}.{number}"
+        name = re.sub(r"[^A-Za-z0-9_-]", "_", call["name"])[:64]  # Providers refuse others.
+        call_id = call.get("id")
+        if not call_id or any(other["id"] == call_id for other in ready):
+            call_id = hashlib.sha256(key.encode()).hexdigest()[:9]  # Mistral takes only nine.
+        ready.append(Call(name=name, args=call["args"], id=call_id, key=key))
+        try:
+            ready[-1]["args"] = _checked(call, actions)
+        except Refusal as problem:
+            subject = f"Invalid call of {name}" if name else "Invalid reply"
+            ready[-1]["problem"] = f"{subject}: {str(problem).rstrip('.')}. {how_to_call}"
+    return ready
+
+
+def _checked(call: Call, actions: Catalog) -> dict[str, object]:
+    if "problem" in call:
+        raise Refusal(call["problem"])
+    if not call["name"]:
+        finish = "; to finish, use task_complete" if "task_complete" in actions else ""
+        raise Refusal(f"it uses no action{finish}")
+    if call["name"] not in actions:
+        raise Refusal(f"there is no such action: {did_you_mean(call['name'], actions)}")
+    return actions[call["name"]].check(call["args"])
+
+
+def as_message(text: str, calls: list[Call], original: AIMessage | None, mask: Mask) -> AIMessage:
+    named = [{"name": c["name"], "args": c["args"], "id": c["id"]} for c in calls if c["name"]]
+    if not named:
+        return AIMessage(text.strip() or "(empty)")  # Providers refuse an empty turn.
+    blocks = original.content if original and isinstance(original.content, list) else None
+    return AIMessage(mask(blocks) or text, tool_calls=named)

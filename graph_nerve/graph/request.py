@@ -1,0 +1,63 @@
+"""Building a step's request from the state, so that it fits the context window."""
+
+from dataclasses import dataclass, replace
+
+from langchain_core.messages import AnyMessage, HumanMessage, SystemMessage
+
+from graph_nerve.core.errors import SetupError
+from graph_nerve.core.state import ModelUse, State
+from graph_nerve.core.text import count_tokens
+from graph_nerve.graph.agent import Agent
+from graph_nerve.prompting import window
+from graph_nerve.prompting.formats.choice import FORMATS
+from graph_nerve.prompting.formats.contract import Turn
+from graph_nerve.prompting.render import system_prompt
+
+
+@dataclass(frozen=True)
+class Draft:
+    turn: Turn
+    tokens: int
+    rewritten: list[AnyMessage] | None
+    """The state's messages, if they are new or had to be cut."""
+
+
+def draft(agent: Agent, state: State, use: ModelUse) -> Draft:
+    settings, tasklet, messages = agent.session.settings, agent.tasklet, state["messages"]
+    call_format = FORMATS[use["call_format"]]
+    budget = window.request_budget(use["context_window"])
+    most_steps = settings.window if isinstance(settings.window, int) else None
+    was_cut = state["progress"].get("cut_history", False)
+
+    def rendered(cut: bool) -> str:
+        return str(agent.session.mask(system_prompt(tasklet, state, budget // 4, cut=cut)))
+
+    def fixed_size(turn: Turn) -> int:
+        return count_tokens(turn.system + turn.task + call_format.instructions(turn)) + 100
+
+    history = window.summarised(messages[2:]) if settings.window == "summary" else messages[2:]
+    turn = Turn(
+        system=messages[0].text if messages and not settings.live_prompt else rendered(was_cut),
+        task=state["prompt"],
+        history=history,
+        actions=agent.actions(state),
+        briefing="\n".join([tasklet.system_prompt, *tasklet.guidance, state["prompt"]]),
+        after_cut=was_cut,
+    )
+    per_step = call_format.tokens_per_step(turn)
+    tokens = fixed_size(turn) + window.size(history, per_step)
+    steps = sum(message.type == "ai" for message in history)
+    must_cut = bool(history) and (tokens > budget or steps > (most_steps or steps))
+    if must_cut:
+        turn = replace(turn, system=rendered(True), after_cut=True)
+        kept = window.cut(history, budget - fixed_size(turn), most_steps, per_step)
+        turn = replace(turn, history=kept)
+        tokens = fixed_size(turn) + window.size(kept, per_step)
+    if tokens > budget or (history and not turn.history):
+        raise SetupError(
+            f"the task, the system prompt and the actions take about {fixed_size(turn)} tokens, "
+            f"too many for a context window of {use['context_window']}: "
+            "shorten them, or raise --context-window"
+        )
+    whole: list[AnyMessage] = [SystemMessage(turn.system), HumanMessage(turn.task), *turn.history]
+    return Draft(turn, tokens, whole if must_cut or not messages else None)

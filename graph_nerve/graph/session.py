@@ -1,0 +1,110 @@
+"""What all the graphs of one run share, and none of it can be stored in state."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from langgraph.config import get_config
+
+from graph_nerve.core.clock import Stop
+from graph_nerve.core.events import Event
+from graph_nerve.core.record import Record, Unstored
+from graph_nerve.core.secrets import Mask
+from graph_nerve.core.settings import Settings
+from graph_nerve.core.usage import Budget, Usage
+from graph_nerve.models.connect import GeneratorLike, connect
+from graph_nerve.models.model import Model
+from graph_nerve.models.providers import KEY_VARIABLES
+from graph_nerve.spec.tasklet import Limits
+
+SCOPE = "graph_nerve_scope"
+_SHORTEST_KEY = 8  # Shorter ones are placeholders such as "none", and ordinary words.
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Where a graph sits in its run. A parent hands this down through the config."""
+
+    names: tuple[str, ...] = ()
+    key: str = ""
+    spent: Usage = field(default_factory=Usage)
+    """What the run had spent when this graph began."""
+
+    @staticmethod
+    def current() -> "Scope":
+        scope: Scope = get_config()["configurable"].get(SCOPE) or Scope()
+        return scope
+
+    def stamp(self, step: int) -> dict[str, Any]:
+        return {"scope": list(self.names), "step": step}
+
+
+class Session:
+    def __init__(
+        self,
+        settings: Settings,
+        limits: Limits,
+        secrets: Mapping[str, str],
+        *,
+        run_id: str = "",
+        record: Record | None = None,
+        listener: Callable[[Event], object],
+        stop: Stop | None = None,
+    ) -> None:
+        self.settings, self.secrets, self.run_id = settings, secrets, run_id
+        self.budget = budget_of(limits, settings)
+        self.resumable = record is not None
+        self.record = record or Unstored()
+        self.stop = stop or Stop()
+        self.mask = mask_for(secrets)
+        self.last_requests: dict[str, Any] = {}
+        self._listener = listener
+        self._models: dict[object, Model] = {}
+        self._connecting = threading.Lock()
+
+    def emit(self, event: Event) -> None:
+        event.run_id = self.run_id
+        if self.record.add(event):
+            self._listener(event)
+
+    def model(self, generator: GeneratorLike) -> Model:
+        if isinstance(generator, Model):
+            return generator  # Its owner closes it.
+        identity = generator if isinstance(generator, str) else id(generator)
+        with self._connecting:
+            if identity not in self._models:
+                self._models[identity] = connect(generator, self.settings)
+            return self._models[identity]
+
+    def close(self) -> None:
+        for model in self._models.values():
+            model.close()
+
+
+def budget_of(limits: Limits, settings: Settings) -> Budget:
+    """A flag beats the tasklet."""
+    return Budget(
+        steps=limits.steps if settings.max_iterations is None else settings.max_iterations,
+        tokens=limits.tokens if settings.max_tokens is None else settings.max_tokens,
+        seconds=limits.time if settings.max_time is None else settings.max_time,
+    )
+
+
+def mask_for(secrets: Mapping[str, str]) -> Mask:
+    keys = {name: os.environ.get(name, "") for name in KEY_VARIABLES}
+    return Mask(
+        {name: key for name, key in keys.items() if len(key) >= _SHORTEST_KEY} | {**secrets}
+    )
+
+
+def split_secrets(
+    values: Mapping[str, str], secret_names: Iterable[str]
+) -> tuple[dict[str, str], dict[str, str]]:
+    """The variables that may be stored, and those that are a secret or hold one."""
+    names = {name.lower() for name in (*secret_names, *KEY_VARIABLES)}
+    secrets = {name: value for name, value in values.items() if name.lower() in names}
+    mask = mask_for(secrets)
+    secrets |= {name: value for name, value in values.items() if mask(value) != value}
+    return {name: value for name, value in values.items() if name not in secrets}, secrets

@@ -1,0 +1,101 @@
+"""The think node: render the request, call the model, decode the reply into calls."""
+
+from typing import Any
+
+from langgraph.types import Overwrite
+
+from graph_nerve.core.errors import Halt, SetupError
+from graph_nerve.core.events import ModelReplied
+from graph_nerve.core.outcome import Call
+from graph_nerve.core.state import ModelUse, State
+from graph_nerve.core.usage import Usage
+from graph_nerve.graph import progress
+from graph_nerve.graph.agent import Agent, usage_of
+from graph_nerve.graph.calls import as_message, reviewed
+from graph_nerve.graph.line import Line
+from graph_nerve.graph.request import Draft, draft
+from graph_nerve.graph.session import Scope
+from graph_nerve.models.connect import GeneratorLike
+from graph_nerve.models.faults import ProviderFault
+from graph_nerve.prompting.formats.choice import FORMATS, first_format, next_format
+from graph_nerve.prompting.formats.contract import Reply
+
+
+def think(agent: Agent, state: State, generator: GeneratorLike) -> dict[str, Any]:
+    session, scope = agent.session, Scope.current()
+    opening = State() if state.get("status") == "running" else _opening(agent, state)
+    state = state | opening
+    step, spent = state["step"] + 1, scope.spent + usage_of(state)
+    if reason := session.budget.exceeded(spent):
+        raise Halt("limit", reason)
+
+    line = Line(session, session.model(generator), step, spent)
+    if warning := progress.warning(state["progress"]):
+        line.notify(f"warned the model: {warning}")
+    if step > 1:
+        line.pause(session.settings.sleep)
+    reply, request, use = _ask(agent, state, line)
+
+    key = f"{scope.key}{step}"
+    hint = FORMATS[use["call_format"]].HOW_TO_CALL
+    calls = reviewed(session.mask(reply.calls), request.turn.actions, key, hint)
+    text = session.mask(reply.text)
+    invalid = any("problem" in call for call in calls)
+    usage = line.usage(steps=1, invalid_replies=int(invalid))
+    replied = ModelReplied(
+        generator=line.model.name, text=text, calls=calls, usage=usage, key=key, **scope.stamp(step)
+    )
+    session.emit(replied)
+
+    message = as_message(text, calls, reply.original, session.mask)
+    return {
+        **opening,
+        "messages": Overwrite([*request.rewritten, message]) if request.rewritten else [message],
+        "pending": calls,
+        "step": step,
+        "usage": (usage_of(state) + usage).model_dump(),
+        "progress": progress.after_reply(state["progress"], invalid, request.turn.after_cut),
+        "model": use,
+    }
+
+
+def _opening(agent: Agent, state: State) -> State:
+    """A new task. On a thread that had one before, plan, memory and variables carry over."""
+    task = agent.task(state)
+    return State(prompt=task, messages=[], step=0, usage=Usage().model_dump(), progress={})
+
+
+def _ask(agent: Agent, state: State, line: Line) -> tuple[Reply, Draft, ModelUse]:
+    """Asks until the server takes the request, changing its format or size as it demands."""
+    model, forced = line.model, agent.session.settings.call_format
+    identity = f"{model.name} {model.context_window} {forced}"
+    use = state.get("model")
+    if use is None or use["identity"] != identity:
+        call_format = forced or first_format(model)
+        use = ModelUse(
+            identity=identity, call_format=call_format, context_window=model.context_window
+        )
+    if state.get("status") != "running":
+        state = state | State(goal=state["prompt"])
+    overflow: ProviderFault | None = None
+    while True:
+        try:
+            request = draft(agent, state, use)
+        except SetupError as error:
+            raise overflow or error from None
+        line.call_format = use["call_format"]
+        try:
+            return FORMATS[use["call_format"]].reply(request.turn, line), request, use
+        except ProviderFault as fault:
+            other = None if forced else next_format(use["call_format"], fault.kind, model)
+            if fault.kind == "malformed":
+                problem = f"the server could not read your call: {fault}"
+                return Reply("", [Call(name="", args={}, problem=problem)]), request, use
+            if fault.kind == "overflow":
+                overflow, use = fault, use | {"context_window": request.tokens}
+                line.notify("the server found the request too long: shortening it")
+            elif other:
+                line.notify(f"the server refuses {use['call_format']} calls: changing to {other}")
+                use = use | {"call_format": other}
+            else:
+                raise

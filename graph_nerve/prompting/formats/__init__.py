@@ -1,0 +1,1 @@
+"""The three ways to write a call, behind the contract in `contract`."""

@@ -1,0 +1,107 @@
+"""Calls as JSON that the server constrains to a schema. This is the format for small models."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
+
+from graph_nerve.core.outcome import Call
+from graph_nerve.core.text import as_text, count_tokens, shorten
+from graph_nerve.prompting.formats import guards, json_text
+from graph_nerve.prompting.formats.contract import (
+    Ask,
+    Reply,
+    Turn,
+    as_dialogue,
+    labelled,
+    native_calls,
+)
+from graph_nerve.prompting.render import CLOCK_LINE, render
+from graph_nerve.tools.action import Action
+
+HOW_TO_CALL = 'Reply with one JSON object with "thought", "action" and "arguments".'
+
+_CALL_TOKENS = 1024
+_CLOSING = {
+    "task_complete": "Write the final answer to the task, in plain text.",
+    "task_impossible": "Say in one plain sentence why the task can't be done.",
+}
+
+
+def instructions(turn: Turn) -> str:
+    return render("json", actions=guards.listed(turn))
+
+
+def tokens_per_step(turn: Turn) -> int:
+    return 20 + count_tokens(_reminder(turn))
+
+
+def reply(turn: Turn, ask: Ask) -> Reply:
+    system = f"{turn.system}\n\n{instructions(turn)}"
+    dialogue = as_dialogue(turn, _written, lambda results: _read(results, turn))
+    offer = guards.offered(turn)
+    while True:
+        message = ask(system, dialogue, schema=_schema(offer), max_tokens=_CALL_TOKENS)
+        if calls := native_calls(message):
+            return Reply(message.text, calls)
+        calls = json_text.calls_in(message.text, turn.actions)
+        if not calls:
+            return Reply(message.text, [])
+        others = [action for action in offer if action.name != calls[0]["name"]]
+        if not (0 < len(others) < len(offer) and guards.is_repeat(calls[0], turn)):
+            break
+        offer = others
+    action = turn.actions.get(calls[0]["name"])
+    if action and _in_plain_text(action) and not calls[0]["args"]:
+        # Inside a JSON string a small model spoils numbers and punctuation.
+        request = HumanMessage(f"{_CLOSING[action.name]}\nTask: {shorten(turn.task, 600)}")
+        answer = ask(system, [*dialogue, message, request], max_tokens=_CALL_TOKENS)
+        calls = [Call(name=action.name, args={action.main or "": answer.text.strip()})]
+    thought = next(json_text.objects_in(message.text), {}).get("thought", "")
+    return Reply(as_text(thought), calls)
+
+
+def _in_plain_text(action: Action) -> bool:
+    return action.namespace == "task" and action.name in _CLOSING
+
+
+def _schema(actions: Sequence[Action]) -> dict[str, Any]:
+    def branch(action: Action) -> dict[str, Any]:
+        properties: dict[str, Any] = {
+            "thought": {"type": "string", "maxLength": 200},
+            "action": {"const": action.name},
+        }
+        if action.parameters and not _in_plain_text(action):
+            properties["arguments"] = action.args_schema | {"additionalProperties": False}
+        return {
+            "type": "object",
+            "properties": properties,
+            "required": list(properties),
+            "additionalProperties": False,
+        }
+
+    return {"anyOf": [branch(action) for action in actions]}
+
+
+def _written(message: AIMessage) -> str:
+    return "\n".join(
+        as_text(
+            {"thought": message.text, "action": call["name"]}
+            | ({"arguments": call["args"]} if call["args"] else {})
+        )
+        for call in message.tool_calls
+    )
+
+
+def _read(results: list[AnyMessage], turn: Turn) -> str:
+    texts = [labelled(result) for result in results]
+    if not any(action.namespace == "time" for action in guards.listed(turn)):
+        texts = [CLOCK_LINE.sub("", text) for text in texts]
+    return "\n\n".join([*texts, _reminder(turn)])
+
+
+def _reminder(turn: Turn) -> str:
+    reminder = f"Task: {shorten(turn.task, 600)}"
+    if "task_complete" in turn.actions:
+        reminder += "\nIf the task is done, use task_complete. If not, use the next action."
+    return reminder

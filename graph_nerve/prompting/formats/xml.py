@@ -1,0 +1,100 @@
+"""Calls as XML-like tags in plain text, for any model.
+
+This is no XML parser on purpose: models don't escape a body, and put prose around the calls.
+"""
+
+import re
+from collections.abc import Mapping
+from xml.sax.saxutils import unescape
+
+from langchain_core.messages import AIMessage
+
+from graph_nerve.core.outcome import Call
+from graph_nerve.core.text import as_text
+from graph_nerve.prompting.formats.contract import (
+    Ask,
+    Reply,
+    Turn,
+    as_dialogue,
+    labelled,
+    native_calls,
+)
+from graph_nerve.prompting.render import render
+from graph_nerve.tools.action import Action
+
+HOW_TO_CALL = "Reply with the tag of one of the actions, and close it."
+
+_THOUGHTS = ("think", "thinking", "reasoning")
+_ATTRIBUTE = r"""([\w-]+)\s*=\s*(?:"([^"]*+)"|'([^']*+)'|((?:[^\s"'<>/]|/(?!>))++))"""
+_OPENING = re.compile(rf"<(?P<name>[\w-]++)(?P<named>(?:\s++{_ATTRIBUTE})*+)\s*+(?P<empty>/)?>")
+_CHILD = re.compile(r"<([\w-]++)>(.*?)</\1>\s*", re.DOTALL)
+_QUOTES = {"&quot;": '"', "&apos;": "'"}
+
+
+def instructions(turn: Turn) -> str:
+    return render("xml", actions=turn.actions.values())
+
+
+def tokens_per_step(turn: Turn) -> int:
+    return 10
+
+
+def reply(turn: Turn, ask: Ask) -> Reply:
+    dialogue = as_dialogue(
+        turn,
+        lambda message: _written(message, turn.actions),
+        lambda results: "\n\n".join(map(labelled, results)),
+    )
+    message = ask(f"{turn.system}\n\n{instructions(turn)}", dialogue)
+    calls = native_calls(message) or calls_in(message.text, turn.actions)
+    prose = message.text.partition("<")[0].partition("```")[0].strip()
+    return Reply(prose if calls else message.text, calls)
+
+
+def calls_in(text: str, actions: Mapping[str, Action]) -> list[Call]:
+    """The calls of known actions; failing those, the first unknown tag, to explain it."""
+    calls: list[Call] = []
+    unknown: list[Call] = []
+    position = 0
+    while opening := _OPENING.search(text, position):
+        name, position = opening["name"], opening.end()
+        action = actions.get(name) or actions.get(name.lower())
+        if action is None and name.lower() not in _THOUGHTS:
+            unknown = unknown or [Call(name=name, args={})]
+            continue
+        body = ""
+        if not opening["empty"]:
+            if closing := re.compile(rf"</{name}\s*>", re.IGNORECASE).search(text, position):
+                body, position = text[position : closing.start()], closing.end()
+            elif action is None:
+                break  # A thought that was cut off.
+            elif action.main:
+                return [*calls, Call(name=action.name, args={}, problem=f"</{name}> is missing")]
+        if action:
+            calls.append(Call(name=action.name, args=_arguments(opening["named"], body, action)))
+    return calls or unknown
+
+
+def _arguments(named: str, body: str, action: Action) -> dict[str, str]:
+    args = {
+        name: unescape("".join(value), _QUOTES) for name, *value in re.findall(_ATTRIBUTE, named)
+    }
+    body = body.strip()
+    position = 0
+    while (child := _CHILD.match(body, position)) and child[1] in action.parameters:
+        args[child[1]], position = child[2].strip(), child.end()
+    body = body[position:]
+    if body.startswith("<![CDATA[") and body.endswith("]]>"):
+        body = body.removeprefix("<![CDATA[").removesuffix("]]>")
+    return args | {action.main: body} if body and action.main else args
+
+
+def _written(message: AIMessage, actions: Mapping[str, Action]) -> str:
+    lines: list[str] = [message.text] if message.text else []
+    for call in message.tool_calls:
+        name, args = call["name"], {key: as_text(value) for key, value in call["args"].items()}
+        body = args.pop(actions[name].main or "", None) if name in actions else None
+        quoted = {key: value.replace('"', "&quot;") for key, value in args.items()}
+        named = "".join(f' {key}="{value}"' for key, value in quoted.items())
+        lines.append(f"<{name}{named}/>" if body is None else f"<{name}{named}>{body}</{name}>")
+    return "\n".join(lines)

@@ -1,0 +1,86 @@
+"""Rendering the prompt templates."""
+
+import re
+from datetime import datetime
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from graph_nerve.core.changes import plan_text
+from graph_nerve.core.state import State
+from graph_nerve.core.text import as_text, clip, count_tokens
+from graph_nerve.spec.tasklet import Tasklet
+from graph_nerve.tools.action import Action
+from graph_nerve.tools.arguments import Schema
+
+CLOCK_LINE = re.compile(r"\n\[clock: [^\n]*\]\Z")
+
+
+def _describe(schema: Schema) -> str:
+    facts = [schema.get("description", "")]
+    if "enum" in schema:
+        facts.append(f"One of: {', '.join(map(as_text, schema['enum']))}.")
+    elif schema.get("type") in ("array", "object"):
+        shape = {key: value for key, value in schema.items() if key != "description"}
+        facts.append(f"JSON that fits {as_text(shape)}")
+    elif schema.get("type", "string") != "string":
+        facts.append(f"({schema['type']})")
+    if schema.get("default") not in (None, ""):
+        facts.append(f"Default: {as_text(schema['default'])}.")
+    return " ".join(filter(None, facts))
+
+
+def _usage(action: Action) -> str:
+    named = "".join(
+        f' {name}="{name.upper()}"' for name in action.parameters if name != action.main
+    )
+    if action.main:
+        return f"<{action.name}{named}>{action.main.upper()}</{action.name}>"
+    return f"<{action.name}{named}/>"
+
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("graph_nerve.prompting"),
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    auto_reload=False,
+)
+_TEMPLATES.globals.update(describe=_describe, usage=_usage)
+
+
+def render(template: str, **values: Any) -> str:
+    return _TEMPLATES.get_template(f"{template}.j2").render(values).strip()
+
+
+def system_prompt(tasklet: Tasklet, state: State, tokens: int, *, cut: bool) -> str:
+    """The tasklet's background, with goal, plan and memories in at most `tokens`."""
+    goal = state.get("goal", "")
+    shown = {
+        "Goal": clip(goal, tokens // 4) if goal != state.get("prompt") else "",
+        "Plan": clip(plan_text(state.get("plan", [])), tokens // 4),
+        "Memories": _memories(state.get("memory", {}), tokens // 2),
+    }
+    now = _now() if "time" in tasklet.namespaces else None
+    return render("system", tasklet=tasklet, state=shown, now=now, cut=cut)
+
+
+def _memories(memory: dict[str, str], tokens: int) -> str:
+    """The newest that fit are shown whole; recall_memory reads the others."""
+    lines, hidden, room = [], [], tokens * 3 // 4
+    for key, value in reversed(memory.items()):
+        line = f"- {key}: {value}"
+        if (size := count_tokens(line)) <= room:
+            lines.append(line)
+            room -= size + 1
+        else:
+            hidden.append(key)
+    more = [f"Also saved, for recall_memory: {clip(', '.join(hidden), tokens // 4)}"]
+    return "\n".join(lines[::-1] + (more if hidden else []))
+
+
+def clock_line(elapsed: float) -> str:
+    return f"\n[clock: {_now()}, {elapsed:.0f} s into the run]"
+
+
+def _now() -> str:
+    return datetime.now().astimezone().strftime("%A %Y-%m-%d %H:%M:%S %Z")

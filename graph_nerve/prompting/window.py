@@ -1,0 +1,95 @@
+"""Keeping a request inside the context window.
+
+A server reuses its work only for an unchanged prefix, so history is cut rarely and deeply.
+"""
+
+from collections.abc import Sequence
+
+from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
+
+from graph_nerve.core.text import clip, count_tokens
+
+_PER_MESSAGE = 12
+_PER_CALL = 20
+
+
+def request_budget(context_window: int) -> int:
+    """The rest is left for the reply."""
+    return context_window - min(context_window // 4, 8192)
+
+
+def output_budget(context_window: int) -> int:
+    return min(request_budget(context_window) // 4, 8000)
+
+
+def size(messages: Sequence[AnyMessage], per_step: int = 0) -> int:
+    """`per_step` is what the call format adds to each step."""
+    calls = [call for m in messages if isinstance(m, AIMessage) for call in m.tool_calls]
+    texts = [str(m.content) for m in messages] + [f"{c['name']} {c['args']}" for c in calls]
+    framing = _PER_MESSAGE * len(messages) + _PER_CALL * len(calls)
+    return (
+        count_tokens(" ".join(texts)) + framing + per_step * sum(m.type == "ai" for m in messages)
+    )
+
+
+def steps_of(history: Sequence[AnyMessage]) -> list[list[AnyMessage]]:
+    """Each reply with its results."""
+    steps: list[list[AnyMessage]] = []
+    for message in history:
+        if isinstance(message, AIMessage) or not steps:
+            steps.append([])
+        steps[-1].append(message)
+    return steps
+
+
+def cut(
+    history: Sequence[AnyMessage], tokens: int, most_steps: int | None, per_step: int
+) -> list[AnyMessage]:
+    """The latest steps that fill half the room. The last one stays, shortened if it must be."""
+    steps = steps_of(history)
+    if not steps:
+        return []
+    kept = _squeezed(steps.pop(), tokens - per_step)
+    room = tokens // 2 - size(kept, per_step)
+    for step in steps[::-1][: (most_steps + 1) // 2 - 1 if most_steps else None]:
+        room -= size(step, per_step)
+        if room < 0:
+            break
+        kept = step + kept
+    return kept
+
+
+def _squeezed(step: list[AnyMessage], tokens: int) -> list[AnyMessage]:
+    share, squeezed = tokens, step
+    while size(squeezed) > tokens:
+        share = share * 2 // 3
+        if share < 20:
+            return []
+        squeezed = [_clipped(message, share) for message in step]
+    return squeezed
+
+
+def _clipped(message: AnyMessage, tokens: int) -> AnyMessage:
+    clipped = message.model_copy(update={"content": clip(message.text, tokens)})
+    if isinstance(clipped, AIMessage):
+        clipped.tool_calls = [
+            {**call, "args": {k: _clipped_value(v, tokens) for k, v in call["args"].items()}}
+            for call in clipped.tool_calls
+        ]
+    return clipped
+
+
+def _clipped_value(value: object, tokens: int) -> object:
+    return value if count_tokens(str(value)) <= tokens else clip(str(value), tokens)
+
+
+def summarised(history: Sequence[AnyMessage]) -> list[AnyMessage]:
+    """Every call, but only the last step's outputs."""
+    *earlier, last = steps_of(history) or [[]]
+    return [
+        message.model_copy(update={"content": f"[{message.status}; the output is no longer shown]"})
+        if isinstance(message, ToolMessage)
+        else message
+        for step in earlier
+        for message in step
+    ] + last

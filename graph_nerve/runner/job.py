@@ -1,0 +1,92 @@
+"""Carrying a stored run on until it stops. The caller holds the run."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.types import Command, Interrupt
+
+from graph_nerve.core import events
+from graph_nerve.core.changes import Status
+from graph_nerve.core.errors import GraphNerveError, Halt, UsageError
+from graph_nerve.core.run import Run
+from graph_nerve.graph.agent import Agent
+from graph_nerve.graph.build import build
+from graph_nerve.graph.session import Session
+from graph_nerve.models.connect import name_of
+from graph_nerve.runner.options import Options, secrets_of
+from graph_nerve.store.recipe import Recipe
+from graph_nerve.store.runs import StoredRun
+from graph_nerve.tools.catalog import build_catalog
+
+
+class Job:
+    def __init__(self, stored: StoredRun, recipe: Recipe, options: Options) -> None:
+        self.stored, self.recipe, self._ask = stored, recipe, options.get("ask")
+        self.listener = options.get("on_event") or (lambda event: None)
+        self.session = Session(
+            recipe.settings,
+            recipe.tasklet.limits,
+            secrets_of(recipe, options),
+            run_id=stored.id,
+            record=stored,
+            listener=self.listener,
+            stop=options.get("stop"),
+        )
+        generator = recipe.generator or options.get("generator")
+        assert generator
+        self.generator_name = name_of(generator)
+        catalog = build_catalog(recipe.tasklet, options.get("tools") or ())
+        agent = Agent(recipe.tasklet, catalog, generator, self.session)
+        self.graph = build(agent, stored.database.checkpointer())
+        self.config: RunnableConfig = {"configurable": {"thread_id": stored.id}}
+
+    def execute(self, opening: Sequence[events.Event], answer: bool | None = None) -> Run:
+        """Every ending is a status. Only a Ctrl-C or a bug is raised, once it is recorded."""
+        with closing(self.session):
+            try:
+                for event in opening:
+                    self.session.emit(event)
+                return self._finish(*self._drive(answer))
+            except Halt as halt:
+                return self._finish(halt.status, str(halt))
+            except GraphNerveError as error:
+                if isinstance(error, UsageError) and self._is_new():
+                    self.stored.remove()  # Nothing ran.
+                    raise
+                return self._finish("failed", str(error))
+            except KeyboardInterrupt as interrupt:
+                self._finish("interrupted", str(interrupt) or "stopped by Ctrl-C")
+                raise
+            except Exception as error:
+                self._finish("failed", f"{type(error).__name__}: {error}")
+                raise
+
+    def _is_new(self) -> bool:
+        earlier = (events.ModelReplied, events.RunResumed)
+        return not any(isinstance(event, earlier) for event in self.stored.events())
+
+    def _drive(self, answer: bool | None) -> tuple[Status, Any]:
+        start = {"prompt": self.recipe.prompt, "variables": self.recipe.variables}
+        begun = self.stored.database.checkpointer().get_tuple(self.config)
+        order: Any = None if begun else start
+        while True:
+            state = self.graph.invoke(order, self.config, durability="sync")
+            if not state.get("__interrupt__"):
+                return state["status"], state["result"]
+            question: Interrupt = state["__interrupt__"][0]
+            request = events.ApprovalRequested(**question.value)
+            self.session.emit(request)
+            if answer is None and self._ask:
+                answer = bool(self._ask(request))
+            if answer is None:
+                return "paused", f"waiting for approval of: {request.command}"
+            place = request.model_dump(include={"key", "scope", "step"})
+            self.session.emit(events.ApprovalAnswered(approved=answer, **place))
+            # By id, so that the answer can't be taken for that of a later question.
+            order, answer = Command(resume={question.id: answer}), None
+
+    def _finish(self, status: Status, result: Any) -> Run:
+        self.session.emit(events.RunFinished.of(status, self.session.mask(result)))
+        return self.stored.settle()

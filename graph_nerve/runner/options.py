@@ -1,0 +1,111 @@
+"""The keywords that the public functions share, and turning them into a recipe."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Literal, TypedDict
+
+from graph_nerve.core.clock import Stop
+from graph_nerve.core.errors import UsageError
+from graph_nerve.core.events import ApprovalRequested, Event
+from graph_nerve.core.settings import Settings
+from graph_nerve.graph.agent import task_of
+from graph_nerve.graph.session import mask_for, split_secrets
+from graph_nerve.models.connect import GeneratorLike
+from graph_nerve.models.providers import DEFAULT_GENERATOR, anchored
+from graph_nerve.spec.load import load
+from graph_nerve.spec.tasklet import Tasklet
+from graph_nerve.spec.variables import Reference, resolve
+from graph_nerve.store.recipe import Recipe
+from graph_nerve.tools.langchain_tool import ToolLike, adopt
+
+Source = Tasklet | str | Path
+
+
+class GraphOptions(TypedDict, total=False):
+    generator: GeneratorLike | None
+    variables: Mapping[str, object] | None
+    tools: Sequence[ToolLike] | None
+    call_format: Literal["native", "json", "xml"] | None
+    context_window: int | None
+    window: int | Literal["full", "summary"] | None
+    live_prompt: bool | None
+    user_only: bool | None
+    temperature: float | None
+    sleep: float | str | None
+    request_timeout: float | str | None
+    retries: int | None
+    max_iterations: int | None
+    max_tokens: int | None
+    max_time: float | str | None
+    yes: bool | None
+
+
+class Options(GraphOptions, total=False):
+    on_event: Callable[[Event], object] | None
+    ask: Callable[[ApprovalRequested], bool] | None
+    stop: Stop | None
+
+
+def loaded(source: Source) -> Tasklet:
+    return source if isinstance(source, Tasklet) else load(source)
+
+
+def settings_of(options: GraphOptions, base: Settings) -> Settings:
+    if unknown := options.keys() - Options.__optional_keys__:
+        raise TypeError(f"unexpected keyword argument '{min(unknown)}'")
+    return base.updated(**{k: v for k, v in options.items() if k in Settings.model_fields})
+
+
+def given_variables(options: GraphOptions) -> dict[str, str]:
+    return {name: str(value) for name, value in (options.get("variables") or {}).items()}
+
+
+def choose_generator(tasklet: Tasklet, given: GeneratorLike | None) -> GeneratorLike:
+    """A flag beats the tasklet, which beats the environment."""
+    if given is None and tasklet.generator:
+        return anchored(tasklet.generator, tasklet.folder)
+    chosen = given or os.environ.get("NERVE_GENERATOR") or DEFAULT_GENERATOR
+    return anchored(chosen, Path()) if isinstance(chosen, str) else chosen
+
+
+def new_recipe(tasklet: Tasklet, prompt: str | None, options: GraphOptions) -> Recipe:
+    """Raises `UsageError` for anything that is wrong or missing, before a run is stored."""
+    generator = choose_generator(tasklet, options.get("generator"))
+    settings = settings_of(options, Settings())
+    values = resolve(tasklet.references(own_prompt=not prompt), given_variables(options))
+    variables, secrets = split_secrets(values, tasklet.secrets)
+    return Recipe(
+        tasklet=tasklet,
+        generator=generator if isinstance(generator, str) else None,
+        prompt=mask_for(secrets)(task_of(tasklet, prompt, values)),
+        variables=variables,
+        secrets=list(secrets),
+        tools=[adopt(tool).name for tool in options.get("tools") or ()],
+        settings=settings,
+        working_folder=Path.cwd(),
+    )
+
+
+def revised_recipe(recipe: Recipe, options: GraphOptions) -> Recipe:
+    """The recipe of a stored run, with what its caller wants changed."""
+    generator = options.get("generator") or recipe.generator
+    if generator is None:
+        raise UsageError("this run used a chat model object: pass it again, or name a generator")
+    given = {adopt(tool).name for tool in options.get("tools") or ()}
+    if missing := [name for name in recipe.tools if name not in given]:
+        raise UsageError(f"this run used Python tools: pass {', '.join(missing)} in tools= again")
+    variables, _ = split_secrets(given_variables(options), recipe.secrets)
+    if changed := [name for name in variables if variables[name] != recipe.variables.get(name)]:
+        raise UsageError(f"a run keeps its variables, and {changed[0]} is no secret: start anew")
+    return recipe.model_copy(
+        update={
+            "generator": anchored(generator, Path()) if isinstance(generator, str) else None,
+            "settings": settings_of(options, recipe.settings),
+        }
+    )
+
+
+def secrets_of(recipe: Recipe, options: GraphOptions) -> dict[str, str]:
+    values = resolve(map(Reference, recipe.secrets), given_variables(options))
+    return split_secrets(values, recipe.secrets)[1]

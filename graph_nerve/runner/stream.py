@@ -1,0 +1,61 @@
+"""A run as an iterator of its events."""
+
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Future
+from queue import SimpleQueue
+from typing import Unpack
+
+from graph_nerve.core.clock import Stop
+from graph_nerve.core.events import Event
+from graph_nerve.core.run import Run
+from graph_nerve.runner.options import Options, Source
+from graph_nerve.runner.start import run
+
+
+def stream(
+    tasklet: Source,
+    *,
+    prompt: str | None = None,
+    run_id: str | None = None,
+    **options: Unpack[Options],
+) -> Iterator[Event]:
+    """Like `run`, but yields each event. The run waits for its reader; leaving interrupts it."""
+    stop, listener = options.get("stop") or Stop(), options.get("on_event")
+    arrivals: SimpleQueue[Event | None] = SimpleQueue()
+    wanted, abandoned = threading.Semaphore(0), threading.Event()
+
+    def hand_over(event: Event) -> None:
+        if listener:
+            listener(event)
+        arrivals.put(event)
+        # The reader may never come back, and the interpreter waits for this thread at exit.
+        while not (abandoned.is_set() or wanted.acquire(timeout=0.1)):
+            if not threading.main_thread().is_alive():
+                leave()
+
+    def leave() -> None:
+        stop.request("its reader stopped")
+        abandoned.set()
+
+    options |= {"on_event": hand_over, "stop": stop}
+    outcome: Future[Run] = Future()
+
+    def work() -> None:
+        try:
+            outcome.set_result(run(tasklet, prompt=prompt, run_id=run_id, **options))
+        except BaseException as error:
+            outcome.set_exception(error)
+        arrivals.put(None)
+
+    worker = threading.Thread(target=work)
+    worker.start()
+    try:
+        while event := arrivals.get():
+            yield event
+            wanted.release()
+    finally:
+        if not outcome.done():
+            leave()
+        worker.join()
+    outcome.result()

@@ -1,0 +1,64 @@
+"""What the store needs of a database, and the migrations that every database goes through."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+
+from graph_nerve.core.errors import SetupError, UsageError
+
+# Named and forward-only. A release never edits one: it adds the next, and a fixture in tests.
+MIGRATIONS = {
+    "001_runs": [
+        "CREATE TABLE runs (id TEXT PRIMARY KEY, created DOUBLE PRECISION NOT NULL,"
+        " recipe TEXT NOT NULL, summary TEXT)",
+        "CREATE TABLE events (seq {serial}, run_id TEXT NOT NULL, type TEXT NOT NULL,"
+        " key TEXT, body TEXT NOT NULL)",
+        "CREATE INDEX events_in_order ON events (run_id, seq)",
+        "CREATE UNIQUE INDEX journal ON events (run_id, key, type)",
+        "CREATE TABLE files (run_id TEXT NOT NULL, name TEXT NOT NULL, data {bytes} NOT NULL,"
+        " PRIMARY KEY (run_id, name))",
+    ],
+}
+
+
+class RunIsHeld(UsageError):
+    def __init__(self, run_id: str) -> None:
+        super().__init__(f"run {run_id} is running in another process: wait for it, or stop it")
+
+
+class Database(Protocol):
+    def execute(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
+        """One durable statement, with `?` for each value."""
+
+    def transaction(self) -> AbstractContextManager[object]: ...
+
+    def checkpointer(self) -> BaseCheckpointSaver[Any]: ...
+
+    def hold(self, run_id: str) -> AbstractContextManager[object]:
+        """The sole right to write a run, or `RunIsHeld`. It ends with the process at the latest."""
+
+    def is_held(self, run_id: str) -> bool: ...
+
+    def close(self) -> None: ...
+
+
+def strict_serializer() -> JsonPlusSerializer:
+    """Revives only LangGraph's and LangChain's own types, never a class that the data names."""
+    return JsonPlusSerializer(allowed_msgpack_modules=None)
+
+
+def migrate(database: Database, **types: str) -> None:
+    """The caller keeps other processes from migrating at the same time."""
+    database.execute("CREATE TABLE IF NOT EXISTS migrations (name TEXT PRIMARY KEY)")
+    applied = {name for (name,) in database.execute("SELECT name FROM migrations")}
+    if applied - MIGRATIONS.keys():
+        raise SetupError("the store was written by a later graph-nerve: upgrade this one")
+    for name, statements in MIGRATIONS.items():
+        if name not in applied:
+            with database.transaction():
+                for statement in statements:
+                    database.execute(statement.format(**types))
+                database.execute("INSERT INTO migrations VALUES (?)", [name])

@@ -1,0 +1,81 @@
+"""The default database: one SQLite file, with a lock file for each run in progress."""
+
+import hashlib
+import sqlite3
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import BaseFileLock, FileLock, Timeout
+from langgraph.checkpoint.sqlite import SqliteSaver
+
+from graph_nerve.core.errors import SetupError
+from graph_nerve.core.home import data_folder
+from graph_nerve.store.database import RunIsHeld, migrate, strict_serializer
+
+
+class Sqlite:
+    def __init__(self, file: Path) -> None:
+        self._file, self._in_use = file, threading.RLock()
+        file.touch(mode=0o600)
+        with self._lock("store"), self._explained():
+            self._connection = self._connect("FULL", isolation_level=None)
+            # Checkpoints skip the wait for the disk. The next journal entry flushes them too.
+            self._saver = SqliteSaver(self._connect("NORMAL"), serde=strict_serializer())
+            migrate(self, serial="INTEGER PRIMARY KEY", bytes="BLOB")
+            self._saver.setup()
+
+    def _connect(self, synchronous: str, **options: Any) -> sqlite3.Connection:
+        connection: sqlite3.Connection = sqlite3.connect(
+            self._file, timeout=60, check_same_thread=False, **options
+        )
+        connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute(f"PRAGMA synchronous = {synchronous}")
+        return connection
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            cure = "free some disk space, or set GRAPH_NERVE_HOME to another folder"
+            raise SetupError(f"can't use the store {self._file} ({error}): {cure}") from error
+
+    def execute(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
+        with self._in_use, self._explained():
+            return self._connection.execute(sql, values).fetchall()
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        with self._in_use, self._connection:
+            self.execute("BEGIN IMMEDIATE")
+            yield
+
+    def checkpointer(self) -> SqliteSaver:
+        return self._saver
+
+    @contextmanager
+    def hold(self, run_id: str) -> Iterator[None]:
+        try:
+            held = self._lock(f"run {run_id}").acquire(timeout=1)  # `is_held` takes it briefly.
+        except Timeout:
+            raise RunIsHeld(run_id) from None
+        with held:
+            yield
+
+    def is_held(self, run_id: str) -> bool:
+        try:
+            with self._lock(f"run {run_id}").acquire(timeout=0):
+                return False
+        except Timeout:
+            return True
+
+    def _lock(self, name: str) -> BaseFileLock:
+        digest = hashlib.sha256(name.encode()).hexdigest()[:20]
+        return FileLock(data_folder("locks") / digest, mode=0o600, thread_local=False)
+
+    def close(self) -> None:
+        self._saver.conn.close()
+        self._connection.close()

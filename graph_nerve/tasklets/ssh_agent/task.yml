@@ -1,0 +1,21 @@
+# graph-nerve run ssh_agent -D SSH_USER_HOST_STRING=me@host -P 'How full is the disk?'
+system_prompt: >
+  You are a careful system administrator. You work on a remote machine, one shell command at a time.
+
+using: [memory, goal, planning, task, time]
+
+guidance:
+  - Use only commands that end by themselves and ask for no input.
+  - Change nothing that the task does not ask you to change.
+
+timeout: 2m
+
+tool_box:
+  - name: Remote machine
+    tools:
+      - name: ssh
+        description: Runs a shell command on the remote machine and returns its output.
+        example_payload: uptime
+        # After "--", neither the host nor the command can be read as an option of ssh.
+        tool: ssh -o BatchMode=yes -o ConnectTimeout=10 -- $SSH_USER_HOST_STRING $PAYLOAD
+        max_shown_output: 1000

@@ -1,0 +1,102 @@
+"""An action: a langchain-core tool that reads state and returns an outcome."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig, ensure_config
+from langchain_core.tools import BaseTool
+
+from graph_nerve.core.clock import Stop
+from graph_nerve.core.outcome import Outcome, Refusal, failure
+from graph_nerve.core.record import Record, Unstored
+from graph_nerve.core.state import State
+from graph_nerve.core.text import as_text
+from graph_nerve.tools.arguments import Schema, checked, object_of
+
+Args = dict[str, Any]
+_CONTEXT = "graph_nerve_context"
+
+
+@dataclass(frozen=True)
+class Context:
+    """What one call may read."""
+
+    state: State = field(default_factory=State)
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """The state's variables, and the secret ones."""
+    timeout: float = 300
+    output_tokens: int = 2000
+    """How much output the model can be shown at once."""
+    stop: Stop = field(default_factory=Stop)
+    record: Record = field(default_factory=Unstored)
+
+
+Handler = Callable[[Args, Context], Outcome]
+
+
+class Action(BaseTool):
+    handler: Handler
+    args_schema: Schema
+    main: str | None = None
+    """The argument that is an XML call's body."""
+    namespace: str = ""
+    """The built-in namespace. Empty for a tasklet's own actions."""
+    preview: Callable[[Args, Context], str] | None = None
+    """The exact thing that a person is asked to approve."""
+    confirm: bool = False
+    idempotent: bool = False
+    finishes: bool = False
+    timeout: float | None = None
+    max_shown_output: int = 256
+
+    @property
+    def parameters(self) -> dict[str, Schema]:
+        return dict(self.args_schema.get("properties", {}))
+
+    @cached_property
+    def definition(self) -> dict[str, Any]:
+        function = {"name": self.name, "description": self.description}
+        return {"type": "function", "function": function | {"parameters": self.args_schema}}
+
+    def check(self, args: Args) -> Args:
+        return checked(args, self.args_schema, self.main)
+
+    def describe(self, args: Args, context: Context) -> str:
+        return self.preview(args, context) if self.preview else f"{self.name} {as_text(args)}"
+
+    def perform(self, args: Args, context: Context) -> Outcome:
+        """Runs as a LangChain tool, so that callbacks and tracing see it."""
+        config = ensure_config()
+        config["configurable"] = {**config["configurable"], _CONTEXT: context}
+        outcome: Outcome = self.run(args, callbacks=config["callbacks"], config=config)
+        return outcome
+
+    def _to_args_and_kwargs(self, tool_input: Any, tool_call_id: str | None) -> Any:
+        return (tool_input,), {}  # Whole, so that an argument may be named `config` or `self`.
+
+    def _run(self, args: Args, config: RunnableConfig) -> Outcome:
+        context = (config or {}).get("configurable", {}).get(_CONTEXT) or Context()
+        try:
+            return self.handler(self.check(args), context)
+        except Refusal as refusal:
+            return failure(str(refusal), "refused")
+
+
+def builtin(main: str | None = None, /, **traits: Any) -> Callable[[Handler], Action]:
+    """Makes an action of a function in `builtin/`, named and described by it.
+
+    Keywords that are schemas are its arguments; the others are fields of `Action`.
+    """
+    properties = {name: value for name, value in traits.items() if isinstance(value, dict)}
+    fields = {name: value for name, value in traits.items() if name not in properties}
+    return lambda handler: Action(
+        name=handler.__name__,
+        description=" ".join((handler.__doc__ or "").split()),
+        namespace=handler.__module__.rpartition(".")[2],
+        handler=handler,
+        args_schema=object_of(**properties),
+        main=main,
+        **{"idempotent": True} | fields,
+    )

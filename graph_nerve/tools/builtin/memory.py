@@ -1,0 +1,39 @@
+"""Notes that outlast the history."""
+
+from graph_nerve.core.changes import SetMemory
+from graph_nerve.core.outcome import Outcome, Refusal
+from graph_nerve.tools.action import Args, Context, builtin
+from graph_nerve.tools.arguments import text
+
+_KEY = text("A short name for the memory.") | {"minLength": 1}
+
+
+@builtin("text", key=_KEY, text=text("What to remember."))
+def save_memory(args: Args, context: Context) -> Outcome:
+    """Keep a fact for later steps, under a key."""
+    key, value = args["key"], args["text"]
+    return Outcome(content=f"Saved {key}: {value}", changes=[SetMemory(key=key, text=value)])
+
+
+@builtin("key", key=_KEY)
+def delete_memory(args: Args, context: Context) -> Outcome:
+    """Forget a saved fact."""
+    _recall(args["key"], context)
+    change = SetMemory(key=args["key"], text=None)
+    return Outcome(content=f"Deleted {args['key']}.", changes=[change])
+
+
+@builtin("key", key=_KEY)
+def recall_memory(args: Args, context: Context) -> Outcome:
+    """Read a saved fact."""
+    return Outcome(content=_recall(args["key"], context))
+
+
+def _recall(key: str, context: Context) -> str:
+    memory = context.state.get("memory", {})
+    if key not in memory:
+        raise Refusal(f"Nothing is saved under '{key}'. Keys: {', '.join(memory) or 'none'}.")
+    return memory[key]
+
+
+ACTIONS = (save_memory, delete_memory, recall_memory)

@@ -1,0 +1,39 @@
+"""Long outputs: the model sees the head and tail, and can page through the rest."""
+
+import hashlib
+
+from graph_nerve.core.outcome import Outcome, Refusal
+from graph_nerve.core.text import clip, count_tokens, head_within
+from graph_nerve.tools.action import Args, Context, builtin
+from graph_nerve.tools.arguments import text
+
+KEPT_BYTES = 1_000_000
+
+
+def shortened(content: str, context: Context) -> str:
+    if count_tokens(content) <= context.output_tokens:
+        return content
+    data = content.encode()
+    if len(data) > KEPT_BYTES + 1000:  # A command's output arrives capped, with a note inside.
+        half = KEPT_BYTES // 2
+        data = b"%b\n[... the middle was not kept ...]\n%b" % (data[:half], data[-half:])
+    name = hashlib.sha256(data).hexdigest()[:8]
+    context.record.save_file(f"output-{name}", data)
+    return clip(
+        content,
+        context.output_tokens,
+        lambda offset: f": read_output with id {name} and offset {offset} shows them",
+    )
+
+
+@builtin("offset", id=text(), offset={"type": "integer", "minimum": 0, "default": 0})
+def read_output(args: Args, context: Context) -> Outcome:
+    """Read part of a long output that was left out."""
+    data = context.record.read_file(f"output-{args['id']}")
+    if data is None:
+        raise Refusal(f"No output has the id '{args['id']}'.")
+    whole, start = data.decode(errors="replace"), int(args.get("offset", 0))
+    page = head_within(whole[start:], context.output_tokens - 40)
+    end = start + len(page)
+    note = f"more at offset {end} of {len(whole)}" if end < len(whole) else "end of the output"
+    return Outcome(content=f"{page}\n[{note}]")

@@ -1,0 +1,59 @@
+"""A numbered plan. Each edit answers with the whole of it."""
+
+from graph_nerve.core.changes import PlanStep, SetPlan, plan_text
+from graph_nerve.core.outcome import Outcome, Refusal
+from graph_nerve.tools.action import Args, Context, builtin
+from graph_nerve.tools.arguments import text
+
+_POSITION = {"type": "integer", "description": "The step's number, from 1."}
+
+
+@builtin("step", step=text() | {"minLength": 1})
+def add_plan_step(args: Args, context: Context) -> Outcome:
+    """Add a step to the end of your plan."""
+    return _replaced([*context.state.get("plan", []), {"text": args["step"], "done": False}])
+
+
+@builtin("position", position=_POSITION)
+def delete_plan_step(args: Args, context: Context) -> Outcome:
+    """Remove a step from your plan."""
+    before, _, after = _split(args, context)
+    return _replaced(before + after)
+
+
+@builtin("position", position=_POSITION)
+def set_step_completed(args: Args, context: Context) -> Outcome:
+    """Mark a step of your plan as done."""
+    before, step, after = _split(args, context)
+    return _replaced([*before, {"text": step, "done": True}, *after])
+
+
+@builtin("position", position=_POSITION)
+def set_step_incomplete(args: Args, context: Context) -> Outcome:
+    """Mark a step of your plan as not done."""
+    before, step, after = _split(args, context)
+    return _replaced([*before, {"text": step, "done": False}, *after])
+
+
+@builtin()
+def clear_plan(args: Args, context: Context) -> Outcome:
+    """Remove every step of your plan."""
+    return _replaced([])
+
+
+def _split(args: Args, context: Context) -> tuple[list[PlanStep], str, list[PlanStep]]:
+    plan, position = context.state.get("plan", []), int(args["position"])
+    if not 1 <= position <= len(plan):
+        raise Refusal(f"There is no step {position}. {_shown(plan)}")
+    return plan[: position - 1], plan[position - 1]["text"], plan[position:]
+
+
+def _shown(plan: list[PlanStep]) -> str:
+    return f"Plan:\n{plan_text(plan)}" if plan else "The plan is empty."
+
+
+def _replaced(plan: list[PlanStep]) -> Outcome:
+    return Outcome(content=_shown(plan), changes=[SetPlan(steps=plan)])
+
+
+ACTIONS = (add_plan_step, delete_plan_step, set_step_completed, set_step_incomplete, clear_plan)

@@ -1,0 +1,17 @@
+"""Waiting. With this namespace the model is also told the time."""
+
+from graph_nerve.core.outcome import Outcome, failure
+from graph_nerve.tools.action import Args, Context, builtin
+
+
+@builtin("seconds", seconds={"type": "number", "minimum": 0})
+def wait(args: Args, context: Context) -> Outcome:
+    """Do nothing for some seconds, for example before checking something again."""
+    seconds = min(args["seconds"], context.timeout)
+    context.stop.sleep(seconds)
+    if seconds < args["seconds"]:
+        return failure(f"Waited only {seconds:g} s, the time limit of one action.", "timeout")
+    return Outcome(content=f"Waited {seconds:g} s.")
+
+
+ACTIONS = (wait,)

@@ -1,0 +1,86 @@
+"""An action that runs a command. A value stays inside its word, whatever it holds."""
+
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from graph_nerve.core.changes import Finish
+from graph_nerve.core.outcome import Outcome, Refusal, failure
+from graph_nerve.core.text import as_text
+from graph_nerve.spec.action import ActionSpec
+from graph_nerve.spec.variables import MissingVariables, fill
+from graph_nerve.tools.action import Args, Context
+from graph_nerve.tools.process import Finished, run_program
+
+COMPLETES_TASK = 65
+_OPTION = re.compile(r"(?!-\d+(\.\d+)?\Z)--?[^\s-]|--\Z")
+
+
+@dataclass(frozen=True)
+class Command:
+    spec: ActionSpec
+    folder: Path
+    env: Mapping[str, str]
+
+    def preview(self, args: Args, context: Context) -> str:
+        return shlex.join(self._words(args, context))
+
+    def __call__(self, args: Args, context: Context) -> Outcome:
+        words = self._words(args, context)
+        env = {name: _filled(value, args, context) for name, value in self.env.items()}
+        finished = execute(words, self.folder, env, context)
+        stderr = "" if self.spec.ignore_stderr else finished.stderr
+        stdout = finished.stdout.rstrip("\n")
+        if finished.code == COMPLETES_TASK:
+            return Outcome(content=stdout, changes=[Finish(status="complete", result=stdout)])
+        return outcome_of(Finished(finished.code, stdout, stderr), context)
+
+    def _words(self, args: Args, context: Context) -> list[str]:
+        templates = list(self.spec.tool or ())
+        placed = {(found.argument or "").lower() for found in self.spec.references()}
+        for name in self.spec.args:
+            if name in args and name.lower() not in placed:
+                templates += [f"--{name}", f"$ATTRIBUTES.{name}"]
+        if self.spec.takes_payload and "payload" not in placed:
+            templates.append("$PAYLOAD")
+        words: list[str] = []
+        for template in templates:
+            word = _filled(template, args, context)
+            # Filled with the author's own examples, the word shows whether a dash is expected.
+            expected = _filled(template, self.spec.examples, context).startswith("-")
+            if _OPTION.match(word) and not expected and "--" not in words:
+                raise Refusal(
+                    f"'{word}' starts with a dash, so the command would read it as an option. "
+                    "Send a value that does not."
+                )
+            words.append(word)
+        return words
+
+
+def _filled(template: str, args: Args, context: Context) -> str:
+    try:
+        return fill(template, context.variables, {name: as_text(v) for name, v in args.items()})
+    except MissingVariables as error:
+        raise Refusal(f"${error.names[0]} is not set yet: another action sets it.") from None
+
+
+def execute(words: list[str], folder: Path, env: Mapping[str, str], context: Context) -> Finished:
+    try:
+        return run_program(words, folder, env, context.timeout, context.stop)
+    except (OSError, ValueError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        return Finished(127, "", f"can't run {words[0]}: {cause}")
+
+
+def outcome_of(finished: Finished, context: Context) -> Outcome:
+    """A command fails by its exit code, not because it wrote to stderr."""
+    stdout, stderr = finished.stdout.rstrip("\n"), finished.stderr.rstrip("\n")
+    parts = list(filter(None, [stdout, stderr and f"[stderr] {stderr}"]))
+    if finished.code is None:
+        note = f"[stopped at its time limit of {context.timeout:.3g} s]"
+        return failure("\n".join([*parts, note]), "timeout")
+    if finished.code:
+        return failure("\n".join([*parts, f"[exit code {finished.code}]"]))
+    return Outcome(content="\n".join(parts), value=stdout)

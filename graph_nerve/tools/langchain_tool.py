@@ -1,0 +1,57 @@
+"""An action made from a Python function or a LangChain tool."""
+
+from collections.abc import Callable
+from typing import Any
+
+from langchain_core.tools import BaseTool, StructuredTool
+from langchain_core.utils.function_calling import convert_to_openai_tool
+from langgraph.errors import GraphBubbleUp
+
+from graph_nerve.core.outcome import Outcome, failure
+from graph_nerve.core.text import as_text
+from graph_nerve.tools.action import Action, Args, Context
+
+ToolLike = BaseTool | Callable[..., Any]
+
+
+def adopt(source: ToolLike) -> Action:
+    """A tool's `metadata` may set `confirm` and `idempotent`."""
+    if isinstance(source, Action):
+        return source
+    tool = source if isinstance(source, BaseTool) else _tool_of(source)
+    schema = convert_to_openai_tool(tool)["function"]["parameters"]
+
+    def handler(args: Args, context: Context) -> Outcome:
+        call = {"type": "tool_call", "name": tool.name, "args": args, "id": "call"}
+        try:
+            message = context.stop.within(context.timeout, lambda: tool.invoke(call))
+        except GraphBubbleUp:
+            raise
+        except TimeoutError as error:
+            return failure(f"{error}. It may still take effect.", "timeout")
+        except (Exception, SystemExit) as error:
+            return failure(f"{type(error).__name__}: {error}")
+        content = as_text(getattr(message, "content", message))
+        failed = getattr(message, "status", "") == "error"
+        return failure(content) if failed else Outcome(content=content)
+
+    names = list(schema.get("properties", {}))
+    traits = tool.metadata or {}
+    return Action(
+        name=tool.name,
+        description=tool.description,
+        args_schema=schema,
+        main=names[0] if len(names) == 1 else None,
+        handler=handler,
+        confirm=bool(traits.get("confirm")),
+        idempotent=bool(traits.get("idempotent")),
+    )
+
+
+def _tool_of(function: Callable[..., Any]) -> BaseTool:
+    return StructuredTool.from_function(
+        function,
+        description=None if function.__doc__ else function.__name__.replace("_", " "),
+        parse_docstring=True,
+        error_on_invalid_docstring=False,
+    )

@@ -1,0 +1,139 @@
+"""Running a program: no shell, its own process group, a time limit and bounded memory."""
+
+import os
+import selectors
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from graph_nerve.core.clock import POLL_SECONDS, Stop
+from graph_nerve.models.providers import KEY_VARIABLES
+
+_GRACE_SECONDS = 1
+_LINE = 4096
+
+
+@dataclass(frozen=True)
+class Finished:
+    code: int | None
+    """None if the time ran out."""
+    stdout: str
+    stderr: str
+
+
+class _Capture:
+    """The first and last bytes of a stream."""
+
+    def __init__(self, limit: int) -> None:
+        self._half, self._kept, self._total = limit // 2, bytearray(), 0
+
+    def add(self, chunk: bytes) -> None:
+        self._kept += chunk
+        self._total += len(chunk)
+        if len(self._kept) > 4 * self._half:
+            del self._kept[self._half : -self._half]
+
+    def text(self) -> str:
+        data = bytes(self._kept)
+        if self._total > 2 * self._half:
+            head, tail = data[: self._half], data[-self._half :]
+            # Cut between lines where there are any: half a secret would escape the mask.
+            head = head[: head.rfind(b"\n", -_LINE) + 1 or None]
+            tail = tail[tail.find(b"\n", 0, _LINE) + 1 :]
+            dropped = self._total - len(head) - len(tail)
+            data = b"%b\n[... %d bytes were not kept ...]\n%b" % (head, dropped, tail)
+        return data.decode(errors="replace").replace("\0", "\N{REPLACEMENT CHARACTER}")
+
+
+def environment(added: Mapping[str, str]) -> dict[str, str]:
+    return {name: os.environ[name] for name in os.environ.keys() - KEY_VARIABLES} | dict(added)
+
+
+def run_program(
+    words: Sequence[str],
+    folder: Path,
+    env: Mapping[str, str],
+    timeout: float,
+    stop: Stop,
+    *,
+    stdin: bytes | None = None,
+    keep: int = 1_000_000,
+) -> Finished:
+    """Raises `OSError` or `ValueError` if the program can't be started."""
+    out, err = _Capture(keep), _Capture(keep)
+    with ExitStack() as stack:
+        source = None if stdin is None else stack.enter_context(tempfile.TemporaryFile())
+        if source:
+            source.write(stdin or b"")
+            source.seek(0)
+        process = stack.enter_context(
+            subprocess.Popen(
+                words,
+                cwd=folder,
+                env=environment(env),
+                stdin=source or subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                start_new_session=True,
+            )
+        )
+        code = None
+        try:
+            stack.enter_context(_watchdog(process.pid))
+            code = _collect(process, out, err, time.monotonic() + timeout, stop)
+        finally:
+            if code is None:
+                _end_group(process)
+    return Finished(code, out.text(), err.text())
+
+
+def _collect(
+    process: subprocess.Popen[bytes], out: _Capture, err: _Capture, deadline: float, stop: Stop
+) -> int | None:
+    assert process.stdout and process.stderr
+    with selectors.DefaultSelector() as pipes:
+        pipes.register(process.stdout, selectors.EVENT_READ, out)
+        pipes.register(process.stderr, selectors.EVENT_READ, err)
+        while (left := deadline - time.monotonic()) > 0:
+            stop.check()
+            if not pipes.get_map():
+                with suppress(subprocess.TimeoutExpired):
+                    return process.wait(min(POLL_SECONDS, left))
+                continue
+            if process.poll() is not None:
+                # A daemon that it started may hold the pipes open for good.
+                deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
+            for pipe, _ in pipes.select(min(POLL_SECONDS, left)):
+                if chunk := os.read(pipe.fd, 1 << 16):
+                    pipe.data.add(chunk)
+                else:
+                    pipes.unregister(pipe.fileobj)
+    return process.poll()
+
+
+def _end_group(process: subprocess.Popen[bytes]) -> None:
+    try:
+        with suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
+            os.killpg(process.pid, signal.SIGTERM)
+            process.wait(_GRACE_SECONDS)
+    finally:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+@contextmanager
+def _watchdog(group: int) -> Iterator[None]:
+    """Ends the group if this process dies without a chance to, as by `kill -9`."""
+    script = ["/bin/sh", "-c", 'read -r done || kill -s KILL -- "-$0"', str(group)]
+    dog = subprocess.Popen(
+        script, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, env={}, start_new_session=True
+    )
+    try:
+        yield
+    finally:
+        dog.communicate(b"\n")

@@ -1,0 +1,24 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from graph_nerve.models.providers import KEY_VARIABLES
+from tests.support import Workspace
+
+settings.register_profile("seeded", derandomize=True, max_examples=100, deadline=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def space(tmp_path, monkeypatch):
+    """An empty working folder and store, and none of the developer's keys or servers."""
+    settings_of_ours = ("NERVE_", "GRAPH_NERVE_", "OPENAI_", "GROQ_", "OLLAMA_", "LANGSMITH_")
+    for name in list(os.environ):
+        if name in KEY_VARIABLES or name.startswith(settings_of_ours):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("GRAPH_NERVE_HOME", str(tmp_path / "home"))
+    folder = tmp_path / "work"
+    folder.mkdir()
+    monkeypatch.chdir(folder)
+    return Workspace(folder)
