@@ -18,7 +18,7 @@ class BaseEvent(BaseModel):
     """The stages and sub-agents that this happened inside, outermost first."""
     step: int = 0
     key: str = ""
-    """Names the step or call within the run. A type and a key occur together once."""
+    """Names the step or call within the run. Only a question or an answer can repeat one."""
 
 
 class RunStarted(BaseEvent):

@@ -61,7 +61,7 @@ def absorb(run: Run, event: events.Event) -> None:
             run.steps = run.usage.steps
         case events.ApprovalRequested():
             run.approval = event
-        case events.ApprovalAnswered():
+        case events.ApprovalAnswered() | events.ActionStarted():
             run.approval = None
         case events.ActionFinished():
             run.usage += event.usage

@@ -56,6 +56,9 @@ def _checkpoint_after(run: StoredRun, step: int) -> RunnableConfig:
             last = max(last, values.get("step", 0))
             if values.get("step") == step:
                 return saved.config
+    forks = (event for event in run.events() if isinstance(event, events.RunResumed))
+    if step < last and (parents := [event.forked_from for event in forks if event.forked_from]):
+        return _checkpoint_after(StoredRun(run.database, parents[-1]), step)  # An inherited step.
     raise UsageError(f"run {run.id} has no finished step {step}: choose one from 0 to {last}")
 
 

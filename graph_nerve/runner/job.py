@@ -77,9 +77,9 @@ class Job:
                 return state["status"], state["result"]
             question: Interrupt = state["__interrupt__"][0]
             request = events.ApprovalRequested(**question.value)
-            self.session.emit(request)
-            if answer is None and self._ask:
-                answer = bool(self._ask(request))
+            if answer is None:
+                self.session.emit(request)
+                answer = bool(self._ask(request)) if self._ask else None
             if answer is None:
                 return "paused", f"waiting for approval of: {request.command}"
             place = request.model_dump(include={"key", "scope", "step"})

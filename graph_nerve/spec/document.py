@@ -84,7 +84,9 @@ def _explain(error: yaml.MarkedYAMLError, file: str) -> str:
     unclosed = "quoted scalar" in (error.context or "") or "flow" in (error.context or "")
     mark = error.context_mark if unclosed else error.problem_mark
     problem = " ".join(filter(None, [error.problem, error.context]))
-    if "tab" in problem or "cannot start any token" in problem:
+    if "nesting depth" in problem:
+        cure = f"it is nested more than {MAX_DEPTH} levels deep, so flatten it"
+    elif "tab" in problem or "cannot start any token" in problem:
         cure = "indent with spaces, not tabs, and quote text that starts with @, ` or %"
     elif unclosed:
         cure = "close the quote or bracket, or put the text in single quotes"

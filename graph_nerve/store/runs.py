@@ -7,7 +7,15 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
 from graph_nerve.core.errors import SetupError, UsageError
-from graph_nerve.core.events import EVENT, ActionFinished, ActionStarted, Event, ModelReplied
+from graph_nerve.core.events import (
+    EVENT,
+    ActionFinished,
+    ActionStarted,
+    ApprovalAnswered,
+    ApprovalRequested,
+    Event,
+    ModelReplied,
+)
 from graph_nerve.core.home import data_folder
 from graph_nerve.core.run import Run, summarise
 from graph_nerve.store.database import Database
@@ -57,7 +65,9 @@ class StoredRun:
         return run
 
     def add(self, event: Event) -> bool:
-        body, identity = event.model_dump_json(), [self.id, event.type, event.key or None]
+        may_repeat = not event.key or isinstance(event, ApprovalRequested | ApprovalAnswered)
+        body = event.model_dump_json()
+        identity = [self.id, event.type, None if may_repeat else event.key]
         if self.database.execute(
             "INSERT INTO events (body, run_id, type, key) VALUES (?, ?, ?, ?)"
             " ON CONFLICT DO NOTHING RETURNING seq",

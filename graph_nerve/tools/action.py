@@ -91,6 +91,7 @@ def builtin(main: str | None = None, /, **traits: Any) -> Callable[[Handler], Ac
     """
     properties = {name: value for name, value in traits.items() if isinstance(value, dict)}
     fields = {name: value for name, value in traits.items() if name not in properties}
+    fields.setdefault("idempotent", True)
     return lambda handler: Action(
         name=handler.__name__,
         description=" ".join((handler.__doc__ or "").split()),
@@ -98,5 +99,5 @@ def builtin(main: str | None = None, /, **traits: Any) -> Callable[[Handler], Ac
         handler=handler,
         args_schema=object_of(**properties),
         main=main,
-        **{"idempotent": True} | fields,
+        **fields,
     )

@@ -1,0 +1,163 @@
+"""The command: flags, exit codes and what it prints."""
+
+import json
+import os
+import pty
+import select
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import DONE, action
+
+FIELDS = {"run_id", "status", "result", "steps", "usage", "goal", "plan", "memory", "variables"}
+
+
+@pytest.mark.parametrize(
+    ("replies", "flags", "status", "code"),
+    [
+        ([DONE], [], "complete", 0),
+        ([{"task_impossible": "no"}], [], "impossible", 1),
+        ([{"wait": 0}], ["--max-iterations", 1], "limit", 1),
+        (["I refuse."] * 5, [], "stuck", 1),
+        ([DONE], ["--window", "wide"], None, 2),
+        ([{"wait": 0}], [], "failed", 3),
+        ([{"risky": None}], [], "paused", 4),
+    ],
+)
+def test_each_ending_has_its_exit_code_and_one_json_object(space, replies, flags, status, code):
+    space.tasklet(action("risky", confirm=True))
+    words = ["run", "task.yml", "-G", space.script(*replies), *flags]
+    printed = space.cli(*words, "--json")
+    assert (printed.json["status"], printed.code) == (status, code)
+    assert printed.json.keys() >= FIELDS
+    assert space.cli(*words).out == ("done\n" if code == 0 else "")
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["-T", "task.yml", "-DA=1", "-DB=x=y"],
+        ["-T", "task.yml", "-D", "A=1", "B=x=y"],
+        ["run", "--define", "A=1", "B=x=y", "task.yml"],
+    ],
+)
+def test_nerves_ways_to_define(space, words):
+    space.tasklet(prompt="$A $B")
+    assert space.cli(*words, "-G", space.script(DONE), "--json").json["goal"] == "1 x=y"
+
+
+def test_the_environment_gives_defaults_and_a_prompt_is_never_scanned(space, monkeypatch):
+    monkeypatch.setenv("NERVE_TASKLET", str(space.tasklet(prompt="$UNSET")))
+    monkeypatch.setenv("NERVE_GENERATOR", space.script(DONE))
+    assert space.cli("-P", "costs $UNSET", "--json").json["goal"] == "costs $UNSET"
+
+
+@pytest.mark.parametrize(
+    ("words", "cure"),
+    [
+        (["run"], "name a tasklet"),
+        (["task.yml", "-D", "A"], "NAME=VALUE"),
+        (["task.yml", "--nope"], "--help"),
+        (["task.yml", "-P", "x", "-G", "olama://x"], "did you mean 'ollama'"),
+        (["task.yml", "-P", "x", "-G", "replay://none.yml"], "none.yml: can't be read"),
+        (["task.yml", "--save-to", "no/such/file"], "can't write"),
+        (["task.yml"], "pass one with -P"),
+    ],
+)
+def test_a_wrong_command_line_runs_nothing(space, words, cure):
+    space.tasklet(prompt=None)
+    printed = space.cli(*words)
+    assert printed.code == 2
+    assert cure in printed.err
+    assert space.cli("runs", "--json").json == []
+
+
+def test_piped_progress_is_plain_and_holds_no_control_codes(space):
+    space.tasklet(action("say", payload="x", max_shown_output=12))
+    evil = "\x1b]0;title\x07\x9b2J\rlong enough to be cut"
+    steps = {"say": evil}, {"save_memory": {"key": "k", "text": "v"}}, {"task_complete": evil}
+    printed = space.cli("task.yml", "-G", space.script(*steps))
+    assert not {"\x1b", "\x07", "\x9b", "\r"} & set(printed.out + printed.err)
+    assert "    \\x1b]0;title\\x07\\x9b2…\n" in printed.err
+    assert "memory: k = v" in printed.err
+    assert "3 steps, 0 invalid replies" in printed.err
+
+
+def test_a_long_wait_is_not_silent(space, monkeypatch):
+    monkeypatch.setattr("graph_nerve.cli.terminal.QUIET_SECONDS", 0.5)
+    space.tasklet()
+    assert "... running wait" in space.cli("task.yml", "-G", space.script({"wait": 1.5}, DONE)).err
+
+
+def test_a_tasklet_with_no_way_to_finish_says_so(space):
+    space.tasklet(using=["time"])
+    printed = space.cli("task.yml", "-G", space.script({"wait": 0}), "--max-iterations", 1)
+    assert "no way to finish" in printed.err
+
+
+def test_save_to_user_only_force_format_and_sleep(space):
+    space.tasklet()
+    script = space.script('<save_memory key="port">5432</save_memory>', "<task_complete/>")
+    flags = "--save-to", "state.txt", "--user-only", "--force-format", "--sleep", "0.2", "--json"
+    assert space.cli("task.yml", "-G", script, *flags).json["usage"]["seconds"] >= 0.2
+    saved = space.read("state.txt")
+    assert "port = 5432" in saved
+    assert "[user]\nYou help." in saved
+    assert "<clear_plan/>" in saved
+    assert "[system]" not in saved
+
+
+def test_a_recording_plays_again(space):
+    space.tasklet(action("say", "echo", "x"))
+    script = space.script("no call", {"say": "010"}, {"add_plan_step": "a"}, DONE)
+    first = space.cli("task.yml", "-G", script, "--record-to", "run.jsonl", "--json").json
+    events = [json.loads(line) for line in space.read("run.jsonl").splitlines()]
+    assert (events[0]["type"], events[-1]["type"]) == ("run_started", "run_finished")
+    again = space.cli("task.yml", "-G", "replay://run.jsonl", "--json").json
+    assert [again[key] for key in ("result", "steps", "plan")] == ["done", 4, first["plan"]]
+    assert again["usage"]["invalid_replies"] == 1
+
+
+def test_generate_doc(space):
+    assert '<save_memory key="KEY">TEXT</save_memory>' in space.cli("--generate-doc").out
+    assert "## list_processes" in space.cli("demo", "--generate-doc").out
+
+
+def test_the_demo_lists_real_processes(space):
+    played = space.play({"list_processes": None}, DONE, tasklet="demo")
+    sizes = [int(line.split()[-2]) for line in played.outputs[0].splitlines()]
+    assert sizes == sorted(sizes, reverse=True)
+    assert sizes[0] > 20
+
+
+def test_help_loads_nothing_heavy():
+    code = "import sys; from graph_nerve.cli.main import status_of; status_of(['-h']); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"langgraph", "langchain_core", "pydantic", "yaml", "rich"} & set(loaded)
+
+
+def test_a_terminal_is_asked_for_gaps_and_approvals(space):
+    space.tasklet(action("make", "touch $NAME", "x", confirm=True), prompt=None)
+    screen, terminal = pty.openpty()
+    script = space.script({"make": "denied"}, {"make": "two words"}, DONE)
+    process = space.spawn("task.yml", "-G", script, stdin=terminal, stderr=terminal)
+    dialogue = [
+        ("$NAME: ", "n"),
+        ("task? ", "Go"),
+        ("[y/N] ", ""),
+        ("[y/N] ", "y"),
+        ("3 steps", ""),
+    ]
+    shown = ""
+    for prompt, answer in dialogue:
+        start = len(shown)
+        while prompt not in shown[start:]:
+            assert select.select([screen], [], [], 60)[0], shown
+            shown += os.read(screen, 4096).decode(errors="replace")
+        os.write(screen, f"{answer}\n".encode())
+    assert process.communicate()[0] == "done\n"
+    assert "touch n 'two words'" in shown
+    assert (space.folder / "two words").exists()
+    assert not (space.folder / "denied").exists()
