@@ -1,5 +1,6 @@
 """What went wrong with a request, and whether it can pass."""
 
+import os
 import re
 import time
 from email.utils import parsedate_to_datetime
@@ -12,16 +13,18 @@ from langchain_core.exceptions import (
     ModelTimeoutError,
     OutputParserException,
 )
+from pydantic import ValidationError
 
 from graph_nerve.core.errors import SetupError
+from graph_nerve.core.secrets import Mask
 from graph_nerve.core.text import shorten
-from graph_nerve.models.providers import Generator
+from graph_nerve.models.providers import SHORTEST_KEY, Generator
 
 FaultKind = Literal[
     "transient", "unreachable", "overflow", "malformed", "no_tools", "no_schema", "fatal"
 ]
 
-_MALFORMED = r"tool_use_failed|json_validate_failed|error parsing tool call"
+_MALFORMED = r"tool_use_failed|json_validate_failed|(error parsing|failed to parse) tool call"
 _OVERFLOW = r"context_length_exceeded|exceed_context_size|maximum context length|prompt is too long"
 _NO_TOOLS = (
     r"(not support|unsupported|n't support)\W+(\w+\W+){0,3}(tools?|function.calling)\b"
@@ -44,8 +47,11 @@ def classify(error: Exception, name: str, generator: Generator | None) -> Provid
     body = getattr(error, "body", None)
     details = body.get("error", body) if isinstance(body, dict) else None
     said = details.get("message", error) if isinstance(details, dict) else error
-    summary = shorten(" ".join(str(said).split()), 300) or type(error).__name__
-    keys = " or ".join(generator.provider.keys if generator else ()) or "the key"
+    variables = generator.provider.keys if generator else ()
+    # Masked before it is shortened: half a key would no longer be recognised.
+    mask = Mask({v: key for v in variables if len(key := os.environ.get(v, "")) >= SHORTEST_KEY})
+    summary = shorten(" ".join(mask(str(said)).split()), 300) or type(error).__name__
+    keys = " or ".join(variables) or "the key"
     ollama = generator if generator and generator.provider.client == "ollama" else None
 
     def says(pattern: str) -> bool:
@@ -56,6 +62,8 @@ def classify(error: Exception, name: str, generator: Generator | None) -> Provid
 
     if says(_MALFORMED) or isinstance(error, OutputParserException):
         return ProviderFault("malformed", summary)
+    if isinstance(error, ValidationError) and says("tool_calls"):  # The client choked on it.
+        return ProviderFault("malformed", "its arguments are not a JSON object")
     if status == 413 or says(_OVERFLOW) or isinstance(error, ContextOverflowError):
         return fault("overflow", "the request is too long: shorten the prompt or the actions")
     if status == 402 or says("insufficient_quota"):
@@ -64,7 +72,7 @@ def classify(error: Exception, name: str, generator: Generator | None) -> Provid
         return fault("fatal", f"the server refused the key: check {keys}")
     if says(_NO_TOOLS):
         return fault("no_tools", "the model has no tool calls: use --call-format json or xml")
-    if status in (400, 422, 501) and says("response_format|json_schema|grammar"):
+    if status in (400, 422, 500, 501) and says("response_format|json.schema|grammar"):
         return fault("no_schema", "the server takes no JSON schema: use --call-format xml")
     if status == 404 or says(_NO_MODEL):
         cure = f"run `ollama pull {ollama.model}`" if ollama else "check its name and the address"
@@ -97,7 +105,9 @@ def _caused_by(error: BaseException | None, *names: str) -> bool:
 
 
 def _retry_after(error: Exception) -> float | None:
-    header = getattr(getattr(error, "response", None), "headers", {}).get("retry-after", "")
+    # Ollama's client keeps the response only on the error that it was handling.
+    response = getattr(error, "response", None) or getattr(error.__context__, "response", None)
+    header = getattr(response, "headers", {}).get("retry-after", "")
     if re.fullmatch(r"\d+(\.\d+)?", header):
         return float(header)
     try:

@@ -34,6 +34,7 @@ PROVIDERS = {
     "local": Provider(client="local", context_window=8192, request_timeout=900),
     "ollama": Provider(
         "http://127.0.0.1:11434",
+        ("OLLAMA_API_KEY",),  # Optional, and read by the client itself.
         client="ollama",
         url_variable="OLLAMA_HOST",
         path="",
@@ -66,6 +67,7 @@ PROVIDERS = {
     "replay": Provider(client="replay"),
 }
 KEY_VARIABLES = frozenset(key for provider in PROVIDERS.values() for key in provider.keys)
+SHORTEST_KEY = 8  # Shorter ones are placeholders such as "none", and ordinary words.
 
 
 @dataclass(frozen=True)

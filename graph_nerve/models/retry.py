@@ -3,14 +3,20 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from tenacity import RetryCallState, Retrying, retry_if_exception_type, wait_exponential_jitter
+from tenacity import (
+    RetryCallState,
+    Retrying,
+    retry_if_exception_type,
+    wait_exponential,
+    wait_random,
+)
 
 from graph_nerve.models.faults import ProviderFault
 
 T = TypeVar("T")
 
 LONGEST_WAIT = 120
-_back_off = wait_exponential_jitter(0.5, max=30, jitter=0.25)
+_back_off = wait_exponential(0.5, max=30) + wait_random(0, 0.25)
 
 
 def with_retries(
