@@ -1,7 +1,6 @@
 """Finding calls that are written as JSON in a reply's text."""
 
 import json
-import re
 from collections.abc import Container, Iterator
 from typing import Any
 
@@ -28,19 +27,34 @@ def objects_in(text: str) -> Iterator[dict[str, Any]]:
 
 
 def calls_in(text: str, known: Container[str]) -> list[Call]:
-    spoken = re.sub(r"\A.*</think>", "", text, flags=re.DOTALL)
-    return [call for found in objects_in(spoken) if (call := _call(found, known))]
+    entries = (entry for found in objects_in(_spoken(text)) for entry in _unwrapped(found))
+    return [call for entry in entries if (call := _call(entry, known))]
+
+
+def _spoken(text: str) -> str:
+    """The text after any reasoning, whose opening tag a chat template may have written."""
+    thought, closed, rest = text.partition("</think>")
+    if thought.lstrip().startswith("<think>"):
+        return rest
+    in_an_argument = any("</think>" in str(found) for found in objects_in(text))
+    return rest if closed and not in_an_argument else text
+
+
+def _unwrapped(found: dict[str, Any]) -> list[dict[str, Any]]:
+    listed = found.get("tool_calls")
+    return [e for e in listed if isinstance(e, dict)] if isinstance(listed, list) else [found]
 
 
 def _call(found: dict[str, Any], known: Container[str]) -> Call | None:
     if isinstance(found.get("function"), dict):
         found = found["function"]
-    name = next((found[key] for key in _NAME_KEYS if isinstance(found.get(key), str)), None)
+    name_key = next((key for key in _NAME_KEYS if isinstance(found.get(key), str)), None)
+    name = found[name_key] if name_key else None
     args = next((found[key] for key in _ARGUMENT_KEYS if key in found), None)
     if not name or (args is None and name not in known):
         return None  # Data that happens to have a name.
     if args is None:
-        args = {key: value for key, value in found.items() if key not in (*_NAME_KEYS, "thought")}
+        args = {key: value for key, value in found.items() if key not in (name_key, "thought")}
     if isinstance(args, str):
         args = next(objects_in(args), {"payload": args})
     return Call(name=name, args=args if isinstance(args, dict) else {"payload": args})

@@ -3,7 +3,7 @@
 from langchain_core.messages import HumanMessage
 
 from graph_nerve.core.text import as_text
-from graph_nerve.prompting.formats import json_text, xml
+from graph_nerve.prompting.formats import xml
 from graph_nerve.prompting.formats.contract import Ask, Reply, Turn, native_calls
 
 HOW_TO_CALL = "Reply with a tool call."
@@ -26,7 +26,5 @@ def reply(turn: Turn, ask: Ask) -> Reply:
     if calls := native_calls(message):
         return Reply(message.text, calls, message)
     # Smaller models write the call into the text. That is a call, not a final answer.
-    tagged = xml.calls_in(message.text, turn.actions)
-    calls = [call for call in tagged if call["name"] in turn.actions]
-    calls = calls or json_text.calls_in(message.text, turn.actions)
+    calls = xml.written_calls(message.text, turn.actions)
     return Reply("" if calls else message.text, calls)

@@ -7,10 +7,11 @@ import re
 from collections.abc import Mapping
 from xml.sax.saxutils import unescape
 
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, ToolCall
 
 from graph_nerve.core.outcome import Call
 from graph_nerve.core.text import as_text
+from graph_nerve.prompting.formats import json_text
 from graph_nerve.prompting.formats.contract import (
     Ask,
     Reply,
@@ -46,9 +47,20 @@ def reply(turn: Turn, ask: Ask) -> Reply:
         lambda results: "\n\n".join(map(labelled, results)),
     )
     message = ask(f"{turn.system}\n\n{instructions(turn)}", dialogue)
-    calls = native_calls(message) or calls_in(message.text, turn.actions)
-    prose = message.text.partition("<")[0].partition("```")[0].strip()
+    calls = native_calls(message) or written_calls(message.text, turn.actions)
+    calls = calls or calls_in(message.text, turn.actions)
+    prose = re.split(r"[<{]|```", message.text, maxsplit=1)[0].strip()
     return Reply(prose if calls else message.text, calls)
+
+
+def written_calls(text: str, actions: Mapping[str, Action]) -> list[Call]:
+    """Calls as tags or as JSON. If one kind is inside the other, it is only an argument."""
+    tagged = [call for call in calls_in(text, actions) if call["name"] in actions]
+    as_json = json_text.calls_in(text, actions)
+    if tagged and as_json:
+        first_tag = text.lower().find(f"<{tagged[0]['name'].lower()}")
+        return tagged if first_tag < text.find("{") else as_json
+    return tagged or as_json
 
 
 def calls_in(text: str, actions: Mapping[str, Action]) -> list[Call]:
@@ -90,11 +102,17 @@ def _arguments(named: str, body: str, action: Action) -> dict[str, str]:
 
 
 def _written(message: AIMessage, actions: Mapping[str, Action]) -> str:
-    lines: list[str] = [message.text] if message.text else []
-    for call in message.tool_calls:
-        name, args = call["name"], {key: as_text(value) for key, value in call["args"].items()}
-        body = args.pop(actions[name].main or "", None) if name in actions else None
-        quoted = {key: value.replace('"', "&quot;") for key, value in args.items()}
-        named = "".join(f' {key}="{value}"' for key, value in quoted.items())
-        lines.append(f"<{name}{named}/>" if body is None else f"<{name}{named}>{body}</{name}>")
-    return "\n".join(lines)
+    tags = [tag(call, actions) for call in message.tool_calls]
+    return "\n".join(filter(None, [message.text, *tags]))
+
+
+def tag(call: ToolCall, actions: Mapping[str, Action]) -> str:
+    name, args = call["name"], {key: as_text(value) for key, value in call["args"].items()}
+    body = args.pop(actions[name].main or "", None) if name in actions else None
+    named = "".join(f' {key}="{_escaped(value)}"' for key, value in args.items())
+    return f"<{name}{named}/>" if body is None else f"<{name}{named}>{body}</{name}>"
+
+
+def _escaped(value: str) -> str:
+    """No more than reading it back needs, because the model imitates what it sees."""
+    return re.sub(r"&(?=(?:amp|lt|gt|quot|apos);)", "&amp;", value).replace('"', "&quot;")
