@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from graph_nerve.models.providers import KEY_VARIABLES
+from tests.server import Server
 from tests.support import Workspace
 
 settings.register_profile("seeded", derandomize=True, max_examples=100, deadline=None)
@@ -22,3 +23,12 @@ def space(tmp_path, monkeypatch):
     folder.mkdir()
     monkeypatch.chdir(folder)
     return Workspace(folder)
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """A scripted model server on loopback. A request that breaks its rules fails the test."""
+    server = Server(monkeypatch)
+    yield server
+    server.close()
+    assert not server.breaches

@@ -1,0 +1,245 @@
+"""A scripted model server on loopback that holds each request to the real providers' rules.
+
+    server.script({"echo": "hi"}, error(503, "busy"), DONE)
+    space.play(generator=server.generator("groq"))
+    assert server.requests[-1].last == "hi"
+
+A reply is text, `{action: payload or arguments}`, a list of such calls, a `Raw` response, or a
+function from the `Request` to one of those. Calls are written in the format that was asked for.
+"""
+
+import contextlib
+import json
+import re
+import threading
+import time
+from collections import deque
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import pairwise
+
+from graph_nerve.models.providers import PROVIDERS
+
+OLLAMA_CHAT = "/api/chat"
+CHAT_PATHS = (OLLAMA_CHAT, *(f"{p}/v1/chat/completions" for p in ("", "/openai", "/inference")))
+SAMPLING = {"temperature", "top_p", "top_k", "seed", "frequency_penalty", "presence_penalty"}
+
+
+@dataclass
+class Raw:
+    """A response as it is. A list is sent as JSON Lines; with no status, the server hangs up."""
+
+    status: int | None
+    body: object = ""
+    headers: dict = field(default_factory=dict)
+    seconds_per_byte: float = 0
+
+
+class Unparsed(str):
+    """A native call's arguments, sent as they are."""
+
+
+def error(status, message, code=None, headers=None, **details):
+    """An error in OpenAI's shape, or in Ollama's if the request was for Ollama."""
+    described = {"message": message, "type": code, "code": code} | details
+    return lambda r: Raw(status, {"error": message if r.is_ollama else described}, headers or {})
+
+
+@dataclass
+class Request:
+    path: str
+    headers: dict
+    body: dict
+    time: float = field(default_factory=time.monotonic)
+
+    @property
+    def is_ollama(self):
+        return self.path == OLLAMA_CHAT
+
+    @property
+    def messages(self):
+        return self.body["messages"]
+
+    @property
+    def last(self):
+        return self.messages[-1]["content"]
+
+    @property
+    def text(self):
+        return "\n".join(message.get("content") or "" for message in self.messages)
+
+    @property
+    def schema(self):
+        wrapped = self.body.get("response_format", {}).get("json_schema", {})
+        return self.body.get("format") or wrapped.get("schema")
+
+    @property
+    def format(self):
+        return "native" if self.body.get("tools") else "json" if self.schema else "text"
+
+    @property
+    def offered(self):
+        if self.schema:
+            return [branch["properties"]["action"]["const"] for branch in self.schema["anyOf"]]
+        return [tool["function"]["name"] for tool in self.body.get("tools") or ()]
+
+    @property
+    def sampling(self):
+        given = self.body | self.body.get("options", {})
+        return {name: given[name] for name in SAMPLING & given.keys()}
+
+
+class Server:
+    def __init__(self, monkeypatch):
+        self.requests = []
+        """The chat requests, in order."""
+        self.breaches = []
+        self.key = None
+        """The one key that requests must carry."""
+        self.sampling = {}
+        """The sampling values that the test has asked for."""
+        self.shown = {"capabilities": ["completion", "tools"]}
+        """The answer to Ollama's /api/show."""
+        self._monkeypatch, self._replies, self._closed = monkeypatch, deque(), threading.Event()
+        self._http = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._http.owner = self
+        self.address = f"127.0.0.1:{self._http.server_port}"
+        self.url = f"http://{self.address}"
+        threading.Thread(target=self._http.serve_forever, args=(0.005,), daemon=True).start()
+
+    def script(self, *replies):
+        self._replies.extend(replies)
+
+    def generator(self, scheme="openai", model="m"):
+        """A generator that points here. Sets the scheme's key, and expects it from then on."""
+        self.key = None if scheme == "ollama" else f"key-of-{scheme}-0123456789"
+        if self.key:
+            self._monkeypatch.setenv(PROVIDERS[scheme].keys[0], self.key)
+        return f"{self.url}#{model}" if scheme == "http" else f"{scheme}://{model}@{self.address}"
+
+    def close(self):
+        self._closed.set()
+        self._http.shutdown()
+        self._http.server_close()
+
+    def _answer(self, request):
+        if request.path == "/api/show":
+            return self.shown if isinstance(self.shown, Raw) else Raw(200, self.shown)
+        if request.path == "/v1/models":
+            return Raw(200, {"data": [{"id": "first-listed"}]})
+        self.requests.append(request)
+        breaches = [rule for rule, kept in self._rules(request) if not kept]
+        if breaches:
+            self.breaches += [f"request {len(self.requests)}: {rule}" for rule in breaches]
+            return error(400, "; ".join(breaches))(request)
+        reply = self._replies.popleft()
+        reply = reply(request) if callable(reply) else reply
+        if isinstance(reply, Raw):
+            return reply
+        text, calls = (reply, []) if isinstance(reply, str) else self._written(reply, request)
+        return _completion(text, calls, request, len(self.requests))
+
+    def _rules(self, request):
+        yield f"a known path, not {request.path}", request.path in CHAT_PATHS
+        yield "no more requests than scripted replies", self._replies
+        messages = request.messages
+        roles = [message["role"] for message in messages]
+        yield "one system message, and first", "system" not in roles[1:]
+        yield "no two user turns in a row", ("user", "user") not in pairwise(roles)
+        yield "no user turn right after a tool result", ("tool", "user") not in pairwise(roles)
+        yield "a user turn or a result comes last", roles[-1] in ("user", "tool")
+        names = [tool["function"]["name"] for tool in request.body.get("tools") or ()]
+        waiting = []
+        for message in messages:
+            calls = message.get("tool_calls") or []
+            if message["role"] == "tool":
+                answered = None if request.is_ollama else message["tool_call_id"]  # It has no ids.
+                yield "every result has its call", answered in waiting
+                with contextlib.suppress(ValueError):
+                    waiting.remove(answered)
+                continue
+            yield "every call has its result", not waiting
+            waiting = [None if request.is_ollama else call["id"] for call in calls]
+            names += [call["function"]["name"] for call in calls]
+            if message["role"] == "assistant":
+                yield "no empty assistant message", calls or (message.get("content") or "").strip()
+        yield "every call has its result", not waiting
+        for name in names:
+            yield f"a valid tool name, not {name!r}", re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name)
+        yield f"no sampling values unasked: {request.sampling}", request.sampling == self.sampling
+        key = request.headers.get("authorization")
+        yield f"the right key, not {key}", key == (self.key and f"Bearer {self.key}")
+        if request.is_ollama:
+            yield "num_ctx is sent", request.body.get("options", {}).get("num_ctx")
+
+    def _written(self, reply, request):
+        """The text and the native calls of a reply that makes calls."""
+        calls = [
+            (name, args if isinstance(args, dict | Unparsed) else {"payload": args})
+            for call in (reply if isinstance(reply, list) else [reply])
+            for name, args in call.items()
+        ]
+        if request.format == "native":
+            return "", calls
+        if request.format == "text":
+            return "\n".join(_tag(name, args) for name, args in calls), []
+        [(name, args)] = calls
+        written = {"thought": "Next.", "action": name}
+        if name in ("task_complete", "task_impossible"):
+            self._replies.appendleft(args["payload"])  # It is asked for in a second request.
+            return json.dumps(written), []
+        return json.dumps(written | {"arguments": args}), []
+
+
+def _tag(name, args):
+    named = "".join(f' {key}="{value}"' for key, value in args.items() if key != "payload")
+    return f"<{name}{named}>{args.get('payload', '')}</{name}>"
+
+
+def _completion(text, calls, request, number):
+    message = {"role": "assistant", "content": text}
+    for index, (name, args) in enumerate(calls):
+        ready = request.is_ollama or isinstance(args, Unparsed)
+        function = {"name": name, "arguments": args if ready else json.dumps(args)}
+        call = {"id": f"call_{number}_{index}", "type": "function", "function": function}
+        message.setdefault("tool_calls", []).append(call)
+    if request.is_ollama:
+        end = {"done": True, "done_reason": "stop", "prompt_eval_count": 100, "eval_count": 10}
+        nothing = {"role": "assistant", "content": ""}
+        return Raw(200, [{"message": message, "done": False}, {"message": nothing} | end])
+    choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if calls else "stop"}
+    usage = {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110}
+    head = {"id": f"reply-{number}", "object": "chat.completion", "model": request.body["model"]}
+    return Raw(200, head | {"created": 0, "choices": [choice], "usage": usage})
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        server = self.server.owner
+        sent = self.rfile.read(int(self.headers.get("content-length", 0)))
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        try:
+            raw = server._answer(Request(self.path, headers, json.loads(sent or "{}")))
+        except Exception as problem:  # Else it would pass for a dropped connection, and be retried.
+            server.breaches.append(f"a request that the server can answer: {problem!r}")
+            raw = Raw(400)
+        if raw.status is None:
+            return
+        lines = raw.body if isinstance(raw.body, list) else [raw.body]
+        body = "\n".join(x if isinstance(x, str) else json.dumps(x) for x in lines).encode()
+        described = {"Content-Type": "application/json", "Content-Length": len(body)}
+        with contextlib.suppress(OSError):  # The client may have given up.
+            self.send_response(raw.status)
+            for name, value in (described | raw.headers).items():
+                self.send_header(name, value)
+            self.end_headers()
+            while body and raw.seconds_per_byte:
+                if server._closed.wait(raw.seconds_per_byte):
+                    return
+                body = body[self.wfile.write(body[:1]) :]
+            self.wfile.write(body)
+
+    do_GET = do_POST
+
+    def log_message(self, *words):
+        pass

@@ -1,0 +1,197 @@
+"""One policy for every fault of a provider, through the real clients."""
+
+import time
+from email.utils import formatdate
+
+import pytest
+
+from graph_nerve.core.clock import Stop
+from tests.server import Raw, error
+from tests.support import DONE, action
+
+CLIENTS = ["openai", "groq", "ollama"]
+BUSY = error(503, "busy")
+HALF = {"message": {"role": "assistant", "content": "Half a"}, "done": False}
+TRICKLE = Raw(200, " " * 1000, seconds_per_byte=0.02)
+
+
+class Impatient(Stop):
+    """Notes each wait, and skips it."""
+
+    def __init__(self):
+        super().__init__()
+        self.waits = []
+
+    def sleep(self, seconds):
+        self.waits += [seconds] if seconds else []
+
+
+@pytest.fixture(autouse=True)
+def tasklet(space):
+    space.tasklet(action("echo", payload="text"), using=["task"])
+
+
+@pytest.fixture
+def play(space, server):
+    def play(scheme, *replies, **options):
+        server.script(*replies)
+        stop = Impatient()
+        played = space.play(generator=server.generator(scheme), stop=stop, **options)
+        played.waits = stop.waits
+        return played
+
+    return play
+
+
+@pytest.mark.parametrize("scheme", CLIENTS)
+def test_what_can_pass_is_retried_and_costs_no_step(play, server, scheme):
+    faults = [
+        *(error(status, "later") for status in (408, 429, 500, 529)),
+        Raw(502, "<html>Bad gateway</html>"),
+        Raw(None),
+        Raw(200, '{"choices": [{"mess', {"Content-Length": 999}),
+        Raw(200, "<html>Not JSON</html>"),
+        Raw(200, ""),
+        Raw(200, {"choices": []}),
+        error(200, "the upstream failed"),
+    ]
+    played = play(scheme, *faults, DONE, retries=len(faults))
+    assert (played.run.status, played.run.steps) == ("complete", 1)
+    assert played.run.usage.invalid_replies == 0
+    assert len(played.of("notice")) == len(played.waits) == len(faults)
+    assert all(request.body == server.requests[0].body for request in server.requests)
+    assert max(played.waits) == pytest.approx(30, abs=0.25)
+
+
+@pytest.mark.parametrize("ending", [[{"error": "the runner stopped"}], []])
+def test_a_200_stream_that_fails_or_ends_early_is_retried(play, server, ending):
+    played = play("ollama", Raw(200, [HALF, *ending]), DONE)
+    assert (played.run.status, played.run.steps, len(played.waits)) == ("complete", 1, 1)
+
+
+@pytest.mark.parametrize("scheme", CLIENTS)
+def test_retries_back_off_and_are_bounded(play, server, scheme):
+    played = play(scheme, *[BUSY] * 9)
+    assert played.run.status == "failed"
+    assert "try again later (busy" in played.run.reason
+    assert len(server.requests) == 6  # So the clients' own retries are off.
+    assert played.waits == pytest.approx([0.625, 1.125, 2.125, 4.125, 8.125], abs=0.13)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "form"),
+    [*((scheme, "seconds") for scheme in CLIENTS), ("openai", "date"), ("openai", "nonsense")],
+)
+def test_retry_after_is_honoured(play, scheme, form):
+    def limited(request):
+        forms = {"seconds": "40", "date": formatdate(time.time() + 40, usegmt=True)}
+        return error(429, "slow down", headers={"Retry-After": forms.get(form, "soon")})(request)
+
+    assert play(scheme, limited, DONE).waits == [pytest.approx(40 * (form != "nonsense"), abs=3)]
+
+
+def test_the_wait_is_real(space, server):
+    server.script(error(429, "slow down", headers={"Retry-After": "0.8"}), DONE)
+    printed = space.cli("run", "task.yml", "-G", server.generator())
+    assert "retry 1 of 5 in 0.8 s" in printed.err
+    assert server.requests[1].time - server.requests[0].time >= 0.8
+
+
+@pytest.mark.parametrize("scheme", CLIENTS)
+def test_a_trickling_reply_meets_the_deadline(play, scheme):
+    played = play(scheme, TRICKLE, request_timeout=0.2, retries=0)
+    assert played.run.status == "failed"
+    assert "raise --request-timeout" in played.run.reason
+
+
+def test_a_silent_server_is_asked_again(play):
+    played = play("openai", Raw(200, " ", seconds_per_byte=60), DONE, request_timeout=0.5)
+    assert played.run.status == "complete"
+    assert "too slow" in played.of("notice")[0].text
+
+
+def test_the_time_budget_ends_a_request(play):
+    assert play("openai", TRICKLE, max_time=0.3).run.status == "limit"
+
+
+def test_a_server_that_goes_away_in_mid_run_is_waited_for(play, server):
+    played = play("openai", lambda request: server.close() or {"echo": "hi"}, retries=2)
+    assert (played.run.status, len(played.waits)) == ("failed", 2)
+    assert "can't reach the server" in played.run.reason
+
+
+@pytest.mark.parametrize(
+    ("fault", "cure"),
+    [
+        (error(429, "No credit.", "insufficient_quota"), "top it up"),
+        (error(402, "Pay first."), "top it up"),
+        (error(401, "Wrong key."), "check OPENAI_API_KEY"),
+        (error(400, "Something odd."), "refused (Something odd.)"),
+        (error(429, "Daily cap.", headers={"Retry-After": "3600"}), "wait 3600 s"),
+    ],
+)
+def test_what_cannot_pass_stops_at_once_and_resumes(space, server, fault, cure):
+    server.script({"echo": "hi"}, fault, DONE)
+    stopped = space.cli("run", "task.yml", "--json", "-G", server.generator())
+    assert (stopped.code, len(server.requests)) == (3, 2)
+    assert cure in stopped.json["reason"]
+    resumed = space.cli("resume", stopped.json["run_id"], "--json")
+    assert (resumed.code, resumed.json["steps"]) == (0, 2)
+    assert server.requests[2].body == server.requests[1].body
+
+
+@pytest.mark.parametrize(
+    ("scheme", "fault"),
+    [
+        ("groq", error(400, "Bad call.", "tool_use_failed", failed_generation="<function=echo")),
+        ("groq", error(400, "Bad call.", "tool_use_failed", failed_generation={"a": [1]})),
+        ("ollama", error(500, "error parsing tool call: raw='{'")),
+        ("ollama", Raw(200, [HALF, {"error": "error parsing tool call: raw='{'"}])),
+        ("http", error(500, "Failed to parse tool call arguments as JSON", "server_error")),
+    ],
+)
+def test_a_malformed_call_as_an_http_error_is_an_invalid_reply(play, server, scheme, fault):
+    played = play(scheme, {"echo": "hi"}, fault, DONE)
+    assert (played.run.status, played.run.usage.invalid_replies) == ("complete", 1)
+    assert "could not read your call" in server.requests[-1].last
+    assert not played.waits
+
+
+@pytest.mark.parametrize(
+    ("scheme", "fault"),
+    [
+        ("openai", error(400, "Too long.", "context_length_exceeded")),
+        ("http", error(400, "Too long.", "exceed_context_size_error")),
+        ("groq", error(413, "Too large for tokens per minute.", "rate_limit_exceeded")),
+    ],
+)
+def test_an_overflow_shortens_the_request(play, server, scheme, fault):
+    steps = [{"echo": f"{number} " + "word " * 300} for number in range(4)]
+    played = play(scheme, *steps, fault, DONE)
+    assert (played.run.status, played.run.steps) == ("complete", 5)
+    refused, shorter = server.requests[-2:]
+    assert len(shorter.text) < len(refused.text) * 0.75
+    assert shorter.messages[1]["content"] == "Do it."
+    assert shorter.last.startswith("3 word")
+
+
+def test_an_overflow_with_nothing_to_cut_stops(play):
+    run = play("openai", error(400, "Too long.", "context_length_exceeded")).run
+    assert run.status == "failed"
+    assert "shorten the prompt" in run.reason
+
+
+@pytest.mark.parametrize("padding", [140, 285])
+def test_a_key_that_the_server_repeats_is_shown_and_stored_nowhere(space, server, padding):
+    generator = server.generator("groq")
+    said = f"{'x' * padding} {server.key} {'x' * padding}"
+    server.script(
+        error(400, said, "tool_use_failed"), error(503, said), {"echo": said}, error(401, said)
+    )
+    played = space.play(generator=generator, stop=Impatient())
+    server.script(error(401, said))
+    printed = space.cli("resume", played.run.run_id, "--json", "--record-to", "events.jsonl")
+    assert printed.code == 3
+    files = [file.read_bytes() for file in space.folder.parent.rglob("*") if file.is_file()]
+    seen = f"{printed} {played} {files} {server.requests[-1].body}"
+    assert server.key[:10] not in seen
