@@ -11,9 +11,9 @@ import ml_dtypes  # noqa: F401  Teaches NumPy bfloat16.
 import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
-from tqdm import tqdm
 
 from graph_nerve.core.errors import SetupError
+from graph_nerve.models.local.progress import Progress
 from graph_nerve.models.local.vocabulary import add_vocabulary
 
 _Q8 = gguf.GGMLQuantizationType.Q8_0
@@ -21,7 +21,10 @@ _Q8 = gguf.GGMLQuantizationType.Q8_0
 
 def read_config(folder: Path) -> dict[str, Any]:
     file = folder / "config.json"
-    config: dict[str, Any] = json.loads(file.read_bytes()) if file.exists() else {}
+    try:
+        config: dict[str, Any] = dict(json.loads(file.read_bytes()))
+    except (OSError, ValueError, TypeError) as error:
+        raise SetupError(f"can't read {file}: check that it is there and whole ({error})") from None
     if config.get("model_type") != "llama":
         raise SetupError(
             f"only Llama-architecture models can be converted, and this one's config.json says "
@@ -31,9 +34,9 @@ def read_config(folder: Path) -> dict[str, Any]:
 
 
 def convert(folder: Path, target: Path) -> None:
+    config = read_config(folder)
+    writer = gguf.GGUFWriter(target, "llama", use_temp_file=True)
     try:
-        config = read_config(folder)
-        writer = gguf.GGUFWriter(target, "llama", use_temp_file=True)
         _add_shape(writer, config)
         add_vocabulary(writer, folder, config)
         if (factors := _rope_factors(config)) is not None:
@@ -49,7 +52,7 @@ def convert(folder: Path, target: Path) -> None:
         writer.close()
         with target.open("rb") as written:
             os.fsync(written.fileno())
-    except (OSError, SafetensorError, KeyError, ValueError) as error:
+    except (OSError, SafetensorError, LookupError, TypeError, ValueError) as error:
         cure = "check that its files are whole and the disk has room"
         raise SetupError(f"can't convert the model in {folder}: {cure} ({error!r})") from error
 
@@ -102,7 +105,7 @@ def _tensors(folder: Path, config: dict[str, Any]) -> Iterator[tuple[str, NDArra
     entries = [(shard, key) for shard in shards for key in shard.keys()]  # noqa: SIM118
     if not entries:
         raise ValueError("it has no model*.safetensors")
-    for shard, key in tqdm(entries, "Converting the model, once", unit=" tensors", mininterval=1):
+    for shard, key in Progress(entries, "Converting the model, once", unit="tensors"):
         if key.endswith("inv_freq"):
             continue
         name = names.get_name(key, try_suffixes=(".weight", ".bias"))

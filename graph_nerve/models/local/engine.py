@@ -24,12 +24,11 @@ class Engine:
         if find_spec("xllamacpp") is None:
             raise ModuleNotFoundError(name="xllamacpp")
         self.key = secrets.token_urlsafe()  # Other users of this machine can reach the port.
-        threads = os.environ.get("GRAPH_NERVE_THREADS", "")
         order = {
             "path": str(weights),
             "key": self.key,
             "context_window": context_window,
-            "threads": int(threads) if threads.isdigit() else _threads(),
+            "threads": _threads(),
         }
         with tempfile.TemporaryFile() as log:
             process = subprocess.Popen(
@@ -49,6 +48,7 @@ class Engine:
                 log.seek(0)
                 lines = log.read().decode(errors="replace").splitlines() or ["it crashed"]
                 cause = next((line for line in lines if "error" in line), lines[-1])
+                cause = cause.rpartition("error loading model: ")[2]
                 raise SetupError(
                     f"llama.cpp can't load {weights}: check that it is a whole GGUF file "
                     f"and that there is memory for it ({cause.strip()})"
@@ -67,6 +67,10 @@ class Engine:
 
 def _threads() -> int:
     """Half the CPUs, which are mostly hyper-threads, but two on a small machine."""
+    if chosen := os.environ.get("GRAPH_NERVE_THREADS"):
+        if not chosen.isdecimal() or not 0 < int(chosen) <= 512:
+            raise SetupError(f"GRAPH_NERVE_THREADS is '{chosen}': set it to a number from 1 to 512")
+        return int(chosen)
     cpus = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     return max(cpus // 2, min(cpus, 2))
 

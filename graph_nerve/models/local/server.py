@@ -25,8 +25,7 @@ def serve() -> None:
     params.warmup = False
     params.verbosity = 1
     params.sampling.temp = 0
-    if order["threads"]:
-        params.cpuparams.n_threads = params.cpuparams_batch.n_threads = order["threads"]
+    params.cpuparams.n_threads = params.cpuparams_batch.n_threads = order["threads"]
     answer = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # llama.cpp logs to stdout too.
     server = xllamacpp.Server(params)

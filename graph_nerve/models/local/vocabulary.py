@@ -10,9 +10,13 @@ from gguf import TokenType
 
 from graph_nerve.core.errors import SetupError
 
+_UNKNOWN = "can't convert this model's tokenizer: name a GGUF file or repository of it"
+
 
 def add_vocabulary(writer: gguf.GGUFWriter, folder: Path, config: dict[str, Any]) -> None:
     tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
+    if tokenizer["model"].get("type", "BPE") != "BPE":
+        raise SetupError(_UNKNOWN)
     pieces = tokenizer["model"].get("byte_fallback", False)  # SentencePiece, as in Llama 2.
     tokens = [f"[PAD{number}]" for number in range(config["vocab_size"])]
     kinds = [TokenType.UNUSED] * len(tokens)
@@ -34,7 +38,7 @@ def add_vocabulary(writer: gguf.GGUFWriter, folder: Path, config: dict[str, Any]
 
 def _pre_tokenizer(tokenizer: dict[str, Any]) -> str:
     """llama.cpp's name for the way that text is split before merging."""
-    described = tokenizer["pre_tokenizer"]
+    described = tokenizer["pre_tokenizer"] or {"type": "none"}
     steps = described.get("pretokenizers", [described])
     kinds = [step["type"] for step in steps]
     if kinds == ["Digits", "ByteLevel"]:
@@ -43,4 +47,4 @@ def _pre_tokenizer(tokenizer: dict[str, Any]) -> str:
         return "gpt-2"
     if kinds == ["Split", "ByteLevel"] and r"\p{N}{1,3}" in steps[0]["pattern"].get("Regex", ""):
         return "llama-bpe"
-    raise SetupError("can't convert this model's tokenizer: name a GGUF file or repository of it")
+    raise SetupError(_UNKNOWN)

@@ -3,8 +3,9 @@
 import hashlib
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from fnmatch import fnmatch
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -13,68 +14,79 @@ from graph_nerve.core.errors import SetupError
 from graph_nerve.core.home import data_folder
 
 _PREFERRED = ("q4_k_m", "q8_0", "q4_0")
+_SOURCES = ("config.json", "tokenizer*.json", "chat_template.jinja", "model*.safetensors")
 
 
 def gguf_file(name: str) -> Path:
-    """`name` is a GGUF file, a safetensors folder, or `owner/repository[:quantisation]`."""
+    """`name` is a GGUF file, a folder of weights, or `owner/repository[:quantisation]`."""
     path = Path(name).expanduser()
     if path.is_file():
         return path
     if path.is_dir():
-        if not any(path.glob("*.safetensors")):
-            return path / _choose([file.name for file in path.iterdir()], "", name)[0]
-        files = [(f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in sorted(path.iterdir())]
-        with _cached(path.resolve().name, f"{path.resolve()} {files}") as (target, scratch):
-            if not target.exists():
-                _convert(path, scratch, target)
-        return target
+        return _from_folder(path.resolve())
     if name.endswith(".gguf") and ":" not in name:
         raise SetupError(f"local://{name}: no such file: check the path")
     if not re.fullmatch(r"\w[\w.-]*/[\w.-]+(:[\w.-]+)?", name):
         raise SetupError(f"local://{name}: name a GGUF file, a folder, or owner/repository")
-    with _cached(name, name) as (target, scratch):
-        if not target.exists():
-            _fetch(name, scratch, target)
-    return target.resolve()
+    return _cached(name, name, partial(_fetch, name))
 
 
-@contextmanager
-def _cached(name: str, identity: str) -> Iterator[tuple[Path, Path]]:
-    """A cache entry, held by one process. It is written to scratch and renamed when whole."""
+def _from_folder(folder: Path) -> Path:
+    files = [file.name for file in folder.iterdir() if file.is_file()]
+    if not _is_convertible(files):
+        return folder / _choose(files, "", str(folder))[0]
+    stats = {file: (folder / file).stat() for file in _sources(files)}
+    versions = [(file, stat.st_size, stat.st_mtime_ns) for file, stat in stats.items()]
+    return _cached(folder.name, f"{folder} {versions}", partial(_convert, folder))
+
+
+def _cached(name: str, identity: str, make: Callable[[Path], None]) -> Path:
+    """One process at a time may `make` an entry, under a scratch name until it is whole."""
     label = re.sub(r"[^\w.-]+", "--", name)
     stem = f"{label}-{hashlib.sha256(identity.encode()).hexdigest()[:10]}"
-    folder = data_folder("models")
-    lock, scratch = FileLock(folder / f"{stem}.lock"), folder / f"{stem}.partial"
-    try:
-        lock.acquire(timeout=1)
-    except Timeout:
-        print(f"Waiting for another process to prepare {name}", file=sys.stderr)
-        lock.acquire()
-    try:
-        scratch.unlink(missing_ok=True)
-        yield folder / f"{stem}.gguf", scratch
-    finally:
-        scratch.unlink(missing_ok=True)
-        lock.release()
+    target = data_folder("models") / f"{stem}.gguf"
+    if not target.exists():
+        lock, scratch = FileLock(target.with_suffix(".lock")), target.with_suffix(".partial")
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            print(f"Waiting for another process to prepare {name}", file=sys.stderr)
+            lock.acquire()
+        try:
+            if not target.exists():
+                scratch.unlink(missing_ok=True)
+                make(scratch)
+                scratch.replace(target)
+        finally:
+            scratch.unlink(missing_ok=True)
+            lock.release()
+    # One link only: llama.cpp finds a split model's parts by name, and the hub's blobs have none.
+    return target.readlink() if target.is_symlink() else target
 
 
-def _fetch(name: str, scratch: Path, target: Path) -> None:
-    from huggingface_hub import snapshot_download
+def _fetch(name: str, scratch: Path) -> None:
+    from huggingface_hub import hf_hub_download, model_info
+
+    from graph_nerve.models.local.convert import read_config
+    from graph_nerve.models.local.progress import NoProgress, Progress
 
     repository, _, quantisation = name.partition(":")
-    try:
-        folder = Path(snapshot_download(repository, allow_patterns=["config.json"]))
-        files = _list(repository)
-        if any(file.endswith(".gguf") for file in files):
-            parts = _choose(files, quantisation, name)
-            scratch.symlink_to(Path(snapshot_download(repository, allow_patterns=parts), parts[0]))
-            scratch.replace(target)
-            return
-        from graph_nerve.models.local.convert import read_config
 
+    def download(file: str) -> Path:
+        bar = Progress if file.endswith((".gguf", ".safetensors")) else NoProgress
+        return Path(hf_hub_download(repository, file, revision=info.sha, tqdm_class=bar)).absolute()
+
+    try:
+        info = model_info(repository, timeout=60)
+        files = [file.rfilename for file in info.siblings or ()]
+        if quantisation or _models(files) or not _is_convertible(files):
+            parts = [download(file) for file in _choose(files, quantisation, name)]
+            scratch.symlink_to(parts[0])
+            return
+        folder = download("config.json").parent
         read_config(folder)  # Refuse another architecture before fetching gigabytes.
-        wanted = ["tokenizer*.json", "chat_template.jinja", "model*.safetensors"]
-        folder = Path(snapshot_download(repository, allow_patterns=wanted))
+        for file in _sources(files):
+            download(file)
     except SetupError:
         raise
     except Exception as error:
@@ -83,28 +95,40 @@ def _fetch(name: str, scratch: Path, target: Path) -> None:
             f"local://{name}: can't fetch it from Hugging Face: check the name and the network, "
             f"and set HF_TOKEN if it is gated ({cause})"
         ) from error
-    _convert(folder, scratch, target)
+    _convert(folder, scratch)
 
 
-def _list(repository: str) -> list[str]:
-    from huggingface_hub import model_info
+def _sources(files: Iterable[str]) -> list[str]:
+    """What a conversion reads."""
+    return sorted(f for f in files if "/" not in f and any(fnmatch(f, p) for p in _SOURCES))
 
-    return [file.rfilename for file in model_info(repository).siblings or ()]
+
+def _is_convertible(files: Iterable[str]) -> bool:
+    return any(file.endswith(".safetensors") for file in _sources(files))
+
+
+def _models(files: Iterable[str]) -> list[str]:
+    return sorted(file for file in files if file.endswith(".gguf") and "mmproj" not in file)
 
 
 def _choose(files: list[str], quantisation: str, name: str) -> list[str]:
     """The parts of one quantisation, first part first."""
-    models = sorted(file for file in files if file.endswith(".gguf") and "mmproj" not in file)
-    for wanted in [quantisation.lower()] if quantisation else [*_PREFERRED, ""]:
-        if first := next((file for file in models if wanted in file.lower()), None):
+    models = _models(files)
+    for wanted in [quantisation] if quantisation else [*_PREFERRED, "gguf"]:
+        word = re.compile(rf"(?<![a-z\d]){re.escape(wanted)}(?![a-z\d])", re.IGNORECASE)
+        if first := next(filter(word.search, models), None):
             stem = re.sub(r"\d{5}-of-\d{5}\.gguf$", "", first)
             return [file for file in models if file.startswith(stem)]
-    cure = f"choose from {', '.join(models)}" if models else "it needs .gguf or .safetensors files"
+    if models:
+        cure = f"choose from {', '.join(models)}"
+    elif _is_convertible(files):
+        cure = f"it has no GGUF files, so leave out ':{quantisation}'"
+    else:
+        cure = "it needs .gguf or model*.safetensors files"
     raise SetupError(f"local://{name}: no such weights: {cure}")
 
 
-def _convert(folder: Path, scratch: Path, target: Path) -> None:
+def _convert(folder: Path, scratch: Path) -> None:
     from graph_nerve.models.local.convert import convert
 
     convert(folder, scratch)
-    scratch.replace(target)

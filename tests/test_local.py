@@ -1,0 +1,330 @@
+"""The embedded engine, on a tiny Llama with random weights. What it says is noise."""
+
+import hashlib
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import gguf
+import ml_dtypes
+import numpy as np
+import psutil
+import pytest
+from safetensors.numpy import save_file
+
+from graph_nerve.core.home import data_folder
+from graph_nerve.models.local import convert
+from graph_nerve.models.local.weights import gguf_file
+from tests.support import until
+
+WIDTH = 32
+ONE_STEP = ["--json", "--max-iterations", 1, "--retries", 0, "--context-window", 2048]
+CHATML = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+
+
+def write_llama(folder):
+    specials = ["<|im_start|>", "<|im_end|>"]
+    tokens = [*specials, *gguf.vocab.bytes_to_unicode().values(), "ab"]
+    config = {
+        "model_type": "llama",
+        "vocab_size": len(tokens),
+        "max_position_embeddings": 2048,
+        "hidden_size": WIDTH,
+        "intermediate_size": WIDTH,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 1,
+        "rms_norm_eps": 1e-5,
+        "bos_token_id": 0,
+        "eos_token_id": 1,
+    }
+    tokenizer = {
+        "model": {"type": "BPE", "vocab": {t: n for n, t in enumerate(tokens)}, "merges": ["a b"]},
+        "added_tokens": [{"id": n, "content": t, "special": True} for n, t in enumerate(specials)],
+        "pre_tokenizer": {"type": "ByteLevel"},
+    }
+    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"chat_template": CHATML}))
+    square = [f"self_attn.{x}_proj" for x in "qkvo"] + [
+        f"mlp.{x}_proj" for x in ("gate", "up", "down")
+    ]
+    shapes = {
+        "embed_tokens": (len(tokens), WIDTH),
+        "norm": WIDTH,
+        "layers.0.input_layernorm": WIDTH,
+        "layers.0.post_attention_layernorm": WIDTH,
+    } | {f"layers.0.{name}": (WIDTH, WIDTH) for name in square}
+    random = np.random.default_rng(0)
+    tensors = {
+        f"model.{name}.weight": random.normal(size=shape).astype(ml_dtypes.bfloat16)
+        for name, shape in shapes.items()
+    }
+    # It favours ASCII, because llama.cpp refuses a reply that is not UTF-8.
+    tensors["lm_head.weight"] = tensors["model.embed_tokens.weight"].copy()
+    tensors["lm_head.weight"][[not token.isascii() for token in tokens]] = 0
+    save_file(tensors, folder / "model.safetensors")
+
+
+@pytest.fixture(autouse=True)
+def llama(space, monkeypatch):
+    monkeypatch.setenv("GRAPH_NERVE_THREADS", "1")
+    space.tasklet(using=["task"])
+    folder = space.folder / "llama"
+    folder.mkdir()
+    write_llama(folder)
+    return folder
+
+
+@pytest.fixture
+def weights(space, llama):
+    path = space.folder / "tiny.gguf"
+    convert.convert(llama, path)
+    return path
+
+
+def run(space, name):
+    return space.cli("run", "task.yml", "-G", f"local://{name}", *ONE_STEP)
+
+
+def assert_served(printed):
+    assert printed.code in (0, 1), printed.err
+    assert printed.json["usage"]["output_tokens"] > 0
+
+
+def assert_refused(printed, cure):
+    reason = printed.json["reason"]
+    assert printed.code == 3, printed.err
+    assert cure in reason
+    assert "\n" not in reason
+    assert printed.err.count(reason) == 1
+
+
+def cache():
+    return sorted(file.suffix for file in data_folder("models").iterdir() if file.suffix != ".lock")
+
+
+def change(file, **keys):
+    file.write_text(json.dumps(json.loads(file.read_text()) | keys))
+
+
+def test_a_folder_is_converted_once_and_served(space, llama):
+    first = run(space, "llama")
+    (llama / "notes.txt").write_text("No part of the model.")
+    second = run(space, "llama")
+    assert_served(first)
+    assert_served(second)
+    assert "Converting the model, once: 12 of 12 tensors" in first.err
+    assert "\r" not in first.err
+    assert "Converting" not in second.err
+    assert cache() == [".gguf"]
+    assert not [c for c in psutil.Process().children() if "server.py" in " ".join(c.cmdline())]
+
+
+def test_a_changed_folder_is_converted_again(llama):
+    before = gguf_file("llama")
+    change(llama / "config.json", rope_theta=500)
+    after = gguf.GGUFReader(gguf_file("llama"))
+    assert after.fields["llama.rope.freq_base"].contents() == 500
+    assert gguf_file("llama") != before
+
+
+def test_a_gguf_file_is_served_where_it_is(space, weights):
+    assert_served(run(space, "tiny.gguf"))
+    assert gguf_file(str(space.folder)) == weights
+    assert cache() == []
+
+
+def test_ctrl_c_in_a_conversion_leaves_nothing(space, monkeypatch):
+    def interrupt(*arguments, **options):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(gguf.GGUFWriter, "write_tensors_to_file", interrupt)
+    assert run(space, "llama").code == 130
+    assert cache() == []
+
+
+def test_a_killed_conversion_is_done_again(space):
+    script = (
+        "import os, gguf\n"
+        "from graph_nerve.models.local.weights import gguf_file\n"
+        "gguf.GGUFWriter.write_tensors_to_file = lambda self: os.kill(os.getpid(), 9)\n"
+        "gguf_file('llama')"
+    )
+    assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
+    assert cache() == [".partial"]
+    assert_served(run(space, "llama"))
+    assert cache() == [".gguf"]
+
+
+def test_a_second_run_waits_for_the_first_ones_conversion(space, monkeypatch):
+    holding, release, real = threading.Event(), threading.Event(), convert.convert
+
+    def held(folder, target):
+        holding.set()
+        release.wait(60)
+        real(folder, target)
+
+    monkeypatch.setattr(convert, "convert", held)
+    log = space.folder / "log"
+    with ThreadPoolExecutor() as pool, log.open("w") as stderr:
+        first = pool.submit(gguf_file, "llama")
+        assert holding.wait(30)
+        second = space.spawn("run", "task.yml", "-G", "local://llama", *ONE_STEP, stderr=stderr)
+        try:
+            until(lambda: "Waiting for another process" in log.read_text(), 60)
+        finally:
+            release.set()
+            out, _ = second.communicate(timeout=60)
+    assert first.result().exists()
+    assert json.loads(out)["usage"]["output_tokens"] > 0
+    assert "Converting" not in log.read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "cure"), [("absent.gguf", "no such file"), ("absent", "name a GGUF file")]
+)
+def test_a_missing_file_gets_one_line(space, name, cure):
+    assert_refused(run(space, name), cure)
+
+
+@pytest.mark.parametrize("kept", [0, 0.9])
+def test_a_damaged_gguf_file_gets_one_line(space, weights, kept):
+    weights.write_bytes(weights.read_bytes()[: int(weights.stat().st_size * kept)])
+    assert_refused(run(space, weights), "check that it is a whole GGUF file")
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "cure"),
+    [
+        ("config.json", {"model_type": "gpt2"}, "only Llama-architecture"),
+        ("config.json", {"rope_scaling": {"type": "yarn"}}, "'yarn' RoPE scaling"),
+        ("config.json", {"vocab_size": 3}, "check that its files are whole"),
+        ("config.json", "[1]", "config.json: check that it is there and whole"),
+        ("tokenizer.json", {"pre_tokenizer": None}, "this model's tokenizer"),
+        ("tokenizer.json", {"model": {"type": "Unigram"}}, "this model's tokenizer"),
+        ("model.safetensors", "cut short", "check that its files are whole"),
+    ],
+)
+def test_a_folder_that_cannot_be_converted_gets_one_line(space, llama, file, content, cure):
+    if isinstance(content, dict):
+        change(llama / file, **content)
+    else:
+        (llama / file).write_text(content)
+    assert_refused(run(space, llama), cure)
+    assert cache() == []
+
+
+def test_a_wrong_thread_count_gets_one_line(space, weights, monkeypatch):
+    monkeypatch.setenv("GRAPH_NERVE_THREADS", "many")
+    assert_refused(run(space, weights), "GRAPH_NERVE_THREADS")
+
+
+class Hub(BaseHTTPRequestHandler):
+    """Hugging Face's API, for the one repository me/tiny."""
+
+    COMMIT = "c" * 40
+
+    def do_HEAD(self):
+        files, status = self.server.files, 200
+        name = self.path.removeprefix(f"/me/tiny/resolve/{self.COMMIT}/")
+        if self.path.partition("?")[0] == "/api/models/me/tiny":
+            siblings = [{"rfilename": file} for file in files]
+            body = json.dumps({"id": "me/tiny", "sha": self.COMMIT, "siblings": siblings}).encode()
+        elif name in files:
+            body = files[name]
+        else:
+            body, status = b"", 404
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("X-Repo-Commit", self.COMMIT)
+        self.send_header("ETag", hashlib.sha256(body).hexdigest())
+        self.end_headers()
+        if self.command == "GET":
+            self.server.fetched += [name] if name in files else []
+            self.wfile.write(body)
+
+    do_GET = do_HEAD
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def hub(llama, tmp_path, monkeypatch):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        server.files = {file.name: file.read_bytes() for file in llama.iterdir()}
+        server.fetched = []
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        for name in ("HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN", "HF_TOKEN_PATH"):
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        forget_the_hub_client()
+        yield server
+        server.shutdown()
+    forget_the_hub_client()
+
+
+def forget_the_hub_client():
+    """It reads its variables once, on import."""
+    for name in [name for name in sys.modules if name.partition(".")[0] == "huggingface_hub"]:
+        del sys.modules[name]
+
+
+def test_a_safetensors_repository_is_fetched_with_progress_and_then_works_offline(space, hub):
+    hub.files |= {"pytorch_model.bin": b"the same again", "model_old/x.safetensors": b"older"}
+    first = run(space, "me/tiny")
+    assert_served(first)
+    size = f"{len(hub.files['model.safetensors']) / 1000:.1f}k"
+    assert f"model.safetensors: {size} of {size} B" in first.err
+    assert "config.json" not in first.err
+    assert len(hub.fetched) == 4
+    hub.files = {}
+    assert_served(run(space, "me/tiny"))
+
+
+def test_a_gguf_repository_gives_one_quantisation(space, hub, weights, tmp_path):
+    others = ["t-BF16.gguf", "t-F16.gguf", "mmproj-Q4_K_M.gguf"]
+    hub.files = {name: name.encode() for name in others} | {"t-Q4_K_M.gguf": weights.read_bytes()}
+    assert_served(run(space, "me/tiny"))
+    assert hub.fetched == ["t-Q4_K_M.gguf"]
+    assert gguf_file("me/tiny:f16").read_text() == "t-F16.gguf"
+    assert_refused(run(space, "me/tiny:q2_k"), "choose from t-BF16.gguf, t-F16.gguf, t-Q4_K_M.gguf")
+    shutil.rmtree(tmp_path / "hf")
+    assert gguf_file("me/tiny").read_bytes() == weights.read_bytes()
+
+
+def test_a_split_gguf_model_is_served(space, hub, weights):
+    whole = gguf.GGUFReader(weights)
+    writer = gguf.GGUFWriter(Path("split.gguf"), "llama", split_max_tensors=6)
+    for key, field in whole.fields.items():
+        if not key.startswith(("GGUF.", "general.architecture")):
+            writer.add_key_value(key, field.contents(), *field.types)
+    for tensor in whole.tensors:
+        writer.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    hub.files = {f"q8_0/{part.name}": part.read_bytes() for part in space.folder.glob("split-*")}
+    assert_served(run(space, "me/tiny"))
+    assert len(hub.fetched) == 2
+
+
+def test_a_wrong_repository_gets_one_line_and_no_weights_are_fetched(space, hub):
+    hub.files["config.json"] = b'{"model_type": "gpt2"}'
+    assert_refused(run(space, "me/tiny"), "only Llama-architecture")
+    assert_refused(run(space, "me/tiny:q8_0"), "leave out ':q8_0'")
+    assert_refused(run(space, "me/absent"), "check the name and the network")
+    assert hub.fetched == ["config.json"]
+    assert cache() == []
