@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from graph_nerve.runner.stream import stream
     from graph_nerve.spec.load import load
     from graph_nerve.spec.tasklet import Tasklet
+    from graph_nerve.spec.workflow import Workflow
 
 __all__ = [
     "GraphNerveError",
@@ -22,6 +23,7 @@ __all__ = [
     "Tasklet",
     "TaskletError",
     "UsageError",
+    "Workflow",
     "compile",
     "fork",
     "load",
@@ -38,6 +40,7 @@ _HOMES = {
     "runner.stream": ("stream",),
     "spec.load": ("load",),
     "spec.tasklet": ("Tasklet",),
+    "spec.workflow": ("Workflow",),
 }
 
 

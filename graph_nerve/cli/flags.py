@@ -50,6 +50,7 @@ def add_settings(parser: ArgumentParser) -> None:
 
 def add_options(parser: ArgumentParser) -> None:
     parser.add_argument("-G", "--generator", help="the model, such as ollama://qwen3")
+    parser.add_argument("-J", "--judge", help="the model of `judge` actions")
     parser.add_argument(
         "-D", "--define", action="append", default=[], metavar="NAME=VALUE", help="set a variable"
     )
@@ -64,7 +65,9 @@ def add_outputs(parser: ArgumentParser) -> None:
 
 def add_tasklet(parser: ArgumentParser) -> None:
     parser.add_argument("words", nargs="*", metavar="TASKLET", help="a file, a folder or a name")
-    parser.add_argument("-T", "--tasklet", help="the same, as a flag")
+    parser.add_argument(
+        "-T", "--tasklet", "-W", "--workflow", metavar="TASKLET", help="the same, as a flag"
+    )
     parser.add_argument("-P", "--prompt", help="the task; overrides the tasklet's")
 
 
@@ -91,4 +94,8 @@ def options_of(arguments: Namespace) -> dict[str, Any]:
         if not (found := _DEFINITION.fullmatch(word)):
             raise UsageError(f"-D {word.partition('=')[0]}: write it as -D NAME=VALUE")
         variables[found[1]] = found[2]
-    return settings_of(arguments) | {"generator": arguments.generator, "variables": variables}
+    return settings_of(arguments) | {
+        "generator": arguments.generator,
+        "judge": arguments.judge,
+        "variables": variables,
+    }

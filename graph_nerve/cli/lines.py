@@ -38,7 +38,7 @@ def _describe(event: events.Event, at_least: int) -> Iterator[Line]:
             yield "bold cyan", f"[{event.step}] {call_text(event.name, event.args, length)}"
         case events.ApprovalAnswered():
             yield "yellow", "    approved" if event.approved else "    denied"
-        case events.ActionFinished():
+        case events.ActionFinished() if event.name or event.error:
             if event.error:
                 text = shorten(event.content, max(length, event.max_shown_output))
                 label = "" if event.error == "invalid" else f"{event.name} {event.error}: "

@@ -15,6 +15,9 @@ from graph_nerve.core.errors import GraphNerveError, UsageError
 
 COMMANDS = {
     "run": "run a tasklet (the default command)",
+    "check": "find the problems in tasklets and workflows, without running anything",
+    "new": "write a tasklet to start from",
+    "schema": "print the format's JSON Schema, for editors",
     "resume": "carry on with a run that stopped",
     "fork": "start a new run from a step of another",
     "runs": "list stored runs",
@@ -33,7 +36,9 @@ class Parser(argparse.ArgumentParser):
 
 
 def parser_for(name: str) -> Parser:
-    parser = Parser(f"graph-nerve {name}", description=COMMANDS[name].capitalize() + ".")
+    parser = Parser(
+        f"graph-nerve {name}", description=f"{COMMANDS[name][0].upper()}{COMMANDS[name][1:]}."
+    )
     parser.allow_abbrev = False  # A later flag would break an abbreviation that works today.
     import_module(f"graph_nerve.cli.commands.{name}").add_arguments(parser)
     return parser

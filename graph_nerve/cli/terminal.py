@@ -90,7 +90,7 @@ class TerminalView(PlainView):
         super().__call__(event)
         if isinstance(event, events.ModelAsked | events.ActionStarted):
             self._live.start()
-        elif isinstance(event, events.RunStarted | events.RunFinished):
+        elif isinstance(event, events.RunStarted | events.RunResumed | events.RunFinished):
             self._live.stop()  # A model may have to be fetched, with progress bars of its own.
 
     def ask(self, request: events.ApprovalRequested) -> bool:

@@ -34,6 +34,11 @@ class SetPlan(_Change, frozen=True):
     steps: list[PlanStep]
 
 
+class SetThoughts(_Change, frozen=True):
+    kind: Literal["thoughts"] = "thoughts"
+    thoughts: list[str]
+
+
 class SetMemory(_Change, frozen=True):
     kind: Literal["memory"] = "memory"
     key: str
@@ -54,7 +59,7 @@ class Finish(_Change, frozen=True):
 
 
 Change = Annotated[
-    SetGoal | SetPlan | SetMemory | SetVariable | Finish, Field(discriminator="kind")
+    SetGoal | SetPlan | SetThoughts | SetMemory | SetVariable | Finish, Field(discriminator="kind")
 ]
 
 
@@ -67,6 +72,8 @@ def patch_of(changes: Iterable[Change]) -> dict[str, Any]:
                 patch["goal"] = change.text
             case SetPlan():
                 patch["plan"] = change.steps
+            case SetThoughts():
+                patch["thoughts"] = change.thoughts
             case SetMemory():
                 patch.setdefault("memory", {})[change.key] = change.text
             case SetVariable():

@@ -83,6 +83,10 @@ class ActionFinished(BaseEvent):
     error: ErrorKind | None = None
     changes: list[Change] = []
     usage: Usage = Usage()
+    nested_usage: Usage | None = None
+    """What a sub-agent or a stage spent. Its own events have reported that already."""
+    pictures: list[str] = []
+    show_pictures: bool = False
     max_shown_output: int = 256
 
 

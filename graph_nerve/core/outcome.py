@@ -29,6 +29,11 @@ class Outcome(BaseModel, frozen=True):
     error: ErrorKind | None = None
     changes: list[Change] = []
     usage: Usage = Usage()
+    """What a sub-agent spent."""
+    pictures: list[str] = []
+    """Names of files of the run."""
+    show_pictures: bool = False
+    """Whether the model is given them."""
     value: str | None = Field(default=None, exclude=True)
     """The output alone, if `content` holds more, such as stderr."""
 

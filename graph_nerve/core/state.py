@@ -64,6 +64,7 @@ class State(TypedDict, total=False):
     goal: Annotated[str, DeltaChannel(_latest)]
     plan: Annotated[list[PlanStep], DeltaChannel(_latest)]
     memory: Annotated[dict[str, str], DeltaChannel(merge)]
+    thoughts: Annotated[list[str], DeltaChannel(_latest)]
     messages: Annotated[list[AnyMessage], DeltaChannel(_extend, snapshot_frequency=500)]
     """The system prompt, the task, then as much history as fits a request."""
     status: Status

@@ -7,18 +7,19 @@ from typing import Any
 from langchain_core.messages import ToolMessage
 from langgraph.types import interrupt
 
-from graph_nerve.core.errors import Halt
 from graph_nerve.core.events import ActionFinished, ActionStarted
 from graph_nerve.core.outcome import Call, Outcome, Refusal, failure
 from graph_nerve.core.state import State
 from graph_nerve.core.usage import Usage
 from graph_nerve.graph.agent import Agent, usage_of
+from graph_nerve.graph.evaluator import evaluator_action
 from graph_nerve.graph.session import Scope
 from graph_nerve.prompting.render import clock_line
-from graph_nerve.prompting.window import output_budget
 from graph_nerve.tools.action import Action, Context
 from graph_nerve.tools.builtin.output import shortened
+from graph_nerve.tools.structured import conformed
 
+_FOR_THE_STATE = {"content", "error", "changes", "cut", "pictures", "show_pictures"}
 _UNKNOWN = (
     "The run was interrupted while this action was running, and it was not run again. "
     "Its outcome is unknown: check whether it took effect before you repeat it."
@@ -29,22 +30,33 @@ def act(agent: Agent, state: State) -> dict[str, Any]:
     if not state.get("pending"):
         return {}
     call = state["pending"][0]
-    known = agent.session.record.journal(call["key"])
-    finished = known if isinstance(known, ActionFinished) else _run(agent, state, call, bool(known))
-    outcome = finished.model_dump(include={"content", "error", "changes", "cut"})
-    usage = usage_of(state) + finished.usage
+    action = agent.actions(state).get(call["name"])
+    finished = _once(agent, state, call, action)
+    outcome = finished.model_dump(include=_FOR_THE_STATE)
+    usage = usage_of(state) + finished.usage + (finished.nested_usage or Usage())
+    if agent.tasklet.evaluator:
+        check = Call(name="evaluator", args={}, key=f"{call['key']}.evaluator")
+        verdict = _once(agent, state, check, evaluator_action(agent, finished))
+        outcome["content"] = "\n\n".join(filter(None, [finished.content, verdict.content]))
+        outcome["changes"] += verdict.model_dump()["changes"]
+        usage += verdict.usage
     if "time" in agent.tasklet.namespaces and call["name"]:
         outcome["clock"] = clock_line(Scope.current().spent.seconds + usage.seconds)
     return {"outcome": outcome, "usage": usage.model_dump()}
 
 
-def _run(agent: Agent, state: State, call: Call, was_started: bool) -> ActionFinished:
+def _once(agent: Agent, state: State, call: Call, action: Action | None) -> ActionFinished:
+    """The call's outcome: from the journal if it is there, else by running it."""
     session, started = agent.session, time.monotonic()
-    action = agent.actions(state).get(call["name"])
-    context = _context(agent, state, action)
-    if action is None or "problem" in call:
-        outcome = failure(call.get("problem", "There is no such action."), "invalid")
-    elif was_started and not action.idempotent:
+    known = session.record.journal(call["key"])
+    if isinstance(known, ActionFinished):
+        return known
+    context = agent.context(state, action)
+    if "problem" in call:
+        outcome = failure(call["problem"], "invalid")
+    elif action is None:
+        outcome = failure("There is no such action now.") if call["name"] else Outcome()
+    elif known and not action.may_repeat(call["args"]):
         outcome = failure(_UNKNOWN, "unknown")
     elif action.finishes and _an_earlier_call_failed(state):
         outcome = failure("Not run, because an earlier call of this reply failed.", "skipped")
@@ -59,29 +71,15 @@ def _run(agent: Agent, state: State, call: Call, was_started: bool) -> ActionFin
         name=call["name"],
         content=shown,
         cut=shown != content,
-        error=outcome.error,
         changes=[change.masked(session.mask) for change in outcome.changes],
-        usage=outcome.usage + Usage(seconds=time.monotonic() - started),
+        usage=Usage(seconds=max(time.monotonic() - started - outcome.usage.seconds, 0)),
+        nested_usage=outcome.usage if outcome.usage.requests else None,
         max_shown_output=action.max_shown_output if action else 256,
+        **outcome.model_dump(include={"error", "pictures", "show_pictures"}),
         **Scope.current().stamp(state["step"]),
     )
     session.emit(finished)
     return finished
-
-
-def _context(agent: Agent, state: State, action: Action | None) -> Context:
-    session, spent = agent.session, Scope.current().spent + usage_of(state)
-    if reason := session.budget.exceeded(Usage(seconds=spent.seconds)):
-        raise Halt("limit", reason)
-    timeout = (action and action.timeout) or agent.tasklet.timeout
-    return Context(
-        state=state,
-        variables=agent.values(state),
-        timeout=min(timeout, session.budget.seconds_left(spent)),
-        output_tokens=output_budget(state["model"]["context_window"]),
-        stop=session.stop,
-        record=session.record,
-    )
 
 
 def _an_earlier_call_failed(state: State) -> bool:
@@ -110,4 +108,5 @@ def _perform(agent: Agent, call: Call, action: Action, context: Context) -> Outc
     agent.session.emit(
         ActionStarted(key=call["key"], name=call["name"], args=call["args"], **stamp)
     )
-    return action.perform(call["args"], context)
+    outcome = action.perform(call["args"], context)
+    return conformed(outcome, agent.tasklet.output) if agent.tasklet.output else outcome

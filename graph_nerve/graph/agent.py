@@ -1,17 +1,21 @@
 """A tasklet with its actions and its generator: what the three nodes work from."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from graph_nerve.core.errors import UsageError
+from graph_nerve.core.errors import Halt, UsageError
 from graph_nerve.core.state import State
-from graph_nerve.core.usage import Usage
-from graph_nerve.graph.session import Session
+from graph_nerve.core.usage import Budget, Usage
+from graph_nerve.graph.session import Scope, Session
 from graph_nerve.models.connect import GeneratorLike
+from graph_nerve.prompting.window import output_budget
+from graph_nerve.spec.definition import Limits
 from graph_nerve.spec.tasklet import Tasklet
-from graph_nerve.spec.variables import fill, resolve
+from graph_nerve.spec.variables import fill, fill_all, resolve
+from graph_nerve.tools.action import Action, Context
 from graph_nerve.tools.builtin.output import read_output
 from graph_nerve.tools.catalog import Catalog
+from graph_nerve.tools.workspace import Workspace, real_path
 
 
 class MissingPrompt(UsageError):
@@ -26,8 +30,10 @@ class Agent:
     generator: GeneratorLike
     session: Session
     prompt: str | None = None
-    variables: Mapping[str, str] = field(default_factory=dict)
-    """Defaults, under those of the graph's input."""
+    nested: bool = False
+    """A sub-agent or a stage. Its tasklet's limits are its own, under those of the run."""
+    pinned: bool = False
+    """It named its generator, which the graph's configuration then doesn't change."""
 
     def actions(self, state: State) -> Catalog:
         if state.get("progress", {}).get("cut_output"):
@@ -35,11 +41,40 @@ class Agent:
         return self.catalog
 
     def values(self, state: State) -> dict[str, str]:
-        return {**self.variables, **state.get("variables", {}), **self.session.secrets}
+        return {**self.session.variables, **state.get("variables", {}), **self.session.secrets}
 
     def task(self, state: State) -> str:
         prompt = state.get("prompt") or self.prompt
         return str(self.session.mask(task_of(self.tasklet, prompt, self.values(state))))
+
+    @property
+    def own_budget(self) -> Budget:
+        limits = self.tasklet.limits if self.nested else Limits()
+        return Budget(steps=limits.steps or 0, tokens=limits.tokens, seconds=limits.time)
+
+    def context(self, state: State, action: Action | None) -> Context:
+        session, tasklet, values = self.session, self.tasklet, self.values(state)
+        spent = Scope.current().spent + usage_of(state)
+        if reason := session.budget.exceeded(Usage(seconds=spent.seconds)):
+            raise Halt("limit", reason)
+        left = min(
+            session.budget.seconds_left(spent), self.own_budget.seconds_left(usage_of(state))
+        )
+        named = filter(None, (fill(path, values) for path in tasklet.allow_paths))
+        allowed = (
+            tasklet.folder,
+            *session.user_paths,
+            *(real_path(tasklet.folder, n) for n in named),
+        )
+        return Context(
+            state=state,
+            variables=tasklet.constants | values,
+            timeout=max(min((action and action.timeout) or tasklet.timeout, left), 0),
+            output_tokens=output_budget(state["model"]["context_window"]),
+            workspace=Workspace(session.working_folder, allowed, fill_all(tasklet.env, values)),
+            stop=session.stop,
+            record=session.record,
+        )
 
 
 def task_of(tasklet: Tasklet, prompt: str | None, variables: Mapping[str, str]) -> str:

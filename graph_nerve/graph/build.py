@@ -14,7 +14,7 @@ from graph_nerve.core.errors import Halt
 from graph_nerve.core.outcome import Outcome
 from graph_nerve.core.state import Input, Output, State
 from graph_nerve.graph.act import act
-from graph_nerve.graph.agent import Agent
+from graph_nerve.graph.agent import Agent, usage_of
 from graph_nerve.graph.think import think
 from graph_nerve.graph.update_state import update_state
 
@@ -37,25 +37,35 @@ def build(agent: Agent, checkpointer: Checkpointer = None) -> Graph:
             except Halt as halt:
                 if agent.session.resumable:
                     raise  # The checkpoint stays as it is, to go on from.
-                finish = Finish(status=halt.status, result=str(halt))
-                return {"outcome": Outcome(content=str(halt), changes=[finish]).model_dump()}
+                return _ending(halt)
 
         return guarded
 
     def think_node(state: State) -> dict[str, Any]:
-        chosen = getattr(get_runtime().context, "generator", None)
+        if state.get("status") == "running" and (
+            over := agent.own_budget.exceeded(usage_of(state))
+        ):
+            return _ending(
+                Halt("limit", over.partition(" (")[0])
+            )  # No flag raises a child's limit.
+        chosen = None if agent.pinned else getattr(get_runtime().context, "generator", None)
         return think(agent, state, chosen or agent.generator)
 
     graph = StateGraph(State, Configuration, input_schema=Input, output_schema=Output)
     graph.add_node("think", halting(think_node))
     graph.add_node("act", halting(lambda state: act(agent, state)))
-    graph.add_node("update_state", lambda state: update_state(state, agent.variables))
+    graph.add_node("update_state", lambda state: update_state(state, agent.session.variables))
     graph.add_edge(START, "think")
     graph.add_edge("think", "act")
     graph.add_edge("act", "update_state")
     graph.add_conditional_edges("update_state", _next, ["act", "think", END])
     compiled = graph.compile(checkpointer, name=agent.tasklet.name)
     return compiled.with_config(recursion_limit=NO_RECURSION_LIMIT)
+
+
+def _ending(halt: Halt) -> dict[str, Any]:
+    finish = Finish(status=halt.status, result=str(halt))
+    return {"outcome": Outcome(content=str(halt), changes=[finish]).model_dump()}
 
 
 def _next(state: State) -> str:

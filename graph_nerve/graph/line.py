@@ -15,6 +15,9 @@ from graph_nerve.models.faults import classify
 from graph_nerve.models.model import Model
 from graph_nerve.models.retry import with_retries
 from graph_nerve.prompting import window
+from graph_nerve.tools.pictures import data_url
+
+_MOST_PICTURES = 3
 
 
 class Line:
@@ -22,6 +25,7 @@ class Line:
         """`spent` is what the whole run had spent before."""
         self.model = model
         self.call_format = "text"
+        self.pictures: list[str] = []
         self._session, self._step, self._spent = session, step, spent
         self._scope = Scope.current()
         self._started = time.monotonic()
@@ -57,6 +61,8 @@ class Line:
             system, messages = "", [HumanMessage(f"{system}\n\n{messages[0].text}"), *messages[1:]]
         self._announce(system, tools or [], messages)
         request: list[AnyMessage] = [SystemMessage(system), *messages] if system else [*messages]
+        if self.pictures:
+            request = self._with_pictures(request)
         number = self._spent.requests.get(self.model.name, 0)
 
         def attempt() -> AIMessage:
@@ -76,6 +82,20 @@ class Line:
         self._input_tokens += counted["input_tokens"] if counted else window.size(request)
         self._output_tokens += counted["output_tokens"] if counted else count_tokens(_said(reply))
         return reply
+
+    def _with_pictures(self, request: list[AnyMessage]) -> list[AnyMessage]:
+        """The latest pictures go at the end, in a user turn: no provider refuses them there."""
+        *earlier, last = request
+        if last.type == "tool":
+            earlier, last = [*request, AIMessage("Show me the pictures.")], HumanMessage("Here:")
+        blocks: list[Any] = [{"type": "text", "text": last.text}]
+        for name in self.pictures[-_MOST_PICTURES:]:
+            url = data_url(name, self._session.record)
+            blocks += [
+                {"type": "text", "text": name},
+                {"type": "image_url", "image_url": {"url": url}},
+            ]
+        return [*earlier, HumanMessage(blocks)]
 
     def _seconds_left(self) -> float:
         spent = Usage(seconds=self._spent.seconds + time.monotonic() - self._started)

@@ -22,7 +22,7 @@ def after_step(progress: Progress, step: list[AnyMessage]) -> Progress:
     calls = reply.tool_calls if isinstance(reply, AIMessage) else []
     if any(call["name"] == "wait" for call in calls):  # Polling is meant to repeat.
         return progress | {"recent": [], "repeats": 0}
-    said = [(call["name"], call["args"]) for call in calls]
+    said = [(call["name"], call["args"]) for call in calls] or reply.text
     heard = [CLOCK_LINE.sub("", result.text) for result in results]
     checksum, recent = zlib.crc32(repr((said, heard)).encode()), progress.get("recent", [])
     if checksum in recent:

@@ -2,8 +2,10 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from langgraph.config import get_config
@@ -17,9 +19,12 @@ from graph_nerve.core.usage import Budget, Usage
 from graph_nerve.models.connect import GeneratorLike, connect
 from graph_nerve.models.model import Model
 from graph_nerve.models.providers import KEY_VARIABLES
-from graph_nerve.spec.tasklet import Limits
+from graph_nerve.spec.definition import Limits
+from graph_nerve.spec.namespaces import APPEND_TARGET
+from graph_nerve.tools.workspace import real_path
 
 SCOPE = "graph_nerve_scope"
+DEFAULT_STEPS = 100
 _SHORTEST_KEY = 8  # Shorter ones are placeholders such as "none", and ordinary words.
 
 
@@ -41,24 +46,39 @@ class Scope:
         return {"scope": list(self.names), "step": step}
 
 
+@dataclass(frozen=True)
+class Inputs:
+    """A run's variables, and where it was started."""
+
+    variables: Mapping[str, str] = field(default_factory=dict)
+    secrets: Mapping[str, str] = field(default_factory=dict)
+    user_set: Collection[str] = ()
+    """The names that came from `-D`, not from the environment."""
+    working_folder: Path = field(default_factory=Path.cwd)
+
+
 class Session:
     def __init__(
         self,
         settings: Settings,
         limits: Limits,
-        secrets: Mapping[str, str],
+        inputs: Inputs,
         *,
         run_id: str = "",
         record: Record | None = None,
-        listener: Callable[[Event], object],
+        listener: Callable[[Event], object] = lambda event: None,
         stop: Stop | None = None,
     ) -> None:
-        self.settings, self.secrets, self.run_id = settings, secrets, run_id
+        self.settings, self.run_id, self.working_folder = settings, run_id, inputs.working_folder
+        self.variables, self.secrets = dict(inputs.variables), inputs.secrets
+        self.user_set = {n: value for n, value in self.variables.items() if n in inputs.user_set}
+        self.user_paths = _paths_in(self.user_set, inputs.working_folder)
+        self.processes = ExitStack()
         self.budget = budget_of(limits, settings)
         self.resumable = record is not None
         self.record = record or Unstored()
         self.stop = stop or Stop()
-        self.mask = mask_for(secrets)
+        self.mask = mask_for(inputs.secrets)
         self.last_requests: dict[str, Any] = {}
         self._listener = listener
         self._models: dict[object, Model] = {}
@@ -76,17 +96,27 @@ class Session:
         with self._connecting:
             if identity not in self._models:
                 self._models[identity] = connect(generator, self.settings)
+                self.processes.callback(self._models[identity].close)
             return self._models[identity]
 
     def close(self) -> None:
-        for model in self._models.values():
-            model.close()
+        self.processes.close()
+
+
+def _paths_in(variables: Mapping[str, str], folder: Path) -> list[Path]:
+    """The files and folders that the user named, which the tasklet may therefore use."""
+    named = {
+        n: real_path(folder, text) for n, text in variables.items() if text and "\0" not in text
+    }
+    # Unlike Path.exists, this doesn't raise on a long text that is no path at all.
+    return [p for n, p in named.items() if n == APPEND_TARGET or os.path.exists(p)]  # noqa: PTH110
 
 
 def budget_of(limits: Limits, settings: Settings) -> Budget:
     """A flag beats the tasklet."""
+    steps = DEFAULT_STEPS if limits.steps is None else limits.steps
     return Budget(
-        steps=limits.steps if settings.max_iterations is None else settings.max_iterations,
+        steps=steps if settings.max_iterations is None else settings.max_iterations,
         tokens=limits.tokens if settings.max_tokens is None else settings.max_tokens,
         seconds=limits.time if settings.max_time is None else settings.max_time,
     )

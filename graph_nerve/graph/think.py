@@ -30,6 +30,7 @@ def think(agent: Agent, state: State, generator: GeneratorLike) -> dict[str, Any
         raise Halt("limit", reason)
 
     line = Line(session, session.model(generator), step, spent)
+    line.pictures = [n for m in state["messages"] for n in m.additional_kwargs.get("pictures", ())]
     if warning := progress.warning(state["progress"]):
         line.notify(f"warned the model: {warning}")
     if step > 1:
@@ -40,6 +41,8 @@ def think(agent: Agent, state: State, generator: GeneratorLike) -> dict[str, Any
     hint = FORMATS[use["call_format"]].HOW_TO_CALL
     calls = reviewed(session.mask(reply.calls), request.turn.actions, key, hint)
     text = session.mask(reply.text)
+    if agent.tasklet.evaluator and text.strip() and not reply.calls:
+        del calls[0]["problem"]  # The evaluator judges a reply with no action.
     invalid = any("problem" in call for call in calls)
     usage = line.usage(steps=1, invalid_replies=int(invalid))
     replied = ModelReplied(
@@ -71,7 +74,7 @@ def _ask(agent: Agent, state: State, line: Line) -> tuple[Reply, Draft, ModelUse
     identity = f"{model.name} {model.context_window} {forced}"
     use = state.get("model")
     if use is None or use["identity"] != identity:
-        call_format = forced or first_format(model)
+        call_format = (forced or first_format(model)) if agent.catalog else "native"
         use = ModelUse(
             identity=identity, call_format=call_format, context_window=model.context_window
         )

@@ -30,6 +30,8 @@ def update_state(state: State, default_variables: Mapping[str, str]) -> dict[str
     if outcome.error and call["name"]:
         content = f"Error: {content}"  # Most providers have no field that says so.
     results = [_result(call, content + reported.get("clock", ""), bool(outcome.error))]
+    if outcome.show_pictures and outcome.pictures:
+        results[0].additional_kwargs["pictures"] = outcome.pictures
     tally = state["progress"] | ({"cut_output": True} if reported.get("cut") else {})
     if update.get("status", "running") != "running":
         results += [_result(other, "Not run: the task had ended.", True) for other in rest]
@@ -39,7 +41,7 @@ def update_state(state: State, default_variables: Mapping[str, str]) -> dict[str
         if reason := progress.stuck(tally):
             update |= {"status": "stuck", "result": reason}
         elif warning := progress.warning(tally):
-            results = [_result(call, f"{content}\n\n{warning}", bool(outcome.error))]
+            results[0].content = f"{content}\n\n{warning}"
     return update | {"messages": results, "pending": rest, "progress": tally}
 
 

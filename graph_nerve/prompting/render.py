@@ -53,12 +53,13 @@ def render(template: str, **values: Any) -> str:
 
 
 def system_prompt(tasklet: Tasklet, state: State, tokens: int, *, cut: bool) -> str:
-    """The tasklet's background, with goal, plan and memories in at most `tokens`."""
+    """The tasklet's background, with the state in about `tokens`."""
     goal = state.get("goal", "")
     shown = {
         "Goal": clip(goal, tokens // 4) if goal != state.get("prompt") else "",
         "Plan": clip(plan_text(state.get("plan", [])), tokens // 4),
         "Memories": _memories(state.get("memory", {}), tokens // 2),
+        "Thoughts": clip("\n".join(state.get("thoughts", [])), tokens // 4),
     }
     now = _now() if "time" in tasklet.namespaces else None
     return render("system", tasklet=tasklet, state=shown, now=now, cut=cut)

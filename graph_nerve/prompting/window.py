@@ -25,7 +25,9 @@ def output_budget(context_window: int) -> int:
 def size(messages: Sequence[AnyMessage], per_step: int = 0) -> int:
     """`per_step` is what the call format adds to each step."""
     calls = [call for m in messages if isinstance(m, AIMessage) for call in m.tool_calls]
-    texts = [str(m.content) for m in messages] + [f"{c['name']} {c['args']}" for c in calls]
+    texts = [m.content if isinstance(m.content, str) else m.text for m in messages] + [
+        f"{c['name']} {c['args']}" for c in calls
+    ]
     framing = _PER_MESSAGE * len(messages) + _PER_CALL * len(calls)
     return (
         count_tokens(" ".join(texts)) + framing + per_step * sum(m.type == "ai" for m in messages)

@@ -11,6 +11,7 @@ from graph_nerve.core.run import Run, through_step
 from graph_nerve.runner.job import Job
 from graph_nerve.runner.options import Options, revised_recipe
 from graph_nerve.runner.start import new_run_id
+from graph_nerve.spec.workflow import Workflow
 from graph_nerve.store.runs import StoredRun, open_store
 
 
@@ -28,11 +29,16 @@ def fork(
         checkpoint = _checkpoint_after(original, step) if step else None
         # Blanket approval was given for the original, not for what a fork might do.
         recipe = revised_recipe(original.recipe(), options | {"yes": bool(options.get("yes"))})
+        if prompt and isinstance(recipe.tasklet, Workflow):
+            raise UsageError("a workflow is forked between stages, which take no added instruction")
         with store.new(run_id or new_run_id()) as stored:
             job = Job(stored, recipe, options)
             history = through_step(original.events(), step)
             instruction = job.session.mask(f"\n\nNew instruction: {prompt}" if prompt else "")
-            if checkpoint:
+            if checkpoint and isinstance(recipe.tasklet, Workflow):
+                state = job.graph.get_state(checkpoint).values
+                job.graph.update_state(job.config, state, as_node=[*recipe.tasklet.tasks][step - 1])
+            elif checkpoint:
                 state = _instructed(job.graph.get_state(checkpoint).values, instruction)
                 job.graph.update_state(job.config, state, as_node="update_state")
                 goal = state["goal"]

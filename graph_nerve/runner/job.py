@@ -11,14 +11,12 @@ from graph_nerve.core import events
 from graph_nerve.core.changes import Status
 from graph_nerve.core.errors import GraphNerveError, Halt, UsageError
 from graph_nerve.core.run import Run
-from graph_nerve.graph.agent import Agent
-from graph_nerve.graph.build import build
-from graph_nerve.graph.session import Session
+from graph_nerve.graph.assemble import Assembler
+from graph_nerve.graph.session import Inputs, Session
 from graph_nerve.models.connect import name_of
-from graph_nerve.runner.options import Options, secrets_of
+from graph_nerve.runner.options import Options, secrets_of, tools_of
 from graph_nerve.store.recipe import Recipe
 from graph_nerve.store.runs import StoredRun
-from graph_nerve.tools.catalog import build_catalog
 
 
 class Job:
@@ -28,7 +26,12 @@ class Job:
         self.session = Session(
             recipe.settings,
             recipe.tasklet.limits,
-            secrets_of(recipe, options),
+            Inputs(
+                recipe.variables,
+                secrets_of(recipe, options),
+                recipe.user_set,
+                recipe.working_folder,
+            ),
             run_id=stored.id,
             record=stored,
             listener=self.listener,
@@ -37,9 +40,9 @@ class Job:
         generator = recipe.generator or options.get("generator")
         assert generator
         self.generator_name = name_of(generator)
-        catalog = build_catalog(recipe.tasklet, options.get("tools") or ())
-        agent = Agent(recipe.tasklet, catalog, generator, self.session)
-        self.graph = build(agent, stored.database.checkpointer())
+        judge = recipe.judge or options.get("judge")
+        assembler = Assembler(self.session, generator, judge, tools_of(options))
+        self.graph = assembler.graph(recipe.tasklet, stored.database.checkpointer())
         self.config: RunnableConfig = {"configurable": {"thread_id": stored.id}}
 
     def execute(self, opening: Sequence[events.Event], answer: bool | None = None) -> Run:

@@ -9,21 +9,24 @@ from graph_nerve.core.clock import Stop
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.events import ApprovalRequested, Event
 from graph_nerve.core.settings import Settings
-from graph_nerve.graph.agent import task_of
-from graph_nerve.graph.session import mask_for, split_secrets
+from graph_nerve.graph.agent import MissingPrompt, task_of
+from graph_nerve.graph.session import Inputs, mask_for, split_secrets
 from graph_nerve.models.connect import GeneratorLike
 from graph_nerve.models.providers import DEFAULT_GENERATOR, anchored
 from graph_nerve.spec.load import load
 from graph_nerve.spec.tasklet import Tasklet
 from graph_nerve.spec.variables import Reference, resolve
+from graph_nerve.spec.workflow import Runnable
 from graph_nerve.store.recipe import Recipe
+from graph_nerve.tools.action import Action
 from graph_nerve.tools.langchain_tool import ToolLike, adopt
 
-Source = Tasklet | str | Path
+Source = Runnable | str | Path
 
 
 class GraphOptions(TypedDict, total=False):
     generator: GeneratorLike | None
+    judge: GeneratorLike | None
     variables: Mapping[str, object] | None
     tools: Sequence[ToolLike] | None
     call_format: Literal["native", "json", "xml"] | None
@@ -47,8 +50,8 @@ class Options(GraphOptions, total=False):
     stop: Stop | None
 
 
-def loaded(source: Source) -> Tasklet:
-    return source if isinstance(source, Tasklet) else load(source)
+def loaded(source: Source) -> Runnable:
+    return source if isinstance(source, Runnable) else load(source)
 
 
 def settings_of(options: GraphOptions, base: Settings) -> Settings:
@@ -61,7 +64,7 @@ def given_variables(options: GraphOptions) -> dict[str, str]:
     return {name: str(value) for name, value in (options.get("variables") or {}).items()}
 
 
-def choose_generator(tasklet: Tasklet, given: GeneratorLike | None) -> GeneratorLike:
+def choose_generator(tasklet: Runnable, given: GeneratorLike | None) -> GeneratorLike:
     """A flag beats the tasklet, which beats the environment."""
     if given is None and tasklet.generator:
         return anchored(tasklet.generator, tasklet.folder)
@@ -69,7 +72,7 @@ def choose_generator(tasklet: Tasklet, given: GeneratorLike | None) -> Generator
     return anchored(chosen, Path()) if isinstance(chosen, str) else chosen
 
 
-def new_recipe(tasklet: Tasklet, prompt: str | None, options: GraphOptions) -> Recipe:
+def new_recipe(tasklet: Runnable, prompt: str | None, options: GraphOptions) -> Recipe:
     """Raises `UsageError` for anything that is wrong or missing, before a run is stored."""
     generator = choose_generator(tasklet, options.get("generator"))
     settings = settings_of(options, Settings())
@@ -77,14 +80,33 @@ def new_recipe(tasklet: Tasklet, prompt: str | None, options: GraphOptions) -> R
     variables, secrets = split_secrets(values, tasklet.secrets)
     return Recipe(
         tasklet=tasklet,
-        generator=generator if isinstance(generator, str) else None,
-        prompt=mask_for(secrets)(task_of(tasklet, prompt, values)),
+        generator=_storable(generator),
+        prompt=mask_for(secrets)(_first_goal(tasklet, prompt, values)),
+        judge=_storable(options.get("judge")),
+        user_set=list(given_variables(options)),
         variables=variables,
         secrets=list(secrets),
-        tools=[adopt(tool).name for tool in options.get("tools") or ()],
+        tools=[tool.name for tool in tools_of(options)],
         settings=settings,
         working_folder=Path.cwd(),
     )
+
+
+def _first_goal(definition: Runnable, prompt: str | None, values: Mapping[str, str]) -> str:
+    if isinstance(definition, Tasklet):
+        return task_of(definition, prompt, values)
+    for stage in definition.children.values():
+        if not (stage.prompt or prompt):
+            raise MissingPrompt(stage)
+    return prompt or definition.description.strip() or definition.name
+
+
+def _storable(generator: GeneratorLike | None) -> str | None:
+    return anchored(generator, Path()) if isinstance(generator, str) else None
+
+
+def tools_of(options: GraphOptions) -> list[Action]:
+    return [adopt(tool) for tool in options.get("tools") or ()]
 
 
 def revised_recipe(recipe: Recipe, options: GraphOptions) -> Recipe:
@@ -92,7 +114,7 @@ def revised_recipe(recipe: Recipe, options: GraphOptions) -> Recipe:
     generator = options.get("generator") or recipe.generator
     if generator is None:
         raise UsageError("this run used a chat model object: pass it again, or name a generator")
-    given = {adopt(tool).name for tool in options.get("tools") or ()}
+    given = {tool.name for tool in tools_of(options)}
     if missing := [name for name in recipe.tools if name not in given]:
         raise UsageError(f"this run used Python tools: pass {', '.join(missing)} in tools= again")
     variables, _ = split_secrets(given_variables(options), recipe.secrets)
@@ -100,7 +122,8 @@ def revised_recipe(recipe: Recipe, options: GraphOptions) -> Recipe:
         raise UsageError(f"a run keeps its variables, and {changed[0]} is no secret: start anew")
     return recipe.model_copy(
         update={
-            "generator": anchored(generator, Path()) if isinstance(generator, str) else None,
+            "generator": _storable(generator),
+            "judge": _storable(options.get("judge") or recipe.judge),
             "settings": settings_of(options, recipe.settings),
         }
     )
@@ -109,3 +132,9 @@ def revised_recipe(recipe: Recipe, options: GraphOptions) -> Recipe:
 def secrets_of(recipe: Recipe, options: GraphOptions) -> dict[str, str]:
     values = resolve(map(Reference, recipe.secrets), given_variables(options))
     return split_secrets(values, recipe.secrets)[1]
+
+
+def loose_inputs(definition: Runnable, given: Mapping[str, str]) -> Inputs:
+    """For a graph whose input may bring the variables that are missing now."""
+    values = resolve((Reference(name, "") for name, _ in definition.references()), given)
+    return Inputs(*split_secrets(values, definition.secrets), user_set=given)

@@ -1,6 +1,7 @@
 """`run`, `resume` and `compile`."""
 
 import secrets
+import weakref
 from collections.abc import Iterator
 from typing import Unpack
 
@@ -11,9 +12,9 @@ from graph_nerve.core import events
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.run import Run
 from graph_nerve.core.settings import Settings
-from graph_nerve.graph.agent import Agent
-from graph_nerve.graph.build import Graph, build
-from graph_nerve.graph.session import Session, split_secrets
+from graph_nerve.graph.assemble import Assembler
+from graph_nerve.graph.build import Graph
+from graph_nerve.graph.session import Session
 from graph_nerve.models.providers import DEFAULT_GENERATOR
 from graph_nerve.runner.job import Job
 from graph_nerve.runner.options import (
@@ -23,14 +24,15 @@ from graph_nerve.runner.options import (
     choose_generator,
     given_variables,
     loaded,
+    loose_inputs,
     new_recipe,
     revised_recipe,
     settings_of,
+    tools_of,
 )
-from graph_nerve.spec.variables import Reference, resolve
+from graph_nerve.spec.checks import endless
 from graph_nerve.store.recipe import Recipe
 from graph_nerve.store.runs import open_store
-from graph_nerve.tools.catalog import build_catalog
 
 FINAL = ("complete", "impossible", "stuck")
 
@@ -77,18 +79,16 @@ def compile(
 ) -> Graph:
     """The tasklet's LangGraph graph. Events go to its `custom` stream; nothing is stored."""
     tasklet = loaded(tasklet)
-    optional = [Reference(name, "") for name, _ in tasklet.references()]  # The input may have them.
-    values = resolve(optional, given_variables(options))
-    variables, secret_values = split_secrets(values, tasklet.secrets)
     session = Session(
         settings_of(options, Settings()),
         tasklet.limits,
-        secret_values,
+        loose_inputs(tasklet, given_variables(options)),
         listener=lambda event: get_stream_writer()(event),
     )
-    catalog = build_catalog(tasklet, options.get("tools") or ())
+    weakref.finalize(session, session.processes.close)
     generator = choose_generator(tasklet, options.get("generator"))
-    return build(Agent(tasklet, catalog, generator, session, prompt, variables), checkpointer)
+    assembler = Assembler(session, generator, options.get("judge"), tools_of(options))
+    return assembler.graph(tasklet, checkpointer, prompt)
 
 
 def new_run_id() -> str:
@@ -115,8 +115,4 @@ def _notices(recipe: Recipe, options: Options) -> Iterator[events.Notice]:
             text="this is the small built-in model; for a stronger one pass -G, "
             "such as -G ollama://qwen3 or -G openai://gpt-5-mini, or set NERVE_GENERATOR",
         )
-    if not tasklet.can_finish:
-        yield events.Notice(
-            text="this tasklet has no way to finish, so it will run until a limit: "
-            "add 'task' to 'using', or 'complete_task: true' to an action"
-        )
+    yield from (events.Notice(text=text) for text in endless(tasklet))

@@ -8,6 +8,9 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt
 
 from graph_nerve.core.settings import Seconds
+from graph_nerve.core.text import did_you_mean
+from graph_nerve.spec.argument import ArgumentOrExample
+from graph_nerve.spec.namespaces import BUILTINS
 from graph_nerve.spec.section import Example, Section
 from graph_nerve.spec.variables import Reference, references
 
@@ -22,6 +25,24 @@ def _argument_name(name: str) -> str:
     if name != name.strip("-"):
         raise ValueError(f"write '{name}' without its dashes: the command gets --{name.strip('-')}")
     return _name(name)
+
+
+def _python(target: str) -> str:
+    if not re.fullmatch(r".+\.py:\w+", target):
+        raise ValueError("write it as file.py:function")
+    return target
+
+
+def _builtin(alias: str) -> str:
+    if alias not in BUILTINS:
+        raise ValueError(f"there is no built-in '{alias}': {did_you_mean(alias, BUILTINS)}")
+    return alias
+
+
+def _mime_type(text: str) -> str:
+    if not re.fullmatch(r"[\w.+-]+/[\w.+*-]+", text):
+        raise ValueError("write it like image/png")
+    return text.lower()
 
 
 def _words(command: Any) -> Any:
@@ -49,10 +70,22 @@ class ActionSpec(Section, frozen=True):
     """What the model is told about it."""
     example_payload: Example | None = None
     """If present, the action takes one main text argument, `payload`."""
-    args: dict[ArgumentName, Example] = {}
-    """Named arguments, each with an example value."""
+    args: dict[ArgumentName, ArgumentOrExample] = {}
+    """Named arguments, each with an example value or a description of its type."""
     tool: Command | None = None
-    """A command, run with no shell in the tasklet's folder. With none, the payload is returned."""
+    """A command, run with no shell in the tasklet's folder."""
+    python: Annotated[str, AfterValidator(_python)] | None = None
+    """`file.py:name`: a function or a LangChain tool, which brings its own arguments."""
+    alias: Annotated[str, AfterValidator(_builtin)] | None = None
+    """`namespace.action`: a built-in under another name."""
+    tasklet: str | None = None
+    """Another tasklet, run as a sub-agent with the payload in `$STDIN`."""
+    judge: str | None = None
+    """The same, on the `-J` model."""
+    define: dict[str, str] = {}
+    """Variables that the action sets."""
+    mime_type: Annotated[str, AfterValidator(_mime_type)] | None = None
+    """With `image/*` the output is base64, and is given to the model as a picture."""
     env: dict[str, str] = {}
     """Environment variables for the command, added to the tasklet's."""
     timeout: Timeout | None = None
@@ -71,16 +104,21 @@ class ActionSpec(Section, frozen=True):
     """Running it twice does no harm, so it is run again if a crash cut it short."""
 
     def references(self) -> Iterator[Reference]:
-        for text in (*(self.tool or ()), *self.env.values()):
+        for text in (*(self.tool or ()), *self.env.values(), *self.define.values()):
             yield from references(text)
 
     @property
     def examples(self) -> dict[str, str]:
-        return {"payload": self.example_payload or "", **self.args}
+        return {"payload": self.example_payload or ""} | {n: a.sample for n, a in self.args.items()}
+
+    @property
+    def returns_picture(self) -> bool:
+        return (self.mime_type or "").startswith("image/")
 
     @property
     def takes_payload(self) -> bool:
         placed = any(reference.argument == "payload" for reference in self.references())
+        placed = placed or (bool(self.tasklet or self.judge) and not self.args)
         return self.example_payload is not None or (placed and "payload" not in self.args)
 
 

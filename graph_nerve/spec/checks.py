@@ -1,12 +1,19 @@
 """Rules that span several keys of a tasklet."""
 
+import json
+import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from importlib.util import decode_source
+from pathlib import Path
+from symtable import symtable
+from typing import Any, NamedTuple
 
 from graph_nerve.core.text import did_you_mean
 from graph_nerve.spec.action import ActionSpec
 from graph_nerve.spec.tasklet import Tasklet
+from graph_nerve.spec.workflow import Runnable
 
+KINDS = ("tool", "python", "alias", "tasklet", "judge")
 _SHELL_OPERATORS = {"|", "||", "&&", ">", ">>", "2>&1", "2>/dev/null"}
 
 
@@ -16,26 +23,71 @@ class Problem(NamedTuple):
     fatal: bool = True
 
 
-def problems(tasklet: Tasklet) -> Iterator[Problem]:
-    names: set[str] = set()
-    for g, group in enumerate(tasklet.functions):
-        for a, action in enumerate(group.actions):
-            path = ("functions", g, "actions", a)
-            if action.name in names:
-                yield Problem(path, f"there are two actions named '{action.name}': rename one")
-            names.add(action.name)
-            for problem in _action_problems(action):
-                yield problem._replace(path=path + problem.path)
-            if action.store_to in tasklet.secrets:
-                text = "a secret is never stored, so it can't be set here: use another variable"
-                yield Problem((*path, "store_to"), text)
-    for name, default in tasklet.references():
-        if default and name in tasklet.secrets:
+def problems(definition: Runnable, folder: Path) -> Iterator[Problem]:
+    for name, default in definition.references():
+        if default and name in definition.secrets:
             cure = "remove the default, which would be stored with each run"
             yield Problem(("secrets",), f"the secret ${name} has a default: {cure}")
+    if isinstance(definition, Tasklet):
+        yield from _tasklet_problems(definition, folder)
+        return
+    if not definition.tasks:
+        yield Problem(("tasks",), "a workflow needs stages: put 'NAME:' lines under 'tasks'")
+    for name in definition.tasks:
+        if not re.fullmatch(r"\w[\w ./-]*", name) or name.startswith("__"):
+            yield Problem(("tasks", name), f"'{name}' won't do for a stage: use letters and digits")
 
 
-def _action_problems(action: ActionSpec) -> Iterator[Problem]:
+def _tasklet_problems(tasklet: Tasklet, folder: Path) -> Iterator[Problem]:
+    for name, server in tasklet.mcp.items():
+        if bool(server.command) == bool(server.url):
+            yield Problem(("mcp", name), f"give the server '{name}' either a 'command' or a 'url'")
+    if tasklet.output is not None:
+        yield from _output_problems(tasklet.output)
+    names: set[str] = set()
+    for path, action in tasklet.placed_actions():
+        if action.name in names:
+            yield Problem(path, f"there are two actions named '{action.name}': rename one")
+        names.add(action.name)
+        for problem in _action_problems(action, folder):
+            yield problem._replace(path=path + problem.path)
+        if action.store_to in tasklet.secrets:
+            text = "a secret is never stored, so it can't be set here: use another variable"
+            yield Problem((*path, "store_to"), text)
+
+
+def _output_problems(schema: dict[str, Any]) -> Iterator[Problem]:
+    from jsonschema import Draft202012Validator as Validator
+
+    for error in Validator(Validator.META_SCHEMA).iter_errors(schema):
+        yield Problem(("output", *error.path), f"'output' is not a JSON Schema: {error.message}")
+    for target in re.findall(r'"\$(?:ref|dynamicRef)": "([^"]*)"', json.dumps(schema)):
+        section, _, name = target.removeprefix("#/").partition("/")
+        if section not in ("$defs", "definitions") or name not in schema.get(section, ()):
+            yield Problem(("output",), f"can't follow $ref '{target}': point it at '#/$defs/NAME'")
+
+
+def _python_problem(target: str, folder: Path) -> str | None:
+    """Reads the file, and runs none of it."""
+    file, _, name = target.rpartition(":")
+    try:
+        source = (folder / file).read_bytes()
+        names = symtable(decode_source(source), file, "exec").get_identifiers()
+    except OSError as error:
+        return f"can't read {file} ({error.strerror}): its path starts at the tasklet's folder"
+    except (SyntaxError, ValueError) as error:
+        return f"{file} is not valid Python: {error}"
+    if name not in names and b"import *" not in source:
+        return f"{file} has no '{name}': {did_you_mean(name, names)}"
+    return None
+
+
+def _action_problems(action: ActionSpec, folder: Path) -> Iterator[Problem]:
+    kinds = [kind for kind in KINDS if getattr(action, kind)]
+    if len(kinds) > 1:
+        yield Problem((kinds[1],), f"an action has '{kinds[0]}' or '{kinds[1]}': keep one")
+    if action.python and (text := _python_problem(action.python, folder)):
+        yield Problem(("python",), text)
     if action.example_payload is not None and "payload" in action.args:
         yield Problem(("args",), "'payload' is the main argument's name: rename this one")
     known = ["payload", *(name.lower() for name in action.args)]
@@ -46,3 +98,14 @@ def _action_problems(action: ActionSpec) -> Iterator[Problem]:
     if action.tool and action.tool[0] != "ssh" and (found := _SHELL_OPERATORS & {*action.tool}):
         text = f"commands run with no shell, so '{min(found)}' is a plain word: use sh -c '...'"
         yield Problem(("tool",), text, fatal=False)
+
+
+def endless(definition: Runnable) -> Iterator[str]:
+    """A warning for each tasklet that only a limit can end."""
+    if isinstance(definition, Tasklet) and not definition.can_finish:
+        yield (
+            f"{definition.name} has no way to finish, so it will run until a limit: "
+            "add 'task' to 'using', or 'complete_task: true' to an action"
+        )
+    for child in definition.children.values():
+        yield from endless(child)

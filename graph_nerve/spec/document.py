@@ -28,6 +28,7 @@ class Place:
 
 
 class Mapping(dict[str, Any]):
+    place: Place
     places: dict[str, Place]
 
 
@@ -138,7 +139,7 @@ def _build(node: yaml.Node, file: str, depth: int) -> Any:
         items.places = [place(item) for item in node.value]
         return items
     mapping = Mapping()
-    mapping.places = {}
+    mapping.place, mapping.places = place(node), {}
     merged: list[Any] = []
     for key, child in node.value:
         value = _build(child, file, depth + 1)

@@ -6,7 +6,8 @@ from graph_nerve.core.errors import TaskletError
 from graph_nerve.core.text import did_you_mean
 
 SHIPPED = Path(__file__).parent.parent / "tasklets"
-_FILE_NAMES = ("task.yml", "task.yaml")
+# The last is Nerve 1.x's, found only so that it can be explained.
+_FILE_NAMES = ("task.yml", "task.yaml", "workflow.yml", "workflow.yaml", "agent.yml")
 
 
 def locate(name: str | Path, base: Path = Path()) -> Path:
@@ -24,4 +25,5 @@ def locate(name: str | Path, base: Path = Path()) -> Path:
     if (base / name).is_dir():
         raise TaskletError(f"{name}: this folder has no task.yml or task.yaml: name the file")
     known = sorted(path.stem for library in libraries for path in library.glob("[!._]*"))
+    known += sorted(path.name for path in base.glob("*.y*ml"))
     raise TaskletError(f"{name}: no such file or tasklet: {did_you_mean(str(name), known)}")

@@ -3,9 +3,16 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BaseModel, BeforeValidator, ValidationError, ValidationInfo, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ModelWrapValidatorHandler,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
 from pydantic_core import ErrorDetails
 
 from graph_nerve.core.errors import TaskletError
@@ -36,10 +43,18 @@ Example = Annotated[
 """Text, even if it was written as JSON without quotes."""
 
 
+def listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+Texts = Annotated[tuple[str, ...], BeforeValidator(listed, json_schema_input_type=str | list[str])]
+
+
 @dataclass
 class Findings:
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     def raise_errors(self) -> None:
         if self.errors:
@@ -56,55 +71,56 @@ class Section(BaseModel, frozen=True, use_attribute_docstrings=True):
     derived: ClassVar[frozenset[str]] = frozenset()
     """Fields that the loader fills in, and that a file can't set."""
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _known_keys(cls, data: Any, info: ValidationInfo) -> Any:
+    def _read(cls, data: Any, build: ModelWrapValidatorHandler[Self], info: ValidationInfo) -> Self:
+        """Reports a wrong value and goes on without it, so that every problem is found at once."""
         if not isinstance(data, Mapping) or not isinstance(info.context, Findings):
-            return data
+            return build(data)
+        known = cls._known_keys(data, info.context)
+        try:
+            return build(known)
+        except ValidationError as error:
+            info.context.errors += [_describe(item, data) for item in error.errors()]
+            wrong = {item["loc"][0] for item in error.errors() if item["loc"]}
+        required = (name for name, field in cls.model_fields.items() if field.is_required())
+        stand_ins = dict.fromkeys(required, f"line_{data.place.line}")
+        return build(stand_ins | {key: known[key] for key in known.keys() - wrong})
+
+    @classmethod
+    def _known_keys(cls, data: Mapping, findings: Findings) -> dict[str, Any]:
         fields = [name for name in cls.model_fields if name not in cls.derived]
         known: dict[str, Any] = {}
         for key, value in data.items():
-            name = plain_key(key)
+            name, place = plain_key(key), data.places[key]
             name = name if name in fields else SPELLINGS.get(name, name)
             if name not in fields:
-                hint = did_you_mean(key, fields)
-                info.context.warnings.append(f"{data.places[key]}: unknown key '{key}': {hint}")
+                spellings = [other for other, meant in SPELLINGS.items() if meant in fields]
+                hint = did_you_mean(key, fields + spellings)
+                findings.warnings.append(f"{place}: unknown key '{key}': {hint}")
             elif name in known:
-                info.context.errors.append(
-                    f"{data.places[key]}: '{key}' repeats '{name}': keep one"
-                )
+                findings.errors.append(f"{place}: '{key}' repeats '{name}': keep one")
             elif value is not None:
                 known[name] = value
         return known
 
 
-S = TypeVar("S", bound=BaseModel)
-
-
-def validate(model: type[S], data: Any, file: str, findings: Findings) -> S | None:
-    try:
-        return model.model_validate(data, context=findings)
-    except ValidationError as error:
-        findings.errors += [_describe(item, data, file) for item in error.errors()]
-        return None
-
-
-def _describe(error: ErrorDetails, data: Any, file: str) -> str:
+def _describe(error: ErrorDetails, data: Mapping) -> str:
     path = [part for part in error["loc"] if part != "[key]"]
-    name = next((part for part in reversed(path) if isinstance(part, str)), "the file")
+    name = next((part for part in reversed(path) if isinstance(part, str)), "")
     subject = f"an entry of '{name}'" if path and isinstance(path[-1], int) else f"'{name}'"
     if error["type"] == "missing":
         problem = f"{subject} is missing: add '{name}: ...'"
     elif error["type"] in _CURES:
-        problem = f"{subject if path else name} {_CURES[error['type']]}"
+        problem = f"{subject} {_CURES[error['type']]}"
     else:
         problem = f"{subject}: {error['msg'].removeprefix('Value error, ')}"
-    return f"{place_of(data, path, file)}: {problem}"
+    return f"{place_of(data, path)}: {problem}"
 
 
-def place_of(data: Any, path: Sequence[str | int], file: str) -> Place:
+def place_of(data: Any, path: Sequence[str | int]) -> Place:
     """The place of the deepest part of `path` that the document has."""
-    place = Place(file)
+    place: Place = data.place
     for part in path:
         if isinstance(data, Items) and isinstance(part, int) and part < len(data):
             place, data = data.places[part], data[part]

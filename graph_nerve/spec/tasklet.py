@@ -1,19 +1,21 @@
 """The schema of a tasklet."""
 
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, NonNegativeInt
+from pydantic import AfterValidator, BeforeValidator
+from pydantic.json_schema import SkipJsonSchema
 
-from graph_nerve.core.settings import Seconds
 from graph_nerve.core.text import did_you_mean
-from graph_nerve.spec.action import ActionSpec, Group, Timeout
-from graph_nerve.spec.section import Section
+from graph_nerve.spec.action import ActionSpec, Group, Name, Timeout
+from graph_nerve.spec.definition import Definition, optional
+from graph_nerve.spec.document import typed
+from graph_nerve.spec.integrations import Evaluator, McpServer
+from graph_nerve.spec.namespaces import DEFAULT_NAMESPACES, HTTP_TARGET, NAMESPACES
+from graph_nerve.spec.section import Texts, listed
 from graph_nerve.spec.variables import Reference, references
 
-DEFAULT_NAMESPACES = ("memory", "goal", "planning", "task", "time")
-NAMESPACES = DEFAULT_NAMESPACES
+STDIN = "STDIN"
 
 
 def _namespace(name: str) -> str:
@@ -22,30 +24,15 @@ def _namespace(name: str) -> str:
     return name.lower()
 
 
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
-Texts = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Namespace = Annotated[str, AfterValidator(_namespace)]
 
 
-class Limits(Section, frozen=True):
-    steps: NonNegativeInt = 100
-    """Model replies. 0: no limit."""
-    tokens: NonNegativeInt = 0
-    """Input plus output tokens. 0: no limit."""
-    time: Seconds = 0
-    """Wall time, not counting pauses. 0: no limit."""
-
-
-class Tasklet(Section, frozen=True):
+class Tasklet(Definition, frozen=True):
     """An agent, as `load` returns it."""
 
-    derived: ClassVar[frozenset[str]] = frozenset({"name", "folder", "warnings"})
-    name: str = "tasklet"
-    folder: Path = Path()
-    warnings: tuple[str, ...] = ()
+    kind: SkipJsonSchema[Literal["tasklet"]] = "tasklet"
+    children: SkipJsonSchema[dict[str, "Tasklet"]] = {}
+    """The sub-agents and judges, by the name of their action."""
 
     system_prompt: str
     """The agent's background."""
@@ -53,20 +40,22 @@ class Tasklet(Section, frozen=True):
     """The task, and the first goal. `-P` overrides it."""
     guidance: Texts = ()
     """Rules, added to the built-in ones."""
-    using: Annotated[tuple[Namespace, ...], BeforeValidator(_listed)] = ("*",)
+    using: Annotated[tuple[Namespace, ...], BeforeValidator(listed)] = ("*",)
     """Built-in namespaces. `'*'` stands for memory, goal, planning, task and time."""
-    generator: str | None = None
-    """The model. `-G` overrides it."""
     timeout: Timeout = 300
     """The time limit of one action."""
-    limits: Limits = Limits()
-    """The run's budget. Flags override it."""
-    secrets: Texts = ()
-    """Variables whose values are masked everywhere and never stored."""
     env: dict[str, str] = {}
     """Environment variables for every command. Provider keys reach a command only this way."""
+    allow_paths: Texts = ()
+    """More files and folders that the `filesystem` namespace may use."""
     functions: tuple[Group, ...] = ()
     """Groups of actions. Also spelt `tool_box`."""
+    mcp: dict[Name, McpServer] = {}
+    """MCP servers, by name."""
+    evaluator: Evaluator | None = None
+    """A program that watches the run."""
+    output: Annotated[dict[str, Any], BeforeValidator(typed)] | None = None
+    """A JSON Schema that the result must fit."""
 
     @property
     def namespaces(self) -> list[str]:
@@ -77,19 +66,45 @@ class Tasklet(Section, frozen=True):
     def actions(self) -> list[ActionSpec]:
         return [action for group in self.functions for action in group.actions]
 
+    def placed_actions(self) -> Iterator[tuple[tuple[str | int, ...], ActionSpec]]:
+        """Each action, with its path in the document."""
+        for g, group in enumerate(self.functions):
+            for a, action in enumerate(group.actions):
+                yield ("functions", g, "actions", a), action
+
     @property
     def can_finish(self) -> bool:
-        return "task" in self.namespaces or any(action.complete_task for action in self.actions)
+        ends = (a.complete_task or a.alias == "task.task_complete" for a in self.actions)
+        return "task" in self.namespaces or bool(self.evaluator) or any(ends)
+
+    @property
+    def provides(self) -> set[str]:
+        """The variables that its actions set."""
+        return {name for a in self.actions for name in (a.store_to, *a.define) if name}
+
+    @property
+    def constants(self) -> dict[str, str]:
+        """What `define` sets without a variable, which holds before its action has run too."""
+        defined = (pair for action in self.actions for pair in action.define.items())
+        return {name: text for name, text in defined if "$" not in text}
 
     def references(self, *, own_prompt: bool = True) -> Iterator[Reference]:
-        """The variables that a run reads. One that an action stores need not exist at the start."""
         if own_prompt:
             yield from references(self.prompt or "")
-        for value in self.env.values():
-            yield from references(value)
-        stored = {action.store_to for action in self.actions}
-        for action in self.actions:
-            for found in action.references():
-                if not found.argument:
-                    yield Reference(found.name, "") if found.name in stored else found
+        for text in (*self.env.values(), *self.allow_paths):
+            yield from references(text)
+        for server in self.mcp.values():
+            yield from server.references()
+        yield from optional(self._read_by_actions(), self.provides)
         yield from (Reference(name, "") for name in self.secrets)
+
+    def _read_by_actions(self) -> Iterator[Reference]:
+        if "http" in self.namespaces or any(a.alias == "http.http_request" for a in self.actions):
+            yield Reference(HTTP_TARGET)
+        for word in self.evaluator.command if self.evaluator else ():
+            yield from references(word)
+        for action in self.actions:
+            yield from (found for found in action.references() if not found.argument)
+            if child := self.children.get(action.name):
+                passed = {name.lower() for name in (STDIN, *action.args)}
+                yield from (one for one in child.references() if one.name.lower() not in passed)

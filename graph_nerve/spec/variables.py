@@ -60,6 +60,10 @@ def fill(text: str, values: Mapping[str, str], arguments: Mapping[str, str] | No
     return _REFERENCE.sub(value_of, text)
 
 
+def fill_all(templates: Mapping[str, str], values: Mapping[str, str]) -> dict[str, str]:
+    return {name: fill(text, values) for name, text in templates.items()}
+
+
 def resolve(wanted: Iterable[Reference], given: Mapping[str, str]) -> dict[str, str]:
     """`given`, plus what `wanted` finds in the environment. Names all that is missing at once."""
     values = dict(given)

@@ -1,21 +1,24 @@
 """All that it takes to carry on with a run, as it was when the run began."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from graph_nerve.core.settings import Settings
-from graph_nerve.spec.tasklet import Tasklet
+from graph_nerve.spec.workflow import Runnable
 
 
 class Recipe(BaseModel, frozen=True):
     version: Literal[1] = 1
-    tasklet: Tasklet
+    tasklet: Annotated[Runnable, Field(discriminator="kind")]
     generator: str | None
     """None for a chat model object, which a caller must pass again."""
+    judge: str | None = None
     prompt: str
     variables: dict[str, str]
+    user_set: list[str]
+    """The names of the variables that came from `-D`."""
     secrets: list[str]
     """Only their names. The values are read again."""
     tools: list[str]

@@ -14,6 +14,7 @@ from graph_nerve.core.record import Record, Unstored
 from graph_nerve.core.state import State
 from graph_nerve.core.text import as_text
 from graph_nerve.tools.arguments import Schema, checked, object_of
+from graph_nerve.tools.workspace import Workspace
 
 Args = dict[str, Any]
 _CONTEXT = "graph_nerve_context"
@@ -30,6 +31,7 @@ class Context:
     output_tokens: int = 2000
     """How much output the model can be shown at once."""
     stop: Stop = field(default_factory=Stop)
+    workspace: Workspace = field(default_factory=Workspace)
     record: Record = field(default_factory=Unstored)
 
 
@@ -46,7 +48,7 @@ class Action(BaseTool):
     preview: Callable[[Args, Context], str] | None = None
     """The exact thing that a person is asked to approve."""
     confirm: bool = False
-    idempotent: bool = False
+    idempotent: bool | Callable[[Args], bool] = False
     finishes: bool = False
     timeout: float | None = None
     max_shown_output: int = 256
@@ -62,6 +64,9 @@ class Action(BaseTool):
 
     def check(self, args: Args) -> Args:
         return checked(args, self.args_schema, self.main)
+
+    def may_repeat(self, args: Args) -> bool:
+        return self.idempotent(args) if callable(self.idempotent) else self.idempotent
 
     def describe(self, args: Args, context: Context) -> str:
         return self.preview(args, context) if self.preview else f"{self.name} {as_text(args)}"

@@ -1,10 +1,12 @@
 """An action's arguments: their schema, and checking what a model sent against it."""
 
 import json
+import re
 from typing import Any
 
 from jsonschema import Draft202012Validator
 from jsonschema.exceptions import best_match
+from referencing import Registry
 
 from graph_nerve.core.outcome import Refusal
 from graph_nerve.core.text import as_text, shorten
@@ -34,20 +36,44 @@ def checked(args: dict[str, Any], schema: Schema, main: str | None) -> dict[str,
         takes = ", ".join(properties) or "no arguments"
         raise Refusal(f"there is no argument '{shorten(unknown[0], 40)}' (it takes {takes})")
     typed = {name: _typed(value, properties.get(name, {})) for name, value in given.items()}
-    if error := best_match(Draft202012Validator(schema).iter_errors(typed)):
-        where = f"'{'.'.join(map(str, error.path))}': " if error.path else ""
-        raise Refusal(where + shorten(error.message, 300))
+    if problem := mismatch(typed, schema):
+        raise Refusal(problem)
     return typed
+
+
+def mismatch(value: Any, schema: Schema) -> str | None:
+    # An empty registry, or a `$ref` in a server's schema would be fetched from the network.
+    error = best_match(Draft202012Validator(schema, registry=Registry()).iter_errors(value))
+    if error is None:
+        return None
+    where = f"'{'.'.join(map(str, error.path))}': " if error.path else ""
+    return where + shorten(error.message, 300)
+
+
+def only_argument(schema: Schema) -> str | None:
+    """The argument that can be an XML call's body, in a schema that names no main one."""
+    names = schema.get("required") or list(schema.get("properties", {}))
+    return str(names[0]) if len(names) == 1 else None
 
 
 def _typed(value: Any, schema: Schema) -> Any:
     """XML has only text, and models send JSON where text was asked for."""
-    kinds = [option.get("type") for option in schema.get("anyOf", [schema])]
+    kinds = [
+        option.get("type", "$ref" in option or None) for option in schema.get("anyOf", [schema])
+    ]
     if kinds == ["string"]:
         return as_text(value)
     if not isinstance(value, str) or "string" in kinds or kinds == [None]:
         return value
     try:
-        return json.loads(value.lower() if "boolean" in kinds else value, parse_constant=str)
-    except (ValueError, RecursionError):
+        return json_in(value.lower() if "boolean" in kinds else value)
+    except ValueError:
         return value
+
+
+def json_in(text: str) -> Any:
+    """JSON that a model wrote, perhaps in a code fence. Raises `ValueError`."""
+    try:
+        return json.loads(re.sub(r"\A```\w*|```\Z", "", text.strip()), parse_constant=str)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None

@@ -1,53 +1,79 @@
 """An action made from its YAML definition."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+
 from graph_nerve.core.changes import Change, Finish, SetVariable
 from graph_nerve.core.outcome import Outcome
 from graph_nerve.core.text import as_text
 from graph_nerve.spec.action import ActionSpec
+from graph_nerve.spec.argument import Argument
 from graph_nerve.spec.tasklet import Tasklet
-from graph_nerve.tools.action import Action, Args, Context
-from graph_nerve.tools.arguments import object_of, text
-from graph_nerve.tools.command import Command
+from graph_nerve.tools.action import Action, Args, Context, Handler
+from graph_nerve.tools.arguments import object_of
+from graph_nerve.tools.command import Command, filled
+from graph_nerve.tools.pictures import from_base64
 
 
-def declared(spec: ActionSpec, tasklet: Tasklet) -> Action:
-    """The action as its arguments and its command define it."""
-    names = [*spec.args, *(["payload"] if spec.takes_payload else [])]
-    examples = spec.examples
-    schema = object_of(
-        **{name: text(examples[name] and f"Example: {examples[name]}") for name in names}
-    )
-    command = Command(spec, tasklet.folder, tasklet.env | spec.env) if spec.tool else None
+def declared(spec: ActionSpec, handler: Handler | None = None) -> Action:
+    """An action with the arguments that `spec` declares. With no handler it returns its payload."""
+    arguments = dict(spec.args)
+    if spec.takes_payload:
+        arguments["payload"] = Argument(example=spec.example_payload or "")
     return Action(
         name=spec.name,
-        description=spec.description.strip(),
-        args_schema=schema,
-        main="payload" if "payload" in names else None,
-        handler=command or _echo,
-        preview=command.preview if command else None,
-        idempotent=command is None,
+        description="",
+        args_schema=object_of(**{name: one.json_schema for name, one in arguments.items()}),
+        main="payload" if "payload" in arguments else None,
+        handler=handler or _echo,
+        idempotent=handler is None,
     )
 
 
-def configured(action: Action, spec: ActionSpec) -> Action:
-    """`action` under the rules that its definition sets, whatever carries it out."""
+def commanding(spec: ActionSpec, tasklet: Tasklet) -> Action:
+    command = Command(spec, tasklet.folder, tasklet.env | spec.env)
+    return declared(spec, command).model_copy(update={"preview": command.preview})
+
+
+def configured(action: Action, spec: ActionSpec, user_set: Mapping[str, str]) -> Action:
+    """`action` under the name and the rules that its definition sets, whatever carries it out."""
+    defaults = {name: one.default for name, one in spec.args.items() if one.default is not None}
+    defaults = {name: defaults[name] for name in defaults.keys() & action.parameters.keys()}
+
+    def defined(args: Args, context: Context) -> dict[str, str]:
+        wanted = {name: text for name, text in spec.define.items() if name not in user_set}
+        return {name: filled(text, args, context) for name, text in wanted.items()}
+
+    def prepared(args: Args, context: Context) -> tuple[Args, Context]:
+        variables = {**context.variables, **defined(args, context)}
+        return defaults | args, replace(context, variables=variables)
 
     def handler(args: Args, context: Context) -> Outcome:
-        outcome = action.handler(args, context)
+        outcome = action.handler(*prepared(args, context))
+        if not outcome.error and spec.returns_picture:
+            outcome = from_base64(outcome.output, context.record)
         if outcome.error:
             return outcome
-        changes: list[Change] = [*outcome.changes]
-        if spec.store_to:
-            changes.append(SetVariable(name=spec.store_to, value=outcome.output))
+        stored = defined(args, context) | ({spec.store_to: outcome.output} if spec.store_to else {})
+        changes: list[Change] = [SetVariable(name=n, value=value) for n, value in stored.items()]
         if spec.complete_task:
             changes.append(Finish(status="complete", result=outcome.output))
-        return outcome.model_copy(update={"changes": changes})
+        return outcome.model_copy(update={"changes": changes + outcome.changes})
 
+    schema = action.args_schema
+    if spec.alias and spec.example_payload and action.main:
+        main = action.parameters[action.main] | {"description": f"Example: {spec.example_payload}"}
+        schema = schema | {"properties": action.parameters | {action.main: main}}
     return action.model_copy(
         update={
+            "name": spec.name,
+            "description": spec.description.strip() or action.description,
+            "namespace": "",
+            "args_schema": schema,
             "handler": handler,
+            "preview": action.preview and (lambda *call: action.describe(*prepared(*call))),
             "confirm": action.confirm or spec.confirm,
-            "idempotent": action.idempotent or spec.idempotent,
+            "idempotent": spec.idempotent or action.idempotent,
             "finishes": action.finishes or spec.complete_task,
             "timeout": spec.timeout,
             "max_shown_output": spec.max_shown_output,
@@ -56,4 +82,4 @@ def configured(action: Action, spec: ActionSpec) -> Action:
 
 
 def _echo(args: Args, context: Context) -> Outcome:
-    return Outcome(content=args.get("payload", as_text(args) if args else ""))
+    return Outcome(content=as_text(args.get("payload", args or "")))

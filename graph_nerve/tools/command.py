@@ -12,6 +12,8 @@ from graph_nerve.core.text import as_text
 from graph_nerve.spec.action import ActionSpec
 from graph_nerve.spec.variables import MissingVariables, fill
 from graph_nerve.tools.action import Args, Context
+from graph_nerve.tools.builtin.output import KEPT_BYTES
+from graph_nerve.tools.pictures import MAX_BASE64
 from graph_nerve.tools.process import Finished, run_program
 
 COMPLETES_TASK = 65
@@ -29,8 +31,9 @@ class Command:
 
     def __call__(self, args: Args, context: Context) -> Outcome:
         words = self._words(args, context)
-        env = {name: _filled(value, args, context) for name, value in self.env.items()}
-        finished = execute(words, self.folder, env, context)
+        env = {name: filled(value, args, context) for name, value in self.env.items()}
+        keep = MAX_BASE64 if self.spec.returns_picture else KEPT_BYTES
+        finished = execute(words, self.folder, env, context, keep)
         stderr = "" if self.spec.ignore_stderr else finished.stderr
         stdout = finished.stdout.rstrip("\n")
         if finished.code == COMPLETES_TASK:
@@ -47,9 +50,9 @@ class Command:
             templates.append("$PAYLOAD")
         words: list[str] = []
         for template in templates:
-            word = _filled(template, args, context)
+            word = filled(template, args, context)
             # Filled with the author's own examples, the word shows whether a dash is expected.
-            expected = _filled(template, self.spec.examples, context).startswith("-")
+            expected = filled(template, self.spec.examples, context).startswith("-")
             if _OPTION.match(word) and not expected and "--" not in words:
                 raise Refusal(
                     f"'{word}' starts with a dash, so the command would read it as an option. "
@@ -59,16 +62,18 @@ class Command:
         return words
 
 
-def _filled(template: str, args: Args, context: Context) -> str:
+def filled(template: str, args: Args, context: Context) -> str:
     try:
         return fill(template, context.variables, {name: as_text(v) for name, v in args.items()})
     except MissingVariables as error:
         raise Refusal(f"${error.names[0]} is not set yet: another action sets it.") from None
 
 
-def execute(words: list[str], folder: Path, env: Mapping[str, str], context: Context) -> Finished:
+def execute(
+    words: list[str], folder: Path, env: Mapping[str, str], context: Context, keep: int = KEPT_BYTES
+) -> Finished:
     try:
-        return run_program(words, folder, env, context.timeout, context.stop)
+        return run_program(words, folder, env, context.timeout, context.stop, keep=keep)
     except (OSError, ValueError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         return Finished(127, "", f"can't run {words[0]}: {cause}")

@@ -1,5 +1,7 @@
 """An action made from a Python function or a LangChain tool."""
 
+import asyncio
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +12,7 @@ from langgraph.errors import GraphBubbleUp
 from graph_nerve.core.outcome import Outcome, failure
 from graph_nerve.core.text import as_text
 from graph_nerve.tools.action import Action, Args, Context
+from graph_nerve.tools.arguments import only_argument
 
 ToolLike = BaseTool | Callable[..., Any]
 
@@ -24,7 +27,7 @@ def adopt(source: ToolLike) -> Action:
     def handler(args: Args, context: Context) -> Outcome:
         call = {"type": "tool_call", "name": tool.name, "args": args, "id": "call"}
         try:
-            message = context.stop.within(context.timeout, lambda: tool.invoke(call))
+            message = context.stop.within(context.timeout, lambda: _invoke(tool, call))
         except GraphBubbleUp:
             raise
         except TimeoutError as error:
@@ -35,22 +38,29 @@ def adopt(source: ToolLike) -> Action:
         failed = getattr(message, "status", "") == "error"
         return failure(content) if failed else Outcome(content=content)
 
-    names = list(schema.get("properties", {}))
     traits = tool.metadata or {}
     return Action(
         name=tool.name,
         description=tool.description,
         args_schema=schema,
-        main=names[0] if len(names) == 1 else None,
+        main=only_argument(schema),
         handler=handler,
         confirm=bool(traits.get("confirm")),
         idempotent=bool(traits.get("idempotent")),
     )
 
 
+def _invoke(tool: BaseTool, call: dict[str, Any]) -> Any:
+    if isinstance(tool, StructuredTool) and tool.func is None:
+        return asyncio.run(tool.ainvoke(call))
+    return tool.invoke(call)
+
+
 def _tool_of(function: Callable[..., Any]) -> BaseTool:
+    is_async = inspect.iscoroutinefunction(function)
     return StructuredTool.from_function(
-        function,
+        None if is_async else function,
+        function if is_async else None,
         description=None if function.__doc__ else function.__name__.replace("_", " "),
         parse_docstring=True,
         error_on_invalid_docstring=False,

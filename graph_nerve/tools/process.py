@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO, Any
 
 from graph_nerve.core.clock import POLL_SECONDS, Stop
 from graph_nerve.models.providers import KEY_VARIABLES
@@ -54,6 +55,37 @@ def environment(added: Mapping[str, str]) -> dict[str, str]:
     return {name: os.environ[name] for name in os.environ.keys() - KEY_VARIABLES} | dict(added)
 
 
+@contextmanager
+def supervised(
+    words: Sequence[str], folder: Path, env: Mapping[str, str], **pipes: Any
+) -> Iterator[subprocess.Popen[bytes]]:
+    """A program whose group is ended if it still runs when the block is left, or when we die."""
+    with (
+        subprocess.Popen(
+            words,
+            cwd=folder,
+            env=environment(env),
+            stdout=subprocess.PIPE,
+            start_new_session=True,
+            **pipes,
+        ) as process,
+        ExitStack() as stack,
+    ):
+        try:
+            stack.enter_context(watchdog(process.pid))
+            yield process
+        finally:
+            if process.poll() is None:
+                _end_group(process)
+
+
+def last_line(log: IO[Any]) -> str:
+    """Of a file that a program writes to, read without moving its offset."""
+    size = os.fstat(log.fileno()).st_size
+    tail = os.pread(log.fileno(), 300, max(size - 300, 0))
+    return tail.decode(errors="replace").strip().rpartition("\n")[2]
+
+
 def run_program(
     words: Sequence[str],
     folder: Path,
@@ -71,24 +103,9 @@ def run_program(
         if source:
             source.write(stdin or b"")
             source.seek(0)
-        process = stack.enter_context(
-            subprocess.Popen(
-                words,
-                cwd=folder,
-                env=environment(env),
-                stdin=source or subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                start_new_session=True,
-            )
-        )
-        code = None
-        try:
-            stack.enter_context(_watchdog(process.pid))
-            code = _collect(process, out, err, time.monotonic() + timeout, stop)
-        finally:
-            if code is None:
-                _end_group(process)
+        pipes = {"stdin": source or subprocess.DEVNULL, "stderr": subprocess.PIPE}
+        process = stack.enter_context(supervised(words, folder, env, **pipes))
+        code = _collect(process, out, err, time.monotonic() + timeout, stop)
     return Finished(code, out.text(), err.text())
 
 
@@ -122,12 +139,16 @@ def _end_group(process: subprocess.Popen[bytes]) -> None:
             os.killpg(process.pid, signal.SIGTERM)
             process.wait(_GRACE_SECONDS)
     finally:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
+        kill_group(process.pid)
+
+
+def kill_group(group: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, signal.SIGKILL)
 
 
 @contextmanager
-def _watchdog(group: int) -> Iterator[None]:
+def watchdog(group: int) -> Iterator[None]:
     """Ends the group if this process dies without a chance to, as by `kill -9`."""
     script = ["/bin/sh", "-c", 'read -r done || kill -s KILL -- "-$0"', str(group)]
     dog = subprocess.Popen(

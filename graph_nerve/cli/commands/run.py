@@ -1,15 +1,16 @@
 """graph-nerve run"""
 
 import os
-from argparse import ArgumentParser, Namespace
+from argparse import SUPPRESS, ArgumentParser, Namespace
 from typing import TYPE_CHECKING, Any
 
 from graph_nerve.cli import flags
 from graph_nerve.cli.startup import heavy_imports
+from graph_nerve.core.errors import UsageError
 
 if TYPE_CHECKING:
     from graph_nerve.core.run import Run
-    from graph_nerve.spec.tasklet import Tasklet
+    from graph_nerve.spec.workflow import Runnable
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -17,12 +18,15 @@ def add_arguments(parser: ArgumentParser) -> None:
     flags.add_options(parser)
     flags.add_outputs(parser)
     parser.add_argument("--run-id", metavar="ID", help="choose the run's id")
+    parser.add_argument("-R", "--robopages", nargs="?", const=True, help=SUPPRESS)
     parser.add_argument(
         "--generate-doc", action="store_true", help="describe the actions in Markdown, and exit"
     )
 
 
 def main(arguments: Namespace) -> int:
+    if arguments.robopages:
+        raise UsageError("-R (Robopages) is not supported: use 'tool_box' or 'mcp' in the tasklet")
     if arguments.generate_doc:
         return _generate_doc(arguments)
     from graph_nerve.cli.attend import attend
@@ -39,7 +43,7 @@ def main(arguments: Namespace) -> int:
     return attend(arguments, work)
 
 
-def _ask_for_gaps(tasklet: "Tasklet", prompt: str | None, variables: dict[str, str]) -> str | None:
+def _ask_for_gaps(tasklet: "Runnable", prompt: str | None, variables: dict[str, str]) -> str | None:
     from getpass import getpass
 
     from graph_nerve.cli.terminal import can_ask, question
@@ -54,19 +58,15 @@ def _ask_for_gaps(tasklet: "Tasklet", prompt: str | None, variables: dict[str, s
             ask = getpass if name in tasklet.secrets else question
             if answer := ask(f"Value for ${name}: "):
                 variables[name] = answer
-    return prompt if prompt or tasklet.prompt else question("What is the task? ")
+    needy = [tasklet] if tasklet.kind == "tasklet" else tasklet.children.values()
+    has_task = prompt or all(one.prompt for one in needy)
+    return prompt if has_task else question("What is the task? ")
 
 
 def _generate_doc(arguments: Namespace) -> int:
     from graph_nerve.core.text import printable
-    from graph_nerve.prompting.render import render
-    from graph_nerve.spec.load import load
-    from graph_nerve.spec.tasklet import NAMESPACES, Tasklet
-    from graph_nerve.tools.catalog import build_catalog
+    from graph_nerve.runner.manual import manual
 
-    if arguments.words or arguments.tasklet:
-        tasklet = load(flags.tasklet_of(arguments))
-    else:
-        tasklet = Tasklet(system_prompt="", using=NAMESPACES)
-    print(printable(render("manual", actions=build_catalog(tasklet).values())))
+    name = flags.tasklet_of(arguments) if arguments.words or arguments.tasklet else None
+    print(printable(manual(name, flags.options_of(arguments)["variables"])))
     return 0

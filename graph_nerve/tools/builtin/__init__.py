@@ -1,1 +1,1 @@
-"""The built-in namespaces, one file each. Each lists its `ACTIONS`."""
+"""The built-in namespaces, one file each."""

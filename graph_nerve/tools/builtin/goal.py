@@ -10,6 +10,3 @@ from graph_nerve.tools.arguments import text
 def update_goal(args: Args, context: Context) -> Outcome:
     """Replace your current goal when what you have learnt changes it."""
     return Outcome(content=f"Goal: {args['goal']}", changes=[SetGoal(text=args["goal"])])
-
-
-ACTIONS = (update_goal,)

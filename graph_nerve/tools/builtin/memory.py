@@ -34,6 +34,3 @@ def _recall(key: str, context: Context) -> str:
     if key not in memory:
         raise Refusal(f"Nothing is saved under '{key}'. Keys: {', '.join(memory) or 'none'}.")
     return memory[key]
-
-
-ACTIONS = (save_memory, delete_memory, recall_memory)

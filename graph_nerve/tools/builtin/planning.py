@@ -54,6 +54,3 @@ def _shown(plan: list[PlanStep]) -> str:
 
 def _replaced(plan: list[PlanStep]) -> Outcome:
     return Outcome(content=_shown(plan), changes=[SetPlan(steps=plan)])
-
-
-ACTIONS = (add_plan_step, delete_plan_step, set_step_completed, set_step_incomplete, clear_plan)

@@ -18,6 +18,3 @@ def task_impossible(args: Args, context: Context) -> Outcome:
     """Give up, if the task can't be done."""
     finish = Finish(status="impossible", result=args.get("reason", ""))
     return Outcome(content="The task was given up.", changes=[finish])
-
-
-ACTIONS = (task_complete, task_impossible)

@@ -12,6 +12,3 @@ def wait(args: Args, context: Context) -> Outcome:
     if seconds < args["seconds"]:
         return failure(f"Waited only {seconds:g} s, the time limit of one action.", "timeout")
     return Outcome(content=f"Waited {seconds:g} s.")
-
-
-ACTIONS = (wait,)

@@ -1,0 +1,81 @@
+"""Putting together the graphs of a tasklet or workflow, and of all the tasklets that it runs."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from langgraph.types import Checkpointer
+
+from graph_nerve.graph.agent import Agent
+from graph_nerve.graph.build import Graph, build
+from graph_nerve.graph.children import sub_agent
+from graph_nerve.graph.session import Session
+from graph_nerve.graph.workflow import build_workflow
+from graph_nerve.models.connect import GeneratorLike
+from graph_nerve.models.providers import anchored
+from graph_nerve.spec.action import ActionSpec
+from graph_nerve.spec.tasklet import Tasklet
+from graph_nerve.spec.workflow import Runnable
+from graph_nerve.tools.action import Action, Handler
+from graph_nerve.tools.catalog import Catalog, Supplies, build_catalog
+
+
+@dataclass(frozen=True)
+class Assembler:
+    session: Session
+    generator: GeneratorLike
+    judge: GeneratorLike | None = None
+    tools: Sequence[Action] = ()
+
+    def graph(
+        self, definition: Runnable, checkpointer: Checkpointer = None, prompt: str | None = None
+    ) -> Graph:
+        try:
+            if isinstance(definition, Tasklet):
+                catalog = self.catalog(definition, self.generator, self.tools)
+                agent = Agent(definition, catalog, self.generator, self.session, prompt)
+                return build(agent, checkpointer)
+            stages = {}
+            for name, tasklet in definition.children.items():
+                named = definition.tasks[name].generator
+                own = anchored(named, definition.folder) if named else _own_generator(tasklet)
+                stages[name] = self._nested(tasklet, own, self.generator, self.tools)
+            return build_workflow(definition, stages, self.session, prompt, checkpointer)
+        except BaseException:
+            self.session.close()  # Some servers may have started.
+            raise
+
+    def catalog(
+        self, tasklet: Tasklet, generator: GeneratorLike, tools: Sequence[Action] = ()
+    ) -> Catalog:
+        session = self.session
+        spawn = partial(self._spawn, generator)
+        variables = {**session.variables, **session.secrets}
+        supplies = Supplies(spawn, session.processes, session.stop, variables, session.user_set)
+        return build_catalog(tasklet, supplies, tools)
+
+    def _spawn(self, inherited: GeneratorLike, spec: ActionSpec, child: Tasklet) -> Handler:
+        own = _own_generator(child)
+        if spec.judge:
+            own = self.judge or own or os.environ.get("NERVE_JUDGE")
+        if spec.timeout:
+            limits = child.limits.model_copy(update={"time": spec.timeout})
+            child = child.model_copy(update={"limits": limits})
+        return sub_agent(*self._nested(child, own, inherited))
+
+    def _nested(
+        self,
+        tasklet: Tasklet,
+        own: GeneratorLike | None,
+        inherited: GeneratorLike,
+        tools: Sequence[Action] = (),
+    ) -> tuple[Agent, Graph]:
+        generator = own or inherited
+        catalog = self.catalog(tasklet, generator, tools)
+        agent = Agent(tasklet, catalog, generator, self.session, nested=True, pinned=bool(own))
+        return agent, build(agent)
+
+
+def _own_generator(tasklet: Tasklet) -> GeneratorLike | None:
+    return anchored(tasklet.generator, tasklet.folder) if tasklet.generator else None

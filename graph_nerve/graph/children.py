@@ -1,0 +1,62 @@
+"""Running a tasklet inside a run, as a sub-agent, a judge or a stage.
+
+It is a LangGraph subgraph, so it shares its parent's checkpoints and interrupts, and a resumed run
+picks up inside it.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from langchain_core.runnables import ensure_config, patch_config
+
+from graph_nerve.core.events import RunFinished, RunStarted
+from graph_nerve.core.outcome import Outcome
+from graph_nerve.core.text import as_text
+from graph_nerve.core.usage import Usage
+from graph_nerve.graph.agent import Agent, usage_of
+from graph_nerve.graph.build import Graph
+from graph_nerve.graph.session import SCOPE, Scope
+from graph_nerve.models.connect import name_of
+from graph_nerve.spec.tasklet import STDIN
+from graph_nerve.spec.variables import MissingVariables, fill
+from graph_nerve.tools.action import Args, Context, Handler
+
+
+def run_child(
+    agent: Agent, graph: Graph, key: str, spent: Usage, prompt: str, variables: Mapping[str, str]
+) -> dict[str, Any]:
+    """The child's last state. `spent` is what its parent has spent."""
+    session, outer, name = agent.session, Scope.current(), agent.tasklet.name
+    scope = Scope((*outer.names, name), f"{key}/", outer.spent + spent)
+    place: dict[str, Any] = {"key": scope.key, "scope": list(scope.names)}
+    given = {"prompt": session.mask(prompt), "variables": dict(variables)}
+    generator = name_of(agent.generator)
+    session.emit(RunStarted(tasklet=name, generator=generator, prompt=given["prompt"], **place))
+    state = graph.invoke(given, patch_config(ensure_config(), configurable={SCOPE: scope}))
+    session.emit(RunFinished.of(state["status"], state["result"], **place))
+    return dict(state)
+
+
+def sub_agent(agent: Agent, graph: Graph) -> Handler:
+    tasklet = agent.tasklet
+    reads_stdin = any(found.name.upper() == STDIN for found in tasklet.references())
+
+    def handler(args: Args, context: Context) -> Outcome:
+        named = {name: as_text(value) for name, value in args.items()}
+        payload = named.pop("payload", "")
+        variables = {**context.state["variables"], **named, STDIN: payload}
+        try:
+            own = fill(tasklet.prompt or "", {**context.variables, **variables}).strip()
+            # A child that doesn't place the payload itself gets it as, or after, its prompt.
+            prompt = own if own and reads_stdin else f"{own}\n\n{payload}".strip()
+            key, spent = context.state["pending"][0]["key"], usage_of(context.state)
+            state = run_child(agent, graph, key, spent, prompt or as_text(named), variables)
+        except MissingVariables as error:
+            return Outcome(content=f"${error.names[0]} is not set yet.", error="refused")
+        said, usage = as_text(state["result"]), Usage(**state.get("usage", {}))
+        if state["status"] == "complete":
+            return Outcome(content=said, usage=usage)
+        content = f"{tasklet.name} ended as '{state['status']}': {said}"
+        return Outcome(content=content, error="failed", usage=usage)
+
+    return handler

@@ -1,0 +1,87 @@
+"""The tasklet's evaluator: a program that sees the run after each action, and may complete it."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from langchain_core.messages import AIMessage, AnyMessage
+
+from graph_nerve.core.changes import Finish, merge, patch_of
+from graph_nerve.core.errors import SetupError
+from graph_nerve.core.events import ActionFinished
+from graph_nerve.core.outcome import Outcome, failure
+from graph_nerve.core.text import as_text
+from graph_nerve.graph.agent import Agent
+from graph_nerve.prompting.render import CLOCK_LINE
+from graph_nerve.prompting.window import steps_of
+from graph_nerve.spec.variables import fill
+from graph_nerve.tools.action import Action, Context
+from graph_nerve.tools.arguments import object_of
+from graph_nerve.tools.process import run_program
+
+COMPLETES_TASK = 42
+
+
+def evaluator_action(agent: Agent, latest: ActionFinished) -> Action:
+    """As an action, so that it is journalled, timed, masked and shown like one."""
+    return Action(
+        name="evaluator",
+        description="",
+        args_schema=object_of(),
+        handler=lambda args, context: _evaluate(agent, latest, context),
+        idempotent=True,
+    )
+
+
+def _evaluate(agent: Agent, latest: ActionFinished, context: Context) -> Outcome:
+    tasklet, state = agent.tasklet, context.state
+    assert tasklet.evaluator
+    system, task, *history = state["messages"]
+    variables = merge(state["variables"], [patch_of(latest.changes).get("variables", {})])
+    seen = {
+        "globals": agent.session.variables,
+        "variables": {**agent.session.variables, **variables},
+        "chat": {
+            "system_prompt": system.text,
+            "prompt": task.text,
+            "history": {"messages": list(_messages(agent, history, latest.content))},
+        },
+    }
+    words = [fill(word, {**context.variables, **variables}) for word in tasklet.evaluator.command]
+    env, stdin = context.workspace.env, json.dumps(seen).encode()
+    try:
+        ran = run_program(words, tasklet.folder, env, context.timeout, context.stop, stdin=stdin)
+    except OSError as error:
+        raise SetupError(f"can't run the evaluator {words[0]}: {error.strerror}") from None
+    feedback = ran.stdout.strip()
+    if ran.code == COMPLETES_TASK:
+        said = latest.content if latest.name else history[-1].text
+        result = patch_of(latest.changes).get("result", feedback or said)
+        return Outcome(content=feedback, changes=[Finish(status="complete", result=result)])
+    if ran.code is None:
+        return failure("The evaluator ran out of time.", "timeout")
+    if ran.code and not feedback:
+        return failure(f"{ran.stderr.strip()}\n[exit code {ran.code}]".strip())
+    return Outcome(content=feedback)
+
+
+def _messages(agent: Agent, history: list[AnyMessage], latest: str) -> Iterator[dict[str, Any]]:
+    """Nerve's form of the history: each call, then its feedback."""
+    steps = steps_of(history)
+    for step in steps:
+        reply, *results = step
+        texts = [CLOCK_LINE.sub("", result.text) for result in results]
+        texts += [latest] if step is steps[-1] else []
+        calls = reply.tool_calls if isinstance(reply, AIMessage) else []
+        described = [{"tool_call": _tool_call(agent, c["name"], c["args"])} for c in calls] or [{}]
+        for call, text in zip(described, texts, strict=False):
+            yield {"type": "agent", "data": {"content": reply.text, **call}}
+            if call or text:
+                yield {"type": "feedback", "data": {**call, "result": {"Text": text}}}
+
+
+def _tool_call(agent: Agent, name: str, args: dict[str, Any]) -> dict[str, Any]:
+    named = {key: as_text(value) for key, value in args.items()}
+    main = agent.catalog[name].main if name in agent.catalog else None
+    parts = {"argument": named.pop(main or "", None), "named_arguments": named or None}
+    return {"tool_name": name} | {key: part for key, part in parts.items() if part is not None}

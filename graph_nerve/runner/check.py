@@ -1,0 +1,57 @@
+"""Checking a tasklet or workflow with no model, no network and none of its code run."""
+
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from graph_nerve.core.errors import TaskletError, UsageError
+from graph_nerve.models.providers import parse_generator
+from graph_nerve.spec.checks import Problem, endless, problems
+from graph_nerve.spec.load import Loader
+from graph_nerve.spec.locate import locate
+from graph_nerve.spec.section import Findings
+from graph_nerve.spec.tasklet import Tasklet
+from graph_nerve.spec.workflow import Runnable
+
+
+def check(name: str) -> Findings:
+    loader = Loader(offline=True, rules=_rules)
+    findings = loader.findings
+    try:
+        definition = loader.read(locate(name))
+    except TaskletError as error:
+        findings.errors.append(str(error))
+        return findings
+    findings.warnings += [f"{name}: {text}" for text in endless(definition)]
+    needed = {found.name: None for found in definition.references() if found.default is None}
+    defaults = {n: d for n, d in definition.references() if d and n not in needed}
+    if needed:
+        findings.notes.append(f"{name}: needs {', '.join(f'${n}' for n in needed)}")
+    if defaults:
+        listed = ", ".join(f"${n} (default {default})" for n, default in defaults.items())
+        findings.notes.append(f"{name}: takes {listed}")
+    if isinstance(definition, Tasklet) and not definition.prompt:
+        findings.notes.append(f"{name}: needs a prompt, from -P")
+    return findings
+
+
+def _rules(definition: Runnable, folder: Path) -> Iterator[Problem]:
+    """The loader's rules, and those that a run would only meet later."""
+    yield from problems(definition, folder)
+    generators: dict[tuple[str, ...], str | None] = {("generator",): definition.generator}
+    if isinstance(definition, Tasklet):
+        for path, action in definition.placed_actions():
+            program = action.tool[0] if action.tool else "$"
+            if "$" not in program and not shutil.which(
+                folder / program if "/" in program else program
+            ):
+                text = f"'{program}' is not an executable here: install it, or check its name"
+                yield Problem((*path, "tool"), text, fatal=False)
+    else:
+        generators |= {("tasks", n, "generator"): s.generator for n, s in definition.tasks.items()}
+    for place, generator in generators.items():
+        try:
+            if generator:
+                parse_generator(generator)
+        except UsageError as error:
+            yield Problem(place, str(error))

@@ -1,0 +1,23 @@
+"""The actions of a tasklet, described in Markdown."""
+
+from contextlib import closing
+
+from graph_nerve.core.settings import Settings
+from graph_nerve.graph.assemble import Assembler
+from graph_nerve.graph.session import Session
+from graph_nerve.prompting.render import render
+from graph_nerve.runner.options import loose_inputs
+from graph_nerve.spec.load import load
+from graph_nerve.spec.namespaces import NAMESPACES
+from graph_nerve.spec.tasklet import Tasklet
+
+
+def manual(name: str | None, variables: dict[str, str]) -> str:
+    """With no name, it describes every built-in. Python tools and MCP servers are started."""
+    definition = load(name) if name else Tasklet(system_prompt="", using=tuple(NAMESPACES))
+    tasklets = [definition] if isinstance(definition, Tasklet) else definition.children.values()
+    inputs = loose_inputs(definition, variables)
+    with closing(Session(Settings(), definition.limits, inputs)) as session:
+        assembler = Assembler(session, generator="")
+        actions = {n: a for one in tasklets for n, a in assembler.catalog(one, "").items()}
+        return render("manual", actions=actions.values())

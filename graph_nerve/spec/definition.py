@@ -1,0 +1,47 @@
+"""What tasklets and workflows have in common."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import ClassVar
+
+from pydantic import NonNegativeInt
+from pydantic.json_schema import SkipJsonSchema
+
+from graph_nerve.core.settings import Seconds
+from graph_nerve.spec.section import Section, Texts
+from graph_nerve.spec.variables import Reference
+
+
+class Limits(Section, frozen=True):
+    steps: NonNegativeInt | None = None
+    """Model replies. Absent: 100 for the whole run. 0: no limit."""
+    tokens: NonNegativeInt = 0
+    """Input plus output tokens. 0: no limit."""
+    time: Seconds = 0
+    """Wall time, not counting pauses. 0: no limit."""
+
+
+class Definition(Section, frozen=True):
+    derived: ClassVar[frozenset[str]] = frozenset({"kind", "folder", "warnings", "children"})
+    folder: SkipJsonSchema[Path] = Path()
+    warnings: SkipJsonSchema[tuple[str, ...]] = ()
+
+    name: str = ""
+    """How it is shown. Absent: the name of its file or folder."""
+    description: str = ""
+    """What it is for. Only people read this."""
+    generator: str | None = None
+    """The model. `-G` overrides it, except in a sub-agent or a stage."""
+    limits: Limits = Limits()
+    """The budget. Flags override that of the run."""
+    secrets: Texts = ()
+    """Variables whose values are masked everywhere and never stored."""
+
+    def references(self, *, own_prompt: bool = True) -> Iterator[Reference]:
+        """The variables that a run reads. Those that it sets itself come with a default."""
+        raise NotImplementedError
+
+
+def optional(found: Iterator[Reference], provided: set[str]) -> Iterator[Reference]:
+    names = {name.lower() for name in provided}
+    return (Reference(one.name, "") if one.name.lower() in names else one for one in found)

@@ -1,0 +1,24 @@
+"""The JSON Schema of tasklet and workflow files, for editors and for the reference."""
+
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from graph_nerve.spec.section import SPELLINGS
+from graph_nerve.spec.workflow import Runnable
+
+_INCLUDE = {"type": "string", "pattern": r"^\$(file|https?)://"}
+
+
+def editor_schema() -> dict[str, Any]:
+    schema = TypeAdapter(Runnable).json_schema()
+    for section in schema["$defs"].values():
+        keys = section["properties"]
+        for name, key in keys.items():
+            if key.get("type") in ("array", "object"):
+                said = {fact: key.pop(fact) for fact in ("description", "default") if fact in key}
+                keys[name] = {"anyOf": [key, _INCLUDE], **said}
+        keys |= {other: keys[name] for other, name in SPELLINGS.items() if name in keys}
+        section["additionalProperties"] = False
+    schema["$defs"]["Workflow"]["required"] = ["tasks"]
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

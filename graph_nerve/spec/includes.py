@@ -1,0 +1,114 @@
+"""`$file://path` and `$https://url`: text or YAML that is read in when a file is loaded."""
+
+import re
+import shlex
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from graph_nerve.core.errors import TaskletError
+from graph_nerve.spec import document
+from graph_nerve.spec.document import MAX_BYTES, Items, Mapping, Place
+from graph_nerve.spec.section import SPELLINGS, Findings, plain_key
+
+_INCLUDE = re.compile(
+    r"""\$\$ | \$((?:file|https?)://[^\s"'|]*[^\s"'|.,;:!?)]) (?:\|\|([^\s"']*))?""", re.VERBOSE
+)
+_STRUCTURES = {"functions", "actions", "args", "using", "limits", "output", "mcp", "tasks", "rag"}
+_COMMANDS = {"tool", "command"}
+# These are scanned for variables later, which included text must not be.
+_TEMPLATES = {"prompt", "report", "env", "headers", "url", "define", "allow_paths", *_COMMANDS}
+_MOST_INCLUDES = 100
+
+
+@dataclass
+class Includer:
+    findings: Findings
+    offline: bool
+    _count: int = 0
+    _bytes: int = 0
+
+    def expand(self, value: Any, place: Place, key: str = "") -> Any:
+        """`value`, which stands under `key`, with its includes read in."""
+        if isinstance(value, Mapping):
+            for name, item in value.items():
+                inner = SPELLINGS.get(plain_key(name), plain_key(name))
+                if inner in _COMMANDS and isinstance(item, str) and "://" in item:
+                    item = _split(item, value.places[name])
+                inner = key if key in _TEMPLATES else "" if key == "args" else inner
+                value[name] = self.expand(item, value.places[name], inner)
+        elif isinstance(value, Items):
+            value[:] = [self.expand(*pair, key) for pair in zip(value, value.places, strict=True)]
+        elif isinstance(value, str) and any(found[1] for found in _INCLUDE.finditer(value)):
+            return self._included(value, place, key)
+        return value
+
+    def _included(self, text: str, place: Place, key: str) -> Any:
+        whole = _INCLUDE.fullmatch(text.strip())
+        is_yaml = whole and (key == "guidance" and whole[1].endswith((".yml", ".yaml")))
+        if whole and (key in _STRUCTURES or is_yaml):
+            name, content = self._read(whole, place)
+            return self.expand(document.parse(content, name), Place(name), key)
+
+        def replacement(found: re.Match[str]) -> str:
+            if not found[1]:
+                return found[0]
+            content = self._read(found, place)[1].rstrip("\n")
+            return content.replace("$", "$$") if key in _TEMPLATES else content
+
+        return _INCLUDE.sub(replacement, text)
+
+    def _read(self, found: re.Match[str], place: Place) -> tuple[str, str]:
+        name, default = found[1], found[2]
+        self._count += 1
+        if self._count > _MOST_INCLUDES:
+            raise TaskletError(f"{place}: more than 100 includes: does a file include itself?")
+        try:
+            if name.startswith("file://"):
+                if "://" in place.file:
+                    raise TaskletError(f"{place}: a remote file can't include a local one")
+                path = Path(place.file).parent / Path(name.removeprefix("file://")).expanduser()
+                with path.open("rb") as file:
+                    name, data = str(path), file.read(MAX_BYTES + 1)
+            elif self.offline:
+                self.findings.notes.append(f"{place}: {name} was not fetched, so not checked")
+                return name, default or ""
+            else:
+                data = _fetch(name)
+            self._bytes += len(data)
+            if self._bytes > MAX_BYTES:
+                raise TaskletError(f"{place}: the includes are larger than 1 MB: include less")
+            return name, data.decode("utf-8-sig").replace("\r\n", "\n")
+        except (OSError, UnicodeError) as error:
+            if default is None or isinstance(error, UnicodeError):
+                cure = "save it as UTF-8" if isinstance(error, UnicodeError) else "check the name"
+                cause = getattr(error, "strerror", None) or error
+                self.findings.errors.append(f"{place}: can't include {name} ({cause}): {cure}")
+            return name, default or ""
+
+
+def _split(command: str, place: Place) -> str | Items:
+    """Into words first, so that included text stays inside its word."""
+    with suppress(ValueError):  # Validation explains it.
+        words = Items(shlex.split(command))
+        words.places = [place] * len(words)
+        return words
+    return command
+
+
+def _fetch(url: str) -> bytes:
+    import httpx
+
+    data = b""
+    try:
+        with httpx.stream("GET", url, follow_redirects=True, timeout=30) as response:
+            if not response.is_success:
+                raise OSError(f"HTTP {response.status_code}")
+            for chunk in response.iter_bytes():
+                data += chunk
+                if len(data) > MAX_BYTES:
+                    break
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        raise OSError(str(error)) from error
+    return data

@@ -1,0 +1,24 @@
+"""The built-in namespaces. `tools/builtin/` has a module for each, with these functions."""
+
+NAMESPACES = {
+    "memory": ("save_memory", "delete_memory", "recall_memory"),
+    "goal": ("update_goal",),
+    "planning": (
+        "add_plan_step",
+        "delete_plan_step",
+        "set_step_completed",
+        "set_step_incomplete",
+        "clear_plan",
+    ),
+    "task": ("task_complete", "task_impossible"),
+    "time": ("wait",),
+    "reasoning": ("think", "clear_thoughts"),
+    "filesystem": ("read_file", "list_folder_contents", "append_to_file", "write_file"),
+    "shell": ("shell",),
+    "http": ("http_request", "http_set_header", "http_clear_headers"),
+}
+DEFAULT_NAMESPACES = ("memory", "goal", "planning", "task", "time")
+BUILTINS = [f"{space}.{name}" for space, names in NAMESPACES.items() for name in names]
+
+APPEND_TARGET = "filesystem.append_to_file.target"
+HTTP_TARGET = "HTTP_TARGET"

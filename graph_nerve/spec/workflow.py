@@ -1,0 +1,48 @@
+"""The schema of a workflow: tasklets in sequence."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
+from pydantic.json_schema import SkipJsonSchema
+
+from graph_nerve.spec.definition import Definition, optional
+from graph_nerve.spec.section import Section
+from graph_nerve.spec.tasklet import Tasklet
+from graph_nerve.spec.variables import Reference, references
+
+
+class Stage(Section, frozen=True):
+    generator: str | None = None
+    """The model of this stage."""
+    store_to: str | None = None
+    """Keep the stage's result in this variable."""
+
+
+def _or_empty(stage: Any) -> Any:
+    return {} if stage is None else stage
+
+
+class Workflow(Definition, frozen=True):
+    """Tasklets in sequence, as `load` returns them."""
+
+    kind: SkipJsonSchema[Literal["workflow"]] = "workflow"
+    children: SkipJsonSchema[dict[str, Tasklet]] = {}
+
+    tasks: dict[
+        str, Annotated[Stage, BeforeValidator(_or_empty, json_schema_input_type=Stage | None)]
+    ] = {}
+    """The stages in order, each named after a tasklet beside this file."""
+    report: str | None = None
+    """The result: a text with variables. Absent: the last stage's result."""
+
+    def references(self, *, own_prompt: bool = True) -> Iterator[Reference]:
+        provided: set[str] = set()
+        for name, tasklet in self.children.items():
+            yield from optional(tasklet.references(), provided)
+            provided |= tasklet.provides | {self.tasks[name].store_to or ""}
+        yield from optional(references(self.report or ""), provided)
+        yield from (Reference(name, "") for name in self.secrets)
+
+
+Runnable = Tasklet | Workflow

@@ -1,0 +1,81 @@
+"""Files, inside the workspace's fence."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from graph_nerve.core.outcome import Outcome, Refusal
+from graph_nerve.spec.namespaces import APPEND_TARGET
+from graph_nerve.tools.action import Args, Context, builtin
+from graph_nerve.tools.arguments import json_in, text
+from graph_nerve.tools.builtin.output import KEPT_BYTES
+
+
+@contextmanager
+def _reaching(name: str, context: Context) -> Iterator[Path]:
+    try:
+        path = context.workspace.path(name)
+        if path.exists() and not (path.is_file() or path.is_dir()):
+            raise Refusal(f"{name} is a device or a pipe, not a file.")
+        yield path
+    except OSError as error:
+        raise Refusal(f"{name}: {error.strerror}") from None
+
+
+@builtin("path", path=text())
+def read_file(args: Args, context: Context) -> Outcome:
+    """Read a text file."""
+    with _reaching(args["path"], context) as path, path.open("rb") as file:
+        data = file.read(KEPT_BYTES)
+        if file.read(1):
+            half = KEPT_BYTES // 2
+            skipped = file.seek(-half, os.SEEK_END) - half
+            data = b"%b\n[... %d bytes not read ...]\n%b" % (data[:half], skipped, file.read(half))
+    return Outcome(content=data.decode("utf-8-sig", errors="replace"))
+
+
+@builtin("path", path=text() | {"default": "."})
+def list_folder_contents(args: Args, context: Context) -> Outcome:
+    """List the files and folders in a folder."""
+    with _reaching(args.get("path", "."), context) as folder:
+        lines = [
+            f"{path.name}/" if path.is_dir() else f"{path.name} ({path.lstat().st_size} bytes)"
+            for path in sorted(folder.iterdir())
+        ]
+    return Outcome(content="\n".join(lines) or "The folder is empty.")
+
+
+@builtin("text", text=text(), idempotent=False)
+def append_to_file(args: Args, context: Context) -> Outcome:
+    """Add a record to the output file."""
+    target, record = context.variables.get(APPEND_TARGET), args["text"]
+    if not target:
+        raise Refusal(f"There is no output file: the variable {APPEND_TARGET} is not set.")
+    if target.lower().endswith((".json", ".jsonl")):
+        try:
+            data = json_in(record)
+        except ValueError as error:
+            raise Refusal(f"{target} takes JSON, and this is not: {error}") from None
+        items = data if isinstance(data, list) else [data]
+        record = "\n".join(json.dumps(item, ensure_ascii=False) for item in items)
+    with _reaching(target, context) as path:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("a", encoding="utf-8") as file:
+            file.write(record.removesuffix("\n") + "\n")
+    return Outcome(content=f"Added to {target}.")
+
+
+def _preview_write(args: Args, context: Context) -> str:
+    with _reaching(args["path"], context) as path:
+        return f"{'overwrite' if path.exists() else 'create'} {path} with:\n{args['text']}"
+
+
+@builtin("text", path=text(), text=text(), confirm=True, idempotent=False, preview=_preview_write)
+def write_file(args: Args, context: Context) -> Outcome:
+    """Create a text file, or replace what it holds."""
+    with _reaching(args["path"], context) as path:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(args["text"], encoding="utf-8", newline="")
+    return Outcome(content=f"Wrote {len(args['text'])} characters to {args['path']}.")

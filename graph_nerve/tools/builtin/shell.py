@@ -1,0 +1,19 @@
+"""Any shell command, with a person's approval."""
+
+from graph_nerve.core.outcome import Outcome
+from graph_nerve.tools.action import Args, Context, builtin
+from graph_nerve.tools.arguments import text
+from graph_nerve.tools.command import execute, outcome_of
+
+
+@builtin(
+    "command",
+    command=text(),
+    confirm=True,
+    idempotent=False,
+    preview=lambda args, context: args["command"],
+)
+def shell(args: Args, context: Context) -> Outcome:
+    """Run a shell command on this machine and get its output."""
+    words, place = ["/bin/sh", "-c", "--", args["command"]], context.workspace
+    return outcome_of(execute(words, place.folder, place.env, context), context)

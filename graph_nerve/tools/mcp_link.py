@@ -1,0 +1,128 @@
+"""A connection to one MCP server, through the official SDK, for synchronous callers."""
+
+import logging
+import math
+import os
+import tempfile
+from collections.abc import AsyncIterator, Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import ExitStack, asynccontextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import anyio
+from anyio.from_thread import start_blocking_portal
+from mcp import Client, StdioServerParameters, stdio_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared._httpx_utils import create_mcp_http_client
+from mcp.types import CallToolResult, Tool
+
+from graph_nerve.core.clock import POLL_SECONDS, Stop
+from graph_nerve.core.errors import SetupError
+from graph_nerve.spec.integrations import McpServer
+from graph_nerve.spec.variables import fill, fill_all
+from graph_nerve.tools.process import environment, kill_group, last_line, watchdog
+
+_START_SECONDS = 20
+# The SDK doesn't tell the server's pid, which is needed to end its whole group.
+_ANNOUNCE_PID = ["-c", 'echo $$ >&2; exec "$@"', "sh"]
+
+# Else Python prints the SDK's tracebacks, where we give one line.
+logging.getLogger("mcp").addHandler(logging.NullHandler())
+
+
+class Link:
+    """Starts the server and lists its tools, or raises `SetupError`."""
+
+    def __init__(
+        self,
+        name: str,
+        spec: McpServer,
+        folder: Path,
+        env: Mapping[str, str],
+        variables: Mapping[str, str],
+        stop: Stop,
+    ) -> None:
+        self._spec, self._folder, self._env, self._variables = spec, folder, env, variables
+        ready: Future[tuple[Client, list[Tool]]] = Future()
+        with ExitStack() as stack:
+            self._log: IO[Any] = stack.enter_context(tempfile.TemporaryFile())
+            stack.callback(self._end_group)
+            self._portal = stack.enter_context(start_blocking_portal())
+            self._serving = self._portal.start_task_soon(self._serve, ready)
+            stack.callback(self._serving.cancel)
+            try:
+                self._client, self.tools = self._result(ready, stop)
+            except Exception as error:
+                raise SetupError(
+                    f"the MCP server '{name}' did not start ({self.explain(error)}): "
+                    f"check its '{'url' if spec.url else 'command'}', or raise its 'timeout'"
+                ) from None
+            if group := self._group():
+                stack.enter_context(watchdog(group))
+            self.close = stack.pop_all().close
+
+    def call(self, tool: str, args: dict[str, Any], seconds: float, stop: Stop) -> CallToolResult:
+        async def request() -> CallToolResult:
+            with anyio.fail_after(seconds):
+                return await self._client.call_tool(tool, args)
+
+        answer = self._portal.start_task_soon(request)
+        try:
+            result: CallToolResult = self._result(answer, stop)
+            return result
+        finally:
+            answer.cancel()
+
+    def explain(self, error: BaseException) -> str:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        cause = "it did not answer in time" if isinstance(error, TimeoutError) else str(error)
+        said = last_line(self._log)
+        return (cause or type(error).__name__) + (
+            f"; it said: {said}" if said.strip("0123456789") else ""
+        )
+
+    def _result(self, future: Future[Any], stop: Stop) -> Any:
+        while not wait([future, self._serving], POLL_SECONDS, FIRST_COMPLETED).done:
+            stop.check()
+        return (future if future.done() else self._serving).result()
+
+    async def _serve(self, ready: Future[tuple[Client, list[Tool]]]) -> None:
+        with anyio.fail_after(self._spec.timeout or _START_SECONDS) as starting:
+            async with Client(self._transport()) as client:
+                page = await client.list_tools()
+                tools = list(page.tools)
+                while page.next_cursor:
+                    page = await client.list_tools(cursor=page.next_cursor)
+                    tools += page.tools
+                starting.deadline = math.inf
+                ready.set_result((client, tools))
+                await anyio.sleep_forever()
+
+    @asynccontextmanager
+    async def _transport(self) -> AsyncIterator[Any]:
+        spec = self._spec
+        if spec.url:
+            async with (
+                create_mcp_http_client(fill_all(spec.headers, self._variables)) as http,
+                streamable_http_client(fill(spec.url, self._variables), http_client=http) as pipes,
+            ):
+                yield pipes
+            return
+        words = [fill(word, self._variables) for word in (*(spec.command or ()), *spec.args)]
+        env = environment({**self._env, **fill_all(spec.env, self._variables)})
+        program = StdioServerParameters(
+            command="/bin/sh", args=_ANNOUNCE_PID + words, env=env, cwd=self._folder
+        )
+        log: Any = self._log
+        async with stdio_client(program, log) as pipes:
+            yield pipes
+
+    def _group(self) -> int | None:
+        first = os.pread(self._log.fileno(), 20, 0).partition(b"\n")[0]
+        return int(first) if first.isdigit() else None
+
+    def _end_group(self) -> None:
+        if group := self._group():
+            kill_group(group)

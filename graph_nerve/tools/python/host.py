@@ -1,0 +1,81 @@
+"""Calling the tools of a Python file. A call that overruns is killed with its process."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from graph_nerve.core.clock import Stop
+from graph_nerve.core.errors import TaskletError
+from graph_nerve.core.outcome import Outcome, failure
+from graph_nerve.tools.action import Action, Args, Context
+from graph_nerve.tools.process import last_line, supervised
+
+_IMPORT_SECONDS = 120
+
+
+class PythonFile:
+    def __init__(self, file: Path, folder: Path, env: Mapping[str, str]) -> None:
+        self._file, self._folder, self._env = file, folder, env
+        self._running = ExitStack()
+        self._worker: subprocess.Popen[bytes] | None = None
+        self._one_call = threading.Lock()
+
+    def action(self, name: str, stop: Stop) -> Action:
+        def handler(args: Args, context: Context) -> Outcome:
+            try:
+                answer = self._ask({"name": name, "args": args}, context.timeout, context.stop)
+            except TimeoutError:
+                return failure(f"[stopped at its time limit of {context.timeout:.3g} s]", "timeout")
+            return failure(answer["broken"]) if "broken" in answer else Outcome(**answer)
+
+        try:
+            traits = self._ask({"name": name}, _IMPORT_SECONDS, stop)
+        except TimeoutError as error:
+            traits = {"broken": f"{self._file}:1: importing it gave {error}"}
+        if "broken" in traits:
+            raise TaskletError(f"{traits['broken']}: mend it, so that '{name}' can be loaded")
+        return Action(name=name, handler=handler, **traits)
+
+    def close(self) -> None:
+        self._worker = None
+        self._running.close()
+
+    def _ask(self, order: dict[str, Any], seconds: float, stop: Stop) -> dict[str, Any]:
+        with self._one_call:
+            if self._worker is None or self._worker.poll() is not None:
+                self._start()
+            worker = self._worker
+            assert worker
+            try:
+                if line := stop.within(seconds, lambda: _exchange(worker, order)):
+                    return dict(json.loads(line))
+                said = last_line(self._log)
+            except BaseException:
+                self.close()
+                raise
+            self.close()
+            return {"broken": f"{self._file}:1: its process died ({said or worker.returncode})"}
+
+    def _start(self) -> None:
+        self.close()
+        words = [sys.executable, "-P", "-m", "graph_nerve.tools.python.worker", str(self._file)]
+        self._log = self._running.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        self._worker = self._running.enter_context(
+            supervised(words, self._folder, self._env, stdin=subprocess.PIPE, stderr=self._log)
+        )
+
+
+def _exchange(worker: subprocess.Popen[bytes], order: dict[str, Any]) -> bytes:
+    assert worker.stdin and worker.stdout
+    try:
+        worker.stdin.write(json.dumps(order).encode() + b"\n")
+        worker.stdin.flush()
+    except BrokenPipeError:
+        return b""
+    return worker.stdout.readline()

@@ -1,0 +1,57 @@
+"""The process that holds one file of Python tools. It answers JSON lines until stdin closes."""
+
+import importlib.util
+import inspect
+import json
+import os
+import sys
+import traceback
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from graph_nerve.tools.action import Action, Context
+from graph_nerve.tools.langchain_tool import adopt
+
+_FOREVER = 1e9  # The parent keeps the time.
+
+
+@cache
+def _module(file: Path) -> Any:
+    spec = importlib.util.spec_from_file_location(f"tasklet_{file.stem}", file)
+    assert spec and spec.loader
+    sys.path.append(str(file.parent))
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+@cache
+def _action(file: Path, name: str) -> Action:
+    found = getattr(_module(file), name)
+    return adopt(found() if inspect.isclass(found) else found)
+
+
+def _answer(file: Path, order: dict[str, Any]) -> dict[str, Any]:
+    try:
+        action = _action(file, order["name"])
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == str(file)]
+        return {"broken": f"{file}:{lines[-1] if lines else 1}: {type(error).__name__}: {error}"}
+    if "args" in order:
+        return action.handler(order["args"], Context(timeout=_FOREVER)).model_dump()
+    traits = ("description", "args_schema", "main", "confirm", "idempotent")
+    return {trait: getattr(action, trait) for trait in traits}
+
+
+def serve(file: Path) -> None:
+    orders, answers = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)  # What a tool prints is not its result.
+    for line in orders:
+        print(json.dumps(_answer(file, json.loads(line)), default=str), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    serve(Path(sys.argv[1]))

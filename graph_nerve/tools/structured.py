@@ -1,0 +1,37 @@
+"""Holding a run's result to the tasklet's `output` schema, whichever action ends the run."""
+
+from contextlib import suppress
+from typing import Any
+
+from graph_nerve.core.changes import Change, Finish
+from graph_nerve.core.outcome import Outcome, failure
+from graph_nerve.core.text import as_text
+from graph_nerve.tools.action import Action
+from graph_nerve.tools.arguments import Schema, json_in, mismatch, object_of
+
+
+def asking_for(schema: Schema, task_complete: Action) -> Action:
+    """`task_complete` with the schema as its argument, so that servers can enforce it."""
+    shared = {key: schema[key] for key in ("$defs", "definitions") if key in schema}
+    result = {key: value for key, value in schema.items() if key not in (*shared, "$schema", "$id")}
+    return task_complete.model_copy(update={"args_schema": object_of(result=result) | shared})
+
+
+def conformed(outcome: Outcome, schema: Schema) -> Outcome:
+    changes: list[Change] = []
+    for change in outcome.changes:
+        if isinstance(change, Finish) and change.status == "complete":
+            result = _as_data(change.result, schema)
+            if problem := mismatch(result, schema):
+                cure = f"It must be JSON that fits {as_text(schema)}"
+                return failure(f"The task is not complete: its result is wrong: {problem}. {cure}")
+            change = Finish(status="complete", result=result)
+        changes.append(change)
+    return outcome.model_copy(update={"changes": changes})
+
+
+def _as_data(result: Any, schema: Schema) -> Any:
+    if isinstance(result, str) and mismatch(result, schema):
+        with suppress(ValueError):
+            return json_in(result)
+    return result
