@@ -1,14 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test test-live lint pins
+.PHONY: setup demo test test-live lint pins docs
 
 setup: .venv/ready
 
 .venv/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
-	$(BIN)/uv pip install --quiet --python .venv --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv \
+		--constraint constraints.txt --editable '.[dev]'
 	touch $@
 
 demo: setup
@@ -29,3 +30,6 @@ lint: setup
 pins:
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras \
 		--no-header --no-annotate pyproject.toml --output-file constraints.txt
+
+docs: setup
+	$(BIN)/python docs/generate.py

@@ -1,5 +1,6 @@
 """Writing tasklets and scripts, and running them through the command or from Python."""
 
+import base64
 import contextlib
 import io
 import json
@@ -19,6 +20,9 @@ from graph_nerve.cli.main import status_of
 from graph_nerve.core.requests import Requests
 
 COMMAND = [sys.executable, "-m", "graph_nerve"]
+PNG = base64.b64decode(
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
+)
 DONE = {"task_complete": "done"}
 
 

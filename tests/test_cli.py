@@ -133,7 +133,7 @@ def test_the_demo_lists_real_processes(space):
 
 
 def test_help_loads_nothing_heavy():
-    code = "import sys; from graph_nerve.cli.main import status_of; status_of(['-h']); print(*sys.modules)"
+    code = "import sys, graph_nerve.cli.main as cli; cli.status_of(['-h']); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"langgraph", "langchain_core", "pydantic", "yaml", "rich"} & set(loaded)
 

@@ -169,7 +169,7 @@ def test_any_document_loads_or_is_explained(space):
     @given(VALUES.map(yaml.safe_dump) | st.text("a:-[]{}&*!|>'\"#<? \n\t", max_size=30))
     def check(text):
         try:
-            assert load(space.write("t.yml", text.encode())).name == "t"
+            assert load(space.write("t.yml", text.encode())).folder == space.folder
         except TaskletError as error:
             assert "t.yml:" in str(error)
 

@@ -18,14 +18,13 @@ from graph_nerve.core.settings import Settings
 from graph_nerve.core.usage import Budget, Usage
 from graph_nerve.models.connect import GeneratorLike, connect
 from graph_nerve.models.model import Model
-from graph_nerve.models.providers import KEY_VARIABLES
+from graph_nerve.models.providers import KEY_VARIABLES, SHORTEST_KEY
 from graph_nerve.spec.definition import Limits
 from graph_nerve.spec.namespaces import APPEND_TARGET
 from graph_nerve.tools.workspace import real_path
 
 SCOPE = "graph_nerve_scope"
 DEFAULT_STEPS = 100
-_SHORTEST_KEY = 8  # Shorter ones are placeholders such as "none", and ordinary words.
 
 
 @dataclass(frozen=True)
@@ -124,9 +123,7 @@ def budget_of(limits: Limits, settings: Settings) -> Budget:
 
 def mask_for(secrets: Mapping[str, str]) -> Mask:
     keys = {name: os.environ.get(name, "") for name in KEY_VARIABLES}
-    return Mask(
-        {name: key for name, key in keys.items() if len(key) >= _SHORTEST_KEY} | {**secrets}
-    )
+    return Mask({name: key for name, key in keys.items() if len(key) >= SHORTEST_KEY} | {**secrets})
 
 
 def split_secrets(

@@ -24,6 +24,7 @@ def check(name: str) -> Findings:
         return findings
     findings.warnings += [f"{name}: {text}" for text in endless(definition)]
     needed = {found.name: None for found in definition.references() if found.default is None}
+    needed = {n: None for n in needed if n not in ("PWD", "GRAPH_NERVE_PYTHON")}
     defaults = {n: d for n, d in definition.references() if d and n not in needed}
     if needed:
         findings.notes.append(f"{name}: needs {', '.join(f'${n}' for n in needed)}")

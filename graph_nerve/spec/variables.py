@@ -2,7 +2,9 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 from graph_nerve.core.errors import UsageError
@@ -68,11 +70,12 @@ def resolve(wanted: Iterable[Reference], given: Mapping[str, str]) -> dict[str, 
     """`given`, plus what `wanted` finds in the environment. Names all that is missing at once."""
     values = dict(given)
     missing: dict[str, None] = {}
+    environment = os.environ | {"PWD": str(Path.cwd()), "GRAPH_NERVE_PYTHON": sys.executable}
     for name, default in wanted:
         if look_up(name, given) is not None:
             continue
-        if name in os.environ:
-            values[name] = os.environ[name]
+        if name in environment:
+            values[name] = environment[name]
         elif default is None:
             missing[name] = None
     if missing:

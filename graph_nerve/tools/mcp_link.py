@@ -65,7 +65,8 @@ class Link:
     def call(self, tool: str, args: dict[str, Any], seconds: float, stop: Stop) -> CallToolResult:
         async def request() -> CallToolResult:
             with anyio.fail_after(seconds):
-                return await self._client.call_tool(tool, args)
+                result: CallToolResult = await self._client.call_tool(tool, args)
+                return result
 
         answer = self._portal.start_task_soon(request)
         try:

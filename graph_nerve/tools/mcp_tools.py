@@ -76,9 +76,11 @@ def _outcome(result: CallToolResult, context: Context) -> Outcome:
             picture = from_base64(block.data, context.record)
             texts.append(picture.content)
             pictures += picture.pictures
+        elif isinstance(block, TextContent):
+            texts.append(block.text)
         else:
-            is_text = isinstance(block, TextContent)
-            texts.append(block.text if is_text else block.model_dump_json(exclude_none=True))
+            texts.append(block.model_dump_json(exclude_none=True))
     content = "\n".join(texts) or as_text(result.structured_content or "")
-    error = "failed" if result.is_error else None
-    return Outcome(content=content, error=error, pictures=pictures, show_pictures=True)
+    if result.is_error:
+        return failure(content)
+    return Outcome(content=content, pictures=pictures, show_pictures=True)

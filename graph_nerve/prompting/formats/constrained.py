@@ -62,7 +62,9 @@ def reply(turn: Turn, ask: Ask) -> Reply:
 
 
 def _in_plain_text(action: Action) -> bool:
-    return action.namespace == "task" and action.name in _CLOSING
+    """A result that has a schema of its own is required, and stays in the JSON."""
+    closes = action.namespace == "task" and action.name in _CLOSING
+    return closes and not action.args_schema["required"]
 
 
 def _schema(actions: Sequence[Action]) -> dict[str, Any]:
@@ -80,7 +82,11 @@ def _schema(actions: Sequence[Action]) -> dict[str, Any]:
             "additionalProperties": False,
         }
 
-    return {"anyOf": [branch(action) for action in actions]}
+    schema: dict[str, Any] = {"anyOf": [branch(action) for action in actions]}
+    for action in actions:  # A `$ref` starts at the root.
+        for key in action.args_schema.keys() & {"$defs", "definitions"}:
+            schema[key] = schema.get(key, {}) | action.args_schema[key]
+    return schema
 
 
 def _written(message: AIMessage) -> str:

@@ -1,7 +1,6 @@
 """The process that holds one file of Python tools. It answers JSON lines until stdin closes."""
 
 import importlib.util
-import inspect
 import json
 import os
 import sys
@@ -28,8 +27,7 @@ def _module(file: Path) -> Any:
 
 @cache
 def _action(file: Path, name: str) -> Action:
-    found = getattr(_module(file), name)
-    return adopt(found() if inspect.isclass(found) else found)
+    return adopt(getattr(_module(file), name))
 
 
 def _answer(file: Path, order: dict[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,124 @@
+"""Includes, typed arguments, structured output, pictures and evaluators."""
+
+import base64
+import json
+import sys
+
+import pytest
+
+from graph_nerve import TaskletError, load
+from tests.support import DONE, PNG, action
+
+SCHEMA = {
+    "type": "object",
+    "properties": {"n": {"$ref": "#/$defs/count"}},
+    "required": ["n"],
+    "$defs": {"count": {"type": "integer", "minimum": 0.5}},
+}
+
+
+def test_includes_give_text_or_structure_and_are_not_scanned(space):
+    space.write("parts/text.txt", "\ufeffcosts $PRICE 'x'\r\n")
+    space.write("parts/tools.yml", [{"tools": [action("say", "printf [%s] $file://text.txt")]}])
+    space.tasklet(
+        system_prompt="Know: $file://parts/text.txt.",
+        prompt="$file://parts/text.txt $file://none||default $$file://kept",
+        tool_box="$file://parts/tools.yml",
+    )
+    played = space.play({"say": None}, DONE)
+    assert "Know: costs $PRICE 'x'." in played.requests[0].system
+    assert played.run.goal == "costs $PRICE 'x' default $file://kept"
+    assert played.outputs[0] == "[costs $PRICE 'x']"
+
+
+@pytest.mark.parametrize(
+    ("included", "message"),
+    [
+        (None, r"task.yml:3: can't include"),
+        ("- tools:\n  - name: a b\n", r"part.yml:2: 'name'"),
+        ("$file://part.yml", "include itself"),
+        ("#" * 1_000_001, "1 MB"),
+    ],
+    ids=["missing", "wrong", "loop", "large"],
+)
+def test_a_wrong_include(space, included, message):
+    if included:
+        space.write("part.yml", included)
+    with pytest.raises(TaskletError, match=message):
+        load(space.tasklet(tool_box="$file://part.yml"))
+
+
+def test_typed_arguments(space):
+    args = {
+        "count": {"type": "integer", "description": "How many."},
+        "mode": {"enum": ["010", "-f"], "default": "010"},
+        "dry": {"type": "boolean", "default": False},
+    }
+    space.tasklet(action("show", "echo", args=args))
+    calls = [
+        {"count": 2},
+        {"count": 1, "mode": "-f", "dry": True},
+        {"count": "many"},
+        {"count": 1, "mode": "x"},
+    ]
+    played = space.play(*({"show": call} for call in calls), DONE)
+    assert played.outputs[:2] == [
+        "--count 2 --mode 010 --dry false",
+        "--count 1 --mode -f --dry true",
+    ]
+    assert played.errors[2:4] == ["invalid", "invalid"]
+    assert played.requests[0].tools[0]["function"]["parameters"]["required"] == ["count"]
+
+
+@pytest.mark.parametrize("wrong", ["not JSON", '{"n": "one"}', '{"n": 0}'])
+def test_a_result_is_repaired_until_it_fits_and_is_carried_as_data(space, wrong):
+    space.tasklet(action("submit", payload="{}", complete_task=True), output=SCHEMA)
+    for name in ("task_complete", "submit"):
+        script = space.script({name: wrong}, {name: '```json\n{"n": 3}\n```'})
+        printed = space.cli("task.yml", "-G", script, "--json")
+        assert (printed.json["result"], printed.json["steps"]) == ({"n": 3}, 2)
+    assert json.loads(space.cli("task.yml", "-G", script).out) == {"n": 3}
+
+
+def test_a_picture_reaches_the_model_and_not_the_state(space, server):
+    encoded = base64.b64encode(PNG).decode()
+    space.tasklet(
+        action("look", f"echo {encoded}", mime_type="image/png"),
+        action("broken", "echo nothing", mime_type="image/png"),
+    )
+    server.script({"look": {}}, {"broken": {}}, {"task_complete": {"result": "a dot"}})
+    played = space.play(generator=server.generator("http"))
+    assert played.errors == [None, "failed", None]
+    last = server.requests[1].body["messages"][-1]
+    assert last["content"][-1]["image_url"]["url"] == f"data:image/png;base64,{encoded}"
+    assert encoded not in str(played.events)
+
+
+EVALUATOR = """
+import json, sys
+seen = json.load(sys.stdin)
+print(json.dumps(seen), file=open("seen.jsonl", "a"))
+last = [m for m in seen["chat"]["history"]["messages"] if m["type"] == "agent"][-1]["data"]
+if last["content"] == seen["globals"]["ANSWER"]:
+    sys.exit(42)
+print("not yet")
+"""
+
+
+def test_an_evaluator_gives_feedback_and_completes_the_task(space):
+    space.write("judge.py", EVALUATOR)
+    evaluator = {"command": [sys.executable, "judge.py"]}
+    space.tasklet(action("try", payload="x", args={"n": "1"}), using=[], evaluator=evaluator)
+    guess = {"try": {"payload": "p", "n": "2"}}
+    played = space.play(guess, "wrong", "right", variables={"ANSWER": "right"})
+    run = played.run
+    assert (run.status, run.result, run.usage.invalid_replies) == ("complete", "right", 0)
+    feedback = [message["content"] for message in played.requests[-1].messages[2::2]]
+    assert feedback == ["p\n\nnot yet", "not yet"]
+    call = {"tool_name": "try", "argument": "p", "named_arguments": {"n": "2"}}
+    chat = json.loads(space.read("seen.jsonl").splitlines()[0])["chat"]
+    assert chat["prompt"] == "Do it."
+    assert chat["history"]["messages"] == [
+        {"type": "agent", "data": {"content": "", "tool_call": call}},
+        {"type": "feedback", "data": {"tool_call": call, "result": {"Text": "p"}}},
+    ]
