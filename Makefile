@@ -28,7 +28,7 @@ lint: setup
 	$(BIN)/lint-imports --no-logo
 
 pins:
-	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras \
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev \
 		--no-header --no-annotate pyproject.toml --output-file constraints.txt
 
 docs: setup

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from graph_nerve.models.providers import KEY_VARIABLES
+from tests.embeddings import Embeddings
 from tests.server import Server
 from tests.support import Workspace
 
@@ -32,3 +33,18 @@ def server(monkeypatch):
     yield server
     server.close()
     assert not server.breaches
+
+
+@pytest.fixture
+def embeddings(monkeypatch):
+    """An embeddings server on loopback."""
+    server = Embeddings(monkeypatch)
+    yield server
+    server.close()
+    assert not server.breaches
+
+
+@pytest.fixture
+def embedder(embeddings):
+    """The `-E` string of `embeddings`."""
+    return f"ollama://words@{embeddings.address}"

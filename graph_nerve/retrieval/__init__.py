@@ -1,0 +1,1 @@
+"""Embedders, and a stored index of passages."""

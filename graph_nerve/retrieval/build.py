@@ -1,0 +1,173 @@
+"""Bringing the index file up to date, embedding only the text that it has not seen."""
+
+import sqlite3
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from graph_nerve.core.clock import POLL_SECONDS, Stop
+from graph_nerve.core.errors import SetupError, TaskletError
+from graph_nerve.retrieval.documents import Reader, digest
+from graph_nerve.retrieval.embedders import Embedder
+from graph_nerve.retrieval.passage import Passage, Unreadable
+from graph_nerve.retrieval.pending import Pending
+from graph_nerve.retrieval.stored import STEM, Stored, Vectors, write
+from graph_nerve.retrieval.tables import TABLES
+from graph_nerve.spec.rag import Rag
+
+BATCH = 64
+SAVE_SECONDS = 2
+
+
+@dataclass
+class Build:
+    rag: Rag
+    files: dict[str, Path]
+    place: Path
+    embedder: Embedder
+    notify: Callable[[str], None]
+    progress: Callable[[int, int], None]
+    stop: Stop
+    embedded: int = 0
+
+    @property
+    def _file(self) -> Path:
+        return self.place / f"{STEM}.sqlite"
+
+    def up_to_date(self) -> Stored:
+        wanted = {
+            "embedder": self.embedder.name,
+            "reading": self.rag.model_dump(include={"chunk_size", "column", "below", "limit"}),
+            "files": self._digests(),
+        }
+        try:
+            stored = self._current(wanted)
+            if stored is None:
+                with self._locked():  # Whoever held the lock may have done the work.
+                    stored = self._current(wanted) or self._rebuilt(wanted)
+        except (OSError, sqlite3.Error) as error:
+            raise SetupError(
+                f"can't update the index in {self.place} ({error}): "
+                "set data_path to a folder that can be written to and has space"
+            ) from error
+        for name, problem in stored.facts["skipped"].items():
+            self.notify(f"skipped {name}: {problem}")
+        return stored
+
+    def _digests(self) -> dict[str, str]:
+        digests = {}
+        for name, path in self.files.items():
+            self.stop.check()
+            digests[name] = digest(path)
+        return digests
+
+    def _stored(self) -> Stored | None:
+        with suppress(sqlite3.DatabaseError):
+            return Stored(self._file)
+        return None
+
+    def _current(self, wanted: dict[str, Any]) -> Stored | None:
+        stored = self._stored()
+        if stored is not None and stored.facts | wanted != stored.facts:
+            stored.close()
+            return None
+        return stored
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        self.place.mkdir(parents=True, exist_ok=True)
+        lock, told = FileLock(self._file.with_suffix(".lock")), False
+        while not lock.is_locked:
+            try:
+                lock.acquire(timeout=0)
+            except Timeout:
+                if not told:
+                    self.notify(f"waiting for another build of the index in {self.place}")
+                told = True
+                self.stop.sleep(POLL_SECONDS)
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def _rebuilt(self, wanted: dict[str, Any]) -> Stored:
+        unchanged, vectors = self._reusable(wanted)
+        passages, skipped = self._read(unchanged)
+        if not passages:
+            reasons = [f"{name}: {problem}" for name, problem in skipped.items()]
+            cure = "\n".join(reasons) or "add text, Markdown, PDF, CSV, JSON Lines or Parquet files"
+            raise TaskletError(f"{self.rag.source_path} has nothing to index: {cure}")
+        pending = Pending(self._file.with_suffix(".pending"), self.embedder.name)
+        vectors.update(pending.read())
+        texts = [passage.text for _, passage in passages]
+        self._embed(
+            [text for text in dict.fromkeys(texts) if text not in vectors], vectors, pending
+        )
+        write(self._file, wanted | {"skipped": skipped}, passages, [vectors[t] for t in texts])
+        pending.discard()
+        return Stored(self._file)
+
+    def _reusable(
+        self, wanted: dict[str, Any]
+    ) -> tuple[dict[str, list[Passage]], dict[str, Vectors]]:
+        """From the old index: the passages of each unchanged file, and each text's vector."""
+        old = self._stored()
+        if old is None:
+            if self._file.exists():
+                self.notify(f"{self._file} is damaged: rebuilding it")
+            return {}, {}
+        with closing(old):
+            passages = old.passages()
+        unchanged = defaultdict(list)
+        if old.facts["reading"] == wanted["reading"]:
+            for name, passage in passages:
+                if old.facts["files"][name] == wanted["files"].get(name):
+                    unchanged[name].append(passage)
+        if old.facts["embedder"] != wanted["embedder"]:
+            return unchanged, {}
+        return unchanged, {p.text: v for (_, p), v in zip(passages, old.vectors, strict=True)}
+
+    def _read(
+        self, unchanged: dict[str, list[Passage]]
+    ) -> tuple[list[tuple[str, Passage]], dict[str, str]]:
+        reader, passages, skipped = Reader(self.rag, self.stop), [], {}
+        for name, path in self.files.items():
+            # Which rows a table gives depends on the tables before it.
+            kept = None if path.suffix.lower() in TABLES else unchanged.get(name)
+            try:
+                passages += [(name, passage) for passage in kept or reader.read(name, path)]
+            except Unreadable as problem:
+                skipped[name] = str(problem)
+        return passages, skipped
+
+    def _embed(self, texts: list[str], vectors: dict[str, Vectors], pending: Pending) -> None:
+        texts.sort(key=len)  # A batch is padded to its longest text.
+        saved, saved_at = 0, time.monotonic()
+
+        def save() -> None:
+            nonlocal saved, saved_at
+            fresh, saved, saved_at = texts[saved : self.embedded], self.embedded, time.monotonic()
+            if fresh:
+                pending.add(fresh, [vectors[text] for text in fresh])
+
+        try:
+            for first in range(0, len(texts), BATCH):
+                self.progress(first, len(texts))
+                self.stop.check()
+                batch = texts[first : first + BATCH]
+                width = next(map(len, vectors.values()), None)
+                vectors.update(zip(batch, self.embedder.embed(batch, width), strict=True))
+                self.embedded += len(batch)
+                if time.monotonic() - saved_at > SAVE_SECONDS:
+                    save()
+        except BaseException:
+            save()
+            raise
+        if texts:
+            self.progress(len(texts), len(texts))

@@ -1,0 +1,106 @@
+"""From a file to its passages."""
+
+import hashlib
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+
+from graph_nerve.core.clock import Stop
+from graph_nerve.core.errors import GraphNerveError, needs_extra
+from graph_nerve.core.text import shorten
+from graph_nerve.retrieval.passage import Passage, Unreadable
+from graph_nerve.retrieval.tables import TABLES, rows
+from graph_nerve.spec.rag import Rag
+
+SUFFIXES = (".txt", ".md", ".markdown", ".rst", ".pdf", *TABLES)
+
+
+def digest(path: Path) -> str:
+    """Empty for a file that can't be read."""
+    try:
+        if not path.is_file():
+            return ""
+        with path.open("rb") as file:
+            if path.suffix.lower() in (".pdf", ".parquet"):
+                return hashlib.file_digest(file, "sha256").hexdigest()
+            # Git may change line ends at checkout, and a shipped index must outlive that.
+            return hashlib.sha256(file.read().replace(b"\r\n", b"\n")).hexdigest()
+    except OSError:
+        return ""
+
+
+class Reader:
+    """Reads the files of one source in order, since rows are distinct and limited across them."""
+
+    def __init__(self, rag: Rag, stop: Stop) -> None:
+        self._rag, self._stop = rag, stop
+        self._rows: set[str] = set()
+
+    def read(self, name: str, path: Path) -> list[Passage]:
+        try:
+            if not path.is_file():
+                raise Unreadable("it is a broken link, or not a regular file")
+            with needs_extra("rag", f"reading {name}"):
+                return [
+                    Passage(chunk, f"{name}{where}")
+                    for where, text in self._parts(path)
+                    for chunk in self._chunks(text)
+                ]
+        except (Unreadable, GraphNerveError):
+            raise
+        except UnicodeDecodeError:
+            raise Unreadable("it is not UTF-8 text: save it as UTF-8") from None
+        except OSError as error:
+            raise Unreadable(error.strerror or shorten(str(error), 200)) from error
+        except Exception as error:  # The parsers raise all kinds on a damaged file.
+            raise Unreadable(f"it is damaged or locked ({shorten(str(error), 200)})") from error
+
+    def _parts(self, path: Path) -> list[tuple[str, str]]:
+        suffix = path.suffix.lower()
+        if suffix in TABLES:
+            return self._table(path)
+        if suffix == ".pdf":
+            return self._pages(path)
+        text = path.read_text(encoding="utf-8-sig")
+        if "\0" in text:
+            raise Unreadable("it is not UTF-8 text: save it as UTF-8")
+        return [("", text)]
+
+    def _pages(self, path: Path) -> list[tuple[str, str]]:
+        from pypdf import PdfReader
+
+        # Else Python prints each flaw that pypdf gets past, with no file name.
+        if not (log := logging.getLogger("pypdf")).handlers:
+            log.addHandler(logging.NullHandler())
+        pages = []
+        for number, page in enumerate(PdfReader(path).pages, 1):
+            self._stop.check()
+            pages.append((f", page {number}", page.extract_text()))
+        if not any(text.strip() for _, text in pages):
+            raise Unreadable("it has no text: if it is a scan, run OCR on it")
+        return pages
+
+    def _table(self, path: Path) -> list[tuple[str, str]]:
+        room = self._rag.limit - len(self._rows) if self._rag.limit else None
+        if room == 0:
+            return []
+        found: dict[str, int] = {}
+        for number, text in rows(path, self._rag, self._stop):
+            if text not in self._rows:
+                found.setdefault(text, number)
+            if len(found) == room:
+                break
+        self._rows.update(found)
+        return [(f", row {number}", text) for text, number in found.items()]
+
+    def _chunks(self, text: str) -> Iterator[str]:
+        self._stop.check()
+        text, size = text.encode(errors="replace").decode().strip(), self._rag.chunk_size
+        if len(text) > size:
+            from langchain_text_splitters import RecursiveCharacterTextSplitter
+
+            yield from RecursiveCharacterTextSplitter(
+                ["\n\n", "\n", ". ", " ", ""], "end", chunk_size=size, chunk_overlap=size // 10
+            ).split_text(text)
+        elif text:
+            yield text

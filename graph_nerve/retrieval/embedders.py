@@ -1,0 +1,70 @@
+"""From an embedder string to vectors of length one."""
+
+import math
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from graph_nerve.core.clock import Stop
+from graph_nerve.core.errors import SetupError, UsageError, needs_extra
+from graph_nerve.models.providers import parse_generator
+from graph_nerve.retrieval.stored import STEM, Vectors
+
+DEFAULT_EMBEDDER = "local://Xenova/all-MiniLM-L6-v2"
+_ALIASES = ("local://all-MiniLM-L6-v2", "local://sentence-transformers/all-MiniLM-L6-v2")
+
+
+class Engine(Protocol):
+    def embed(self, texts: list[str]) -> Any: ...
+    def close(self) -> None: ...
+
+
+class Embedder:
+    """Starts on first use, so that opening an unchanged index needs no model."""
+
+    def __init__(
+        self, name: str | None, folder: Path, notify: Callable[[str], None], stop: Stop
+    ) -> None:
+        name = (name or DEFAULT_EMBEDDER).strip()
+        self.name = DEFAULT_EMBEDDER if name in _ALIASES else name
+        cure = f"write {DEFAULT_EMBEDDER}, ollama://MODEL or openai://MODEL"
+        if not name.partition("://")[2]:
+            raise UsageError(f"'{name}' is not an embedder: {cure}")
+        self._generator = parse_generator(self.name)
+        if self._generator.provider.client in ("groq", "replay"):
+            raise UsageError(f"{name} has no embeddings: {cure}")
+        self._folder, self._notify, self._stop = folder, notify, stop
+        self._engine: Engine | None = None
+        self._starting = threading.Lock()
+
+    def _start(self) -> Engine:
+        if self._generator.provider.client != "local":
+            from graph_nerve.retrieval.served import Served
+
+            return Served(self._generator, self._notify, self._stop)
+        with needs_extra("rag", "the embedded embedder"):
+            from graph_nerve.retrieval.onnx import Onnx
+
+            return self._stop.within(math.inf, lambda: Onnx(self._generator.model, self._folder))
+
+    def embed(self, texts: list[str], width: int | None) -> Vectors:
+        """`width` is that of the vectors that these will be compared with."""
+        with self._starting:
+            engine = self._engine = self._engine or self._start()
+        vectors: Vectors = np.asarray(engine.embed(texts), np.float32)
+        if width not in (None, vectors.shape[1]):
+            raise SetupError(
+                f"{self.name} now gives {vectors.shape[1]} numbers a text, and the index has "
+                f"{width}: delete its {STEM}.* files to rebuild it"
+            )
+        lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+        return vectors / np.maximum(lengths, np.float32(1e-12))
+
+    def close(self) -> None:
+        with self._starting:
+            if self._engine:
+                self._engine.close()
+            self._engine = None

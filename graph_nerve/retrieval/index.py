@@ -1,0 +1,88 @@
+"""Opening an index, and searching it by meaning and by words at once."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+
+from graph_nerve.core.clock import Stop
+from graph_nerve.core.errors import needs_extra
+from graph_nerve.core.home import data_folder
+from graph_nerve.retrieval.passage import Passage
+from graph_nerve.spec.rag import Rag
+
+with needs_extra("rag", "retrieval"):
+    import numpy as np
+
+    from graph_nerve.retrieval.build import Build
+    from graph_nerve.retrieval.embedders import Embedder
+    from graph_nerve.retrieval.sources import is_remote, source_files
+    from graph_nerve.retrieval.stored import Stored
+
+__all__ = ["Index", "Passage", "open_index"]
+
+WORD_MATCHES = 200
+
+
+class Index:
+    """The passages as they were at opening. Any number of threads may search."""
+
+    def __init__(self, stored: Stored, embedder: Embedder, embedded: int) -> None:
+        self.embedded = embedded
+        """How many passages this opening had to embed."""
+        self._stored, self._embedder = stored, embedder
+
+    def __len__(self) -> int:
+        return len(self._stored.vectors)
+
+    def search(self, query: str, top_k: int) -> list[Passage]:
+        """The best passages, best first."""
+        query = query.encode(errors="replace").decode().strip()
+        if not query or top_k < 1:
+            return []
+        vectors = self._stored.vectors
+        scores = vectors @ self._embedder.embed([query], vectors.shape[1])[0]
+        # Scaled to 0..1, because each embedder has its own range of similarities.
+        scores = (scores - scores.min()) / (np.ptp(scores) or 1)
+        matches = self._stored.matches(query, max(top_k, WORD_MATCHES))
+        # A best BM25 score under 1 comes from common words alone, and is not scaled up.
+        best = max([1, *matches.values()])
+        for number, score in matches.items():
+            scores[number] += score / best
+        return [self._stored.passage(int(n)) for n in np.argsort(-scores, kind="stable")[:top_k]]
+
+    def close(self) -> None:
+        self._stored.close()
+        self._embedder.close()
+
+
+def open_index(
+    rag: Rag,
+    folder: Path,
+    embedder: str | None,
+    *,
+    notify: Callable[[str], None],
+    progress: Callable[[int, int], None],
+    stop: Stop,
+) -> Index:
+    """The index of `rag`, brought up to date. `folder` is the tasklet's; `embedder` is `-E`."""
+    model = Embedder(embedder or rag.embedder, Path() if embedder else folder, notify, stop)
+    files = source_files(rag, folder, notify, stop)
+    place = _place(rag, folder)
+    build = Build(rag, files, place, model, notify, progress, stop)
+    try:
+        return Index(build.up_to_date(), model, build.embedded)
+    except BaseException:
+        model.close()
+        raise
+
+
+def _place(rag: Rag, folder: Path) -> Path:
+    if rag.data_path is not None:
+        return folder / Path(rag.data_path).expanduser()
+    source = rag.source_path
+    if not is_remote(source):
+        source = str((folder / Path(source).expanduser()).resolve())
+    return (
+        data_folder("indexes")
+        / hashlib.sha256(ascii((source, rag.column)).encode()).hexdigest()[:20]
+    )

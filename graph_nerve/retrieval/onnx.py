@@ -1,0 +1,79 @@
+"""The embedded embedder: a sentence-transformers model on ONNX Runtime, with mean pooling."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from onnxruntime import InferenceSession, SessionOptions
+from tokenizers import Tokenizer
+
+from graph_nerve.core.errors import SetupError
+from graph_nerve.retrieval.stored import Vectors
+
+_FILES = ("tokenizer.json", "onnx/model.onnx")
+_LONGEST = 256  # Tokens, as sentence-transformers sets for MiniLM.
+_TOKENS_A_RUN = 512  # Larger runs fall out of the processor's cache, and are slower.
+
+
+class Onnx:
+    def __init__(self, name: str, folder: Path) -> None:
+        """`name` is a folder, relative to `folder`, or a repository on Hugging Face."""
+        options = SessionOptions()
+        threads = os.environ.get("GRAPH_NERVE_THREADS", "")
+        options.intra_op_num_threads = int(threads) if threads.isdecimal() else 0
+        # Idle threads would spin, and take the cores from a chat model.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        try:
+            local = folder / Path(name).expanduser()
+            words, model = (str(local / f) if local.is_dir() else _fetch(name, f) for f in _FILES)
+            self._tokenizer = Tokenizer.from_file(words)
+            self._session = InferenceSession(model, options, ["CPUExecutionProvider"])
+        except ModuleNotFoundError:
+            raise
+        except Exception as error:
+            cause = str(error).strip().partition("\n")[0]
+            raise SetupError(
+                f"local://{name}: can't load it: check the network, and name a folder or a "
+                f"Hugging Face repository that has {' and '.join(_FILES)} ({cause})"
+            ) from error
+        self._tokenizer.enable_truncation(_LONGEST)
+        self._tokenizer.no_padding()
+
+    def embed(self, texts: list[str]) -> Vectors:
+        tokens = [self._tokenizer.encode(text).ids for text in texts]
+        order = sorted(range(len(texts)), key=lambda n: len(tokens[n]), reverse=True)
+        vectors: dict[int, Vectors] = {}
+        while order:
+            count = _TOKENS_A_RUN // len(tokens[order[0]])
+            run, order = order[:count], order[count:]
+            vectors.update(zip(run, self._run([tokens[n] for n in run]), strict=True))
+        return np.array([vectors[n] for n in range(len(texts))])
+
+    def _run(self, tokens: list[list[int]]) -> Vectors:
+        lengths = np.array([len(row) for row in tokens])
+        mask = np.arange(lengths.max()) < lengths[:, None]
+        ids = np.zeros(mask.shape, np.int64)
+        ids[mask] = np.concatenate(tokens)
+        given = {
+            "input_ids": ids,
+            "attention_mask": mask.astype(np.int64),
+            "token_type_ids": 0 * ids,
+        }
+        states = self._session.run(
+            None, {i.name: given[i.name] for i in self._session.get_inputs()}
+        )
+        sums: Vectors = (states[0] * mask[..., None]).sum(axis=1)  # A mean, once normalised.
+        return sums
+
+    def close(self) -> None:
+        del self._session
+
+
+def _fetch(repository: str, file: str) -> str:
+    from huggingface_hub import hf_hub_download
+
+    # The cache first: it is quicker, and new weights would not match the stored vectors.
+    with suppress(FileNotFoundError):
+        return hf_hub_download(repository, file, local_files_only=True)
+    return hf_hub_download(repository, file)

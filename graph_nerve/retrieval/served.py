@@ -1,0 +1,71 @@
+"""Embeddings from Ollama, or from any server with OpenAI's API."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from graph_nerve.core.clock import Stop
+from graph_nerve.core.settings import Settings
+from graph_nerve.models.faults import ProviderFault, classify
+from graph_nerve.models.providers import PROVIDERS, Generator
+from graph_nerve.models.retry import with_retries
+from graph_nerve.retrieval.stored import Vectors
+
+
+class Served:
+    def __init__(self, generator: Generator, notify: Callable[[str], None], stop: Stop) -> None:
+        self._generator, self._notify, self._stop = generator, notify, stop
+        self._has_answered = False
+        self._client: Any
+        timeout = generator.provider.request_timeout
+        if generator.provider.client == "ollama":
+            from ollama import Client
+
+            self._client = Client(generator.url, timeout=timeout)
+        else:
+            key = generator.key()
+            from openai import OpenAI
+
+            self._client = OpenAI(
+                api_key=key, base_url=generator.url or None, timeout=timeout, max_retries=0
+            )
+            if generator.provider is not PROVIDERS["openai"]:
+                # The client takes these from OPENAI_* variables, which are for OpenAI alone.
+                self._client.organization = self._client.project = None
+
+    def embed(self, texts: list[str]) -> Vectors:
+        retries = Settings().retries
+        return with_retries(lambda: self._attempt(texts), retries, self._stop.sleep, self._notify)
+
+    def _attempt(self, texts: list[str]) -> Vectors:
+        generator = self._generator
+        try:
+            answer = self._stop.within(generator.provider.request_timeout, lambda: self._ask(texts))
+            vectors = np.array(answer, np.float32)
+            if vectors.ndim != 2 or len(vectors) != len(texts) or not vectors.size:
+                raise ValueError("the reply is not one vector a text")
+            if not np.isfinite(vectors).all():
+                raise ValueError("the reply has numbers that are not finite")
+        except Exception as error:
+            fault = classify(error, generator.text, generator)
+            if fault.kind == "overflow":
+                cure = "a text is too long to embed: lower chunk_size, or shorten the query"
+                fault = ProviderFault("fatal", f"{generator.text}: {cure}")
+            # A server that was there a moment ago may be restarting; one never seen is stopped.
+            if fault.kind == "unreachable" and not self._has_answered:
+                fault.kind = "fatal"
+            raise fault from error
+        self._has_answered = True
+        return vectors
+
+    def _ask(self, texts: list[str]) -> Any:
+        model = self._generator.model
+        if self._generator.provider.client == "ollama":
+            return self._client.embed(model, texts).embeddings
+        # Compatible servers often lack base64, which the client would ask for.
+        reply = self._client.embeddings.create(model=model, input=texts, encoding_format="float")
+        return [item.embedding for item in sorted(reply.data, key=lambda item: item.index or 0)]
+
+    def close(self) -> None:
+        self._client.close()

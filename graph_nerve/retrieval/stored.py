@@ -1,0 +1,119 @@
+"""The index file. It is written whole and then renamed, so a reader's view never changes."""
+
+import json
+import re
+import sqlite3
+import threading
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graph_nerve.core.errors import SetupError
+from graph_nerve.retrieval.passage import Passage
+
+Vectors = NDArray[np.float32]
+
+STEM = "graph-nerve-index"
+VERSION = 1
+FLOAT = "<f4"
+_BLOCK = 512  # Vectors in a row: one a row is several times slower to load.
+_MOST_WORDS = 100
+_SCHEMA = f"""
+    PRAGMA journal_mode = OFF;
+    PRAGMA page_size = 8192;
+    PRAGMA user_version = {VERSION};
+    CREATE TABLE about (facts TEXT NOT NULL, passages INTEGER NOT NULL, width INTEGER NOT NULL);
+    CREATE TABLE passages (number INTEGER PRIMARY KEY, file TEXT, text TEXT, source TEXT);
+    CREATE TABLE vectors (first INTEGER PRIMARY KEY, block BLOB);
+    CREATE VIRTUAL TABLE words USING fts5(
+        text, content=passages, content_rowid=number, tokenize='porter unicode61'
+    );
+"""
+
+
+class Stored:
+    def __init__(self, file: Path) -> None:
+        """Raises `sqlite3.DatabaseError` for a damaged file."""
+        self._file, self._in_use = file, threading.Lock()
+        self._connection = sqlite3.connect(
+            f"{file.absolute().as_uri()}?immutable=1&mode=ro", uri=True, check_same_thread=False
+        )
+        try:
+            self._load()
+        except BaseException:
+            self.close()
+            raise
+
+    def _load(self) -> None:
+        execute = self._connection.execute
+        if execute("PRAGMA user_version").fetchone()[0] > VERSION:
+            raise SetupError(
+                f"{self._file} is from a newer graph-nerve: upgrade, or delete it to rebuild it"
+            )
+        try:
+            [(facts, count, width)] = execute("SELECT * FROM about")
+            self.facts: dict[str, Any] = json.loads(facts)
+            self.vectors: Vectors = np.zeros((count, width), np.float32)
+            for first, block in execute("SELECT * FROM vectors"):
+                self.vectors[first : first + _BLOCK] = np.frombuffer(block, FLOAT).reshape(
+                    -1, width
+                )
+        except ValueError as error:
+            raise sqlite3.DatabaseError(error) from error
+
+    def _rows(self, sql: str, *values: object) -> list[Any]:
+        try:
+            with self._in_use:
+                return self._connection.execute(sql, values).fetchall()
+        except sqlite3.DatabaseError as error:
+            raise SetupError(
+                f"can't read {self._file} ({error}): delete it to rebuild it"
+            ) from error
+
+    def passage(self, number: int) -> Passage:
+        return Passage(*self._rows("SELECT text, source FROM passages WHERE number = ?", number)[0])
+
+    def passages(self) -> list[tuple[str, Passage]]:
+        """Each with its file's name, in the order of `vectors`."""
+        rows = self._rows("SELECT file, text, source FROM passages ORDER BY number")
+        return [(file, Passage(text, source)) for file, text, source in rows]
+
+    def matches(self, query: str, most: int) -> dict[int, float]:
+        """BM25 scores. Each word is quoted, so that nothing in `query` is read as syntax."""
+        words = list(dict.fromkeys(re.findall(r"\w+", query.lower())))[:_MOST_WORDS]
+        wanted = " OR ".join(f'"{word}"' for word in words) or '""'
+        sql = "SELECT rowid, -bm25(words) FROM words WHERE words MATCH ? ORDER BY 2 DESC LIMIT ?"
+        return dict(self._rows(sql, wanted, min(most, len(self.vectors))))
+
+    def close(self) -> None:
+        with self._in_use:
+            self._connection.close()
+
+
+def write(
+    file: Path,
+    facts: dict[str, Any],
+    passages: Sequence[tuple[str, Passage]],
+    vectors: Sequence[Vectors],
+) -> None:
+    """The caller holds the folder's lock."""
+    scratch = file.with_suffix(".partial")
+    scratch.unlink(missing_ok=True)
+    rows = ((number, name, *passage) for number, (name, passage) in enumerate(passages))
+    firsts = range(0, len(vectors), _BLOCK)
+    blocks = ((n, np.array(vectors[n : n + _BLOCK], FLOAT).tobytes()) for n in firsts)
+    about = json.dumps(facts), len(vectors), len(vectors[0])
+    try:
+        with closing(sqlite3.connect(scratch)) as connection, connection:
+            connection.executescript(_SCHEMA)
+            connection.execute("INSERT INTO about VALUES (?, ?, ?)", about)
+            connection.executemany("INSERT INTO passages VALUES (?, ?, ?, ?)", rows)
+            connection.executemany("INSERT INTO vectors VALUES (?, ?)", blocks)
+            connection.execute("INSERT INTO words (words) VALUES ('rebuild')")
+        scratch.replace(file)
+    finally:
+        scratch.unlink(missing_ok=True)
