@@ -60,8 +60,8 @@ class Embedder:
                 f"{self.name} now gives {vectors.shape[1]} numbers a text, and the index has "
                 f"{width}: delete its {STEM}.* files to rebuild it"
             )
-        lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
-        return vectors / np.maximum(lengths, np.float32(1e-12))
+        vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+        return vectors
 
     def close(self) -> None:
         with self._starting:

@@ -1,0 +1,400 @@
+"""The index: what it reads, what it finds, and how it follows its source."""
+
+import hashlib
+import io
+import os
+import shutil
+import sqlite3
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from filelock import FileLock
+
+from graph_nerve.core.clock import Stop
+from graph_nerve.core.errors import Halt, SetupError, TaskletError, UsageError
+from graph_nerve.retrieval.build import BATCH
+from graph_nerve.retrieval.index import open_index
+from graph_nerve.spec.rag import Rag
+from tests.embeddings import bag_of_words
+from tests.server import Raw, error
+from tests.support import until
+
+FILE = "data/graph-nerve-index.sqlite"
+FIXTURES = Path(__file__).parent / "fixtures"
+MANY = "text\n" + "\n".join(f"line {n}" for n in range(BATCH * 3))
+
+
+@pytest.fixture
+def notes():
+    return []
+
+
+@pytest.fixture
+def index(space, embedder, notes):
+    opened = []
+
+    def open_(embedder=embedder, folder=space.folder, progress=None, stop=None, **keys):
+        rag = Rag(**{"source_path": "docs", "data_path": "data"} | keys)
+        hooks = {"progress": progress or (lambda *_: None), "stop": stop or Stop()}
+        opened.append(open_index(rag, folder, embedder, notify=notes.append, **hooks))
+        return opened[-1]
+
+    yield open_
+    for each in opened:
+        each.close()
+
+
+@pytest.fixture
+def docs(space):
+    space.write("docs/cats.txt", "Cats purr and chase mice.")
+    space.write("docs/notes/bread.md", "# Bread\nKnead the dough, then bake it.\n")
+
+
+def best(index, query):
+    return index.search(query, 1)[0].source
+
+
+def everything(index):
+    return {passage.source: passage.text for passage in index.search("anything", 1000)}
+
+
+def pdf(*pages):
+    from pypdf import PdfWriter
+    from pypdf.generic import DictionaryObject, StreamObject, read_object
+
+    writer, file = PdfWriter(), io.BytesIO()
+    for text in pages:
+        page, stream = writer.add_blank_page(400, 400), StreamObject()
+        fonts = b"<< /Resources << /Font << /F << /Subtype /Type1 /BaseFont /Courier >> >> >> >>"
+        page.update(DictionaryObject(read_object(io.BytesIO(fonts), None)))
+        stream.set_data(f"BT /F 12 Tf 10 200 Td ({text}) Tj ET".encode())
+        page.replace_contents(stream)
+    writer.write(file)
+    return file.getvalue()
+
+
+def test_results_name_their_source(space, docs, index):
+    space.write("docs/b.PDF", pdf("Tides follow the moon.", "", "Glaciers carve valleys."))
+    space.write("docs/p.csv", "id,text\n1,red kite\n2,blue whale\n")
+    space.write("docs/q.jsonl", '{"text": "green tea"}\n\n{"id": 2}\n{"text": "black ink"}\n')
+    found = index(column="text")
+    assert len(found) == found.embedded == 8
+    assert found.search("glaciers", 1) == [("Glaciers carve valleys.", "b.PDF, page 3")]
+    assert best(found, "how to knead dough") == "notes/bread.md"
+    assert best(found, "whale") == "p.csv, row 3"
+    assert best(found, "ink") == "q.jsonl, row 4"
+
+
+def test_meaning_and_words_each_find_what_the_other_misses(space, docs, index, embeddings):
+    space.write("docs/parts.txt", "Order ZX4471 today.")
+    embeddings.embed = lambda text: [1, 0] if text.startswith(("Cats", "feline")) else [0, 1]
+    found = index()
+    assert best(found, "feline") == "cats.txt"
+    assert best(found, "what is zx4471?") == "parts.txt"
+
+
+def test_a_query_stays_text(docs, index):
+    found = index()
+    for query in ['"mice', "mice AND (", "NOT mice*", "text: mice", "NEAR(mice", "mice\0\ud800"]:
+        assert best(found, query) == "cats.txt"
+    assert len(found.search("?! _", 10**30)) == 2
+    assert found.search(" ", 5) == []
+
+
+def test_long_text_is_cut_and_none_is_lost(space, index):
+    sentences = [f"Fact {n} is true." for n in range(40)]
+    space.write("docs/long.txt", " ".join(sentences))
+    texts = [passage.text for passage in index(chunk_size=100).search("fact", 100)]
+    assert max(map(len, texts)) <= 100
+    assert all(any(sentence in text for text in texts) for sentence in sentences)
+
+
+def test_it_follows_files_by_content(space, docs, index, embeddings):
+    first, cats = index(), space.folder / "docs/cats.txt"
+    cats.touch()
+    assert index().embedded == 0
+    assert len(embeddings.texts) == 2
+
+    before = cats.stat()
+    cats.write_text("Dogs bark and chase cars.")
+    os.utime(cats, ns=(before.st_atime_ns, before.st_mtime_ns))
+    (space.folder / "docs/notes/bread.md").rename("docs/loaf.md")
+    space.write("docs/tea.txt", "Steep the leaves.")
+    changed = index()
+    assert changed.embedded == 2
+    assert everything(changed).keys() == {"cats.txt", "loaf.md", "tea.txt"}
+    assert everything(changed)["cats.txt"].startswith("Dogs")
+
+    cats.unlink()
+    assert (index().embedded, len(index())) == (0, 2)
+    assert first.search("mice", 1)[0].text.startswith("Cats")  # An open index does not change.
+
+
+def test_a_change_of_embedder_or_chunking_rebuilds(docs, index, embedder):
+    index()
+    assert index(embedder.replace("words", "other")).embedded == 2
+    assert len(index(embedder.replace("words", "other"), chunk_size=20)) > 2
+
+
+def test_the_flag_beats_the_key(space, docs, embedder, embeddings):
+    for flag, model in (None, "words"), (embedder.replace("words", "flag"), "flag"):
+        rag, hooks = (
+            Rag(source_path="docs", embedder=embedder),
+            {"notify": print, "progress": print},
+        )
+        open_index(rag, space.folder, flag, stop=Stop(), **hooks).close()
+        assert embeddings.requests[-1].body["model"] == model
+    assert os.listdir() == ["docs"]  # noqa: PTH208
+
+
+@pytest.mark.parametrize("place", ["docs", "docs/index"])
+def test_other_files_beside_the_index_are_left_alone(space, docs, index, notes, place):
+    space.write(f"{place}/mine.txt", "Keep me.")
+    assert len(index(data_path=place)) == 3
+    assert index(data_path=place).embedded == 0
+    assert (space.read(f"{place}/mine.txt"), notes) == ("Keep me.", [])
+
+
+def test_unreadable_files_are_named_each_time(space, docs, index, notes):
+    bad = {"a.pdf": b"%PDF-1.4 junk", "b.txt": b"caf\xe9", "c.docx": b"PK", "d.parquet": b"PAR1"}
+    bad |= {"e.jsonl": b"[1]", "f.pdf": pdf(""), "g.txt": "hi".encode("utf-16-le")}
+    for name, content in bad.items():
+        space.write(f"docs/{name}", content)
+    space.write("docs/.git/hidden.txt", "Not a document.")
+    Path("docs/h.md").symlink_to("nowhere")
+    Path("docs/loop").symlink_to(".")
+    os.mkfifo("docs/i.txt")
+    for _ in range(2):
+        notes.clear()
+        assert len(index()) == 2
+        named = sorted(note.partition(":")[0] for note in notes)
+        assert named == [f"skipped {name}" for name in [*bad, "h.md", "i.txt"]]
+
+
+def test_a_copy_opens_without_writing(space, docs, index, tmp_path):
+    index()
+    copy = shutil.copytree(space.folder, tmp_path / "a copy?#", copy_function=shutil.copyfile)
+    bread = copy / "docs/notes/bread.md"
+    bread.write_bytes(bread.read_bytes().replace(b"\n", b"\r\n"))
+    (copy / FILE).with_suffix(".lock").unlink(missing_ok=True)
+    (copy / "data").chmod(0o555)
+    before = (copy / "data").stat().st_mtime_ns  # Root may write anyway.
+    found = index(folder=copy)
+    assert (found.embedded, best(found, "dough")) == (0, "notes/bread.md")
+    assert (copy / "data").stat().st_mtime_ns == before
+    (copy / "data").chmod(0o755)
+
+
+def test_an_index_of_version_1_opens(index, embeddings, monkeypatch, tmp_path):
+    monkeypatch.setenv("OLLAMA_HOST", embeddings.url)
+    folder = shutil.copytree(FIXTURES / "index-1", tmp_path / "old")
+    found = index("ollama://words", folder)
+    assert (found.embedded, len(found), best(found, "whale")) == (0, 3, "animals.csv, row 3")
+
+
+def test_a_newer_index_is_refused_and_a_damaged_one_rebuilt(space, docs, index, notes):
+    index().close()
+    with closing(sqlite3.connect(FILE)) as connection:
+        connection.execute("PRAGMA user_version = 2")
+    with pytest.raises(SetupError, match="newer graph-nerve: upgrade"):
+        index()
+    space.write(FILE, b"not a database")
+    assert index().embedded == 2
+    assert "damaged" in notes[0]
+
+
+def test_a_stopped_build_goes_on_where_it_was(space, index):
+    space.write("docs/many.csv", MANY)
+    stop, seen = Stop(), []
+    with pytest.raises(Halt):
+        index(stop=stop, progress=lambda done, _: done and stop.request("Ctrl-C"))
+    assert len(index(progress=lambda *step: seen.append(step))) == BATCH * 3
+    assert seen == [(done, BATCH * 2) for done in (0, BATCH, BATCH * 2)]
+
+
+KILLED = """
+import os, sys
+from pathlib import Path
+from graph_nerve.core.clock import Stop
+from graph_nerve.retrieval import build, embedders, index
+from graph_nerve.spec.rag import Rag
+build.SAVE_SECONDS = 0
+embedders.Embedder.embed = lambda self, texts, width: [[1] * width] * len(texts)
+Path.replace = lambda *_: os.kill(os.getpid(), 9)
+rag = Rag(source_path="docs", data_path="data")
+index.open_index(rag, Path(), sys.argv[1], notify=print, progress=print, stop=Stop())
+"""
+
+
+def test_a_killed_build_keeps_the_old_index_and_the_new_vectors(space, docs, index, embedder):
+    index()
+    before = Path(FILE).read_bytes()
+    space.write("docs/many.csv", MANY)
+    assert subprocess.run([sys.executable, "-c", KILLED, embedder]).returncode == -9
+    assert Path(FILE).read_bytes() == before
+    found = index()
+    assert (found.embedded, len(found)) == (0, BATCH * 3 + 2)
+    assert {file.suffix for file in Path("data").iterdir()} <= {".sqlite", ".lock"}
+
+
+def test_builders_take_turns_and_threads_share_an_index(docs, index, notes):
+    with ThreadPoolExecutor(4) as pool:
+        with FileLock(Path(FILE).with_suffix(".lock")):
+            builds = [pool.submit(index) for _ in range(3)]
+            until(lambda: len(notes) == 3)
+        assert sorted(build.result().embedded for build in builds) == [0, 0, 2]
+        found = builds[0].result()
+        assert set(pool.map(best, [found] * 12, ["mice"] * 12)) == {"cats.txt"}
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        'prompt,nsfw\n"a hill, green",0.1\nrude,0.9\nunrated,\n',
+        "\ufeffPrompt ; NSFW\r\na hill, green;0,1\r\nrude;0,9\r\nunrated;N/A\r\n",
+        'Prompt\n\nid, prompt, nsfw,,\n,,\n1, "a hill, green", 1e-1,,\nid, prompt, nsfw,,\nTotal\n',
+        "sep=\t\nnsfw\tprompt\n0\ta hill, green\n0\ta hill, green\n",
+    ],
+)
+def test_tables_as_people_save_them(space, index, table):
+    space.write("docs/p.csv", table.encode())
+    found = index(column="prompt", below={"nsfw": 0.5})
+    assert list(everything(found).values()) == ["a hill, green"]
+
+
+@pytest.mark.parametrize(
+    ("table", "cure"),
+    [
+        ("promt,nsfw\na,0\n", "no column 'prompt': did you mean 'promt'"),
+        ("prompt\na\n", "no column 'nsfw'"),
+        ("prompt,nsfw\na,low\n", "row 2 has 'low' in 'nsfw'"),
+        ("prompt;nsfw\na;1,234\n", "row 2 has '1,234'"),
+        ("prompt,nsfw\na, b,0\n", "row 2 has more cells"),
+        ('prompt,nsfw\n"a,0\nb,0\n', "row 2 is not CSV"),
+        ("prompt,nsfw\na,1\n", "passes 'below'"),
+    ],
+)
+def test_a_doubtful_table_is_not_guessed_at(space, index, table, cure):
+    space.write("docs/p.csv", table)
+    with pytest.raises(TaskletError, match=cure):
+        index(column="prompt", below={"nsfw": 0.5})
+
+
+def test_the_limit_counts_distinct_rows_across_files(space, index):
+    space.write("docs/a.csv", "text\none\none\ntwo, or so\n")
+    space.write("docs/b.csv", "text\none\nthree\nfour\n")
+    assert set(everything(index(limit=3)).values()) == {"one", "two, or so", "three"}
+    Path("docs/a.csv").unlink()
+    found = index(limit=3)
+    assert (found.embedded, set(everything(found).values())) == (1, {"one", "three", "four"})
+
+
+@pytest.mark.parametrize(
+    ("keys", "kind", "cure"),
+    [
+        ({"source_path": "absent"}, TaskletError, "check the path"),
+        ({"source_path": "hf://owner/name"}, TaskletError, "hf://datasets/OWNER/NAME"),
+        ({"data_path": "docs/cats.txt"}, SetupError, "set data_path"),
+        ({"embedder": "minilm"}, UsageError, "is not an embedder"),
+        ({"embedder": "groq://m"}, UsageError, "has no embeddings"),
+        ({"embedder": "openai://m"}, SetupError, "set OPENAI_API_KEY"),
+        ({"embedder": "local://docs"}, SetupError, "onnx/model.onnx"),
+    ],
+)
+def test_mistakes_come_with_a_cure(docs, index, keys, kind, cure):
+    with pytest.raises(kind, match=cure):
+        index(**keys)
+
+
+def test_a_server_gets_its_own_key_and_the_retry_policy(
+    docs, index, embeddings, notes, monkeypatch
+):
+    monkeypatch.setattr(Stop, "sleep", lambda *_: None)
+    embeddings.script(error(503, "busy"), Raw(200, {"data": []}))
+    found = index(embeddings.generator("openai"))
+    assert best(found, "mice") == "cats.txt"
+    assert embeddings.requests[-1].headers["authorization"] == f"Bearer {embeddings.key}"
+    assert len(notes) == 2 and "retry 2 of 5" in notes[1]
+    embeddings.script(error(401, "no"))
+    with pytest.raises(SetupError, match="check OPENAI_API_KEY"):
+        found.search("mice", 1)
+    index(f"{embeddings.url}#m")
+    assert embeddings.requests[-1].headers["authorization"] == "Bearer no-key"
+
+
+def test_a_model_that_changed_behind_its_name_is_noticed(docs, index, embeddings):
+    found = index()
+    embeddings.embed = lambda text: bag_of_words(text, 8)
+    with pytest.raises(SetupError, match="now gives 8 numbers"):
+        found.search("mice", 1)
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    """A dataset in the layout of DiffusionDB, on a loopback Hugging Face."""
+    prompts = [
+        "a misty peak",
+        "a misty peak",
+        "rude words",
+        "rude picture",
+        None,
+        "a lake",
+        "a fox",
+    ]
+    same = {"image_name": "0.png", "part_id": 1, "seed": 7, "step": 50, "cfg": 7.0, "width": 512}
+    scores = {"prompt_nsfw": [0, 0, 0.9, 0, 0, 0.1, 0], "image_nsfw": [0.1, 0, 0, 2, 0, 0, 0]}
+    table = {name: [value] * 7 for name, value in same.items()} | {"prompt": prompts} | scores
+    pq.write_table(pa.table(table), file := io.BytesIO(), row_group_size=3)
+    data, commit = file.getvalue(), "c0" * 20
+    etag = hashlib.sha1(data).hexdigest()
+    tree = [
+        f'{{"type": "file", "path": "{name}", "size": {len(data)}, "oid": "{etag}"}}'
+        for name in ("README.md", "metadata.parquet")
+    ]
+
+    class Hub(BaseHTTPRequestHandler):
+        def do_GET(self):
+            path = self.path.partition("?")[0]
+            body = {
+                "/datasets/o/db/resolve/v2/metadata.parquet": data,
+                f"/datasets/o/db/resolve/{commit}/metadata.parquet": data,
+                "/api/datasets/o/db/revision/main": f'{{"id": "o/db", "sha": "{commit}"}}'.encode(),
+                f"/api/datasets/o/db/tree/{commit}": f"[{','.join(tree)}]".encode(),
+            }.get(path, b"")
+            self.send_response(200 if body else 404)
+            for header in ("X-Repo-Commit", commit), ("ETag", etag), ("Content-Length", len(body)):
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(body if self.command == "GET" else b"")
+
+        do_HEAD = do_GET
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
+        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
+        yield server
+        server.shutdown()
+
+
+@pytest.mark.parametrize("source", ["hf://datasets/o/db@v2/metadata.parquet", "hf://datasets/o/db"])
+def test_a_dataset_is_filtered_and_then_opens_offline(hub, index, source):
+    keys = {"column": "prompt", "below": {"prompt_nsfw": 0.5, "image_nsfw": 0.5}, "limit": 2}
+    assert everything(index(source_path=source, **keys)) == {
+        "metadata.parquet, row 1": "a misty peak",
+        "metadata.parquet, row 6": "a lake",
+    }
+    with pytest.raises(SetupError, match="can't fetch it from Hugging Face"):
+        index(source_path=source.replace("db", "absent"))
+    hub.shutdown()
+    hub.server_close()
+    assert index(source_path=source, **keys).embedded == 0
