@@ -63,7 +63,7 @@ class Reader:
             return self._pages(path)
         text = path.read_text(encoding="utf-8-sig")
         if "\0" in text:
-            raise Unreadable("it is not UTF-8 text: save it as UTF-8")
+            raise Unreadable("it holds NUL bytes: save it as UTF-8 text")
         return [("", text)]
 
     def _pages(self, path: Path) -> list[tuple[str, str]]:

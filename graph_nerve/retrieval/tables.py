@@ -20,7 +20,7 @@ Rows = Iterator[tuple[int, Sequence[Any]]]
 """Each row's number, and its cells: the text, then those that `below` names."""
 
 _HEADER_WITHIN = 30
-_NO_NUMBER = {"", "-", "na", "n/a", "#n/a", "null", "none"}
+_NO_NUMBER = {"", "-", "na", "n/a", "null", "none"}
 
 
 def rows(path: Path, rag: Rag, stop: Stop) -> Iterator[tuple[int, str]]:
@@ -42,7 +42,7 @@ def _number(cell: Any, column: str, row: int) -> float:
     if isinstance(cell, int | float):
         return cell
     text = str(cell).strip().replace("\N{MINUS SIGN}", "-")
-    if text.lower() in _NO_NUMBER:
+    if text.lower() in _NO_NUMBER or re.fullmatch(r"#N/A|#[A-Z/0]+[!?]", text):  # Or #DIV/0!
         return math.nan
     if not re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text):  # 1,234 has two readings.
         with suppress(ValueError):
@@ -102,7 +102,7 @@ def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
 def _csv(path: Path, rag: Rag) -> Rows:
     text = path.read_text(encoding="utf-8-sig")
     if "\0" in text:
-        raise Unreadable("it is not UTF-8 text: save it as UTF-8")
+        raise Unreadable("it holds NUL bytes: save it as UTF-8 text")
     delimiter, start, header = _header(text, rag)
     if not header:
         raise Unreadable("it has no header row: name the columns in the first row")
