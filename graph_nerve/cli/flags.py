@@ -51,10 +51,19 @@ def add_settings(parser: ArgumentParser) -> None:
 def add_options(parser: ArgumentParser) -> None:
     parser.add_argument("-G", "--generator", help="the model, such as ollama://qwen3")
     parser.add_argument("-J", "--judge", help="the model of `judge` actions")
+    add_embedder(parser)
+    add_variables(parser)
+    add_settings(parser)
+
+
+def add_variables(parser: ArgumentParser) -> None:
     parser.add_argument(
         "-D", "--define", action="append", default=[], metavar="NAME=VALUE", help="set a variable"
     )
-    add_settings(parser)
+
+
+def add_embedder(parser: ArgumentParser) -> None:
+    parser.add_argument("-E", "--embedder", help="the embedding model (default: the embedded one)")
 
 
 def add_outputs(parser: ArgumentParser) -> None:
@@ -68,7 +77,6 @@ def add_tasklet(parser: ArgumentParser) -> None:
     parser.add_argument(
         "-T", "--tasklet", "-W", "--workflow", metavar="TASKLET", help="the same, as a flag"
     )
-    parser.add_argument("-P", "--prompt", help="the task; overrides the tasklet's")
 
 
 def tasklet_of(arguments: Namespace, default: str | None = None) -> str:
@@ -88,14 +96,15 @@ def settings_of(arguments: Namespace) -> dict[str, Any]:
     return {name: getattr(arguments, name) for name in names}
 
 
-def options_of(arguments: Namespace) -> dict[str, Any]:
+def variables_of(arguments: Namespace) -> dict[str, str]:
     variables = {}
     for word in arguments.define:
         if not (found := _DEFINITION.fullmatch(word)):
             raise UsageError(f"-D {word.partition('=')[0]}: write it as -D NAME=VALUE")
         variables[found[1]] = found[2]
-    return settings_of(arguments) | {
-        "generator": arguments.generator,
-        "judge": arguments.judge,
-        "variables": variables,
-    }
+    return variables
+
+
+def options_of(arguments: Namespace) -> dict[str, Any]:
+    models = {name: getattr(arguments, name) for name in ("generator", "judge", "embedder")}
+    return settings_of(arguments) | models | {"variables": variables_of(arguments)}

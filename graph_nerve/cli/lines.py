@@ -29,7 +29,7 @@ def _describe(event: events.Event, at_least: int) -> Iterator[Line]:
             how = f"forked from {event.forked_from}" if event.forked_from else "resumed"
             yield "bold", f"run {event.run_id}: {how} on {event.generator}"
         case events.ModelReplied():
-            if event.text.strip():
+            if event.text.strip() and event.calls:  # With none, it is an action's output.
                 yield (
                     "dim italic",
                     _indented(shorten(event.text.strip(), length), f"[{event.step}] "),

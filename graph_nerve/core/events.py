@@ -85,6 +85,8 @@ class ActionFinished(BaseEvent):
     usage: Usage = Usage()
     nested_usage: Usage | None = None
     """What a sub-agent or a stage spent. Its own events have reported that already."""
+    then: Call | None = None
+    """The next link of a chain."""
     pictures: list[str] = []
     show_pictures: bool = False
     max_shown_output: int = 256

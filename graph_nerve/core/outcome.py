@@ -20,6 +20,9 @@ class Call(TypedDict):
     """Pairs the call with its result for the provider."""
     key: NotRequired[str]
     """Names the call within the run, for the journal."""
+    head: NotRequired[str]
+    """For a later link of a chain: the action that the model called."""
+    completes: NotRequired[bool]
     problem: NotRequired[str]
     """Why the call can't be run, written for the model."""
 

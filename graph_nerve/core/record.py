@@ -1,5 +1,7 @@
 """What a running graph needs from wherever its run is kept."""
 
+from pathlib import Path
+from graph_nerve.core.home import data_folder
 from typing import Protocol
 
 from graph_nerve.core.events import ActionFinished, ActionStarted, Event
@@ -15,6 +17,9 @@ class Record(Protocol):
     def save_file(self, name: str, data: bytes) -> None: ...
 
     def read_file(self, name: str) -> bytes | None: ...
+
+    def path_of(self, name: str) -> Path:
+        """A copy of a saved file on this machine, for people and commands."""
 
 
 class Unstored:
@@ -36,3 +41,8 @@ class Unstored:
 
     def read_file(self, name: str) -> bytes | None:
         return self._files.get(name)
+
+    def path_of(self, name: str) -> Path:
+        path = data_folder("pictures") / name
+        path.write_bytes(self._files[name])
+        return path

@@ -12,6 +12,7 @@ Seconds = Annotated[float, BeforeValidator(duration, json_schema_input_type=str 
 
 
 class Settings(BaseModel, frozen=True, extra="forbid"):
+    embedder: str | None = None
     call_format: Literal["native", "json", "xml"] | None = None
     context_window: Annotated[int, Field(ge=512)] | None = None
     window: PositiveInt | Literal["full", "summary"] = 100

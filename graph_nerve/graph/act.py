@@ -1,5 +1,6 @@
 """The act node: take one call, get it approved, run it at most once, and report its outcome."""
 
+from graph_nerve.tools.chains import continued
 import time
 from itertools import takewhile
 from typing import Any
@@ -19,7 +20,7 @@ from graph_nerve.tools.action import Action, Context
 from graph_nerve.tools.builtin.output import shortened
 from graph_nerve.tools.structured import conformed
 
-_FOR_THE_STATE = {"content", "error", "changes", "cut", "pictures", "show_pictures"}
+_FOR_THE_STATE = {"content", "error", "changes", "cut", "pictures", "show_pictures", "then"}
 _UNKNOWN = (
     "The run was interrupted while this action was running, and it was not run again. "
     "Its outcome is unknown: check whether it took effect before you repeat it."
@@ -30,11 +31,11 @@ def act(agent: Agent, state: State) -> dict[str, Any]:
     if not state.get("pending"):
         return {}
     call = state["pending"][0]
-    action = agent.actions(state).get(call["name"])
+    action = agent.actions(state, hidden=True).get(call["name"])
     finished = _once(agent, state, call, action)
     outcome = finished.model_dump(include=_FOR_THE_STATE)
     usage = usage_of(state) + finished.usage + (finished.nested_usage or Usage())
-    if agent.tasklet.evaluator:
+    if agent.tasklet.evaluator and not finished.then:
         check = Call(name="evaluator", args={}, key=f"{call['key']}.evaluator")
         verdict = _once(agent, state, check, evaluator_action(agent, finished))
         outcome["content"] = "\n\n".join(filter(None, [finished.content, verdict.content]))
@@ -58,18 +59,22 @@ def _once(agent: Agent, state: State, call: Call, action: Action | None) -> Acti
         outcome = failure("There is no such action now.") if call["name"] else Outcome()
     elif known and not action.may_repeat(call["args"]):
         outcome = failure(_UNKNOWN, "unknown")
-    elif action.finishes and _an_earlier_call_failed(state):
+    elif (action.finishes or action.completes) and _an_earlier_call_failed(state):
         outcome = failure("Not run, because an earlier call of this reply failed.", "skipped")
     else:
         outcome = _permission(agent, call, action, context) or _perform(
             agent, call, action, context
         )
+    outcome, link = continued(call, outcome, action, agent.catalog)
+    if agent.tasklet.output:
+        outcome = conformed(outcome, agent.tasklet.output)
     content = session.mask(outcome.content)
     shown = shortened(content, context)
     finished = ActionFinished(
         key=call["key"],
         name=call["name"],
         content=shown,
+        then=link and link | {"args": session.mask(link["args"])},
         cut=shown != content,
         changes=[change.masked(session.mask) for change in outcome.changes],
         usage=Usage(seconds=max(time.monotonic() - started - outcome.usage.seconds, 0)),
@@ -108,5 +113,4 @@ def _perform(agent: Agent, call: Call, action: Action, context: Context) -> Outc
     agent.session.emit(
         ActionStarted(key=call["key"], name=call["name"], args=call["args"], **stamp)
     )
-    outcome = action.perform(call["args"], context)
-    return conformed(outcome, agent.tasklet.output) if agent.tasklet.output else outcome
+    return action.perform(call["args"], context)

@@ -1,5 +1,6 @@
 """A tasklet with its actions and its generator: what the three nodes work from."""
 
+from langgraph.runtime import get_runtime
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -8,13 +9,13 @@ from graph_nerve.core.state import State
 from graph_nerve.core.usage import Budget, Usage
 from graph_nerve.graph.session import Scope, Session
 from graph_nerve.models.connect import GeneratorLike
-from graph_nerve.prompting.window import output_budget
+from graph_nerve.prompting.window import output_budget, request_budget
 from graph_nerve.spec.definition import Limits
 from graph_nerve.spec.tasklet import Tasklet
 from graph_nerve.spec.variables import fill, fill_all, resolve
 from graph_nerve.tools.action import Action, Context
 from graph_nerve.tools.builtin.output import read_output
-from graph_nerve.tools.catalog import Catalog
+from graph_nerve.tools.action import Catalog
 from graph_nerve.tools.workspace import Workspace, real_path
 
 
@@ -35,10 +36,10 @@ class Agent:
     pinned: bool = False
     """It named its generator, which the graph's configuration then doesn't change."""
 
-    def actions(self, state: State) -> Catalog:
-        if state.get("progress", {}).get("cut_output"):
-            return {**self.catalog, read_output.name: read_output}
-        return self.catalog
+    def actions(self, state: State, *, hidden: bool = False) -> Catalog:
+        actions = {name: one for name, one in self.catalog.items() if hidden or not one.hidden}
+        was_cut = state.get("progress", {}).get("cut_output")
+        return actions | {read_output.name: read_output} if was_cut else actions
 
     def values(self, state: State) -> dict[str, str]:
         return {**self.session.variables, **state.get("variables", {}), **self.session.secrets}
@@ -71,6 +72,7 @@ class Agent:
             variables=tasklet.constants | values,
             timeout=max(min((action and action.timeout) or tasklet.timeout, left), 0),
             output_tokens=output_budget(state["model"]["context_window"]),
+            request_tokens=request_budget(state["model"]["context_window"]),
             workspace=Workspace(session.working_folder, allowed, fill_all(tasklet.env, values)),
             stop=session.stop,
             record=session.record,
@@ -84,6 +86,11 @@ def task_of(tasklet: Tasklet, prompt: str | None, variables: Mapping[str, str]) 
     if not task:
         raise MissingPrompt(tasklet)
     return task
+
+
+def current_generator(own: GeneratorLike, pinned: bool) -> GeneratorLike:
+    """The graph's configuration may name another, as Studio's does."""
+    return (None if pinned else getattr(get_runtime().context, "generator", None)) or own
 
 
 def usage_of(state: State) -> Usage:

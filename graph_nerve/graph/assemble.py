@@ -1,5 +1,10 @@
 """Putting together the graphs of a tasklet or workflow, and of all the tasklets that it runs."""
 
+from graph_nerve.core.events import Notice
+from graph_nerve.graph.agent import current_generator
+from graph_nerve.graph.consultation import ModelConsultation
+from graph_nerve.tools.action import Catalog
+from graph_nerve.tools.supplies import Supplies
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,7 +23,7 @@ from graph_nerve.spec.action import ActionSpec
 from graph_nerve.spec.tasklet import Tasklet
 from graph_nerve.spec.workflow import Runnable
 from graph_nerve.tools.action import Action, Handler
-from graph_nerve.tools.catalog import Catalog, Supplies, build_catalog
+from graph_nerve.tools.catalog import build_catalog
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,7 @@ class Assembler:
     ) -> Graph:
         try:
             if isinstance(definition, Tasklet):
-                catalog = self.catalog(definition, self.generator, self.tools)
+                catalog = self._ready(definition, self.generator, False, self.tools)
                 agent = Agent(definition, catalog, self.generator, self.session, prompt)
                 return build(agent, checkpointer)
             stages = {}
@@ -46,14 +51,26 @@ class Assembler:
             self.session.close()  # Some servers may have started.
             raise
 
-    def catalog(
-        self, tasklet: Tasklet, generator: GeneratorLike, tools: Sequence[Action] = ()
-    ) -> Catalog:
+    def supplies(self, generator: GeneratorLike, *, pinned: bool) -> Supplies:
         session = self.session
-        spawn = partial(self._spawn, generator)
-        variables = {**session.variables, **session.secrets}
-        supplies = Supplies(spawn, session.processes, session.stop, variables, session.user_set)
-        return build_catalog(tasklet, supplies, tools)
+        return Supplies(
+            spawn=partial(self._spawn, generator),
+            consult=lambda context: ModelConsultation(session, current_generator(generator, pinned), context),
+            notify=lambda text: session.emit(Notice(text=session.mask(text))),
+            processes=session.processes,
+            stop=session.stop,
+            variables={**session.variables, **session.secrets},
+            user_set=session.user_set,
+            working_folder=session.working_folder,
+            embedder=session.settings.embedder,
+        )
+
+    def _ready(self, tasklet: Tasklet, generator: GeneratorLike, pinned: bool, tools: Sequence[Action]) -> Catalog:
+        catalog = build_catalog(tasklet, self.supplies(generator, pinned=pinned), tools)
+        for action in catalog.values():
+            if action.prepare:
+                action.prepare()
+        return catalog
 
     def _spawn(self, inherited: GeneratorLike, spec: ActionSpec, child: Tasklet) -> Handler:
         own = _own_generator(child)
@@ -72,7 +89,7 @@ class Assembler:
         tools: Sequence[Action] = (),
     ) -> tuple[Agent, Graph]:
         generator = own or inherited
-        catalog = self.catalog(tasklet, generator, tools)
+        catalog = self._ready(tasklet, generator, bool(own), tools)
         agent = Agent(tasklet, catalog, generator, self.session, nested=True, pinned=bool(own))
         return agent, build(agent)
 

@@ -14,7 +14,7 @@ from graph_nerve.core.errors import Halt
 from graph_nerve.core.outcome import Outcome
 from graph_nerve.core.state import Input, Output, State
 from graph_nerve.graph.act import act
-from graph_nerve.graph.agent import Agent, usage_of
+from graph_nerve.graph.agent import Agent, current_generator, usage_of
 from graph_nerve.graph.think import think
 from graph_nerve.graph.update_state import update_state
 
@@ -48,8 +48,7 @@ def build(agent: Agent, checkpointer: Checkpointer = None) -> Graph:
             return _ending(
                 Halt("limit", over.partition(" (")[0])
             )  # No flag raises a child's limit.
-        chosen = None if agent.pinned else getattr(get_runtime().context, "generator", None)
-        return think(agent, state, chosen or agent.generator)
+        return think(agent, state, current_generator(agent.generator, agent.pinned))
 
     graph = StateGraph(State, Configuration, input_schema=Input, output_schema=Output)
     graph.add_node("think", halting(think_node))

@@ -8,7 +8,7 @@ from langchain_core.messages import AIMessage
 from graph_nerve.core.outcome import Call, Refusal
 from graph_nerve.core.secrets import Mask
 from graph_nerve.core.text import did_you_mean
-from graph_nerve.tools.catalog import Catalog
+from graph_nerve.tools.action import Catalog
 
 
 def reviewed(calls: list[Call], actions: Catalog, step_key: str, how_to_call: str) -> list[Call]:

@@ -21,13 +21,13 @@ _MOST_PICTURES = 3
 
 
 class Line:
-    def __init__(self, session: Session, model: Model, step: int, spent: Usage) -> None:
+    def __init__(self, session: Session, model: Model, step: int, spent: Usage, scope: Scope) -> None:
         """`spent` is what the whole run had spent before."""
         self.model = model
         self.call_format = "text"
         self.pictures: list[str] = []
         self._session, self._step, self._spent = session, step, spent
-        self._scope = Scope.current()
+        self._scope = scope
         self._started = time.monotonic()
         self._input_tokens = self._output_tokens = 0
 

@@ -29,7 +29,7 @@ def think(agent: Agent, state: State, generator: GeneratorLike) -> dict[str, Any
     if reason := session.budget.exceeded(spent):
         raise Halt("limit", reason)
 
-    line = Line(session, session.model(generator), step, spent)
+    line = Line(session, session.model(generator), step, spent, scope)
     line.pictures = [n for m in state["messages"] for n in m.additional_kwargs.get("pictures", ())]
     if warning := progress.warning(state["progress"]):
         line.notify(f"warned the model: {warning}")

@@ -26,6 +26,8 @@ def update_state(state: State, default_variables: Mapping[str, str]) -> dict[str
         return update
 
     call, *rest = state["pending"]
+    if link := reported.get("then"):
+        return update | {"pending": [link, *rest]}
     content = outcome.content or "(no output)"
     if outcome.error and call["name"]:
         content = f"Error: {content}"  # Most providers have no field that says so.
@@ -49,7 +51,8 @@ def _result(call: Call, content: str, failed: bool) -> AnyMessage:
     if not call["name"]:
         return HumanMessage(content)
     status = "error" if failed else "success"
-    return ToolMessage(content, tool_call_id=call["id"], name=call["name"], status=status)
+    name = call.get("head", call["name"])
+    return ToolMessage(content, tool_call_id=call["id"], name=name, status=status)
 
 
 def _last_step(messages: list[AnyMessage]) -> list[AnyMessage]:

@@ -1,5 +1,8 @@
 """Checking a tasklet or workflow with no model, no network and none of its code run."""
 
+from graph_nerve.core.text import did_you_mean
+from graph_nerve.spec.namespaces import NAMESPACES
+from graph_nerve.spec.tasklet import Package, Toolbox
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -36,11 +39,13 @@ def check(name: str) -> Findings:
     return findings
 
 
-def _rules(definition: Runnable, folder: Path) -> Iterator[Problem]:
+def _rules(definition: Runnable | Package, folder: Path) -> Iterator[Problem]:
     """The loader's rules, and those that a run would only meet later."""
     yield from problems(definition, folder)
     generators: dict[tuple[str, ...], str | None] = {("generator",): definition.generator}
     if isinstance(definition, Tasklet):
+        yield from _unknown_links(definition)
+    if isinstance(definition, Toolbox):
         for path, action in definition.placed_actions():
             program = action.tool[0] if action.tool else "$"
             if "$" not in program and not shutil.which(
@@ -56,3 +61,14 @@ def _rules(definition: Runnable, folder: Path) -> Iterator[Problem]:
                 parse_generator(generator)
         except UsageError as error:
             yield Problem(place, str(error))
+
+
+def _unknown_links(tasklet: Tasklet) -> Iterator[Problem]:
+    """Only a warning: a server or a Python caller may bring the action."""
+    names = [action.name for box in tasklet.toolboxes for action in box.actions]
+    names += [name for space in tasklet.namespaces for name in NAMESPACES[space]]
+    for path, action in tasklet.placed_actions():
+        for key, target in (("then", action.then), ("replaces", action.replaces)):
+            if target and target.rpartition(".")[2] not in names and not tasklet.mcp:
+                text = f"there is no action '{target}': {did_you_mean(target, names)}"
+                yield Problem((*path, key), text, fatal=False)

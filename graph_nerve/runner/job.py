@@ -1,5 +1,7 @@
 """Carrying a stored run on until it stops. The caller holds the run."""
 
+from functools import cached_property
+from graph_nerve.graph.build import Graph
 from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
@@ -41,9 +43,13 @@ class Job:
         assert generator
         self.generator_name = name_of(generator)
         judge = recipe.judge or options.get("judge")
-        assembler = Assembler(self.session, generator, judge, tools_of(options))
-        self.graph = assembler.graph(recipe.tasklet, stored.database.checkpointer())
+        self._assembler = Assembler(self.session, generator, judge, tools_of(options))
         self.config: RunnableConfig = {"configurable": {"thread_id": stored.id}}
+
+    @cached_property
+    def graph(self) -> Graph:
+        """Made late: that starts servers and builds indexes, which the run should report."""
+        return self._assembler.graph(self.recipe.tasklet, self.stored.database.checkpointer())
 
     def execute(self, opening: Sequence[events.Event], answer: bool | None = None) -> Run:
         """Every ending is a status. Only a Ctrl-C or a bug is raised, once it is recorded."""

@@ -1,5 +1,6 @@
 """The actions of a tasklet, described in Markdown."""
 
+from graph_nerve.tools.catalog import build_catalog
 from contextlib import closing
 
 from graph_nerve.core.settings import Settings
@@ -18,6 +19,6 @@ def manual(name: str | None, variables: dict[str, str]) -> str:
     tasklets = [definition] if isinstance(definition, Tasklet) else definition.children.values()
     inputs = loose_inputs(definition, variables)
     with closing(Session(Settings(), definition.limits, inputs)) as session:
-        assembler = Assembler(session, generator="")
-        actions = {n: a for one in tasklets for n, a in assembler.catalog(one, "").items()}
-        return render("manual", actions=actions.values())
+        supplies = Assembler(session, generator="").supplies("", pinned=False)
+        actions = {n: a for one in tasklets for n, a in build_catalog(one, supplies).items()}
+        return render("manual", actions=[one for one in actions.values() if not one.hidden])

@@ -27,6 +27,7 @@ Source = Runnable | str | Path
 class GraphOptions(TypedDict, total=False):
     generator: GeneratorLike | None
     judge: GeneratorLike | None
+    embedder: str | None
     variables: Mapping[str, object] | None
     tools: Sequence[ToolLike] | None
     call_format: Literal["native", "json", "xml"] | None

@@ -1,5 +1,6 @@
 """`run`, `resume` and `compile`."""
 
+import logging
 import secrets
 import weakref
 from collections.abc import Iterator
@@ -83,12 +84,19 @@ def compile(
         settings_of(options, Settings()),
         tasklet.limits,
         loose_inputs(tasklet, given_variables(options)),
-        listener=lambda event: get_stream_writer()(event),
+        listener=_to_custom_stream,
     )
     weakref.finalize(session, session.processes.close)
     generator = choose_generator(tasklet, options.get("generator"))
     assembler = Assembler(session, generator, options.get("judge"), tools_of(options))
     return assembler.graph(tasklet, checkpointer, prompt)
+
+
+def _to_custom_stream(event: events.Event) -> None:
+    if isinstance(event, events.Notice) and not event.step:  # From set-up, before any stream.
+        logging.getLogger("graph_nerve").warning(event.text)
+    else:
+        get_stream_writer()(event)
 
 
 def new_run_id() -> str:

@@ -1,5 +1,6 @@
 """The schema of an action in a tasklet."""
 
+from graph_nerve.spec.query import Query
 import re
 import shlex
 from collections.abc import Iterator
@@ -75,13 +76,21 @@ class ActionSpec(Section, frozen=True):
     tool: Command | None = None
     """A command, run with no shell in the tasklet's folder."""
     python: Annotated[str, AfterValidator(_python)] | None = None
-    """`file.py:name`: a function or a LangChain tool, which brings its own arguments."""
+    """`file.py:name`: a function, class or LangChain tool, which brings its own arguments."""
     alias: Annotated[str, AfterValidator(_builtin)] | None = None
     """`namespace.action`: a built-in under another name."""
     tasklet: str | None = None
     """Another tasklet, run as a sub-agent with the payload in `$STDIN`."""
     judge: str | None = None
     """The same, on the `-J` model."""
+    query: Query | None = None
+    """Has the model answer the payload from the passages that `rag` finds for it."""
+    then: str | None = None
+    """Hand the output to this action, whose output the model then sees."""
+    replaces: str | None = None
+    """Take the name of this built-in or imported action. `then` can still name the original."""
+    hidden: bool = False
+    """Don't offer it to the model: only `then` reaches it."""
     define: dict[str, str] = {}
     """Variables that the action sets."""
     mime_type: Annotated[str, AfterValidator(_mime_type)] | None = None
@@ -118,7 +127,8 @@ class ActionSpec(Section, frozen=True):
     @property
     def takes_payload(self) -> bool:
         placed = any(reference.argument == "payload" for reference in self.references())
-        placed = placed or (bool(self.tasklet or self.judge) and not self.args)
+        placed = placed or (bool(self.tasklet or self.judge or self.replaces) and not self.args)
+        placed = placed or self.query is not None
         return self.example_payload is not None or (placed and "payload" not in self.args)
 
 

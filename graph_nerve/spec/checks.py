@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 from graph_nerve.core.text import did_you_mean
 from graph_nerve.spec.action import ActionSpec
-from graph_nerve.spec.tasklet import Tasklet
+from graph_nerve.spec.tasklet import Package, Tasklet, Toolbox
 from graph_nerve.spec.workflow import Runnable
 
-KINDS = ("tool", "python", "alias", "tasklet", "judge")
+KINDS = ("tool", "python", "alias", "tasklet", "judge", "query")
 _SHELL_OPERATORS = {"|", "||", "&&", ">", ">>", "2>&1", "2>/dev/null"}
 
 
@@ -23,13 +23,13 @@ class Problem(NamedTuple):
     fatal: bool = True
 
 
-def problems(definition: Runnable, folder: Path) -> Iterator[Problem]:
+def problems(definition: Runnable | Package, folder: Path) -> Iterator[Problem]:
     for name, default in definition.references():
         if default and name in definition.secrets:
             cure = "remove the default, which would be stored with each run"
             yield Problem(("secrets",), f"the secret ${name} has a default: {cure}")
-    if isinstance(definition, Tasklet):
-        yield from _tasklet_problems(definition, folder)
+    if isinstance(definition, Toolbox):
+        yield from _toolbox_problems(definition, folder)
         return
     if not definition.tasks:
         yield Problem(("tasks",), "a workflow needs stages: put 'NAME:' lines under 'tasks'")
@@ -38,11 +38,13 @@ def problems(definition: Runnable, folder: Path) -> Iterator[Problem]:
             yield Problem(("tasks", name), f"'{name}' won't do for a stage: use letters and digits")
 
 
-def _tasklet_problems(tasklet: Tasklet, folder: Path) -> Iterator[Problem]:
+def _toolbox_problems(tasklet: Toolbox, folder: Path) -> Iterator[Problem]:
     for name, server in tasklet.mcp.items():
         if bool(server.command) == bool(server.url):
             yield Problem(("mcp", name), f"give the server '{name}' either a 'command' or a 'url'")
-    if tasklet.output is not None:
+    if "rag" in tasklet.using and not tasklet.rag:
+        yield Problem(("using",), "the rag namespace needs an index: add 'rag' with a 'source_path'")
+    if isinstance(tasklet, Tasklet) and tasklet.output is not None:
         yield from _output_problems(tasklet.output)
     names: set[str] = set()
     for path, action in tasklet.placed_actions():
@@ -51,6 +53,8 @@ def _tasklet_problems(tasklet: Tasklet, folder: Path) -> Iterator[Problem]:
         names.add(action.name)
         for problem in _action_problems(action, folder):
             yield problem._replace(path=path + problem.path)
+        if not tasklet.rag and (action.query or action.alias == "rag.search"):
+            yield Problem(path, f"'{action.name}' needs an index: add 'rag' with a 'source_path'")
         if action.store_to in tasklet.secrets:
             text = "a secret is never stored, so it can't be set here: use another variable"
             yield Problem((*path, "store_to"), text)

@@ -22,7 +22,7 @@ class Limits(Section, frozen=True):
 
 
 class Definition(Section, frozen=True):
-    derived: ClassVar[frozenset[str]] = frozenset({"kind", "folder", "warnings", "children"})
+    derived: ClassVar[frozenset[str]] = frozenset({"kind", "folder", "warnings", "children", "packages"})
     folder: SkipJsonSchema[Path] = Path()
     warnings: SkipJsonSchema[tuple[str, ...]] = ()
 
@@ -45,3 +45,8 @@ class Definition(Section, frozen=True):
 def optional(found: Iterator[Reference], provided: set[str]) -> Iterator[Reference]:
     names = {name.lower() for name in provided}
     return (Reference(one.name, "") if one.name.lower() in names else one for one in found)
+
+
+def without(found: Iterator[Reference], passed: set[str]) -> Iterator[Reference]:
+    names = {name.lower() for name in passed}
+    return (one for one in found if one.name.lower() not in names)

@@ -1,5 +1,6 @@
 """The JSON Schema of tasklet and workflow files, for editors and for the reference."""
 
+from graph_nerve.spec.tasklet import Package
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -11,7 +12,7 @@ _INCLUDE = {"type": "string", "pattern": r"^\$(file|https?)://"}
 
 
 def editor_schema() -> dict[str, Any]:
-    schema = TypeAdapter(Runnable).json_schema()
+    schema = TypeAdapter(Runnable | Package).json_schema()
     for section in schema["$defs"].values():
         keys = section["properties"]
         for name, key in keys.items():
@@ -21,4 +22,5 @@ def editor_schema() -> dict[str, Any]:
         keys |= {other: keys[name] for other, name in SPELLINGS.items() if name in keys}
         section["additionalProperties"] = False
     schema["$defs"]["Workflow"]["required"] = ["tasks"]
+    schema["$defs"]["Package"]["required"] = ["name"]
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

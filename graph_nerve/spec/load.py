@@ -1,5 +1,10 @@
 """From files to a validated tasklet or workflow, with all that it includes and calls."""
 
+from typing import TypeVar
+from graph_nerve.core.errors import UsageError
+from graph_nerve.spec.imports import Import
+from graph_nerve.spec.packages import Unavailable, manifest_of, with_settings
+from graph_nerve.spec.tasklet import Package
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -13,7 +18,8 @@ from graph_nerve.spec.section import Findings, place_of, plain_key
 from graph_nerve.spec.tasklet import Tasklet
 from graph_nerve.spec.workflow import Runnable, Workflow
 
-Rules = Callable[[Runnable, Path], Iterator[Problem]]
+Rules = Callable[[Runnable | Package, Path], Iterator[Problem]]
+D = TypeVar("D", bound=Runnable | Package)
 MAX_NESTING = 5
 MAX_FILES = 100
 
@@ -41,26 +47,43 @@ class Loader:
     ) -> Runnable:
         """As much of the file as is right. What is not goes to `findings`."""
         data = document.parse(document.read_bytes(file) if source is None else source, str(file))
-        model = _model_for(data, file)
+        definition: Runnable = self._built(_model_for(data, file), data, file, callers)
+        return definition
+
+    def _built(self, model: type[D], data: Any, file: Path, callers: tuple[Path, ...]) -> D:
         data = self._includer.expand(data, data.place)
         definition = model.model_validate(data, context=self.findings)
-        folder, children = file.absolute().parent, {}
-        for problem in self._rules(definition, folder):
-            found = self.findings.errors if problem.fatal else self.findings.warnings
-            found.append(f"{place_of(data, problem.path)}: {problem.text}")
+        folder, callers = file.absolute().parent, (*callers, file)
+        children: dict[str, Tasklet] = {}
         for name, target, path in _calls(definition):
-            if child := self._child(target, (*callers, file), place_of(data, path)):
+            if child := self._child(target, callers, place_of(data, path)):
                 children[name] = child
-        secrets = [name for one in (definition, *children.values()) for name in one.secrets]
-        by_file = folder.name if file.stem in ("task", "workflow") else file.stem
-        return definition.model_copy(
-            update={
-                "name": definition.name or by_file,
-                "folder": folder,
-                "children": children,
-                "secrets": tuple(dict.fromkeys(secrets)),
-            }
-        )
+        by_file = folder.name if file.stem in ("task", "workflow", "package") else file.stem
+        found: dict[str, Any] = {"name": definition.name or by_file, "folder": folder}
+        if isinstance(definition, Tasklet):
+            entries = enumerate(definition.imports)
+            packages = (self._package(e, callers, place_of(data, ("imports", n))) for n, e in entries)
+            found["packages"] = tuple(filter(None, packages))
+        parts = (definition, *children.values(), *found.get("packages", ()))
+        secrets = tuple(dict.fromkeys(name for part in parts for name in part.secrets))
+        definition = definition.model_copy(update=found | {"children": children, "secrets": secrets})
+        for problem in self._rules(definition, folder):
+            listed = self.findings.errors if problem.fatal else self.findings.warnings
+            listed.append(f"{place_of(data, problem.path)}: {problem.text}")
+        return definition
+
+    def _package(self, entry: Import, callers: tuple[Path, ...], place: document.Place) -> Package | None:
+        offline = self._includer.offline
+        try:
+            file = manifest_of(entry, callers[-1].parent, offline=offline)
+            data = document.parse(document.read_bytes(file), str(file))
+            if not isinstance(data, document.Mapping):
+                raise TaskletError(f"{file}:1: a manifest is a mapping: give it a 'tool_box'")
+            return with_settings(self._built(Package, data, file, callers), entry)
+        except UsageError as error:
+            for_later = offline and isinstance(error, Unavailable)
+            (self.findings.notes if for_later else self.findings.errors).append(f"{place}: {error}")
+            return None
 
     def _child(
         self, target: str, callers: tuple[Path, ...], place: document.Place
@@ -100,7 +123,7 @@ def _model_for(data: Any, file: Path) -> type[Tasklet] | type[Workflow]:
     return Workflow if "tasks" in keys and "system_prompt" not in keys else Tasklet
 
 
-def _calls(definition: Runnable) -> Iterator[tuple[str, str, tuple[str | int, ...]]]:
+def _calls(definition: Runnable | Package) -> Iterator[tuple[str, str, tuple[str | int, ...]]]:
     """The name, the file and the place in the document of each tasklet that this one runs."""
     if isinstance(definition, Workflow):
         yield from ((name, name, ("tasks", name)) for name in definition.tasks)

@@ -16,9 +16,12 @@ NAMESPACES = {
     "filesystem": ("read_file", "list_folder_contents", "append_to_file", "write_file"),
     "shell": ("shell",),
     "http": ("http_request", "http_set_header", "http_clear_headers"),
+    "rag": ("search",),
+    "image": ("image_generator",),
 }
 DEFAULT_NAMESPACES = ("memory", "goal", "planning", "task", "time")
 BUILTINS = [f"{space}.{name}" for space, names in NAMESPACES.items() for name in names]
 
 APPEND_TARGET = "filesystem.append_to_file.target"
 HTTP_TARGET = "HTTP_TARGET"
+IMAGE_VARIABLES = ("IMAGE_GENERATOR", "IMAGE_SIZE", "IMAGE_STEPS")

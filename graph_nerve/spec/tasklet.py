@@ -1,5 +1,10 @@
-"""The schema of a tasklet."""
+"""The schema of a tasklet, and of a tool package."""
 
+from typing import ClassVar
+from graph_nerve.spec.definition import Limits, without
+from graph_nerve.spec.imports import ImportOrName
+from graph_nerve.spec.namespaces import IMAGE_VARIABLES
+from graph_nerve.spec.rag import Rag
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
@@ -24,47 +29,29 @@ def _namespace(name: str) -> str:
     return name.lower()
 
 
-Namespace = Annotated[str, AfterValidator(_namespace)]
+Namespaces = Annotated[tuple[Annotated[str, AfterValidator(_namespace)], ...], BeforeValidator(listed)]
 
 
-class Tasklet(Definition, frozen=True):
-    """An agent, as `load` returns it."""
+class Toolbox(Definition, frozen=True):
+    """The part of a tasklet that a package can have too."""
 
-    kind: SkipJsonSchema[Literal["tasklet"]] = "tasklet"
     children: SkipJsonSchema[dict[str, "Tasklet"]] = {}
     """The sub-agents and judges, by the name of their action."""
 
-    system_prompt: str
-    """The agent's background."""
-    prompt: str | None = None
-    """The task, and the first goal. `-P` overrides it."""
-    guidance: Texts = ()
-    """Rules, added to the built-in ones."""
-    using: Annotated[tuple[Namespace, ...], BeforeValidator(listed)] = ("*",)
-    """Built-in namespaces. `'*'` stands for memory, goal, planning, task and time."""
-    timeout: Timeout = 300
-    """The time limit of one action."""
+    using: Namespaces = ()
+    """Built-in namespaces that the importing tasklet gets."""
     env: dict[str, str] = {}
     """Environment variables for every command. Provider keys reach a command only this way."""
-    allow_paths: Texts = ()
-    """More files and folders that the `filesystem` namespace may use."""
     functions: tuple[Group, ...] = ()
     """Groups of actions. Also spelt `tool_box`."""
     mcp: dict[Name, McpServer] = {}
     """MCP servers, by name."""
-    evaluator: Evaluator | None = None
-    """A program that watches the run."""
-    output: Annotated[dict[str, Any], BeforeValidator(typed)] | None = None
-    """A JSON Schema that the result must fit."""
-
-    @property
-    def namespaces(self) -> list[str]:
-        names = (DEFAULT_NAMESPACES if name == "*" else (name,) for name in self.using)
-        return list(dict.fromkeys(name for group in names for name in group))
+    rag: Rag | None = None
+    """Documents to search."""
 
     @property
     def actions(self) -> list[ActionSpec]:
-        return [action for group in self.functions for action in group.actions]
+        return [action for _, action in self.placed_actions()]
 
     def placed_actions(self) -> Iterator[tuple[tuple[str | int, ...], ActionSpec]]:
         """Each action, with its path in the document."""
@@ -73,14 +60,91 @@ class Tasklet(Definition, frozen=True):
                 yield ("functions", g, "actions", a), action
 
     @property
+    def provides(self) -> set[str]:
+        """The variables that its actions set."""
+        return {name for a in self.actions for name in (a.store_to, *a.define) if name}
+
+    def references(self, *, own_prompt: bool = True) -> Iterator[Reference]:
+        for text in (*self.env.values(), self.rag.source_path if self.rag else ""):
+            yield from references(text)
+        for server in self.mcp.values():
+            yield from server.references()
+        yield from optional(self._read_by_actions(), self.provides)
+        yield from (Reference(name, "") for name in self.secrets)
+
+    def _read_by_actions(self) -> Iterator[Reference]:
+        spaces = {*self.using, *((a.alias or "").partition(".")[0] for a in self.actions)}
+        if "http" in spaces:
+            yield Reference(HTTP_TARGET)
+        if "image" in spaces:
+            yield from (Reference(name, "") for name in IMAGE_VARIABLES)
+        for action in self.actions:
+            yield from (found for found in action.references() if not found.argument)
+            if child := self.children.get(action.name):
+                yield from without(child.references(), {STDIN, *action.args})
+
+
+class Package(Toolbox, frozen=True):
+    """The manifest of a tool package, `package.yml`."""
+
+    derived: ClassVar[frozenset[str]] = Toolbox.derived | {"generator", "limits"}
+    generator: SkipJsonSchema[None] = None
+    limits: SkipJsonSchema[Limits] = Limits()
+
+    settings: dict[str, str | None] = {}
+    """Each with its default, or with nothing if the import must give it."""
+
+    def references(self, *, own_prompt: bool = True) -> Iterator[Reference]:
+        yield from without(super().references(), set(self.settings))
+        for text in self.settings.values():
+            yield from references(text or "")
+
+
+class Tasklet(Toolbox, frozen=True):
+    """An agent, as `load` returns it."""
+
+    kind: SkipJsonSchema[Literal["tasklet"]] = "tasklet"
+    packages: SkipJsonSchema[tuple[Package, ...]] = ()
+    """What `imports` brought, with their settings filled in."""
+
+    system_prompt: str
+    """The agent's background."""
+    prompt: str | None = None
+    """The task, and the first goal. `-P` overrides it."""
+    guidance: Texts = ()
+    """Rules, added to the built-in ones."""
+    using: Namespaces = ("*",)
+    """Built-in namespaces. `'*'` stands for memory, goal, planning, task and time."""
+    imports: tuple[ImportOrName, ...] = ()
+    """Tool packages."""
+    timeout: Timeout = 300
+    """The time limit of one action."""
+    allow_paths: Texts = ()
+    """More files and folders that the `filesystem` namespace may use."""
+    evaluator: Evaluator | None = None
+    """A program that watches the run."""
+    output: Annotated[dict[str, Any], BeforeValidator(typed)] | None = None
+    """A JSON Schema that the result must fit."""
+
+    @property
+    def toolboxes(self) -> tuple[Toolbox, ...]:
+        return *self.packages, self
+
+    @property
+    def namespaces(self) -> list[str]:
+        used = [name for box in self.toolboxes for name in box.using] + ["rag"] * bool(self.rag)
+        names = (DEFAULT_NAMESPACES if name == "*" else (name,) for name in used)
+        return list(dict.fromkeys(name for group in names for name in group))
+
+    @property
     def can_finish(self) -> bool:
-        ends = (a.complete_task or a.alias == "task.task_complete" for a in self.actions)
+        actions = (action for box in self.toolboxes for action in box.actions)
+        ends = (action.complete_task or action.alias == "task.task_complete" for action in actions)
         return "task" in self.namespaces or bool(self.evaluator) or any(ends)
 
     @property
     def provides(self) -> set[str]:
-        """The variables that its actions set."""
-        return {name for a in self.actions for name in (a.store_to, *a.define) if name}
+        return super().provides.union(*(package.provides for package in self.packages))
 
     @property
     def constants(self) -> dict[str, str]:
@@ -89,22 +153,14 @@ class Tasklet(Definition, frozen=True):
         return {name: text for name, text in defined if "$" not in text}
 
     def references(self, *, own_prompt: bool = True) -> Iterator[Reference]:
-        if own_prompt:
-            yield from references(self.prompt or "")
-        for text in (*self.env.values(), *self.allow_paths):
+        for text in (self.prompt or "" if own_prompt else "", *self.allow_paths):
             yield from references(text)
-        for server in self.mcp.values():
-            yield from server.references()
-        yield from optional(self._read_by_actions(), self.provides)
-        yield from (Reference(name, "") for name in self.secrets)
-
-    def _read_by_actions(self) -> Iterator[Reference]:
-        if "http" in self.namespaces or any(a.alias == "http.http_request" for a in self.actions):
-            yield Reference(HTTP_TARGET)
         for word in self.evaluator.command if self.evaluator else ():
-            yield from references(word)
-        for action in self.actions:
-            yield from (found for found in action.references() if not found.argument)
-            if child := self.children.get(action.name):
-                passed = {name.lower() for name in (STDIN, *action.args)}
-                yield from (one for one in child.references() if one.name.lower() not in passed)
+            yield from optional(references(word), self.provides)
+        yield from super().references()
+        for package in self.packages:
+            yield from package.references()
+
+
+Toolbox.model_rebuild()
+Package.model_rebuild()

@@ -1,5 +1,7 @@
 """Stored runs, on any `Database`."""
 
+import shutil
+from pathlib import Path
 import re
 import time
 from collections.abc import Iterable, Iterator
@@ -101,6 +103,11 @@ class StoredRun:
         sql = "SELECT data FROM files WHERE run_id = ? AND name = ?"
         return next((bytes(data) for (data,) in self.database.execute(sql, [self.id, name])), None)
 
+    def path_of(self, name: str) -> Path:
+        path = data_folder("files", self.id) / name
+        path.write_bytes(self.read_file(name) or b"")
+        return path
+
     def copy_files(self, source: "StoredRun") -> None:
         sql = "INSERT INTO files SELECT ?, name, data FROM files WHERE run_id = ?"
         self.database.execute(sql, [self.id, source.id])
@@ -112,6 +119,7 @@ class StoredRun:
             for table in ("events", "files"):
                 self.database.execute(f"DELETE FROM {table} WHERE run_id = ?", [self.id])
         self.database.checkpointer().delete_thread(self.id)
+        shutil.rmtree(data_folder("files") / self.id, ignore_errors=True)
 
 
 @dataclass(frozen=True)

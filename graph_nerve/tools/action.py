@@ -30,6 +30,8 @@ class Context:
     timeout: float = 300
     output_tokens: int = 2000
     """How much output the model can be shown at once."""
+    request_tokens: int = 8000
+    """How long a request to the model may be."""
     stop: Stop = field(default_factory=Stop)
     workspace: Workspace = field(default_factory=Workspace)
     record: Record = field(default_factory=Unstored)
@@ -50,6 +52,13 @@ class Action(BaseTool):
     confirm: bool = False
     idempotent: bool | Callable[[Args], bool] = False
     finishes: bool = False
+    """It ends the task by itself."""
+    completes: bool = False
+    """The task is complete once it, and any chain that follows it, has succeeded."""
+    then: str | None = None
+    hidden: bool = False
+    prepare: Callable[[], object] | None = None
+    """Slow or fallible set-up, done before the run's first step."""
     timeout: float | None = None
     max_shown_output: int = 256
 
@@ -57,7 +66,7 @@ class Action(BaseTool):
     def parameters(self) -> dict[str, Schema]:
         return dict(self.args_schema.get("properties", {}))
 
-    @cached_property
+    @property
     def definition(self) -> dict[str, Any]:
         function = {"name": self.name, "description": self.description}
         return {"type": "function", "function": function | {"parameters": self.args_schema}}
@@ -70,6 +79,15 @@ class Action(BaseTool):
 
     def describe(self, args: Args, context: Context) -> str:
         return self.preview(args, context) if self.preview else f"{self.name} {as_text(args)}"
+
+    def adapted(self, change: Callable[[Args], Args]) -> "Action":
+        """The same action, with its arguments changed before it sees them."""
+        return self.model_copy(
+            update={
+                "handler": lambda args, context: self.handler(change(args), context),
+                "preview": lambda args, context: self.describe(change(args), context),
+            }
+        )
 
     def perform(self, args: Args, context: Context) -> Outcome:
         """Runs as a LangChain tool, so that callbacks and tracing see it."""
@@ -87,6 +105,9 @@ class Action(BaseTool):
             return self.handler(self.check(args), context)
         except Refusal as refusal:
             return failure(str(refusal), "refused")
+
+
+Catalog = dict[str, Action]
 
 
 def builtin(main: str | None = None, /, **traits: Any) -> Callable[[Handler], Action]:

@@ -8,7 +8,7 @@ from graph_nerve.core.outcome import Outcome
 from graph_nerve.core.text import as_text
 from graph_nerve.spec.action import ActionSpec
 from graph_nerve.spec.argument import Argument
-from graph_nerve.spec.tasklet import Tasklet
+from graph_nerve.spec.tasklet import Toolbox
 from graph_nerve.tools.action import Action, Args, Context, Handler
 from graph_nerve.tools.arguments import object_of
 from graph_nerve.tools.command import Command, filled
@@ -30,12 +30,12 @@ def declared(spec: ActionSpec, handler: Handler | None = None) -> Action:
     )
 
 
-def commanding(spec: ActionSpec, tasklet: Tasklet) -> Action:
-    command = Command(spec, tasklet.folder, tasklet.env | spec.env)
+def commanding(spec: ActionSpec, box: Toolbox) -> Action:
+    command = Command(spec, box.folder, box.env | spec.env)
     return declared(spec, command).model_copy(update={"preview": command.preview})
 
 
-def configured(action: Action, spec: ActionSpec, user_set: Mapping[str, str]) -> Action:
+def configured(action: Action, spec: ActionSpec, user_set: Mapping[str, str], settings: Mapping[str, str]) -> Action:
     """`action` under the name and the rules that its definition sets, whatever carries it out."""
     defaults = {name: one.default for name, one in spec.args.items() if one.default is not None}
     defaults = {name: defaults[name] for name in defaults.keys() & action.parameters.keys()}
@@ -45,19 +45,19 @@ def configured(action: Action, spec: ActionSpec, user_set: Mapping[str, str]) ->
         return {name: filled(text, args, context) for name, text in wanted.items()}
 
     def prepared(args: Args, context: Context) -> tuple[Args, Context]:
+        context = replace(context, variables={**context.variables, **settings})
         variables = {**context.variables, **defined(args, context)}
         return defaults | args, replace(context, variables=variables)
 
     def handler(args: Args, context: Context) -> Outcome:
-        outcome = action.handler(*prepared(args, context))
+        args, context = prepared(args, context)
+        outcome = action.handler(args, context)
         if not outcome.error and spec.returns_picture:
             outcome = from_base64(outcome.output, context.record)
         if outcome.error:
             return outcome
         stored = defined(args, context) | ({spec.store_to: outcome.output} if spec.store_to else {})
         changes: list[Change] = [SetVariable(name=n, value=value) for n, value in stored.items()]
-        if spec.complete_task:
-            changes.append(Finish(status="complete", result=outcome.output))
         return outcome.model_copy(update={"changes": changes + outcome.changes})
 
     schema = action.args_schema
@@ -74,7 +74,9 @@ def configured(action: Action, spec: ActionSpec, user_set: Mapping[str, str]) ->
             "preview": action.preview and (lambda *call: action.describe(*prepared(*call))),
             "confirm": action.confirm or spec.confirm,
             "idempotent": spec.idempotent or action.idempotent,
-            "finishes": action.finishes or spec.complete_task,
+            "completes": spec.complete_task,
+            "then": spec.then and spec.then.rpartition(".")[2],
+            "hidden": spec.hidden,
             "timeout": spec.timeout,
             "max_shown_output": spec.max_shown_output,
         }

@@ -1,5 +1,6 @@
 """An action made from a Python function or a LangChain tool."""
 
+from functools import cache, wraps
 import asyncio
 import inspect
 from collections.abc import Callable
@@ -21,7 +22,7 @@ def adopt(source: ToolLike) -> Action:
     """A tool's `metadata` may set `confirm` and `idempotent`."""
     if isinstance(source, Action):
         return source
-    tool = source if isinstance(source, BaseTool) else _tool_of(source)
+    tool = source if isinstance(source, BaseTool) else _tool_of(_function_of(source))
     schema = convert_to_openai_tool(tool)["function"]["parameters"]
 
     def handler(args: Args, context: Context) -> Outcome:
@@ -54,6 +55,24 @@ def _invoke(tool: BaseTool, call: dict[str, Any]) -> Any:
     if isinstance(tool, StructuredTool) and tool.func is None:
         return asyncio.run(tool.ainvoke(call))
     return tool.invoke(call)
+
+
+def _function_of(source: Any) -> Callable[..., Any]:
+    """A function as it is, or an object's `forward` or `__call__`, set up on first use."""
+    if inspect.isroutine(source):
+        return source
+    method = getattr(source, "forward", None) or source.__call__
+    set_up = cache(getattr(source, "setup", lambda: None))
+
+    @wraps(method)
+    def call(**args: Any) -> Any:
+        set_up()
+        result = method(**args)
+        return asyncio.run(result) if inspect.iscoroutine(result) else result
+
+    call.__name__ = getattr(source, "name", type(source).__name__)
+    call.__doc__ = getattr(source, "description", None) or method.__doc__ or source.__doc__
+    return call
 
 
 def _tool_of(function: Callable[..., Any]) -> BaseTool:

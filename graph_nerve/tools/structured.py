@@ -24,7 +24,8 @@ def conformed(outcome: Outcome, schema: Schema) -> Outcome:
             result = _as_data(change.result, schema)
             if problem := mismatch(result, schema):
                 cure = f"It must be JSON that fits {as_text(schema)}"
-                return failure(f"The task is not complete: its result is wrong: {problem}. {cure}")
+                content = f"The task is not complete: its result is wrong: {problem}. {cure}"
+                return Outcome(content=content, error="failed", usage=outcome.usage)
             change = Finish(status="complete", result=result)
         changes.append(change)
     return outcome.model_copy(update={"changes": changes})

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: ArgumentParser) -> None:
     flags.add_tasklet(parser)
+    parser.add_argument("-P", "--prompt", help="the task; overrides the tasklet's")
     flags.add_options(parser)
     flags.add_outputs(parser)
     parser.add_argument("--run-id", metavar="ID", help="choose the run's id")
@@ -68,5 +69,5 @@ def _generate_doc(arguments: Namespace) -> int:
     from graph_nerve.runner.manual import manual
 
     name = flags.tasklet_of(arguments) if arguments.words or arguments.tasklet else None
-    print(printable(manual(name, flags.options_of(arguments)["variables"])))
+    print(printable(manual(name, flags.variables_of(arguments))))
     return 0

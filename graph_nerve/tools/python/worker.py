@@ -1,5 +1,6 @@
 """The process that holds one file of Python tools. It answers JSON lines until stdin closes."""
 
+from pydantic import TypeAdapter
 import importlib.util
 import json
 import os
@@ -26,13 +27,25 @@ def _module(file: Path) -> Any:
 
 
 @cache
-def _action(file: Path, name: str) -> Action:
-    return adopt(getattr(_module(file), name))
+def _action(file: Path, name: str, settings: tuple[tuple[str, str], ...]) -> Action:
+    found = getattr(_module(file), name)
+    return adopt(_instance(found, dict(settings)) if inspect.isclass(found) else found)
+
+
+def _instance(kind: type, settings: dict[str, str]) -> Any:
+    """The constructor gets the package's settings that it has a parameter for, in its type."""
+    parameters = inspect.signature(kind, eval_str=True).parameters
+    arguments = {}
+    for name, text in settings.items():
+        if parameter := parameters.get(name) or parameters.get(name.lower()):
+            wanted = Any if parameter.annotation is parameter.empty else parameter.annotation
+            arguments[parameter.name] = TypeAdapter(wanted).validate_python(text)
+    return kind(**arguments)
 
 
 def _answer(file: Path, order: dict[str, Any]) -> dict[str, Any]:
     try:
-        action = _action(file, order["name"])
+        action = _action(file, order["name"], tuple(order["settings"].items()))
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno for frame in frames if frame.filename == str(file)]

@@ -1,0 +1,44 @@
+"""graph-nerve index"""
+
+import sys
+from argparse import ArgumentParser, Namespace
+
+from graph_nerve.cli import flags
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    flags.add_tasklet(parser)
+    flags.add_variables(parser)
+    flags.add_embedder(parser)
+
+
+def main(arguments: Namespace) -> int:
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    from graph_nerve.cli.terminal import PlainView
+    from graph_nerve.core.run import Run
+    from graph_nerve.core.text import printable
+    from graph_nerve.runner.index import build_indexes
+    from graph_nerve.spec.load import load
+
+    definition, view = load(flags.tasklet_of(arguments)), PlainView(Run())
+    columns, is_terminal = Progress.get_default_columns(), sys.stderr.isatty()
+    bar = Progress(*columns, MofNCompleteColumn(), console=Console(stderr=True), transient=True)
+    task, tenths = bar.add_task("Embedding", total=None), set()
+
+    def progress(done: int, total: int) -> None:
+        bar.update(task, completed=done, total=total)
+        if is_terminal:
+            bar.start()  # Not before: a download has a bar of its own.
+        elif total and 10 * done // total not in tenths:
+            tenths.add(10 * done // total)
+            print(f"embedded {done:,} of {total:,} passages", file=sys.stderr)
+
+    try:
+        variables = flags.variables_of(arguments)
+        reports = list(build_indexes(definition, variables, arguments.embedder, view, progress))
+    finally:
+        bar.live.stop()
+    print(printable("\n".join(reports)))
+    return 0

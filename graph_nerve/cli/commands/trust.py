@@ -1,0 +1,27 @@
+"""graph-nerve trust"""
+
+from argparse import ArgumentParser, Namespace
+
+from graph_nerve.core.errors import UsageError
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("package", metavar="PACKAGE", help="the address, as the import has it")
+    parser.add_argument("revision", metavar="REVISION", help="a commit or a tag")
+    parser.add_argument("--revoke", action="store_true", help="take the trust back")
+
+
+def main(arguments: Namespace) -> int:
+    from graph_nerve.core.text import printable
+    from graph_nerve.spec import remote
+
+    if not remote.is_remote(arguments.package):
+        raise UsageError(f"{arguments.package} is local, so it needs no trust")
+    snapshot = remote.fetch(arguments.package, arguments.revision)
+    if arguments.revoke:
+        snapshot.trust_mark.unlink(missing_ok=True)
+    else:
+        snapshot.trust_mark.write_text(f"{snapshot.source} {snapshot.commit}\n")
+    verdict = "No longer trusted" if arguments.revoke else "Trusted"
+    print(printable(f"{verdict}: {snapshot.source} at {snapshot.commit}"))
+    return 0

@@ -1,0 +1,77 @@
+"""Image generators: OpenAI's Images API on any compatible server, or a diffusers pipeline."""
+
+import base64
+import io
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from graph_nerve.core.errors import SetupError, UsageError, needs_extra
+from graph_nerve.models.faults import classify
+from graph_nerve.models.providers import parse_generator
+
+DEFAULT_PAINTER = "openai://gpt-image-1-mini"
+
+Painter = Callable[[str], bytes]
+"""From a prompt to a picture file. Raises `SetupError`."""
+
+
+def painter(name: str, size: str | None, steps: str | None) -> Painter:
+    if name.startswith("diffusers://"):
+        return _pipeline(name, size, steps)
+    generator = parse_generator(name)
+    if generator.provider.client != "openai":
+        raise UsageError(f"{name} makes no pictures: use openai://, http:// or diffusers://")
+    try:
+        key = generator.key()
+    except SetupError as error:
+        raise SetupError(f"{error}, or name another with -D IMAGE_GENERATOR=...") from None
+    from openai import OpenAI, omit
+
+    client = OpenAI(api_key=key, base_url=generator.url or None, max_retries=0)
+    if generator.address or generator.url:
+        client.organization = client.project = None
+
+    def paint(prompt: str) -> bytes:
+        try:
+            # No `response_format`: OpenAI's models refuse it, and always answer in base64.
+            reply = client.images.generate(
+                prompt=prompt, model=generator.model or omit, size=size or omit
+            )
+        except Exception as error:
+            raise classify(error, name, generator) from error
+        if not (reply.data and reply.data[0].b64_json):
+            raise SetupError(f"{name} sent no b64_json picture: set the server to answer in base64")
+        return base64.b64decode(reply.data[0].b64_json)
+
+    return paint
+
+
+def _pipeline(name: str, size: str | None, steps: str | None) -> Painter:
+    try:
+        options = dict(zip(("width", "height"), map(int, size.split("x")), strict=True)) if size else {}
+        options |= {"num_inference_steps": int(steps)} if steps else {}
+    except ValueError:
+        raise UsageError("write IMAGE_SIZE like 512x512, and IMAGE_STEPS as a number") from None
+    with needs_extra("image", name):
+        import torch
+        from diffusers import DiffusionPipeline
+
+    try:
+        source = str(Path(name.removeprefix("diffusers://")).expanduser())
+        pipeline: Any = DiffusionPipeline.from_pretrained(source)
+    except (OSError, ValueError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise SetupError(f"can't load {name} ({cause}): check its name") from None
+    pipeline.to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
+    pipeline.set_progress_bar_config(disable=True)
+
+    def paint(prompt: str) -> bytes:
+        file = io.BytesIO()
+        try:
+            pipeline(prompt, **options).images[0].save(file, "PNG")
+        except (RuntimeError, ValueError) as error:
+            raise SetupError(f"{name} failed: {error}") from error
+        return file.getvalue()
+
+    return paint

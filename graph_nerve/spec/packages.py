@@ -1,0 +1,59 @@
+"""Finding the manifest of an imported package."""
+
+from graph_nerve.spec.tasklet import Package
+from graph_nerve.core.home import data_folder
+from pathlib import Path
+
+from graph_nerve.core.errors import UsageError
+from graph_nerve.core.text import did_you_mean
+from graph_nerve.spec import remote
+from graph_nerve.spec.imports import Import
+
+SHIPPED = Path(__file__).parent.parent / "packages"
+MANIFEST = "package.yml"
+
+
+class Unavailable(UsageError):
+    """The package may be fine, but can't be read yet."""
+
+
+def manifest_of(entry: Import, base: Path, *, offline: bool) -> Path:
+    """A remote manifest is not even read before it is trusted, as it may include other files."""
+    if remote.is_remote(entry.package):
+        if not entry.revision:
+            raise UsageError("a remote package must be pinned: add 'revision:' with a commit or tag")
+        snapshot = (remote.cached if offline else remote.fetch)(entry.package, entry.revision)
+        if snapshot is None:
+            raise Unavailable(f"{entry.package} is not fetched yet, so it was not checked")
+        if not snapshot.trust_mark.exists():
+            raise Unavailable(snapshot.distrust)
+        root = snapshot.folder
+    else:
+        folders = (base / Path(entry.package).expanduser(), SHIPPED / entry.package)
+        root = next((folder for folder in folders if folder.is_dir()), folders[0])
+        if _fetched_as(root) not in (None, _fetched_as(base)):
+            raise UsageError("this is a fetched package: import it by its address and revision")
+    manifest = root / entry.path / MANIFEST
+    if not manifest.resolve().is_relative_to(root.resolve()):
+        raise UsageError(f"'{entry.path}' leads out of the package: name a folder inside it")
+    if not manifest.is_file():
+        hint = did_you_mean(entry.package, (folder.name for folder in SHIPPED.iterdir()))
+        raise UsageError(f"{entry.package} has no {MANIFEST}: check the path, or {hint}")
+    return manifest
+
+
+def with_settings(package: Package, entry: Import) -> Package:
+    for name in entry.settings:
+        if name not in package.settings:
+            hint = did_you_mean(name, package.settings) if package.settings else "it has none"
+            raise UsageError(f"{package.name} has no setting '{name}': {hint}")
+    settings = package.settings | entry.settings
+    if missing := [name for name, value in settings.items() if value is None]:
+        raise UsageError(f"{package.name} needs {', '.join(missing)}: give that under 'settings'")
+    return package.model_copy(update={"settings": settings})
+
+
+def _fetched_as(folder: Path) -> tuple[str, ...] | None:
+    """Which fetched package a folder is in. A path into one must not get round its trust."""
+    real, cache = folder.resolve(), data_folder("packages").resolve()
+    return real.relative_to(cache).parts[:1] if real.is_relative_to(cache) else None

@@ -1,0 +1,123 @@
+"""Fetching a remote package at a revision, and the user's record of which ones may run."""
+
+import hashlib
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from graph_nerve.core.errors import SetupError, UsageError, needs_extra
+from graph_nerve.core.home import data_folder
+
+_GIT_SECONDS = 600
+
+
+def is_remote(source: str) -> bool:
+    return "://" in source or source.startswith("git@")
+
+
+def _digest(*parts: str) -> str:
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    source: str
+    commit: str
+
+    @property
+    def folder(self) -> Path:
+        return data_folder("packages") / _digest(self.source, self.commit)
+
+    @property
+    def trust_mark(self) -> Path:
+        """Exists if the user trusts this commit of this source."""
+        return data_folder("trusted") / self.folder.name
+
+    @property
+    def distrust(self) -> str:
+        command = shlex.join(["graph-nerve", "trust", self.source, self.commit])
+        cure = f"read {self.folder}, then run `{command}`"
+        return f"this package can run code, and is not trusted: {cure}"
+
+
+def cached(source: str, revision: str) -> Snapshot | None:
+    """A tag keeps the commit that it had when it was first fetched."""
+    if not re.fullmatch(r"\w[\w./-]*", revision):
+        raise UsageError(f"'{revision}' is not a revision: give a commit or a tag")
+    if re.match(r"[\w+]+://[^/]*:[^/]*@|(git\+)?https?://[^/]*@", source):
+        raise UsageError("keep the password out of the address: use git's credential helper")
+    pin = _pin(source, revision)
+    snapshot = Snapshot(source, pin.read_text() if pin.exists() else revision)
+    return snapshot if snapshot.folder.is_dir() else None
+
+
+def fetch(source: str, revision: str) -> Snapshot:
+    """Copies the whole repository. It runs none of it."""
+    if snapshot := cached(source, revision):
+        return snapshot
+    home = data_folder("packages")
+    with FileLock(home / "lock"), tempfile.TemporaryDirectory(dir=home) as scratch:
+        files, pin = Path(scratch, "files"), Path(scratch, "pin")
+        download = _from_hub if source.startswith("hf://") else _from_git
+        snapshot = Snapshot(source, download(source, revision, files))
+        if not snapshot.folder.exists():
+            files.rename(snapshot.folder)
+        pin.write_text(snapshot.commit)
+        pin.replace(_pin(source, revision))
+    return snapshot
+
+
+def _pin(source: str, revision: str) -> Path:
+    return data_folder("packages") / f"{_digest(source, revision)}.pin"
+
+
+def _from_git(source: str, revision: str, target: Path) -> str:
+    env = os.environ | {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}
+
+    def git(*words: str) -> str:
+        done = subprocess.run(
+            ["git", *words],
+            cwd=target,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=_GIT_SECONDS,
+        )
+        if done.returncode:
+            raise OSError(done.stderr.strip().partition("\n")[0])
+        return done.stdout.strip()
+
+    target.mkdir()
+    try:
+        git("clone", "--quiet", "--bare", "--", source.removeprefix("git+"), ".git")
+        commit = git("rev-parse", "--verify", f"{revision}^{{commit}}")
+        git("--work-tree=.", "checkout", "--quiet", commit, "--", ".")
+    except (OSError, subprocess.TimeoutExpired) as error:
+        cure = "check the address, the revision and the network"
+        raise SetupError(f"can't fetch {source} at {revision} ({error}): {cure}") from None
+    shutil.rmtree(target / ".git")
+    return commit
+
+
+def _from_hub(source: str, revision: str, target: Path) -> str:
+    with needs_extra("rag", "a package on Hugging Face"):
+        from huggingface_hub import repo_info, snapshot_download
+
+    name = source.removeprefix("hf://")
+    kind = "space" if name.startswith("spaces/") else "model"
+    name = name.removeprefix("spaces/")
+    try:
+        commit = str(repo_info(name, repo_type=kind, revision=revision).sha)
+        snapshot_download(name, repo_type=kind, revision=commit, local_dir=target)
+    except Exception as error:
+        cause, cure = str(error).strip().partition("\n")[0], "check its name and the network"
+        raise SetupError(f"can't fetch {source} at {revision} ({cause}): {cure}") from None
+    return commit

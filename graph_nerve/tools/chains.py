@@ -1,0 +1,69 @@
+"""`then` and `replaces`. Each link of a chain is a call of its own, approved and journalled."""
+
+from graph_nerve.core.changes import Finish
+from graph_nerve.core.errors import TaskletError
+from graph_nerve.core.outcome import Call, Outcome
+from graph_nerve.core.text import did_you_mean
+from graph_nerve.spec.action import ActionSpec
+from graph_nerve.tools.action import Action, Args, Catalog
+
+
+def substitute(catalog: Catalog, action: Action, spec: ActionSpec) -> None:
+    """Gives `action` the place of the one that it replaces, which only its chain still reaches."""
+    name = (spec.replaces or "").rpartition(".")[2]
+    if name not in catalog:
+        hint = did_you_mean(name, catalog)
+        raise TaskletError(f"'{spec.name}' replaces '{name}', which is not in use: {hint}")
+    original, alias = catalog[name], f"{name}.original"
+    while alias in catalog:
+        alias += ".original"
+    catalog[alias] = original.model_copy(update={"hidden": True})
+    taken = {"name": name, "description": action.description or original.description}
+    if action.main == "payload" and spec.example_payload is None and not spec.args:
+        main = original.main or ""
+
+        def as_payload(args: Args) -> Args:
+            return {**args, "payload": args.get(main, "")}
+
+        catalog[name] = action.adapted(as_payload).model_copy(
+            update=taken | {"args_schema": original.args_schema, "main": original.main}
+        )
+    else:
+        catalog[name] = action.model_copy(update=taken)
+    link = catalog[name]
+    for _ in catalog:
+        if link.then == name:
+            link.then = alias
+            break
+        link = catalog.get(link.then or "", link)
+
+
+def check_chains(catalog: Catalog) -> None:
+    for name, action in catalog.items():
+        visited = [name]
+        while following := action.then:
+            if following not in catalog:
+                hint = did_you_mean(following, catalog)
+                raise TaskletError(f"'then' of '{visited[-1]}': there is no '{following}': {hint}")
+            if following in visited:
+                raise TaskletError(f"{' -> '.join([*visited, following])} is a loop: remove a 'then'")
+            visited.append(following)
+            action = catalog[following]
+
+
+def continued(call: Call, outcome: Outcome, action: Action | None, catalog: Catalog) -> tuple[Outcome, Call | None]:
+    """The next link after a call has succeeded; at the end of the chain, any completion."""
+    if outcome.error or action is None or any(c.kind == "finish" for c in outcome.changes):
+        return outcome, None
+    completes = action.completes or call.get("completes", False)
+    if not action.then:
+        finish = [Finish(status="complete", result=outcome.output)] if completes else []
+        return outcome.model_copy(update={"changes": [*outcome.changes, *finish]}), None
+    following = catalog[action.then]
+    shared = following.parameters.keys() - {action.main}
+    args = {name: value for name, value in call["args"].items() if name in shared}
+    if following.main:
+        args[following.main] = outcome.output
+    key, head = f"{call['key']}+", call.get("head", call["name"])
+    link = Call(name=action.then, args=args, id=call["id"], key=key, head=head, completes=completes)
+    return outcome, link

@@ -1,0 +1,56 @@
+"""A query action: answer from the first pack of passages, and refine with each further one."""
+
+import re
+from collections import deque
+
+from graph_nerve.core.outcome import Outcome, Refusal, failure
+from graph_nerve.core.text import count_tokens, head_within
+from graph_nerve.spec.query import Query
+from graph_nerve.tools.action import Args, Context, Handler
+from graph_nerve.tools.library import Library, cited
+from graph_nerve.tools.supplies import Supplies
+
+_PLACEHOLDER = re.compile(r"\{(context_str|context_msg|query_str|existing_answer)\}")
+_FRAMING = 100  # What a chat template adds.
+_SMALLEST_PACK = 50
+
+
+def querying(spec: Query, library: Library, supplies: Supplies) -> Handler:
+    def handler(args: Args, context: Context) -> Outcome:
+        question = args["payload"]
+        found = library.search(question, spec.top_k)
+        if not found:
+            return failure("Nothing was found.")
+        waiting = deque(cited(one) if spec.sources else one.text for one in found)
+        ask, template, answer = supplies.consult(context), spec.template, ""
+        while waiting:
+            fixed = count_tokens(_filled(template, question, answer, "")) + _FRAMING
+            places = template.count("{context_")
+            pack = _pack(waiting, (context.request_tokens - fixed) // places)
+            answer = ask(_filled(template, question, answer, pack)).strip() or answer
+            template = spec.refine_template
+        if not answer:
+            return Outcome(content="The model wrote no answer.", error="failed", usage=ask.usage)
+        return Outcome(content=answer, usage=ask.usage)
+
+    return handler
+
+
+def _filled(template: str, question: str, answer: str, pack: str) -> str:
+    """In one pass, so that braces in a passage or a question stay text."""
+    values = {"query_str": question, "existing_answer": answer}
+    return _PLACEHOLDER.sub(lambda found: values.get(found[1], pack), template)
+
+
+def _pack(waiting: deque[str], room: int) -> str:
+    """Takes as many passages as fit. One that fits no pack by itself is split."""
+    if room < _SMALLEST_PACK:
+        raise Refusal("The question and the template leave no room for passages: ask in fewer words.")
+    taken: list[str] = []
+    while waiting and (size := count_tokens(waiting[0]) + 2) <= room:
+        taken.append(waiting.popleft())
+        room -= size
+    if not taken:
+        taken.append(head_within(waiting[0], room - 2))
+        waiting[0] = waiting[0][len(taken[0]) :]
+    return "\n\n".join(taken)
