@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test test-live lint pins docs
+.PHONY: setup demo test test-live lint pins docs image-tools
 
 setup: .venv/ready
 
@@ -33,3 +33,12 @@ pins:
 
 docs: setup
 	$(BIN)/python docs/generate.py
+
+image-tools: .tools/image/ready
+
+.tools/image/ready: .venv/ready tests/live/image-requirements.txt
+	$(PYTHON) -m venv .tools/image
+	.tools/image/bin/pip install --quiet --no-compile --requirement tests/live/image-requirements.txt
+	$(BIN)/uv pip install --quiet --python .tools/image --constraint constraints.txt \
+		--editable '.[local,rag,image]'
+	touch $@

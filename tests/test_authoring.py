@@ -73,7 +73,7 @@ def test_new_writes_a_tasklet_that_runs_and_overwrites_nothing(space):
 
 def test_the_schema_takes_every_shipped_file_and_no_typo(space):
     schema = space.cli("schema").json
-    files = [file for file in SHIPPED.glob("*/*.yml") if file.name != "package.yml"]
+    files = list(SHIPPED.glob("*/*.yml"))
     for file in files:
         jsonschema.validate(yaml.safe_load(file.read_text()), schema)
     assert space.cli("check", *files).code == 0

@@ -1,10 +1,10 @@
 """What a running graph needs from wherever its run is kept."""
 
 from pathlib import Path
-from graph_nerve.core.home import data_folder
 from typing import Protocol
 
 from graph_nerve.core.events import ActionFinished, ActionStarted, Event
+from graph_nerve.core.home import data_folder
 
 
 class Record(Protocol):

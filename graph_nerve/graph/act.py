@@ -1,6 +1,5 @@
 """The act node: take one call, get it approved, run it at most once, and report its outcome."""
 
-from graph_nerve.tools.chains import continued
 import time
 from itertools import takewhile
 from typing import Any
@@ -18,6 +17,7 @@ from graph_nerve.graph.session import Scope
 from graph_nerve.prompting.render import clock_line
 from graph_nerve.tools.action import Action, Context
 from graph_nerve.tools.builtin.output import shortened
+from graph_nerve.tools.chains import continued
 from graph_nerve.tools.structured import conformed
 
 _FOR_THE_STATE = {"content", "error", "changes", "cut", "pictures", "show_pictures", "then"}

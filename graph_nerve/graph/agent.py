@@ -1,8 +1,9 @@
 """A tasklet with its actions and its generator: what the three nodes work from."""
 
-from langgraph.runtime import get_runtime
 from collections.abc import Mapping
 from dataclasses import dataclass
+
+from langgraph.runtime import get_runtime
 
 from graph_nerve.core.errors import Halt, UsageError
 from graph_nerve.core.state import State
@@ -13,9 +14,8 @@ from graph_nerve.prompting.window import output_budget, request_budget
 from graph_nerve.spec.definition import Limits
 from graph_nerve.spec.tasklet import Tasklet
 from graph_nerve.spec.variables import fill, fill_all, resolve
-from graph_nerve.tools.action import Action, Context
+from graph_nerve.tools.action import Action, Catalog, Context
 from graph_nerve.tools.builtin.output import read_output
-from graph_nerve.tools.action import Catalog
 from graph_nerve.tools.workspace import Workspace, real_path
 
 

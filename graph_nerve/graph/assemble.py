@@ -1,10 +1,5 @@
 """Putting together the graphs of a tasklet or workflow, and of all the tasklets that it runs."""
 
-from graph_nerve.core.events import Notice
-from graph_nerve.graph.agent import current_generator
-from graph_nerve.graph.consultation import ModelConsultation
-from graph_nerve.tools.action import Catalog
-from graph_nerve.tools.supplies import Supplies
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,9 +7,11 @@ from functools import partial
 
 from langgraph.types import Checkpointer
 
-from graph_nerve.graph.agent import Agent
+from graph_nerve.core.events import Notice
+from graph_nerve.graph.agent import Agent, current_generator
 from graph_nerve.graph.build import Graph, build
 from graph_nerve.graph.children import sub_agent
+from graph_nerve.graph.consultation import ModelConsultation
 from graph_nerve.graph.session import Session
 from graph_nerve.graph.workflow import build_workflow
 from graph_nerve.models.connect import GeneratorLike
@@ -22,8 +19,9 @@ from graph_nerve.models.providers import anchored
 from graph_nerve.spec.action import ActionSpec
 from graph_nerve.spec.tasklet import Tasklet
 from graph_nerve.spec.workflow import Runnable
-from graph_nerve.tools.action import Action, Handler
+from graph_nerve.tools.action import Action, Catalog, Handler
 from graph_nerve.tools.catalog import build_catalog
+from graph_nerve.tools.supplies import Supplies
 
 
 @dataclass(frozen=True)
@@ -55,7 +53,9 @@ class Assembler:
         session = self.session
         return Supplies(
             spawn=partial(self._spawn, generator),
-            consult=lambda context: ModelConsultation(session, current_generator(generator, pinned), context),
+            consult=lambda context: ModelConsultation(
+                session, current_generator(generator, pinned), context
+            ),
             notify=lambda text: session.emit(Notice(text=session.mask(text))),
             processes=session.processes,
             stop=session.stop,
@@ -65,7 +65,9 @@ class Assembler:
             embedder=session.settings.embedder,
         )
 
-    def _ready(self, tasklet: Tasklet, generator: GeneratorLike, pinned: bool, tools: Sequence[Action]) -> Catalog:
+    def _ready(
+        self, tasklet: Tasklet, generator: GeneratorLike, pinned: bool, tools: Sequence[Action]
+    ) -> Catalog:
         catalog = build_catalog(tasklet, self.supplies(generator, pinned=pinned), tools)
         for action in catalog.values():
             if action.prepare:

@@ -31,7 +31,9 @@ class ModelConsultation:
         usage, key = line.usage(), f"{self._scope.key}{self._asked}"
         place = self._scope.stamp(self._asked)
         session.emit(
-            ModelReplied(generator=self._model.name, text=text, calls=[], usage=usage, key=key, **place)
+            ModelReplied(
+                generator=self._model.name, text=text, calls=[], usage=usage, key=key, **place
+            )
         )
         self.usage += usage
         return text

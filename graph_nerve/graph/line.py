@@ -21,7 +21,9 @@ _MOST_PICTURES = 3
 
 
 class Line:
-    def __init__(self, session: Session, model: Model, step: int, spent: Usage, scope: Scope) -> None:
+    def __init__(
+        self, session: Session, model: Model, step: int, spent: Usage, scope: Scope
+    ) -> None:
         """`spent` is what the whole run had spent before."""
         self.model = model
         self.call_format = "text"

@@ -24,7 +24,10 @@ FaultKind = Literal[
     "transient", "unreachable", "overflow", "malformed", "no_tools", "no_schema", "fatal"
 ]
 
-_MALFORMED = r"tool_use_failed|json_validate_failed|(error parsing|failed to parse) tool call"
+_MALFORMED = (
+    r"tool_use_failed|json_validate_failed|(error parsing|failed to parse) tool call"
+    r"|does not match the expected \S+ format"
+)
 _OVERFLOW = r"context_length_exceeded|exceed_context_size|maximum context length|prompt is too long"
 _NO_TOOLS = (
     r"(not support|unsupported|n't support)\W+(\w+\W+){0,3}(tools?|function.calling)\b"

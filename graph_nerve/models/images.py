@@ -49,7 +49,9 @@ def painter(name: str, size: str | None, steps: str | None) -> Painter:
 
 def _pipeline(name: str, size: str | None, steps: str | None) -> Painter:
     try:
-        options = dict(zip(("width", "height"), map(int, size.split("x")), strict=True)) if size else {}
+        options = (
+            dict(zip(("width", "height"), map(int, size.split("x")), strict=True)) if size else {}
+        )
         options |= {"num_inference_steps": int(steps)} if steps else {}
     except ValueError:
         raise UsageError("write IMAGE_SIZE like 512x512, and IMAGE_STEPS as a number") from None

@@ -1,19 +1,18 @@
 """Checking a tasklet or workflow with no model, no network and none of its code run."""
 
-from graph_nerve.core.text import did_you_mean
-from graph_nerve.spec.namespaces import NAMESPACES
-from graph_nerve.spec.tasklet import Package, Toolbox
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from graph_nerve.core.errors import TaskletError, UsageError
+from graph_nerve.core.text import did_you_mean
 from graph_nerve.models.providers import parse_generator
 from graph_nerve.spec.checks import Problem, endless, problems
 from graph_nerve.spec.load import Loader
 from graph_nerve.spec.locate import locate
+from graph_nerve.spec.namespaces import NAMESPACES
 from graph_nerve.spec.section import Findings
-from graph_nerve.spec.tasklet import Tasklet
+from graph_nerve.spec.tasklet import Package, Tasklet, Toolbox
 from graph_nerve.spec.workflow import Runnable
 
 

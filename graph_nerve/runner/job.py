@@ -1,9 +1,8 @@
 """Carrying a stored run on until it stops. The caller holds the run."""
 
-from functools import cached_property
-from graph_nerve.graph.build import Graph
 from collections.abc import Sequence
 from contextlib import closing
+from functools import cached_property
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -14,6 +13,7 @@ from graph_nerve.core.changes import Status
 from graph_nerve.core.errors import GraphNerveError, Halt, UsageError
 from graph_nerve.core.run import Run
 from graph_nerve.graph.assemble import Assembler
+from graph_nerve.graph.build import Graph
 from graph_nerve.graph.session import Inputs, Session
 from graph_nerve.models.connect import name_of
 from graph_nerve.runner.options import Options, secrets_of, tools_of

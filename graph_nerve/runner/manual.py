@@ -1,6 +1,5 @@
 """The actions of a tasklet, described in Markdown."""
 
-from graph_nerve.tools.catalog import build_catalog
 from contextlib import closing
 
 from graph_nerve.core.settings import Settings
@@ -11,6 +10,7 @@ from graph_nerve.runner.options import loose_inputs
 from graph_nerve.spec.load import load
 from graph_nerve.spec.namespaces import NAMESPACES
 from graph_nerve.spec.tasklet import Tasklet
+from graph_nerve.tools.catalog import build_catalog
 
 
 def manual(name: str | None, variables: dict[str, str]) -> str:

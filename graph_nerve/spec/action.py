@@ -1,6 +1,5 @@
 """The schema of an action in a tasklet."""
 
-from graph_nerve.spec.query import Query
 import re
 import shlex
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ from graph_nerve.core.settings import Seconds
 from graph_nerve.core.text import did_you_mean
 from graph_nerve.spec.argument import ArgumentOrExample
 from graph_nerve.spec.namespaces import BUILTINS
+from graph_nerve.spec.query import Query
 from graph_nerve.spec.section import Example, Section
 from graph_nerve.spec.variables import Reference, references
 

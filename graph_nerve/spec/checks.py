@@ -43,7 +43,9 @@ def _toolbox_problems(tasklet: Toolbox, folder: Path) -> Iterator[Problem]:
         if bool(server.command) == bool(server.url):
             yield Problem(("mcp", name), f"give the server '{name}' either a 'command' or a 'url'")
     if "rag" in tasklet.using and not tasklet.rag:
-        yield Problem(("using",), "the rag namespace needs an index: add 'rag' with a 'source_path'")
+        yield Problem(
+            ("using",), "the rag namespace needs an index: add 'rag' with a 'source_path'"
+        )
     if isinstance(tasklet, Tasklet) and tasklet.output is not None:
         yield from _output_problems(tasklet.output)
     names: set[str] = set()

@@ -22,7 +22,9 @@ class Limits(Section, frozen=True):
 
 
 class Definition(Section, frozen=True):
-    derived: ClassVar[frozenset[str]] = frozenset({"kind", "folder", "warnings", "children", "packages"})
+    derived: ClassVar[frozenset[str]] = frozenset(
+        {"kind", "folder", "warnings", "children", "packages"}
+    )
     folder: SkipJsonSchema[Path] = Path()
     warnings: SkipJsonSchema[tuple[str, ...]] = ()
 

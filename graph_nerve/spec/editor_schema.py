@@ -1,11 +1,11 @@
 """The JSON Schema of tasklet and workflow files, for editors and for the reference."""
 
-from graph_nerve.spec.tasklet import Package
 from typing import Any
 
 from pydantic import TypeAdapter
 
 from graph_nerve.spec.section import SPELLINGS
+from graph_nerve.spec.tasklet import Package
 from graph_nerve.spec.workflow import Runnable
 
 _INCLUDE = {"type": "string", "pattern": r"^\$(file|https?)://"}

@@ -15,7 +15,18 @@ from graph_nerve.spec.section import SPELLINGS, Findings, plain_key
 _INCLUDE = re.compile(
     r"""\$\$ | \$((?:file|https?)://[^\s"'|]*[^\s"'|.,;:!?)]) (?:\|\|([^\s"']*))?""", re.VERBOSE
 )
-_STRUCTURES = {"functions", "actions", "args", "using", "limits", "output", "mcp", "tasks", "rag", "imports"}
+_STRUCTURES = {
+    "functions",
+    "actions",
+    "args",
+    "using",
+    "limits",
+    "output",
+    "mcp",
+    "tasks",
+    "rag",
+    "imports",
+}
 _COMMANDS = {"tool", "command"}
 # These are scanned for variables later, which included text must not be.
 _TEMPLATES = {"prompt", "report", "env", "headers", "url", "define", "allow_paths", *_COMMANDS}

@@ -1,21 +1,18 @@
 """From files to a validated tasklet or workflow, with all that it includes and calls."""
 
-from typing import TypeVar
-from graph_nerve.core.errors import UsageError
-from graph_nerve.spec.imports import Import
-from graph_nerve.spec.packages import Unavailable, manifest_of, with_settings
-from graph_nerve.spec.tasklet import Package
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
-from graph_nerve.core.errors import TaskletError
+from graph_nerve.core.errors import TaskletError, UsageError
 from graph_nerve.spec import document
 from graph_nerve.spec.checks import Problem, problems
+from graph_nerve.spec.imports import Import
 from graph_nerve.spec.includes import Includer
 from graph_nerve.spec.locate import locate
+from graph_nerve.spec.packages import Unavailable, manifest_of, with_settings
 from graph_nerve.spec.section import Findings, place_of, plain_key
-from graph_nerve.spec.tasklet import Tasklet
+from graph_nerve.spec.tasklet import Package, Tasklet
 from graph_nerve.spec.workflow import Runnable, Workflow
 
 Rules = Callable[[Runnable | Package, Path], Iterator[Problem]]
@@ -62,17 +59,23 @@ class Loader:
         found: dict[str, Any] = {"name": definition.name or by_file, "folder": folder}
         if isinstance(definition, Tasklet):
             entries = enumerate(definition.imports)
-            packages = (self._package(e, callers, place_of(data, ("imports", n))) for n, e in entries)
+            packages = (
+                self._package(e, callers, place_of(data, ("imports", n))) for n, e in entries
+            )
             found["packages"] = tuple(filter(None, packages))
         parts = (definition, *children.values(), *found.get("packages", ()))
         secrets = tuple(dict.fromkeys(name for part in parts for name in part.secrets))
-        definition = definition.model_copy(update=found | {"children": children, "secrets": secrets})
+        definition = definition.model_copy(
+            update=found | {"children": children, "secrets": secrets}
+        )
         for problem in self._rules(definition, folder):
             listed = self.findings.errors if problem.fatal else self.findings.warnings
             listed.append(f"{place_of(data, problem.path)}: {problem.text}")
-        return definition
+        return cast(D, definition)
 
-    def _package(self, entry: Import, callers: tuple[Path, ...], place: document.Place) -> Package | None:
+    def _package(
+        self, entry: Import, callers: tuple[Path, ...], place: document.Place
+    ) -> Package | None:
         offline = self._includer.offline
         try:
             file = manifest_of(entry, callers[-1].parent, offline=offline)

@@ -1,13 +1,13 @@
 """Finding the manifest of an imported package."""
 
-from graph_nerve.spec.tasklet import Package
-from graph_nerve.core.home import data_folder
 from pathlib import Path
 
 from graph_nerve.core.errors import UsageError
+from graph_nerve.core.home import data_folder
 from graph_nerve.core.text import did_you_mean
 from graph_nerve.spec import remote
 from graph_nerve.spec.imports import Import
+from graph_nerve.spec.tasklet import Package
 
 SHIPPED = Path(__file__).parent.parent / "packages"
 MANIFEST = "package.yml"
@@ -21,7 +21,9 @@ def manifest_of(entry: Import, base: Path, *, offline: bool) -> Path:
     """A remote manifest is not even read before it is trusted, as it may include other files."""
     if remote.is_remote(entry.package):
         if not entry.revision:
-            raise UsageError("a remote package must be pinned: add 'revision:' with a commit or tag")
+            raise UsageError(
+                "a remote package must be pinned: add 'revision:' with a commit or tag"
+            )
         snapshot = (remote.cached if offline else remote.fetch)(entry.package, entry.revision)
         if snapshot is None:
             raise Unavailable(f"{entry.package} is not fetched yet, so it was not checked")

@@ -1,22 +1,19 @@
 """The schema of a tasklet, and of a tool package."""
 
-from typing import ClassVar
-from graph_nerve.spec.definition import Limits, without
-from graph_nerve.spec.imports import ImportOrName
-from graph_nerve.spec.namespaces import IMAGE_VARIABLES
-from graph_nerve.spec.rag import Rag
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BeforeValidator
 from pydantic.json_schema import SkipJsonSchema
 
 from graph_nerve.core.text import did_you_mean
 from graph_nerve.spec.action import ActionSpec, Group, Name, Timeout
-from graph_nerve.spec.definition import Definition, optional
+from graph_nerve.spec.definition import Definition, Limits, optional, without
 from graph_nerve.spec.document import typed
+from graph_nerve.spec.imports import ImportOrName
 from graph_nerve.spec.integrations import Evaluator, McpServer
-from graph_nerve.spec.namespaces import DEFAULT_NAMESPACES, HTTP_TARGET, NAMESPACES
+from graph_nerve.spec.namespaces import DEFAULT_NAMESPACES, HTTP_TARGET, IMAGE_VARIABLES, NAMESPACES
+from graph_nerve.spec.rag import Rag
 from graph_nerve.spec.section import Texts, listed
 from graph_nerve.spec.variables import Reference, references
 
@@ -29,7 +26,9 @@ def _namespace(name: str) -> str:
     return name.lower()
 
 
-Namespaces = Annotated[tuple[Annotated[str, AfterValidator(_namespace)], ...], BeforeValidator(listed)]
+Namespaces = Annotated[
+    tuple[Annotated[str, AfterValidator(_namespace)], ...], BeforeValidator(listed)
+]
 
 
 class Toolbox(Definition, frozen=True):

@@ -1,12 +1,12 @@
 """Stored runs, on any `Database`."""
 
-import shutil
-from pathlib import Path
 import re
+import shutil
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from graph_nerve.core.errors import SetupError, UsageError
 from graph_nerve.core.events import (

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from graph_nerve.core.changes import Change, Finish, SetVariable
+from graph_nerve.core.changes import Change, SetVariable
 from graph_nerve.core.outcome import Outcome
 from graph_nerve.core.text import as_text
 from graph_nerve.spec.action import ActionSpec
@@ -35,7 +35,9 @@ def commanding(spec: ActionSpec, box: Toolbox) -> Action:
     return declared(spec, command).model_copy(update={"preview": command.preview})
 
 
-def configured(action: Action, spec: ActionSpec, user_set: Mapping[str, str], settings: Mapping[str, str]) -> Action:
+def configured(
+    action: Action, spec: ActionSpec, user_set: Mapping[str, str], settings: Mapping[str, str]
+) -> Action:
     """`action` under the name and the rules that its definition sets, whatever carries it out."""
     defaults = {name: one.default for name, one in spec.args.items() if one.default is not None}
     defaults = {name: defaults[name] for name in defaults.keys() & action.parameters.keys()}

@@ -46,12 +46,16 @@ def check_chains(catalog: Catalog) -> None:
                 hint = did_you_mean(following, catalog)
                 raise TaskletError(f"'then' of '{visited[-1]}': there is no '{following}': {hint}")
             if following in visited:
-                raise TaskletError(f"{' -> '.join([*visited, following])} is a loop: remove a 'then'")
+                raise TaskletError(
+                    f"{' -> '.join([*visited, following])} is a loop: remove a 'then'"
+                )
             visited.append(following)
             action = catalog[following]
 
 
-def continued(call: Call, outcome: Outcome, action: Action | None, catalog: Catalog) -> tuple[Outcome, Call | None]:
+def continued(
+    call: Call, outcome: Outcome, action: Action | None, catalog: Catalog
+) -> tuple[Outcome, Call | None]:
     """The next link after a call has succeeded; at the end of the chain, any completion."""
     if outcome.error or action is None or any(c.kind == "finish" for c in outcome.changes):
         return outcome, None

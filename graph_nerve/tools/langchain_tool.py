@@ -1,9 +1,9 @@
 """An action made from a Python function or a LangChain tool."""
 
-from functools import cache, wraps
 import asyncio
 import inspect
 from collections.abc import Callable
+from functools import cache, wraps
 from typing import Any
 
 from langchain_core.tools import BaseTool, StructuredTool

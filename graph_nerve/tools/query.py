@@ -45,7 +45,9 @@ def _filled(template: str, question: str, answer: str, pack: str) -> str:
 def _pack(waiting: deque[str], room: int) -> str:
     """Takes as many passages as fit. One that fits no pack by itself is split."""
     if room < _SMALLEST_PACK:
-        raise Refusal("The question and the template leave no room for passages: ask in fewer words.")
+        raise Refusal(
+            "The question and the template leave no room for passages: ask in fewer words."
+        )
     taken: list[str] = []
     while waiting and (size := count_tokens(waiting[0]) + 2) <= room:
         taken.append(waiting.popleft())

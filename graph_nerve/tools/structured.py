@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from graph_nerve.core.changes import Change, Finish
-from graph_nerve.core.outcome import Outcome, failure
+from graph_nerve.core.outcome import Outcome
 from graph_nerve.core.text import as_text
 from graph_nerve.tools.action import Action
 from graph_nerve.tools.arguments import Schema, json_in, mismatch, object_of

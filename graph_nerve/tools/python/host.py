@@ -20,7 +20,9 @@ _IMPORT_SECONDS = 120
 
 
 class PythonFile:
-    def __init__(self, file: Path, folder: Path, env: Mapping[str, str], settings: Mapping[str, str]) -> None:
+    def __init__(
+        self, file: Path, folder: Path, env: Mapping[str, str], settings: Mapping[str, str]
+    ) -> None:
         self._settings = dict(settings)
         self._file, self._folder, self._env = file, folder, env
         self._running = ExitStack()
@@ -54,7 +56,9 @@ class PythonFile:
             worker = self._worker
             assert worker
             try:
-                if line := stop.within(seconds, lambda: _exchange(worker, order | {"settings": self._settings})):
+                if line := stop.within(
+                    seconds, lambda: _exchange(worker, order | {"settings": self._settings})
+                ):
                     return dict(json.loads(line))
                 said = last_line(self._log)
             except BaseException:

@@ -1,7 +1,7 @@
 """The process that holds one file of Python tools. It answers JSON lines until stdin closes."""
 
-from pydantic import TypeAdapter
 import importlib.util
+import inspect
 import json
 import os
 import sys
@@ -9,6 +9,8 @@ import traceback
 from functools import cache
 from pathlib import Path
 from typing import Any
+
+from pydantic import TypeAdapter
 
 from graph_nerve.tools.action import Action, Context
 from graph_nerve.tools.langchain_tool import adopt

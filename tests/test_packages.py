@@ -1,0 +1,162 @@
+"""Tool packages, and the prompt assistant."""
+
+import base64
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import graph_nerve
+from tests.support import DONE, PNG, action, loopback
+
+TOOL = '''
+class Greeter:
+    """Greets."""
+
+    def __init__(self, times: int):
+        self.times = times
+
+    def setup(self):
+        print("x", file=open(open("where.txt").read(), "a"))
+
+    def forward(self, name: str) -> str:
+        return name * self.times
+'''
+
+
+@pytest.fixture
+def package(space):
+    actions = [
+        action("greet", python="tool.py:Greeter"),
+        action("asset", "sh -c 'cat data/a; echo $0' $WORD"),
+    ]
+    manifest = {
+        "name": "kit",
+        "settings": {"WORD": None, "TIMES": "2"},
+        "tool_box": [{"tools": actions}],
+    }
+    space.write("kit/package.yml", manifest)
+    space.write("kit/tool.py", TOOL)
+    space.write("kit/where.txt", str(space.folder / "setups"))
+    return space.write("kit/data/a", "asset ").parent.parent
+
+
+def importing(space, source, **keys):
+    space.tasklet(imports=[{"package": source, "settings": {"WORD": "$GIVEN||word"}} | keys])
+    return "task.yml", "-G", space.script({"asset": None}, DONE)
+
+
+def test_a_local_package_with_settings_assets_and_a_class(space, package):
+    importing(space, "kit")
+    assert space.play({"asset": None}, DONE, variables={"GIVEN": "$X"}).outputs[0] == "asset $X"
+    assert not (space.folder / "setups").exists()
+    assert space.play({"greet": "a"}, {"greet": "b"}, DONE).outputs[:2] == ["aa", "bb"]
+    assert space.read("setups") == "x\n"
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        ("kit", "needs WORD"),
+        ({"package": "kit", "settings": {"WROD": "x"}}, "no setting 'WROD'"),
+        ({"package": "git+file:///nowhere"}, "must be pinned"),
+        ({"package": "git+file:///nowhere", "revision": "--upload-pack=x"}, "not a revision"),
+        ("none", "no package.yml"),
+    ],
+)
+def test_a_wrong_import(space, package, entry, message):
+    space.tasklet(imports=[entry])
+    printed = space.cli("task.yml")
+    assert (printed.code, "task.yml:4: " in printed.err, message in printed.err) == (2, True, True)
+
+
+def test_a_git_package_runs_only_at_a_trusted_revision_and_then_offline(space, package):
+    def commit(tag):
+        git = ["git", "-C", package, "-c", "user.name=t", "-c", "user.email=t@example.com"]
+        for words in (["init", "-q"], ["add", "."], ["commit", "-qm", tag], ["tag", tag]):
+            subprocess.run([*git, *words], check=True)
+
+    commit("v1")
+    space.write("kit/data/a", "changed ")
+    commit("v2")
+    source = f"git+{package.as_uri()}"
+    words = importing(space, source, revision="v1", trusted=True)
+    assert "not fetched yet" in space.cli("check", "task.yml").out
+    refused = space.cli(*words, "--yes")
+    assert (refused.code, f"graph-nerve trust {source}" in refused.err) == (2, True)
+    [fetched] = [
+        path for path in (space.folder.parent / "home/packages").iterdir() if path.is_dir()
+    ]
+    assert space.cli(*importing(space, str(fetched))).code == 2
+
+    assert space.cli("trust", source, "v1").code == 0
+    assert space.cli(*importing(space, source, revision="v2")).code == 2
+    shutil.rmtree(package)
+    assert "asset word" in space.cli(*importing(space, source, revision="v1")).err
+    assert space.cli("trust", source, "v1", "--revoke").code == 0
+    assert space.cli(*words).code == 2
+
+
+def test_a_package_in_a_hugging_face_space(space, package):
+    sha = "a" * 40
+    files = {str(f.relative_to(package)): f.read_bytes() for f in package.rglob("*") if f.is_file()}
+
+    def hub(method, path, body):
+        assert "spaces/me/kit" in path
+        if "/tree/" in path:
+            listing = [
+                {"type": "file", "path": n, "size": len(d), "oid": hashlib.sha1(d).hexdigest()}
+                for n, d in files.items()
+            ]
+            return 200, {}, json.dumps(listing).encode()
+        if path.startswith("/api/"):
+            info = {"id": "me/kit", "sha": sha, "siblings": [{"rfilename": name} for name in files]}
+            return 200, {}, json.dumps(info).encode()
+        data = files[path.partition(f"{sha}/")[2]]
+        return 200, {"X-Repo-Commit": sha, "ETag": hashlib.sha1(data).hexdigest()}, data
+
+    with loopback(hub) as address:
+        env = os.environ | {"HF_ENDPOINT": f"http://{address}", "HF_HOME": str(space.folder / "hf")}
+        out, err = space.spawn("trust", "hf://spaces/me/kit", "main", env=env).communicate()
+    assert sha in out, err
+    assert "asset word" in space.cli(*importing(space, "hf://spaces/me/kit", revision="main")).err
+
+
+def test_the_prompt_assistant_rewrites_the_request_for_the_original_generator(space, embedder):
+    requests = []
+
+    def images(method, path, body):
+        requests.append((path, json.loads(body)))
+        if len(requests) == 1:
+            return 503, {}, b"busy"
+        reply = {"created": 1, "data": [{"b64_json": base64.b64encode(PNG).decode()}]}
+        return 200, {"Content-Type": "application/json"}, json.dumps(reply).encode()
+
+    better = "a mountain at dawn, oil on canvas"
+    with loopback(images) as address:
+        variables = {"IMAGE_GENERATOR": f"openai://gpt-image-1-mini@{address}"}
+        replies = {"image_generator": {"prompt": "a mountain"}}, better, DONE
+        played = space.play(*replies, tasklet="draw", embedder=embedder, variables=variables)
+    assert requests[-1] == (
+        "/v1/images/generations",
+        {"prompt": better, "model": "gpt-image-1-mini"},
+    )
+    examples = played.requests[1].messages[0]["content"].split("\n\n")[1:-1]
+    assert len(examples) == 5
+    assert all("mountain" in example for example in examples)
+    picture = Path(played.outputs[1])
+    assert picture.read_bytes() == PNG
+    shown = space.cli("show", played.run.run_id).out
+    assert shown.index("prompt='a mountain'") < shown.index(f"prompt='{better}'")
+    space.cli("rm", played.run.run_id)
+    assert not picture.exists()
+
+
+def test_a_missing_image_key_is_found_before_the_first_step(space):
+    space.tasklet(using=["image", "task"])
+    run = graph_nerve.run("task.yml", generator=space.script(DONE))
+    assert (run.status, run.steps, "OPENAI_API_KEY" in run.reason) == ("failed", 0, True)
