@@ -59,6 +59,11 @@ def test_a_file_as_people_save_it_gives_the_clean_result(space, saved):
         (HEAD + "    tool: echo 'open\n", 5, "no closing quotation"),
         (HEAD + "    tool: echo $ATTRIBUTES.nope\n", 5, "not in 'args'"),
         (HEAD + "    complete_task: maybe\n", 5, "true or false"),
+        (HEAD + "    confrim: true\n", 5, "did you mean 'confirm'"),
+        (HEAD + "    env: {A=B: c}\n", 5, "letters, digits"),
+        (HEAD + '    tool: "a\\0"\n', 5, "NUL"),
+        (HEAD + "output: {pattern: (}\n", 5, "not a JSON Schema"),
+        (HEAD + "output: {$defs: {a: {$ref: '#/$defs/a'}}}\n", 5, "can't follow"),
         (HEAD + "  - name: a\n", 5, "two actions named 'a'"),
         (HEAD + "  - name: has space\n", 5, "letters, digits"),
         (HEAD + "functions: []\n", 5, "keep one"),
@@ -176,7 +181,13 @@ def test_any_document_loads_or_is_explained(space):
     check()
 
 
-@given(st.dictionaries(st.text(max_size=5).filter(lambda key: key != "<<"), st.text(), max_size=4))
+@given(
+    st.dictionaries(
+        st.text(max_size=5).filter(lambda key: key != "<<"),
+        st.text().filter(lambda text: "\0" not in text),
+        max_size=4,
+    )
+)
 def test_text_survives_the_reader(mapping):
     assert document.parse(yaml.safe_dump(mapping), "t") == mapping
 

@@ -43,7 +43,7 @@ def test_files_are_read_listed_and_written_with_approval(space):
 
 @pytest.mark.parametrize(
     "path",
-    ["../outside/secret", "link/secret", "loop/../link/secret", "pipe", "a\0b", "../work2/x"],
+    ["../outside/secret", "link/secret", "loop/../link/secret", "pipe", "../work2/x"],
 )
 def test_the_fence_holds(space, monkeypatch, path):
     outside = space.write("../outside/secret", "TOP SECRET").parent

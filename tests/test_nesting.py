@@ -101,3 +101,10 @@ def test_a_killed_workflow_picks_up_inside_its_stage(space, flow):
     process.communicate()
     run = graph_nerve.resume("w")
     assert (run.result, run.steps, space.read("notes")) == ("t $TOPIC done", 5, "a\nb\n")
+
+
+def test_a_stage_at_its_own_limit_resumes_with_a_higher_one(space, flow):
+    space.tasklet(NOTE, file="two.yml", limits={"steps": 1})
+    run = space.play({"note": "a"}, DONE, tasklet=flow, variables={"TOPIC": "t"}).run
+    assert run.reason.startswith("stage two reached")
+    assert graph_nerve.resume(run.run_id, max_iterations=9).status == "complete"

@@ -176,3 +176,22 @@ def test_the_store_is_private_linear_and_versioned(space):
         database.execute("INSERT INTO migrations VALUES ('999_later')")
     printed = space.cli("runs")
     assert (printed.code, "upgrade" in printed.err) == (3, True)
+
+
+def test_a_yes_holds_only_for_what_was_shown(space):
+    space.tasklet(using=["filesystem", "shell", "task"])
+    out = space.write("../out/keep", "").parent
+    steps = {"write_file": {"path": "../out/n", "text": "new"}}, {"shell": "touch unseen"}, DONE
+    run = space.play(*steps, variables={"OUT": out}).run
+    assert space.cli("resume", run.run_id, "--deny", "--yes").code == 2
+    space.write("../out/n", "mine")
+    assert graph_nerve.resume(run.run_id, approve=True).approval.command.startswith("overwrite")
+    out.rename(out.with_name("gone"))
+    assert graph_nerve.resume(run.run_id, approve=True).approval.command == "touch unseen"
+    assert not (space.folder / "unseen").exists()
+
+
+def test_a_command_that_kills_us_at_once_does_not_outlive_us(space):
+    space.tasklet(action("a", "sh -c 'echo $$$$ > pid; kill -9 $$PPID; exec sleep 60'"))
+    space.spawn("task.yml", "-G", space.script({"a": None})).communicate()
+    assert until(lambda: is_gone(space.read("pid")), 5)

@@ -39,3 +39,23 @@ def test_commands_get_a_provider_key_only_if_it_is_passed_on(space, monkeypatch)
     played = space.play({"a": None}, {"b": None}, DONE)
     assert played.outputs[:2] == ["[exit code 1]", "[secret OPENAI_API_KEY]"]
     assert KEY.encode() not in everything_kept(space)
+
+
+def test_masking_never_changes_what_a_command_gets(space):
+    space.tasklet(
+        action("make_admin", "echo u:$PIN@host", store_to="URL"),
+        action("use", "sh -c 'echo $0 | rev' $URL"),
+        action("say", "touch", "x"),
+        secrets=["PIN"],
+    )
+    steps = {"make_admin": None}, {"use": None}, {"say": "admin.txt"}, DONE
+    played = space.play(*steps, variables={"PIN": "admin"})
+    assert played.outputs[:2] == ["u:[secret PIN]@host", "tsoh@nimda:u"]
+    assert played.errors[2] == "invalid"
+
+
+def test_a_tool_that_fails_to_start_leaks_nothing(space):
+    space.write("tools.py", "import os\nf = int(os.environ['TOKEN'])")
+    space.tasklet(action("f", python="tools.py:f"), env={"TOKEN": "$TOKEN"}, secrets=["TOKEN"])
+    printed = space.cli("task.yml", "-G", space.script(DONE), f"-DTOKEN={TOKEN}")
+    assert "[secret TOKEN]" in printed.err

@@ -74,6 +74,12 @@ def test_completion_is_not_believed_after_a_failure_in_the_same_reply(space):
     assert played.run.status == "impossible"
 
 
+def test_nor_is_exit_code_65(space):
+    space.tasklet(action("deploy", "false"), action("end", "sh -c 'exit 65'"))
+    run = space.play([{"deploy": None}, {"end": None}], {"task_impossible": "it fails"}).run
+    assert run.status == "impossible"
+
+
 def test_nothing_runs_after_the_finish(space):
     space.tasklet(action("touch", "touch made"))
     assert space.play([DONE, {"touch": None}]).run.status == "complete"

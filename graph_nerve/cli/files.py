@@ -4,7 +4,7 @@ from pathlib import Path
 
 from graph_nerve.cli.lines import state_text
 from graph_nerve.core import events
-from graph_nerve.core.errors import UsageError
+from graph_nerve.core.errors import SetupError, UsageError
 from graph_nerve.core.requests import Requests
 from graph_nerve.core.run import Run
 from graph_nerve.core.text import printable
@@ -20,6 +20,16 @@ def writable(name: str) -> Path:
     return path
 
 
+def _write(path: Path, mode: str, text: str) -> None:
+    try:
+        with path.open(mode, encoding="utf-8") as file:
+            file.write(text)
+    except OSError as error:
+        raise SetupError(
+            f"can't write {path} ({error.strerror}): make room, or leave it out"
+        ) from None
+
+
 class Recorder:
     def __init__(self, name: str) -> None:
         self._path = writable(name)
@@ -31,8 +41,8 @@ class Recorder:
             self._mode = "a"
         self._held.append(event)
         if not isinstance(event, events.RunStarted | events.Notice) or self._mode == "a":
-            with self._path.open(self._mode, encoding="utf-8") as file:
-                file.writelines(f"{held.model_dump_json()}\n" for held in self._held)
+            lines = "".join(f"{held.model_dump_json()}\n" for held in self._held)
+            _write(self._path, self._mode, lines)
             self._held, self._mode = [], "a"
 
 
@@ -45,4 +55,4 @@ class Saver:
             self._requests.add(event)
         if isinstance(event, events.ModelAsked | events.RunFinished):
             text = f"{state_text(self._run)}\n\n--- last request ---\n\n{self._requests.last}\n"
-            self._path.write_text(printable(text), encoding="utf-8")
+            _write(self._path, "w", printable(text))

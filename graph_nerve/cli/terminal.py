@@ -1,6 +1,7 @@
 """The view of a run on stderr: styled, with a status line, in a terminal; plain lines if piped."""
 
 import sys
+import termios
 import threading
 import time
 from collections.abc import Iterable
@@ -98,6 +99,7 @@ class TerminalView(PlainView):
         # Line breaks are marked, so that no part of the command can pose as our own text.
         command = request.command.replace("\r", "\\r").replace("\n", "\n    ┆ ")
         self.write([("bold yellow", f"{request.name} wants to run:"), ("bold", f"    {command}")])
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed ahead is no answer to this.
         return question("Allow it? [y/N] ").lower() in ("y", "yes")
 
     def _print(self, style: str, text: str) -> None:

@@ -33,6 +33,10 @@ class SetPlan(_Change, frozen=True):
     kind: Literal["plan"] = "plan"
     steps: list[PlanStep]
 
+    def masked(self, mask: Mask) -> Self:
+        steps = [step | {"text": mask(step["text"])} for step in self.steps]
+        return self.model_copy(update={"steps": steps})
+
 
 class SetThoughts(_Change, frozen=True):
     kind: Literal["thoughts"] = "thoughts"

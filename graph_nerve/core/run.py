@@ -64,6 +64,7 @@ def absorb(run: Run, event: events.Event) -> None:
         case events.ApprovalAnswered() | events.ActionStarted():
             run.approval = None
         case events.ActionFinished():
+            run.approval = None
             run.usage += event.usage
             if not event.scope:
                 _apply(run, event.changes)

@@ -11,6 +11,7 @@ class Mask:
     """Replaces each secret, also in its JSON and URL spellings, with `[secret NAME]`."""
 
     def __init__(self, secrets: Mapping[str, str]) -> None:
+        self._secrets = secrets
         self._names = {
             spelling: name
             for name, value in secrets.items()
@@ -29,7 +30,13 @@ class Mask:
                 return text
             return self._pattern.sub(lambda found: f"[secret {self._names[found[0]]}]", text)
         if isinstance(value, dict):
-            return {key: self(item) for key, item in value.items()}
+            return {self(key): self(item) for key, item in value.items()}
         if isinstance(value, list):
             return [self(item) for item in value]
         return value
+
+    def undone(self, text: str) -> str:
+        """For a stored variable on its way to a command, which needs the real value."""
+        return re.sub(
+            r"\[secret (\w+)\]", lambda found: self._secrets.get(found[1], found[0]), text
+        )

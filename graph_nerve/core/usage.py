@@ -40,7 +40,7 @@ class Budget(BaseModel, frozen=True):
 
     def exceeded(self, spent: Usage) -> str | None:
         if 0 < self.steps <= spent.steps:
-            return f"reached the limit of {self.steps} steps (--max-iterations)"
+            return f"reached the step limit of {self.steps} (--max-iterations)"
         if 0 < self.tokens <= spent.total_tokens:
             return f"reached the limit of {self.tokens} tokens (--max-tokens)"
         if self.seconds_left(spent) <= 0:

@@ -7,6 +7,7 @@ from typing import Any
 from langchain_core.messages import ToolMessage
 from langgraph.types import interrupt
 
+from graph_nerve.core.changes import patch_of
 from graph_nerve.core.events import ActionFinished, ActionStarted
 from graph_nerve.core.outcome import Call, Outcome, Refusal, failure
 from graph_nerve.core.state import State
@@ -66,6 +67,13 @@ def _once(agent: Agent, state: State, call: Call, action: Action | None) -> Acti
             agent, call, action, context
         )
     outcome, link = continued(call, outcome, action, agent.catalog)
+    if (
+        patch_of(outcome.changes).get("status") == "complete"
+        and "id" in call
+        and _an_earlier_call_failed(state)
+    ):
+        note = "The task is not complete, because an earlier call of this reply failed."
+        outcome = Outcome(content=f"{outcome.content}\n{note}", usage=outcome.usage)
     if agent.tasklet.output:
         outcome = conformed(outcome, agent.tasklet.output)
     content = session.mask(outcome.content)

@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 from langgraph.runtime import get_runtime
 
 from graph_nerve.core.errors import Halt, UsageError
+from graph_nerve.core.settings import Settings
 from graph_nerve.core.state import State
 from graph_nerve.core.usage import Budget, Usage
-from graph_nerve.graph.session import Scope, Session
+from graph_nerve.graph.session import Scope, Session, budget_of
 from graph_nerve.models.connect import GeneratorLike
 from graph_nerve.prompting.window import output_budget, request_budget
 from graph_nerve.spec.definition import Limits
@@ -31,8 +33,7 @@ class Agent:
     generator: GeneratorLike
     session: Session
     prompt: str | None = None
-    nested: bool = False
-    """A sub-agent or a stage. Its tasklet's limits are its own, under those of the run."""
+    role: Literal["main", "stage", "sub-agent"] = "main"
     pinned: bool = False
     """It named its generator, which the graph's configuration then doesn't change."""
 
@@ -42,7 +43,9 @@ class Agent:
         return actions | {read_output.name: read_output} if was_cut else actions
 
     def values(self, state: State) -> dict[str, str]:
-        return {**self.session.variables, **state.get("variables", {}), **self.session.secrets}
+        session = self.session
+        stored = {name: session.mask.undone(v) for name, v in state.get("variables", {}).items()}
+        return {**session.variables, **stored, **session.secrets}
 
     def task(self, state: State) -> str:
         prompt = state.get("prompt") or self.prompt
@@ -50,8 +53,10 @@ class Agent:
 
     @property
     def own_budget(self) -> Budget:
-        limits = self.tasklet.limits if self.nested else Limits()
-        return Budget(steps=limits.steps or 0, tokens=limits.tokens, seconds=limits.time)
+        """A stage's or sub-agent's limits, under those of the run. Flags lift a stage's."""
+        limits = Limits() if self.role == "main" else self.tasklet.limits
+        flags = self.session.settings if self.role == "stage" else Settings()
+        return budget_of(limits, flags, default_steps=0)
 
     def context(self, state: State, action: Action | None) -> Context:
         session, tasklet, values = self.session, self.tasklet, self.values(state)

@@ -4,9 +4,11 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
 from langgraph.types import Checkpointer
 
+from graph_nerve.core.errors import GraphNerveError
 from graph_nerve.core.events import Notice
 from graph_nerve.graph.agent import Agent, current_generator
 from graph_nerve.graph.build import Graph, build
@@ -43,9 +45,11 @@ class Assembler:
             for name, tasklet in definition.children.items():
                 named = definition.tasks[name].generator
                 own = anchored(named, definition.folder) if named else _own_generator(tasklet)
-                stages[name] = self._nested(tasklet, own, self.generator, self.tools)
+                stages[name] = self._nested("stage", tasklet, own, self.generator, self.tools)
             return build_workflow(definition, stages, self.session, prompt, checkpointer)
-        except BaseException:
+        except BaseException as error:
+            if isinstance(error, GraphNerveError):  # It may quote a server or a Python tool.
+                error.args = (self.session.mask(str(error)),)
             self.session.close()  # Some servers may have started.
             raise
 
@@ -81,10 +85,11 @@ class Assembler:
         if spec.timeout:
             limits = child.limits.model_copy(update={"time": spec.timeout})
             child = child.model_copy(update={"limits": limits})
-        return sub_agent(*self._nested(child, own, inherited))
+        return sub_agent(*self._nested("sub-agent", child, own, inherited))
 
     def _nested(
         self,
+        role: Literal["stage", "sub-agent"],
         tasklet: Tasklet,
         own: GeneratorLike | None,
         inherited: GeneratorLike,
@@ -92,7 +97,7 @@ class Assembler:
     ) -> tuple[Agent, Graph]:
         generator = own or inherited
         catalog = self._ready(tasklet, generator, bool(own), tools)
-        agent = Agent(tasklet, catalog, generator, self.session, nested=True, pinned=bool(own))
+        agent = Agent(tasklet, catalog, generator, self.session, role=role, pinned=bool(own))
         return agent, build(agent)
 
 

@@ -12,6 +12,7 @@ from graph_nerve.core.changes import Finish
 from graph_nerve.core.errors import Halt
 from graph_nerve.core.outcome import Outcome
 from graph_nerve.core.state import Input, Output, State
+from graph_nerve.core.usage import Usage
 from graph_nerve.graph.act import act
 from graph_nerve.graph.agent import Agent, current_generator, usage_of
 from graph_nerve.graph.think import think
@@ -41,12 +42,11 @@ def build(agent: Agent, checkpointer: Checkpointer = None) -> Graph:
         return guarded
 
     def think_node(state: State) -> dict[str, Any]:
-        if state.get("status") == "running" and (
-            over := agent.own_budget.exceeded(usage_of(state))
-        ):
-            return _ending(
-                Halt("limit", over.partition(" (")[0])
-            )  # No flag raises a child's limit.
+        spent = usage_of(state) if state.get("status") == "running" else Usage()
+        if reason := agent.own_budget.exceeded(spent):
+            if agent.role == "stage":
+                raise Halt("limit", f"stage {agent.tasklet.name} {reason}")
+            return _ending(Halt("limit", "it used up its own budget"))
         return think(agent, state, current_generator(agent.generator, agent.pinned))
 
     graph = StateGraph(State, Configuration, input_schema=Input, output_schema=Output)

@@ -11,21 +11,26 @@ from graph_nerve.core.text import did_you_mean
 from graph_nerve.tools.action import Catalog
 
 
-def reviewed(calls: list[Call], actions: Catalog, step_key: str, how_to_call: str) -> list[Call]:
+def reviewed(
+    calls: list[Call], actions: Catalog, step_key: str, how_to_call: str, mask: Mask
+) -> list[Call]:
     """Each call with a key, an id, and either checked arguments or its problem."""
     ready: list[Call] = []
     for number, call in enumerate(calls or [Call(name="", args={})], 1):
         key = f"{step_key}.{number}"
-        name = re.sub(r"[^A-Za-z0-9_-]", "_", call["name"])[:64]  # Providers refuse others.
+        name = call["name"] if call["name"] in actions else mask(call["name"])
+        name = re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]  # Providers refuse others.
         call_id = call.get("id")
         if not call_id or any(other["id"] == call_id for other in ready):
             call_id = hashlib.sha256(key.encode()).hexdigest()[:9]  # Mistral takes only nine.
-        ready.append(Call(name=name, args=call["args"], id=call_id, key=key))
+        ready.append(Call(name=name, args=mask(call["args"]), id=call_id, key=key))
         try:
+            if ready[-1]["args"] != call["args"]:
+                raise Refusal("it holds a secret or a broken character, which can't be passed on")
             ready[-1]["args"] = _checked(call, actions)
         except Refusal as problem:
             subject = f"Invalid call of {name}" if name else "Invalid reply"
-            ready[-1]["problem"] = f"{subject}: {str(problem).rstrip('.')}. {how_to_call}"
+            ready[-1]["problem"] = mask(f"{subject}: {str(problem).rstrip('.')}. {how_to_call}")
     return ready
 
 

@@ -55,8 +55,9 @@ def _evaluate(agent: Agent, latest: ActionFinished, context: Context) -> Outcome
         raise SetupError(f"can't run the evaluator {words[0]}: {error.strerror}") from None
     feedback = ran.stdout.strip()
     if ran.code == COMPLETES_TASK:
-        said = latest.content if latest.name else history[-1].text
-        result = patch_of(latest.changes).get("result", feedback or said)
+        ending = patch_of(latest.changes)
+        said = "" if "status" in ending else latest.content if latest.name else history[-1].text
+        result = ending["result"] if ending.get("status") == "complete" else feedback or said
         return Outcome(content=feedback, changes=[Finish(status="complete", result=result)])
     if ran.code is None:
         return failure("The evaluator ran out of time.", "timeout")

@@ -24,7 +24,6 @@ from graph_nerve.spec.namespaces import APPEND_TARGET
 from graph_nerve.tools.workspace import real_path
 
 SCOPE = "graph_nerve_scope"
-DEFAULT_STEPS = 100
 
 
 @dataclass(frozen=True)
@@ -111,9 +110,9 @@ def _paths_in(variables: Mapping[str, str], folder: Path) -> list[Path]:
     return [p for n, p in named.items() if n == APPEND_TARGET or os.path.exists(p)]  # noqa: PTH110
 
 
-def budget_of(limits: Limits, settings: Settings) -> Budget:
+def budget_of(limits: Limits, settings: Settings, default_steps: int = 100) -> Budget:
     """A flag beats the tasklet."""
-    steps = DEFAULT_STEPS if limits.steps is None else limits.steps
+    steps = default_steps if limits.steps is None else limits.steps
     return Budget(
         steps=steps if settings.max_iterations is None else settings.max_iterations,
         tokens=limits.tokens if settings.max_tokens is None else settings.max_tokens,

@@ -39,7 +39,7 @@ def think(agent: Agent, state: State, generator: GeneratorLike) -> dict[str, Any
 
     key = f"{scope.key}{step}"
     hint = FORMATS[use["call_format"]].HOW_TO_CALL
-    calls = reviewed(session.mask(reply.calls), request.turn.actions, key, hint)
+    calls = reviewed(reply.calls, request.turn.actions, key, hint, session.mask)
     text = session.mask(reply.text)
     if agent.tasklet.evaluator and text.strip() and not reply.calls:
         del calls[0]["problem"]  # The evaluator judges a reply with no action.

@@ -56,12 +56,17 @@ def _pipeline(name: str, size: str | None, steps: str | None) -> Painter:
     except ValueError:
         raise UsageError("write IMAGE_SIZE like 512x512, and IMAGE_STEPS as a number") from None
     with needs_extra("image", name):
+        import diffusers
         import torch
-        from diffusers import DiffusionPipeline
+        import transformers
+
+    for library in (diffusers, transformers):  # Their advice is for their own users, not ours.
+        library.logging.set_verbosity_error()
+        library.logging.disable_progress_bar()
 
     try:
         source = str(Path(name.removeprefix("diffusers://")).expanduser())
-        pipeline: Any = DiffusionPipeline.from_pretrained(source)
+        pipeline: Any = diffusers.DiffusionPipeline.from_pretrained(source)
     except (OSError, ValueError) as error:
         cause = str(error).strip().partition("\n")[0]
         raise SetupError(f"can't load {name} ({cause}): check its name") from None

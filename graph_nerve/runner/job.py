@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import closing
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command, Interrupt
@@ -19,6 +19,16 @@ from graph_nerve.models.connect import name_of
 from graph_nerve.runner.options import Options, secrets_of, tools_of
 from graph_nerve.store.recipe import Recipe
 from graph_nerve.store.runs import StoredRun
+
+
+class Answer(NamedTuple):
+    question: events.ApprovalRequested
+    approved: bool
+
+    def to(self, request: events.ApprovalRequested) -> bool | None:
+        """The world may have changed since, and a yes holds only for what was shown."""
+        same = request.command == self.question.command or not self.approved
+        return self.approved if same and request.key == self.question.key else None
 
 
 class Job:
@@ -51,13 +61,13 @@ class Job:
         """Made late: that starts servers and builds indexes, which the run should report."""
         return self._assembler.graph(self.recipe.tasklet, self.stored.database.checkpointer())
 
-    def execute(self, opening: Sequence[events.Event], answer: bool | None = None) -> Run:
+    def execute(self, opening: Sequence[events.Event], given: Answer | None = None) -> Run:
         """Every ending is a status. Only a Ctrl-C or a bug is raised, once it is recorded."""
         with closing(self.session):
             try:
                 for event in opening:
                     self.session.emit(event)
-                return self._finish(*self._drive(answer))
+                return self._finish(*self._drive(given))
             except Halt as halt:
                 return self._finish(halt.status, str(halt))
             except GraphNerveError as error:
@@ -76,7 +86,7 @@ class Job:
         earlier = (events.ModelReplied, events.RunResumed)
         return not any(isinstance(event, earlier) for event in self.stored.events())
 
-    def _drive(self, answer: bool | None) -> tuple[Status, Any]:
+    def _drive(self, given: Answer | None) -> tuple[Status, Any]:
         start = {"prompt": self.recipe.prompt, "variables": self.recipe.variables}
         begun = self.stored.database.checkpointer().get_tuple(self.config)
         order: Any = None if begun else start
@@ -86,6 +96,7 @@ class Job:
                 return state["status"], state["result"]
             question: Interrupt = state["__interrupt__"][0]
             request = events.ApprovalRequested(**question.value)
+            answer = given.to(request) if given else None
             if answer is None:
                 self.session.emit(request)
                 answer = bool(self._ask(request)) if self._ask else None
@@ -94,8 +105,12 @@ class Job:
             place = request.model_dump(include={"key", "scope", "step"})
             self.session.emit(events.ApprovalAnswered(approved=answer, **place))
             # By id, so that the answer can't be taken for that of a later question.
-            order, answer = Command(resume={question.id: answer}), None
+            order, given = Command(resume={question.id: answer}), None
 
     def _finish(self, status: Status, result: Any) -> Run:
-        self.session.emit(events.RunFinished.of(status, self.session.mask(result)))
+        try:
+            self.session.emit(events.RunFinished.of(status, self.session.mask(result)))
+        except GraphNerveError:
+            if status != "failed":  # Else this reader is what failed, and that has been said.
+                raise
         return self.stored.settle()

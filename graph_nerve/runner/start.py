@@ -17,7 +17,7 @@ from graph_nerve.graph.assemble import Assembler
 from graph_nerve.graph.build import Graph
 from graph_nerve.graph.session import Session
 from graph_nerve.models.providers import DEFAULT_GENERATOR
-from graph_nerve.runner.job import Job
+from graph_nerve.runner.job import Answer, Job
 from graph_nerve.runner.options import (
     GraphOptions,
     Options,
@@ -63,12 +63,16 @@ def resume(run_id: str, *, approve: bool | None = None, **options: Unpack[Option
             before = stored.summary()
             if approve is not None and before.approval is None:
                 raise UsageError(f"run {stored.id} waits for no approval: resume it without one")
+            if approve is False and options.get("yes"):
+                raise UsageError("--yes would approve the call that --deny refuses: deny it first")
             if before.status in FINAL:
                 return before
             recipe = revised_recipe(stored.recipe(), options)
             job = Job(stored, recipe, options)
             stored.reopen(recipe)
-            return job.execute([events.RunResumed(generator=job.generator_name)], approve)
+            asked = before.approval
+            answer = Answer(asked, approve) if asked and approve is not None else None
+            return job.execute([events.RunResumed(generator=job.generator_name)], answer)
 
 
 def compile(

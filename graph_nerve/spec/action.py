@@ -61,6 +61,7 @@ ArgumentName = Annotated[str, AfterValidator(_argument_name)]
 Command = Annotated[
     tuple[str, ...], BeforeValidator(_words, json_schema_input_type=str | list[str])
 ]
+Environment = dict[Annotated[str, AfterValidator(_name)], str]
 Timeout = Annotated[Seconds, Field(gt=0)]
 
 
@@ -95,7 +96,7 @@ class ActionSpec(Section, frozen=True):
     """Variables that the action sets."""
     mime_type: Annotated[str, AfterValidator(_mime_type)] | None = None
     """With `image/*` the output is base64, and is given to the model as a picture."""
-    env: dict[str, str] = {}
+    env: Environment = {}
     """Environment variables for the command, added to the tasklet's."""
     timeout: Timeout | None = None
     """Overrides the tasklet's time limit."""

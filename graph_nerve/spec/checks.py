@@ -65,12 +65,17 @@ def _toolbox_problems(tasklet: Toolbox, folder: Path) -> Iterator[Problem]:
 def _output_problems(schema: dict[str, Any]) -> Iterator[Problem]:
     from jsonschema import Draft202012Validator as Validator
 
-    for error in Validator(Validator.META_SCHEMA).iter_errors(schema):
+    for error in Validator(
+        Validator.META_SCHEMA, format_checker=Validator.FORMAT_CHECKER
+    ).iter_errors(schema):
         yield Problem(("output", *error.path), f"'output' is not a JSON Schema: {error.message}")
     for target in re.findall(r'"\$(?:ref|dynamicRef)": "([^"]*)"', json.dumps(schema)):
         section, _, name = target.removeprefix("#/").partition("/")
-        if section not in ("$defs", "definitions") or name not in schema.get(section, ()):
-            yield Problem(("output",), f"can't follow $ref '{target}': point it at '#/$defs/NAME'")
+        known = schema.get(section) if section in ("$defs", "definitions") else None
+        found = known.get(name) if isinstance(known, dict) else None
+        if not isinstance(found, dict) or "$ref" in found:
+            cure = "point it at '#/$defs/NAME', which must not be just another $ref"
+            yield Problem(("output",), f"can't follow $ref '{target}': {cure}")
 
 
 def _python_problem(target: str, folder: Path) -> str | None:

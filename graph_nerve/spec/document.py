@@ -92,7 +92,7 @@ def _explain(error: yaml.MarkedYAMLError, file: str) -> str:
     elif unclosed:
         cure = "close the quote or bracket, or put the text in single quotes"
     else:
-        cure = "check the indentation, and quote text that holds ': '"
+        cure = "check the indentation, put a plain space after ':', and quote text that holds ': '"
     return f"{Place(file, mark.line + 1 if mark else 1)}: not valid YAML ({problem}): {cure}"
 
 
@@ -131,6 +131,8 @@ def _build(node: yaml.Node, file: str, depth: int) -> Any:
 
     _check_depth(depth, place(node))
     if isinstance(node, yaml.ScalarNode):
+        if "\0" in node.value:
+            raise TaskletError(f"{place(node)}: text can't hold a NUL character: remove the \\0")
         if node.tag.endswith(":null"):
             return None
         return node.value if node.style else Bare(node.value)

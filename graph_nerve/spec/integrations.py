@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from graph_nerve.spec.action import Command, Timeout
+from graph_nerve.spec.action import Command, Environment, Timeout
 from graph_nerve.spec.section import Section, Texts
 from graph_nerve.spec.variables import Reference, references
 
@@ -17,7 +17,7 @@ class McpServer(Section, frozen=True):
     """Starts a server that speaks over stdio, in the tasklet's folder."""
     args: tuple[str, ...] = ()
     """More words for `command`."""
-    env: dict[str, str] = {}
+    env: Environment = {}
     """Environment variables for `command`, added to the tasklet's."""
     url: str | None = None
     """The address of a streamable HTTP server."""

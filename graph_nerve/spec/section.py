@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import (
@@ -20,6 +21,7 @@ from graph_nerve.core.text import as_text, did_you_mean
 from graph_nerve.spec.document import Items, Mapping, Place, typed
 
 SPELLINGS = {"tool_box": "functions", "toolbox": "functions", "tools": "actions"}
+_SAFEGUARDS = {"confirm", "secrets"}  # To run on without one would do harm.
 _TEXT = "must be text: put it in quotes if it holds ': ' or starts with { or ["
 _LIST = "must be a list: start each entry with '- '"
 _KEYS = "must be a mapping: write 'key: value' lines"
@@ -97,7 +99,9 @@ class Section(BaseModel, frozen=True, use_attribute_docstrings=True):
             if name not in fields:
                 spellings = [other for other, meant in SPELLINGS.items() if meant in fields]
                 hint = did_you_mean(key, fields + spellings)
-                findings.warnings.append(f"{place}: unknown key '{key}': {hint}")
+                unsafe = get_close_matches(name, _SAFEGUARDS.intersection(fields), cutoff=0.8)
+                found = findings.errors if unsafe else findings.warnings
+                found.append(f"{place}: unknown key '{key}': {hint}")
             elif name in known:
                 findings.errors.append(f"{place}: '{key}' repeats '{name}': keep one")
             elif value is not None:

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator
 from pydantic.json_schema import SkipJsonSchema
 
 from graph_nerve.core.text import did_you_mean
-from graph_nerve.spec.action import ActionSpec, Group, Name, Timeout
+from graph_nerve.spec.action import ActionSpec, Environment, Group, Name, Timeout
 from graph_nerve.spec.definition import Definition, Limits, optional, without
 from graph_nerve.spec.document import typed
 from graph_nerve.spec.imports import ImportOrName
@@ -39,7 +39,7 @@ class Toolbox(Definition, frozen=True):
 
     using: Namespaces = ()
     """Built-in namespaces that the importing tasklet gets."""
-    env: dict[str, str] = {}
+    env: Environment = {}
     """Environment variables for every command. Provider keys reach a command only this way."""
     functions: tuple[Group, ...] = ()
     """Groups of actions. Also spelt `tool_box`."""

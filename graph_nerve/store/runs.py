@@ -81,10 +81,10 @@ class StoredRun:
             self.database.execute(sql, [body, *identity])
         return isinstance(event, ModelReplied)
 
-    def events(self, skip: int = 0) -> Iterator[Event]:
+    def events(self) -> Iterator[Event]:
         after, sql = 0, "SELECT seq, body FROM events WHERE run_id = ? AND seq > ? ORDER BY seq"
-        while rows := self.database.execute(f"{sql} LIMIT 500 OFFSET ?", [self.id, after, skip]):
-            after, skip = rows[-1][0], 0
+        while rows := self.database.execute(f"{sql} LIMIT 500", [self.id, after]):
+            after = rows[-1][0]
             yield from (EVENT.validate_json(body) for _, body in rows)
 
     def journal(self, key: str) -> ActionStarted | ActionFinished | None:

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 import tempfile
 from collections.abc import AsyncIterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -25,7 +24,7 @@ from graph_nerve.tools.process import environment, kill_group, last_line, watchd
 
 _START_SECONDS = 20
 # The SDK doesn't tell the server's pid, which is needed to end its whole group.
-_ANNOUNCE_PID = ["-c", 'echo $$ >&2; exec "$@"', "sh"]
+_ANNOUNCE_PID = 'echo $$ >"$0"; exec "$@"'
 
 # Else Python prints the SDK's tracebacks, where we give one line.
 logging.getLogger("mcp").addHandler(logging.NullHandler())
@@ -47,6 +46,7 @@ class Link:
         ready: Future[tuple[Client, list[Tool]]] = Future()
         with ExitStack() as stack:
             self._log: IO[Any] = stack.enter_context(tempfile.TemporaryFile())
+            self._group_file = stack.enter_context(watchdog())
             stack.callback(self._end_group)
             self._portal = stack.enter_context(start_blocking_portal())
             self._serving = self._portal.start_task_soon(self._serve, ready)
@@ -58,8 +58,6 @@ class Link:
                     f"the MCP server '{name}' did not start ({self.explain(error)}): "
                     f"check its '{'url' if spec.url else 'command'}', or raise its 'timeout'"
                 ) from None
-            if group := self._group():
-                stack.enter_context(watchdog(group))
             self.close = stack.pop_all().close
 
     def call(self, tool: str, args: dict[str, Any], seconds: float, stop: Stop) -> CallToolResult:
@@ -80,9 +78,7 @@ class Link:
             error = error.exceptions[0]
         cause = "it did not answer in time" if isinstance(error, TimeoutError) else str(error)
         said = last_line(self._log)
-        return (cause or type(error).__name__) + (
-            f"; it said: {said}" if said.strip("0123456789") else ""
-        )
+        return (cause or type(error).__name__) + (f"; it said: {said}" if said else "")
 
     def _result(self, future: Future[Any], stop: Stop) -> Any:
         while not wait([future, self._serving], POLL_SECONDS, FIRST_COMPLETED).done:
@@ -114,16 +110,15 @@ class Link:
         words = [fill(word, self._variables) for word in (*(spec.command or ()), *spec.args)]
         env = environment({**self._env, **fill_all(spec.env, self._variables)})
         program = StdioServerParameters(
-            command="/bin/sh", args=_ANNOUNCE_PID + words, env=env, cwd=self._folder
+            command="/bin/sh",
+            args=["-c", _ANNOUNCE_PID, str(self._group_file), *words],
+            env=env,
+            cwd=self._folder,
         )
         log: Any = self._log
         async with stdio_client(program, log) as pipes:
             yield pipes
 
-    def _group(self) -> int | None:
-        first = os.pread(self._log.fileno(), 20, 0).partition(b"\n")[0]
-        return int(first) if first.isdigit() else None
-
     def _end_group(self) -> None:
-        if group := self._group():
-            kill_group(group)
+        if group := self._group_file.read_text():
+            kill_group(int(group))

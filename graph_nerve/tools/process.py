@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -61,22 +62,28 @@ def supervised(
 ) -> Iterator[subprocess.Popen[bytes]]:
     """A program whose group is ended if it still runs when the block is left, or when we die."""
     with (
+        watchdog() as group_file,
+        group_file.open("wb", buffering=0) as note,
         subprocess.Popen(
             words,
             cwd=folder,
             env=environment(env),
             stdout=subprocess.PIPE,
             start_new_session=True,
+            # By the child itself, so that there is no moment when it runs unwatched.
+            preexec_fn=partial(_write_pid, note.fileno()),
             **pipes,
         ) as process,
-        ExitStack() as stack,
     ):
         try:
-            stack.enter_context(watchdog(process.pid))
             yield process
         finally:
             if process.poll() is None:
                 _end_group(process)
+
+
+def _write_pid(descriptor: int) -> None:
+    os.write(descriptor, b"%d\n" % os.getpid())
 
 
 def last_line(log: IO[Any]) -> str:
@@ -148,13 +155,19 @@ def kill_group(group: int) -> None:
 
 
 @contextmanager
-def watchdog(group: int) -> Iterator[None]:
-    """Ends the group if this process dies without a chance to, as by `kill -9`."""
-    script = ["/bin/sh", "-c", 'read -r done || kill -s KILL -- "-$0"', str(group)]
-    dog = subprocess.Popen(
-        script, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, env={}, start_new_session=True
-    )
-    try:
-        yield
-    finally:
-        dog.communicate(b"\n")
+def watchdog() -> Iterator[Path]:
+    """Ends the group whose id is written to this file, if we die without a chance to."""
+    script = 'read -r done || { read -r group <"$0"; kill -s KILL -- "-$group"; rm -f "$0"; }'
+    with tempfile.NamedTemporaryFile(prefix="graph-nerve-") as file:
+        dog = subprocess.Popen(
+            ["/bin/sh", "-c", script, file.name],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env={},
+            start_new_session=True,
+        )
+        try:
+            yield Path(file.name)
+        finally:
+            dog.communicate(b"\n")

@@ -43,7 +43,7 @@ def test_a_request_is_rewritten_and_drawn(space, model_cache):
     words = [PYTHON, "-m", "graph_nerve", "draw", "--record-to", "run.jsonl"]
     subprocess.run(words, env=env, check=True)
     events = [json.loads(line) for line in space.read("run.jsonl").splitlines()]
-    before, after = [e["args"]["prompt"] for e in events if e["type"] == "action_started"][:2]
+    before, after = [e["args"]["prompt"] for e in events if "prompt" in e.get("args", ())][:2]
     assert "mountain" in after.lower()
     assert len(after) > len(before)
     [path, *_] = [event["content"] for event in events if event.get("pictures")]

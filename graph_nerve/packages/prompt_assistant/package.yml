@@ -30,8 +30,8 @@ tool_box:
 
             {context_str}
 
-            Write one new prompt in the same style, on one line, for this subject: {query_str}
-            Reply with the prompt and nothing else.
+            Write one new prompt for "{query_str}". Start with that subject, then add your own words
+            for the setting, the light and the art style, separated by commas. Don't copy a prompt.
           refine_template: |
             This is a prompt for a picture of {query_str}: {existing_answer}
 

@@ -23,7 +23,7 @@ HOW_TO_CALL = 'Reply with one JSON object with "thought", "action" and "argument
 
 _CALL_TOKENS = 1024
 _CLOSING = {
-    "task_complete": "Write the final answer to the task, in plain text.",
+    "task_complete": "Now give me the answer in plain text, with the values from the results.",
     "task_impossible": "Say in one plain sentence why the task can't be done.",
 }
 
@@ -54,7 +54,7 @@ def reply(turn: Turn, ask: Ask) -> Reply:
     action = turn.actions.get(calls[0]["name"])
     if action and _in_plain_text(action) and not calls[0]["args"]:
         # Inside a JSON string a small model spoils numbers and punctuation.
-        request = HumanMessage(f"{_CLOSING[action.name]}\nTask: {shorten(turn.task, 600)}")
+        request = HumanMessage(f"My task was: {shorten(turn.task, 600)}\n{_CLOSING[action.name]}")
         answer = ask(system, [*dialogue, message, request], max_tokens=_CALL_TOKENS)
         calls = [Call(name=action.name, args={action.main or "": answer.text.strip()})]
     thought = next(json_text.objects_in(message.text), {}).get("thought", "")
