@@ -1,0 +1,1 @@
+"""Ways to see and serve a run: the report, notebooks and Studio."""
