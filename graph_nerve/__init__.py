@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from graph_nerve.core.errors import GraphNerveError, SetupError, TaskletError, UsageError
     from graph_nerve.core.run import Run
+    from graph_nerve.runner.edit import edit
     from graph_nerve.runner.fork import fork
     from graph_nerve.runner.start import compile, resume, run
     from graph_nerve.runner.stream import stream
-    from graph_nerve.spec.load import load
+    from graph_nerve.spec.load import load, loads
     from graph_nerve.spec.tasklet import Tasklet
     from graph_nerve.spec.workflow import Workflow
 
@@ -25,8 +26,10 @@ __all__ = [
     "UsageError",
     "Workflow",
     "compile",
+    "edit",
     "fork",
     "load",
+    "loads",
     "resume",
     "run",
     "stream",
@@ -38,7 +41,8 @@ _HOMES = {
     "runner.fork": ("fork",),
     "runner.start": ("compile", "resume", "run"),
     "runner.stream": ("stream",),
-    "spec.load": ("load",),
+    "spec.load": ("load", "loads"),
+    "runner.edit": ("edit",),
     "spec.tasklet": ("Tasklet",),
     "spec.workflow": ("Workflow",),
 }

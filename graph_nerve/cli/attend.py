@@ -7,11 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 from graph_nerve.cli.files import Recorder, Saver
-from graph_nerve.cli.lines import ending
 from graph_nerve.cli.main import exit_code
 from graph_nerve.cli.terminal import PlainView, TerminalView, can_ask
 from graph_nerve.core.errors import GraphNerveError, UsageError
 from graph_nerve.core.events import Event, RunResumed
+from graph_nerve.core.lines import ending
 from graph_nerve.core.run import Run, absorb
 from graph_nerve.core.text import as_text, printable
 

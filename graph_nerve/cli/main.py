@@ -18,12 +18,15 @@ COMMANDS = {
     "check": "find the problems in tasklets and workflows, without running anything",
     "new": "write a tasklet to start from",
     "schema": "print the format's JSON Schema, for editors",
+    "graph": "print a tasklet's graph as Mermaid",
+    "studio": "serve a tasklet to LangGraph Studio",
     "index": "build a tasklet's search index ahead of a run",
     "trust": "allow a revision of a remote tool package to run",
     "resume": "carry on with a run that stopped",
     "fork": "start a new run from a step of another",
     "runs": "list stored runs",
     "show": "print a run's state, or one of its steps",
+    "report": "write a run as one HTML page",
     "rm": "delete stored runs",
 }
 

@@ -7,8 +7,8 @@ import time
 from collections.abc import Iterable
 from typing import Self
 
-from graph_nerve.cli.lines import Line, counts, lines_of
 from graph_nerve.core import events
+from graph_nerve.core.lines import Line, counts, lines_of
 from graph_nerve.core.run import Run
 from graph_nerve.core.text import printable
 

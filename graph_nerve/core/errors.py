@@ -27,7 +27,7 @@ class Halt(BaseException):
     Not an `Exception`, so that no tool's catch-all can swallow it.
     """
 
-    def __init__(self, status: Literal["limit", "interrupted"], reason: str) -> None:
+    def __init__(self, status: Literal["limit", "interrupted", "paused"], reason: str) -> None:
         super().__init__(reason)
         self.status = status
 

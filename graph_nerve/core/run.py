@@ -31,6 +31,11 @@ class Run(BaseModel):
     approval: events.ApprovalRequested | None = None
     """The call that a paused run waits on."""
 
+    def _repr_html_(self) -> str:
+        from graph_nerve.apps.notebook.html import stored_run_html
+
+        return stored_run_html(self)
+
 
 def summarise(history: Iterable[events.Event]) -> Run:
     run = Run()

@@ -45,6 +45,8 @@ class Progress(TypedDict, total=False):
     repeats: int
     invalid: int
     """Invalid replies in a row."""
+    told: int
+    """A checksum of the goal, plan and memory that the model knows of."""
     cut_output: bool
     cut_history: bool
 

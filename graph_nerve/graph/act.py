@@ -66,7 +66,7 @@ def _once(agent: Agent, state: State, call: Call, action: Action | None) -> Acti
         outcome = _permission(agent, call, action, context) or _perform(
             agent, call, action, context
         )
-    outcome, link = continued(call, outcome, action, agent.catalog)
+    outcome, link = continued(call, outcome, action, agent.actions(state, hidden=True))
     if (
         patch_of(outcome.changes).get("status") == "complete"
         and "id" in call

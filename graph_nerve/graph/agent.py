@@ -1,6 +1,6 @@
 """A tasklet with its actions and its generator: what the three nodes work from."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -29,7 +29,7 @@ class MissingPrompt(UsageError):
 @dataclass(frozen=True)
 class Agent:
     tasklet: Tasklet
-    catalog: Catalog
+    catalog_for: Callable[[Mapping[str, str]], Catalog]
     generator: GeneratorLike
     session: Session
     prompt: str | None = None
@@ -38,7 +38,8 @@ class Agent:
     """It named its generator, which the graph's configuration then doesn't change."""
 
     def actions(self, state: State, *, hidden: bool = False) -> Catalog:
-        actions = {name: one for name, one in self.catalog.items() if hidden or not one.hidden}
+        catalog = self.catalog_for(self.values(state))
+        actions = {name: one for name, one in catalog.items() if hidden or not one.hidden}
         was_cut = state.get("progress", {}).get("cut_output")
         return actions | {read_output.name: read_output} if was_cut else actions
 

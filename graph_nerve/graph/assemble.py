@@ -1,14 +1,14 @@
 """Putting together the graphs of a tasklet or workflow, and of all the tasklets that it runs."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
 from langgraph.types import Checkpointer
 
-from graph_nerve.core.errors import GraphNerveError
 from graph_nerve.core.events import Notice
 from graph_nerve.graph.agent import Agent, current_generator
 from graph_nerve.graph.build import Graph, build
@@ -20,6 +20,7 @@ from graph_nerve.models.connect import GeneratorLike
 from graph_nerve.models.providers import anchored
 from graph_nerve.spec.action import ActionSpec
 from graph_nerve.spec.tasklet import Tasklet
+from graph_nerve.spec.variables import look_up
 from graph_nerve.spec.workflow import Runnable
 from graph_nerve.tools.action import Action, Catalog, Handler
 from graph_nerve.tools.catalog import build_catalog
@@ -38,7 +39,7 @@ class Assembler:
     ) -> Graph:
         try:
             if isinstance(definition, Tasklet):
-                catalog = self._ready(definition, self.generator, False, self.tools)
+                catalog = self._catalogs(definition, self.generator, False, self.tools)
                 agent = Agent(definition, catalog, self.generator, self.session, prompt)
                 return build(agent, checkpointer)
             stages = {}
@@ -47,9 +48,7 @@ class Assembler:
                 own = anchored(named, definition.folder) if named else _own_generator(tasklet)
                 stages[name] = self._nested("stage", tasklet, own, self.generator, self.tools)
             return build_workflow(definition, stages, self.session, prompt, checkpointer)
-        except BaseException as error:
-            if isinstance(error, GraphNerveError):  # It may quote a server or a Python tool.
-                error.args = (self.session.mask(str(error)),)
+        except BaseException:
             self.session.close()  # Some servers may have started.
             raise
 
@@ -69,14 +68,32 @@ class Assembler:
             embedder=session.settings.embedder,
         )
 
-    def _ready(
+    def _catalogs(
         self, tasklet: Tasklet, generator: GeneratorLike, pinned: bool, tools: Sequence[Action]
-    ) -> Catalog:
-        catalog = build_catalog(tasklet, self.supplies(generator, pinned=pinned), tools)
-        for action in catalog.values():
-            if action.prepare:
-                action.prepare()
-        return catalog
+    ) -> Callable[[Mapping[str, str]], Catalog]:
+        """One catalog for each set-up, which a graph's input or an earlier stage may decide."""
+        session, supplies = self.session, self.supplies(generator, pinned=pinned)
+        wanted = [one for box in tasklet.toolboxes for one in box.set_up_by()]
+        made: dict[tuple[str | None, ...], Catalog] = {}
+        making = threading.Lock()
+
+        def catalog_for(values: Mapping[str, str]) -> Catalog:
+            identity = tuple(look_up(one.name, values) for one in wanted)
+            with making, session.masking_errors():
+                if identity not in made:
+                    catalog = build_catalog(tasklet, replace(supplies, variables=values), tools)
+                    for action in catalog.values():
+                        if action.prepare:
+                            action.prepare()
+                    made[identity] = catalog
+                return made[identity]
+
+        known = supplies.variables
+        if session.resumable and all(
+            d is not None or look_up(n, known) is not None for n, d in wanted
+        ):
+            catalog_for(known)  # Now, so that a fault shows before the first step.
+        return catalog_for
 
     def _spawn(self, inherited: GeneratorLike, spec: ActionSpec, child: Tasklet) -> Handler:
         own = _own_generator(child)
@@ -96,7 +113,7 @@ class Assembler:
         tools: Sequence[Action] = (),
     ) -> tuple[Agent, Graph]:
         generator = own or inherited
-        catalog = self._ready(tasklet, generator, bool(own), tools)
+        catalog = self._catalogs(tasklet, generator, bool(own), tools)
         agent = Agent(tasklet, catalog, generator, self.session, role=role, pinned=bool(own))
         return agent, build(agent)
 

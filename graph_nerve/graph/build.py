@@ -19,7 +19,7 @@ from graph_nerve.graph.think import think
 from graph_nerve.graph.update_state import update_state
 
 Graph = CompiledStateGraph[Any, Any, Any, Any]
-NO_RECURSION_LIMIT = 10**9  # Budgets end a run.
+_NO_RECURSION_LIMIT = 10**9  # Budgets end a run.
 
 
 @dataclass
@@ -57,8 +57,22 @@ def build(agent: Agent, checkpointer: Checkpointer = None) -> Graph:
     graph.add_edge("think", "act")
     graph.add_edge("act", "update_state")
     graph.add_conditional_edges("update_state", _next, ["act", "think", END])
-    compiled = graph.compile(checkpointer, name=agent.tasklet.name)
-    return compiled.with_config(recursion_limit=NO_RECURSION_LIMIT)
+    return compiled(graph, agent.tasklet.name, checkpointer)
+
+
+class _DrawnOffline(CompiledStateGraph[Any, Any, Any, Any]):
+    """LangGraph's own picture is drawn by a web service."""
+
+    def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, Any]:
+        from graph_nerve.apps.notebook.diagram import diagram
+
+        return {"text/plain": f"<graph of {self.name}>", "text/html": diagram(self.get_graph())}
+
+
+def compiled(graph: StateGraph[Any, Any, Any, Any], name: str, checkpointer: Checkpointer) -> Graph:
+    ready = graph.compile(checkpointer, name=name).with_config(recursion_limit=_NO_RECURSION_LIMIT)
+    ready.__class__ = _DrawnOffline
+    return ready
 
 
 def _ending(halt: Halt) -> dict[str, Any]:

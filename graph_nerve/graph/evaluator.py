@@ -15,7 +15,7 @@ from graph_nerve.graph.agent import Agent
 from graph_nerve.prompting.render import CLOCK_LINE
 from graph_nerve.prompting.window import steps_of
 from graph_nerve.spec.variables import fill
-from graph_nerve.tools.action import Action, Context
+from graph_nerve.tools.action import Action, Catalog, Context
 from graph_nerve.tools.arguments import object_of
 from graph_nerve.tools.process import run_program
 
@@ -44,7 +44,7 @@ def _evaluate(agent: Agent, latest: ActionFinished, context: Context) -> Outcome
         "chat": {
             "system_prompt": system.text,
             "prompt": task.text,
-            "history": {"messages": list(_messages(agent, history, latest.content))},
+            "history": {"messages": list(_messages(agent.actions(state), history, latest.content))},
         },
     }
     words = [fill(word, {**context.variables, **variables}) for word in tasklet.evaluator.command]
@@ -66,7 +66,7 @@ def _evaluate(agent: Agent, latest: ActionFinished, context: Context) -> Outcome
     return Outcome(content=feedback)
 
 
-def _messages(agent: Agent, history: list[AnyMessage], latest: str) -> Iterator[dict[str, Any]]:
+def _messages(actions: Catalog, history: list[AnyMessage], latest: str) -> Iterator[dict[str, Any]]:
     """Nerve's form of the history: each call, then its feedback."""
     steps = steps_of(history)
     for step in steps:
@@ -74,15 +74,17 @@ def _messages(agent: Agent, history: list[AnyMessage], latest: str) -> Iterator[
         texts = [CLOCK_LINE.sub("", result.text) for result in results]
         texts += [latest] if step is steps[-1] else []
         calls = reply.tool_calls if isinstance(reply, AIMessage) else []
-        described = [{"tool_call": _tool_call(agent, c["name"], c["args"])} for c in calls] or [{}]
+        described = [{"tool_call": _tool_call(actions, c["name"], c["args"])} for c in calls] or [
+            {}
+        ]
         for call, text in zip(described, texts, strict=False):
             yield {"type": "agent", "data": {"content": reply.text, **call}}
             if call or text:
                 yield {"type": "feedback", "data": {**call, "result": {"Text": text}}}
 
 
-def _tool_call(agent: Agent, name: str, args: dict[str, Any]) -> dict[str, Any]:
+def _tool_call(actions: Catalog, name: str, args: dict[str, Any]) -> dict[str, Any]:
     named = {key: as_text(value) for key, value in args.items()}
-    main = agent.catalog[name].main if name in agent.catalog else None
+    main = actions[name].main if name in actions else None
     parts = {"argument": named.pop(main or "", None), "named_arguments": named or None}
     return {"tool_name": name} | {key: part for key, part in parts.items() if part is not None}

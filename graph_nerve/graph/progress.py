@@ -1,6 +1,8 @@
 """Telling when a run goes round in circles."""
 
 import zlib
+from collections.abc import Mapping
+from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage
 
@@ -24,10 +26,10 @@ def after_step(progress: Progress, step: list[AnyMessage]) -> Progress:
         return progress | {"recent": [], "repeats": 0}
     said = [(call["name"], call["args"]) for call in calls] or reply.text
     heard = [CLOCK_LINE.sub("", result.text) for result in results]
-    checksum, recent = zlib.crc32(repr((said, heard)).encode()), progress.get("recent", [])
-    if checksum in recent:
+    digest, recent = zlib.crc32(repr((said, heard)).encode()), progress.get("recent", [])
+    if digest in recent:
         return progress | {"repeats": progress["repeats"] + 1}
-    return progress | {"recent": [*recent, checksum][-_REMEMBERED_STEPS:], "repeats": 1}
+    return progress | {"recent": [*recent, digest][-_REMEMBERED_STEPS:], "repeats": 1}
 
 
 def warning(progress: Progress) -> str | None:
@@ -44,3 +46,8 @@ def stuck(progress: Progress) -> str | None:
     if progress.get("repeats", 0) >= STUCK_AT:
         return "the model kept repeating the same calls with the same results"
     return None
+
+
+def checksum(state: Mapping[str, Any]) -> int:
+    """Differs from `told` once a person has edited the state, which the model must see."""
+    return zlib.crc32(repr([state.get(key) for key in ("goal", "plan", "memory")]).encode())

@@ -7,6 +7,7 @@ from langchain_core.messages import AnyMessage, HumanMessage, SystemMessage
 from graph_nerve.core.errors import SetupError
 from graph_nerve.core.state import ModelUse, State
 from graph_nerve.core.text import count_tokens
+from graph_nerve.graph import progress
 from graph_nerve.graph.agent import Agent
 from graph_nerve.prompting import window
 from graph_nerve.prompting.formats.choice import FORMATS
@@ -35,9 +36,10 @@ def draft(agent: Agent, state: State, use: ModelUse) -> Draft:
     def fixed_size(turn: Turn) -> int:
         return count_tokens(turn.system + turn.task + call_format.instructions(turn)) + 100
 
+    renew = not messages or state["progress"].get("told") != progress.checksum(state)
     history = window.summarised(messages[2:]) if settings.window == "summary" else messages[2:]
     turn = Turn(
-        system=messages[0].text if messages and not settings.live_prompt else rendered(was_cut),
+        system=rendered(was_cut) if renew or settings.live_prompt else messages[0].text,
         task=state["prompt"],
         history=history,
         actions=agent.actions(state),
@@ -60,4 +62,4 @@ def draft(agent: Agent, state: State, use: ModelUse) -> Draft:
             "shorten them, or raise --context-window"
         )
     whole: list[AnyMessage] = [SystemMessage(turn.system), HumanMessage(turn.task), *turn.history]
-    return Draft(turn, tokens, whole if must_cut or not messages else None)
+    return Draft(turn, tokens, whole if must_cut or renew else None)

@@ -2,8 +2,8 @@
 
 import os
 import threading
-from collections.abc import Callable, Collection, Iterable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 from langgraph.config import get_config
 
 from graph_nerve.core.clock import Stop
+from graph_nerve.core.errors import GraphNerveError
 from graph_nerve.core.events import Event
 from graph_nerve.core.record import Record, Unstored
 from graph_nerve.core.secrets import Mask
@@ -72,6 +73,8 @@ class Session:
         self.user_set = {n: value for n, value in self.variables.items() if n in inputs.user_set}
         self.user_paths = _paths_in(self.user_set, inputs.working_folder)
         self.processes = ExitStack()
+        self.pause_at: int | None = None
+        """The run pauses once it has taken this many steps."""
         self.budget = budget_of(limits, settings)
         self.resumable = record is not None
         self.record = record or Unstored()
@@ -96,6 +99,15 @@ class Session:
                 self._models[identity] = connect(generator, self.settings)
                 self.processes.callback(self._models[identity].close)
             return self._models[identity]
+
+    @contextmanager
+    def masking_errors(self) -> Iterator[None]:
+        """For errors that quote a server or a Python tool."""
+        try:
+            yield
+        except GraphNerveError as error:
+            error.args = (self.mask(str(error)),)
+            raise
 
     def close(self) -> None:
         self.processes.close()

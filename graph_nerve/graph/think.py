@@ -28,6 +28,8 @@ def think(agent: Agent, state: State, generator: GeneratorLike) -> dict[str, Any
     step, spent = state["step"] + 1, scope.spent + usage_of(state)
     if reason := session.budget.exceeded(spent):
         raise Halt("limit", reason)
+    if session.pause_at is not None and spent.steps >= session.pause_at:
+        raise Halt("paused", f"waiting after step {spent.steps}")
 
     line = Line(session, session.model(generator), step, spent, scope)
     line.pictures = [n for m in state["messages"] for n in m.additional_kwargs.get("pictures", ())]
@@ -57,7 +59,8 @@ def think(agent: Agent, state: State, generator: GeneratorLike) -> dict[str, Any
         "pending": calls,
         "step": step,
         "usage": (usage_of(state) + usage).model_dump(),
-        "progress": progress.after_reply(state["progress"], invalid, request.turn.after_cut),
+        "progress": progress.after_reply(state["progress"], invalid, request.turn.after_cut)
+        | {"told": progress.checksum(state)},
         "model": use,
     }
 
@@ -74,7 +77,7 @@ def _ask(agent: Agent, state: State, line: Line) -> tuple[Reply, Draft, ModelUse
     identity = f"{model.name} {model.context_window} {forced}"
     use = state.get("model")
     if use is None or use["identity"] != identity:
-        call_format = (forced or first_format(model)) if agent.catalog else "native"
+        call_format = (forced or first_format(model)) if agent.actions(state) else "native"
         use = ModelUse(
             identity=identity, call_format=call_format, context_window=model.context_window
         )

@@ -8,7 +8,7 @@ from typing import Any
 
 from langchain_core.messages import AnyMessage, HumanMessage, ToolMessage
 
-from graph_nerve.core.changes import patch_of
+from graph_nerve.core.changes import merge, patch_of
 from graph_nerve.core.outcome import Call, Outcome
 from graph_nerve.core.state import State
 from graph_nerve.graph import progress
@@ -26,15 +26,19 @@ def update_state(state: State, default_variables: Mapping[str, str]) -> dict[str
         return update
 
     call, *rest = state["pending"]
+    tally = state["progress"]
+    if update.keys() & {"goal", "plan", "memory"} and tally.get("told") == progress.checksum(state):
+        memory = merge(state["memory"], [update.get("memory", {})])
+        tally = tally | {"told": progress.checksum({**state, **update, "memory": memory})}
     if link := reported.get("then"):
-        return update | {"pending": [link, *rest]}
+        return update | {"pending": [link, *rest], "progress": tally}
     content = outcome.content or "(no output)"
     if outcome.error and call["name"]:
         content = f"Error: {content}"  # Most providers have no field that says so.
     results = [_result(call, content + reported.get("clock", ""), bool(outcome.error))]
     if outcome.show_pictures and outcome.pictures:
         results[0].additional_kwargs["pictures"] = outcome.pictures
-    tally = state["progress"] | ({"cut_output": True} if reported.get("cut") else {})
+    tally = tally | ({"cut_output": True} if reported.get("cut") else {})
     if update.get("status", "running") != "running":
         results += [_result(other, "Not run: the task had ended.", True) for other in rest]
         rest = []

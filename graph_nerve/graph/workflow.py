@@ -13,7 +13,7 @@ from graph_nerve.core.state import Input, Output, State
 from graph_nerve.core.text import as_text
 from graph_nerve.core.usage import Usage
 from graph_nerve.graph.agent import Agent, usage_of
-from graph_nerve.graph.build import NO_RECURSION_LIMIT, Configuration, Graph
+from graph_nerve.graph.build import Configuration, Graph, compiled
 from graph_nerve.graph.children import run_child
 from graph_nerve.graph.session import Session
 from graph_nerve.spec.variables import MissingVariables, fill
@@ -37,8 +37,7 @@ def build_workflow(
     for name, following in pairwise([*stages, report]):
         graph.add_conditional_edges(name, _went_well, {True: following, False: END})
     graph.add_edge(report, END)
-    compiled = graph.compile(checkpointer, name=workflow.name)
-    return compiled.with_config(recursion_limit=NO_RECURSION_LIMIT)
+    return compiled(graph, workflow.name, checkpointer)
 
 
 def _went_well(state: State) -> bool:

@@ -16,16 +16,17 @@ from graph_nerve.store.runs import StoredRun, open_store
 
 
 def fork(
-    source: str,
+    run: Run | str,
+    /,
     *,
     step: int,
     prompt: str | None = None,
     run_id: str | None = None,
     **options: Unpack[Options],
 ) -> Run:
-    """Keeps steps 1 to `step` of the run `source`, adds the instruction `prompt`, and goes on."""
+    """Keeps steps 1 to `step` of `run`, adds the instruction `prompt`, and goes on."""
     with open_store() as store:
-        original = store.find(source)
+        original = store.find(run)
         checkpoint = _checkpoint_after(original, step) if step else None
         # Blanket approval was given for the original, not for what a fork might do.
         recipe = revised_recipe(original.recipe(), options | {"yes": bool(options.get("yes"))})

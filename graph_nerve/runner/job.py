@@ -1,6 +1,7 @@
 """Carrying a stored run on until it stops. The caller holds the run."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -34,7 +35,8 @@ class Answer(NamedTuple):
 class Job:
     def __init__(self, stored: StoredRun, recipe: Recipe, options: Options) -> None:
         self.stored, self.recipe, self._ask = stored, recipe, options.get("ask")
-        self.listener = options.get("on_event") or (lambda event: None)
+        self._pause_after = options.get("pause_after")
+        self.listener = options.get("on_event") or _default_view(stored)
         self.session = Session(
             recipe.settings,
             recipe.tasklet.limits,
@@ -87,6 +89,8 @@ class Job:
         return not any(isinstance(event, earlier) for event in self.stored.events())
 
     def _drive(self, given: Answer | None) -> tuple[Status, Any]:
+        if self._pause_after is not None:
+            self.session.pause_at = self.stored.summary().steps + self._pause_after
         start = {"prompt": self.recipe.prompt, "variables": self.recipe.variables}
         begun = self.stored.database.checkpointer().get_tuple(self.config)
         order: Any = None if begun else start
@@ -114,3 +118,11 @@ class Job:
             if status != "failed":  # Else this reader is what failed, and that has been said.
                 raise
         return self.stored.settle()
+
+
+def _default_view(stored: StoredRun) -> Callable[[events.Event], object]:
+    if "ipykernel" not in sys.modules:
+        return lambda event: None
+    from graph_nerve.apps.notebook.live import LiveView
+
+    return LiveView(stored)

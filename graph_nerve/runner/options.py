@@ -48,6 +48,7 @@ class GraphOptions(TypedDict, total=False):
 class Options(GraphOptions, total=False):
     on_event: Callable[[Event], object] | None
     ask: Callable[[ApprovalRequested], bool] | None
+    pause_after: int | None
     stop: Stop | None
 
 

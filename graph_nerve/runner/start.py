@@ -1,6 +1,5 @@
 """`run`, `resume` and `compile`."""
 
-import logging
 import secrets
 import weakref
 from collections.abc import Iterator
@@ -55,10 +54,10 @@ def run(
         return job.execute(list(_notices(recipe, options)))
 
 
-def resume(run_id: str, *, approve: bool | None = None, **options: Unpack[Options]) -> Run:
+def resume(run: Run | str, /, *, approve: bool | None = None, **options: Unpack[Options]) -> Run:
     """Carries on with a stored run. `approve` answers the one call that it is paused on."""
     with open_store() as store:
-        stored = store.find(run_id)
+        stored = store.find(run)
         with store.database.hold(stored.id):
             before = stored.summary()
             if approve is not None and before.approval is None:
@@ -88,19 +87,12 @@ def compile(
         settings_of(options, Settings()),
         tasklet.limits,
         loose_inputs(tasklet, given_variables(options)),
-        listener=_to_custom_stream,
+        listener=lambda event: get_stream_writer()(event),
     )
     weakref.finalize(session, session.processes.close)
     generator = choose_generator(tasklet, options.get("generator"))
     assembler = Assembler(session, generator, options.get("judge"), tools_of(options))
     return assembler.graph(tasklet, checkpointer, prompt)
-
-
-def _to_custom_stream(event: events.Event) -> None:
-    if isinstance(event, events.Notice) and not event.step:  # From set-up, before any stream.
-        logging.getLogger("graph_nerve").warning(event.text)
-    else:
-        get_stream_writer()(event)
 
 
 def new_run_id() -> str:

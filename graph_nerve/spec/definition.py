@@ -43,6 +43,11 @@ class Definition(Section, frozen=True):
         """The variables that a run reads. Those that it sets itself come with a default."""
         raise NotImplementedError
 
+    def _repr_html_(self) -> str:
+        from graph_nerve.apps.notebook.html import definition_html
+
+        return definition_html(self)
+
 
 def optional(found: Iterator[Reference], provided: set[str]) -> Iterator[Reference]:
     names = {name.lower() for name in provided}

@@ -1,5 +1,6 @@
 """From files to a validated tasklet or workflow, with all that it includes and calls."""
 
+import textwrap
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -24,6 +25,11 @@ MAX_FILES = 100
 def load(path: str | Path) -> Runnable:
     """Reads a tasklet or workflow from a file, a folder or a name. Raises `TaskletError`."""
     return Loader().load(locate(path))
+
+
+def loads(text: str, folder: str | Path = ".") -> Runnable:
+    """Reads a tasklet or workflow from YAML text. Its paths start at `folder`."""
+    return Loader().load(Path(folder, "<text>"), textwrap.dedent(text))
 
 
 class Loader:
@@ -56,6 +62,7 @@ class Loader:
             if child := self._child(target, callers, place_of(data, path)):
                 children[name] = child
         by_file = folder.name if file.stem in ("task", "workflow", "package") else file.stem
+        by_file = by_file.replace("<text>", "tasklet")
         found: dict[str, Any] = {"name": definition.name or by_file, "folder": folder}
         if isinstance(definition, Tasklet):
             entries = enumerate(definition.imports)

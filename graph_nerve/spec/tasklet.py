@@ -63,20 +63,27 @@ class Toolbox(Definition, frozen=True):
         """The variables that its actions set."""
         return {name for a in self.actions for name in (a.store_to, *a.define) if name}
 
-    def references(self, *, own_prompt: bool = True) -> Iterator[Reference]:
-        for text in (*self.env.values(), self.rag.source_path if self.rag else ""):
+    def set_up_by(self) -> Iterator[Reference]:
+        """The variables that its servers, processes and indexes are started with."""
+        python_env = (text for a in self.actions if a.python for text in a.env.values())
+        for text in (*self.env.values(), *python_env, self.rag.source_path if self.rag else ""):
             yield from references(text)
         for server in self.mcp.values():
             yield from server.references()
+        if self._uses("image"):
+            yield from (Reference(name, "") for name in IMAGE_VARIABLES)
+
+    def _uses(self, space: str) -> bool:
+        return space in (*self.using, *((a.alias or "").partition(".")[0] for a in self.actions))
+
+    def references(self, *, own_prompt: bool = True) -> Iterator[Reference]:
+        yield from self.set_up_by()
         yield from optional(self._read_by_actions(), self.provides)
         yield from (Reference(name, "") for name in self.secrets)
 
     def _read_by_actions(self) -> Iterator[Reference]:
-        spaces = {*self.using, *((a.alias or "").partition(".")[0] for a in self.actions)}
-        if "http" in spaces:
+        if self._uses("http"):
             yield Reference(HTTP_TARGET)
-        if "image" in spaces:
-            yield from (Reference(name, "") for name in IMAGE_VARIABLES)
         for action in self.actions:
             yield from (found for found in action.references() if not found.argument)
             if child := self.children.get(action.name):
@@ -93,10 +100,13 @@ class Package(Toolbox, frozen=True):
     settings: dict[str, str | None] = {}
     """Each with its default, or with nothing if the import must give it."""
 
-    def references(self, *, own_prompt: bool = True) -> Iterator[Reference]:
-        yield from without(super().references(), set(self.settings))
+    def set_up_by(self) -> Iterator[Reference]:
+        yield from without(super().set_up_by(), set(self.settings))
         for text in self.settings.values():
             yield from references(text or "")
+
+    def _read_by_actions(self) -> Iterator[Reference]:
+        return without(super()._read_by_actions(), set(self.settings))
 
 
 class Tasklet(Toolbox, frozen=True):

@@ -126,7 +126,8 @@ class StoredRun:
 class Store:
     database: Database
 
-    def find(self, prefix: str) -> StoredRun:
+    def find(self, run: Run | str) -> StoredRun:
+        prefix = run if isinstance(run, str) else run.run_id
         sql = "SELECT id FROM runs WHERE substr(id, 1, ?) = ? ORDER BY id LIMIT 6"
         ids = [run_id for (run_id,) in self.database.execute(sql, [len(prefix), prefix])]
         if not ids or not prefix:

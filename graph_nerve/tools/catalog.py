@@ -31,7 +31,8 @@ def build_catalog(tasklet: Tasklet, supplies: Supplies, tools: Iterable[Action] 
     for space in tasklet.namespaces:
         owner = next((m for m in makers[::-1] if space == "rag" and m.box.rag), makers[-1])
         for name in NAMESPACES[space]:
-            catalog.setdefault(name, owner.builtin(f"{space}.{name}"))
+            if name not in catalog:
+                catalog[name] = owner.builtin(f"{space}.{name}")
     for maker, spec in replacers:
         substitute(catalog, maker.action(spec, None), spec)
     check_chains(catalog)

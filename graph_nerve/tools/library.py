@@ -1,7 +1,7 @@
 """The documents of a tasklet or package, indexed when they are first needed."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -17,7 +17,9 @@ _QUIET_SECONDS = 10
 
 
 class Library:
-    def __init__(self, owner: Toolbox, supplies: Supplies) -> None:
+    def __init__(self, owner: Toolbox, supplies: Supplies, given: Collection[str]) -> None:
+        """`given` are the values that came from outside the tasklet."""
+        self._given = given
         self._owner, self._supplies = owner, supplies
         self._told = time.monotonic()
 
@@ -27,7 +29,7 @@ class Library:
         rag, supplies = self._owner.rag, self._supplies
         assert rag
         source = fill(rag.source_path, supplies.variables)
-        if source in supplies.user_set.values() and "://" not in source:
+        if source in self._given and "://" not in source:
             source = str(real_path(supplies.working_folder, source))  # As the user meant it.
         index = open_index(
             rag.model_copy(update={"source_path": source}),

@@ -23,7 +23,7 @@ class Maker:
         self._settings = fill_all({n: text or "" for n, text in given.items()}, supplies.variables)
         self._supplies = replace(supplies, variables={**supplies.variables, **self._settings})
         self._python_files: dict[tuple[str, str], PythonFile] = {}
-        self.box, self.library = box, Library(box, self._supplies)
+        self.box, self.library = box, Library(box, self._supplies, [*supplies.variables.values()])
 
     def action(self, spec: ActionSpec, stand_in: Action | None) -> Action:
         action = stand_in or self._carrier(spec)

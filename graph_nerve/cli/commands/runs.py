@@ -14,7 +14,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> int:
     from graph_nerve.cli.attend import print_json
-    from graph_nerve.cli.lines import table
+    from graph_nerve.core.lines import table
     from graph_nerve.core.text import shorten
     from graph_nerve.store.runs import open_store
 

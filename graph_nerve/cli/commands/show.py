@@ -16,8 +16,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> int:
     from graph_nerve.cli.attend import print_json
-    from graph_nerve.cli.lines import lines_of, state_text
     from graph_nerve.core.events import ModelAsked
+    from graph_nerve.core.lines import lines_of, state_text
     from graph_nerve.core.requests import Requests
     from graph_nerve.core.run import summarise, through_step
     from graph_nerve.core.text import printable

@@ -104,7 +104,10 @@ def ending(run: Run) -> Iterator[Line]:
     status = f"{run.status}: {run.reason}" if run.reason else run.status
     yield style, status
     yield "dim", f"{counts(run.usage)}, {run.usage.seconds:.1f} s"
-    extra = {"paused": " --approve (or --deny)", "limit": " with a higher limit"}
+    extra = {
+        "paused": " --approve (or --deny)" * bool(run.approval),
+        "limit": " with a higher limit",
+    }
     if run.status in ("paused", "limit", "failed", "interrupted"):
         yield "dim", f"to go on: graph-nerve resume {run.run_id}{extra.get(run.status, '')}"
 

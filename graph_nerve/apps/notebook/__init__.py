@@ -1,0 +1,1 @@
+"""How tasklets, graphs and runs show in Jupyter: HTML with no script and no network."""

@@ -1,0 +1,43 @@
+"""The view of a run in progress, redrawn in place."""
+
+import time
+from typing import Any
+
+from graph_nerve.apps.notebook.html import run_html
+from graph_nerve.core import events
+from graph_nerve.core.run import Run, absorb, summarise
+from graph_nerve.store.runs import StoredRun
+
+_BURST, _PER_SECOND = 30, 5  # Jupyter drops output that comes too fast.
+
+
+class LiveView:
+    def __init__(self, stored: StoredRun) -> None:
+        self._stored, self._run = stored, Run()
+        self._history: list[events.Event] = []
+        self._handle: Any = None
+        self._allowance, self._checked = float(_BURST), time.monotonic()
+
+    def __call__(self, event: events.Event) -> None:
+        if self._history:
+            self._history.append(event)
+            absorb(self._run, event)
+        else:  # A resumed or forked run has a past. It includes this event.
+            self._history = list(self._stored.events())
+            self._run = summarise(self._history)
+        now = time.monotonic()
+        self._allowance = min(self._allowance + (now - self._checked) * _PER_SECOND, _BURST)
+        self._checked = now
+        if self._allowance >= 1 or self._run.status != "running":
+            self._allowance -= 1
+            self._draw()
+
+    def _draw(self) -> None:
+        from IPython.display import display
+
+        html = run_html(self._run, self._history, self._stored, expanded=True)
+        bundle = {"text/html": html, "text/plain": f"run {self._run.run_id}: {self._run.status}"}
+        if self._handle:
+            self._handle.update(bundle, raw=True)
+        else:
+            self._handle = display(bundle, raw=True, display_id=True)

@@ -1,0 +1,35 @@
+"""graph-nerve studio"""
+
+import json
+import os
+import sys
+from argparse import ArgumentParser, Namespace
+from importlib import import_module
+
+from graph_nerve.cli import flags
+from graph_nerve.core.errors import needs_extra
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    flags.add_tasklet(parser)
+    flags.add_options(parser)
+    parser.add_argument("--port", type=int, default=2024, help="on loopback (default: 2024)")
+    parser.add_argument("--no-browser", action="store_true", help="don't open the Studio page")
+
+
+def main(arguments: Namespace) -> int:
+    from graph_nerve.apps.studio import ORDER
+    from graph_nerve.core.home import data_folder
+    from graph_nerve.runner.start import compile
+
+    with needs_extra("studio", "Studio"):
+        import_module("langgraph_api")
+    order = {"tasklet": flags.tasklet_of(arguments), **flags.options_of(arguments)}
+    name = compile(**order).name  # Its mistakes get our messages, not the server's traceback.
+    config = data_folder("studio") / f"{arguments.port}.json"
+    graphs = {name: "graph_nerve.apps.studio.chosen:graph"}
+    config.write_text(json.dumps({"dependencies": ["graph_nerve"], "graphs": graphs}))
+    words = ["dev", "--config", str(config), "--port", str(arguments.port), "--no-reload"]
+    words += ["--no-browser"] * arguments.no_browser
+    env = {"LANGGRAPH_CLI_NO_ANALYTICS": "1", **os.environ, ORDER: json.dumps(order)}
+    os.execve(sys.executable, [sys.executable, "-P", "-m", "langgraph_cli", *words], env)

@@ -1,0 +1,66 @@
+"""Changing the state of a run that has stopped."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+
+from graph_nerve.core import changes
+from graph_nerve.core.errors import UsageError
+from graph_nerve.core.events import StateEdited
+from graph_nerve.core.run import Run
+from graph_nerve.graph.agent import Agent
+from graph_nerve.graph.build import build
+from graph_nerve.graph.session import Inputs, Session, split_secrets
+from graph_nerve.runner.start import FINAL
+from graph_nerve.spec.tasklet import Tasklet
+from graph_nerve.spec.variables import Reference, resolve
+from graph_nerve.store.runs import open_store
+
+
+def edit(
+    run: Run | str,
+    /,
+    *,
+    goal: str | None = None,
+    plan: Sequence[str | changes.PlanStep] | None = None,
+    memory: Mapping[str, str | None] | None = None,
+    variables: Mapping[str, str] | None = None,
+) -> Run:
+    """Replaces the goal or plan, and sets memories (None deletes one) or variables."""
+    made: list[changes.Change] = [
+        *(changes.SetMemory(key=key, text=text) for key, text in (memory or {}).items()),
+        *(changes.SetVariable(name=name, value=text) for name, text in (variables or {}).items()),
+    ]
+    if goal is not None:
+        made.append(changes.SetGoal(text=goal))
+    if plan is not None:
+        steps: list[Any] = [{"text": s, "done": False} if isinstance(s, str) else s for s in plan]
+        made.append(changes.SetPlan(steps=steps))
+    with open_store() as store, store.database.hold((stored := store.find(run)).id):
+        recipe, status = stored.recipe(), stored.summary().status
+        if status in FINAL:
+            raise UsageError(
+                f"run {stored.id} is {status}: fork it with pause_after=0, and edit that"
+            )
+        if not isinstance(recipe.tasklet, Tasklet):
+            raise UsageError("a workflow has no goal, plan or memory of its own to edit")
+        if hidden := split_secrets(variables or {}, [*recipe.secrets, *recipe.tasklet.secrets])[1]:
+            raise UsageError(f"{min(hidden)} is a secret, and never stored: pass it to resume")
+        inputs = Inputs(secrets=resolve((Reference(name, "") for name in recipe.secrets), {}))
+        session = Session(
+            recipe.settings, recipe.tasklet.limits, inputs, run_id=stored.id, record=stored
+        )
+        # No node will run, so it needs no actions and no model.
+        agent = Agent(recipe.tasklet, lambda values: {}, "", session)
+        graph = build(agent, stored.database.checkpointer())
+        config: RunnableConfig = {"configurable": {"thread_id": stored.id}}
+        state = graph.get_state(config).values
+        in_action = any(stored.journal(call["key"]) for call in state.get("pending", []))
+        if state.get("status") != "running" or state["outcome"] or in_action:
+            raise UsageError(f"run {stored.id} is not between steps: resume it with pause_after=1")
+        made = [change.masked(session.mask) for change in made]
+        graph.update_state(config, changes.patch_of(made), as_node="update_state")
+        session.emit(StateEdited(changes=made, step=state["step"]))
+        stored.settle()
+        return stored.summary()

@@ -1,0 +1,45 @@
+"""Jupyter, on a real kernel."""
+
+import re
+import shutil
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+from tests.live.servers import CHECKOUT
+from tests.support import DONE, action
+
+pytestmark = pytest.mark.live
+NOTEBOOKS = sorted((CHECKOUT / "notebooks").glob("*.ipynb"))
+
+
+def shown(notebook):
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    return "".join(output.get("data", {}).get("text/html", "") for output in outputs)
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_notebook_runs_with_no_key(space, model_cache, path):
+    assert not re.search(r"/(home|root|tmp|Users|work)/", path.read_text())
+    notebook = nbformat.read(shutil.copy(path, space.folder), as_version=4)
+    NotebookClient(notebook, timeout=900).execute()
+    assert 'class="badge complete"' in shown(notebook)
+
+
+def test_the_view_updates_in_place_and_an_interrupted_cell_can_be_resumed(space):
+    space.tasklet(action("hang", "sleep 60"))
+    script = space.script({"add_plan_step": "A step"}, {"hang": None}, DONE)
+    cells = [
+        "import graph_nerve; graph_nerve.run",
+        f"graph_nerve.run('task.yml', generator={script!r}, run_id='r')",
+        "run = graph_nerve.resume('r')",
+    ]
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
+    limits = {"timeout_func": lambda cell: 8 if "task.yml" in cell.source else 120}
+    NotebookClient(notebook, interrupt_on_timeout=True, allow_errors=True, **limits).execute()
+    (view, error), [resumed] = notebook.cells[1].outputs, notebook.cells[2].outputs
+    assert error["ename"] == "KeyboardInterrupt"
+    assert 'class="badge interrupted"' in view["data"]["text/html"]
+    assert "1. [ ] A step" in view["data"]["text/html"]
+    assert 'class="badge complete"' in resumed["data"]["text/html"]
