@@ -19,7 +19,7 @@ from graph_nerve.prompting.formats.contract import (
 from graph_nerve.prompting.render import CLOCK_LINE, render
 from graph_nerve.tools.action import Action
 
-HOW_TO_CALL = 'Reply with one JSON object with "thought", "action" and "arguments".'
+HOW_TO_CALL = 'Reply with one JSON object with "action" and "arguments".'
 
 _CALL_TOKENS = 1024
 _CLOSING = {
@@ -40,8 +40,9 @@ def reply(turn: Turn, ask: Ask) -> Reply:
     system = f"{turn.system}\n\n{instructions(turn)}"
     dialogue = as_dialogue(turn, _written, lambda results: _read(results, turn))
     offer = guards.offered(turn)
+    note = _note(turn)
     while True:
-        message = ask(system, dialogue, schema=_schema(offer), max_tokens=_CALL_TOKENS)
+        message = ask(system, dialogue, schema=_schema(offer, note), max_tokens=_CALL_TOKENS)
         if calls := native_calls(message):
             return Reply(message.text, calls)
         calls = json_text.calls_in(message.text, turn.actions)
@@ -56,9 +57,23 @@ def reply(turn: Turn, ask: Ask) -> Reply:
         # Inside a JSON string a small model spoils numbers and punctuation.
         request = HumanMessage(f"My task was: {shorten(turn.task, 600)}\n{_CLOSING[action.name]}")
         answer = ask(system, [*dialogue, message, request], max_tokens=_CALL_TOKENS)
-        calls = [Call(name=action.name, args={action.main or "": answer.text.strip()})]
-    thought = next(json_text.objects_in(message.text), {}).get("thought", "")
+        calls = [Call(name=action.name, args={action.main or "": _answer(answer.text, action)})]
+    thought = next(json_text.objects_in(message.text), {}).get(note, "")
     return Reply(as_text(thought), calls)
+
+
+def _note(turn: Turn) -> str:
+    """The name of the free text before the action. It makes the model read the last result."""
+    if not turn.history:
+        return "thought"
+    return "what_to_fix" if getattr(turn.history[-1], "status", "error") == "error" else "result_says"
+
+
+def _answer(text: str, action: Action) -> str:
+    """Asked for plain text, the model may yet write the whole call."""
+    calls = json_text.calls_in(text, [action.name]) if text.lstrip().startswith("{") else []
+    values = [as_text(value) for call in calls for value in call["args"].values()]
+    return "\n".join(values) or text.strip()
 
 
 def _in_plain_text(action: Action) -> bool:
@@ -67,10 +82,10 @@ def _in_plain_text(action: Action) -> bool:
     return closes and not action.args_schema["required"]
 
 
-def _schema(actions: Sequence[Action]) -> dict[str, Any]:
+def _schema(actions: Sequence[Action], note: str) -> dict[str, Any]:
     def branch(action: Action) -> dict[str, Any]:
         properties: dict[str, Any] = {
-            "thought": {"type": "string", "maxLength": 200},
+            note: {"type": "string", "maxLength": 200},
             "action": {"const": action.name},
         }
         if action.parameters and not _in_plain_text(action):
@@ -92,7 +107,7 @@ def _schema(actions: Sequence[Action]) -> dict[str, Any]:
 def _written(message: AIMessage) -> str:
     return "\n".join(
         as_text(
-            {"thought": message.text, "action": call["name"]}
+            {"action": call["name"]}
             | ({"arguments": call["args"]} if call["args"] else {})
         )
         for call in message.tool_calls
