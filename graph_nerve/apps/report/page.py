@@ -1,0 +1,92 @@
+"""Rendering the page."""
+
+import base64
+import hashlib
+import json
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from graph_nerve.apps.report.chart import chart
+from graph_nerve.apps.report.timeline import Note, timeline
+from graph_nerve.core.events import Event, ModelAsked
+from graph_nerve.core.text import printable
+from graph_nerve.store.runs import StoredRun
+from graph_nerve.tools.pictures import data_url
+
+_TEMPLATES = Path(__file__).parent / "templates"
+
+
+def render(stored: StoredRun) -> str:
+    run, history = stored.summary(), list(stored.events())
+    track = timeline(history)
+    steps = track.steps.values()
+    tokens = {s.number: (float(s.model.input_tokens), float(s.model.output_tokens)) for s in steps}
+    seconds = {s.number: (s.model.seconds, s.action_seconds) for s in steps}
+    environment = Environment(
+        loader=FileSystemLoader(_TEMPLATES),
+        autoescape=True,
+        finalize=_visible,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        text=_text, number=_number, duration=_duration, picture=lambda n: data_url(n, stored)
+    )
+    environment.tests["note"] = lambda item: isinstance(item, Note)
+    return environment.get_template("page.html").render(
+        run=run,
+        started=datetime.fromtimestamp(run.started, UTC),
+        track=track,
+        tokens=chart(tokens) if steps else None,
+        seconds=chart(seconds) if steps else None,
+        requests=list(_requests(history)),
+        style=_asset("report.css"),
+        script=_asset("report.js"),
+    )
+
+
+def _requests(history: list[Event]) -> Iterator[dict[str, Any]]:
+    """Each request as a difference from the one at `base`: whole ones would be quadratic."""
+    latest: dict[tuple[str, ...], int] = {}
+    for number, asked in enumerate(event for event in history if isinstance(event, ModelAsked)):
+        yield {
+            "base": latest.get(tuple(asked.scope)),
+            "about": printable(f"{asked.generator}, {asked.call_format} format"),
+            "system": asked.system and printable(asked.system),
+            "tools": asked.tools and printable(_text(asked.tools)),
+            "kept": asked.kept,
+            "added": [[said["role"], printable(said["content"])] for said in asked.added],
+        }
+        latest[tuple(asked.scope)] = number
+
+
+def _asset(name: str) -> dict[str, str]:
+    """With its hash, so that the page's policy can allow this and nothing else."""
+    text = (_TEMPLATES / name).read_text(encoding="utf-8")
+    digest = base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
+    return {"text": Markup(text), "hash": Markup(f"'sha256-{digest}'")}
+
+
+def _visible(value: object) -> object:
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"

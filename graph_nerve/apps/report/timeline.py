@@ -1,0 +1,145 @@
+"""Folding flat events into a tree: a track holds steps, a step calls, and a call a track."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from graph_nerve.apps.report import edits
+from graph_nerve.core import events
+from graph_nerve.core.run import Run
+from graph_nerve.core.usage import Usage
+
+
+@dataclass
+class Note:
+    tone: str
+    text: str
+    edited: list[edits.Edit] = field(default_factory=list)
+
+
+@dataclass
+class Action:
+    name: str
+    args: dict[str, Any] = field(default_factory=dict)
+    command: str | None = None
+    """What approval was asked for."""
+    approved: bool | None = None
+    notes: list[Note] = field(default_factory=list)
+    started: bool = False
+    finished: events.ActionFinished | None = None
+    edited: list[edits.Edit] = field(default_factory=list)
+    child: "Track | None" = None
+
+
+@dataclass
+class Step:
+    number: int
+    stage: bool = False
+    requests: list[int] = field(default_factory=list)
+    """Places among the run's `model_asked` events."""
+    notes: list[Note] = field(default_factory=list)
+    reply: events.ModelReplied | None = None
+    actions: dict[str, Action] = field(default_factory=dict)
+    unreached: dict[str, Action] = field(default_factory=dict)
+    """The reply's calls with no event yet. Kept apart, as a chain's links come before them."""
+    model: Usage = field(default_factory=Usage)
+    action_seconds: float = 0
+    """This and `model` count what is nested in the step too."""
+
+
+@dataclass
+class Track:
+    """What one agent, stage or query did."""
+
+    state: Run = field(default_factory=Run)
+    start: events.RunStarted | None = None
+    items: list[Step | Note] = field(default_factory=list)
+    steps: dict[int, Step] = field(default_factory=dict)
+    latest: tuple[Step, Action] | None = None
+
+    def step(self, number: int) -> Step:
+        if number not in self.steps:
+            self.steps[number] = Step(number)
+            self.items.append(self.steps[number])
+        return self.steps[number]
+
+    def take_notes(self) -> list[Note]:
+        """If the last step goes on, the notes after it, such as a pause, happened inside it."""
+        notes: list[Note] = []
+        while isinstance(last := self.items[-1], Note):
+            notes.insert(0, last)
+            self.items.pop()
+        return notes
+
+    def action(self, event: events.BaseEvent, name: str = "") -> Action:
+        step = self.step(event.step)
+        if event.key not in step.actions:
+            step.actions[event.key] = step.unreached.pop(event.key, Action(name))
+        step.actions[event.key].notes += self.take_notes()
+        self.latest = step, step.actions[event.key]
+        return step.actions[event.key]
+
+
+def timeline(history: Iterable[events.Event]) -> Track:
+    root, asked = Track(), 0
+    for event in history:
+        track, around = _place(root, event)
+        match event:
+            case events.ModelAsked():
+                track.step(event.step).requests.append(asked)
+                track.step(event.step).notes += track.take_notes()
+                asked += 1
+            case events.ModelReplied():
+                for step in (*around, track.step(event.step)):
+                    step.model += event.usage
+            case events.ActionFinished():
+                for step in (*around, track.step(event.step)):
+                    step.action_seconds += event.usage.seconds
+        _add(track, event)
+    return root
+
+
+def _place(track: Track, event: events.Event) -> tuple[Track, list[Step]]:
+    """The event's track, and the steps around it. Calls run in turn, so it is in the latest."""
+    around = []
+    for _ in event.scope:
+        if track.latest:
+            step, action = track.latest
+            around.append(step)
+            track = action.child = action.child or Track()
+    return track, around
+
+
+def _add(track: Track, event: events.Event) -> None:
+    match event:
+        case events.RunStarted():
+            track.start, track.state = event, Run(goal=event.prompt, variables=event.variables)
+        case events.ModelReplied():
+            step = track.step(event.step)
+            step.reply = event
+            step.unreached = {c["key"]: Action(c["name"], c["args"]) for c in event.calls}
+        case events.ApprovalRequested():
+            action = track.action(event, event.name)
+            action.command, action.approved = event.command, None
+        case events.ApprovalAnswered():
+            track.action(event).approved = event.approved
+        case events.ActionStarted():
+            action = track.action(event, event.name)
+            action.args, action.started = event.args, True
+            track.step(event.step).stage = event.key == str(event.step)
+        case events.ActionFinished():
+            action = track.action(event, event.name)
+            action.finished, action.edited = event, edits.apply(track.state, event.changes)
+        case events.Notice():
+            notes = track.step(event.step).notes if event.step else track.items
+            notes.append(Note(event.level, event.text))
+        case events.StateEdited():
+            track.items.append(
+                Note("info", "State edited", edits.apply(track.state, event.changes))
+            )
+        case events.RunResumed():
+            how = f"Forked from {event.forked_from}" if event.forked_from else "Resumed"
+            track.items.append(Note("info", f"{how} on {event.generator}"))
+        case events.RunFinished(scope=[]):  # A child's ending is its call's outcome.
+            reason = f": {event.reason}" if event.reason else ""
+            track.items.append(Note(event.status, event.status.capitalize() + reason))

@@ -1,0 +1,28 @@
+"""graph-nerve report"""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from graph_nerve.cli import flags
+from graph_nerve.core.errors import UsageError
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    flags.add_run_id(parser)
+    parser.add_argument("-o", "--output", metavar="FILE", help="the page (default: RUN.html)")
+
+
+def main(arguments: Namespace) -> int:
+    from graph_nerve.apps.report.page import render
+    from graph_nerve.store.runs import open_store
+
+    with open_store() as store:
+        stored = store.find(arguments.run)
+        page = render(stored)
+    path = Path(arguments.output or f"{stored.id}.html").expanduser()
+    try:
+        path.write_text(page, encoding="utf-8")
+    except OSError as error:
+        raise UsageError(f"can't write {path}: {error.strerror}") from None
+    print(path)
+    return 0

@@ -1,0 +1,129 @@
+"""The HTML report, as text. tests/live/test_report.py opens it in a browser."""
+
+import base64
+import html
+import re
+
+import pytest
+
+import graph_nerve
+from tests.support import DONE, PNG, action, until
+
+HOSTILE = "</script><img src=x onerror=\"document.title='broken'\"><!--\x1b[2J\u202e"
+
+
+def report(space, run_id):
+    printed = space.cli("report", run_id, "-o", "run.html")
+    assert (printed.code, printed.out) == (0, "run.html\n")
+    return space.read("run.html")
+
+
+def words(page):
+    body = page[page.index("<body>") : page.index("<script")]
+    return " ".join(html.unescape(re.sub("<[^>]*>", " ", body)).split())
+
+
+def test_the_outcome_comes_first_and_each_step_says_what_it_changed(space):
+    space.tasklet(using=["task", "goal", "planning", "memory"])
+    played = space.play(
+        [{"add_plan_step": "look"}, {"add_plan_step": "leap"}],
+        {"set_step_completed": "1"},
+        {"delete_plan_step": "2"},
+        *({"save_memory": {"key": "k", "text": text}} for text in ("old", "new")),
+        {"update_goal": "Do more."},
+        {"nonsense": "x"},
+        {"task_complete": "the answer"},
+    )
+    outcome, steps = words(report(space, played.run.run_id)).split("Timeline")
+    assert "Result the answer steps 8 invalid replies 1" in outcome
+    assert "Goal Do more. Plan · 1 of 1 done ✓ look Memory k new" in outcome
+    assert re.findall(
+        r"(?:plan|memory|goal) (?:added|done|removed|changed) .*?(?= Output)", steps
+    ) == [
+        "plan added look",
+        "plan added leap",
+        "plan done look",
+        "plan removed leap",
+        "memory added k old",
+        "memory changed k old new",
+        "goal changed Do it. Do more.",
+    ]
+    assert "nonsense invalid payload x Invalid call" in steps
+
+
+def test_text_is_escaped_and_control_characters_are_visible(space):
+    space.tasklet(prompt=HOSTILE)
+    save = {"save_memory": {"key": "k", "text": HOSTILE}}
+    page = report(space, space.play(HOSTILE, save, {"task_complete": HOSTILE}).run.run_id)
+    assert page.count("</script>") == 2
+    assert not re.search("<img|<!--|\x1b|\u202e", page)
+    assert r"<!--\x1b[2J\u202e" in words(page)
+
+
+def test_a_pause_its_answers_and_a_fork(space):
+    space.tasklet(action("say", "echo", "x", confirm=True))
+    run_id = space.play({"say": "a"}, {"say": "b"}, DONE).run.run_id
+    assert "say not run payload a approval asked echo a" in words(report(space, run_id))
+    graph_nerve.resume(run_id, approve=True)
+    graph_nerve.resume(run_id, approve=False)
+    text = words(report(space, run_id))
+    assert re.search("Paused.*Resumed.*approved echo a a .*say denied .*not approved echo b", text)
+    text = words(report(space, graph_nerve.fork(run_id, step=1, prompt="Hurry.").run_id))
+    assert re.search(f"goal changed .*Hurry. Forked from {run_id}", text)
+
+
+def test_a_run_that_failed_before_any_reply(space):
+    space.tasklet()
+    text = words(report(space, space.play(generator=space.script()).run.run_id))
+    assert re.search("failed .*has no reply 1.* Step 1 .*No reply. Request", text)
+
+
+def test_a_run_with_no_steps(space):
+    space.tasklet(system_prompt="Too long for the window. " * 2000)
+    run = space.play(DONE, context_window=2048).run
+    assert (run.status, run.steps) == ("failed", 0)
+    assert "This run has no steps." in words(report(space, run.run_id))
+
+
+def test_a_killed_run(space):
+    space.tasklet(action("hang", "sh -c 'touch hanging; sleep 60'"))
+    process = space.spawn("task.yml", "-G", space.script([{"hang": None}, DONE]), "--run-id", "k")
+    until((space.folder / "hanging").exists)
+    process.kill()
+    process.communicate()
+    assert re.search("was killed.*hang unfinished task_complete not run", words(report(space, "k")))
+
+
+def test_a_query_shows_its_questions(space, embedder):
+    space.write("docs/owls.md", "Owls hunt at night.")
+    rag = {"source_path": "docs", "data_path": "index"}
+    space.tasklet(action("ask", query={"top_k": 1}), using=["task"], rag=rag)
+    run = space.play({"ask": "owls?"}, "At night.", DONE, embedder=embedder).run
+    text = words(report(space, run.run_id))
+    assert re.search("Questions to the model Step 1 .* At night. Request At night.", text)
+
+
+def test_a_picture_is_embedded(space):
+    encoded = base64.b64encode(PNG).decode()
+    space.tasklet(action("look", f"echo {encoded}", mime_type="image/png"))
+    page = report(space, space.play({"look": None}, DONE).run.run_id)
+    assert f'src="data:image/png;base64,{encoded}"' in page
+
+
+def test_the_page_grows_linearly(space):
+    space.tasklet()
+    sizes = []
+    for count in (1, 21, 41):
+        saves = [{"save_memory": {"key": "k", "text": f"{n} {'x' * 200}"}} for n in range(count)]
+        sizes.append(len(report(space, space.play(*saves, DONE).run.run_id)))
+    assert sizes[2] - sizes[1] == pytest.approx(sizes[1] - sizes[0], rel=0.1)
+
+
+def test_the_default_file_and_bad_arguments(space):
+    space.tasklet()
+    space.play(DONE, run_id="first")
+    assert space.cli("report", "fi").out == "first.html\n"
+    assert "Result done" in words(space.read("first.html"))
+    for bad, said in ((["other"], "no run 'other'"), (["fi", "-o", "no/x.html"], "can't write")):
+        printed = space.cli("report", *bad)
+        assert (printed.code, said in printed.err) == (2, True)
