@@ -63,7 +63,7 @@ def flags_page() -> Iterator[str]:
             if first_seen.setdefault((usage, flag.help), name) == "run" != name:
                 shared.append(f"`{(flag.option_strings or [value])[0]}`")
             else:
-                rows.append(f"| `{usage}` | {flag.help} |")
+                rows.append(f"| `{usage}` | {flag.help.replace('%%', '%')} |")
         if rows:
             yield "\n".join(["\n| argument | meaning |\n|---|---|", *rows])
         if shared:

@@ -184,7 +184,7 @@ class Server:
         if request.format == "text":
             return "\n".join(_tag(name, args) for name, args in calls), []
         [(name, args)] = calls
-        written = {"thought": "Next.", "action": name}
+        written = {"action": name}
         if name in ("task_complete", "task_impossible"):
             self._replies.appendleft(args["payload"])  # It is asked for in a second request.
             return json.dumps(written), []

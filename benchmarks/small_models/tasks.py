@@ -28,7 +28,12 @@ def _did(text):
 
 def get_weather(city: str) -> str:
     """Gets the current weather in a city."""
-    table = {"Oslo": "-7 C, snow", "Lima": "23 C, cloudy", "Cairo": "36 C, sunny", "Bern": "9 C, rain"}
+    table = {
+        "Oslo": "-7 C, snow",
+        "Lima": "23 C, cloudy",
+        "Cairo": "36 C, sunny",
+        "Bern": "9 C, rain",
+    }
     return _find(table, city, "city")
 
 
@@ -186,30 +191,64 @@ KINDS = {
         Task("What is the email address of Tomas?", [*PEOPLE, send_message], r"t\.vale@example"),
     ],
     "hops": [
-        Task("What is the email address of the customer of order A17?", [get_order, get_email], "mk88@"),
+        Task(
+            "What is the email address of the customer of order A17?",
+            [get_order, get_email],
+            "mk88@",
+        ),
         Task("What is the weather where Tomas works?", [get_office, get_weather], "23|cloudy"),
         Task("What is the email address of the manager of Tomas?", PEOPLE, "ib3@"),
         Task("Get the price of bolts and the price of hinges.", [get_price], r"(?s)0\.35.*4\.2"),
-        Task("Find the customer of order B52, then their manager, then that manager's city.", [get_order, get_manager, get_office], "Cairo"),
-        Task("Find the manager of Mirela, then that manager's city, then the weather there.", [get_manager, get_office, get_weather], "23|cloudy"),
+        Task(
+            "Find the customer of order B52, then their manager, then that manager's city.",
+            [get_order, get_manager, get_office],
+            "Cairo",
+        ),
+        Task(
+            "Find the manager of Mirela, then that manager's city, then the weather there.",
+            [get_manager, get_office, get_weather],
+            "23|cloudy",
+        ),
     ],
     "files": [
         Task("Which port is set in config.ini?", [read_file, list_files], "8472"),
         Task("How many lines does names.txt have?", [shell], "37"),
         Task("Which host is set in config.ini?", [shell], "db7"),
         Task("Read todo.txt and find the door code.", [read_file], "90417"),
-        Task("What is the name of the .ini file in this folder?", [read_file, list_files], r"config\.ini"),
+        Task(
+            "What is the name of the .ini file in this folder?",
+            [read_file, list_files],
+            r"config\.ini",
+        ),
         Task("What is the last line of names.txt?", [shell], "name36"),
     ],
     "once": [
         Task("Tell Ines that the build is green.", [send_message], "", ["ines.*green"]),
-        Task("Create a ticket titled Printer jam, and give me its number.", [create_ticket], "7731", ["printer jam"]),
+        Task(
+            "Create a ticket titled Printer jam, and give me its number.",
+            [create_ticket],
+            "7731",
+            ["printer jam"],
+        ),
         Task("Restart redis.", [restart_service, service_status], "", ["restarted redis"]),
     ],
     "condition": [
-        Task("Check nginx. If it is stopped, restart it.", [service_status, restart_service], "", ["restarted nginx"]),
-        Task("Check the stock of bolts. Reorder them only if there are fewer than 10.", [get_stock, reorder]),
-        Task("Check the stock of hinges. Reorder them only if there are fewer than 10.", [get_stock, reorder], "", ["hinges"]),
+        Task(
+            "Check nginx. If it is stopped, restart it.",
+            [service_status, restart_service],
+            "",
+            ["restarted nginx"],
+        ),
+        Task(
+            "Check the stock of bolts. Reorder them only if there are fewer than 10.",
+            [get_stock, reorder],
+        ),
+        Task(
+            "Check the stock of hinges. Reorder them only if there are fewer than 10.",
+            [get_stock, reorder],
+            "",
+            ["hinges"],
+        ),
     ],
     "recovery": [
         Task("What is the role of the user Petra?", [get_user], "auditor"),

@@ -20,7 +20,7 @@ def writable(name: str) -> Path:
     return path
 
 
-def _write(path: Path, mode: str, text: str) -> None:
+def write(path: Path, mode: str, text: str) -> None:
     try:
         with path.open(mode, encoding="utf-8") as file:
             file.write(text)
@@ -42,7 +42,7 @@ class Recorder:
         self._held.append(event)
         if not isinstance(event, events.RunStarted | events.Notice) or self._mode == "a":
             lines = "".join(f"{held.model_dump_json()}\n" for held in self._held)
-            _write(self._path, self._mode, lines)
+            write(self._path, self._mode, lines)
             self._held, self._mode = [], "a"
 
 
@@ -55,4 +55,4 @@ class Saver:
             self._requests.add(event)
         if isinstance(event, events.ModelAsked | events.RunFinished):
             text = f"{state_text(self._run)}\n\n--- last request ---\n\n{self._requests.last}\n"
-            _write(self._path, "w", printable(text))
+            write(self._path, "w", printable(text))

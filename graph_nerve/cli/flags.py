@@ -48,8 +48,9 @@ def add_settings(parser: ArgumentParser) -> None:
     )
 
 
-def add_options(parser: ArgumentParser) -> None:
-    parser.add_argument("-G", "--generator", help="the model, such as ollama://qwen3")
+def add_options(parser: ArgumentParser, *, generator: bool = True) -> None:
+    if generator:
+        parser.add_argument("-G", "--generator", help="the model, such as ollama://qwen3")
     parser.add_argument("-J", "--judge", help="the model of `judge` actions")
     add_embedder(parser)
     add_variables(parser)

@@ -20,6 +20,7 @@ COMMANDS = {
     "schema": "print the format's JSON Schema, for editors",
     "graph": "print a tasklet's graph as Mermaid",
     "studio": "serve a tasklet to LangGraph Studio",
+    "eval": "measure a tasklet on a suite of cases",
     "index": "build a tasklet's search index ahead of a run",
     "trust": "allow a revision of a remote tool package to run",
     "resume": "carry on with a run that stopped",

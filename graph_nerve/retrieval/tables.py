@@ -1,25 +1,22 @@
 """One column of a CSV, JSON Lines or Parquet file, as people save them."""
 
-import csv
-import io
 import json
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from graph_nerve.core.clock import Stop
 from graph_nerve.core.text import as_text, did_you_mean, shorten
 from graph_nerve.retrieval.passage import Unreadable
+from graph_nerve.retrieval.sheet import plain, read_sheet
 from graph_nerve.spec.rag import Rag
 
 Rows = Iterator[tuple[int, Sequence[Any]]]
 """Each row's number, and its cells: the text, then those that `below` names."""
 
-_HEADER_WITHIN = 30
 _NO_NUMBER = {"", "-", "na", "n/a", "null", "none"}
 
 
@@ -50,10 +47,6 @@ def _number(cell: Any, column: str, row: int) -> float:
     raise Unreadable(f"row {row} has '{shorten(text, 40)}' in '{column}': write it like 1234.5")
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[\s_-]+", " ", name).strip().casefold()
-
-
 def _positions(header: Sequence[str], rag: Rag) -> list[int]:
     names = [name for name in header if name.strip()]
     if not rag.column and len(names) != 1:
@@ -61,7 +54,7 @@ def _positions(header: Sequence[str], rag: Rag) -> list[int]:
     positions = []
     for wanted in (rag.column or names[0], *rag.below):
         found = [n for n, name in enumerate(header) if name == wanted]
-        found = found or [n for n, name in enumerate(header) if _plain(name) == _plain(wanted)]
+        found = found or [n for n, name in enumerate(header) if plain(name) == plain(wanted)]
         if not found:
             hint = shorten(did_you_mean(wanted, names), 200)
             raise Unreadable(f"it has no column '{wanted}': {hint}")
@@ -71,50 +64,10 @@ def _positions(header: Sequence[str], rag: Rag) -> list[int]:
     return positions
 
 
-def _header(text: str, rag: Rag) -> tuple[str, int, list[str]]:
-    """The delimiter, number and cells of the widest early row that names the column."""
-    candidates: list[tuple[str, int, list[str]]] = []
-    for delimiter in ",;\t|":
-        early = islice(_records(text, delimiter), _HEADER_WITHIN if rag.column else 1)
-        with suppress(Unreadable):  # Quotes make no sense under the wrong delimiter.
-            for number, cells in early:
-                candidates.append((delimiter, number, cells))
-
-    def merit(candidate: tuple[str, int, list[str]]) -> tuple[bool, int]:
-        names = [_plain(cell) for cell in candidate[2] if cell.strip()]
-        return _plain(rag.column or "") in names, len(names)
-
-    return max(candidates, key=merit, default=(",", 0, []))
-
-
-def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """Numbered as a spreadsheet shows them."""
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
-    number = 0
-    try:
-        for number, cells in enumerate(reader, 1):
-            if any(map(str.strip, cells)):
-                yield number, cells
-    except csv.Error as error:
-        raise Unreadable(f"row {number + 1} is not CSV ({error}): check its quotes") from None
-
-
 def _csv(path: Path, rag: Rag) -> Rows:
-    text = path.read_text(encoding="utf-8-sig")
-    if "\0" in text:
-        raise Unreadable("it holds NUL bytes: save it as UTF-8 text")
-    delimiter, start, header = _header(text, rag)
-    if not header:
-        raise Unreadable("it has no header row: name the columns in the first row")
+    header, records = read_sheet(path, [rag.column] if rag.column else [])
     positions = _positions(header, rag)
-    for number, cells in _records(text, delimiter):
-        if number <= start or cells == header:
-            continue
-        if any(map(str.strip, cells[len(header) :])):
-            if len(header) > 1:
-                cure = f"put text that holds {delimiter!r} in quotes"
-                raise Unreadable(f"row {number} has more cells than the header: {cure}")
-            cells = [f"{delimiter} ".join(cells)]  # A plain list, whose commas are text.
+    for number, cells in records:
         yield number, [cells[n] if n < len(cells) else None for n in positions]
 
 

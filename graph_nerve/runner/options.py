@@ -48,6 +48,7 @@ class GraphOptions(TypedDict, total=False):
 class Options(GraphOptions, total=False):
     on_event: Callable[[Event], object] | None
     ask: Callable[[ApprovalRequested], bool] | None
+    working_folder: Path
     pause_after: int | None
     stop: Stop | None
 
@@ -74,11 +75,12 @@ def choose_generator(tasklet: Runnable, given: GeneratorLike | None) -> Generato
     return anchored(chosen, Path()) if isinstance(chosen, str) else chosen
 
 
-def new_recipe(tasklet: Runnable, prompt: str | None, options: GraphOptions) -> Recipe:
+def new_recipe(tasklet: Runnable, prompt: str | None, options: Options) -> Recipe:
     """Raises `UsageError` for anything that is wrong or missing, before a run is stored."""
     generator = choose_generator(tasklet, options.get("generator"))
     settings = settings_of(options, Settings())
-    values = resolve(tasklet.references(own_prompt=not prompt), given_variables(options))
+    folder = Path(options.get("working_folder", ".")).absolute()
+    values = resolve(tasklet.references(own_prompt=not prompt), given_variables(options), folder)
     variables, secrets = split_secrets(values, tasklet.secrets)
     return Recipe(
         tasklet=tasklet,
@@ -90,7 +92,7 @@ def new_recipe(tasklet: Runnable, prompt: str | None, options: GraphOptions) -> 
         secrets=list(secrets),
         tools=[tool.name for tool in tools_of(options)],
         settings=settings,
-        working_folder=Path.cwd(),
+        working_folder=folder,
     )
 
 

@@ -22,6 +22,9 @@ from graph_nerve.tools.action import Action
 HOW_TO_CALL = 'Reply with one JSON object with "action" and "arguments".'
 
 _CALL_TOKENS = 1024
+_NOTE_LENGTHS = {"result_says": 200, "next_step": 80, "error_says": 200, "value_to_try": 80}
+_AFTER_FAILURE = "That is the call that failed. Use the value that the error suggests."
+_AFTER_SUCCESS = "You made that call already. Use another value from its result, or finish."
 _CLOSING = {
     "task_complete": "Now give me the answer in plain text, with the values from the results.",
     "task_impossible": "Say in one plain sentence why the task can't be done.",
@@ -39,34 +42,41 @@ def tokens_per_step(turn: Turn) -> int:
 def reply(turn: Turn, ask: Ask) -> Reply:
     system = f"{turn.system}\n\n{instructions(turn)}"
     dialogue = as_dialogue(turn, _written, lambda results: _read(results, turn))
-    offer = guards.offered(turn)
-    note = _note(turn)
+    offer, notes, reminded = guards.offered(turn), _notes(turn), False
     while True:
-        message = ask(system, dialogue, schema=_schema(offer, note), max_tokens=_CALL_TOKENS)
+        message = ask(system, dialogue, schema=_schema(offer, notes), max_tokens=_CALL_TOKENS)
         if calls := native_calls(message):
             return Reply(message.text, calls)
-        calls = json_text.calls_in(message.text, turn.actions)
-        if not calls:
+        if not (calls := json_text.calls_in(message.text, turn.actions)):
             return Reply(message.text, [])
-        others = [action for action in offer if action.name != calls[0]["name"]]
-        if not (0 < len(others) < len(offer) and guards.is_repeat(calls[0], turn)):
+        call, action = calls[0], turn.actions.get(calls[0]["name"])
+        call["args"] = {name: value for name, value in call["args"].items() if name not in notes}
+        if action not in offer or action is None or not guards.is_repeat(call, turn):
             break
-        offer = others
-    action = turn.actions.get(calls[0]["name"])
-    if action and _in_plain_text(action) and not calls[0]["args"]:
+        failed = "error_says" in notes
+        # Other values are invited only where that can't make a finished effect happen twice.
+        if not reminded and (failed or action.idempotent is True):
+            reminder = HumanMessage(_AFTER_FAILURE if failed else _AFTER_SUCCESS)
+            dialogue, reminded = [*dialogue, message, reminder], True
+        elif not (offer := guards.without(action, offer, turn)):
+            break
+    if action and _in_plain_text(action) and not call["args"]:
         # Inside a JSON string a small model spoils numbers and punctuation.
         request = HumanMessage(f"My task was: {shorten(turn.task, 600)}\n{_CLOSING[action.name]}")
         answer = ask(system, [*dialogue, message, request], max_tokens=_CALL_TOKENS)
         calls = [Call(name=action.name, args={action.main or "": _answer(answer.text, action)})]
-    thought = next(json_text.objects_in(message.text), {}).get(note, "")
-    return Reply(as_text(thought), calls)
+    written = next(json_text.objects_in(message.text), {})
+    return Reply(as_text(written.get(notes[0], "")) if notes else "", calls)
 
 
-def _note(turn: Turn) -> str:
-    """The name of the free text before the action. It makes the model read the last result."""
-    if not turn.history:
-        return "thought"
-    return "what_to_fix" if getattr(turn.history[-1], "status", "error") == "error" else "result_says"
+def _notes(turn: Turn) -> tuple[str, ...]:
+    """The keys of free texts before the action, named so that the model reads the last result."""
+    if not turn.history or turn.history[-1].type != "tool":
+        return ()
+    if getattr(turn.history[-1], "status", "") == "error":
+        return "error_says", "value_to_try"
+    # Asked for a next step after a simple task, it makes one up.
+    return ("result_says", "next_step") if guards.has_parts(turn) else ("result_says",)
 
 
 def _answer(text: str, action: Action) -> str:
@@ -82,12 +92,12 @@ def _in_plain_text(action: Action) -> bool:
     return closes and not action.args_schema["required"]
 
 
-def _schema(actions: Sequence[Action], note: str) -> dict[str, Any]:
+def _schema(actions: Sequence[Action], notes: Sequence[str]) -> dict[str, Any]:
     def branch(action: Action) -> dict[str, Any]:
         properties: dict[str, Any] = {
-            note: {"type": "string", "maxLength": 200},
-            "action": {"const": action.name},
+            note: {"type": "string", "maxLength": _NOTE_LENGTHS[note]} for note in notes
         }
+        properties["action"] = {"const": action.name}
         if action.parameters and not _in_plain_text(action):
             properties["arguments"] = action.args_schema | {"additionalProperties": False}
         return {
@@ -106,10 +116,7 @@ def _schema(actions: Sequence[Action], note: str) -> dict[str, Any]:
 
 def _written(message: AIMessage) -> str:
     return "\n".join(
-        as_text(
-            {"action": call["name"]}
-            | ({"arguments": call["args"]} if call["args"] else {})
-        )
+        as_text({"action": call["name"]} | ({"arguments": call["args"]} if call["args"] else {}))
         for call in message.tool_calls
     )
 

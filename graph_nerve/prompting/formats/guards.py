@@ -51,6 +51,17 @@ def offered(turn: Turn) -> list[Action]:
     return [action for action in actions if action.name not in withheld]
 
 
+def without(action: Action, offer: list[Action], turn: Turn) -> list[Action]:
+    """What is left to offer after a repeat. If nothing is, the model can still give up."""
+    give_up = turn.actions.get("task_impossible")
+    others = [other for other in offer if other is not action]
+    return others or ([give_up] if give_up and give_up is not action else [])
+
+
+def has_parts(turn: Turn) -> bool:
+    return bool(re.search(r"\b(then|if|unless|after)\b", turn.task, re.IGNORECASE))
+
+
 def is_repeat(call: Call, turn: Turn) -> bool:
     """Whether the call was made already, with nothing new since that could change its result."""
     if _mentions(turn, _POLLING):

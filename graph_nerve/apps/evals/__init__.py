@@ -1,0 +1,1 @@
+"""Measuring whether a tasklet works, and on which model."""

@@ -1,0 +1,123 @@
+"""Running every case on every generator, and going on where an interrupted evaluation stopped."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from graph_nerve.apps.evals.suite import Case, read_cases
+from graph_nerve.apps.evals.trial import Trial, attempt
+from graph_nerve.core.clock import Stop
+from graph_nerve.core.errors import UsageError
+from graph_nerve.core.home import data_folder
+from graph_nerve.core.settings import Settings
+from graph_nerve.models.connect import connect
+from graph_nerve.models.model import Model
+from graph_nerve.runner.options import Options, new_recipe, settings_of
+from graph_nerve.spec.load import load
+from graph_nerve.spec.locate import locate
+from graph_nerve.spec.workflow import Runnable
+
+
+@dataclass(frozen=True)
+class _Task:
+    case: Case
+    tasklet: Runnable
+    generator: str
+    repeat: int
+    identity: str
+    """Changes with anything that could change the trial."""
+
+
+class Evaluation:
+    def __init__(
+        self,
+        suite: Path,
+        tasklet: str | None,
+        generators: Sequence[str],
+        repeats: int,
+        options: Options,
+    ) -> None:
+        """Raises `UsageError` for any case that could not start, before anything runs."""
+        self._folder, self._options = suite.absolute().parent, options
+        self._tasks = list(self._plan(read_cases(suite), suite, tasklet, generators, repeats))
+        digest = hashlib.sha256(str(suite.resolve()).encode()).hexdigest()[:20]
+        self._journal = data_folder("evals") / f"{digest}.log"
+
+    def __len__(self) -> int:
+        return len(self._tasks)
+
+    def forget(self) -> None:
+        self._journal.unlink(missing_ok=True)
+
+    def run(self, concurrency: int, report: Callable[[Trial, bool], None]) -> list[Trial]:
+        """`report` gets each trial, and whether it is from before an interrupt."""
+        done, stop = self._remembered(), Stop()
+        for task in self._tasks:
+            if task.identity in done:
+                report(done[task.identity], True)
+        waiting = [task for task in self._tasks if task.identity not in done]
+        # One model at a time: two embedded ones would fight over memory and cores.
+        for generator in dict.fromkeys(task.generator for task in waiting):
+            with ExitStack() as stack:
+                model = connect(generator, settings_of(self._options, Settings()))
+                stack.callback(model.close)
+                pool = ThreadPoolExecutor(concurrency)
+                stack.callback(pool.shutdown, cancel_futures=True)
+                stack.push(
+                    lambda kind, *_: stop.request("the evaluation stopped") if kind else None
+                )
+                tasks = (task for task in waiting if task.generator == generator)
+                futures = {pool.submit(self._try, task, model, stop): task for task in tasks}
+                for future in as_completed(futures):
+                    done[futures[future].identity] = future.result()
+                    report(future.result(), False)
+        if all(trial.status != "failed" for trial in done.values()):
+            self.forget()
+        return [done[task.identity] for task in self._tasks]
+
+    def _try(self, task: _Task, model: Model, stop: Stop) -> Trial:
+        options = self._options | {"generator": model, "stop": stop}
+        trial = attempt(task.case, task.tasklet, task.generator, task.repeat, self._folder, options)
+        if trial.status not in ("failed", "interrupted"):  # Those say nothing of the tasklet.
+            with self._journal.open("a", encoding="utf-8") as journal:
+                journal.write(f"\n{task.identity} {trial.model_dump_json()}")
+        return trial
+
+    def _remembered(self) -> dict[str, Trial]:
+        trials = {}
+        for line in self._journal.read_bytes().split(b"\n") if self._journal.exists() else ():
+            identity, _, body = line.partition(b" ")
+            with suppress(ValidationError):  # A crash cut it off.
+                trials[identity.decode()] = Trial.model_validate_json(body)
+        return trials
+
+    def _plan(
+        self,
+        cases: list[Case],
+        suite: Path,
+        tasklet: str | None,
+        generators: Sequence[str],
+        repeats: int,
+    ) -> Iterator[_Task]:
+        loaded: dict[Path, Runnable] = {}
+        for (number, case), given in product(enumerate(cases), dict.fromkeys(generators or [""])):
+            if not (name := tasklet or case.tasklet):
+                raise UsageError(f"{suite}: {case.name} has no tasklet: pass -T, or add 'tasklet:'")
+            file = locate(name, Path() if tasklet else suite.parent)
+            definition = loaded[file] = loaded.get(file) or load(file)
+            variables = {**(self._options.get("variables") or {}), **case.variables}
+            try:
+                options = self._options | {"variables": variables, "generator": given or None}
+                recipe = new_recipe(definition, case.prompt, options)
+            except UsageError as error:
+                raise UsageError(f"{suite}: {case.name}: {error}") from None
+            for repeat in range(1, repeats + 1):
+                facts = f"{number} {repeat} {case.model_dump_json()} {recipe.model_dump_json()}"
+                identity = hashlib.sha256(facts.encode()).hexdigest()
+                yield _Task(case, definition, recipe.generator or "", repeat, identity)

@@ -1,0 +1,132 @@
+"""A suite of cases, from YAML, CSV or JSON Lines."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator
+
+from graph_nerve.core.errors import TaskletError
+from graph_nerve.core.text import as_text
+from graph_nerve.retrieval.passage import Unreadable
+from graph_nerve.retrieval.sheet import read_sheet
+from graph_nerve.spec import document
+from graph_nerve.spec.action import Command
+from graph_nerve.spec.section import Findings, Section, Texts, plain_key
+
+
+def _pattern(text: str) -> str:
+    try:
+        return re.compile(text).pattern
+    except re.error as error:
+        raise ValueError(f"it is no regular expression ({error}): mend it") from None
+
+
+def _inside(name: str) -> str:
+    path = PurePosixPath(name)
+    if path.is_absolute() or ".." in path.parts or not path.parts:
+        raise ValueError(f"'{name}' is not inside the scratch folder: give a relative path")
+    return name
+
+
+def _names(value: Any) -> Any:
+    return re.findall(r"[^\s,;]+", value) if isinstance(value, str) else value
+
+
+class Expect(Section, frozen=True):
+    status: Annotated[
+        Literal["complete", "impossible", "limit", "stuck", "paused"],
+        BeforeValidator(lambda value: str(value).lower()),
+    ] = "complete"
+    contains: Texts = ()
+    matches: Annotated[str, AfterValidator(_pattern)] | None = None
+    actions: Annotated[tuple[str, ...], BeforeValidator(_names)] = ()
+    command: Command | None = None
+
+
+class Case(Section, frozen=True):
+    name: str = ""
+    tasklet: str | None = None
+    prompt: str | None = None
+    variables: dict[str, str] = {}
+    files: dict[Annotated[str, AfterValidator(_inside)], str] = {}
+    expect: Expect = Expect()
+
+
+class Suite(Section, frozen=True):
+    tasklet: str | None = None
+    cases: tuple[Case, ...] = ()
+
+
+def read_cases(file: Path) -> list[Case]:
+    """An unknown key is an error here: a misspelt expectation would pass every case."""
+    source, findings = document.read_bytes(file), Findings()
+    if len(source) > document.MAX_BYTES:
+        raise TaskletError(f"{file}:1: is larger than 1 MB: split it")
+    readers = {".csv": _csv, ".tsv": _csv, ".jsonl": _json_lines, ".ndjson": _json_lines}
+    try:
+        reader = readers.get(file.suffix.lower())
+        data = list(reader(file)) if reader else document.parse(source, str(file))
+    except (Unreadable, UnicodeError) as error:
+        cure = "save it as UTF-8" if isinstance(error, UnicodeError) else error
+        raise TaskletError(f"{file}: {cure}") from None
+    whole = data if isinstance(data, dict) else _placed({"cases": data}, document.Place(str(file)))
+    suite = Suite.model_validate(whole, context=findings)
+    findings.errors += findings.warnings
+    findings.raise_errors()
+    if not suite.cases:
+        raise TaskletError(f"{file}:1: it has no cases: list them under 'cases'")
+    return [
+        case.model_copy(
+            update={"name": case.name or f"case {n}", "tasklet": case.tasklet or suite.tasklet}
+        )
+        for n, case in enumerate(suite.cases, 1)
+    ]
+
+
+def _csv(file: Path) -> Iterator[Any]:
+    header, rows = read_sheet(file, [*Case.model_fields, *Expect.model_fields])
+    for number, cells in rows:
+        row = {name.strip(): cell.strip() for name, cell in zip(header, cells, strict=False)}
+        yield _case(
+            {key: cell for key, cell in row.items() if cell}, document.Place(str(file), number)
+        )
+
+
+def _json_lines(file: Path) -> Iterator[Any]:
+    for number, line in enumerate(file.read_text(encoding="utf-8-sig").split("\n"), 1):
+        if line.strip():
+            try:
+                yield _case(dict(json.loads(line)), document.Place(str(file), number))
+            except (ValueError, TypeError, RecursionError):
+                raise Unreadable(f"line {number} is not a JSON object: write one a line") from None
+
+
+def _case(row: dict[str, Any], place: document.Place) -> Any:
+    """A flat row names a variable `$NAME`, a file `file:NAME`, and an expectation by its key."""
+    case: dict[str, Any] = {}
+    for key, value in row.items():
+        if key.startswith("$"):
+            case.setdefault("variables", {})[key[1:]] = value
+        elif key.lower().startswith("file:"):
+            case.setdefault("files", {})[key[5:].strip()] = value
+        elif plain_key(key) in Expect.model_fields:
+            case.setdefault("expect", {})[key] = value
+        else:
+            case[key] = value
+    return _placed(case, place)
+
+
+def _placed(value: Any, place: document.Place) -> Any:
+    """Data as the YAML reader would give it, all on one line."""
+    if isinstance(value, document.Mapping | document.Items | None):
+        return value
+    if isinstance(value, list):
+        return [_placed(item, place) for item in value]
+    if not isinstance(value, dict):
+        return as_text(value)
+    mapping = document.Mapping({key: _placed(item, place) for key, item in value.items()})
+    mapping.place, mapping.places = place, dict.fromkeys(value, place)
+    return mapping

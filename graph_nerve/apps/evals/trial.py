@@ -1,0 +1,94 @@
+"""One attempt at one case, in a scratch folder of its own."""
+
+import re
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from graph_nerve.apps.evals.suite import Case, Expect
+from graph_nerve.core.clock import Stop
+from graph_nerve.core.events import ActionFinished, Event
+from graph_nerve.core.run import Run
+from graph_nerve.core.text import as_text, shorten
+from graph_nerve.core.usage import Usage
+from graph_nerve.runner.options import Options
+from graph_nerve.runner.start import run
+from graph_nerve.spec.workflow import Runnable
+from graph_nerve.tools.process import run_program
+
+_CHECK_SECONDS = 300
+
+
+class Trial(BaseModel, frozen=True):
+    case: str
+    generator: str
+    repeat: int
+    run_id: str
+    status: str
+    passed: bool
+    problems: list[str]
+    usage: Usage
+
+
+def attempt(
+    case: Case, tasklet: Runnable, generator: str, repeat: int, folder: Path, options: Options
+) -> Trial:
+    """`folder` is the suite's, where a checking command's relative path starts."""
+    called: set[str] = set()
+
+    def note(event: Event) -> None:
+        if isinstance(event, ActionFinished) and not event.error:
+            called.add(event.name)
+
+    with tempfile.TemporaryDirectory(prefix="graph-nerve-eval-") as name:
+        scratch = Path(name)
+        for file, text in case.files.items():
+            (scratch / file).parent.mkdir(parents=True, exist_ok=True)
+            (scratch / file).write_text(text, encoding="utf-8")
+        variables = {**(options.get("variables") or {}), **case.variables}
+        own = Options(variables=variables, working_folder=scratch, on_event=note)
+        ended = run(tasklet, prompt=case.prompt, **options | own)
+        problems = list(_unmet(case.expect, ended, called))
+        if case.expect.command:
+            stop = options.get("stop") or Stop()
+            problems += _checked(case.expect.command, ended, folder, scratch, stop)
+    return Trial(
+        case=case.name,
+        generator=generator,
+        repeat=repeat,
+        run_id=ended.run_id,
+        status=ended.status,
+        passed=not problems,
+        problems=problems,
+        usage=ended.usage,
+    )
+
+
+def _unmet(expect: Expect, ended: Run, called: set[str]) -> Iterator[str]:
+    if ended.status != expect.status:
+        why = f" ({shorten(ended.reason, 200)})" if ended.reason else ""
+        yield f"it ended as {ended.status}, not {expect.status}{why}"
+        return
+    result = "" if ended.result is None else as_text(ended.result)
+    for text in expect.contains:
+        if text.casefold() not in result.casefold():
+            yield f"the result lacks {text!r}: {shorten(result, 100)!r}"
+    if expect.matches and not re.search(expect.matches, result):
+        yield f"the result doesn't match {expect.matches!r}: {shorten(result, 100)!r}"
+    yield from (f"no call of {name} succeeded" for name in expect.actions if name not in called)
+
+
+def _checked(
+    words: tuple[str, ...], ended: Run, folder: Path, scratch: Path, stop: Stop
+) -> list[str]:
+    command = [str(folder / word) if word.startswith("./") else word for word in words]
+    stdin = ended.model_dump_json().encode()
+    try:
+        done = run_program(command, scratch, {}, _CHECK_SECONDS, stop, stdin=stdin)
+    except OSError as error:
+        return [f"can't run the check {words[0]}: {error.strerror}"]
+    said = shorten((done.stdout + done.stderr).strip(), 200)
+    ending = "ran out of time" if done.code is None else f"exited with {done.code}"
+    return [] if done.code == 0 else [f"the check {ending}: {said}".rstrip(": ")]

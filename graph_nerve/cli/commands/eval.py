@@ -1,0 +1,110 @@
+"""graph-nerve eval"""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from graph_nerve.cli import flags
+from graph_nerve.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from graph_nerve.apps.evals.scores import Results
+    from graph_nerve.apps.evals.trial import Trial
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("suite", metavar="SUITE", type=Path, help="cases in YAML, CSV or JSON Lines")
+    add("-T", "--tasklet", help="the tasklet to run; overrides the suite's")
+    add("-G", "--generator", action="append", help="a model; give it again to compare several")
+    add("--repeats", type=int, default=1, metavar="N", help="trials of each case (default: 1)")
+    add("--concurrency", type=int, default=1, metavar="N", help="trials at once (default: 1)")
+    add("--min-pass", type=rate, default=0, metavar="RATE", help="exit 1 below it: 0.8 or 80%%")
+    add("--junit", metavar="FILE", help="write JUnit XML")
+    add("--fresh", action="store_true", help="don't go on from an interrupted evaluation")
+    flags.add_json(parser)
+    flags.add_options(parser, generator=False)
+
+
+def rate(text: str) -> float:
+    value = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    if not 0 <= value <= 1:
+        raise UsageError(f"--min-pass {text}: write it like 0.8 or 80%")
+    return value
+
+
+def main(arguments: Namespace) -> int:
+    from graph_nerve.apps.evals.evaluate import Evaluation
+    from graph_nerve.apps.evals.scores import junit, results_of
+    from graph_nerve.cli.attend import print_json
+    from graph_nerve.cli.files import writable, write
+    from graph_nerve.cli.terminal import PlainView
+    from graph_nerve.core.run import Run
+
+    if min(arguments.repeats, arguments.concurrency) < 1:
+        raise UsageError("--repeats and --concurrency must be 1 or more")
+    options: Any = flags.options_of(arguments)
+    generators = options.pop("generator") or []
+    evaluation = Evaluation(
+        arguments.suite, arguments.tasklet, generators, arguments.repeats, options
+    )
+    junit_file = arguments.junit and writable(arguments.junit)
+    if arguments.fresh:
+        evaluation.forget()
+    seen: list[Trial] = []
+
+    class Progress(PlainView):
+        def status(self) -> str:
+            return f"{len(seen)} of {len(evaluation)} trials done"
+
+    def report(trial: "Trial", earlier: bool) -> None:
+        seen.append(trial)
+        verdict = ("pass" if trial.passed else "FAIL") + " (earlier)" * earlier
+        view.write(
+            [("", f"[{len(seen)}/{len(evaluation)}] {verdict} {trial.case} on {trial.generator}")]
+        )
+
+    try:
+        with Progress(Run()) as view:
+            results = results_of(evaluation.run(arguments.concurrency, report))
+    except KeyboardInterrupt:
+        print("interrupted: the same command goes on from here", file=sys.stderr)
+        raise
+    if junit_file:
+        write(junit_file, "w", junit(results))
+    if arguments.json:
+        print_json(results.model_dump(mode="json"))
+    else:
+        _print(results)
+    if any(trial.status == "failed" for trial in results.trials):
+        print(
+            "some runs failed to reach an ending: the same command retries those", file=sys.stderr
+        )
+        return 3
+    return int(any(score.pass_rate < arguments.min_pass for score in results.scores))
+
+
+def _print(results: "Results") -> None:
+    from graph_nerve.core.lines import table
+    from graph_nerve.core.text import printable
+
+    for trial in (trial for trial in results.trials if not trial.passed):
+        problems = "".join(f"\n    {problem}" for problem in trial.problems)
+        cure = f"\n    graph-nerve show {trial.run_id}\n"
+        print(printable(f"FAIL {trial.case} on {trial.generator}{problems}{cure}"))
+    rows = [
+        (
+            score.generator,
+            f"{score.passed}/{score.trials}",
+            f"{score.pass_rate:.0%} ({score.interval[0]:.0%} to {score.interval[1]:.0%})",
+            f"{score.usage.steps / score.trials:.1f}",
+            f"{score.usage.invalid_replies / score.trials:.1f}",
+            f"{score.usage.total_tokens / score.trials:,.0f}",
+            f"{score.usage.seconds / score.trials:.1f} s",
+        )
+        for score in results.scores
+    ]
+    print(
+        table([("GENERATOR", "PASSED", "RATE (95%)", "STEPS", "INVALID", "TOKENS", "TIME"), *rows])
+    )
