@@ -160,9 +160,19 @@ class TestSmallModelGuards:
         assert play(DONE, call_format="json").run.result == "done"
         assert "task_complete" in server.requests[0].offered
 
-    def test_a_repeat_is_not_run_and_not_offered_again(self, play, server):
-        assert play(ECHO, ECHO, DONE, call_format="json").outputs.count("hi") == 1
-        assert ["echo" in request.offered for request in server.requests[1:3]] == [True, False]
+    @pytest.mark.parametrize("idempotent", [False, True])
+    def test_a_repeat_is_not_run(self, space, play, server, idempotent):
+        """Only a harmless action gets a second chance, with other values."""
+        space.tasklet(action("echo", "echo", "x", idempotent=idempotent))
+        repeats = [ECHO] * (1 + idempotent)
+        assert play(ECHO, *repeats, DONE, call_format="json").outputs.count("hi") == 1
+        offered = ["echo" in request.offered for request in server.requests[1:]]
+        assert offered[: len(repeats) + 1] == [*[True] * len(repeats), False]
+
+    def test_a_result_is_read_before_the_next_choice(self, play, server):
+        play({"fail": {}}, ECHO, DONE, call_format="json")
+        first_keys = [next(iter(r.schema["anyOf"][0]["properties"])) for r in server.requests[:3]]
+        assert first_keys == ["action", "error_says", "result_says"]
 
     def test_polling_may_repeat(self, play):
         played = play(ECHO, ECHO, DONE, call_format="json", prompt="Poll until it is up.")
