@@ -101,3 +101,16 @@ def test_index_builds_ahead_and_search_names_its_sources(space, embedder):
     printed = space.cli(*words, "-P", "Leave?", "-G", space.script({"search": "leave"}, DONE))
     assert "[leave.md]\n    Staff get thirty" in printed.err
     assert space.cli("index", "demo").code == 2
+
+
+def test_a_shared_link_is_no_way_round_a_replacement(space):
+    guard = {"name": "guard", "tool": "echo", "replaces": "save", "then": "upper", "confirm": True}
+    space.tasklet(guard, UPPER | {"then": "save"}, SAVE)
+    assert space.play({"upper": "a"}, DONE).run.approval.command == "echo A"
+    assert not (space.folder / "saved").exists()
+    assert space.play({"save": "a"}, DONE, yes=True).outputs[-2] == "kept A"
+
+
+def test_an_output_that_was_cut_is_not_handed_on(space):
+    space.tasklet(action("many", "seq 300000", then="save"), SAVE)
+    assert space.play({"many": None}, DONE).errors == ["failed", None]

@@ -61,6 +61,18 @@ def test_generators_side_by_side_with_every_kind_of_expectation(space, script):
     assert space.cli(*failures[0].text.split()[1:]).code == 0
 
 
+def test_a_broken_chain_fails_and_a_check_leaks_no_secret(space):
+    space.tasklet(action("send", "true", then="post"), action("post", "false"), secrets=["PIN"])
+    row = {"actions": "send", "expect": {"command": ["sh", "-c", "echo hunter2; exit 1"]}}
+    space.write("cases.jsonl", json.dumps(row))
+    words = "-T", "task.yml", "-G", space.script({"send": None}, DONE), "-DPIN=hunter2", "--json"
+    [trial] = space.cli("eval", "cases.jsonl", *words).json["trials"]
+    assert trial["problems"] == [
+        "no call of send succeeded",
+        "the check exited with 1: [secret PIN]",
+    ]
+
+
 def test_an_interrupted_evaluation_goes_on(space):
     hang = "sh -c 'echo $0 >> ran; test $0 = b -a ! -e go && sleep 60; true' $WORD"
     space.tasklet(action("work", hang, complete_task=True))
@@ -85,6 +97,8 @@ def test_an_interrupted_evaluation_goes_on(space):
         ("prompt,matches\na,(\n", "no regular expression"),
         ("prompt,file:../x\na,b\n", "not inside the scratch folder"),
         ("name\nlacking\n", "lacking: no value for $WORD"),
+        ("contains,contains\na,b\n", "two columns"),
+        ("prompt,file:a,file:a/b\nx,y,z\n", "both a file and a folder"),
         ("name\n", "no cases"),
     ],
 )

@@ -99,6 +99,16 @@ def test_a_git_package_runs_only_at_a_trusted_revision_and_then_offline(space, p
     assert "asset word" in space.cli(*importing(space, source, revision="v1")).err
     assert space.cli("trust", source, "v1", "--revoke").code == 0
     assert space.cli(*words).code == 2
+    earlier = space.cli("runs", "--json").json[0]["run_id"]
+    assert "not trusted" in space.cli("fork", earlier, "--step", 0).err
+
+
+def test_a_secret_setting_stays_secret_under_the_importers_name(space, package):
+    space.write("kit/package.yml", space.read("kit/package.yml") + "secrets: [WORD]\n")
+    assert "is a secret" in space.cli(*importing(space, "kit")).err
+    importing(space, "kit", settings={"WORD": "$MINE"})
+    played = space.play({"asset": None}, DONE, variables={"MINE": "hunter2"})
+    assert (played.outputs[0], played.run.variables) == ("asset [secret MINE]", {})
 
 
 def test_a_package_in_a_hugging_face_space(space, package):

@@ -130,6 +130,11 @@ def test_an_answer_is_for_one_call(space):
     assert space.cli("resume", run.run_id, "--approve").code == 2
 
 
+def test_only_a_plain_yes_approves(space):
+    space.tasklet(NOTE | {"confirm": True})
+    assert space.play(*notes("a"), DONE, ask=lambda request: "no").errors[0] == "denied"
+
+
 def test_fork_leaves_the_original_as_it_was(space):
     space.tasklet(NOTE)
     save = {"save_memory": {"key": "k", "text": "early"}}

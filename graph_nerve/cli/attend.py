@@ -1,5 +1,6 @@
 """Showing a run while it goes, and reporting how it ended."""
 
+import gc
 import json
 import sys
 from argparse import Namespace
@@ -22,6 +23,7 @@ def attend(arguments: Namespace, work: Callable[..., Run]) -> int:
     """Calls `work(on_event=..., ask=...)`. With `--json`, one object is printed however it ends."""
     run = Run()
     view = TerminalView(run) if sys.stderr.isatty() else PlainView(run)
+    gc.disable()  # Imports make no garbage, and collecting during them took 40% of the start.
     try:
         readers: list[Callable[[Event], None]] = [lambda event: _follow(run, event), view]
         if arguments.record_to:
@@ -41,6 +43,8 @@ def attend(arguments: Namespace, work: Callable[..., Run]) -> int:
             reason = str(error) if isinstance(error, GraphNerveError) else run.reason
             print_json(run.model_dump(mode="json") | {"status": status, "reason": reason})
         raise
+    finally:
+        gc.enable()
     if run.run_id:
         view.write(ending(run))
     if arguments.json:
@@ -56,6 +60,9 @@ def _follow(run: Run, event: Event) -> None:
 
         with open_store() as store:
             vars(run).update(vars(store.find(event.run_id).summary()))
+    if event.step and not gc.isenabled():  # The start is over.
+        gc.freeze()
+        gc.enable()
     absorb(run, event)
 
 

@@ -49,5 +49,10 @@ def failure(content: str, kind: ErrorKind = "failed") -> Outcome:
     return Outcome(content=content, error=kind)
 
 
+def is_yes(answer: object) -> bool:
+    """Whatever is not plainly an approval is a denial, even the truthy text "no"."""
+    return str(answer).strip().lower() in ("y", "yes", "approve", "true")
+
+
 class Refusal(Exception):
     """Raised by an action that won't do what was asked. The model is told why."""

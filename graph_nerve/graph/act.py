@@ -9,7 +9,7 @@ from langgraph.types import interrupt
 
 from graph_nerve.core.changes import patch_of
 from graph_nerve.core.events import ActionFinished, ActionStarted
-from graph_nerve.core.outcome import Call, Outcome, Refusal, failure
+from graph_nerve.core.outcome import Call, Outcome, Refusal, failure, is_yes
 from graph_nerve.core.state import State
 from graph_nerve.core.usage import Usage
 from graph_nerve.graph.agent import Agent, usage_of
@@ -110,7 +110,7 @@ def _permission(agent: Agent, call: Call, action: Action, context: Context) -> O
         return failure(str(refusal), "refused")
     question = {"key": call["key"], "name": call["name"], "command": command}
     answer = interrupt(question | Scope.current().stamp(context.state["step"]))
-    if answer is True or str(answer).strip().lower() in ("y", "yes", "approve", "true"):
+    if is_yes(answer):
         return None
     return failure("The user did not allow this call, so it was not run.", "denied")
 

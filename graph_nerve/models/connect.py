@@ -46,9 +46,9 @@ def _timeout(generator: Generator, settings: Settings) -> float:
 
 
 def _openai_chat(model: str, url: str, key: str, timeout: float, settings: Settings) -> Any:
-    from langchain_openai import ChatOpenAI
+    from graph_nerve.models.openai import OpenAI
 
-    return ChatOpenAI(
+    return OpenAI(
         model=model,
         base_url=url or None,
         api_key=SecretStr(key),

@@ -40,9 +40,11 @@ def painter(name: str, size: str | None, steps: str | None) -> Painter:
             )
         except Exception as error:
             raise classify(error, name, generator) from error
-        if not (reply.data and reply.data[0].b64_json):
-            raise SetupError(f"{name} sent no b64_json picture: set the server to answer in base64")
-        return base64.b64decode(reply.data[0].b64_json)
+        try:
+            return base64.b64decode(reply.data[0].b64_json)  # type: ignore[index, arg-type]
+        except (AttributeError, LookupError, TypeError, ValueError):
+            cure = "check the address, and set the server to answer in base64"
+            raise SetupError(f"{name} sent no b64_json picture: {cure}") from None
 
     return paint
 

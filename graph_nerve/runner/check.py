@@ -66,8 +66,11 @@ def _unknown_links(tasklet: Tasklet) -> Iterator[Problem]:
     """Only a warning: a server or a Python caller may bring the action."""
     names = [action.name for box in tasklet.toolboxes for action in box.actions]
     names += [name for space in tasklet.namespaces for name in NAMESPACES[space]]
-    for path, action in tasklet.placed_actions():
+    placed = [(("imports", n), a) for n, box in enumerate(tasklet.packages) for a in box.actions]
+    for path, action in (*placed, *tasklet.placed_actions()):
         for key, target in (("then", action.then), ("replaces", action.replaces)):
             if target and target.rpartition(".")[2] not in names and not tasklet.mcp:
-                text = f"there is no action '{target}': {did_you_mean(target, names)}"
+                text = (
+                    f"{action.name}: there is no action '{target}': {did_you_mean(target, names)}"
+                )
                 yield Problem((*path, key), text, fatal=False)

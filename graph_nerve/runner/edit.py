@@ -9,6 +9,7 @@ from graph_nerve.core import changes
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.events import StateEdited
 from graph_nerve.core.run import Run
+from graph_nerve.core.text import as_text
 from graph_nerve.graph.agent import Agent
 from graph_nerve.graph.build import build
 from graph_nerve.graph.session import Inputs, Session, split_secrets
@@ -24,17 +25,18 @@ def edit(
     *,
     goal: str | None = None,
     plan: Sequence[str | changes.PlanStep] | None = None,
-    memory: Mapping[str, str | None] | None = None,
-    variables: Mapping[str, str] | None = None,
+    memory: Mapping[str, object] | None = None,
+    variables: Mapping[str, object] | None = None,
 ) -> Run:
     """Replaces the goal or plan, and sets memories (None deletes one) or variables."""
-    made: list[changes.Change] = [
-        *(changes.SetMemory(key=key, text=text) for key, text in (memory or {}).items()),
-        *(changes.SetVariable(name=name, value=text) for name, text in (variables or {}).items()),
-    ]
+    values = {name: str(value) for name, value in (variables or {}).items()}
+    made: list[changes.Change] = [changes.SetVariable(name=n, value=v) for n, v in values.items()]
+    for key, value in (memory or {}).items():
+        made.append(changes.SetMemory(key=key, text=None if value is None else as_text(value)))
     if goal is not None:
         made.append(changes.SetGoal(text=goal))
     if plan is not None:
+        plan = [plan] if isinstance(plan, str) else plan
         steps: list[Any] = [{"text": s, "done": False} if isinstance(s, str) else s for s in plan]
         made.append(changes.SetPlan(steps=steps))
     with open_store() as store, store.database.hold((stored := store.find(run)).id):
@@ -45,7 +47,7 @@ def edit(
             )
         if not isinstance(recipe.tasklet, Tasklet):
             raise UsageError("a workflow has no goal, plan or memory of its own to edit")
-        if hidden := split_secrets(variables or {}, [*recipe.secrets, *recipe.tasklet.secrets])[1]:
+        if hidden := split_secrets(values, [*recipe.secrets, *recipe.tasklet.secrets])[1]:
             raise UsageError(f"{min(hidden)} is a secret, and never stored: pass it to resume")
         inputs = Inputs(secrets=resolve((Reference(name, "") for name in recipe.secrets), {}))
         session = Session(
@@ -58,7 +60,7 @@ def edit(
         state = graph.get_state(config).values
         in_action = any(stored.journal(call["key"]) for call in state.get("pending", []))
         if state.get("status") != "running" or state["outcome"] or in_action:
-            raise UsageError(f"run {stored.id} is not between steps: resume it with pause_after=1")
+            raise UsageError(f"run {stored.id} is not between steps: resume it until it is")
         made = [change.masked(session.mask) for change in made]
         graph.update_state(config, changes.patch_of(made), as_node="update_state")
         session.emit(StateEdited(changes=made, step=state["step"]))

@@ -12,6 +12,7 @@ from langgraph.types import Command, Interrupt
 from graph_nerve.core import events
 from graph_nerve.core.changes import Status
 from graph_nerve.core.errors import GraphNerveError, Halt, UsageError
+from graph_nerve.core.outcome import is_yes
 from graph_nerve.core.run import Run
 from graph_nerve.graph.assemble import Assembler
 from graph_nerve.graph.build import Graph
@@ -103,7 +104,7 @@ class Job:
             answer = given.to(request) if given else None
             if answer is None:
                 self.session.emit(request)
-                answer = bool(self._ask(request)) if self._ask else None
+                answer = is_yes(self._ask(request)) if self._ask else None
             if answer is None:
                 return "paused", f"waiting for approval of: {request.command}"
             place = request.model_dump(include={"key", "scope", "step"})

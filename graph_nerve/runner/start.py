@@ -10,6 +10,7 @@ from langgraph.types import Checkpointer
 
 from graph_nerve.core import events
 from graph_nerve.core.errors import UsageError
+from graph_nerve.core.outcome import is_yes
 from graph_nerve.core.run import Run
 from graph_nerve.core.settings import Settings
 from graph_nerve.graph.assemble import Assembler
@@ -70,7 +71,7 @@ def resume(run: Run | str, /, *, approve: bool | None = None, **options: Unpack[
             job = Job(stored, recipe, options)
             stored.reopen(recipe)
             asked = before.approval
-            answer = Answer(asked, approve) if asked and approve is not None else None
+            answer = Answer(asked, is_yes(approve)) if asked and approve is not None else None
             return job.execute([events.RunResumed(generator=job.generator_name)], answer)
 
 

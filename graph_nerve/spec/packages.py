@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from graph_nerve.core.errors import UsageError
-from graph_nerve.core.home import data_folder
 from graph_nerve.core.text import did_you_mean
 from graph_nerve.spec import remote
 from graph_nerve.spec.imports import Import
 from graph_nerve.spec.tasklet import Package
+from graph_nerve.spec.variables import references
 
 SHIPPED = Path(__file__).parent.parent / "packages"
 MANIFEST = "package.yml"
@@ -33,8 +33,7 @@ def manifest_of(entry: Import, base: Path, *, offline: bool) -> Path:
     else:
         folders = (base / Path(entry.package).expanduser(), SHIPPED / entry.package)
         root = next((folder for folder in folders if folder.is_dir()), folders[0])
-        if _fetched_as(root) not in (None, _fetched_as(base)):
-            raise UsageError("this is a fetched package: import it by its address and revision")
+        remote.require_trust(root)
     manifest = root / entry.path / MANIFEST
     if not manifest.resolve().is_relative_to(root.resolve()):
         raise UsageError(f"'{entry.path}' leads out of the package: name a folder inside it")
@@ -52,10 +51,10 @@ def with_settings(package: Package, entry: Import) -> Package:
     settings = package.settings | entry.settings
     if missing := [name for name, value in settings.items() if value is None]:
         raise UsageError(f"{package.name} needs {', '.join(missing)}: give that under 'settings'")
-    return package.model_copy(update={"settings": settings})
-
-
-def _fetched_as(folder: Path) -> tuple[str, ...] | None:
-    """Which fetched package a folder is in. A path into one must not get round its trust."""
-    real, cache = folder.resolve(), data_folder("packages").resolve()
-    return real.relative_to(cache).parts[:1] if real.is_relative_to(cache) else None
+    secrets = list(package.secrets)
+    for name in settings.keys() & package.secrets:  # The value lives under the importer's name.
+        found = list(references(settings[name] or ""))
+        if (settings[name] and not found) or any(one.default for one in found):
+            raise UsageError(f"{name} is a secret, so it can't be written here: give a $VARIABLE")
+        secrets += [one.name for one in found]
+    return package.model_copy(update={"settings": settings, "secrets": tuple(secrets)})

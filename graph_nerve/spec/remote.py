@@ -121,3 +121,13 @@ def _from_hub(source: str, revision: str, target: Path) -> str:
         cause, cure = str(error).strip().partition("\n")[0], "check its name and the network"
         raise SetupError(f"can't fetch {source} at {revision} ({cause}): {cure}") from None
     return commit
+
+
+def require_trust(folder: Path) -> None:
+    """For a folder inside a fetched package, however it was named and whenever it was loaded."""
+    real, cache = folder.resolve(), data_folder("packages").resolve()
+    inside = real.relative_to(cache).parts if real.is_relative_to(cache) else ()
+    if inside and not (data_folder("trusted") / inside[0]).exists():
+        raise UsageError(
+            f"{folder} is of a package that is not trusted: see `graph-nerve trust -h`"
+        )

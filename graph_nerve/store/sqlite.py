@@ -16,6 +16,12 @@ from graph_nerve.core.home import data_folder
 from graph_nerve.store.database import RunIsHeld, migrate, strict_serializer
 
 
+class _Saver(SqliteSaver):
+    def get_next_version(self, current: Any, channel: None) -> Any:
+        """Plain numbers: the default's 50-digit versions were most of every checkpoint."""
+        return (current or 0) + 1
+
+
 class Sqlite:
     def __init__(self, file: Path) -> None:
         self._file, self._in_use = file, threading.RLock()
@@ -23,7 +29,7 @@ class Sqlite:
         with self._lock("store"), self._explained():
             self._connection = self._connect("FULL", isolation_level=None)
             # Checkpoints skip the wait for the disk. The next journal entry flushes them too.
-            self._saver = SqliteSaver(self._connect("NORMAL"), serde=strict_serializer())
+            self._saver = _Saver(self._connect("NORMAL"), serde=strict_serializer())
             migrate(self, serial="INTEGER PRIMARY KEY", bytes="BLOB")
             self._saver.setup()
 

@@ -26,14 +26,14 @@ def build_catalog(tasklet: Tasklet, supplies: Supplies, tools: Iterable[Action] 
                     f"{maker.box.name}: two actions are named '{action.name}': rename one, "
                     "use 'replaces', or leave it out of its server's 'tools'"
                 )
-    for name, action in given.items():
-        catalog.setdefault(name, action)
+    replacing = {spec.name for _, spec in replacers}
+    catalog |= {name: one for name, one in given.items() if name not in (*catalog, *replacing)}
     for space in tasklet.namespaces:
         owner = next((m for m in makers[::-1] if space == "rag" and m.box.rag), makers[-1])
         for name in NAMESPACES[space]:
             if name not in catalog:
                 catalog[name] = owner.builtin(f"{space}.{name}")
     for maker, spec in replacers:
-        substitute(catalog, maker.action(spec, None), spec)
+        substitute(catalog, maker.action(spec, given.get(spec.name)), spec)
     check_chains(catalog)
     return catalog

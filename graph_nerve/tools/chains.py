@@ -1,11 +1,17 @@
 """`then` and `replaces`. Each link of a chain is a call of its own, approved and journalled."""
 
+import re
+
 from graph_nerve.core.changes import Finish
 from graph_nerve.core.errors import TaskletError
-from graph_nerve.core.outcome import Call, Outcome
+from graph_nerve.core.outcome import Call, Outcome, failure
 from graph_nerve.core.text import did_you_mean
 from graph_nerve.spec.action import ActionSpec
 from graph_nerve.tools.action import Action, Args, Catalog
+
+_NOT_KEPT = re.compile(
+    r"\n\[(\.\.\. \d+ bytes (were not kept|not read) \.\.\.|the rest was not read)\]"
+)
 
 
 def substitute(catalog: Catalog, action: Action, spec: ActionSpec) -> None:
@@ -30,12 +36,20 @@ def substitute(catalog: Catalog, action: Action, spec: ActionSpec) -> None:
         )
     else:
         catalog[name] = action.model_copy(update=taken)
+    # The chain gets copies of its links, or the model could reach the original through one.
     link = catalog[name]
-    for _ in catalog:
+    for _ in range(len(catalog)):
         if link.then == name:
             link.then = alias
             break
-        link = catalog.get(link.then or "", link)
+        if link.then not in catalog:
+            break
+        if not catalog[link.then].hidden:
+            catalog[f"{link.then}.for.{name}"] = catalog[link.then].model_copy(
+                update={"hidden": True}
+            )
+            link.then = f"{link.then}.for.{name}"
+        link = catalog[link.then]
 
 
 def check_chains(catalog: Catalog) -> None:
@@ -63,6 +77,8 @@ def continued(
     if not action.then:
         finish = [Finish(status="complete", result=outcome.output)] if completes else []
         return outcome.model_copy(update={"changes": [*outcome.changes, *finish]}), None
+    if _NOT_KEPT.search(outcome.output):
+        return failure("The output is over 1 MB, too long to hand on whole."), None
     following = catalog[action.then]
     shared = following.parameters.keys() - {action.main}
     args = {name: value for name, value in call["args"].items() if name in shared}

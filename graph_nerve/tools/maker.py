@@ -6,6 +6,7 @@ from functools import partial
 from importlib import import_module
 
 from graph_nerve.spec.action import ActionSpec
+from graph_nerve.spec.remote import require_trust
 from graph_nerve.spec.tasklet import Package, Tasklet, Toolbox
 from graph_nerve.spec.variables import fill_all
 from graph_nerve.tools.action import Action
@@ -19,6 +20,7 @@ from graph_nerve.tools.supplies import Supplies
 
 class Maker:
     def __init__(self, box: Toolbox, supplies: Supplies) -> None:
+        require_trust(box.folder)
         given = box.settings if isinstance(box, Package) else {}
         self._settings = fill_all({n: text or "" for n, text in given.items()}, supplies.variables)
         self._supplies = replace(supplies, variables={**supplies.variables, **self._settings})

@@ -24,11 +24,14 @@ def _pattern(text: str) -> str:
         raise ValueError(f"it is no regular expression ({error}): mend it") from None
 
 
-def _inside(name: str) -> str:
-    path = PurePosixPath(name)
-    if path.is_absolute() or ".." in path.parts or not path.parts:
-        raise ValueError(f"'{name}' is not inside the scratch folder: give a relative path")
-    return name
+def _inside(files: dict[str, str]) -> dict[str, str]:
+    paths = set(map(PurePosixPath, files))
+    for path in paths:
+        if path.is_absolute() or ".." in path.parts or not path.parts:
+            raise ValueError(f"'{path}' is not inside the scratch folder: give a relative path")
+        if clash := paths.intersection(path.parents):
+            raise ValueError(f"'{min(clash)}' is both a file and a folder: rename one")
+    return files
 
 
 def _names(value: Any) -> Any:
@@ -51,7 +54,7 @@ class Case(Section, frozen=True):
     tasklet: str | None = None
     prompt: str | None = None
     variables: dict[str, str] = {}
-    files: dict[Annotated[str, AfterValidator(_inside)], str] = {}
+    files: Annotated[dict[str, str], AfterValidator(_inside)] = {}
     expect: Expect = Expect()
 
 
@@ -88,6 +91,9 @@ def read_cases(file: Path) -> list[Case]:
 
 def _csv(file: Path) -> Iterator[Any]:
     header, rows = read_sheet(file, [*Case.model_fields, *Expect.model_fields])
+    names = [name.strip() for name in header if name.strip()]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise Unreadable(f"it has two columns '{repeated[0]}': keep one")
     for number, cells in rows:
         row = {name.strip(): cell.strip() for name, cell in zip(header, cells, strict=False)}
         yield _case(
@@ -114,6 +120,8 @@ def _case(row: dict[str, Any], place: document.Place) -> Any:
             case.setdefault("files", {})[key[5:].strip()] = value
         elif plain_key(key) in Expect.model_fields:
             case.setdefault("expect", {})[key] = value
+        elif isinstance(value, dict):
+            case[plain_key(key)] = case.get(plain_key(key), {}) | value
         else:
             case[key] = value
     return _placed(case, place)

@@ -13,7 +13,8 @@ from graph_nerve.core.events import ActionFinished, Event
 from graph_nerve.core.run import Run
 from graph_nerve.core.text import as_text, shorten
 from graph_nerve.core.usage import Usage
-from graph_nerve.runner.options import Options
+from graph_nerve.graph.session import mask_for
+from graph_nerve.runner.options import Options, given_variables, loose_inputs
 from graph_nerve.runner.start import run
 from graph_nerve.spec.workflow import Runnable
 from graph_nerve.tools.process import run_program
@@ -37,10 +38,15 @@ def attempt(
 ) -> Trial:
     """`folder` is the suite's, where a checking command's relative path starts."""
     called: set[str] = set()
+    chains: dict[str, list[str]] = {}
 
     def note(event: Event) -> None:
-        if isinstance(event, ActionFinished) and not event.error:
-            called.add(event.name)
+        if isinstance(event, ActionFinished):  # A chain succeeds with its last link.
+            links = [*chains.pop(event.key, []), event.name]
+            if event.then:
+                chains[event.then["key"]] = links
+            elif not event.error:
+                called.update(links)
 
     with tempfile.TemporaryDirectory(prefix="graph-nerve-eval-") as name:
         scratch = Path(name)
@@ -53,7 +59,9 @@ def attempt(
         problems = list(_unmet(case.expect, ended, called))
         if case.expect.command:
             stop = options.get("stop") or Stop()
-            problems += _checked(case.expect.command, ended, folder, scratch, stop)
+            mask = mask_for(loose_inputs(tasklet, given_variables(own)).secrets)
+            said = _checked(case.expect.command, ended, folder, scratch, stop)
+            problems += [shorten(text, 300) for text in mask(said)]
     return Trial(
         case=case.name,
         generator=generator,
@@ -89,6 +97,6 @@ def _checked(
         done = run_program(command, scratch, {}, _CHECK_SECONDS, stop, stdin=stdin)
     except OSError as error:
         return [f"can't run the check {words[0]}: {error.strerror}"]
-    said = shorten((done.stdout + done.stderr).strip(), 200)
+    said = (done.stdout + done.stderr).strip()
     ending = "ran out of time" if done.code is None else f"exited with {done.code}"
     return [] if done.code == 0 else [f"the check {ending}: {said}".rstrip(": ")]

@@ -58,7 +58,9 @@ def _parts(definition: Definition) -> Iterator[tuple[str, str | None]]:
         for action in (action for box in definition.toolboxes for action in box.actions):
             command = f"\n$ {shlex.join(action.tool)}" if action.tool else ""
             asks = " (needs approval)" if action.confirm else ""
-            yield "action", f"{action.name}{asks}: {action.description.strip()}{command}"
+            links = {"replaces": action.replaces, "then": action.then}
+            about = [action.description.strip(), *(f"({k} {to})" for k, to in links.items() if to)]
+            yield "action", f"{action.name}{asks}: {' '.join(about).strip()}{command}"
         yield "MCP", ", ".join(definition.mcp)
         yield "using", ", ".join(definition.namespaces)
 

@@ -1,10 +1,9 @@
 """graph-nerve fork"""
 
 from argparse import ArgumentParser, Namespace
-from functools import partial
 
+import graph_nerve
 from graph_nerve.cli import flags
-from graph_nerve.cli.startup import heavy_imports
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -19,9 +18,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    with heavy_imports():
-        from graph_nerve.cli.attend import attend
-        from graph_nerve.runner.fork import fork
+    from graph_nerve.cli.attend import attend
 
     where = {"step": arguments.step, "prompt": arguments.prompt, "run_id": arguments.run_id}
-    return attend(arguments, partial(fork, arguments.run, **where, **flags.options_of(arguments)))
+    options = flags.options_of(arguments) | where
+    return attend(arguments, lambda **hooks: graph_nerve.fork(arguments.run, **options, **hooks))

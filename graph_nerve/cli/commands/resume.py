@@ -1,10 +1,9 @@
 """graph-nerve resume"""
 
 from argparse import ArgumentParser, Namespace
-from functools import partial
 
+import graph_nerve
 from graph_nerve.cli import flags
-from graph_nerve.cli.startup import heavy_imports
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -20,9 +19,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    with heavy_imports():
-        from graph_nerve.cli.attend import attend
-        from graph_nerve.runner.start import resume
+    from graph_nerve.cli.attend import attend
 
-    options = flags.options_of(arguments)
-    return attend(arguments, partial(resume, arguments.run, approve=arguments.approve, **options))
+    options = flags.options_of(arguments) | {"approve": arguments.approve}
+    return attend(arguments, lambda **hooks: graph_nerve.resume(arguments.run, **options, **hooks))

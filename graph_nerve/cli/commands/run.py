@@ -5,7 +5,6 @@ from argparse import SUPPRESS, ArgumentParser, Namespace
 from typing import TYPE_CHECKING, Any
 
 from graph_nerve.cli import flags
-from graph_nerve.cli.startup import heavy_imports
 from graph_nerve.core.errors import UsageError
 
 if TYPE_CHECKING:
@@ -37,8 +36,8 @@ def main(arguments: Namespace) -> int:
         tasklet = load(flags.tasklet_of(arguments, os.environ.get("NERVE_TASKLET")))
         options = flags.options_of(arguments)
         prompt = _ask_for_gaps(tasklet, arguments.prompt, options["variables"])
-        with heavy_imports():
-            from graph_nerve.runner.start import run
+        from graph_nerve.runner.start import run
+
         return run(tasklet, prompt=prompt, run_id=arguments.run_id, **options, **hooks)
 
     return attend(arguments, work)
