@@ -42,3 +42,18 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
             f"{purpose} needs the '{extra}' extra ({error.name} is missing): "
             f"run pip install '.[{extra}]' in a checkout of graph-nerve"
         ) from error
+
+
+@contextmanager
+def fetching(name: str) -> Iterator[None]:
+    """Wraps calls to Hugging Face, whose client raises many kinds of error, of many lines."""
+    try:
+        yield
+    except GraphNerveError:
+        raise
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise SetupError(
+            f"{name}: can't fetch it from Hugging Face: check the name and the network, "
+            f"and set HF_TOKEN if it is gated ({cause})"
+        ) from error

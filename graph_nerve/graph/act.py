@@ -5,14 +5,14 @@ from itertools import takewhile
 from typing import Any
 
 from langchain_core.messages import ToolMessage
-from langgraph.types import interrupt
 
 from graph_nerve.core.changes import patch_of
 from graph_nerve.core.events import ActionFinished, ActionStarted
-from graph_nerve.core.outcome import Call, Outcome, Refusal, failure, is_yes
+from graph_nerve.core.outcome import Call, Outcome, failure
 from graph_nerve.core.state import State
 from graph_nerve.core.usage import Usage
 from graph_nerve.graph.agent import Agent, usage_of
+from graph_nerve.graph.approval import objection
 from graph_nerve.graph.evaluator import evaluator_action
 from graph_nerve.graph.session import Scope
 from graph_nerve.prompting.render import clock_line
@@ -54,28 +54,9 @@ def _once(agent: Agent, state: State, call: Call, action: Action | None) -> Acti
     if isinstance(known, ActionFinished):
         return known
     context = agent.context(state, action)
-    if "problem" in call:
-        outcome = failure(call["problem"], "invalid")
-    elif action is None:
-        outcome = failure("There is no such action now.") if call["name"] else Outcome()
-    elif known and not action.may_repeat(call["args"]):
-        outcome = failure(_UNKNOWN, "unknown")
-    elif (action.finishes or action.completes) and _an_earlier_call_failed(state):
-        outcome = failure("Not run, because an earlier call of this reply failed.", "skipped")
-    else:
-        outcome = _permission(agent, call, action, context) or _perform(
-            agent, call, action, context
-        )
+    outcome = _attempt(agent, call, action, context, was_started=bool(known))
     outcome, link = continued(call, outcome, action, agent.actions(state, hidden=True))
-    if (
-        patch_of(outcome.changes).get("status") == "complete"
-        and "id" in call
-        and _an_earlier_call_failed(state)
-    ):
-        note = "The task is not complete, because an earlier call of this reply failed."
-        outcome = Outcome(content=f"{outcome.content}\n{note}", usage=outcome.usage)
-    if agent.tasklet.output:
-        outcome = conformed(outcome, agent.tasklet.output)
+    outcome = _vetted(outcome, agent, call, state)
     content = session.mask(outcome.content)
     shown = shortened(content, context)
     finished = ActionFinished(
@@ -100,25 +81,31 @@ def _an_earlier_call_failed(state: State) -> bool:
     return any(isinstance(result, ToolMessage) and result.status == "error" for result in results)
 
 
-def _permission(agent: Agent, call: Call, action: Action, context: Context) -> Outcome | None:
-    """None if the call may go ahead."""
-    if not action.confirm or agent.session.settings.yes:
-        return None
-    try:
-        command = agent.session.mask(action.describe(call["args"], context))
-    except Refusal as refusal:
-        return failure(str(refusal), "refused")
-    question = {"key": call["key"], "name": call["name"], "command": command}
-    answer = interrupt(question | Scope.current().stamp(context.state["step"]))
-    if is_yes(answer):
-        return None
-    return failure("The user did not allow this call, so it was not run.", "denied")
-
-
-def _perform(agent: Agent, call: Call, action: Action, context: Context) -> Outcome:
-    agent.session.stop.check()
-    stamp = Scope.current().stamp(context.state["step"])
-    agent.session.emit(
-        ActionStarted(key=call["key"], name=call["name"], args=call["args"], **stamp)
-    )
+def _attempt(
+    agent: Agent, call: Call, action: Action | None, context: Context, *, was_started: bool
+) -> Outcome:
+    session, state = agent.session, context.state
+    if "problem" in call:
+        return failure(call["problem"], "invalid")
+    if action is None:
+        return failure("There is no such action now.") if call["name"] else Outcome()
+    if was_started and not action.may_repeat(call["args"]):
+        return failure(_UNKNOWN, "unknown")
+    if (action.finishes or action.completes) and _an_earlier_call_failed(state):
+        return failure("Not run, because an earlier call of this reply failed.", "skipped")
+    if refusal := objection(session, call, action, context):
+        return refusal
+    session.stop.check()
+    stamp = Scope.current().stamp(state["step"])
+    session.emit(ActionStarted(key=call["key"], name=call["name"], args=call["args"], **stamp))
     return action.perform(call["args"], context)
+
+
+def _vetted(outcome: Outcome, agent: Agent, call: Call, state: State) -> Outcome:
+    """Takes a completion back if it follows a failure, or if its result has the wrong shape."""
+    completes = patch_of(outcome.changes).get("status") == "complete"
+    by_the_model = "id" in call  # The evaluator's word stands.
+    if completes and by_the_model and _an_earlier_call_failed(state):
+        note = "The task is not complete, because an earlier call of this reply failed."
+        return Outcome(content=f"{outcome.content}\n{note}", usage=outcome.usage)
+    return conformed(outcome, agent.tasklet.output) if agent.tasklet.output else outcome

@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from graph_nerve.core.clock import Stop
-from graph_nerve.core.errors import SetupError, TaskletError, needs_extra
+from graph_nerve.core.errors import TaskletError, fetching, needs_extra
 from graph_nerve.retrieval.documents import SUFFIXES
 from graph_nerve.retrieval.stored import STEM
 from graph_nerve.retrieval.tables import TABLES
@@ -73,7 +73,7 @@ def _download(source: str, suffixes: tuple[str, ...]) -> Path:
 
     dataset, revision, path = parts[1], unquote(parts[2] or "main"), (parts[3] or "").strip("/")
     endpoint = os.environ.get("HF_ENDPOINT")
-    try:
+    with fetching(source):
         if Path(path).suffix.lower() in SUFFIXES:
             found = hf_hub_download(
                 dataset, path, repo_type="dataset", revision=revision, endpoint=endpoint
@@ -88,9 +88,3 @@ def _download(source: str, suffixes: tuple[str, ...]) -> Path:
             allow_patterns=wanted,
         )
         return Path(found, path)
-    except Exception as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise SetupError(
-            f"{source}: can't fetch it from Hugging Face: check the name and the network, "
-            f"and set HF_TOKEN if it is gated ({cause})"
-        ) from error

@@ -70,7 +70,5 @@ def _unknown_links(tasklet: Tasklet) -> Iterator[Problem]:
     for path, action in (*placed, *tasklet.placed_actions()):
         for key, target in (("then", action.then), ("replaces", action.replaces)):
             if target and target.rpartition(".")[2] not in names and not tasklet.mcp:
-                text = (
-                    f"{action.name}: there is no action '{target}': {did_you_mean(target, names)}"
-                )
+                text = f"{action.name}: no action '{target}': {did_you_mean(target, names)}"
                 yield Problem((*path, key), text, fatal=False)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from graph_nerve.core.errors import SetupError, UsageError, needs_extra
+from graph_nerve.core.errors import SetupError, UsageError, fetching, needs_extra
 from graph_nerve.core.home import data_folder
 
 _GIT_SECONDS = 600
@@ -114,12 +114,9 @@ def _from_hub(source: str, revision: str, target: Path) -> str:
     name = source.removeprefix("hf://")
     kind = "space" if name.startswith("spaces/") else "model"
     name = name.removeprefix("spaces/")
-    try:
+    with fetching(f"{source} at {revision}"):
         commit = str(repo_info(name, repo_type=kind, revision=revision).sha)
         snapshot_download(name, repo_type=kind, revision=commit, local_dir=target)
-    except Exception as error:
-        cause, cure = str(error).strip().partition("\n")[0], "check its name and the network"
-        raise SetupError(f"can't fetch {source} at {revision} ({cause}): {cure}") from None
     return commit
 
 

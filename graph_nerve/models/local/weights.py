@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from graph_nerve.core.errors import SetupError
+from graph_nerve.core.errors import SetupError, fetching
 from graph_nerve.core.home import data_folder
 
 _PREFERRED = ("q4_k_m", "q8_0", "q4_0")
@@ -76,7 +76,7 @@ def _fetch(name: str, scratch: Path) -> None:
         bar = Progress if file.endswith((".gguf", ".safetensors")) else NoProgress
         return Path(hf_hub_download(repository, file, revision=info.sha, tqdm_class=bar)).absolute()
 
-    try:
+    with fetching(f"local://{name}"):
         info = model_info(repository, timeout=60)
         files = [file.rfilename for file in info.siblings or ()]
         if quantisation or _models(files) or not _is_convertible(files):
@@ -87,14 +87,6 @@ def _fetch(name: str, scratch: Path) -> None:
         read_config(folder)  # Refuse another architecture before fetching gigabytes.
         for file in _sources(files):
             download(file)
-    except SetupError:
-        raise
-    except Exception as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise SetupError(
-            f"local://{name}: can't fetch it from Hugging Face: check the name and the network, "
-            f"and set HF_TOKEN if it is gated ({cause})"
-        ) from error
     _convert(folder, scratch)
 
 
