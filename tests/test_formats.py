@@ -174,6 +174,11 @@ class TestSmallModelGuards:
         first_keys = [next(iter(r.schema["anyOf"][0]["properties"])) for r in server.requests[:3]]
         assert first_keys == ["action", "error_says", "result_says"]
 
+    def test_a_number_from_no_result_is_questioned_once(self, play, server):
+        answers = {"task_complete": {}}, "It is 42.", {"task_complete": {}}, "Still 42."
+        assert play(ECHO, *answers, call_format="json").run.result == "Still 42."
+        assert server.requests[3].last.startswith("42 is in no result")
+
     def test_polling_may_repeat(self, play):
         played = play(ECHO, ECHO, DONE, call_format="json", prompt="Poll until it is up.")
         assert played.outputs.count("hi") == 2

@@ -58,8 +58,19 @@ def without(action: Action, offer: list[Action], turn: Turn) -> list[Action]:
     return others or ([give_up] if give_up and give_up is not action else [])
 
 
+def unfounded_number(calls: list[Call], turn: Turn) -> str | None:
+    """A number of the final answer that the model was never shown."""
+    if not (turn.history and calls and calls[0]["name"] == "task_complete"):
+        return None
+    results = (message.text for message in turn.history if message.type == "tool")
+    shown = " ".join([turn.system, turn.task, *results]).replace(",", "")
+    answer = calls[0]["args"].get("result")
+    numbers = re.findall(r"\d[\d.]*\d", answer.replace(",", "") if isinstance(answer, str) else "")
+    return next((number for number in numbers if number not in shown), None)
+
+
 def has_parts(turn: Turn) -> bool:
-    return bool(re.search(r"\b(then|if|unless|after)\b", turn.task, re.IGNORECASE))
+    return bool(re.search(r"\b(and|then|if|unless|after)\b", turn.task, re.IGNORECASE))
 
 
 def is_repeat(call: Call, turn: Turn) -> bool:
