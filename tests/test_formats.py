@@ -175,7 +175,7 @@ class TestSmallModelGuards:
         assert first_keys == ["action", "error_says", "result_says"]
 
     def test_a_number_from_no_result_is_questioned_once(self, play, server):
-        answers = {"task_complete": {}}, "It is 42.", {"task_complete": {}}, "Still 42."
+        answers = {"task_complete": "It is 42."}, {"task_complete": "Still 42."}
         assert play(ECHO, *answers, call_format="json").run.result == "Still 42."
         assert server.requests[3].last.startswith("42 is in no result")
 
@@ -185,9 +185,10 @@ class TestSmallModelGuards:
 
     def test_the_task_follows_each_result_and_the_answer_is_plain_text(self, play, server):
         assert (
-            play(ECHO, {"task_complete": '1.50 "a"'}, call_format="json").run.result == '1.50 "a"'
+            play({"echo": "1.50"}, {"task_complete": '1.50 "a"'}, call_format="json").run.result
+            == '1.50 "a"'
         )
-        assert "hi\n\nTask: Do it.\nIf the task is done" in server.requests[1].last
+        assert "1.50\n\nTask: Do it.\nIf the task is done" in server.requests[1].last
         assert server.requests[2].format == "text"
 
     @pytest.mark.parametrize(("prompt", "offered"), [("Do it.", False), ("Remember it.", True)])
