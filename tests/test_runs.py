@@ -189,6 +189,8 @@ def test_a_yes_holds_only_for_what_was_shown(space):
     steps = {"write_file": {"path": "../out/n", "text": "new"}}, {"shell": "touch unseen"}, DONE
     run = space.play(*steps, variables={"OUT": out}).run
     assert space.cli("resume", run.run_id, "--deny", "--yes").code == 2
+    with pytest.raises(graph_nerve.UsageError, match="deny it first"):
+        graph_nerve.resume(run.run_id, approve="no", yes=True)
     space.write("../out/n", "mine")
     assert graph_nerve.resume(run.run_id, approve=True).approval.command.startswith("overwrite")
     out.rename(out.with_name("gone"))

@@ -57,6 +57,7 @@ def run(
 
 def resume(run: Run | str, /, *, approve: bool | None = None, **options: Unpack[Options]) -> Run:
     """Carries on with a stored run. `approve` answers the one call that it is paused on."""
+    approve = None if approve is None else is_yes(approve)
     with open_store() as store:
         stored = store.find(run)
         with store.database.hold(stored.id):
@@ -71,7 +72,7 @@ def resume(run: Run | str, /, *, approve: bool | None = None, **options: Unpack[
             job = Job(stored, recipe, options)
             stored.reopen(recipe)
             asked = before.approval
-            answer = Answer(asked, is_yes(approve)) if asked and approve is not None else None
+            answer = Answer(asked, approve) if asked and approve is not None else None
             return job.execute([events.RunResumed(generator=job.generator_name)], answer)
 
 
