@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
 
+from graph_nerve.core.text import first_line
+
 
 class GraphNerveError(Exception):
     """Base of every error whose message is written for a person."""
@@ -52,7 +54,7 @@ def fetching(name: str) -> Iterator[None]:
     except GraphNerveError:
         raise
     except Exception as error:
-        cause = str(error).strip().partition("\n")[0]
+        cause = first_line(error)
         raise SetupError(
             f"{name}: can't fetch it from Hugging Face: check the name and the network, "
             f"and set HF_TOKEN if it is gated ({cause})"

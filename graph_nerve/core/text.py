@@ -45,6 +45,10 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
+def first_line(said: object) -> str:
+    return str(said).strip().partition("\n")[0]
+
+
 def shorten(text: str, length: int) -> str:
     return text if len(text) <= length else f"{text[:length]}…"
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from graph_nerve.core.errors import SetupError, UsageError, needs_extra
+from graph_nerve.core.text import first_line
 from graph_nerve.models.faults import classify
 from graph_nerve.models.providers import parse_generator
 
@@ -70,7 +71,7 @@ def _pipeline(name: str, size: str | None, steps: str | None) -> Painter:
         source = str(Path(name.removeprefix("diffusers://")).expanduser())
         pipeline: Any = diffusers.DiffusionPipeline.from_pretrained(source)
     except (OSError, ValueError) as error:
-        cause = str(error).strip().partition("\n")[0]
+        cause = first_line(error)
         raise SetupError(f"can't load {name} ({cause}): check its name") from None
     pipeline.to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
     pipeline.set_progress_bar_config(disable=True)

@@ -9,6 +9,7 @@ from onnxruntime import InferenceSession, SessionOptions
 from tokenizers import Tokenizer
 
 from graph_nerve.core.errors import SetupError
+from graph_nerve.core.text import first_line
 from graph_nerve.retrieval.stored import Vectors
 
 _FILES = ("tokenizer.json", "onnx/model.onnx")
@@ -32,7 +33,7 @@ class Onnx:
         except ModuleNotFoundError:
             raise
         except Exception as error:
-            cause = str(error).strip().partition("\n")[0]
+            cause = first_line(error)
             raise SetupError(
                 f"local://{name}: can't load it: check the network, and name a folder or a "
                 f"Hugging Face repository that has {' and '.join(_FILES)} ({cause})"

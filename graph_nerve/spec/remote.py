@@ -14,6 +14,7 @@ from filelock import FileLock
 
 from graph_nerve.core.errors import SetupError, UsageError, fetching, needs_extra
 from graph_nerve.core.home import data_folder
+from graph_nerve.core.text import first_line
 
 _GIT_SECONDS = 600
 
@@ -92,7 +93,7 @@ def _from_git(source: str, revision: str, target: Path) -> str:
             timeout=_GIT_SECONDS,
         )
         if done.returncode:
-            raise OSError(done.stderr.strip().partition("\n")[0])
+            raise OSError(first_line(done.stderr))
         return done.stdout.strip()
 
     target.mkdir()
