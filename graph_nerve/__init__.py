@@ -6,6 +6,8 @@ The names here are the whole public interface. They load on first use, so `--hel
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from graph_nerve.core.imports import uncollected
+
 if TYPE_CHECKING:
     from graph_nerve.core.errors import GraphNerveError, SetupError, TaskletError, UsageError
     from graph_nerve.core.run import Run
@@ -51,7 +53,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     for module, names in _HOMES.items():
         if name in names:
-            return getattr(import_module(f"graph_nerve.{module}"), name)
+            with uncollected():
+                return getattr(import_module(f"graph_nerve.{module}"), name)
     raise AttributeError(f"module 'graph_nerve' has no attribute '{name}'")
 
 

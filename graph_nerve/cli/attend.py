@@ -23,7 +23,7 @@ def attend(arguments: Namespace, work: Callable[..., Run]) -> int:
     """Calls `work(on_event=..., ask=...)`. With `--json`, one object is printed however it ends."""
     run = Run()
     view = TerminalView(run) if sys.stderr.isatty() else PlainView(run)
-    gc.disable()  # Imports make no garbage, and collecting during them took 40% of the start.
+    gc.disable()  # As in `uncollected`, but for all of the start.
     try:
         readers: list[Callable[[Event], None]] = [lambda event: _follow(run, event), view]
         if arguments.record_to:

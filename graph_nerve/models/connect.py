@@ -8,6 +8,7 @@ from langchain_core.language_models import BaseChatModel
 from pydantic import SecretStr
 
 from graph_nerve.core.errors import SetupError, needs_extra
+from graph_nerve.core.imports import uncollected
 from graph_nerve.core.settings import Settings
 from graph_nerve.models.faults import classify
 from graph_nerve.models.model import Model
@@ -46,7 +47,8 @@ def _timeout(generator: Generator, settings: Settings) -> float:
 
 
 def _openai_chat(model: str, url: str, key: str, timeout: float, settings: Settings) -> Any:
-    from graph_nerve.models.openai import OpenAI
+    with uncollected():
+        from graph_nerve.models.openai import OpenAI
 
     return OpenAI(
         model=model,
@@ -82,7 +84,8 @@ def _first_model(generator: Generator, key: str) -> str:
 
 def _groq(generator: Generator, settings: Settings, window: int) -> Model:
     key = generator.key()
-    from graph_nerve.models.groq import Groq
+    with uncollected():
+        from graph_nerve.models.groq import Groq
 
     chat = Groq(
         model=generator.model,

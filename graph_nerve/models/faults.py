@@ -28,7 +28,10 @@ _MALFORMED = (
     r"tool_use_failed|json_validate_failed|(error parsing|failed to parse) tool call"
     r"|does not match the expected \S+ format"
 )
-_OVERFLOW = r"context_length_exceeded|exceed_context_size|maximum context length|prompt is too long"
+_OVERFLOW = (
+    r"context_length_exceeded|exceed_context_size|maximum context length|prompt is too long"
+    r"|exceeds the context window|input tokens exceed|ContextWindowExceeded"
+)
 _NO_TOOLS = (
     r"(not support|unsupported|n't support)\W+(\w+\W+){0,3}(tools?|function.calling)\b"
     r"|\b(tools?|function.calling)\W+(\w+\W+){0,2}(not (supported|enabled)|unsupported)"
@@ -87,7 +90,8 @@ def classify(error: Exception, name: str, generator: Generator | None) -> Provid
         where = f" at {generator.url}" if generator and generator.url else ""
         cure = "start it with `ollama serve`" if ollama else "start it, or check the address"
         return ProviderFault("unreachable", f"{name}: can't reach the server{where}: {cure}")
-    if isinstance(error, TimeoutError | ModelTimeoutError | httpx.TimeoutException):
+    timeouts = TimeoutError | ModelTimeoutError | httpx.TimeoutException
+    if isinstance(error, timeouts) or _caused_by(error, "APITimeoutError"):
         return fault("transient", "the server is too slow: try later, or raise --request-timeout")
     if isinstance(status, int):
         # Ollama gives -1 to an error that arrives inside a 200 stream.

@@ -3,25 +3,36 @@
 from typing import Any
 
 from langchain_core.messages import BaseMessage
+from langchain_core.outputs import ChatResult
 from langchain_openai import ChatOpenAI
-from openai import omit
 from pydantic import PrivateAttr
+from pydantic_core import to_json
 
 
 class OpenAI(ChatOpenAI):
-    _sent: dict[int, tuple[BaseMessage, Any]] = PrivateAttr(default_factory=dict)
-    """The last request's messages, by identity, each with its converted form."""
+    async_client: Any = "unused"
+    """Any value keeps that client, and its copy of the certificates, from being loaded."""
+    _sent: dict[int, tuple[BaseMessage, bytes]] = PrivateAttr(default_factory=dict)
+    """The last request's messages, by identity, each with its JSON."""
 
-    def _get_request_payload(self, input_: Any, **kwargs: Any) -> dict[str, Any]:
+    def _generate(
+        self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kwargs: Any
+    ) -> ChatResult:
         if self._use_responses_api(self._default_params | kwargs):
-            return super()._get_request_payload(input_, **kwargs)
+            return super()._generate(messages, stop, run_manager, **kwargs)
+        body = self._body(messages, stop=stop, **kwargs)
+        # As bytes: the SDK's walks over its arguments took most of a step.
+        reply = self.root_client.post("/chat/completions", cast_to=object, content=body)
+        return self._create_chat_result(reply)
+
+    def _body(self, messages: list[BaseMessage], **kwargs: Any) -> bytes:
         known = self._sent
-        new = [message for message in input_ if id(message) not in known]
-        payload = super()._get_request_payload(new, **kwargs)
-        known = known | {id(m): (m, sent) for m, sent in zip(new, payload["messages"], strict=True)}
-        self._sent = {id(message): known[id(message)] for message in input_}
-        payload["messages"] = [known[id(message)][1] for message in input_]
-        # The SDK's walk over its arguments took two thirds of a step, and `extra_body` skips
-        # it. Messages go last, so that a request's bytes only grow at their end.
-        bulk = {key: payload.pop(key) for key in ("tools", "messages") if key in payload}
-        return payload | {"messages": omit, "extra_body": (payload.get("extra_body") or {}) | bulk}
+        new = [message for message in messages if id(message) not in known]
+        payload = self._get_request_payload(new, **kwargs)
+        written = map(to_json, payload.pop("messages"))
+        known = known | {id(one): (one, text) for one, text in zip(new, written, strict=True)}
+        self._sent = {id(message): known[id(message)] for message in messages}
+        payload |= payload.pop("extra_body", None) or {}
+        # Messages go last, so that a request's bytes only grow at their end.
+        history = b",".join(known[id(message)][1] for message in messages)
+        return b'%b,"messages":[%b]}' % (to_json(payload).removesuffix(b"}"), history)

@@ -67,7 +67,7 @@ def plain_key(key: str) -> str:
     return re.sub(r"[- ]", "_", key.strip().lower())
 
 
-class Section(BaseModel, frozen=True, use_attribute_docstrings=True):
+class Section(BaseModel, frozen=True, use_attribute_docstrings=True, defer_build=True):
     """A mapping whose keys may be in any letter case. An empty value counts as absent."""
 
     derived: ClassVar[frozenset[str]] = frozenset()

@@ -9,6 +9,9 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from graph_nerve.core.errors import SetupError, UsageError
 
+HOLD_WAIT = 1
+"""Seconds that `hold` waits, since looking at a run or queueing it holds it briefly."""
+
 # Named and forward-only. A release never edits one: it adds the next, and a fixture in tests.
 MIGRATIONS = {
     "001_runs": [
@@ -30,10 +33,11 @@ class RunIsHeld(UsageError):
 
 
 class Database(Protocol):
-    def execute(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
-        """One durable statement, with `?` for each value."""
+    def execute(self, sql: str, values: Sequence[Any] = (), *, flush: bool = False) -> list[Any]:
+        """One statement, with `?` for each value. With `flush` it survives a power cut."""
 
-    def transaction(self) -> AbstractContextManager[object]: ...
+    def transaction(self) -> AbstractContextManager[object]:
+        """It flushes itself, and all that was written before."""
 
     def checkpointer(self) -> BaseCheckpointSaver[Any]: ...
 

@@ -16,6 +16,7 @@ from graph_nerve.core.events import (
     ApprovalAnswered,
     ApprovalRequested,
     Event,
+    ModelAsked,
     ModelReplied,
 )
 from graph_nerve.core.home import data_folder
@@ -74,6 +75,7 @@ class StoredRun:
             "INSERT INTO events (body, run_id, type, key) VALUES (?, ?, ?, ?)"
             " ON CONFLICT DO NOTHING RETURNING seq",
             [body, *identity],
+            flush=not isinstance(event, ModelAsked | ModelReplied),  # The model can be asked again.
         ):
             return True
         if isinstance(event, ModelReplied):  # The first reply was lost before its checkpoint.

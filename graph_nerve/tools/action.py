@@ -92,6 +92,8 @@ class Action(BaseTool):
         """Runs as a LangChain tool, so that callbacks and tracing see it."""
         config = ensure_config()
         config["configurable"] = {**config["configurable"], _CONTEXT: context}
+        if not getattr(config["callbacks"], "handlers", True):  # Nobody is listening.
+            return self._run(args, config)
         outcome: Outcome = self.run(args, callbacks=config["callbacks"], config=config)
         return outcome
 

@@ -4,10 +4,6 @@ import json
 import re
 from typing import Any
 
-from jsonschema import Draft202012Validator
-from jsonschema.exceptions import best_match
-from referencing import Registry
-
 from graph_nerve.core.outcome import Refusal
 from graph_nerve.core.text import as_text, shorten
 
@@ -42,6 +38,10 @@ def checked(args: dict[str, Any], schema: Schema, main: str | None) -> dict[str,
 
 
 def mismatch(value: Any, schema: Schema) -> str | None:
+    from jsonschema import Draft202012Validator  # Slow, and not needed for the first request.
+    from jsonschema.exceptions import best_match
+    from referencing import Registry
+
     # An empty registry, or a `$ref` in a server's schema would be fetched from the network.
     error = best_match(Draft202012Validator(schema, registry=Registry()).iter_errors(value))
     if error is None:
