@@ -5,6 +5,7 @@ from hypothesis import settings
 
 from graph_nerve.models.providers import KEY_VARIABLES
 from tests.embeddings import Embeddings
+from tests.live.cluster import PostgresServer
 from tests.server import Server
 from tests.support import Workspace
 
@@ -16,6 +17,7 @@ settings.load_profile("seeded")
 def space(tmp_path, monkeypatch):
     """An empty working folder and store, and none of the developer's keys or servers."""
     settings_of_ours = ("NERVE_", "GRAPH_NERVE_", "OPENAI_", "GROQ_", "OLLAMA_", "LANGSMITH_")
+    settings_of_ours += ("TEMPORAL_", "PG")
     for name in list(os.environ):
         if name in KEY_VARIABLES or name.startswith(settings_of_ours):
             monkeypatch.delenv(name)
@@ -48,3 +50,16 @@ def embeddings(monkeypatch):
 def embedder(embeddings):
     """The `-E` string of `embeddings`."""
     return f"ollama://words@{embeddings.address}"
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    with PostgresServer() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres(postgres_server, space, monkeypatch):
+    """An empty PostgreSQL database as the store. Gives its server."""
+    monkeypatch.setenv("GRAPH_NERVE_DB", postgres_server.new_database())
+    return postgres_server

@@ -144,8 +144,9 @@ def loopback(respond):
             self.send_response(status)
             for name, value in (headers | {"Content-Length": len(data)}).items():
                 self.send_header(name, value)
-            self.end_headers()
-            self.wfile.write(b"" if self.command == "HEAD" else data)
+            with contextlib.suppress(ConnectionError):  # The client was killed.
+                self.end_headers()
+                self.wfile.write(b"" if self.command == "HEAD" else data)
 
         do_GET = do_HEAD = do_POST = answer
 

@@ -5,27 +5,30 @@ import json
 import sys
 from argparse import Namespace
 from collections.abc import Callable
+from itertools import takewhile
 from typing import Any
 
 from graph_nerve.cli.files import Recorder, Saver
 from graph_nerve.cli.main import exit_code
 from graph_nerve.cli.terminal import PlainView, TerminalView, can_ask
 from graph_nerve.core.errors import GraphNerveError, UsageError
-from graph_nerve.core.events import Event, RunResumed
+from graph_nerve.core.events import Event, RunQueued, RunStarted
 from graph_nerve.core.lines import ending
-from graph_nerve.core.run import Run, absorb
+from graph_nerve.core.run import Run, absorb, summarise
 from graph_nerve.core.text import as_text, printable
 
-EXIT_CODES = {"complete": 0, "failed": 3, "paused": 4, "interrupted": 130}
+EXIT_CODES = {"complete": 0, "failed": 3, "paused": 4, "interrupted": 130, "cancelled": 130}
 
 
 def attend(arguments: Namespace, work: Callable[..., Run]) -> int:
     """Calls `work(on_event=..., ask=...)`. With `--json`, one object is printed however it ends."""
     run = Run()
     view = TerminalView(run) if sys.stderr.isatty() else PlainView(run)
+    queueings: list[Event] = []
     gc.disable()  # As in `uncollected`, but for all of the start.
     try:
         readers: list[Callable[[Event], None]] = [lambda event: _follow(run, event), view]
+        readers.append(lambda event: queueings.extend([event] * isinstance(event, RunQueued)))
         if arguments.record_to:
             readers.append(Recorder(arguments.record_to))
         if arguments.save_to:
@@ -35,7 +38,8 @@ def attend(arguments: Namespace, work: Callable[..., Run]) -> int:
             run = work(on_event=lambda event: [read(event) for read in readers], ask=ask)
         code = EXIT_CODES.get(run.status, 1)
     except KeyboardInterrupt as interrupt:
-        run.status = "interrupted" if run.status == "running" else run.status
+        if run.status == "running" and not queueings:  # Else a worker has it.
+            run.status = "interrupted"
         code = exit_code(interrupt)
     except Exception as error:
         if arguments.json:
@@ -55,12 +59,13 @@ def attend(arguments: Namespace, work: Callable[..., Run]) -> int:
 
 
 def _follow(run: Run, event: Event) -> None:
-    if isinstance(event, RunResumed):
+    if not run.run_id and not isinstance(event, RunStarted):
         from graph_nerve.store.runs import open_store
 
         with open_store() as store:
-            vars(run).update(vars(store.find(event.run_id).summary()))
-    if event.step and not gc.isenabled():  # The start is over.
+            earlier = takewhile(lambda other: other != event, store.find(event.run_id).events())
+            vars(run).update(vars(summarise(earlier)))
+    if (event.step or isinstance(event, RunQueued)) and not gc.isenabled():  # The start is over.
         gc.freeze()
         gc.enable()
     absorb(run, event)

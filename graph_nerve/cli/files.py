@@ -37,7 +37,8 @@ class Recorder:
         self._mode = "w"
 
     def __call__(self, event: events.Event) -> None:
-        if isinstance(event, events.RunResumed) and not event.forked_from:
+        resumed = isinstance(event, events.RunResumed) and not event.forked_from
+        if resumed or isinstance(event, events.RunQueued):
             self._mode = "a"
         self._held.append(event)
         if not isinstance(event, events.RunStarted | events.Notice) or self._mode == "a":

@@ -34,6 +34,15 @@ def add_run_id(parser: ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="a run's id, or a unique prefix of it")
 
 
+def add_run_ids(parser: ArgumentParser) -> None:
+    parser.add_argument("runs", nargs="+", metavar="RUN", help="ids, or unique prefixes of them")
+
+
+def add_queue(parser: ArgumentParser) -> None:
+    summary = "the Temporal task queue (default: graph-nerve)"
+    parser.add_argument("--queue", default="graph-nerve", metavar="NAME", help=summary)
+
+
 def add_settings(parser: ArgumentParser) -> None:
     for flag, (metavar, summary) in _SETTINGS.items():
         parser.add_argument(flag, metavar=metavar, help=summary)

@@ -28,7 +28,10 @@ COMMANDS = {
     "runs": "list stored runs",
     "show": "print a run's state, or one of its steps",
     "report": "write a run as one HTML page",
+    "cancel": "end queued, running or paused runs",
     "rm": "delete stored runs",
+    "submit": "queue a tasklet for workers",
+    "worker": "carry on with queued runs",
 }
 
 

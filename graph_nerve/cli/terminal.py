@@ -36,6 +36,8 @@ class PlainView:
             self._doing = "waiting for the model"
         elif isinstance(event, events.ActionStarted):
             self._doing = f"running {event.name}"
+        elif isinstance(event, events.RunQueued):
+            self._doing = "waiting for a worker"
         elif isinstance(event, events.RunStarted | events.RunResumed):
             self._doing = "getting the model ready"
         self.write(lines_of(event))
@@ -89,7 +91,7 @@ class TerminalView(PlainView):
 
     def __call__(self, event: events.Event) -> None:
         super().__call__(event)
-        if isinstance(event, events.ModelAsked | events.ActionStarted):
+        if isinstance(event, events.ModelAsked | events.ActionStarted | events.RunQueued):
             self._live.start()
         elif isinstance(event, events.RunStarted | events.RunResumed | events.RunFinished):
             self._live.stop()  # A model may have to be fetched, with progress bars of its own.

@@ -9,7 +9,16 @@ from typing_extensions import TypedDict
 from graph_nerve.core.secrets import Mask
 
 Status = Literal[
-    "running", "complete", "impossible", "limit", "stuck", "failed", "paused", "interrupted"
+    "queued",
+    "running",
+    "complete",
+    "impossible",
+    "limit",
+    "stuck",
+    "failed",
+    "paused",
+    "interrupted",
+    "cancelled",
 ]
 
 

@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from contextvars import copy_context
 from typing import TypeVar
 
-from graph_nerve.core.errors import Halt
+from graph_nerve.core.errors import Halt, HaltStatus
 
 T = TypeVar("T")
 
@@ -29,23 +29,32 @@ def duration(value: object) -> float:
 
 
 class Stop:
-    """Lets another thread end a run. Everything that waits checks it."""
+    """Lets another thread end a run. Everything that waits checks it, and its `parent`."""
 
-    def __init__(self) -> None:
-        self._requested = threading.Event()
-        self._reason = ""
+    def __init__(self, parent: "Stop | None" = None) -> None:
+        self._parent = parent
+        self._request: tuple[HaltStatus, str, bool] | None = None
 
-    def request(self, reason: str) -> None:
-        self._reason = reason
-        self._requested.set()
+    def request(
+        self, reason: str, status: HaltStatus = "interrupted", *, gently: bool = False
+    ) -> None:
+        """`gently` lets the request or action in progress finish."""
+        self._request = status, reason, gently
 
-    def check(self) -> None:
-        if self._requested.is_set():
-            raise Halt("interrupted", self._reason)
+    def check(self, *, between_nodes: bool = False) -> None:
+        if self._request:
+            status, reason, gently = self._request
+            if between_nodes or not gently:
+                raise Halt(status, reason)
+        if self._parent:
+            self._parent.check(between_nodes=between_nodes)
 
     def sleep(self, seconds: float) -> None:
-        self._requested.wait(seconds)
+        deadline = time.monotonic() + seconds
         self.check()
+        while (left := deadline - time.monotonic()) > 0:
+            time.sleep(min(left, POLL_SECONDS))
+            self.check()
 
     def within(self, seconds: float, work: Callable[[], T]) -> T:
         """The result of `work`, or `TimeoutError`. Late work is abandoned, not killed."""

@@ -6,6 +6,8 @@ from typing import Literal
 
 from graph_nerve.core.text import first_line
 
+HaltStatus = Literal["limit", "interrupted", "paused", "cancelled"]
+
 
 class GraphNerveError(Exception):
     """Base of every error whose message is written for a person."""
@@ -23,13 +25,17 @@ class SetupError(GraphNerveError):
     """The operator must mend something: a key, a server, a missing package."""
 
 
+class Unreadable(Exception):
+    """What is wrong with a file, and the cure. Whoever catches it names the file."""
+
+
 class Halt(BaseException):
     """Unwinds a run, through any depth of sub-agents, and leaves it resumable.
 
     Not an `Exception`, so that no tool's catch-all can swallow it.
     """
 
-    def __init__(self, status: Literal["limit", "interrupted", "paused"], reason: str) -> None:
+    def __init__(self, status: HaltStatus, reason: str) -> None:
         super().__init__(reason)
         self.status = status
 

@@ -33,6 +33,8 @@ class RunResumed(BaseEvent):
     type: Literal["run_resumed"] = "run_resumed"
     generator: str
     forked_from: str | None = None
+    worker: str | None = None
+    """The host and process that took it from a queue."""
 
 
 class ModelAsked(BaseEvent):
@@ -66,6 +68,22 @@ class ApprovalRequested(BaseEvent):
 class ApprovalAnswered(BaseEvent):
     type: Literal["approval_answered"] = "approval_answered"
     approved: bool
+
+
+class Answer(BaseModel):
+    question: ApprovalRequested
+    approved: bool
+
+    def to(self, request: ApprovalRequested) -> bool | None:
+        """The world may have changed since, and a yes holds only for what was shown."""
+        same = request.command == self.question.command or not self.approved
+        return self.approved if same and request.key == self.question.key else None
+
+
+class RunQueued(BaseEvent):
+    type: Literal["run_queued"] = "run_queued"
+    queue: str
+    answer: Answer | None = None
 
 
 class ActionStarted(BaseEvent):
@@ -120,6 +138,7 @@ class RunFinished(BaseEvent):
 
 Event = Annotated[
     RunStarted
+    | RunQueued
     | RunResumed
     | ModelAsked
     | ModelReplied

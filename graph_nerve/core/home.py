@@ -15,3 +15,8 @@ def data_folder(*parts: str) -> Path:
         folder /= part
         folder.mkdir(mode=0o700, exist_ok=True)
     return folder
+
+
+def copies_folder() -> Path:
+    """Holds a copy of its tasklet's files for each submitted run that was carried on here."""
+    return data_folder("folders")

@@ -1,9 +1,10 @@
 """How events and runs read as text. Each line is a style and its words."""
 
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 
 from graph_nerve.core import changes, events
-from graph_nerve.core.run import Run
+from graph_nerve.core.run import UNDER_WAY, Run
 from graph_nerve.core.text import as_text, printable, shorten
 from graph_nerve.core.usage import Usage
 
@@ -25,9 +26,8 @@ def _describe(event: events.Event, at_least: int) -> Iterator[Line]:
             run = "" if event.scope else f"run {event.run_id}: "
             yield "bold", f"{run}{event.tasklet} on {event.generator}"
             yield "", _indented(f"goal: {shorten(event.prompt, length)}", "")
-        case events.RunResumed():
-            how = f"forked from {event.forked_from}" if event.forked_from else "resumed"
-            yield "bold", f"run {event.run_id}: {how} on {event.generator}"
+        case events.RunQueued() | events.RunResumed():
+            yield "bold", f"run {event.run_id}: {how_it_goes_on(event)}"
         case events.ModelReplied():
             if event.text.strip() and event.calls:  # With none, it is an action's output.
                 yield (
@@ -55,6 +55,15 @@ def _describe(event: events.Event, at_least: int) -> Iterator[Line]:
             yield "dim" if event.level == "info" else "yellow", f"{label}: {event.text}"
         case events.RunFinished() if event.scope:
             yield "dim", event.status
+
+
+def how_it_goes_on(event: events.RunQueued | events.RunResumed) -> str:
+    if isinstance(event, events.RunQueued):
+        return f"queued for a worker of {event.queue}"
+    if event.worker:
+        return f"taken by worker {event.worker}"
+    how = f"forked from {event.forked_from}" if event.forked_from else "resumed"
+    return f"{how} on {event.generator}"
 
 
 def _only_reports_changes(event: events.ActionFinished) -> bool:
@@ -100,6 +109,9 @@ def counts(usage: Usage) -> str:
 
 
 def ending(run: Run) -> Iterator[Line]:
+    if run.status in UNDER_WAY:
+        yield "bold", f"run {run.run_id} goes on without you: `resume` follows it, `cancel` ends it"
+        return
     style = {"complete": "bold green", "paused": "bold yellow"}.get(run.status, "bold red")
     status = f"{run.status}: {run.reason}" if run.reason else run.status
     yield style, status
@@ -108,7 +120,7 @@ def ending(run: Run) -> Iterator[Line]:
         "paused": " --approve (or --deny)" * bool(run.approval),
         "limit": " with a higher limit",
     }
-    if run.status in ("paused", "limit", "failed", "interrupted"):
+    if run.status in ("paused", "limit", "failed", "interrupted", "cancelled"):
         yield "dim", f"to go on: graph-nerve resume {run.run_id}{extra.get(run.status, '')}"
 
 
@@ -137,3 +149,18 @@ def table(rows: Sequence[Sequence[object]]) -> str:
     cells = [[printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def runs_table(runs: Sequence[Run]) -> str:
+    rows = [
+        (
+            run.run_id,
+            f"{datetime.fromtimestamp(run.started):%Y-%m-%d %H:%M}",
+            run.status,
+            run.steps,
+            run.tasklet,
+            shorten(" ".join(run.goal.split()), 40),
+        )
+        for run in runs
+    ]
+    return table([("RUN", "STARTED", "STATUS", "STEPS", "TASKLET", "GOAL"), *rows])

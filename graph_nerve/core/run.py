@@ -10,6 +10,10 @@ from graph_nerve.core import events
 from graph_nerve.core.changes import Change, PlanStep, Status, merge, patch_of
 from graph_nerve.core.usage import Usage
 
+FINAL = ("complete", "impossible", "stuck")
+UNDER_WAY = ("queued", "running")
+CANCELLED = "stopped on request"
+
 
 class Run(BaseModel):
     """What `run` returns and `--json` prints."""
@@ -56,6 +60,8 @@ def absorb(run: Run, event: events.Event) -> None:
         case events.RunStarted(scope=[]):
             run.run_id, run.started, run.tasklet = event.run_id, event.time, event.tasklet
             run.generator, run.goal, run.variables = event.generator, event.prompt, event.variables
+        case events.RunQueued():
+            run.status, run.result, run.reason, run.approval = "queued", None, None, None
         case events.RunResumed():
             run.status, run.result, run.reason = "running", None, None
             run.generator = event.generator
@@ -77,6 +83,8 @@ def absorb(run: Run, event: events.Event) -> None:
             _apply(run, event.changes)
         case events.RunFinished(scope=[]):
             run.status, run.result, run.reason = event.status, event.result, event.reason
+            if event.status == "cancelled":
+                run.approval = None
 
 
 def _apply(run: Run, changes: list[Change]) -> None:

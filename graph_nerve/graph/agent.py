@@ -46,7 +46,7 @@ class Agent:
     def values(self, state: State) -> dict[str, str]:
         session = self.session
         stored = {name: session.mask.undone(v) for name, v in state.get("variables", {}).items()}
-        return {**session.variables, **stored, **session.secrets}
+        return {**session.variables, **stored, **session.of_this_machine, **session.secrets}
 
     def task(self, state: State) -> str:
         prompt = state.get("prompt") or self.prompt

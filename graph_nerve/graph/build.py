@@ -32,7 +32,7 @@ def build(agent: Agent, checkpointer: Checkpointer = None) -> Graph:
     def halting(node: Callable[[State], dict[str, Any]]) -> Any:
         def guarded(state: State) -> dict[str, Any]:
             try:
-                agent.session.stop.check()
+                agent.session.stop.check(between_nodes=True)
                 return node(state)
             except Halt as halt:
                 if agent.session.resumable:

@@ -22,6 +22,7 @@ from graph_nerve.models.model import Model
 from graph_nerve.models.providers import KEY_VARIABLES, SHORTEST_KEY
 from graph_nerve.spec.definition import Limits
 from graph_nerve.spec.namespaces import APPEND_TARGET
+from graph_nerve.spec.variables import of_this_machine
 from graph_nerve.tools.workspace import real_path
 
 SCOPE = "graph_nerve_scope"
@@ -71,6 +72,9 @@ class Session:
         self.settings, self.run_id, self.working_folder = settings, run_id, inputs.working_folder
         self.variables, self.secrets = dict(inputs.variables), inputs.secrets
         self.user_set = {n: value for n, value in self.variables.items() if n in inputs.user_set}
+        local = of_this_machine(inputs.working_folder).keys() & self.variables.keys()
+        self.of_this_machine = {name: self.variables[name] for name in local}
+        """These beat the state's, which may have been written on another worker."""
         self.user_paths = _paths_in(self.user_set, inputs.working_folder)
         self.processes = ExitStack()
         self.pause_at: int | None = None
@@ -137,11 +141,16 @@ def mask_for(secrets: Mapping[str, str]) -> Mask:
     return Mask({name: key for name, key in keys.items() if len(key) >= SHORTEST_KEY} | {**secrets})
 
 
+def secret_names(declared: Iterable[str]) -> set[str]:
+    """In lower case."""
+    return {name.lower() for name in (*declared, *KEY_VARIABLES)}
+
+
 def split_secrets(
-    values: Mapping[str, str], secret_names: Iterable[str]
+    values: Mapping[str, str], declared: Iterable[str]
 ) -> tuple[dict[str, str], dict[str, str]]:
     """The variables that may be stored, and those that are a secret or hold one."""
-    names = {name.lower() for name in (*secret_names, *KEY_VARIABLES)}
+    names = secret_names(declared)
     secrets = {name: value for name, value in values.items() if name.lower() in names}
     mask = mask_for(secrets)
     secrets |= {name: value for name, value in values.items() if mask(value) != value}

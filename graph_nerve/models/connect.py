@@ -8,6 +8,7 @@ from langchain_core.language_models import BaseChatModel
 from pydantic import SecretStr
 
 from graph_nerve.core.errors import SetupError, needs_extra
+from graph_nerve.core.home import copies_folder
 from graph_nerve.core.imports import uncollected
 from graph_nerve.core.settings import Settings
 from graph_nerve.models.faults import classify
@@ -134,4 +135,8 @@ def _local(generator: Generator, settings: Settings, window: int) -> Model:
 def _replay(generator: Generator, settings: Settings, window: int) -> Model:
     from graph_nerve.models.replay import Replay
 
-    return Model(generator.text, Replay.of(Path(generator.model)), window, generator=generator)
+    file, name = Path(generator.model), generator.text
+    if file.is_relative_to(copies := copies_folder()):
+        # A script's place is counted under its name, which must be the same on every worker.
+        name = f"replay://{Path(*file.relative_to(copies).parts[1:])}"
+    return Model(name, Replay.of(file), window, generator=generator)

@@ -12,10 +12,10 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from graph_nerve.core.clock import POLL_SECONDS, Stop
-from graph_nerve.core.errors import SetupError, TaskletError
+from graph_nerve.core.errors import SetupError, TaskletError, Unreadable
 from graph_nerve.retrieval.documents import Reader, digest
 from graph_nerve.retrieval.embedders import Embedder
-from graph_nerve.retrieval.passage import Passage, Unreadable
+from graph_nerve.retrieval.passage import Passage
 from graph_nerve.retrieval.pending import Pending
 from graph_nerve.retrieval.stored import STEM, Stored, Vectors, write
 from graph_nerve.retrieval.tables import TABLES

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from graph_nerve.core.clock import Stop
-from graph_nerve.core.errors import GraphNerveError, needs_extra
+from graph_nerve.core.errors import GraphNerveError, Unreadable, needs_extra
 from graph_nerve.core.text import shorten
-from graph_nerve.retrieval.passage import Passage, Unreadable
+from graph_nerve.retrieval.passage import Passage
 from graph_nerve.retrieval.tables import TABLES, rows
 from graph_nerve.spec.rag import Rag
 

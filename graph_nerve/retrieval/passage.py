@@ -7,7 +7,3 @@ class Passage(NamedTuple):
     text: str
     source: str
     """Such as `notes/a.md`, `b.pdf, page 3` or `p.csv, row 12`."""
-
-
-class Unreadable(Exception):
-    """A file gives no passages. The message says why, and the cure."""

@@ -1,6 +1,5 @@
 """One column of a CSV, JSON Lines or Parquet file, as people save them."""
 
-import json
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -9,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from graph_nerve.core.clock import Stop
+from graph_nerve.core.errors import Unreadable
 from graph_nerve.core.text import as_text, did_you_mean, shorten
-from graph_nerve.retrieval.passage import Unreadable
-from graph_nerve.retrieval.sheet import plain, read_sheet
 from graph_nerve.spec.rag import Rag
+from graph_nerve.spec.rows import json_lines
+from graph_nerve.spec.sheet import plain, read_sheet
 
 Rows = Iterator[tuple[int, Sequence[Any]]]
 """Each row's number, and its cells: the text, then those that `below` names."""
@@ -74,21 +74,15 @@ def _csv(path: Path, rag: Rag) -> Rows:
 def _json_lines(path: Path, rag: Rag) -> Rows:
     lacking: Unreadable | None = None
     found = False
-    with path.open(encoding="utf-8-sig") as lines:
-        for number, line in enumerate(lines, 1):
-            if not line.strip():
-                continue
-            try:
-                record = json.loads(line)
-                keys, values = list(record.keys()), list(record.values())
-                cells = [values[n] for n in _positions(keys, rag)]
-            except (ValueError, AttributeError):
-                raise Unreadable(f"line {number} is not a JSON object: write one a line") from None
-            except Unreadable as problem:  # Writers leave out the keys of empty cells.
-                lacking = lacking or problem
-            else:
-                found = True
-                yield number, cells
+    for number, record in json_lines(path):
+        values = list(record.values())
+        try:
+            cells = [values[n] for n in _positions(list(record), rag)]
+        except Unreadable as problem:  # Writers leave out the keys of empty cells.
+            lacking = lacking or problem
+        else:
+            found = True
+            yield number, cells
     if lacking and not found:
         raise lacking
 

@@ -8,12 +8,11 @@ from langchain_core.runnables import RunnableConfig
 from graph_nerve.core import changes
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.events import StateEdited
-from graph_nerve.core.run import Run
+from graph_nerve.core.run import FINAL, Run
 from graph_nerve.core.text import as_text
 from graph_nerve.graph.agent import Agent
 from graph_nerve.graph.build import build
 from graph_nerve.graph.session import Inputs, Session, split_secrets
-from graph_nerve.runner.start import FINAL
 from graph_nerve.spec.tasklet import Tasklet
 from graph_nerve.spec.variables import Reference, resolve
 from graph_nerve.store.runs import open_store

@@ -30,6 +30,7 @@ def fork(
         checkpoint = _checkpoint_after(original, step) if step else None
         # Blanket approval was given for the original, not for what a fork might do.
         recipe = revised_recipe(original.recipe(), options | {"yes": bool(options.get("yes"))})
+        recipe = recipe.model_copy(update={"queue": None})  # A fork runs here.
         if prompt and isinstance(recipe.tasklet, Workflow):
             raise UsageError("a workflow is forked between stages, which take no added instruction")
         with store.new(run_id or new_run_id()) as stored:
@@ -45,7 +46,8 @@ def fork(
                 goal = state["goal"]
             else:
                 goal = recipe.prompt + instruction
-                job.recipe = recipe = recipe.model_copy(update={"prompt": goal})
+                recipe = recipe.model_copy(update={"prompt": goal})
+                job.recipe = job.recipe.model_copy(update={"prompt": goal})
             if instruction:
                 history.append(events.StateEdited(changes=[SetGoal(text=goal)], step=step))
             stored.copy_files(original)

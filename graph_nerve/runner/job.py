@@ -1,40 +1,38 @@
 """Carrying a stored run on until it stops. The caller holds the run."""
 
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import closing
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command, Interrupt
 
 from graph_nerve.core import events
 from graph_nerve.core.changes import Status
+from graph_nerve.core.clock import Stop
 from graph_nerve.core.errors import GraphNerveError, Halt, UsageError
+from graph_nerve.core.events import Answer
 from graph_nerve.core.outcome import is_yes
-from graph_nerve.core.run import Run
+from graph_nerve.core.run import CANCELLED, Run
 from graph_nerve.graph.assemble import Assembler
 from graph_nerve.graph.build import Graph
 from graph_nerve.graph.session import Inputs, Session
 from graph_nerve.models.connect import name_of
+from graph_nerve.runner.bundle import unpacked
 from graph_nerve.runner.options import Options, secrets_of, tools_of
+from graph_nerve.store.database import StoreLost
 from graph_nerve.store.recipe import Recipe
 from graph_nerve.store.runs import StoredRun
 
-
-class Answer(NamedTuple):
-    question: events.ApprovalRequested
-    approved: bool
-
-    def to(self, request: events.ApprovalRequested) -> bool | None:
-        """The world may have changed since, and a yes holds only for what was shown."""
-        same = request.command == self.question.command or not self.approved
-        return self.approved if same and request.key == self.question.key else None
+_WATCH_SECONDS = 1
 
 
 class Job:
     def __init__(self, stored: StoredRun, recipe: Recipe, options: Options) -> None:
+        recipe = unpacked(recipe, stored)
         self.stored, self.recipe, self._ask = stored, recipe, options.get("ask")
         self._pause_after = options.get("pause_after")
         self.listener = options.get("on_event") or _default_view(stored)
@@ -50,7 +48,7 @@ class Job:
             run_id=stored.id,
             record=stored,
             listener=self.listener,
-            stop=options.get("stop"),
+            stop=Stop(options.get("stop")),
         )
         generator = recipe.generator or options.get("generator")
         assert generator
@@ -65,13 +63,20 @@ class Job:
         return self._assembler.graph(self.recipe.tasklet, self.stored.database.checkpointer())
 
     def execute(self, opening: Sequence[events.Event], given: Answer | None = None) -> Run:
-        """Every ending is a status. Only a Ctrl-C or a bug is raised, once it is recorded."""
-        with closing(self.session):
+        """Every ending is a status. A Ctrl-C or a bug is recorded, and then raised.
+
+        What is no ending is only raised: the loss of the store, or of a queued run's worker.
+        """
+        with self._watched(), closing(self.session):
             try:
                 for event in opening:
                     self.session.emit(event)
                 return self._finish(*self._drive(given))
+            except StoreLost:
+                raise
             except Halt as halt:
+                if halt.status == "interrupted" and self.recipe.queue:
+                    raise
                 return self._finish(halt.status, str(halt))
             except GraphNerveError as error:
                 if isinstance(error, UsageError) and self._is_new():
@@ -84,6 +89,27 @@ class Job:
             except Exception as error:
                 self._finish("failed", f"{type(error).__name__}: {error}")
                 raise
+
+    @contextmanager
+    def _watched(self) -> Iterator[None]:
+        """Looks for a cancellation, which also shows a shared store that we are alive."""
+        done, stop = threading.Event(), self.session.stop
+
+        def watch() -> None:
+            try:
+                while not done.wait(_WATCH_SECONDS):
+                    if self.stored.is_cancelled():
+                        stop.request(CANCELLED, "cancelled")
+            except GraphNerveError as error:
+                stop.request(str(error))
+
+        watcher = threading.Thread(target=watch, daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            done.set()
+            watcher.join()
 
     def _is_new(self) -> bool:
         earlier = (events.ModelReplied, events.RunResumed)
@@ -119,6 +145,25 @@ class Job:
             if status != "failed":  # Else this reader is what failed, and that has been said.
                 raise
         return self.stored.settle()
+
+
+def first_event(recipe: Recipe, generator: str) -> events.RunStarted:
+    return events.RunStarted(
+        tasklet=recipe.tasklet.name,
+        generator=generator,
+        prompt=recipe.prompt,
+        variables=recipe.variables,
+    )
+
+
+def answer_to(run: Run, approve: bool | None, options: Options) -> Answer | None:
+    if approve is None:
+        return None
+    if run.approval is None:
+        raise UsageError(f"run {run.run_id} waits for no approval: resume it without one")
+    if not approve and options.get("yes"):
+        raise UsageError("--yes would approve the call that --deny refuses: deny it first")
+    return Answer(question=run.approval, approved=approve)
 
 
 def _default_view(stored: StoredRun) -> Callable[[events.Event], object]:

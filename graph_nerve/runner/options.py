@@ -1,7 +1,7 @@
 """The keywords that the public functions share, and turning them into a recipe."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, TypedDict
 
@@ -126,15 +126,18 @@ def revised_recipe(recipe: Recipe, options: GraphOptions) -> Recipe:
         raise UsageError(f"a run keeps its variables, and {changed[0]} is no secret: start anew")
     return recipe.model_copy(
         update={
-            "generator": _storable(generator),
-            "judge": _storable(options.get("judge") or recipe.judge),
+            "generator": _storable(generator) if options.get("generator") else generator,
+            "judge": _storable(options["judge"]) if options.get("judge") else recipe.judge,
             "settings": settings_of(options, recipe.settings),
         }
     )
 
 
 def secrets_of(recipe: Recipe, options: GraphOptions) -> dict[str, str]:
-    values = resolve(map(Reference, recipe.secrets), given_variables(options))
+    wanted: Iterable[Reference] = map(Reference, recipe.secrets)
+    if recipe.bundle:  # Whoever submitted it could not know which optional ones are set here.
+        wanted = filter(lambda one: one.name in recipe.secrets, recipe.tasklet.references())
+    values = resolve(wanted, given_variables(options))
     return split_secrets(values, recipe.secrets)[1]
 
 

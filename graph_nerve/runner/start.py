@@ -9,15 +9,14 @@ from langgraph.config import get_stream_writer
 from langgraph.types import Checkpointer
 
 from graph_nerve.core import events
-from graph_nerve.core.errors import UsageError
 from graph_nerve.core.outcome import is_yes
-from graph_nerve.core.run import Run
+from graph_nerve.core.run import FINAL, Run
 from graph_nerve.core.settings import Settings
 from graph_nerve.graph.assemble import Assembler
 from graph_nerve.graph.build import Graph
 from graph_nerve.graph.session import Session
 from graph_nerve.models.providers import DEFAULT_GENERATOR
-from graph_nerve.runner.job import Answer, Job
+from graph_nerve.runner.job import Job, answer_to, first_event
 from graph_nerve.runner.options import (
     GraphOptions,
     Options,
@@ -34,8 +33,6 @@ from graph_nerve.runner.options import (
 from graph_nerve.spec.checks import endless
 from graph_nerve.store.recipe import Recipe
 from graph_nerve.store.runs import open_store
-
-FINAL = ("complete", "impossible", "stuck")
 
 
 def run(
@@ -60,19 +57,18 @@ def resume(run: Run | str, /, *, approve: bool | None = None, **options: Unpack[
     approve = None if approve is None else is_yes(approve)
     with open_store() as store:
         stored = store.find(run)
+        if stored.recipe().queue:
+            from graph_nerve.runner.submit import requeue
+
+            return requeue(stored, approve, options)
         with store.database.hold(stored.id):
             before = stored.summary()
-            if approve is not None and before.approval is None:
-                raise UsageError(f"run {stored.id} waits for no approval: resume it without one")
-            if approve is False and options.get("yes"):
-                raise UsageError("--yes would approve the call that --deny refuses: deny it first")
+            answer = answer_to(before, approve, options)
             if before.status in FINAL:
                 return before
             recipe = revised_recipe(stored.recipe(), options)
             job = Job(stored, recipe, options)
             stored.reopen(recipe)
-            asked = before.approval
-            answer = Answer(asked, approve) if asked and approve is not None else None
             return job.execute([events.RunResumed(generator=job.generator_name)], answer)
 
 
@@ -99,15 +95,6 @@ def compile(
 
 def new_run_id() -> str:
     return secrets.token_hex(4)
-
-
-def first_event(recipe: Recipe, generator: str) -> events.RunStarted:
-    return events.RunStarted(
-        tasklet=recipe.tasklet.name,
-        generator=generator,
-        prompt=recipe.prompt,
-        variables=recipe.variables,
-    )
 
 
 def _notices(recipe: Recipe, options: Options) -> Iterator[events.Notice]:

@@ -66,13 +66,17 @@ def fill_all(templates: Mapping[str, str], values: Mapping[str, str]) -> dict[st
     return {name: fill(text, values) for name, text in templates.items()}
 
 
+def of_this_machine(folder: Path) -> dict[str, str]:
+    return {"PWD": str(folder.absolute()), "GRAPH_NERVE_PYTHON": sys.executable}
+
+
 def resolve(
     wanted: Iterable[Reference], given: Mapping[str, str], folder: Path = Path()
 ) -> dict[str, str]:
     """`given`, plus what `wanted` finds in the environment. Names all that is missing at once."""
     values = dict(given)
     missing: dict[str, None] = {}
-    environment = os.environ | {"PWD": str(folder.absolute()), "GRAPH_NERVE_PYTHON": sys.executable}
+    environment = os.environ | of_this_machine(folder)
     for name, default in wanted:
         if look_up(name, given) is not None:
             continue

@@ -24,12 +24,22 @@ MIGRATIONS = {
         "CREATE TABLE files (run_id TEXT NOT NULL, name TEXT NOT NULL, data {bytes} NOT NULL,"
         " PRIMARY KEY (run_id, name))",
     ],
+    "002_workers": [
+        "CREATE TABLE bundles (digest TEXT PRIMARY KEY, data {bytes} NOT NULL)",
+        "ALTER TABLE runs ADD COLUMN bundle TEXT REFERENCES bundles",
+        "ALTER TABLE runs ADD COLUMN cancel INTEGER NOT NULL DEFAULT 0",
+        "CREATE INDEX runs_by_bundle ON runs (bundle)",
+    ],
 }
 
 
 class RunIsHeld(UsageError):
     def __init__(self, run_id: str) -> None:
-        super().__init__(f"run {run_id} is running in another process: wait for it, or stop it")
+        super().__init__(f"run {run_id} is running in another process: wait for it, or cancel it")
+
+
+class StoreLost(SetupError):
+    """Nothing more of the run can be written, so it stops as it would in a crash."""
 
 
 class Database(Protocol):
@@ -41,8 +51,11 @@ class Database(Protocol):
 
     def checkpointer(self) -> BaseCheckpointSaver[Any]: ...
 
-    def hold(self, run_id: str) -> AbstractContextManager[object]:
-        """The sole right to write a run, or `RunIsHeld`. It ends with the process at the latest."""
+    def hold(self, run_id: str, *, evict: bool = False) -> AbstractContextManager[object]:
+        """The sole right to write a run, or `RunIsHeld`. It ends with the process at the latest.
+
+        With `evict`, a shared database takes it from a holder that has gone silent.
+        """
 
     def is_held(self, run_id: str) -> bool: ...
 

@@ -25,3 +25,8 @@ class Recipe(BaseModel, frozen=True):
     """Names of the tools given in Python, which a caller must pass again."""
     settings: Settings
     working_folder: Path
+    bundle: str | None = None
+    """The digest of the tasklet's files, if they are in the store. Paths then start there."""
+    queue: str | None = None
+    """Set if workers carry the run on."""
+    submitted: float = 0

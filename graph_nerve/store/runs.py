@@ -1,5 +1,6 @@
 """Stored runs, on any `Database`."""
 
+import os
 import re
 import shutil
 import time
@@ -7,8 +8,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from graph_nerve.core.errors import SetupError, UsageError
+from graph_nerve.core.errors import SetupError, UsageError, needs_extra
 from graph_nerve.core.events import (
     EVENT,
     ActionFinished,
@@ -20,7 +22,7 @@ from graph_nerve.core.events import (
     ModelReplied,
 )
 from graph_nerve.core.home import data_folder
-from graph_nerve.core.run import Run, summarise
+from graph_nerve.core.run import UNDER_WAY, Run, summarise
 from graph_nerve.store.database import Database
 from graph_nerve.store.recipe import Recipe
 from graph_nerve.store.sqlite import Sqlite
@@ -33,10 +35,14 @@ class StoredRun:
     database: Database
     id: str
 
-    def create(self, recipe: Recipe, events: Iterable[Event]) -> None:
+    def create(self, recipe: Recipe, events: Iterable[Event], bundle: bytes | None = None) -> None:
+        execute = self.database.execute
         with self.database.transaction():
-            row = [self.id, time.time(), recipe.model_dump_json()]
-            self.database.execute("INSERT INTO runs (id, created, recipe) VALUES (?, ?, ?)", row)
+            if bundle and not execute("SELECT 1 FROM bundles WHERE digest = ?", [recipe.bundle]):
+                sql = "INSERT INTO bundles VALUES (?, ?) ON CONFLICT DO NOTHING"
+                execute(sql, [recipe.bundle, bundle])
+            row = [self.id, time.time(), recipe.model_dump_json(), recipe.bundle]
+            execute("INSERT INTO runs (id, created, recipe, bundle) VALUES (?, ?, ?, ?)", row)
             for event in events:
                 event.run_id = self.id
                 self.add(event)
@@ -44,27 +50,51 @@ class StoredRun:
     def exists(self) -> bool:
         return bool(self.database.execute("SELECT 1 FROM runs WHERE id = ?", [self.id]))
 
+    def _column(self, name: str) -> Any:
+        for (value,) in self.database.execute(f"SELECT {name} FROM runs WHERE id = ?", [self.id]):
+            return value
+        raise UsageError(f"run {self.id} was removed")
+
     def recipe(self) -> Recipe:
-        [(text,)] = self.database.execute("SELECT recipe FROM runs WHERE id = ?", [self.id])
-        return Recipe.model_validate_json(text)
+        return Recipe.model_validate_json(self._column("recipe"))
+
+    def bundle(self, digest: str) -> bytes:
+        [(data,)] = self.database.execute("SELECT data FROM bundles WHERE digest = ?", [digest])
+        return bytes(data)
 
     def reopen(self, recipe: Recipe) -> None:
-        sql = "UPDATE runs SET recipe = ?, summary = NULL WHERE id = ?"
+        sql = "UPDATE runs SET recipe = ?, summary = NULL, cancel = 0 WHERE id = ?"
         self.database.execute(sql, [recipe.model_dump_json(), self.id])
+
+    def request_cancel(self) -> None:
+        """The one write that needs no hold. Whoever holds the run acts on it."""
+        self.database.execute("UPDATE runs SET cancel = 1 WHERE id = ?", [self.id])
+
+    def is_cancelled(self) -> bool:
+        return bool(self._column("cancel"))
 
     def settle(self) -> Run:
         """Keeps the summary of a run that has stopped, so that listing it reads no events."""
         run = summarise(self.events())
-        sql = "UPDATE runs SET summary = ? WHERE id = ?"
-        self.database.execute(sql, [run.model_dump_json(), self.id])
+        if run.status not in UNDER_WAY:
+            sql = "UPDATE runs SET summary = ? WHERE id = ?"
+            self.database.execute(sql, [run.model_dump_json(), self.id], flush=True)
         return run
 
+    def settled(self) -> Run | None:
+        kept = self._column("summary")
+        return Run.model_validate_json(kept) if kept else None
+
     def summary(self) -> Run:
-        held = self.database.is_held(self.id)
-        [(kept,)] = self.database.execute("SELECT summary FROM runs WHERE id = ?", [self.id])
-        run = Run.model_validate_json(kept) if kept else summarise(self.events())
-        if run.status == "running" and not held:
-            run.status, run.reason = "interrupted", "its process was killed"
+        if run := self.settled():
+            return run
+        held = self.database.is_held(self.id)  # First, or a run that ends now would look killed.
+        run = summarise(self.events())
+        if run.status == "running" and not held and not self.database.is_held(self.id):
+            if self.recipe().queue:
+                run.status, run.reason = "queued", "its worker has gone, and another will take it"
+            else:
+                run.status, run.reason = "interrupted", "its process was killed"
         return run
 
     def add(self, event: Event) -> bool:
@@ -84,10 +114,13 @@ class StoredRun:
         return isinstance(event, ModelReplied)
 
     def events(self) -> Iterator[Event]:
-        after, sql = 0, "SELECT seq, body FROM events WHERE run_id = ? AND seq > ? ORDER BY seq"
-        while rows := self.database.execute(f"{sql} LIMIT 500", [self.id, after]):
+        return (event for _, event in self.numbered_events())
+
+    def numbered_events(self, after: int = 0) -> Iterator[tuple[int, Event]]:
+        sql = "SELECT seq, body FROM events WHERE run_id = ? AND seq > ? ORDER BY seq LIMIT 500"
+        while rows := self.database.execute(sql, [self.id, after]):
             after = rows[-1][0]
-            yield from (EVENT.validate_json(body) for _, body in rows)
+            yield from ((number, EVENT.validate_json(body)) for number, body in rows)
 
     def journal(self, key: str) -> ActionStarted | ActionFinished | None:
         sql = "SELECT type, body FROM events WHERE run_id = ? AND key = ?"
@@ -116,10 +149,13 @@ class StoredRun:
 
     def remove(self) -> None:
         """The row goes first: without it, whatever a crash leaves behind is not a run."""
+        execute = self.database.execute
         with self.database.transaction():
-            self.database.execute("DELETE FROM runs WHERE id = ?", [self.id])
+            for (digest,) in execute("DELETE FROM runs WHERE id = ? RETURNING bundle", [self.id]):
+                unused = "NOT EXISTS (SELECT 1 FROM runs WHERE bundle = digest)"
+                execute(f"DELETE FROM bundles WHERE digest = ? AND {unused}", [digest])
             for table in ("events", "files"):
-                self.database.execute(f"DELETE FROM {table} WHERE run_id = ?", [self.id])
+                execute(f"DELETE FROM {table} WHERE run_id = ?", [self.id])
         self.database.checkpointer().delete_thread(self.id)
         shutil.rmtree(data_folder("files") / self.id, ignore_errors=True)
 
@@ -145,8 +181,7 @@ class Store:
     @contextmanager
     def new(self, run_id: str) -> Iterator[StoredRun]:
         """Holds an unused id, for the caller to `create`."""
-        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", run_id):
-            raise UsageError(f"'{run_id}' won't do as a run id: use letters, digits, _ . and -")
+        check_id(run_id)
         run = StoredRun(self.database, run_id)
         with self.database.hold(run_id):
             if run.exists():
@@ -155,12 +190,24 @@ class Store:
             yield run
 
 
+def check_id(run_id: str) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", run_id):
+        raise UsageError(f"'{run_id}' won't do as a run id: use letters, digits, _ . and -")
+
+
 @contextmanager
 def open_store() -> Iterator[Store]:
+    with closing(_database()) as database:
+        yield Store(database)
+
+
+def _database() -> Database:
+    if url := os.environ.get("GRAPH_NERVE_DB"):
+        with needs_extra("cluster", "GRAPH_NERVE_DB"):
+            from graph_nerve.store.postgres import Postgres
+        return Postgres(url)
     try:
-        database = Sqlite(data_folder() / "runs.db")
+        return Sqlite(data_folder() / "runs.db")
     except OSError as error:
         cure = "set GRAPH_NERVE_HOME to a folder that you can write"
         raise SetupError(f"can't use {error.filename} ({error.strerror}): {cure}") from error
-    with closing(database):
-        yield Store(database)

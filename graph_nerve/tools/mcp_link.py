@@ -20,11 +20,9 @@ from graph_nerve.core.clock import POLL_SECONDS, Stop
 from graph_nerve.core.errors import SetupError
 from graph_nerve.spec.integrations import McpServer
 from graph_nerve.spec.variables import fill, fill_all
-from graph_nerve.tools.process import environment, kill_group, last_line, watchdog
+from graph_nerve.tools.process import environment, kill_group, last_line, watchdog, watched
 
 _START_SECONDS = 20
-# The SDK doesn't tell the server's pid, which is needed to end its whole group.
-_ANNOUNCE_PID = 'echo $$ >"$0"; exec "$@"'
 
 # Else Python prints the SDK's tracebacks, where we give one line.
 logging.getLogger("mcp").addHandler(logging.NullHandler())
@@ -109,12 +107,8 @@ class Link:
             return
         words = [fill(word, self._variables) for word in (*(spec.command or ()), *spec.args)]
         env = environment({**self._env, **fill_all(spec.env, self._variables)})
-        program = StdioServerParameters(
-            command="/bin/sh",
-            args=["-c", _ANNOUNCE_PID, str(self._group_file), *words],
-            env=env,
-            cwd=self._folder,
-        )
+        shell, *args = watched(words, self._group_file)
+        program = StdioServerParameters(command=shell, args=args, env=env, cwd=self._folder)
         log: Any = self._log
         async with stdio_client(program, log) as pipes:
             yield pipes

@@ -1,7 +1,9 @@
 """Running a program: no shell, its own process group, a time limit and bounded memory."""
 
+import errno
 import os
 import selectors
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -9,7 +11,6 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -61,17 +62,16 @@ def supervised(
     words: Sequence[str], folder: Path, env: Mapping[str, str], **pipes: Any
 ) -> Iterator[subprocess.Popen[bytes]]:
     """A program whose group is ended if it still runs when the block is left, or when we die."""
+    env = environment(env)
+    _require_program(words[0], folder, env)
     with (
         watchdog() as group_file,
-        group_file.open("wb", buffering=0) as note,
         subprocess.Popen(
-            words,
+            watched(words, group_file),
             cwd=folder,
-            env=environment(env),
+            env=env,
             stdout=subprocess.PIPE,
             start_new_session=True,
-            # By the child itself, so that there is no moment when it runs unwatched.
-            preexec_fn=partial(_write_pid, note.fileno()),
             **pipes,
         ) as process,
     ):
@@ -82,8 +82,20 @@ def supervised(
                 _end_group(process)
 
 
-def _write_pid(descriptor: int) -> None:
-    os.write(descriptor, b"%d\n" % os.getpid())
+def watched(words: Sequence[str], group_file: Path) -> list[str]:
+    """The child names itself to the watchdog, so there is no moment when it runs unwatched.
+
+    The words are only passed on. A `preexec_fn` would need a full fork: 25 ms more.
+    """
+    return ["/bin/sh", "-c", 'echo $$ >"$1"; shift; exec "$@"', "sh", str(group_file), *words]
+
+
+def _require_program(name: str, folder: Path, env: Mapping[str, str]) -> None:
+    """Checked here, as the exit code of a failed `exec` could be the program's own."""
+    places = [folder] if "/" in name else [folder / place for place in os.get_exec_path(env)]
+    if not any(shutil.which(place.absolute() / name) for place in places):
+        code = errno.EACCES if "/" in name and (folder / name).exists() else errno.ENOENT
+        raise OSError(code, os.strerror(code), name)
 
 
 def last_line(log: IO[Any]) -> str:

@@ -19,6 +19,7 @@ def unavailable(reason):
 
 def program(name):
     folders = [str(CHECKOUT / ".tools" / name / "bin"), *os.get_exec_path(), "/usr/sbin"]
+    folders += map(str, Path("/usr/lib/postgresql").glob("*/bin"))
     found = shutil.which(name, path=os.pathsep.join(folders))
     return found or unavailable(f"{name} is not installed: .ci/run shows how to get it")
 

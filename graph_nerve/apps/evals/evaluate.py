@@ -84,7 +84,11 @@ class Evaluation:
     def _try(self, task: _Task, model: Model, stop: Stop) -> Trial:
         options = self._options | {"generator": model, "stop": stop}
         trial = attempt(task.case, task.tasklet, task.generator, task.repeat, self._folder, options)
-        if trial.status not in ("failed", "interrupted"):  # Those say nothing of the tasklet.
+        if trial.status not in (
+            "failed",
+            "interrupted",
+            "cancelled",
+        ):  # Those say nothing of the tasklet.
             with self._journal.open("a", encoding="utf-8") as journal:
                 journal.write(f"\n{task.identity} {trial.model_dump_json()}")
         return trial

@@ -1,8 +1,6 @@
 """A suite of cases, from YAML, CSV or JSON Lines."""
 
-import json
 import re
-from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal
 
@@ -10,10 +8,9 @@ from pydantic import AfterValidator, BeforeValidator
 
 from graph_nerve.core.errors import TaskletError
 from graph_nerve.core.text import as_text
-from graph_nerve.retrieval.passage import Unreadable
-from graph_nerve.retrieval.sheet import read_sheet
 from graph_nerve.spec import document
 from graph_nerve.spec.action import Command
+from graph_nerve.spec.rows import JSON_LINES, SHEETS, read_rows
 from graph_nerve.spec.section import Findings, Section, Texts, plain_key
 
 
@@ -65,16 +62,13 @@ class Suite(Section, frozen=True):
 
 def read_cases(file: Path) -> list[Case]:
     """An unknown key is an error here: a misspelt expectation would pass every case."""
-    source, findings = document.read_bytes(file), Findings()
-    if len(source) > document.MAX_BYTES:
-        raise TaskletError(f"{file}:1: is larger than 1 MB: split it")
-    readers = {".csv": _csv, ".tsv": _csv, ".jsonl": _json_lines, ".ndjson": _json_lines}
-    try:
-        reader = readers.get(file.suffix.lower())
-        data = list(reader(file)) if reader else document.parse(source, str(file))
-    except (Unreadable, UnicodeError) as error:
-        cure = "save it as UTF-8" if isinstance(error, UnicodeError) else error
-        raise TaskletError(f"{file}: {cure}") from None
+    data: Any
+    if file.suffix.lower() in (*SHEETS, *JSON_LINES):
+        rows = read_rows(file, [*Case.model_fields, *Expect.model_fields])
+        data = [_case(row, place) for place, row in rows]
+    else:
+        data = document.parse(document.read_bytes(file), str(file))
+    findings = Findings()
     whole = data if isinstance(data, dict) else _placed({"cases": data}, document.Place(str(file)))
     suite = Suite.model_validate(whole, context=findings)
     findings.errors += findings.warnings
@@ -87,27 +81,6 @@ def read_cases(file: Path) -> list[Case]:
         )
         for n, case in enumerate(suite.cases, 1)
     ]
-
-
-def _csv(file: Path) -> Iterator[Any]:
-    header, rows = read_sheet(file, [*Case.model_fields, *Expect.model_fields])
-    names = [name.strip() for name in header if name.strip()]
-    if repeated := [name for name in names if names.count(name) > 1]:
-        raise Unreadable(f"it has two columns '{repeated[0]}': keep one")
-    for number, cells in rows:
-        row = {name.strip(): cell.strip() for name, cell in zip(header, cells, strict=False)}
-        yield _case(
-            {key: cell for key, cell in row.items() if cell}, document.Place(str(file), number)
-        )
-
-
-def _json_lines(file: Path) -> Iterator[Any]:
-    for number, line in enumerate(file.read_text(encoding="utf-8-sig").split("\n"), 1):
-        if line.strip():
-            try:
-                yield _case(dict(json.loads(line)), document.Place(str(file), number))
-            except (ValueError, TypeError, RecursionError):
-                raise Unreadable(f"line {number} is not a JSON object: write one a line") from None
 
 
 def _case(row: dict[str, Any], place: document.Place) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 
 from graph_nerve.apps.report import edits
 from graph_nerve.core import events
+from graph_nerve.core.lines import how_it_goes_on
 from graph_nerve.core.run import Run
 from graph_nerve.core.usage import Usage
 
@@ -137,9 +138,9 @@ def _add(track: Track, event: events.Event) -> None:
             track.items.append(
                 Note("info", "State edited", edits.apply(track.state, event.changes))
             )
-        case events.RunResumed():
-            how = f"Forked from {event.forked_from}" if event.forked_from else "Resumed"
-            track.items.append(Note("info", f"{how} on {event.generator}"))
+        case events.RunQueued() | events.RunResumed():
+            how = how_it_goes_on(event)
+            track.items.append(Note("info", how[0].upper() + how[1:]))
         case events.RunFinished(scope=[]):  # A child's ending is its call's outcome.
             reason = f": {event.reason}" if event.reason else ""
             track.items.append(Note(event.status, event.status.capitalize() + reason))

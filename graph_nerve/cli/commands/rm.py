@@ -3,9 +3,11 @@
 import sys
 from argparse import ArgumentParser, Namespace
 
+from graph_nerve.cli import flags
+
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("runs", nargs="+", metavar="RUN", help="ids, or unique prefixes of them")
+    flags.add_run_ids(parser)
 
 
 def main(arguments: Namespace) -> int:

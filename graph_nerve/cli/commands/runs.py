@@ -2,7 +2,6 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
-from datetime import datetime
 
 from graph_nerve.cli import flags
 
@@ -14,8 +13,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> int:
     from graph_nerve.cli.attend import print_json
-    from graph_nerve.core.lines import table
-    from graph_nerve.core.text import shorten
+    from graph_nerve.core.lines import runs_table
     from graph_nerve.store.runs import open_store
 
     with open_store() as store:
@@ -25,16 +23,5 @@ def main(arguments: Namespace) -> int:
     elif not runs:
         print("There are no runs yet. Try: graph-nerve run demo", file=sys.stderr)
     else:
-        rows = [
-            (
-                run.run_id,
-                f"{datetime.fromtimestamp(run.started):%Y-%m-%d %H:%M}",
-                run.status,
-                run.steps,
-                run.tasklet,
-                shorten(" ".join(run.goal.split()), 40),
-            )
-            for run in runs
-        ]
-        print(table([("RUN", "STARTED", "STATUS", "STEPS", "TASKLET", "GOAL"), *rows]))
+        print(runs_table(runs))
     return 0

@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from graph_nerve.retrieval.passage import Unreadable
+from graph_nerve.core.errors import Unreadable
 
 Records = Iterator[tuple[int, list[str]]]
 _HEADER_WITHIN = 30

@@ -1,0 +1,122 @@
+"""The Temporal workflow and its one activity, served until a signal comes."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from datetime import timedelta
+
+from graph_nerve.apps.worker.attempt import attempt, worker_name
+from graph_nerve.core.clock import Stop
+from graph_nerve.core.errors import GraphNerveError, Halt, needs_extra
+from graph_nerve.core.run import CANCELLED
+from graph_nerve.runner.temporal import WORKFLOW, connect, explained, require_shared_store
+from graph_nerve.store.database import RunIsHeld
+from graph_nerve.store.runs import open_store
+
+with needs_extra("cluster", "a worker"):
+    from temporalio import activity, workflow
+    from temporalio.common import RetryPolicy
+    from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+    from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
+
+_ACTIVITY = "carry-on"
+_HEARTBEAT = timedelta(seconds=1)
+_SILENCE = timedelta(seconds=10)
+_FOREVER = timedelta(days=3650)  # A run has limits of its own.
+_SEARCHES = 10
+
+
+@workflow.defn(name=WORKFLOW, sandboxed=False)
+class RunWorkflow:
+    @workflow.run
+    async def run(self, run_id: str) -> None:
+        await workflow.execute_activity(
+            _ACTIVITY,
+            run_id,
+            start_to_close_timeout=_FOREVER,
+            heartbeat_timeout=_SILENCE,
+            retry_policy=RetryPolicy(maximum_interval=timedelta(seconds=4)),
+        )
+
+
+class Shift:
+    """A worker, from its start to its stop."""
+
+    def __init__(self, queue: str, concurrency: int, log: Callable[[str], None]) -> None:
+        self._queue, self._concurrency, self._log = queue, concurrency, log
+        self._stop, self._threads = Stop(), ThreadPoolExecutor(concurrency)
+        self._attempts: set[asyncio.Future[bool]] = set()
+
+    @activity.defn(name=_ACTIVITY)
+    async def carry_on(self, run_id: str) -> None:
+        stop, loop = Stop(self._stop), asyncio.get_running_loop()
+        work = loop.run_in_executor(self._threads, attempt, run_id, stop, self._log)
+        self._attempts.add(work)
+        work.add_done_callback(self._attempts.discard)
+        while not work.done():
+            activity.heartbeat()
+            try:
+                await asyncio.wait([work], timeout=_HEARTBEAT.total_seconds())
+            except asyncio.CancelledError:
+                # For any other cause Temporal only lost sight of us, and the run is still ours.
+                if (cause := activity.cancellation_details()) and cause.cancel_requested:
+                    stop.request(CANCELLED, "cancelled")
+        error = work.exception()
+        if error is None and (work.result() or activity.info().attempt >= _SEARCHES):
+            return
+        if error is None:
+            self._log(f"run {run_id}: not in this store: it was removed, or GRAPH_NERVE_DB differs")
+        elif not isinstance(error, RunIsHeld):
+            told = isinstance(error, GraphNerveError | Halt)
+            self._log(f"run {run_id}: let go: {error if told else type(error).__name__}")
+        # Without the cause, which is none of Temporal's business.
+        raise ApplicationError("the run is not over", category=ApplicationErrorCategory.BENIGN)
+
+    async def serve(self, grace: float) -> None:
+        require_shared_store()
+        with open_store():  # So that a wrong address shows now.
+            logging.getLogger("temporalio").setLevel(logging.ERROR)
+        signalled = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, signalled.set)
+        worker = Worker(
+            await connect(),
+            task_queue=self._queue,
+            workflows=[RunWorkflow],
+            activities=[self.carry_on],
+            identity=worker_name(),
+            max_concurrent_activities=self._concurrency,
+            max_heartbeat_throttle_interval=_HEARTBEAT,
+            graceful_shutdown_timeout=_FOREVER,
+            # A frozen worker's open polls swallow tasks, and cached workflows would wait for it.
+            activity_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
+            workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
+            max_cached_workflows=0,
+            disable_eager_activity_execution=True,
+        )
+        self._log(f"worker {worker_name()} takes {self._concurrency} at once from {self._queue}")
+        serving = asyncio.create_task(worker.run())
+        await _first_of(serving, signalled.wait())
+        if not serving.done():
+            self._log(f"stopping: running actions have {grace:g} s to finish")
+            signalled.clear()
+            self._stop.request("the worker is stopping", gently=True)
+            await _first_of(worker.shutdown(), signalled.wait(), self._idle(), timeout=grace)
+        self._stop.request("the worker is stopping")
+        await _first_of(self._idle())
+        await _first_of(serving, timeout=5)  # Temporal may be down, and needs no goodbye.
+        with explained(), suppress(asyncio.InvalidStateError):
+            serving.result()
+        self._log("stopped")
+
+    async def _idle(self) -> None:
+        while self._attempts:
+            await asyncio.wait(self._attempts)
+
+
+async def _first_of(*waits: Awaitable[object], timeout: float | None = None) -> None:
+    tasks = [asyncio.ensure_future(wait) for wait in waits]
+    await asyncio.wait(tasks, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)

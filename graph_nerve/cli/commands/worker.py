@@ -1,0 +1,39 @@
+"""graph-nerve worker"""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from datetime import datetime
+
+from graph_nerve.cli import flags
+from graph_nerve.core.clock import duration
+from graph_nerve.core.errors import UsageError
+from graph_nerve.core.text import printable
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--concurrency", type=int, default=8, metavar="N", help="runs at once (default: 8)")
+    add(
+        "--grace",
+        type=duration,
+        default=20,
+        metavar="TIME",
+        help="how long running actions may take after SIGTERM (default: 20s)",
+    )
+    flags.add_queue(parser)
+
+
+def main(arguments: Namespace) -> int:
+    if arguments.concurrency < 1:
+        raise UsageError("--concurrency must be 1 or more")
+    import asyncio
+
+    from graph_nerve.apps.worker.serve import Shift
+
+    asyncio.run(Shift(arguments.queue, arguments.concurrency, _log).serve(arguments.grace))
+    return 0
+
+
+def _log(text: str) -> None:
+    line = printable(" ".join(text.split()))
+    sys.stderr.write(f"{datetime.now():%Y-%m-%d %H:%M:%S} {line}\n")  # Whole, between threads.

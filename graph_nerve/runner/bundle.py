@@ -1,0 +1,141 @@
+"""A tasklet's files, packed to travel through the store, and unpacked where its run goes on."""
+
+import hashlib
+import io
+import os
+import shutil
+import tarfile
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from graph_nerve.core.errors import UsageError
+from graph_nerve.core.home import copies_folder
+from graph_nerve.core.secrets import Mask
+from graph_nerve.models.providers import anchored
+from graph_nerve.spec.variables import of_this_machine
+from graph_nerve.store.recipe import Recipe
+from graph_nerve.store.runs import StoredRun
+
+MOST_BYTES, MOST_FILES = 20_000_000, 2000
+_REPLAY = "replay://"
+_CACHES = ("__pycache__", "node_modules")
+
+
+class Bundle:
+    """The folders of a tasklet and of all that it calls or imports, and any replay script."""
+
+    def __init__(self, recipe: Recipe, mask: Mask) -> None:
+        scripts = filter(None, map(_script_of, (recipe.generator, recipe.judge)))
+        self._roots = {path.resolve() for path in (*_folders(recipe.tasklet), *scripts)}
+        self._base = Path(os.path.commonpath(self._roots))
+        self.left_out: set[str] = set()
+        try:
+            self.data = self._packed(mask)
+        except OSError as error:
+            raise UsageError(f"can't send {error.filename}: {error.strerror}") from None
+        self.digest = hashlib.sha256(self.data).hexdigest()
+
+    def portable(self, recipe: Recipe) -> Recipe:
+        """`recipe` with paths that start in the bundle."""
+
+        def inside(path: Path) -> Path:
+            return path.resolve().relative_to(self._base)
+
+        def generator(text: str | None) -> str | None:
+            return f"{_REPLAY}{inside(script)}" if (script := _script_of(text)) else text
+
+        return _moved(recipe, inside, generator).model_copy(update={"bundle": self.digest})
+
+    def _packed(self, mask: Mask) -> bytes:
+        paths, room = [], MOST_BYTES
+        outermost = (root for root in self._roots if self._roots.isdisjoint(root.parents))
+        for path in (path for root in sorted(outermost) for path in self._walk(root)):
+            paths.append(path)
+            room -= path.stat().st_size if path.is_file() else 0
+            if room < 0 or len(paths) > MOST_FILES:
+                raise UsageError(
+                    f"the tasklet's folder passes the limit of 20 MB and {MOST_FILES:,} files at "
+                    f"{path}: give the tasklet a folder of its own, without large data"
+                )
+        packed = io.BytesIO()
+        with tarfile.open(fileobj=packed, mode="w", dereference=True) as archive:
+            for path in paths:
+                text = path.read_bytes().decode(errors="replace") if path.is_file() else ""
+                if mask(text) != text:
+                    raise UsageError(f"{path} holds a secret, which must not be stored: move it")
+                archive.add(path, path.relative_to(self._base), recursive=False)
+        return packed.getvalue()
+
+    def _walk(self, path: Path) -> Iterator[Path]:
+        if not any(path.resolve(strict=True).is_relative_to(root) for root in self._roots):
+            raise UsageError(f"{path} is a link out of the tasklet's folder: copy the file in")
+        if path.is_file() or path.is_dir():
+            yield path
+        for child in sorted(path.iterdir()) if path.is_dir() else ():
+            if child.name.startswith("."):  # Keys hide there.
+                self.left_out.add(child.name)
+            elif child.name not in _CACHES:
+                yield from self._walk(child)
+
+
+def unpacked(recipe: Recipe, stored: StoredRun) -> Recipe:
+    """`recipe` with the paths of the run's own copy on this machine, which is made if need be."""
+    if not recipe.bundle:
+        return recipe
+    copy = _copy_of(recipe, stored)
+    if not copy.exists():
+        partly = Path(tempfile.mkdtemp(prefix=".", dir=copy.parent))
+        with tarfile.open(fileobj=io.BytesIO(stored.bundle(recipe.bundle))) as archive:
+            archive.extractall(partly, filter="data")
+        partly.rename(copy)
+    recipe = _moved(recipe, copy.joinpath, lambda text: text and anchored(text, copy))
+    theirs = recipe.variables.keys() - recipe.user_set
+    ours = {n: v for n, v in of_this_machine(recipe.working_folder).items() if n in theirs}
+    return recipe.model_copy(update={"variables": recipe.variables | ours})
+
+
+def tidy(recipe: Recipe, stored: StoredRun) -> Path | None:
+    """Removes the run's copy, unless the run wrote to it: then gives its working folder."""
+    copy = _copy_of(recipe, stored)
+    written = (p for p in copy.rglob("*") if "__pycache__" not in p.parts and not p.is_dir())
+    if not copy.exists():
+        return None
+    with tarfile.open(fileobj=io.BytesIO(stored.bundle(recipe.bundle or ""))) as archive:
+        sent = {copy / one.name: (one.size, int(one.mtime)) for one in archive if not one.isdir()}
+    if sent != {path: (path.lstat().st_size, int(path.lstat().st_mtime)) for path in written}:
+        return copy / recipe.working_folder
+    shutil.rmtree(copy, ignore_errors=True)
+    return None
+
+
+def _copy_of(recipe: Recipe, stored: StoredRun) -> Path:
+    """With the time in its name, as an id can be removed elsewhere and used again."""
+    return copies_folder() / f"{stored.id}@{recipe.submitted:.0f}"
+
+
+def _script_of(generator: str | None) -> Path | None:
+    is_script = generator and generator.startswith(_REPLAY)
+    return Path(generator.removeprefix(_REPLAY)) if generator and is_script else None
+
+
+def _folders(definition: Any) -> Iterator[Path]:
+    yield definition.folder
+    for part in (*definition.children.values(), *getattr(definition, "packages", ())):
+        yield from _folders(part)
+
+
+def _moved(
+    recipe: Recipe, move: Callable[[Path], Path], generator: Callable[[str | None], str | None]
+) -> Recipe:
+    def moved(definition: Any) -> Any:
+        children = {name: moved(child) for name, child in definition.children.items()}
+        update = {"folder": move(definition.folder), "children": children}
+        if packages := getattr(definition, "packages", ()):
+            update["packages"] = tuple(map(moved, packages))
+        return definition.model_copy(update=update)
+
+    tasklet = moved(recipe.tasklet)
+    models = {"generator": generator(recipe.generator), "judge": generator(recipe.judge)}
+    return recipe.model_copy(update={"tasklet": tasklet, "working_folder": tasklet.folder} | models)

@@ -1,0 +1,44 @@
+"""Watching a run that another process carries on, and asking it to end."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from graph_nerve.core.events import Event, RunFinished, RunQueued
+from graph_nerve.core.run import CANCELLED, FINAL, Run
+from graph_nerve.store.database import RunIsHeld
+from graph_nerve.store.runs import StoredRun
+
+_POLL_SECONDS = 0.2
+_CANCEL_SECONDS = 15
+
+
+def follow(
+    stored: StoredRun, listener: Callable[[Event], object] | None, *, from_start: bool = True
+) -> Run:
+    """Waits until the run stops. `listener` gets its events, or those since it was last queued."""
+    seen = 0
+    if not from_start:
+        seen = max(n for n, event in stored.numbered_events() if isinstance(event, RunQueued)) - 1
+    while True:
+        run = stored.settled()
+        let_go = run and not stored.database.is_held(stored.id)
+        if listener:
+            for number, event in stored.numbered_events(seen):
+                listener(event)
+                seen = number
+        if run and let_go:
+            return run
+        time.sleep(_POLL_SECONDS)
+
+
+def cancel(stored: StoredRun) -> Run:
+    """The run once it has stopped. One whose holder doesn't answer stops when it is next seen."""
+    stored.request_cancel()
+    deadline = time.monotonic() + _CANCEL_SECONDS
+    while time.monotonic() < deadline:
+        with suppress(RunIsHeld), stored.database.hold(stored.id, evict=True):
+            if stored.summary().status not in (*FINAL, "cancelled"):
+                stored.add(RunFinished.of("cancelled", CANCELLED, run_id=stored.id))
+            return stored.settle()
+    return stored.summary()

@@ -1,0 +1,77 @@
+"""A small CSV or JSON Lines file, as one mapping a row."""
+
+import json
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+from graph_nerve.core.errors import TaskletError, Unreadable
+from graph_nerve.core.text import as_text
+from graph_nerve.spec.document import MAX_BYTES, Place, read_bytes
+from graph_nerve.spec.sheet import plain, read_sheet
+
+SHEETS, JSON_LINES = (".csv", ".tsv"), (".jsonl", ".ndjson")
+Row = tuple[Place, dict[str, Any]]
+
+
+def read_rows(file: Path, expected: Collection[str]) -> list[Row]:
+    """`expected` names columns that the header may have. An empty cell is left out."""
+    if len(read_bytes(file)) > MAX_BYTES:
+        raise TaskletError(f"{file}:1: is larger than 1 MB: split it")
+    try:
+        is_json = file.suffix.lower() in JSON_LINES
+        rows = json_lines(file) if is_json else _sheet(file, expected)
+        return [(Place(str(file), number), row) for number, row in rows]
+    except (Unreadable, UnicodeError) as error:
+        cure = "save it as UTF-8" if isinstance(error, UnicodeError) else error
+        raise TaskletError(f"{file}: {cure}") from None
+
+
+def variable_rows(
+    file: Path, names: Collection[str], warnings: list[str]
+) -> list[tuple[Place, dict[str, str]]]:
+    """Rows whose columns are variables, spelt as in `names`, those that the tasklet reads."""
+    spellings = {plain(name): name for name in names}
+    rows = []
+    unread: dict[str, None] = {}
+    for place, row in read_rows(file, [*names, *(f"${name}" for name in names)]):
+        variables: dict[str, str] = {}
+        for column, cell in row.items():
+            name = spellings.get(plain(column.removeprefix("$")))
+            if name in variables:
+                raise TaskletError(f"{place}: two columns set {name}: keep one")
+            if name is None:
+                unread[column] = None
+            elif cell is not None:
+                variables[name] = as_text(cell)
+        rows.append((place, variables))
+    if not any(variables for _, variables in rows):
+        known = ", ".join(sorted(names)) or "it reads none"
+        raise TaskletError(
+            f"{file}:1: no row sets a variable of the tasklet ({known}): "
+            "name them in a header row, with one run a row below it"
+        )
+    warnings += [f"{file}: the tasklet reads no variable '{column}'" for column in unread]
+    return rows
+
+
+def json_lines(file: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+    with file.open(encoding="utf-8-sig") as lines:
+        for number, line in enumerate(lines, 1):
+            if not line.strip():
+                continue
+            try:
+                row = {**json.loads(line)}
+            except (ValueError, TypeError, RecursionError):
+                raise Unreadable(f"line {number} is not a JSON object: write one a line") from None
+            yield number, row
+
+
+def _sheet(file: Path, expected: Collection[str]) -> Iterator[tuple[int, dict[str, Any]]]:
+    header, rows = read_sheet(file, expected)
+    names = [name.strip() for name in header if name.strip()]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise Unreadable(f"it has two columns '{repeated[0]}': keep one")
+    for number, cells in rows:
+        row = {name.strip(): cell.strip() for name, cell in zip(header, cells, strict=False)}
+        yield number, {name: cell for name, cell in row.items() if cell}

@@ -1,0 +1,223 @@
+"""The database that several machines share: PostgreSQL.
+
+A run is held by an advisory lock on the one connection that also writes it. So ending that
+connection both frees the run and shuts its holder out, with no lease to expire.
+"""
+
+import secrets
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import psycopg
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.postgres import PostgresSaver
+from psycopg.conninfo import conninfo_to_dict
+
+from graph_nerve.core.errors import SetupError
+from graph_nerve.core.text import first_line
+from graph_nerve.store.database import (
+    HOLD_WAIT,
+    MIGRATIONS,
+    RunIsHeld,
+    StoreLost,
+    migrate,
+    strict_serializer,
+)
+
+T = TypeVar("T")
+
+PATIENCE = 60
+"""Seconds for which a server that has gone away is waited for."""
+_KEY = "hashtextextended(current_schema() || ' ' || %s, 0)"
+# A holder that is alive asks every second whether its run was cancelled.
+_LATELY = "now() - interval '8 seconds'"
+_EVICT = f"""
+    SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
+    WHERE locktype = 'advisory' AND (classid::bigint << 32 | objid::bigint) = {_KEY}
+    AND datname = current_database() AND state_change < {_LATELY}"""
+# A restart of the server ends every lock, and holders get that long to take theirs again.
+_MAY_RETURN = f"SELECT FROM holds WHERE run_id = %s AND pg_postmaster_start_time() > {_LATELY}"
+# Both ends must notice a machine that vanished without closing its connection.
+_CLIENT = {"connect_timeout": 10, "keepalives_idle": 10, "keepalives_interval": 5}
+_SERVER = "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5"
+
+
+class _Saver(PostgresSaver):
+    """LangGraph's saver, on a connection that may have to be made again."""
+
+    lock: Any
+    patiently: Callable[[Callable[[], Any]], Any]
+
+    def get_tuple(self, *args: Any, **kwargs: Any) -> Any:
+        return self.patiently(partial(super().get_tuple, *args, **kwargs))
+
+    def get_delta_channel_history(self, *args: Any, **kwargs: Any) -> Any:
+        return self.patiently(partial(super().get_delta_channel_history, *args, **kwargs))
+
+    def put_writes(self, *args: Any, **kwargs: Any) -> None:
+        self.patiently(partial(super().put_writes, *args, **kwargs))
+
+    def put(self, config: Any, checkpoint: Any, *args: Any, **kwargs: Any) -> Any:
+        values = {name: _without_nul(v) for name, v in checkpoint["channel_values"].items()}
+        checkpoint = checkpoint | {"channel_values": values}
+        return self.patiently(partial(super().put, config, checkpoint, *args, **kwargs))
+
+
+class Postgres:
+    def __init__(self, url: str) -> None:
+        self._settings: dict[str, Any] = _CLIENT | _settings_in(url) | {"client_encoding": "utf8"}
+        self._in_use, self._in_transaction = threading.RLock(), False
+        self._token = secrets.token_hex()
+        self._held: set[str] = set()
+        self._lost: StoreLost | None = None
+        try:
+            self._connection = self._connect()
+        except psycopg.Error as error:
+            raise _unreachable(error) from None
+        self._saver = _Saver(self._connection, serde=strict_serializer())
+        self._saver.lock, self._saver.patiently = self._in_use, self._patiently
+        self._patiently(self._set_up)
+
+    def _connect(self) -> psycopg.Connection[Any]:
+        connection = psycopg.Connection.connect(autocommit=True, **self._settings)
+        connection.execute(_SERVER)
+        return connection
+
+    def _set_up(self) -> None:
+        """Takes no lock once the tables are up to date: a frozen worker would stop all others."""
+        counts = "SELECT count(*), (SELECT count(*) FROM checkpoint_migrations) FROM migrations"
+        with suppress(psycopg.errors.UndefinedTable):
+            if self._query(counts) == [(len(MIGRATIONS), len(self._saver.MIGRATIONS))]:
+                return
+        while not self._lock("the tables", evict=False):  # A wait in SQL would block the indexing.
+            time.sleep(0.1)
+        self._query("CREATE TABLE IF NOT EXISTS holds (run_id TEXT PRIMARY KEY, token TEXT)")
+        self._saver.setup()
+        migrate(self, serial="BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY", bytes="BYTEA")
+        self._unlock("the tables")
+
+    def _query(self, sql: str, *values: Any) -> list[Any]:
+        cursor = self._connection.execute(sql, [_without_nul(value) for value in values])
+        return cursor.fetchall() if cursor.description else []
+
+    def _patiently(self, work: Callable[[], T]) -> T:
+        """Does `work` again after a restart of the server, if our runs are still ours."""
+        with self._in_use:
+            deadline = time.monotonic() + PATIENCE
+            while not self._lost:
+                try:
+                    if self._connection.closed and not self._in_transaction:
+                        self._reconnect()
+                    return work()
+                except psycopg.Error as error:
+                    if not self._connection.closed:
+                        raise StoreLost(f"PostgreSQL refused: {first_line(error)}") from error
+                    if self._in_transaction or time.monotonic() > deadline:
+                        self._lost = _unreachable(error)
+                    else:
+                        time.sleep(0.25)
+            raise self._lost
+
+    def _reconnect(self) -> None:
+        self._connection = self._saver.conn = self._connect()
+        for run_id in self._held:
+            mine = partial(
+                self._query,
+                "SELECT FROM holds WHERE run_id = %s AND token = %s",
+                run_id,
+                self._token,
+            )
+            while mine() and not self._lock(run_id, evict=True):  # Our old connection may linger.
+                time.sleep(0.25)
+            if not mine():
+                self._connection.close()
+                self._lost = StoreLost(f"another process has taken run {run_id} over")
+                raise self._lost
+
+    def execute(self, sql: str, values: Sequence[Any] = (), *, flush: bool = False) -> list[Any]:
+        return self._patiently(lambda: self._query(sql.replace("?", "%s"), *values))
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        with self._in_use:
+            self.execute("BEGIN")
+            self._in_transaction = True
+            try:
+                yield
+                self.execute("COMMIT")
+            except BaseException:
+                with suppress(psycopg.Error):
+                    self._connection.rollback()
+                raise
+            finally:
+                self._in_transaction = False
+
+    def checkpointer(self) -> BaseCheckpointSaver[Any]:
+        return self._saver
+
+    @contextmanager
+    def hold(self, run_id: str, *, evict: bool = False) -> Iterator[None]:
+        def take() -> bool:
+            if evict and self._query(_MAY_RETURN, run_id):
+                return False
+            if locked := self._lock(run_id, evict=evict):
+                sql = "INSERT INTO holds VALUES (%s, %s) ON CONFLICT (run_id) DO UPDATE"
+                self._query(f"{sql} SET token = excluded.token", run_id, self._token)
+                self._held.add(run_id)
+            return locked
+
+        deadline = time.monotonic() + HOLD_WAIT
+        while not self._patiently(take):
+            if time.monotonic() > deadline:
+                raise RunIsHeld(run_id)
+            time.sleep(0.02)
+        try:
+            yield
+        finally:
+            self._held.remove(run_id)
+            with self._in_use, suppress(psycopg.Error):  # A connection's locks end with it.
+                self._query("DELETE FROM holds WHERE run_id = %s", run_id)
+                self._unlock(run_id)
+
+    def is_held(self, run_id: str) -> bool:
+        is_free = f"SELECT pg_try_advisory_xact_lock_shared({_KEY})"
+        return run_id in self._held or not self.execute(is_free, [run_id])[0][0]
+
+    def _lock(self, name: str, *, evict: bool) -> bool:
+        [(locked,)] = self._query(f"SELECT pg_try_advisory_lock({_KEY})", name)
+        if evict and not locked:
+            self._query(_EVICT, name)
+        return bool(locked)
+
+    def _unlock(self, name: str) -> None:
+        self._query(f"SELECT pg_advisory_unlock({_KEY})", name)
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+def _settings_in(url: str) -> dict[str, Any]:
+    """A wrong address is not quoted: it may hold a password."""
+    with suppress(psycopg.Error, ValueError):
+        parts = urlsplit(url)
+        if parts.scheme in ("postgresql", "postgres") and url.count("@") <= ("@" in parts.netloc):
+            return conninfo_to_dict(url)
+    raise SetupError(
+        "GRAPH_NERVE_DB is no PostgreSQL address: write it like "
+        "postgresql://user:password@host:5432/database, with %40 for an @ and %2F for a /"
+    )
+
+
+def _unreachable(error: psycopg.Error) -> StoreLost:
+    cause = first_line(error).rpartition("failed: ")[2]
+    return StoreLost(f"can't use PostgreSQL ({cause}): start it, or check GRAPH_NERVE_DB")
+
+
+def _without_nul(value: Any) -> Any:
+    """PostgreSQL's text and JSON can't hold one."""
+    return value.replace("\0", "\N{REPLACEMENT CHARACTER}") if isinstance(value, str) else value

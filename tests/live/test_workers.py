@@ -1,0 +1,223 @@
+"""Submitting runs to workers that share nothing but real PostgreSQL and Temporal servers."""
+
+import base64
+import json
+import os
+import re
+import signal
+import subprocess
+import time
+
+import pytest
+
+from tests.live.cluster import PASSWORD, TemporalServer
+from tests.live.servers import program
+from tests.support import DONE, action, is_gone, until
+
+pytestmark = pytest.mark.live
+TOKEN = "a-token-of-the-workers"
+
+
+@pytest.fixture(scope="module")
+def temporal():
+    with TemporalServer() as server:
+        yield server
+
+
+class Team:
+    """Workers with homes and folders of their own. `outside` is the world that actions change."""
+
+    def __init__(self, space, queue):
+        self.space, self.queue, self.workers = space, queue, []
+        self.outside = space.folder.parent / "outside"
+        self.outside.mkdir()
+
+    def hire(self, *flags, **env):
+        home = self.outside.parent / f"worker-{len(self.workers)}"
+        home.mkdir()
+        env = os.environ | {"GRAPH_NERVE_HOME": str(home), "OUTSIDE": str(self.outside)} | env
+        with (home / "log").open("w") as log:
+            words = ["worker", "--queue", self.queue, *flags]
+            worker = self.space.spawn(*words, cwd=home, env=env, stdout=log, stderr=log)
+        worker.log, worker.home = (home / "log").read_text, home
+        self.workers.append(worker)
+        until(lambda: "at once" in worker.log() or worker.poll() is not None, 90)
+        assert worker.poll() is None, worker.log()
+        return worker
+
+    def submit(self, *replies, flags=("--run-id", "r"), tasklet="task.yml"):
+        script = self.space.script(*replies)
+        return self.space.cli("submit", tasklet, "-G", script, "--queue", self.queue, *flags)
+
+    def show(self, run_id="r"):
+        return self.space.cli("show", run_id, "--json").json
+
+    def reaches(self, status, run_id="r", seconds=60):
+        until(lambda: time.sleep(0.2) or self.show(run_id)["status"] == status, seconds)
+        return self.show(run_id)
+
+    def marks(self):
+        file = self.outside / "marks"
+        return file.read_text().split() if file.exists() else []
+
+    def start_gated_run(self):
+        """Run `r` marks a, then b, where it waits for `open_gate`, then c."""
+        self.space.tasklet(MARK, GATE)
+        assert self.submit({"mark": "a"}, {"gate": "b"}, {"mark": "c"}, DONE).code == 0
+        until(lambda: "b" in self.marks(), 60)
+
+    def open_gate(self):
+        (self.outside / "open").touch()
+
+
+def shell(name, script, **keys):
+    return action(name, ["sh", "-c", script.replace("$", "$$"), "sh", "$PAYLOAD"], "x", **keys)
+
+
+MARK = shell("mark", 'echo "$1" >> $OUTSIDE/marks')
+GATE = shell(
+    "gate",
+    'echo $$ > $OUTSIDE/pid; echo "$1" >> $OUTSIDE/marks; '
+    "until [ -e $OUTSIDE/open ]; do sleep 0.1; done; echo passed",
+)
+
+
+@pytest.fixture
+def team(space, postgres, temporal, monkeypatch, request):
+    monkeypatch.setenv("TEMPORAL_ADDRESS", temporal.address)
+    team = Team(space, request.node.name)
+    yield team
+    for worker in team.workers:
+        worker.kill()
+        worker.wait()
+        assert "Traceback" not in worker.log() and PASSWORD not in worker.log()
+
+
+def test_a_tasklet_travels_and_its_secret_does_not(space, team, temporal):
+    space.write("job/tell.sh", '#!/bin/sh\necho "$(cat words.txt) $1" | tee $OUTSIDE/marks out\n')
+    (space.folder / "job/tell.sh").chmod(0o755)
+    space.write("job/words.txt", "hello")
+    space.write("job/.env", f"TOKEN={TOKEN}")
+    space.write("shared/where.py", "import os; print('in', os.getcwd())")
+    space.tasklet(action("where", "$GRAPH_NERVE_PYTHON where.py"), file="shared/child.yml")
+    tools = action("tell", "./tell.sh $TOKEN"), action("ask", tasklet="../shared/child.yml")
+    space.tasklet(*tools, secrets=["TOKEN", "UNSET"], file="job/task.yml")
+    queued = team.submit({"tell": ""}, {"ask": "Go."}, {"where": ""}, DONE, DONE, tasklet="job")
+    assert (queued.code, queued.out) == (0, "r\n") and ".env" in queued.err
+    assert team.show()["status"] == "queued"
+    subprocess.run(["rm", "-r", "job", "shared", "script.yml"], check=True)
+
+    lacking = team.hire()
+    assert "lacks TOKEN" in team.reaches("failed")["reason"]
+    lacking.terminate()
+    assert lacking.wait(30) == 0
+    worker = team.hire(TOKEN=TOKEN)
+    resumed = space.cli("resume", "r")
+    assert (resumed.code, resumed.out) == (0, "done\n")
+    assert team.marks() == ["hello", TOKEN] and "hello [secret TOKEN]" in resumed.err
+    assert f"in {worker.home}" in resumed.err
+    kept = re.search(r"the run wrote are on \S+, in (.*)", resumed.err)[1]
+    assert os.listdir(kept).count("out") == 1  # noqa: PTH208
+
+    words = [program("pg_dump"), os.environ["GRAPH_NERVE_DB"]]
+    dump = subprocess.check_output(words, text=True)
+    assert b"hello".hex() in dump and TOKEN not in dump and TOKEN.encode().hex() not in dump
+    query = f"TaskQueue = '{team.queue}'"
+    for call in json.loads(temporal.command("workflow", "list", "-q", query, "-o", "json").stdout):
+        shown = temporal.command(
+            *("workflow", "show", "-w", call["execution"]["workflowId"], "-o", "json"),
+            "--no-json-shorthand-payloads",
+        )
+        payloads = re.findall(r'"data":\s*"(.*?)"', shown.stdout)
+        assert set(map(base64.b64decode, payloads)) == {b'"r"'}
+
+    fork = space.cli("fork", "r", "--step", 0, "-D", "TOKEN=another", "--json")
+    assert fork.json["status"] == "complete" and "hello [secret TOKEN]" in fork.err
+
+
+def test_each_row_is_one_run_however_often_it_is_submitted(space, team):
+    space.tasklet(shell("mark", 'echo "$CITY" >> $OUTSIDE/marks', env={"CITY": "$CITY"}))
+    space.write("rows.csv", b"\xef\xbb\xbfTrips\r\n\r\ncity;note\r\nOslo;a\r\n;\r\nRome;b\r\n")
+    flags = ["--each", "rows.csv", "--run-id", "trip"]
+    for _ in range(2):
+        assert team.submit({"mark": "x"}, DONE, flags=flags).out == "trip-1\ntrip-2\n"
+    other = team.submit(DONE, flags=["--run-id", "trip-1", "-D", "CITY=Bern"])
+    assert other.code == 2 and "another task" in other.err
+
+    worker = team.hire()
+    waited = team.submit({"mark": "x"}, DONE, flags=[*flags, "--wait", "--json"])
+    assert waited.code == 0 and [run["status"] for run in waited.json] == ["complete"] * 2
+    assert sorted(team.marks()) == ["Oslo", "Rome"]
+    assert not list((worker.home / "folders").iterdir())
+    gave_up = team.submit({"task_impossible": "no"}, flags=["--wait", "-D", "CITY=Bern"])
+    assert gave_up.code == 1 and "taken by worker" in gave_up.err
+
+
+def test_a_question_holds_no_worker_and_runs_can_be_cancelled(space, team):
+    space.tasklet(MARK | {"confirm": True}, GATE)
+    team.hire("--concurrency", 1)
+    asked = team.submit({"mark": "a"}, DONE, flags=["--run-id", "asks", "--wait"])
+    assert asked.code == 4 and "resume asks --approve" in asked.err
+    team.submit({"gate": "b"}, DONE)
+    until(lambda: team.marks() == ["b"])
+    team.submit({"gate": "never"}, DONE, flags=["--run-id", "waits"])
+    time.sleep(2)
+    assert team.show("waits")["status"] == "queued"
+
+    assert space.cli("cancel", "r", "waits").code == 0
+    assert is_gone((team.outside / "pid").read_text())
+    assert space.cli("resume", "asks", "--approve").code == 0
+    assert team.marks() == ["b", "a"]
+    assert [team.show(run_id)["status"] for run_id in ("r", "waits")] == ["cancelled"] * 2
+
+
+def test_sigterm_lets_the_action_finish_and_hands_the_run_on(space, team):
+    first = team.hire()
+    team.start_gated_run()
+    first.terminate()
+    until(lambda: "stopping" in first.log())
+    team.open_gate()
+    assert first.wait(15) == 0
+    assert (team.marks(), team.show()["status"]) == (["a", "b"], "queued")
+    team.hire()
+    team.reaches("complete")
+    assert team.marks() == ["a", "b", "c"] and "unknown" not in space.cli("show", "r").out
+
+
+@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
+def test_a_lost_workers_run_goes_on_elsewhere(space, team, blow):
+    first = team.hire()
+    team.start_gated_run()
+    team.hire()
+    first.send_signal(blow)
+    team.reaches("complete", seconds=30)
+    story = space.cli("show", "r").out
+    assert "outcome is unknown" in story
+
+    team.open_gate()
+    if blow == signal.SIGSTOP:
+        first.send_signal(signal.SIGCONT)
+        until(lambda: "taken run r over" in first.log())
+    assert team.marks() == ["a", "b", "c"] and space.cli("show", "r").out == story
+
+
+def test_restarts_of_both_servers_only_delay_runs(space, team, postgres, temporal):
+    team.hire("--concurrency", 1)
+    team.start_gated_run()
+    team.submit({"mark": "d"}, DONE, flags=["--run-id", "next"])
+    temporal.stop()
+    refused = team.submit(DONE, flags=["--run-id", "refused"])
+    assert refused.code == 3 and "TEMPORAL_ADDRESS" in refused.err
+    time.sleep(11)  # Past the heartbeat's timeout, so Temporal gives the run up for lost.
+    temporal.start()
+    team.hire("--concurrency", 2)
+    team.reaches("complete", "next")
+
+    postgres.stop()
+    assert "GRAPH_NERVE_DB" in space.cli("runs").err
+    team.open_gate()
+    time.sleep(2)
+    postgres.start()
+    team.reaches("complete")
+    assert team.marks() == ["a", "b", "d", "c"] and "unknown" not in space.cli("show", "r").out
+    assert len(space.cli("runs", "--json").json) == 2
