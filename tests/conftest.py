@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
-from graph_nerve.models.providers import KEY_VARIABLES
+from graph_nerve.models.keys import KEY_VARIABLES
 from tests.embeddings import Embeddings
 from tests.live.cluster import PostgresServer
 from tests.server import Server

@@ -4,7 +4,8 @@ import pytest
 from langchain_openai import ChatOpenAI
 
 from graph_nerve.core.errors import SetupError
-from graph_nerve.models.providers import KEY_VARIABLES, PROVIDERS, parse_generator
+from graph_nerve.models.keys import KEY_VARIABLES
+from graph_nerve.models.providers import PROVIDERS, parse_generator
 from tests.server import Raw, error
 from tests.support import DONE, action
 

@@ -10,15 +10,26 @@ import graph_nerve
 from graph_nerve.core.home import data_folder
 from tests.support import DONE
 
-FIXTURES = sorted((Path(__file__).parent / "fixtures").glob("runs-*.sql"))
+FIXTURES = Path(__file__).parent / "fixtures"
+SQLITE = sorted(FIXTURES.glob("runs-*.sql"))
+POSTGRES = sorted(FIXTURES.glob("postgres-*.sql"))
 
 
-@pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.stem)
-def test_stored_runs_open_resume_and_fork(space, fixture):
-    with closing(sqlite3.connect(data_folder() / "runs.db")) as database:
-        database.executescript(fixture.read_text())
+@pytest.mark.parametrize(
+    "fixture",
+    [*SQLITE, *(pytest.param(file, marks=pytest.mark.live) for file in POSTGRES)],
+    ids=lambda path: path.stem,
+)
+def test_stored_runs_open_resume_and_fork(space, request, fixture):
+    expected = {"finished": "complete", "inside": "paused"}
+    if fixture in POSTGRES:
+        request.getfixturevalue("postgres").load(fixture)
+        expected["sent"] = "paused"  # The test of workers goes on with it.
+    else:
+        with closing(sqlite3.connect(data_folder() / "runs.db")) as database:
+            database.executescript(fixture.read_text())
     listed = {run["run_id"]: run["status"] for run in space.cli("runs", "--json").json}
-    assert listed == {"finished": "complete", "inside": "paused"}
+    assert listed == expected
     assert "Saved city: Oslo" in space.cli("show", "finished", "--step", 3).out
     assert space.cli("report", "inside", "-o", "run.html").code == 0
 

@@ -62,6 +62,7 @@ def test_a_folder_is_refused_if_it_is_large_or_leads_outside(space):
         ("rows.csv", "town\nOslo\n", "no row sets a variable"),
         ("rows.csv", "city,token\nOslo,t\n", "rows.csv:2: TOKEN is or holds a secret"),
         ("rows.csv", "city,CITY\nOslo,Rome\n", "two columns set CITY"),
+        ("rows.csv", "city\nOslo\nTotal\n```\n", "rows.csv:3: this looks like a total"),
         ("rows.jsonl", '{"city": "Oslo"}\n[1]\n', "line 2 is not a JSON object"),
     ],
 )

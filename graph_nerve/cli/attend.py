@@ -24,11 +24,11 @@ def attend(arguments: Namespace, work: Callable[..., Run]) -> int:
     """Calls `work(on_event=..., ask=...)`. With `--json`, one object is printed however it ends."""
     run = Run()
     view = TerminalView(run) if sys.stderr.isatty() else PlainView(run)
-    queueings: list[Event] = []
+    seen: set[str] = set()
     gc.disable()  # As in `uncollected`, but for all of the start.
     try:
         readers: list[Callable[[Event], None]] = [lambda event: _follow(run, event), view]
-        readers.append(lambda event: queueings.extend([event] * isinstance(event, RunQueued)))
+        readers.append(lambda event: seen.add(event.type))
         if arguments.record_to:
             readers.append(Recorder(arguments.record_to))
         if arguments.save_to:
@@ -38,7 +38,7 @@ def attend(arguments: Namespace, work: Callable[..., Run]) -> int:
             run = work(on_event=lambda event: [read(event) for read in readers], ask=ask)
         code = EXIT_CODES.get(run.status, 1)
     except KeyboardInterrupt as interrupt:
-        if run.status == "running" and not queueings:  # Else a worker has it.
+        if run.status == "running" and "run_queued" not in seen:  # Else a worker has it.
             run.status = "interrupted"
         code = exit_code(interrupt)
     except Exception as error:

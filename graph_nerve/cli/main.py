@@ -5,6 +5,7 @@ inside `main`.
 """
 
 import argparse
+import io
 import os
 import signal
 import sys
@@ -112,4 +113,6 @@ def status_of(words: list[str]) -> int:
 def main() -> NoReturn:
     signal.signal(signal.SIGTERM, _terminate)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's `&` turns it off.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # For a locale that is not UTF-8.
     sys.exit(status_of(sys.argv[1:]))

@@ -1,12 +1,13 @@
 """How a run is carried out. Each setting is a flag of the command and a keyword in Python."""
 
+import os
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, NonNegativeInt, PositiveInt, ValidationError
 from pydantic.fields import Field
 
 from graph_nerve.core.clock import duration
-from graph_nerve.core.errors import UsageError
+from graph_nerve.core.errors import SetupError, UsageError
 
 Seconds = Annotated[float, BeforeValidator(duration, json_schema_input_type=str | float)]
 
@@ -35,3 +36,11 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
             cures = [item["msg"].removeprefix("Value error, ") for item in error.errors()]
             name = str(error.errors()[0]["loc"][0]).replace("_", "-")
             raise UsageError(f"--{name}: {'; or '.join(cures)}") from None
+
+
+def chosen_threads() -> int:
+    """For the embedded models. 0: each decides."""
+    chosen = os.environ.get("GRAPH_NERVE_THREADS", "")
+    if chosen and not (chosen.isdecimal() and 0 < int(chosen) <= 512):
+        raise SetupError(f"GRAPH_NERVE_THREADS is '{chosen}': set it to a number from 1 to 512")
+    return int(chosen or 0)

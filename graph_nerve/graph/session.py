@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,12 +14,11 @@ from graph_nerve.core.clock import Stop
 from graph_nerve.core.errors import GraphNerveError
 from graph_nerve.core.events import Event
 from graph_nerve.core.record import Record, Unstored
-from graph_nerve.core.secrets import Mask
 from graph_nerve.core.settings import Settings
 from graph_nerve.core.usage import Budget, Usage
 from graph_nerve.models.connect import GeneratorLike, connect
+from graph_nerve.models.keys import mask_for
 from graph_nerve.models.model import Model
-from graph_nerve.models.providers import KEY_VARIABLES, SHORTEST_KEY
 from graph_nerve.spec.definition import Limits
 from graph_nerve.spec.namespaces import APPEND_TARGET
 from graph_nerve.spec.variables import of_this_machine
@@ -134,24 +133,3 @@ def budget_of(limits: Limits, settings: Settings, default_steps: int = 100) -> B
         tokens=limits.tokens if settings.max_tokens is None else settings.max_tokens,
         seconds=limits.time if settings.max_time is None else settings.max_time,
     )
-
-
-def mask_for(secrets: Mapping[str, str]) -> Mask:
-    keys = {name: os.environ.get(name, "") for name in KEY_VARIABLES}
-    return Mask({name: key for name, key in keys.items() if len(key) >= SHORTEST_KEY} | {**secrets})
-
-
-def secret_names(declared: Iterable[str]) -> set[str]:
-    """In lower case."""
-    return {name.lower() for name in (*declared, *KEY_VARIABLES)}
-
-
-def split_secrets(
-    values: Mapping[str, str], declared: Iterable[str]
-) -> tuple[dict[str, str], dict[str, str]]:
-    """The variables that may be stored, and those that are a secret or hold one."""
-    names = secret_names(declared)
-    secrets = {name: value for name, value in values.items() if name.lower() in names}
-    mask = mask_for(secrets)
-    secrets |= {name: value for name, value in values.items() if mask(value) != value}
-    return {name: value for name, value in values.items() if name not in secrets}, secrets

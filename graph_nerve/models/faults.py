@@ -1,6 +1,5 @@
 """What went wrong with a request, and whether it can pass."""
 
-import os
 import re
 import time
 from email.utils import parsedate_to_datetime
@@ -16,9 +15,9 @@ from langchain_core.exceptions import (
 from pydantic import ValidationError
 
 from graph_nerve.core.errors import SetupError
-from graph_nerve.core.secrets import Mask
 from graph_nerve.core.text import shorten
-from graph_nerve.models.providers import SHORTEST_KEY, Generator
+from graph_nerve.models.keys import mask_for
+from graph_nerve.models.providers import Generator
 
 FaultKind = Literal[
     "transient", "unreachable", "overflow", "malformed", "no_tools", "no_schema", "fatal"
@@ -55,8 +54,7 @@ def classify(error: Exception, name: str, generator: Generator | None) -> Provid
     said = details.get("message", error) if isinstance(details, dict) else error
     variables = generator.provider.keys if generator else ()
     # Masked before it is shortened: half a key would no longer be recognised.
-    mask = Mask({v: key for v in variables if len(key := os.environ.get(v, "")) >= SHORTEST_KEY})
-    summary = shorten(" ".join(mask(str(said)).split()), 300) or type(error).__name__
+    summary = shorten(" ".join(mask_for({})(str(said)).split()), 300) or type(error).__name__
     keys = " or ".join(variables) or "the key"
     ollama = generator if generator and generator.provider.client == "ollama" else None
 

@@ -66,11 +66,6 @@ PROVIDERS = {
     "https": _ANY_SERVER,
     "replay": Provider(client="replay"),
 }
-KEY_VARIABLES = frozenset(
-    [key for provider in PROVIDERS.values() for key in provider.keys]
-    + ["GRAPH_NERVE_DB", "TEMPORAL_API_KEY", "TEMPORAL_TLS_CLIENT_KEY_DATA"]
-)
-SHORTEST_KEY = 8  # Shorter ones are placeholders such as "none", and ordinary words.
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """The embedded embedder: a sentence-transformers model on ONNX Runtime, with mean pooling."""
 
-import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from onnxruntime import InferenceSession, SessionOptions
 from tokenizers import Tokenizer
 
 from graph_nerve.core.errors import SetupError
+from graph_nerve.core.settings import chosen_threads
 from graph_nerve.core.text import first_line
 from graph_nerve.retrieval.stored import Vectors
 
@@ -21,8 +21,7 @@ class Onnx:
     def __init__(self, name: str, folder: Path) -> None:
         """`name` is a folder, relative to `folder`, or a repository on Hugging Face."""
         options = SessionOptions()
-        threads = os.environ.get("GRAPH_NERVE_THREADS", "")
-        options.intra_op_num_threads = int(threads) if threads.isdecimal() else 0
+        options.intra_op_num_threads = chosen_threads()
         # Idle threads would spin, and take the cores from a chat model.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         try:

@@ -1,22 +1,16 @@
-"""A tasklet's files, packed to travel through the store, and unpacked where its run goes on."""
+"""A tasklet's files, packed to travel through the store."""
 
 import hashlib
 import io
 import os
-import shutil
 import tarfile
-import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from graph_nerve.core.errors import UsageError
-from graph_nerve.core.home import copies_folder
 from graph_nerve.core.secrets import Mask
-from graph_nerve.models.providers import anchored
-from graph_nerve.spec.variables import of_this_machine
 from graph_nerve.store.recipe import Recipe
-from graph_nerve.store.runs import StoredRun
 
 MOST_BYTES, MOST_FILES = 20_000_000, 2000
 _REPLAY = "replay://"
@@ -46,7 +40,7 @@ class Bundle:
         def generator(text: str | None) -> str | None:
             return f"{_REPLAY}{inside(script)}" if (script := _script_of(text)) else text
 
-        return _moved(recipe, inside, generator).model_copy(update={"bundle": self.digest})
+        return relocated(recipe, inside, generator).model_copy(update={"bundle": self.digest})
 
     def _packed(self, mask: Mask) -> bytes:
         paths, room = [], MOST_BYTES
@@ -80,41 +74,6 @@ class Bundle:
                 yield from self._walk(child)
 
 
-def unpacked(recipe: Recipe, stored: StoredRun) -> Recipe:
-    """`recipe` with the paths of the run's own copy on this machine, which is made if need be."""
-    if not recipe.bundle:
-        return recipe
-    copy = _copy_of(recipe, stored)
-    if not copy.exists():
-        partly = Path(tempfile.mkdtemp(prefix=".", dir=copy.parent))
-        with tarfile.open(fileobj=io.BytesIO(stored.bundle(recipe.bundle))) as archive:
-            archive.extractall(partly, filter="data")
-        partly.rename(copy)
-    recipe = _moved(recipe, copy.joinpath, lambda text: text and anchored(text, copy))
-    theirs = recipe.variables.keys() - recipe.user_set
-    ours = {n: v for n, v in of_this_machine(recipe.working_folder).items() if n in theirs}
-    return recipe.model_copy(update={"variables": recipe.variables | ours})
-
-
-def tidy(recipe: Recipe, stored: StoredRun) -> Path | None:
-    """Removes the run's copy, unless the run wrote to it: then gives its working folder."""
-    copy = _copy_of(recipe, stored)
-    written = (p for p in copy.rglob("*") if "__pycache__" not in p.parts and not p.is_dir())
-    if not copy.exists():
-        return None
-    with tarfile.open(fileobj=io.BytesIO(stored.bundle(recipe.bundle or ""))) as archive:
-        sent = {copy / one.name: (one.size, int(one.mtime)) for one in archive if not one.isdir()}
-    if sent != {path: (path.lstat().st_size, int(path.lstat().st_mtime)) for path in written}:
-        return copy / recipe.working_folder
-    shutil.rmtree(copy, ignore_errors=True)
-    return None
-
-
-def _copy_of(recipe: Recipe, stored: StoredRun) -> Path:
-    """With the time in its name, as an id can be removed elsewhere and used again."""
-    return copies_folder() / f"{stored.id}@{recipe.submitted:.0f}"
-
-
 def _script_of(generator: str | None) -> Path | None:
     is_script = generator and generator.startswith(_REPLAY)
     return Path(generator.removeprefix(_REPLAY)) if generator and is_script else None
@@ -126,7 +85,7 @@ def _folders(definition: Any) -> Iterator[Path]:
         yield from _folders(part)
 
 
-def _moved(
+def relocated(
     recipe: Recipe, move: Callable[[Path], Path], generator: Callable[[str | None], str | None]
 ) -> Recipe:
     def moved(definition: Any) -> Any:

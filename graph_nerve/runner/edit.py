@@ -12,7 +12,8 @@ from graph_nerve.core.run import FINAL, Run
 from graph_nerve.core.text import as_text
 from graph_nerve.graph.agent import Agent
 from graph_nerve.graph.build import build
-from graph_nerve.graph.session import Inputs, Session, split_secrets
+from graph_nerve.graph.session import Inputs, Session
+from graph_nerve.models.keys import split_secrets
 from graph_nerve.spec.tasklet import Tasklet
 from graph_nerve.spec.variables import Reference, resolve
 from graph_nerve.store.runs import open_store

@@ -7,7 +7,7 @@ from contextlib import suppress
 from graph_nerve.core.events import Event, RunFinished, RunQueued
 from graph_nerve.core.run import CANCELLED, FINAL, Run
 from graph_nerve.store.database import RunIsHeld
-from graph_nerve.store.runs import StoredRun
+from graph_nerve.store.stored_run import StoredRun
 
 _POLL_SECONDS = 0.2
 _CANCEL_SECONDS = 15

@@ -12,7 +12,8 @@ from graph_nerve.runner.job import Job
 from graph_nerve.runner.options import Options, revised_recipe
 from graph_nerve.runner.start import new_run_id
 from graph_nerve.spec.workflow import Workflow
-from graph_nerve.store.runs import StoredRun, open_store
+from graph_nerve.store.runs import open_store
+from graph_nerve.store.stored_run import StoredRun
 
 
 def fork(

@@ -21,18 +21,18 @@ from graph_nerve.graph.assemble import Assembler
 from graph_nerve.graph.build import Graph
 from graph_nerve.graph.session import Inputs, Session
 from graph_nerve.models.connect import name_of
-from graph_nerve.runner.bundle import unpacked
+from graph_nerve.runner.copy import unpacked
 from graph_nerve.runner.options import Options, secrets_of, tools_of
 from graph_nerve.store.database import StoreLost
 from graph_nerve.store.recipe import Recipe
-from graph_nerve.store.runs import StoredRun
+from graph_nerve.store.stored_run import StoredRun
 
 _WATCH_SECONDS = 1
 
 
 class Job:
     def __init__(self, stored: StoredRun, recipe: Recipe, options: Options) -> None:
-        recipe = unpacked(recipe, stored)
+        named, recipe = recipe.generator, unpacked(recipe, stored)
         self.stored, self.recipe, self._ask = stored, recipe, options.get("ask")
         self._pause_after = options.get("pause_after")
         self.listener = options.get("on_event") or _default_view(stored)
@@ -52,7 +52,7 @@ class Job:
         )
         generator = recipe.generator or options.get("generator")
         assert generator
-        self.generator_name = name_of(generator)
+        self.generator_name = named or name_of(generator)
         judge = recipe.judge or options.get("judge")
         self._assembler = Assembler(self.session, generator, judge, tools_of(options))
         self.config: RunnableConfig = {"configurable": {"thread_id": stored.id}}

@@ -10,8 +10,9 @@ from graph_nerve.core.errors import UsageError
 from graph_nerve.core.events import ApprovalRequested, Event
 from graph_nerve.core.settings import Settings
 from graph_nerve.graph.agent import MissingPrompt, task_of
-from graph_nerve.graph.session import Inputs, mask_for, split_secrets
+from graph_nerve.graph.session import Inputs
 from graph_nerve.models.connect import GeneratorLike
+from graph_nerve.models.keys import mask_for, split_secrets
 from graph_nerve.models.providers import DEFAULT_GENERATOR, anchored
 from graph_nerve.spec.load import load
 from graph_nerve.spec.tasklet import Tasklet

@@ -7,7 +7,7 @@ from contextlib import suppress
 from graph_nerve.core import events
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.run import FINAL, Run
-from graph_nerve.graph.session import mask_for, secret_names, split_secrets
+from graph_nerve.models.keys import mask_for, secret_names, split_secrets
 from graph_nerve.runner.bundle import Bundle
 from graph_nerve.runner.follow import follow
 from graph_nerve.runner.job import answer_to, first_event
@@ -17,7 +17,8 @@ from graph_nerve.spec.variables import Reference, resolve
 from graph_nerve.spec.workflow import Runnable
 from graph_nerve.store.database import RunIsHeld
 from graph_nerve.store.recipe import Recipe
-from graph_nerve.store.runs import Store, StoredRun, check_id, open_store
+from graph_nerve.store.runs import Store, check_id, open_store
+from graph_nerve.store.stored_run import StoredRun
 
 
 def recipe_for_workers(tasklet: Runnable, prompt: str | None, options: Options) -> Recipe:

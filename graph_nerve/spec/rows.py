@@ -11,6 +11,7 @@ from graph_nerve.spec.document import MAX_BYTES, Place, read_bytes
 from graph_nerve.spec.sheet import plain, read_sheet
 
 SHEETS, JSON_LINES = (".csv", ".tsv"), (".jsonl", ".ndjson")
+_SUMS = ("total", "totals", "grand total", "sum")
 Row = tuple[Place, dict[str, Any]]
 
 
@@ -45,6 +46,9 @@ def variable_rows(
             elif cell is not None:
                 variables[name] = as_text(cell)
         rows.append((place, variables))
+    for place, last in rows[-1:] if file.suffix.lower() not in JSON_LINES else ():
+        if any(plain(value).rstrip(":") in _SUMS for value in last.values()):
+            raise TaskletError(f"{place}: this looks like a total: remove it, or use JSON Lines")
     if not any(variables for _, variables in rows):
         known = ", ".join(sorted(names)) or "it reads none"
         raise TaskletError(

@@ -29,7 +29,7 @@ def read_sheet(path: Path, expected: Collection[str]) -> tuple[list[str], Record
 
     def rows() -> Records:
         for number, cells in _records(text, delimiter):
-            if number <= start or cells == header:
+            if number <= start or cells == header or cells == ["```"]:  # A chat's code fence.
                 continue
             if any(map(str.strip, cells[len(header) :])):
                 if len(header) > 1:

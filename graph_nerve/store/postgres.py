@@ -15,7 +15,6 @@ from urllib.parse import urlsplit
 
 import psycopg
 from langgraph.checkpoint.base import BaseCheckpointSaver
-from langgraph.checkpoint.postgres import PostgresSaver
 from psycopg.conninfo import conninfo_to_dict
 
 from graph_nerve.core.errors import SetupError
@@ -28,6 +27,7 @@ from graph_nerve.store.database import (
     migrate,
     strict_serializer,
 )
+from graph_nerve.store.postgres_saver import Saver, without_nul
 
 T = TypeVar("T")
 
@@ -47,27 +47,6 @@ _CLIENT = {"connect_timeout": 10, "keepalives_idle": 10, "keepalives_interval": 
 _SERVER = "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5"
 
 
-class _Saver(PostgresSaver):
-    """LangGraph's saver, on a connection that may have to be made again."""
-
-    lock: Any
-    patiently: Callable[[Callable[[], Any]], Any]
-
-    def get_tuple(self, *args: Any, **kwargs: Any) -> Any:
-        return self.patiently(partial(super().get_tuple, *args, **kwargs))
-
-    def get_delta_channel_history(self, *args: Any, **kwargs: Any) -> Any:
-        return self.patiently(partial(super().get_delta_channel_history, *args, **kwargs))
-
-    def put_writes(self, *args: Any, **kwargs: Any) -> None:
-        self.patiently(partial(super().put_writes, *args, **kwargs))
-
-    def put(self, config: Any, checkpoint: Any, *args: Any, **kwargs: Any) -> Any:
-        values = {name: _without_nul(v) for name, v in checkpoint["channel_values"].items()}
-        checkpoint = checkpoint | {"channel_values": values}
-        return self.patiently(partial(super().put, config, checkpoint, *args, **kwargs))
-
-
 class Postgres:
     def __init__(self, url: str) -> None:
         self._settings: dict[str, Any] = _CLIENT | _settings_in(url) | {"client_encoding": "utf8"}
@@ -79,7 +58,7 @@ class Postgres:
             self._connection = self._connect()
         except psycopg.Error as error:
             raise _unreachable(error) from None
-        self._saver = _Saver(self._connection, serde=strict_serializer())
+        self._saver = Saver(self._connection, serde=strict_serializer())
         self._saver.lock, self._saver.patiently = self._in_use, self._patiently
         self._patiently(self._set_up)
 
@@ -102,7 +81,7 @@ class Postgres:
         self._unlock("the tables")
 
     def _query(self, sql: str, *values: Any) -> list[Any]:
-        cursor = self._connection.execute(sql, [_without_nul(value) for value in values])
+        cursor = self._connection.execute(sql, [without_nul(value) for value in values])
         return cursor.fetchall() if cursor.description else []
 
     def _patiently(self, work: Callable[[], T]) -> T:
@@ -216,8 +195,3 @@ def _settings_in(url: str) -> dict[str, Any]:
 def _unreachable(error: psycopg.Error) -> StoreLost:
     cause = first_line(error).rpartition("failed: ")[2]
     return StoreLost(f"can't use PostgreSQL ({cause}): start it, or check GRAPH_NERVE_DB")
-
-
-def _without_nul(value: Any) -> Any:
-    """PostgreSQL's text and JSON can't hold one."""
-    return value.replace("\0", "\N{REPLACEMENT CHARACTER}") if isinstance(value, str) else value

@@ -1,163 +1,17 @@
-"""Stored runs, on any `Database`."""
+"""Opening the store, and finding runs in it."""
 
 import os
 import re
-import shutil
-import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 from graph_nerve.core.errors import SetupError, UsageError, needs_extra
-from graph_nerve.core.events import (
-    EVENT,
-    ActionFinished,
-    ActionStarted,
-    ApprovalAnswered,
-    ApprovalRequested,
-    Event,
-    ModelAsked,
-    ModelReplied,
-)
 from graph_nerve.core.home import data_folder
-from graph_nerve.core.run import UNDER_WAY, Run, summarise
+from graph_nerve.core.run import Run
 from graph_nerve.store.database import Database
-from graph_nerve.store.recipe import Recipe
 from graph_nerve.store.sqlite import Sqlite
-
-
-@dataclass(frozen=True)
-class StoredRun:
-    """One run's rows. Its events are also its journal of actions."""
-
-    database: Database
-    id: str
-
-    def create(self, recipe: Recipe, events: Iterable[Event], bundle: bytes | None = None) -> None:
-        execute = self.database.execute
-        with self.database.transaction():
-            if bundle and not execute("SELECT 1 FROM bundles WHERE digest = ?", [recipe.bundle]):
-                sql = "INSERT INTO bundles VALUES (?, ?) ON CONFLICT DO NOTHING"
-                execute(sql, [recipe.bundle, bundle])
-            row = [self.id, time.time(), recipe.model_dump_json(), recipe.bundle]
-            execute("INSERT INTO runs (id, created, recipe, bundle) VALUES (?, ?, ?, ?)", row)
-            for event in events:
-                event.run_id = self.id
-                self.add(event)
-
-    def exists(self) -> bool:
-        return bool(self.database.execute("SELECT 1 FROM runs WHERE id = ?", [self.id]))
-
-    def _column(self, name: str) -> Any:
-        for (value,) in self.database.execute(f"SELECT {name} FROM runs WHERE id = ?", [self.id]):
-            return value
-        raise UsageError(f"run {self.id} was removed")
-
-    def recipe(self) -> Recipe:
-        return Recipe.model_validate_json(self._column("recipe"))
-
-    def bundle(self, digest: str) -> bytes:
-        [(data,)] = self.database.execute("SELECT data FROM bundles WHERE digest = ?", [digest])
-        return bytes(data)
-
-    def reopen(self, recipe: Recipe) -> None:
-        sql = "UPDATE runs SET recipe = ?, summary = NULL, cancel = 0 WHERE id = ?"
-        self.database.execute(sql, [recipe.model_dump_json(), self.id])
-
-    def request_cancel(self) -> None:
-        """The one write that needs no hold. Whoever holds the run acts on it."""
-        self.database.execute("UPDATE runs SET cancel = 1 WHERE id = ?", [self.id])
-
-    def is_cancelled(self) -> bool:
-        return bool(self._column("cancel"))
-
-    def settle(self) -> Run:
-        """Keeps the summary of a run that has stopped, so that listing it reads no events."""
-        run = summarise(self.events())
-        if run.status not in UNDER_WAY:
-            sql = "UPDATE runs SET summary = ? WHERE id = ?"
-            self.database.execute(sql, [run.model_dump_json(), self.id], flush=True)
-        return run
-
-    def settled(self) -> Run | None:
-        kept = self._column("summary")
-        return Run.model_validate_json(kept) if kept else None
-
-    def summary(self) -> Run:
-        if run := self.settled():
-            return run
-        held = self.database.is_held(self.id)  # First, or a run that ends now would look killed.
-        run = summarise(self.events())
-        if run.status == "running" and not held and not self.database.is_held(self.id):
-            if self.recipe().queue:
-                run.status, run.reason = "queued", "its worker has gone, and another will take it"
-            else:
-                run.status, run.reason = "interrupted", "its process was killed"
-        return run
-
-    def add(self, event: Event) -> bool:
-        may_repeat = not event.key or isinstance(event, ApprovalRequested | ApprovalAnswered)
-        body = event.model_dump_json()
-        identity = [self.id, event.type, None if may_repeat else event.key]
-        if self.database.execute(
-            "INSERT INTO events (body, run_id, type, key) VALUES (?, ?, ?, ?)"
-            " ON CONFLICT DO NOTHING RETURNING seq",
-            [body, *identity],
-            flush=not isinstance(event, ModelAsked | ModelReplied),  # The model can be asked again.
-        ):
-            return True
-        if isinstance(event, ModelReplied):  # The first reply was lost before its checkpoint.
-            sql = "UPDATE events SET body = ? WHERE run_id = ? AND type = ? AND key = ?"
-            self.database.execute(sql, [body, *identity])
-        return isinstance(event, ModelReplied)
-
-    def events(self) -> Iterator[Event]:
-        return (event for _, event in self.numbered_events())
-
-    def numbered_events(self, after: int = 0) -> Iterator[tuple[int, Event]]:
-        sql = "SELECT seq, body FROM events WHERE run_id = ? AND seq > ? ORDER BY seq LIMIT 500"
-        while rows := self.database.execute(sql, [self.id, after]):
-            after = rows[-1][0]
-            yield from ((number, EVENT.validate_json(body)) for number, body in rows)
-
-    def journal(self, key: str) -> ActionStarted | ActionFinished | None:
-        sql = "SELECT type, body FROM events WHERE run_id = ? AND key = ?"
-        entries = dict(self.database.execute(sql, [self.id, key]))
-        if finished := entries.get("action_finished"):
-            return ActionFinished.model_validate_json(finished)
-        started = entries.get("action_started")
-        return ActionStarted.model_validate_json(started) if started else None
-
-    def save_file(self, name: str, data: bytes) -> None:
-        sql = "INSERT INTO files VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
-        self.database.execute(sql, [self.id, name, data])
-
-    def read_file(self, name: str) -> bytes | None:
-        sql = "SELECT data FROM files WHERE run_id = ? AND name = ?"
-        return next((bytes(data) for (data,) in self.database.execute(sql, [self.id, name])), None)
-
-    def path_of(self, name: str) -> Path:
-        path = data_folder("files", self.id) / name
-        path.write_bytes(self.read_file(name) or b"")
-        return path
-
-    def copy_files(self, source: "StoredRun") -> None:
-        sql = "INSERT INTO files SELECT ?, name, data FROM files WHERE run_id = ?"
-        self.database.execute(sql, [self.id, source.id])
-
-    def remove(self) -> None:
-        """The row goes first: without it, whatever a crash leaves behind is not a run."""
-        execute = self.database.execute
-        with self.database.transaction():
-            for (digest,) in execute("DELETE FROM runs WHERE id = ? RETURNING bundle", [self.id]):
-                unused = "NOT EXISTS (SELECT 1 FROM runs WHERE bundle = digest)"
-                execute(f"DELETE FROM bundles WHERE digest = ? AND {unused}", [digest])
-            for table in ("events", "files"):
-                execute(f"DELETE FROM {table} WHERE run_id = ?", [self.id])
-        self.database.checkpointer().delete_thread(self.id)
-        shutil.rmtree(data_folder("files") / self.id, ignore_errors=True)
+from graph_nerve.store.stored_run import StoredRun
 
 
 @dataclass(frozen=True)

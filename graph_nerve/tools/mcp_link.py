@@ -20,7 +20,8 @@ from graph_nerve.core.clock import POLL_SECONDS, Stop
 from graph_nerve.core.errors import SetupError
 from graph_nerve.spec.integrations import McpServer
 from graph_nerve.spec.variables import fill, fill_all
-from graph_nerve.tools.process import environment, kill_group, last_line, watchdog, watched
+from graph_nerve.tools.process import last_line
+from graph_nerve.tools.supervision import environment, kill_group, watchdog, watched
 
 _START_SECONDS = 20
 

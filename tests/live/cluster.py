@@ -82,6 +82,11 @@ class PostgresServer(Server):
             admin.execute(f"CREATE DATABASE {name} OWNER {name}")
         return self.url(name, name)
 
+    def load(self, dump):
+        """Into the store of the moment."""
+        with psycopg.connect(os.environ["GRAPH_NERVE_DB"]) as database:
+            database.execute(dump.read_text())
+
 
 class TemporalServer(Server):
     stop_signal = signal.SIGKILL

@@ -13,6 +13,7 @@ import pytest
 from tests.live.cluster import PASSWORD, TemporalServer
 from tests.live.servers import program
 from tests.support import DONE, action, is_gone, until
+from tests.test_stored_formats import POSTGRES
 
 pytestmark = pytest.mark.live
 TOKEN = "a-token-of-the-workers"
@@ -221,3 +222,11 @@ def test_restarts_of_both_servers_only_delay_runs(space, team, postgres, tempora
     team.reaches("complete")
     assert team.marks() == ["a", "b", "d", "c"] and "unknown" not in space.cli("show", "r").out
     assert len(space.cli("runs", "--json").json) == 2
+
+
+@pytest.mark.parametrize("fixture", POSTGRES, ids=lambda path: path.stem)
+def test_a_run_that_a_release_submitted_goes_on(space, team, postgres, fixture):
+    postgres.load(fixture)
+    team.hire("--queue", "graph-nerve")
+    resumed = space.cli("resume", "sent", "--approve")
+    assert (resumed.code, resumed.out) == (0, "packed words\n")

@@ -23,6 +23,8 @@ from graph_nerve.spec.load import load
 from graph_nerve.spec.locate import locate
 from graph_nerve.spec.workflow import Runnable
 
+_NO_VERDICT = ("failed", "interrupted", "cancelled")  # These say nothing of the tasklet.
+
 
 @dataclass(frozen=True)
 class _Task:
@@ -77,18 +79,14 @@ class Evaluation:
                 for future in as_completed(futures):
                     done[futures[future].identity] = future.result()
                     report(future.result(), False)
-        if all(trial.status != "failed" for trial in done.values()):
+        if all(trial.status not in _NO_VERDICT for trial in done.values()):
             self.forget()
         return [done[task.identity] for task in self._tasks]
 
     def _try(self, task: _Task, model: Model, stop: Stop) -> Trial:
         options = self._options | {"generator": model, "stop": stop}
         trial = attempt(task.case, task.tasklet, task.generator, task.repeat, self._folder, options)
-        if trial.status not in (
-            "failed",
-            "interrupted",
-            "cancelled",
-        ):  # Those say nothing of the tasklet.
+        if trial.status not in _NO_VERDICT:
             with self._journal.open("a", encoding="utf-8") as journal:
                 journal.write(f"\n{task.identity} {trial.model_dump_json()}")
         return trial

@@ -13,7 +13,7 @@ from graph_nerve.core.events import ActionFinished, Event
 from graph_nerve.core.run import Run
 from graph_nerve.core.text import as_text, shorten
 from graph_nerve.core.usage import Usage
-from graph_nerve.graph.session import mask_for
+from graph_nerve.models.keys import mask_for
 from graph_nerve.runner.options import Options, given_variables, loose_inputs
 from graph_nerve.runner.start import run
 from graph_nerve.spec.workflow import Runnable

@@ -15,7 +15,8 @@ from graph_nerve.core.text import as_text, printable
 from graph_nerve.spec.definition import Definition
 from graph_nerve.spec.tasklet import Tasklet
 from graph_nerve.spec.workflow import Workflow
-from graph_nerve.store.runs import StoredRun, open_store
+from graph_nerve.store.runs import open_store
+from graph_nerve.store.stored_run import StoredRun
 from graph_nerve.tools.pictures import data_url
 
 _LATEST_EVENTS, _LATEST_PICTURES = 200, 4

@@ -6,7 +6,7 @@ from typing import Any
 from graph_nerve.apps.notebook.html import run_html
 from graph_nerve.core import events
 from graph_nerve.core.run import Run, absorb, summarise
-from graph_nerve.store.runs import StoredRun
+from graph_nerve.store.stored_run import StoredRun
 
 _BURST, _PER_SECOND = 30, 5  # Jupyter drops output that comes too fast.
 

@@ -15,7 +15,7 @@ from graph_nerve.apps.report.chart import chart
 from graph_nerve.apps.report.timeline import Note, timeline
 from graph_nerve.core.events import Event, ModelAsked
 from graph_nerve.core.text import printable
-from graph_nerve.store.runs import StoredRun
+from graph_nerve.store.stored_run import StoredRun
 from graph_nerve.tools.pictures import data_url
 
 _TEMPLATES = Path(__file__).parent / "templates"

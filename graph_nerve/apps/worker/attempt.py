@@ -9,11 +9,12 @@ from graph_nerve.core.changes import Status
 from graph_nerve.core.clock import Stop
 from graph_nerve.core.errors import GraphNerveError
 from graph_nerve.core.run import CANCELLED, Run
-from graph_nerve.runner.bundle import tidy
+from graph_nerve.runner.copy import tidy
 from graph_nerve.runner.job import Job
 from graph_nerve.spec.variables import MissingVariables
 from graph_nerve.store.database import StoreLost
-from graph_nerve.store.runs import StoredRun, open_store
+from graph_nerve.store.runs import open_store
+from graph_nerve.store.stored_run import StoredRun
 
 _MOST_FALSE_STARTS = 10
 

@@ -28,8 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from graph_nerve.cli.attend import EXIT_CODES, attend, print_json
-    from graph_nerve.core.lines import runs_table
+    from graph_nerve.cli.attend import attend, print_json
     from graph_nerve.runner.follow import follow
     from graph_nerve.store.runs import open_store
 
@@ -38,29 +37,36 @@ def main(arguments: Namespace) -> int:
         with open_store() as store:
             return follow(store.find(run_id), on_event)
 
-    if arguments.wait and not arguments.each:
-        return attend(arguments, followed)
-    ids = []
-    for run_id in _submitted(arguments):
-        ids.append(run_id)
-        if not (arguments.json or arguments.wait):
+    if arguments.wait:
+        return _wait_for_all(arguments) if arguments.each else attend(arguments, followed)
+    if not arguments.json:
+        for run_id in _submitted(arguments):
             print(run_id, flush=True)
-    if not (arguments.json or arguments.wait):
         return 0
+    ids = list(_submitted(arguments))
     with open_store() as store:
-        runs = []
-        if arguments.wait:
-            _note(f"{len(ids)} runs are queued; they go on if you stop waiting")
-        for stored in map(store.find, ids):
-            runs.append(follow(stored, None) if arguments.wait else stored.summary())
-            if arguments.wait:
-                print(f"{len(runs)} of {len(ids)}: {stored.id} {runs[-1].status}", file=sys.stderr)
+        runs = [store.find(run_id).summary().model_dump(mode="json") for run_id in ids]
+    print_json(runs if arguments.each else runs[0])
+    return 0
+
+
+def _wait_for_all(arguments: Namespace) -> int:
+    from graph_nerve.cli.attend import EXIT_CODES, print_json
+    from graph_nerve.core.lines import runs_table
+    from graph_nerve.runner.follow import follow
+    from graph_nerve.store.runs import open_store
+
+    ids, runs = list(_submitted(arguments)), []
+    _note(f"{ids[0]} to {ids[-1]} are queued, and go on if you stop waiting")
+    with open_store() as store:
+        for run_id in ids:
+            runs.append(follow(store.find(run_id), None))
+            print(f"[{len(runs)}/{len(ids)}] {run_id} {runs[-1].status}", file=sys.stderr)
     if arguments.json:
-        objects = [run.model_dump(mode="json") for run in runs]
-        print_json(objects if arguments.each else objects[0])
+        print_json([run.model_dump(mode="json") for run in runs])
     else:
         print(runs_table(runs))
-    return max(EXIT_CODES.get(run.status, 1) for run in runs) if arguments.wait else 0
+    return max(EXIT_CODES.get(run.status, 1) for run in runs)
 
 
 def _submitted(arguments: Namespace) -> Iterator[str]:

@@ -17,6 +17,7 @@ from pathlib import Path
 import httpx
 
 from graph_nerve.core.errors import SetupError
+from graph_nerve.core.settings import chosen_threads
 
 
 class Engine:
@@ -67,10 +68,8 @@ class Engine:
 
 def _threads() -> int:
     """Half the CPUs, which are mostly hyper-threads, but two on a small machine."""
-    if chosen := os.environ.get("GRAPH_NERVE_THREADS"):
-        if not chosen.isdecimal() or not 0 < int(chosen) <= 512:
-            raise SetupError(f"GRAPH_NERVE_THREADS is '{chosen}': set it to a number from 1 to 512")
-        return int(chosen)
+    if chosen := chosen_threads():
+        return chosen
     cpus = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     return max(cpus // 2, min(cpus, 2))
 

@@ -14,7 +14,8 @@ from graph_nerve.core.clock import Stop
 from graph_nerve.core.errors import TaskletError
 from graph_nerve.core.outcome import Outcome, failure
 from graph_nerve.tools.action import Action, Args, Context
-from graph_nerve.tools.process import last_line, supervised
+from graph_nerve.tools.process import last_line
+from graph_nerve.tools.supervision import supervised
 
 _IMPORT_SECONDS = 120
 

@@ -1,0 +1,34 @@
+"""Which variables are secret: the providers' keys, the cluster's, and those that are declared."""
+
+import os
+from collections.abc import Iterable, Mapping
+
+from graph_nerve.core.secrets import Mask
+from graph_nerve.models.providers import PROVIDERS
+
+KEY_VARIABLES = frozenset(
+    [key for provider in PROVIDERS.values() for key in provider.keys]
+    + ["GRAPH_NERVE_DB", "TEMPORAL_API_KEY", "TEMPORAL_TLS_CLIENT_KEY_DATA"]
+)
+SHORTEST_KEY = 8  # Shorter ones are placeholders such as "none", and ordinary words.
+
+
+def mask_for(secrets: Mapping[str, str]) -> Mask:
+    keys = {name: os.environ.get(name, "") for name in KEY_VARIABLES}
+    return Mask({name: key for name, key in keys.items() if len(key) >= SHORTEST_KEY} | {**secrets})
+
+
+def secret_names(declared: Iterable[str]) -> set[str]:
+    """In lower case."""
+    return {name.lower() for name in (*declared, *KEY_VARIABLES)}
+
+
+def split_secrets(
+    values: Mapping[str, str], declared: Iterable[str]
+) -> tuple[dict[str, str], dict[str, str]]:
+    """The variables that may be stored, and those that are a secret or hold one."""
+    names = secret_names(declared)
+    secrets = {name: value for name, value in values.items() if name.lower() in names}
+    mask = mask_for(secrets)
+    secrets |= {name: value for name, value in values.items() if mask(value) != value}
+    return {name: value for name, value in values.items() if name not in secrets}, secrets

@@ -1,0 +1,31 @@
+"""LangGraph's PostgreSQL saver, on a connection that may have to be made again."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from langgraph.checkpoint.postgres import PostgresSaver
+
+
+class Saver(PostgresSaver):
+    lock: Any
+    patiently: Callable[[Callable[[], Any]], Any]
+
+    def get_tuple(self, *args: Any, **kwargs: Any) -> Any:
+        return self.patiently(partial(super().get_tuple, *args, **kwargs))
+
+    def get_delta_channel_history(self, *args: Any, **kwargs: Any) -> Any:
+        return self.patiently(partial(super().get_delta_channel_history, *args, **kwargs))
+
+    def put_writes(self, *args: Any, **kwargs: Any) -> None:
+        self.patiently(partial(super().put_writes, *args, **kwargs))
+
+    def put(self, config: Any, checkpoint: Any, *args: Any, **kwargs: Any) -> Any:
+        values = {name: without_nul(v) for name, v in checkpoint["channel_values"].items()}
+        checkpoint = checkpoint | {"channel_values": values}
+        return self.patiently(partial(super().put, config, checkpoint, *args, **kwargs))
+
+
+def without_nul(value: Any) -> Any:
+    """PostgreSQL's text and JSON can't hold one."""
+    return value.replace("\0", "\N{REPLACEMENT CHARACTER}") if isinstance(value, str) else value
