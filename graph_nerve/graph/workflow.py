@@ -90,7 +90,8 @@ def _report(workflow: Workflow, state: State, session: Session) -> dict[str, Any
     if workflow.report is None:
         return {"status": "complete"}
     try:
-        text = fill(workflow.report, {**state["variables"], **session.secrets})
+        values = {**state["variables"], **session.of_this_machine, **session.secrets}
+        text = fill(workflow.report, values)
     except MissingVariables as missing:
         return _never_set(missing)
     return {"status": "complete", "result": session.mask(text).rstrip()}

@@ -13,7 +13,7 @@ from graph_nerve.core.imports import uncollected
 from graph_nerve.core.settings import Settings
 from graph_nerve.models.faults import classify
 from graph_nerve.models.model import Model
-from graph_nerve.models.providers import PROVIDERS, Generator, parse_generator
+from graph_nerve.models.providers import Generator, parse_generator
 
 GeneratorLike = str | BaseChatModel | Model
 _DIALECTS: dict[str, Any] = {
@@ -67,9 +67,7 @@ def _openai(generator: Generator, settings: Settings, window: int) -> Model:
     key = generator.key()
     name = generator.model or _first_model(generator, key)
     chat = _openai_chat(name, generator.url, key, _timeout(generator, settings), settings)
-    if generator.provider is not PROVIDERS["openai"]:
-        # The client takes these from OPENAI_* variables, and they are no other vendor's business.
-        chat.root_client.organization = chat.root_client.project = None
+    generator.confine(chat.root_client)
     return Model(generator.text, chat, window, dialect="openai", generator=generator)
 
 

@@ -30,8 +30,7 @@ def painter(name: str, size: str | None, steps: str | None) -> Painter:
     from openai import OpenAI, omit
 
     client = OpenAI(api_key=key, base_url=generator.url or None, max_retries=0)
-    if generator.address or generator.url:
-        client.organization = client.project = None
+    generator.confine(client)
 
     def paint(prompt: str) -> bytes:
         try:

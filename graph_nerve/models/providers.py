@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from graph_nerve.core.errors import SetupError, UsageError
 from graph_nerve.core.text import did_you_mean
@@ -79,6 +79,11 @@ class Generator:
     @property
     def url(self) -> str:
         return self.address or os.environ.get(self.provider.url_variable) or self.provider.url
+
+    def confine(self, client: Any) -> None:
+        """What OpenAI's client takes from OPENAI_* variables is no other vendor's business."""
+        if self.provider is not PROVIDERS["openai"]:
+            client.organization = client.project = None
 
     def key(self) -> str:
         found = next(filter(None, map(os.environ.get, self.provider.keys)), "").strip()

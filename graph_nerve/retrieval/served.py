@@ -8,7 +8,7 @@ import numpy as np
 from graph_nerve.core.clock import Stop
 from graph_nerve.core.settings import Settings
 from graph_nerve.models.faults import ProviderFault, classify
-from graph_nerve.models.providers import PROVIDERS, Generator
+from graph_nerve.models.providers import Generator
 from graph_nerve.models.retry import with_retries
 from graph_nerve.retrieval.stored import Vectors
 
@@ -30,9 +30,7 @@ class Served:
             self._client = OpenAI(
                 api_key=key, base_url=generator.url or None, timeout=timeout, max_retries=0
             )
-            if generator.provider is not PROVIDERS["openai"]:
-                # The client takes these from OPENAI_* variables, which are for OpenAI alone.
-                self._client.organization = self._client.project = None
+            generator.confine(self._client)
 
     def embed(self, texts: list[str]) -> Vectors:
         retries = Settings().retries

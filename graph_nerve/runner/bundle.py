@@ -10,6 +10,7 @@ from typing import Any
 
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.secrets import Mask
+from graph_nerve.spec.workflow import parts_of
 from graph_nerve.store.recipe import Recipe
 
 MOST_BYTES, MOST_FILES = 20_000_000, 2000
@@ -22,7 +23,8 @@ class Bundle:
 
     def __init__(self, recipe: Recipe, mask: Mask) -> None:
         scripts = filter(None, map(_script_of, (recipe.generator, recipe.judge)))
-        self._roots = {path.resolve() for path in (*_folders(recipe.tasklet), *scripts)}
+        folders = (part.folder for part in parts_of(recipe.tasklet))
+        self._roots = {path.resolve() for path in (*folders, *scripts)}
         self._base = Path(os.path.commonpath(self._roots))
         self.left_out: set[str] = set()
         try:
@@ -77,12 +79,6 @@ class Bundle:
 def _script_of(generator: str | None) -> Path | None:
     is_script = generator and generator.startswith(_REPLAY)
     return Path(generator.removeprefix(_REPLAY)) if generator and is_script else None
-
-
-def _folders(definition: Any) -> Iterator[Path]:
-    yield definition.folder
-    for part in (*definition.children.values(), *getattr(definition, "packages", ())):
-        yield from _folders(part)
 
 
 def relocated(

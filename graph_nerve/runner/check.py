@@ -13,6 +13,7 @@ from graph_nerve.spec.locate import locate
 from graph_nerve.spec.namespaces import NAMESPACES
 from graph_nerve.spec.section import Findings
 from graph_nerve.spec.tasklet import Package, Tasklet, Toolbox
+from graph_nerve.spec.variables import of_this_machine
 from graph_nerve.spec.workflow import Runnable
 
 
@@ -26,7 +27,7 @@ def check(name: str) -> Findings:
         return findings
     findings.warnings += [f"{name}: {text}" for text in endless(definition)]
     needed = {found.name: None for found in definition.references() if found.default is None}
-    needed = {n: None for n in needed if n not in ("PWD", "GRAPH_NERVE_PYTHON")}
+    needed = {n: None for n in needed if n not in of_this_machine(Path())}
     defaults = {n: d for n, d in definition.references() if d and n not in needed}
     if needed:
         findings.notes.append(f"{name}: needs {', '.join(f'${n}' for n in needed)}")

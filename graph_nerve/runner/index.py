@@ -9,8 +9,8 @@ from graph_nerve.core.settings import Settings
 from graph_nerve.graph.assemble import Assembler
 from graph_nerve.graph.session import Session
 from graph_nerve.runner.options import loose_inputs
-from graph_nerve.spec.tasklet import Tasklet, Toolbox
-from graph_nerve.spec.workflow import Runnable
+from graph_nerve.spec.tasklet import Toolbox
+from graph_nerve.spec.workflow import Runnable, parts_of
 from graph_nerve.tools.maker import Maker
 
 
@@ -22,7 +22,7 @@ def build_indexes(
     progress: Callable[[int, int], None],
 ) -> Iterator[str]:
     """A line about each index, once it is up to date."""
-    boxes = [box for box in _toolboxes(definition) if box.rag]
+    boxes = [box for box in parts_of(definition) if isinstance(box, Toolbox) and box.rag]
     if not boxes:
         raise UsageError(f"{definition.name} has nothing to index: give it a 'rag' section")
     inputs, settings = loose_inputs(definition, variables), Settings(embedder=embedder)
@@ -31,11 +31,3 @@ def build_indexes(
         for box in boxes:
             index = Maker(box, supplies).library.open(progress)
             yield f"{box.name}: {len(index):,} passages, {index.embedded:,} of them newly embedded"
-
-
-def _toolboxes(definition: Runnable) -> Iterator[Toolbox]:
-    for part in definition.toolboxes if isinstance(definition, Tasklet) else (definition,):
-        if isinstance(part, Toolbox):
-            yield part
-        for child in part.children.values():
-            yield from _toolboxes(child)

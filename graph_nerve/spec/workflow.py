@@ -8,7 +8,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from graph_nerve.spec.definition import Definition, optional
 from graph_nerve.spec.section import Section
-from graph_nerve.spec.tasklet import Tasklet
+from graph_nerve.spec.tasklet import Tasklet, Toolbox
 from graph_nerve.spec.variables import Reference, references
 
 
@@ -46,3 +46,11 @@ class Workflow(Definition, frozen=True):
 
 
 Runnable = Tasklet | Workflow
+
+
+def parts_of(definition: Runnable) -> Iterator[Workflow | Toolbox]:
+    """The definition, and all that it imports or runs, at any depth."""
+    for part in definition.toolboxes if isinstance(definition, Tasklet) else (definition,):
+        yield part
+        for child in part.children.values():
+            yield from parts_of(child)

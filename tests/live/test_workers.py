@@ -99,14 +99,14 @@ def test_a_tasklet_travels_and_its_secret_does_not(space, team, temporal):
     (space.folder / "job/tell.sh").chmod(0o755)
     space.write("job/words.txt", "hello")
     space.write("job/.env", f"TOKEN={TOKEN}")
-    space.write("shared/where.py", "import os; print('in', os.getcwd())")
-    space.tasklet(action("where", "$GRAPH_NERVE_PYTHON where.py"), file="shared/child.yml")
-    tools = action("tell", "./tell.sh $TOKEN"), action("ask", tasklet="../shared/child.yml")
+    space.write("common/where.py", "import os; print('in', os.getcwd())")
+    space.tasklet(action("where", "$GRAPH_NERVE_PYTHON where.py"), file="common/child.yml")
+    tools = action("tell", "./tell.sh $TOKEN"), action("ask", tasklet="../common/child.yml")
     space.tasklet(*tools, secrets=["TOKEN", "UNSET"], file="job/task.yml")
     queued = team.submit({"tell": ""}, {"ask": "Go."}, {"where": ""}, DONE, DONE, tasklet="job")
     assert (queued.code, queued.out) == (0, "r\n") and ".env" in queued.err
     assert team.show()["status"] == "queued"
-    subprocess.run(["rm", "-r", "job", "shared", "script.yml"], check=True)
+    subprocess.run(["rm", "-r", "job", "common", "script.yml"], check=True)
 
     lacking = team.hire()
     assert "lacks TOKEN" in team.reaches("failed")["reason"]
