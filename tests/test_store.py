@@ -7,6 +7,7 @@ import pytest
 from langchain_core.language_models import GenericFakeChatModel
 
 import graph_nerve
+from tests.live.cluster import PASSWORD
 from tests.support import DONE, PNG, action, is_gone, until
 
 pytestmark = pytest.mark.usefixtures("database")
@@ -132,7 +133,11 @@ def test_many_runs_open_a_new_store_at_once(space):
     assert [run["status"] for run in space.cli("runs", "--json").json] == ["complete"] * 6
 
 
-def test_commands_are_not_told_the_address_of_the_store(space):
+def test_commands_are_not_told_how_to_reach_the_store(space, monkeypatch):
+    if "GRAPH_NERVE_DB" in os.environ:
+        monkeypatch.setenv("PGPASSWORD", "unused")
+        monkeypatch.setenv("ELSEWHERE", PASSWORD)
     space.tasklet(action("look", "env"))
     [output, _] = space.play({"look": ""}, DONE).outputs
+    assert "PGPASSWORD=" not in output and PASSWORD not in output
     assert "GRAPH_NERVE_DB" not in output and os.environ["GRAPH_NERVE_HOME"] in output

@@ -45,6 +45,17 @@ def test_no_secret_is_sent(space, monkeypatch):
     assert "CITY is or holds a secret" in refusal(space, "-D", "CITY=in s3cr3t-value")
     space.write("notes.txt", "it is s3cr3t-value")
     assert "notes.txt holds a secret" in refusal(space, "-D", "CITY=x")
+    for text in ("the password is hunter22", "-----BEGIN OPENSSH PRIVATE KEY-----"):
+        space.write("notes.txt", text)
+        assert "notes.txt holds a secret" in refusal(space, "-D", "CITY=x")
+
+
+def test_what_a_worker_will_not_find_is_pointed_out(space):
+    space.write("shop.db", "")
+    space.tasklet(action("list", "ls $PWD $DATABASE"), file="job/task.yml")
+    said = space.cli("submit", "job", "-D", "DATABASE=shop.db").err
+    assert "(1 file, " in said and "shop.db is not sent" in said and "on a worker $PWD" in said
+    assert "--run-id" in refusal(space, "--run-id", "")
 
 
 def test_a_folder_is_refused_if_it_is_large_or_leads_outside(space):

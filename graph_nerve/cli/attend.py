@@ -42,8 +42,11 @@ def attend(arguments: Namespace, work: Callable[..., Run]) -> int:
             run.status = "interrupted"
         code = exit_code(interrupt)
     except Exception as error:
+        status: str | None = None if isinstance(error, UsageError) else "failed"
+        if status and "run_queued" in seen:  # Only the following failed.
+            status = run.status
+            view.write(ending(run))
         if arguments.json:
-            status = None if isinstance(error, UsageError) else "failed"
             reason = str(error) if isinstance(error, GraphNerveError) else run.reason
             print_json(run.model_dump(mode="json") | {"status": status, "reason": reason})
         raise

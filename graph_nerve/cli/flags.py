@@ -38,9 +38,18 @@ def add_run_ids(parser: ArgumentParser) -> None:
     parser.add_argument("runs", nargs="+", metavar="RUN", help="ids, or unique prefixes of them")
 
 
+def nonempty(text: str) -> str:
+    """An empty one is mostly a shell variable that was not set."""
+    if not text.strip():
+        raise ValueError
+    return text
+
+
 def add_queue(parser: ArgumentParser) -> None:
-    summary = "the Temporal task queue (default: graph-nerve)"
-    parser.add_argument("--queue", default="graph-nerve", metavar="NAME", help=summary)
+    summary = "the queue (default: graph-nerve)"
+    parser.add_argument(
+        "--queue", default="graph-nerve", type=nonempty, metavar="NAME", help=summary
+    )
 
 
 def add_settings(parser: ArgumentParser) -> None:

@@ -59,7 +59,7 @@ def _describe(event: events.Event, at_least: int) -> Iterator[Line]:
 
 def how_it_goes_on(event: events.RunQueued | events.RunResumed) -> str:
     if isinstance(event, events.RunQueued):
-        return f"queued for a worker of {event.queue}"
+        return f"queued on '{event.queue}'"
     if event.worker:
         return f"taken by worker {event.worker}"
     how = f"forked from {event.forked_from}" if event.forked_from else "resumed"

@@ -1,7 +1,9 @@
 """Which variables are secret: the providers' keys, the cluster's, and those that are declared."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
+from urllib.parse import unquote
 
 from graph_nerve.core.secrets import Mask
 from graph_nerve.models.providers import PROVIDERS
@@ -10,17 +12,26 @@ KEY_VARIABLES = frozenset(
     [key for provider in PROVIDERS.values() for key in provider.keys]
     + ["GRAPH_NERVE_DB", "TEMPORAL_API_KEY", "TEMPORAL_TLS_CLIENT_KEY_DATA"]
 )
-SHORTEST_KEY = 8  # Shorter ones are placeholders such as "none", and ordinary words.
+_SHORTEST = 8  # Shorter ones are placeholders such as "none", and ordinary words.
+
+
+def withheld() -> frozenset[str]:
+    """The variables that commands don't inherit."""
+    return KEY_VARIABLES | ({"PGPASSWORD"} if os.environ.get("GRAPH_NERVE_DB") else set())
 
 
 def mask_for(secrets: Mapping[str, str]) -> Mask:
-    keys = {name: os.environ.get(name, "") for name in KEY_VARIABLES}
-    return Mask({name: key for name, key in keys.items() if len(key) >= SHORTEST_KEY} | {**secrets})
+    keys = {name: os.environ.get(name, "") for name in withheld()}
+    if found := re.match(r"\w+://[^:/@]*:([^@]+)@", keys["GRAPH_NERVE_DB"]):
+        keys["PGPASSWORD"] = unquote(found[1])
+    if keys.get("PGPASSWORD", "").isalpha():  # Such as "postgres", which any text may hold.
+        del keys["PGPASSWORD"]
+    return Mask({name: key for name, key in keys.items() if len(key) >= _SHORTEST} | {**secrets})
 
 
 def secret_names(declared: Iterable[str]) -> set[str]:
     """In lower case."""
-    return {name.lower() for name in (*declared, *KEY_VARIABLES)}
+    return {name.lower() for name in (*declared, *withheld())}
 
 
 def split_secrets(

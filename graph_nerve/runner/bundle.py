@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+import re
 import tarfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -15,6 +16,7 @@ from graph_nerve.store.recipe import Recipe
 
 MOST_BYTES, MOST_FILES = 20_000_000, 2000
 _REPLAY = "replay://"
+_PRIVATE_KEY = re.compile(r"^-----BEGIN [A-Z ]*PRIVATE KEY", re.MULTILINE)
 _CACHES = ("__pycache__", "node_modules")
 
 
@@ -26,12 +28,22 @@ class Bundle:
         folders = (part.folder for part in parts_of(recipe.tasklet))
         self._roots = {path.resolve() for path in (*folders, *scripts)}
         self._base = Path(os.path.commonpath(self._roots))
-        self.left_out: set[str] = set()
+        self._folder, self._files = recipe.tasklet.folder, 0
+        self._left_out: set[str] = set()
+        if Path.home().resolve() in self._roots:
+            raise UsageError(
+                "your whole home folder would be sent: give the tasklet one of its own"
+            )
         try:
             self.data = self._packed(mask)
         except OSError as error:
             raise UsageError(f"can't send {error.filename}: {error.strerror}") from None
         self.digest = hashlib.sha256(self.data).hexdigest()
+
+    def __str__(self) -> str:
+        size = f"{self._files:,} file{'s' * (self._files != 1)}, {len(self.data) // 1000:,} kB"
+        left_out = f", without {', '.join(sorted(self._left_out))}" if self._left_out else ""
+        return f"sending the folder {self._folder} ({size}){left_out}"
 
     def portable(self, recipe: Recipe) -> Recipe:
         """`recipe` with paths that start in the bundle."""
@@ -59,19 +71,21 @@ class Bundle:
         with tarfile.open(fileobj=packed, mode="w", dereference=True) as archive:
             for path in paths:
                 text = path.read_bytes().decode(errors="replace") if path.is_file() else ""
-                if mask(text) != text:
+                if mask(text) != text or _PRIVATE_KEY.search(text):
                     raise UsageError(f"{path} holds a secret, which must not be stored: move it")
                 archive.add(path, path.relative_to(self._base), recursive=False)
+                self._files += path.is_file()
         return packed.getvalue()
 
     def _walk(self, path: Path) -> Iterator[Path]:
-        if not any(path.resolve(strict=True).is_relative_to(root) for root in self._roots):
+        path.stat()  # Raises for a link that leads nowhere.
+        if not any(path.resolve().is_relative_to(root) for root in self._roots):
             raise UsageError(f"{path} is a link out of the tasklet's folder: copy the file in")
         if path.is_file() or path.is_dir():
             yield path
         for child in sorted(path.iterdir()) if path.is_dir() else ():
-            if child.name.startswith("."):  # Keys hide there.
-                self.left_out.add(child.name)
+            if child.name.startswith(".") or (child / "pyvenv.cfg").exists():
+                self._left_out.add(child.name)
             elif child.name not in _CACHES:
                 yield from self._walk(child)
 

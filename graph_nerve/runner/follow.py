@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from graph_nerve.core.events import Event, RunFinished, RunQueued
-from graph_nerve.core.run import CANCELLED, FINAL, Run
+from graph_nerve.core.events import ActionStarted, Event, Notice, RunFinished, RunQueued
+from graph_nerve.core.run import CANCELLED, UNDER_WAY, Run
 from graph_nerve.store.database import RunIsHeld
 from graph_nerve.store.stored_run import StoredRun
 
@@ -38,7 +38,14 @@ def cancel(stored: StoredRun) -> Run:
     deadline = time.monotonic() + _CANCEL_SECONDS
     while time.monotonic() < deadline:
         with suppress(RunIsHeld), stored.database.hold(stored.id, evict=True):
-            if stored.summary().status not in (*FINAL, "cancelled"):
-                stored.add(RunFinished.of("cancelled", CANCELLED, run_id=stored.id))
+            if stored.summary().status in (*UNDER_WAY, "paused"):
+                stored.add(RunFinished.of("cancelled", _reason(stored), run_id=stored.id))
             return stored.settle()
     return stored.summary()
+
+
+def _reason(stored: StoredRun) -> str:
+    *_, last = (event for event in stored.events() if not isinstance(event, Notice | RunQueued))
+    if isinstance(last, ActionStarted):
+        return f"{CANCELLED}; its process didn't answer, so {last.name} may still take effect"
+    return CANCELLED

@@ -127,6 +127,9 @@ class Job:
                 return state["status"], state["result"]
             question: Interrupt = state["__interrupt__"][0]
             request = events.ApprovalRequested(**question.value)
+            if self.recipe.queue:  # The answer may reach another worker, with other paths.
+                for name, path in self.session.of_this_machine.items():
+                    request.command = request.command.replace(path, f"${name}")
             answer = given.to(request) if given else None
             if answer is None:
                 self.session.emit(request)

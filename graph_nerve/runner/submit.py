@@ -1,5 +1,6 @@
 """Queueing runs for workers: new ones, and those that have stopped."""
 
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -41,11 +42,11 @@ def submit(
     require_shared_store()
     first = next(iter(recipes.values()))
     bundle = Bundle(first, mask_for(_local_secrets(first.tasklet)))
-    if bundle.left_out:
-        notify(f"hidden files are not sent: {', '.join(sorted(bundle.left_out))}")
+    for text in (str(bundle), *_left_behind(first)):
+        notify(text)
     for run_id in recipes:
         check_id(run_id)
-    with open_store() as store, open_queue(queue) as call_worker:
+    with open_store() as store, open_queue(queue, store.database) as call_worker:
         known = [run_id for run_id in recipes if _was_submitted(store, run_id, recipes[run_id])]
         if known:
             notify(f"submitted before, so not queued again: {len(known)} of {len(recipes)}")
@@ -77,14 +78,24 @@ def requeue(stored: StoredRun, approve: bool | None, options: Options) -> Run:
             answer = answer_to(before, approve, options)
             if before.status in FINAL:
                 return before
-            with open_queue(recipe.queue) as call_worker:
+            queued = events.RunQueued(run_id=stored.id, queue=recipe.queue, answer=answer)
+            with open_queue(recipe.queue, stored.database) as call_worker:
                 call_worker(stored.id)
                 with stored.database.transaction():
                     stored.reopen(recipe)
-                    stored.add(
-                        events.RunQueued(run_id=stored.id, queue=recipe.queue, answer=answer)
-                    )
+                    stored.add(queued)
     return follow(stored, options.get("on_event"), from_start=False)
+
+
+def _left_behind(recipe: Recipe) -> Iterator[str]:
+    """What means something else on a worker."""
+    folder = recipe.tasklet.folder
+    if "PWD" in recipe.variables.keys() - recipe.user_set and not folder.samefile("."):
+        yield "on a worker $PWD is its copy of the tasklet's folder, not the folder that you are in"
+    for name in recipe.user_set:
+        path = recipe.variables[name]
+        if os.path.exists(path) and not os.path.exists(folder / path):  # noqa: PTH110
+            yield f"{path} is not sent: on a worker, {name} starts in the tasklet's folder"
 
 
 def _local_secrets(tasklet: Runnable) -> dict[str, str]:

@@ -17,7 +17,7 @@ Row = tuple[Place, dict[str, Any]]
 
 def read_rows(file: Path, expected: Collection[str]) -> list[Row]:
     """`expected` names columns that the header may have. An empty cell is left out."""
-    if len(read_bytes(file)) > MAX_BYTES:
+    if not file.is_fifo() and len(read_bytes(file)) > MAX_BYTES:  # A pipe can be read once.
         raise TaskletError(f"{file}:1: is larger than 1 MB: split it")
     try:
         is_json = file.suffix.lower() in JSON_LINES
@@ -32,6 +32,8 @@ def variable_rows(
     file: Path, names: Collection[str], warnings: list[str]
 ) -> list[tuple[Place, dict[str, str]]]:
     """Rows whose columns are variables, spelt as in `names`, those that the tasklet reads."""
+    if file.suffix.lower() == ".json":
+        raise TaskletError(f"{file}:1: write one JSON object a line, and name the file .jsonl")
     spellings = {plain(name): name for name in names}
     rows = []
     unread: dict[str, None] = {}

@@ -1,5 +1,6 @@
 """What the store needs of a database, and the migrations that every database goes through."""
 
+import secrets
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
@@ -29,6 +30,8 @@ MIGRATIONS = {
         "ALTER TABLE runs ADD COLUMN bundle TEXT REFERENCES bundles",
         "ALTER TABLE runs ADD COLUMN cancel INTEGER NOT NULL DEFAULT 0",
         "CREATE INDEX runs_by_bundle ON runs (bundle)",
+        "CREATE TABLE store (id TEXT NOT NULL)",
+        "INSERT INTO store VALUES ('{random}')",
     ],
 }
 
@@ -77,5 +80,5 @@ def migrate(database: Database, **types: str) -> None:
         if name not in applied:
             with database.transaction():
                 for statement in statements:
-                    database.execute(statement.format(**types))
+                    database.execute(statement.format(random=secrets.token_hex(4), **types))
                 database.execute("INSERT INTO migrations VALUES (?)", [name])

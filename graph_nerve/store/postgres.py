@@ -41,7 +41,8 @@ _EVICT = f"""
     WHERE locktype = 'advisory' AND (classid::bigint << 32 | objid::bigint) = {_KEY}
     AND datname = current_database() AND state_change < {_LATELY}"""
 # A restart of the server ends every lock, and holders get that long to take theirs again.
-_MAY_RETURN = f"SELECT FROM holds WHERE run_id = %s AND pg_postmaster_start_time() > {_LATELY}"
+_MAY_RETURN = f"SELECT 1 FROM holds WHERE run_id = %s AND pg_postmaster_start_time() > {_LATELY}"
+_MINE = "SELECT 1 FROM holds WHERE run_id = %s AND token = %s"
 # Both ends must notice a machine that vanished without closing its connection.
 _CLIENT = {"connect_timeout": 10, "keepalives_idle": 10, "keepalives_interval": 5}
 _SERVER = "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5"
@@ -95,7 +96,7 @@ class Postgres:
                     return work()
                 except psycopg.Error as error:
                     if not self._connection.closed:
-                        raise StoreLost(f"PostgreSQL refused: {first_line(error)}") from error
+                        raise _refused(error) from error
                     if self._in_transaction or time.monotonic() > deadline:
                         self._lost = _unreachable(error)
                     else:
@@ -105,12 +106,7 @@ class Postgres:
     def _reconnect(self) -> None:
         self._connection = self._saver.conn = self._connect()
         for run_id in self._held:
-            mine = partial(
-                self._query,
-                "SELECT FROM holds WHERE run_id = %s AND token = %s",
-                run_id,
-                self._token,
-            )
+            mine = partial(self._query, _MINE, run_id, self._token)
             while mine() and not self._lock(run_id, evict=True):  # Our old connection may linger.
                 time.sleep(0.25)
             if not mine():
@@ -190,6 +186,11 @@ def _settings_in(url: str) -> dict[str, Any]:
         "GRAPH_NERVE_DB is no PostgreSQL address: write it like "
         "postgresql://user:password@host:5432/database, with %40 for an @ and %2F for a /"
     )
+
+
+def _refused(error: psycopg.Error) -> StoreLost:
+    cure = "check that the role owns the database, and that the server has space"
+    return StoreLost(f"PostgreSQL refused ({first_line(error)}): {cure}")
 
 
 def _unreachable(error: psycopg.Error) -> StoreLost:

@@ -18,7 +18,7 @@ from graph_nerve.core.events import (
     ModelAsked,
     ModelReplied,
 )
-from graph_nerve.core.home import data_folder
+from graph_nerve.core.home import copies_folder, data_folder
 from graph_nerve.core.run import UNDER_WAY, Run, summarise
 from graph_nerve.store.database import Database
 from graph_nerve.store.recipe import Recipe
@@ -153,4 +153,5 @@ class StoredRun:
             for table in ("events", "files"):
                 execute(f"DELETE FROM {table} WHERE run_id = ?", [self.id])
         self.database.checkpointer().delete_thread(self.id)
-        shutil.rmtree(data_folder("files") / self.id, ignore_errors=True)
+        for folder in (data_folder("files") / self.id, *copies_folder().glob(f"{self.id}@*")):
+            shutil.rmtree(folder, ignore_errors=True)

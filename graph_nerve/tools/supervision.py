@@ -11,13 +11,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from graph_nerve.models.keys import KEY_VARIABLES
+from graph_nerve.models.keys import withheld
 
 GRACE_SECONDS = 1
 
 
 def environment(added: Mapping[str, str]) -> dict[str, str]:
-    return {name: os.environ[name] for name in os.environ.keys() - KEY_VARIABLES} | dict(added)
+    return {name: os.environ[name] for name in os.environ.keys() - withheld()} | dict(added)
 
 
 @contextmanager

@@ -123,8 +123,9 @@ def test_a_tasklet_travels_and_its_secret_does_not(space, team, temporal):
     words = [program("pg_dump"), os.environ["GRAPH_NERVE_DB"]]
     dump = subprocess.check_output(words, text=True)
     assert b"hello".hex() in dump and TOKEN not in dump and TOKEN.encode().hex() not in dump
-    query = f"TaskQueue = '{team.queue}'"
-    for call in json.loads(temporal.command("workflow", "list", "-q", query, "-o", "json").stdout):
+    calls = json.loads(temporal.command("workflow", "list", "-o", "json").stdout)
+    assert len(calls) >= 2
+    for call in (call for call in calls if call["taskQueue"].startswith(team.queue)):
         shown = temporal.command(
             *("workflow", "show", "-w", call["execution"]["workflowId"], "-o", "json"),
             "--no-json-shorthand-payloads",
@@ -170,6 +171,19 @@ def test_a_question_holds_no_worker_and_runs_can_be_cancelled(space, team):
     assert space.cli("resume", "asks", "--approve").code == 0
     assert team.marks() == ["b", "a"]
     assert [team.show(run_id)["status"] for run_id in ("r", "waits")] == ["cancelled"] * 2
+
+
+def test_an_approval_holds_on_another_worker_of_the_same_store(space, team, postgres):
+    space.tasklet(action("where", "echo $PWD", confirm=True))
+    team.hire(GRAPH_NERVE_DB=postgres.new_database())
+    team.submit({"where": ""}, DONE)
+    first = team.hire()
+    assert team.reaches("paused")["approval"]["command"] == "echo $PWD"
+    first.terminate()
+    first.wait()
+    second = team.hire()
+    resumed = space.cli("resume", "r", "--approve")
+    assert resumed.code == 0 and str(second.home) in resumed.err
 
 
 def test_sigterm_lets_the_action_finish_and_hands_the_run_on(space, team):

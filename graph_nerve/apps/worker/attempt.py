@@ -2,17 +2,21 @@
 
 import os
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from pydantic import ValidationError
 
 from graph_nerve.core import events
 from graph_nerve.core.changes import Status
 from graph_nerve.core.clock import Stop
-from graph_nerve.core.errors import GraphNerveError
 from graph_nerve.core.run import CANCELLED, Run
 from graph_nerve.runner.copy import tidy
 from graph_nerve.runner.job import Job
 from graph_nerve.spec.variables import MissingVariables
 from graph_nerve.store.database import StoreLost
+from graph_nerve.store.recipe import Recipe
 from graph_nerve.store.runs import open_store
 from graph_nerve.store.stored_run import StoredRun
 
@@ -23,27 +27,43 @@ def worker_name() -> str:
     return f"{socket.gethostname()}:{os.getpid()}"
 
 
-def attempt(run_id: str, stop: Stop, log: Callable[[str], None]) -> bool:
-    """Whether the store has the run. Raises if another attempt must follow."""
-    with open_store() as store, store.database.hold(run_id, evict=True):
+def attempt(run_id: str, stop: Stop, log: Callable[[str], None]) -> None:
+    """Raises if another attempt must follow."""
+    with open_store() as store:
         stored = StoredRun(store.database, run_id)
-        if not stored.exists():
-            return False
-        if stored.recipe().queue and not stored.settled():
-            log(f"run {run_id}: taken")
-            run = _carry_on(stored, stop)
-            log(f"run {run_id}: {run.status}" + (f": {run.reason}" if run.reason else ""))
-            if kept := tidy(stored.recipe(), stored):
-                text = f"the files that the run wrote are on {socket.gethostname()}, in {kept}"
-                stored.add(events.Notice(run_id=run_id, level="info", text=text))
-        return True
+        # Until the run exists, its holder is the submitter, whose upload may be slow.
+        with store.database.hold(run_id, evict=stored.exists()):
+            if not stored.exists() or stored.settled():
+                return
+            try:
+                recipe = stored.recipe()
+            except ValidationError:
+                _end(stored, "failed", f"worker {worker_name()} can't read the run: upgrade it")
+                return
+            if recipe.queue:  # Else the id was used again, by `run`.
+                log(f"run {run_id}: taken")
+                with _tidied(recipe, stored):
+                    run = _carry_on(stored, recipe, stop)
+                log(f"run {run_id}: {run.status}" + (f": {run.reason}" if run.reason else ""))
 
 
-def _carry_on(stored: StoredRun, stop: Stop) -> Run:
-    def end(status: Status, reason: str) -> Run:
-        stored.add(events.RunFinished.of(status, reason, run_id=stored.id))
-        return stored.settle()
+@contextmanager
+def _tidied(recipe: Recipe, stored: StoredRun) -> Iterator[None]:
+    try:
+        yield
+    finally:  # After a takeover this fails at the store, and the successor's files are safe.
+        if kept := tidy(recipe, stored):
+            text = f"the files that the run wrote are on {socket.gethostname()}, in {kept}"
+            stored.add(events.Notice(run_id=stored.id, level="info", text=text))
 
+
+def _end(stored: StoredRun, status: Status, reason: str) -> Run:
+    stored.add(events.RunFinished.of(status, reason, run_id=stored.id))
+    return stored.settle()
+
+
+def _carry_on(stored: StoredRun, recipe: Recipe, stop: Stop) -> Run:
+    end = partial(_end, stored)
     answer, false_starts, ended = None, 0, False
     for event in stored.events():
         match event:
@@ -62,13 +82,13 @@ def _carry_on(stored: StoredRun, stop: Stop) -> Run:
     if false_starts >= _MOST_FALSE_STARTS:
         return end("failed", f"{false_starts} workers in a row were lost at the same step")
     try:
-        job = Job(stored, stored.recipe(), {"stop": stop})
+        job = Job(stored, recipe, {"stop": stop})
     except MissingVariables as missing:
         names = ", ".join(missing.names)
         return end("failed", f"worker {worker_name()} lacks {names}: set that in its environment")
     except StoreLost:
         raise
-    except (GraphNerveError, OSError) as error:
+    except Exception as error:
         return end("failed", f"worker {worker_name()} can't start the run: {error}")
     taken = events.RunResumed(generator=job.generator_name, worker=worker_name())
     return job.execute([taken], answer)

@@ -12,7 +12,14 @@ from graph_nerve.apps.worker.attempt import attempt, worker_name
 from graph_nerve.core.clock import Stop
 from graph_nerve.core.errors import GraphNerveError, Halt, needs_extra
 from graph_nerve.core.run import CANCELLED
-from graph_nerve.runner.temporal import WORKFLOW, connect, explained, require_shared_store
+from graph_nerve.core.text import shorten
+from graph_nerve.runner.temporal import (
+    WORKFLOW,
+    connect,
+    explained,
+    require_shared_store,
+    task_queue,
+)
 from graph_nerve.store.database import RunIsHeld
 from graph_nerve.store.runs import open_store
 
@@ -24,9 +31,9 @@ with needs_extra("cluster", "a worker"):
 
 _ACTIVITY = "carry-on"
 _HEARTBEAT = timedelta(seconds=1)
-_SILENCE = timedelta(seconds=10)
+_SILENCE = timedelta(seconds=8)
 _FOREVER = timedelta(days=3650)  # A run has limits of its own.
-_SEARCHES = 10
+_LAST_SECONDS = 5
 
 
 @workflow.defn(name=WORKFLOW, sandboxed=False)
@@ -42,13 +49,22 @@ class RunWorkflow:
         )
 
 
+class _Outages(logging.Handler):
+    def __init__(self, log: Callable[[str], None]) -> None:
+        super().__init__()
+        self._log = log
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._log(f"Temporal: {shorten(record.getMessage(), 120)}")
+
+
 class Shift:
     """A worker, from its start to its stop."""
 
     def __init__(self, queue: str, concurrency: int, log: Callable[[str], None]) -> None:
         self._queue, self._concurrency, self._log = queue, concurrency, log
         self._stop, self._threads = Stop(), ThreadPoolExecutor(concurrency)
-        self._attempts: set[asyncio.Future[bool]] = set()
+        self._attempts: set[asyncio.Future[None]] = set()
 
     @activity.defn(name=_ACTIVITY)
     async def carry_on(self, run_id: str) -> None:
@@ -65,26 +81,26 @@ class Shift:
                 if (cause := activity.cancellation_details()) and cause.cancel_requested:
                     stop.request(CANCELLED, "cancelled")
         error = work.exception()
-        if error is None and (work.result() or activity.info().attempt >= _SEARCHES):
-            return
         if error is None:
-            self._log(f"run {run_id}: not in this store: it was removed, or GRAPH_NERVE_DB differs")
-        elif not isinstance(error, RunIsHeld):
+            return
+        if not isinstance(error, RunIsHeld):
             told = isinstance(error, GraphNerveError | Halt)
             self._log(f"run {run_id}: let go: {error if told else type(error).__name__}")
         # Without the cause, which is none of Temporal's business.
         raise ApplicationError("the run is not over", category=ApplicationErrorCategory.BENIGN)
 
-    async def serve(self, grace: float) -> None:
+    async def serve(self, grace: float) -> bool:
+        """Whether every run was let go. One that waits for a lost store can only be left."""
         require_shared_store()
-        with open_store():  # So that a wrong address shows now.
-            logging.getLogger("temporalio").setLevel(logging.ERROR)
+        with open_store() as store:
+            queue = task_queue(self._queue, store.database)
+        logging.getLogger("temporalio.core").addHandler(_Outages(self._log))
         signalled = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, signalled.set)
         worker = Worker(
             await connect(),
-            task_queue=self._queue,
+            task_queue=queue,
             workflows=[RunWorkflow],
             activities=[self.carry_on],
             identity=worker_name(),
@@ -97,7 +113,7 @@ class Shift:
             max_cached_workflows=0,
             disable_eager_activity_execution=True,
         )
-        self._log(f"worker {worker_name()} takes {self._concurrency} at once from {self._queue}")
+        self._log(f"worker {worker_name()} takes {self._concurrency} at once from {queue}")
         serving = asyncio.create_task(worker.run())
         await _first_of(serving, signalled.wait())
         if not serving.done():
@@ -106,11 +122,14 @@ class Shift:
             self._stop.request("the worker is stopping", gently=True)
             await _first_of(worker.shutdown(), signalled.wait(), self._idle(), timeout=grace)
         self._stop.request("the worker is stopping")
-        await _first_of(self._idle())
-        await _first_of(serving, timeout=5)  # Temporal may be down, and needs no goodbye.
+        await _first_of(self._idle(), timeout=_LAST_SECONDS)
+        await _first_of(
+            serving, timeout=_LAST_SECONDS
+        )  # Temporal may be down, and needs no goodbye.
         with explained(), suppress(asyncio.InvalidStateError):
             serving.result()
         self._log("stopped")
+        return not self._attempts
 
     async def _idle(self) -> None:
         while self._attempts:

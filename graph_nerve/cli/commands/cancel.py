@@ -11,6 +11,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
+    from graph_nerve.core.run import UNDER_WAY
+    from graph_nerve.core.text import printable
     from graph_nerve.runner.follow import cancel
     from graph_nerve.store.runs import open_store
 
@@ -18,11 +20,12 @@ def main(arguments: Namespace) -> int:
         chosen = [store.find(prefix) for prefix in arguments.runs]
         for stored in chosen:  # All at once, so that none starts while another is waited for.
             stored.request_cancel()
-        statuses = {stored.id: cancel(stored).status for stored in chosen}
-    for run_id, status in statuses.items():
-        said = {
-            "cancelled": f"cancelled {run_id}",
-            "running": f"run {run_id} has not stopped yet: it will when its process answers",
-        }
-        print(said.get(status, f"run {run_id} had ended as {status}"), file=sys.stderr)
-    return int(set(statuses.values()) != {"cancelled"})
+        runs = [cancel(stored) for stored in chosen]
+    for run in runs:
+        said = f"{run.status}: {run.reason}" if run.reason else run.status
+        if run.status in UNDER_WAY:
+            said = "not stopped yet: it will be when its process answers"
+        elif run.status != "cancelled":
+            said = f"had ended as {said}"
+        print(printable(f"run {run.run_id}: {said}"), file=sys.stderr)
+    return int(any(run.status != "cancelled" for run in runs))

@@ -20,7 +20,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("-P", "--prompt", help="the task; overrides the tasklet's")
     add("--each", type=Path, metavar="FILE", help="one run a row of variables: CSV or JSON Lines")
     add("--wait", action="store_true", help="follow until the end, and exit as `run` would")
-    add("--run-id", metavar="ID", help="choose the run's id; with --each, ID-1, ID-2 and so on")
+    add(
+        "--run-id", type=flags.nonempty, metavar="ID", help="the run's id; with --each, ID-1 and on"
+    )
     flags.add_queue(parser)
     flags.add_options(parser)
     flags.add_json(parser)
@@ -57,7 +59,7 @@ def _wait_for_all(arguments: Namespace) -> int:
     from graph_nerve.store.runs import open_store
 
     ids, runs = list(_submitted(arguments)), []
-    _note(f"{ids[0]} to {ids[-1]} are queued, and go on if you stop waiting")
+    _note("all are queued, and go on if you stop waiting")
     with open_store() as store:
         for run_id in ids:
             runs.append(follow(store.find(run_id), None))
@@ -91,6 +93,7 @@ def _submitted(arguments: Namespace) -> Iterator[str]:
             except UsageError as error:
                 raise UsageError(f"{place}: {error}") from None
             recipes[f"{run_id}-{len(recipes) + 1}"] = recipe
+        _note(f"the last id is {run_id}-{len(recipes)}; to repeat this, add --run-id {run_id}")
     for warning in warnings:
         print(printable(f"warning: {warning}"), file=sys.stderr)
     return submit(recipes, arguments.queue, _note)

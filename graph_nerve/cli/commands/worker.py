@@ -1,5 +1,6 @@
 """graph-nerve worker"""
 
+import os
 import sys
 from argparse import ArgumentParser, Namespace
 from datetime import datetime
@@ -30,7 +31,8 @@ def main(arguments: Namespace) -> int:
 
     from graph_nerve.apps.worker.serve import Shift
 
-    asyncio.run(Shift(arguments.queue, arguments.concurrency, _log).serve(arguments.grace))
+    if not asyncio.run(Shift(arguments.queue, arguments.concurrency, _log).serve(arguments.grace)):
+        os._exit(0)  # Python would wait for their threads. To those runs this is a crash.
     return 0
 
 
