@@ -47,8 +47,7 @@ async def connect() -> Client:
     with explained():
         settings = ClientConfig.load_client_connect_config()
         settings.setdefault("target_host", "localhost:7233")
-        settings["runtime"] = Runtime(telemetry=telemetry)
-        client = await Client.connect(**settings)
+        client = await Client.connect(**settings, runtime=Runtime(telemetry=telemetry))
         request = DescribeNamespaceRequest(namespace=client.namespace)
         await client.workflow_service.describe_namespace(request)
         return client

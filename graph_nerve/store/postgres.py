@@ -8,7 +8,7 @@ import secrets
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -105,14 +105,16 @@ class Postgres:
 
     def _reconnect(self) -> None:
         self._connection = self._saver.conn = self._connect()
-        for run_id in self._held:
-            mine = partial(self._query, _MINE, run_id, self._token)
-            while mine() and not self._lock(run_id, evict=True):  # Our old connection may linger.
-                time.sleep(0.25)
-            if not mine():
-                self._connection.close()
-                self._lost = StoreLost(f"another process has taken run {run_id} over")
-                raise self._lost
+        with ExitStack() as unless_all_are_ours:
+            unless_all_are_ours.callback(self._connection.close)
+            for run_id in self._held:
+                mine = partial(self._query, _MINE, run_id, self._token)
+                while mine() and not self._lock(run_id, evict=True):  # Our old lock may linger.
+                    time.sleep(0.25)
+                if not mine():
+                    self._lost = StoreLost(f"another process has taken run {run_id} over")
+                    raise self._lost
+            unless_all_are_ours.pop_all()
 
     def execute(self, sql: str, values: Sequence[Any] = (), *, flush: bool = False) -> list[Any]:
         return self._patiently(lambda: self._query(sql.replace("?", "%s"), *values))
