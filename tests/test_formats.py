@@ -174,11 +174,6 @@ class TestSmallModelGuards:
         first_keys = [next(iter(r.schema["anyOf"][0]["properties"])) for r in server.requests[:3]]
         assert first_keys == ["action", "error_says", "result_says"]
 
-    def test_a_number_from_no_result_is_questioned_once(self, play, server):
-        answers = {"task_complete": "It is 42."}, {"task_complete": "Still 42."}
-        assert play(ECHO, *answers, call_format="json").run.result == "Still 42."
-        assert server.requests[3].last.startswith("42 is in no result")
-
     def test_polling_may_repeat(self, play):
         played = play(ECHO, ECHO, DONE, call_format="json", prompt="Poll until it is up.")
         assert played.outputs.count("hi") == 2
@@ -196,6 +191,106 @@ class TestSmallModelGuards:
         tasklet(space, using=["task", "memory"])
         play(ECHO, DONE, call_format="json", prompt=prompt)
         assert ("save_memory" in server.requests[1].offered) == offered
+
+
+def test_a_model_with_native_calls_gets_one_request_a_step(server, shop):
+    prompt = "Get the stock of nuts. If it is low, reorder them."
+    played = shop(prompt, NUTS, NUTS, {"task_complete": "99, says Zed."}, call_format="native")
+    assert (played.run.status, played.run.usage.steps, len(server.requests)) == ("complete", 3, 3)
+
+
+NUTS, BOLTS, REORDER = {"get_stock": "nuts"}, {"get_stock": "bolts"}, {"reorder": "nuts"}
+FINISH, GIVE_UP = '{"action": "task_complete"}', '{"action": "task_impossible"}'
+HOW_MANY = "How many nuts are there?"
+ACTIONS_OF_A_SHOP = {
+    "get_stock": """sh -c 'case $0 in nuts) echo 40 left;; bolts) echo 7 left;; \
+        *) echo "Did you mean nuts?" >&2; exit 1;; esac'""",
+    "get_price": "sh -c 'echo 25 EUR'",
+    "reorder": "sh -c 'echo ordered'",
+}
+
+
+@pytest.fixture
+def shop(space, play):
+    def shop(prompt, *replies, having=("get_stock", "reorder"), call_format="json"):
+        space.tasklet(*(action(n, ACTIONS_OF_A_SHOP[n], "x") for n in having), using=["task"])
+        return play(*replies, prompt=prompt, call_format=call_format)
+
+    return shop
+
+
+class TestAnswersOfSmallModels:
+    @pytest.fixture
+    def ask(self, shop):
+        return lambda *replies, prompt=HOW_MANY: shop(prompt, *replies, having=["get_stock"])
+
+    def test_a_sound_answer_ends_a_question(self, ask, server):
+        run = ask(NUTS, "There are 40.").run
+        assert (run.status, run.result) == ("complete", "There are 40.")
+        assert server.requests[1].last.startswith("get_stock(nuts) returned:\n40 left\n\nQuestion:")
+
+    @pytest.mark.parametrize("unsound", ["Not found.", "There are 55.", "Ask Zed.", "See ab.txt"])
+    def test_any_other_sends_the_model_on(self, ask, server, unsound):
+        assert ask(NUTS, unsound, BOLTS, "40 and 7.").run.result == "40 and 7."
+        assert server.requests[2].offered == ["get_stock"]
+
+    def test_a_sum_is_no_invention(self, ask):
+        assert ask(NUTS, "Not found.", BOLTS, "47 in all.").run.result == "47 in all."
+
+    @pytest.mark.parametrize(
+        ("answers", "status"),
+        [(["Not found."], "impossible"), (["55", "56"], "impossible"), (["55", "40"], "complete")],
+    )
+    def test_with_nothing_left_to_read_an_unsound_answer_is_no_success(self, ask, answers, status):
+        assert ask(NUTS, answers[0], NUTS, NUTS, *answers[1:]).run.status == status
+
+    @pytest.mark.parametrize("choice", [FINISH, GIVE_UP, NUTS])
+    def test_the_answer_in_hand_decides(self, ask, choice):
+        assert ask(NUTS, choice, "40", prompt="Count the nuts and report.").run.status == "complete"
+
+    def test_an_action_that_the_task_names_is_not_skipped(self, shop, server):
+        replies = NUTS, {"get_price": "nuts"}, "25 EUR"
+        played = shop("What price have nuts?", *replies, having=["get_stock", "get_price"])
+        assert (played.run.result, server.requests[1].offered) == ("25 EUR", ["get_price"])
+
+    def test_after_a_repeat_only_new_values_can_be_written(self, ask, server):
+        wrong = {"get_stock": "nutz"}
+        assert ask(wrong, wrong, NUTS, "40").run.status == "complete"
+        arguments = server.requests[2].schema["anyOf"][0]["properties"]["arguments"]
+        assert arguments["properties"] == {"payload": {"enum": ["nuts"]}}
+
+    def test_a_value_wrapped_in_json_is_unwrapped(self, ask):
+        assert ask({"get_stock": '{"item": "nuts"}'}, "40").outputs[0].strip() == "40 left"
+
+
+class TestConditionsOfSmallModels:
+    @pytest.mark.parametrize(
+        ("prompt", "met"),
+        [
+            ("Reorder nuts if there are fewer than 50.", True),
+            ("Count the nuts. If there are at most 39, reorder them.", False),
+            ("Count the nuts, and reorder them unless there are more than 10.", False),
+        ],
+    )
+    def test_numbers_are_compared_without_the_model(self, shop, server, prompt, met):
+        shop(prompt, NUTS, *[REORDER] * met, DONE)
+        before, after = (request.offered for request in server.requests[:2])
+        assert "reorder" not in before
+        assert ("reorder" in after, "task_complete" in after) == (met, not met)
+
+    @pytest.mark.parametrize("met", [True, False])
+    def test_any_other_is_a_question_of_its_own(self, shop, server, met):
+        shop("If nuts are scarce, reorder.", NUTS, *(["Yes", REORDER] if met else ["No"]), DONE)
+        assert server.requests[1].last.endswith("40 left\nIs it true that nuts are scarce?")
+        assert ("reorder" in server.requests[2].offered) == met
+
+    @pytest.mark.parametrize(
+        "prompt",
+        ["Reorder nuts if you can.", "Reorder nuts. If it fails, say so.", "See if reorder works."],
+    )
+    def test_an_if_that_governs_no_action_holds_nothing_back(self, shop, server, prompt):
+        shop(prompt, REORDER, DONE)
+        assert "reorder" in server.requests[0].offered
 
 
 SCHEMA = object_of(key=text(""), payload=text(""))

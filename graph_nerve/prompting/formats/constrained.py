@@ -7,7 +7,7 @@ from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
 
 from graph_nerve.core.outcome import Call
 from graph_nerve.core.text import as_text, count_tokens, shorten
-from graph_nerve.prompting.formats import guards, json_text
+from graph_nerve.prompting.formats import answers, conditions, guards, json_text, leads, steps
 from graph_nerve.prompting.formats.contract import (
     Ask,
     Reply,
@@ -25,11 +25,7 @@ _CALL_TOKENS = 1024
 _NOTE_LENGTHS = {"result_says": 200, "next_step": 80, "error_says": 200, "value_to_try": 80}
 _AFTER_FAILURE = "That is the call that failed. Use the value that the error suggests."
 _AFTER_SUCCESS = "You made that call already. Use another value from its result, or finish."
-_READY = "I need no more actions."  # Not its JSON, which it would imitate.
-_CLOSING = {
-    "task_complete": "Now give me the answer in plain text, with the values from the results.",
-    "task_impossible": "Say in one plain sentence why the task can't be done.",
-}
+_CLOSERS = ("task_complete", "task_impossible")
 
 
 def instructions(turn: Turn) -> str:
@@ -41,52 +37,119 @@ def tokens_per_step(turn: Turn) -> int:
 
 
 def reply(turn: Turn, ask: Ask) -> Reply:
-    system = f"{turn.system}\n\n{instructions(turn)}"
-    dialogue = as_dialogue(turn, _written, lambda results: _read(results, turn))
-    first = _finished(_choose(turn, system, dialogue, ask), turn, system, dialogue, ask)
-    if not (made_up := guards.unfounded_number(first.calls, turn)):
-        return first
-    # Once only, since a number that it worked out itself is in no result either.
-    doubt = HumanMessage(f"{made_up} is in no result. Don't guess: use an action to find it.")
-    dialogue = [*dialogue, AIMessage(first.calls[0]["args"]["result"]), doubt]
-    return _finished(_choose(turn, system, dialogue, ask), turn, system, dialogue, ask)
+    return _Step(turn, ask).reply()
 
 
-def _choose(turn: Turn, system: str, dialogue: list[AnyMessage], ask: Ask) -> Reply:
-    offer, notes, reminded = guards.offered(turn), _notes(turn), False
-    while True:
-        message = ask(system, dialogue, schema=_schema(offer, notes), max_tokens=_CALL_TOKENS)
-        if calls := native_calls(message):
-            return Reply(message.text, calls)
-        if not (calls := json_text.calls_in(message.text, turn.actions)):
-            return Reply(message.text, [])
-        call, action = calls[0], turn.actions.get(calls[0]["name"])
-        call["args"] = {name: value for name, value in call["args"].items() if name not in notes}
-        if action not in offer or action is None or not guards.is_repeat(call, turn):
-            break
-        failed = "error_says" in notes
-        # Other values are invited only where that can't make a finished effect happen twice.
-        if not reminded and (failed or action.idempotent is True):
-            reminder = HumanMessage(_AFTER_FAILURE if failed else _AFTER_SUCCESS)
-            dialogue, reminded = [*dialogue, message, reminder], True
-        elif not (offer := guards.without(action, offer, turn)):
-            break
-    written = next(json_text.objects_in(message.text), {})
-    return Reply(as_text(written.get(notes[0], "")) if notes else "", calls)
+class _Step:
+    """The requests that settle one call."""
+
+    def __init__(self, turn: Turn, ask: Ask) -> None:
+        self.turn, self.ask = turn, ask
+        self.system = f"{turn.system}\n\n{instructions(turn)}"
+        self.dialogue = as_dialogue(turn, _written, lambda results: _read(results, turn))
+        self.offer = guards.offered(turn)
+        self.settled = False
+        """Whether a repeat can be taken as a wish to finish."""
+
+    def reply(self) -> Reply:
+        turn, declined = self.turn, False
+        if condition := conditions.open_condition(turn):
+            if steps.tried(turn) and (further := self._overlooked()):
+                return further
+            met = conditions.is_met(condition, turn, self.ask)
+            self.offer = _without(self.offer, "task_complete" if met else condition.action.name)
+            declined = met is False
+        may_answer = any(a.name == "task_complete" and _in_plain_text(a) for a in self.offer)
+        answers_now = may_answer and not declined and guards.ends_in_an_answer(turn)
+        if answers_now and guards.is_one_question(turn):
+            return self._answered()
+        self.settled = answers_now or (declined and may_answer)
+        give_up = Reply("", [Call(name="task_impossible", args={})])
+        chosen = self._choose(self.offer, _notes(turn)) or give_up
+        action = turn.actions.get(chosen.calls[0]["name"]) if chosen.calls else None
+        if not action or not _in_plain_text(action) or chosen.calls[0]["args"]:
+            return chosen
+        if answers_now:
+            return self._answered()
+        name = "task_complete" if declined and may_answer else action.name
+        return _closing(name, answers.closing(name, turn, self.system, self.dialogue, self.ask))
+
+    def _answered(self) -> Reply:
+        """The answer decides: a sound one ends the task, and any other sends the model on."""
+        turn = self.turn
+        if further := self._overlooked():
+            return further
+        answer = answers.from_results(turn, self.ask)
+        if not answers.is_sound(answer, turn):
+            ways = (
+                guards.unread(turn) or steps.readers(turn) or _without(self.offer, "task_complete")
+            )
+            further = None if guards.is_fruitless(turn) else self._choose(ways)
+            if further and [call["name"] for call in further.calls] != ["task_impossible"]:
+                return further
+            if not answers.says_missing(answer, turn):
+                answer = answers.from_results(turn, self.ask, rejected=answer)
+        if answers.is_sound(answer, turn):
+            return _closing("task_complete", answer)
+        return _closing("task_impossible", "The results do not hold the answer.")
+
+    def _overlooked(self) -> Reply | None:
+        return (
+            None if guards.is_fruitless(self.turn) else self._choose(guards.overlooked(self.turn))
+        )
+
+    def _choose(self, offer: list[Action], notes: Sequence[str] = ()) -> Reply | None:
+        """None if the model has only repeats to make."""
+        turn, dialogue = self.turn, self.dialogue
+        retried: set[str] = set()
+        while offer:
+            schema = _schema(offer, notes)
+            message = self.ask(self.system, dialogue, schema=schema, max_tokens=_CALL_TOKENS)
+            if calls := native_calls(message):
+                return Reply(message.text, calls)
+            if not (calls := json_text.calls_in(message.text, turn.actions)):
+                return Reply(message.text, [])
+            call, action = calls[0], turn.actions.get(calls[0]["name"])
+            call["args"] = {key: value for key, value in call["args"].items() if key not in notes}
+            if action and steps.only_reads(action):
+                call["args"] = {key: _unnested(value, turn) for key, value in call["args"].items()}
+            others = _without(offer, call["name"])
+            if action is None or others == offer or not guards.is_repeat(call, turn):
+                written = next(json_text.objects_in(message.text), {})
+                return Reply(as_text(written.get(notes[0], "")) if notes else "", calls)
+            failed = "error_says" in notes
+            may_finish = not failed and any(other.name == "task_complete" for other in others)
+            if may_finish and self.settled:
+                return Reply("", [Call(name="task_complete", args={})])
+            if action.name in retried:
+                offer = others
+            elif leads.apply_to(action) and not may_finish:
+                offer, notes = others + leads.narrowed(action, turn), ()
+            # Other values are invited only where that can't make a finished effect happen twice.
+            elif action.parameters and (failed or action.idempotent is True):
+                reminder = HumanMessage(_AFTER_FAILURE if failed else _AFTER_SUCCESS)
+                dialogue = [*dialogue, message, reminder]
+            else:
+                offer = others
+            retried.add(action.name)
+        return None
 
 
-def _finished(
-    chosen: Reply, turn: Turn, system: str, dialogue: list[AnyMessage], ask: Ask
-) -> Reply:
-    """Asks for a closing text apart: inside a JSON string a small model spoils it."""
-    action = turn.actions.get(chosen.calls[0]["name"]) if chosen.calls else None
-    if not action or not _in_plain_text(action) or chosen.calls[0]["args"]:
-        return chosen
-    request = HumanMessage(f"My task was: {shorten(turn.task, 600)}\n{_CLOSING[action.name]}")
-    answer = ask(system, [*dialogue, AIMessage(_READY), request], max_tokens=_CALL_TOKENS)
-    return Reply(
-        chosen.text, [Call(name=action.name, args={action.main or "": _plain(answer.text)})]
-    )
+def _without(offer: list[Action], name: str) -> list[Action]:
+    return [action for action in offer if action.name != name]
+
+
+def _closing(name: str, text: str) -> Reply:
+    argument = "result" if name == "task_complete" else "reason"
+    return Reply("", [Call(name=name, args={argument: text})])
+
+
+def _unnested(value: Any, turn: Turn) -> Any:
+    """A small model may wrap a plain value in JSON of its own: '{"id": "7"}' for '7'."""
+    if not isinstance(value, str) or not value.startswith("{") or "{" in turn.briefing:
+        return value
+    inner = list(next(json_text.objects_in(value), {}).values())
+    return as_text(inner[0]) if len(inner) == 1 else value
 
 
 def _notes(turn: Turn) -> tuple[str, ...]:
@@ -99,18 +162,9 @@ def _notes(turn: Turn) -> tuple[str, ...]:
     return ("result_says", "next_step") if guards.has_parts(turn) else ("result_says",)
 
 
-def _plain(text: str) -> str:
-    """Asked for plain text, the model may yet write a call."""
-    found = next(json_text.objects_in(text), {}) if text.lstrip().startswith("{") else {}
-    inner = found.get("arguments")
-    fields = found | (inner if isinstance(inner, dict) else {})
-    said = next((fields[key] for key in ("result", "reason") if key in fields), None)
-    return as_text(said) if "action" in found and said else text.strip()
-
-
 def _in_plain_text(action: Action) -> bool:
     """A result that has a schema of its own is required, and stays in the JSON."""
-    closes = action.namespace == "task" and action.name in _CLOSING
+    closes = action.namespace == "task" and action.name in _CLOSERS
     return closes and not action.args_schema["required"]
 
 

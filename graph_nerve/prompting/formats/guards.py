@@ -1,17 +1,14 @@
 """Which actions a small model is offered. Each guard answers a failure that was measured."""
 
 import re
-from collections.abc import Iterator
-from typing import NamedTuple
-
-from langchain_core.messages import AIMessage, ToolMessage
 
 from graph_nerve.core.outcome import Call
+from graph_nerve.prompting.formats import steps
 from graph_nerve.prompting.formats.contract import Turn
-from graph_nerve.prompting.window import steps_of
 from graph_nerve.tools.action import Action, Args
 
 _POLLING = r"wait|until|poll|again|retry|twice|times|sleep|pause"
+_QUESTION = r"\s*(what|which|who|whose|when|where|how)\b[^\n]*\?\s*\Z"
 # Offered these unasked, a small model keeps notes when it should finish.
 _ASKED_FOR_BY = {
     "memory": r"memor(?:y|ies)\b(?<!most memory)|remember|memori[sz]e|recall|forget",
@@ -19,12 +16,6 @@ _ASKED_FOR_BY = {
     "planning": r"plan(?:s|ning)?\b|set_step_",
     "time": _POLLING,
 }
-
-
-class Tried(NamedTuple):
-    name: str
-    args: Args
-    succeeded: bool
 
 
 def _mentions(turn: Turn, pattern: str) -> bool:
@@ -42,31 +33,52 @@ def listed(turn: Turn) -> list[Action]:
 
 def offered(turn: Turn) -> list[Action]:
     """No finishing before the tasklet's own actions were used: the answer would be invented."""
-    actions = listed(turn)
-    own = {action.name for action in actions if action.namespace not in (*_ASKED_FOR_BY, "task")}
-    attempts = [tried.succeeded for tried in _tried(turn) if tried.name in own]
+    actions, own = listed(turn), {action.name for action in steps.own_actions(turn)}
+    attempts = [call.succeeded for call in steps.tried(turn) if call.name in own]
     if not own or any(attempts) or turn.after_cut:
         return actions
     withheld = {"task_complete"} if len(attempts) > 1 else {"task_complete", "task_impossible"}
     return [action for action in actions if action.name not in withheld]
 
 
-def without(action: Action, offer: list[Action], turn: Turn) -> list[Action]:
-    """What is left to offer after a repeat. If nothing is, the model can still give up."""
-    give_up = turn.actions.get("task_impossible")
-    others = [other for other in offer if other is not action]
-    return others or ([give_up] if give_up and give_up is not action else [])
+def unread(turn: Turn) -> list[Action]:
+    """The actions that only read, and have given no result yet."""
+    used = {call.name for call in steps.tried(turn) if call.succeeded}
+    return [action for action in steps.readers(turn) if action.name not in used]
 
 
-def unfounded_number(calls: list[Call], turn: Turn) -> str | None:
-    """A number of the final answer that the model was never shown."""
-    if not (turn.history and calls and calls[0]["name"] == "task_complete"):
-        return None
-    results = (message.text for message in turn.history if message.type == "tool")
-    shown = " ".join([turn.system, turn.task, *results]).replace(",", "")
-    answer = calls[0]["args"].get("result")
-    numbers = re.findall(r"\d[\d.]*\d", answer.replace(",", "") if isinstance(answer, str) else "")
-    return next((number for number in numbers if number not in shown), None)
+def overlooked(turn: Turn) -> list[Action]:
+    """Unread actions named after an open word of the task, or taking a key that a result has."""
+    done = steps.as_facts([call for call in steps.tried(turn) if call.succeeded])
+    wanted = steps.stems(turn.task) - steps.stems(done)
+    return [
+        action
+        for action in unread(turn)
+        if steps.subject(action) & wanted or any("_" in p and p in done for p in action.parameters)
+    ]
+
+
+def ends_in_an_answer(turn: Turn) -> bool:
+    """Whether all that the task can end in is something that the results say."""
+    done = {call.name for call in steps.tried(turn) if call.succeeded}
+    own = steps.own_actions(turn)
+    if not re.match(_QUESTION, turn.task, re.IGNORECASE):
+        own = steps.readers(turn)
+    return bool(done) and done <= {action.name for action in own} and not turn.after_cut
+
+
+def is_one_question(turn: Turn) -> bool:
+    """Whether the task is over as soon as it has an answer, and a result has just come in."""
+    has_more_to_do = any(a.namespace != "task" and not steps.only_reads(a) for a in listed(turn))
+    is_plain = len(turn.task) < 200 and not has_parts(turn) and not _mentions(turn, _POLLING)
+    return is_plain and steps.tried(turn)[-1].succeeded and not has_more_to_do
+
+
+def is_fruitless(turn: Turn) -> bool:
+    """Whether further reading has stopped bringing news."""
+    *earlier, last = steps.tried(turn)
+    failures = sum(not call.succeeded for call in [*earlier, last])
+    return failures > 2 or any((last.name, last.output) == (c.name, c.output) for c in earlier)
 
 
 def has_parts(turn: Turn) -> bool:
@@ -74,22 +86,17 @@ def has_parts(turn: Turn) -> bool:
 
 
 def is_repeat(call: Call, turn: Turn) -> bool:
-    """Whether the call was made already, with nothing new since that could change its result."""
+    """Whether the call was made already, with no effect since that could change its result."""
     if _mentions(turn, _POLLING):
         return False
+    made = (call["name"], call["args"])
+    reading = {action.name for action in turn.actions.values() if steps.only_reads(action)}
     seen: list[tuple[str, Args]] = []
-    since_news: list[tuple[str, Args]] = []
-    for name, args, _ in _tried(turn):
-        if (name, args) not in seen:
-            seen.append((name, args))
-            since_news = []
-        since_news.append((name, args))
-    return (call["name"], call["args"]) in since_news
-
-
-def _tried(turn: Turn) -> Iterator[Tried]:
-    for reply, *results in steps_of(turn.history):
-        calls = reply.tool_calls if isinstance(reply, AIMessage) else []
-        for call, result in zip(calls, results, strict=False):
-            succeeded = isinstance(result, ToolMessage) and result.status == "success"
-            yield Tried(call["name"], call["args"], succeeded)
+    repeats = False
+    for name, args, succeeded, _ in steps.tried(turn):
+        if (name, args) == made:
+            repeats = True
+        elif succeeded and name not in reading and (name, args) not in seen:
+            repeats = False
+        seen.append((name, args))
+    return repeats

@@ -1,0 +1,83 @@
+"""The closing text: asked for apart, since inside JSON a small model spoils it, and checked."""
+
+import math
+import re
+from itertools import permutations
+
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
+
+from graph_nerve.core.text import as_text, shorten
+from graph_nerve.prompting.formats import json_text, steps
+from graph_nerve.prompting.formats.contract import Ask, Turn
+
+_TOKENS = 1024
+_READY = "I need no more actions."  # Not its JSON, which it would imitate.
+_CLOSING = {
+    "task_complete": "Now give me the answer in plain text, with the values from the results.",
+    "task_impossible": "Say in one plain sentence why the task can't be done.",
+}
+_FROM_RESULTS = 'using only the results above. If they do not contain the answer, say "not found".'
+_MISSING = re.compile(
+    r"not (?:\w+ly )?(?:found|provided|available|mentioned|specified|given|listed|stated)"
+    r"|(?:not|n't) (?:find|contain|provide|mention|specify|include)|no information|unknown"
+    r"|\bI(?:'m| am) (?:sorry|unable)|\bI (?:can't|cannot|don't have)",
+    re.IGNORECASE,
+)
+_NUMBER = r"\d+(?:\.\d+)?"
+# Numbers, codes such as addresses and file names, and names in the middle of a sentence.
+_VALUES = re.compile(rf"{_NUMBER}|\w\w+(?:[@._]\w\w+)+|(?<=[a-z] )[A-Z][a-z]{{2,}}")
+
+
+def closing(name: str, turn: Turn, system: str, dialogue: list[AnyMessage], ask: Ask) -> str:
+    request = HumanMessage(f"My task was: {shorten(turn.task, 600)}\n{_CLOSING[name]}")
+    return _plain(ask(system, [*dialogue, AIMessage(_READY), request], max_tokens=_TOKENS).text)
+
+
+def from_results(turn: Turn, ask: Ask, rejected: str = "") -> str:
+    """The task as a question about a text, with none of the calls' JSON to imitate."""
+    facts = steps.as_facts([call for call in steps.tried(turn) if call.succeeded])
+    length = "in one sentence," if len(facts) < 600 else "briefly,"
+    question = f"{facts}\n\nQuestion: {turn.task}\nAnswer {length} {_FROM_RESULTS}"
+    messages: list[AnyMessage] = [HumanMessage(question)]
+    if rejected:
+        doubt = f"{unfounded(rejected, turn)} is in no result. Answer again, {_FROM_RESULTS}"
+        messages += [AIMessage(rejected), HumanMessage(doubt)]
+    return _plain(ask(turn.system, messages, max_tokens=_TOKENS).text) or "not found"
+
+
+def is_sound(answer: str, turn: Turn) -> bool:
+    return not says_missing(answer, turn) and not unfounded(answer, turn)
+
+
+def says_missing(answer: str, turn: Turn) -> bool:
+    """Words that a result has too are being quoted, and may well be the answer."""
+    results = " ".join(call.output for call in steps.tried(turn) if call.succeeded).lower()
+    return any(words.lower() not in results for words in _MISSING.findall(answer))
+
+
+def unfounded(answer: str, turn: Turn) -> str | None:
+    """A value in the answer that the model was never shown, and can't have worked out."""
+    facts = steps.as_facts([call for call in steps.tried(turn) if call.succeeded])
+    shown = f"{turn.system} {turn.task} {facts}".replace(",", "").lower()
+    values = (v for v in _VALUES.findall(answer.replace(",", "")) if v.lower() not in shown)
+    return next((value for value in values if not _follows(value, f"{turn.task}\n{facts}")), None)
+
+
+def _follows(value: str, text: str) -> bool:
+    """Whether it is a number that one step of arithmetic, or counting lines, gives."""
+    if not re.fullmatch(_NUMBER, value):
+        return False
+    numbers = [float(number) for number in re.findall(_NUMBER, text.replace(",", ""))][-12:]
+    results = [sum(numbers), len(text.rpartition("returned:\n")[2].splitlines())]
+    for a, b in permutations(numbers, 2):
+        results += [a + b, a - b, a * b, a / (b or 1)]
+    return any(math.isclose(float(value), result, abs_tol=0.005) for result in results)
+
+
+def _plain(text: str) -> str:
+    """Asked for plain text, the model may yet write a call."""
+    found = next(json_text.objects_in(text), {}) if text.lstrip().startswith("{") else {}
+    inner = found.get("arguments")
+    fields = found | (inner if isinstance(inner, dict) else {})
+    said = next((fields[key] for key in ("result", "reason") if key in fields), None)
+    return as_text(said) if "action" in found and said else text.strip()
