@@ -234,15 +234,30 @@ class TestAnswersOfSmallModels:
         assert ask(NUTS, unsound, BOLTS, "40 and 7.").run.result == "40 and 7."
         assert server.requests[2].offered == ["get_stock"]
 
+    def test_an_answer_that_takes_nothing_from_the_results_is_none(self, ask):
+        played = ask(NUTS, "Someone has them.", NUTS, GIVE_UP, prompt="Who has the nuts?")
+        assert played.run.status == "impossible"
+
+    def test_a_file_that_the_answer_points_to_is_read(self, space, play):
+        space.tasklet(action("read", "sh -c 'test $0 = one.md && echo In two.md || echo 7'", "x"))
+        replies = {"read": "one.md"}, "It is in two.md.", {"read": "two.md"}, "It is 7."
+        assert play(*replies, call_format="json", prompt="What is it?").run.result == "It is 7."
+
+    def test_reading_does_not_carry_out_an_order(self, shop, server):
+        shop("Buy nuts.", NUTS, REORDER, DONE)
+        assert ["task_complete" in r.offered for r in server.requests[:3]] == [False, False, True]
+        shop("Buy nuts.", {"task_impossible": "No way."}, having=["get_stock"])
+        assert server.requests[-2].offered == ["task_impossible"]
+
     def test_a_sum_is_no_invention(self, ask):
         assert ask(NUTS, "Not found.", BOLTS, "47 in all.").run.result == "47 in all."
 
     @pytest.mark.parametrize(
         ("answers", "status"),
-        [(["Not found."], "impossible"), (["55", "56"], "impossible"), (["55", "40"], "complete")],
+        [([GIVE_UP], "impossible"), ([FINISH, "56"], "impossible"), ([FINISH, "40"], "complete")],
     )
     def test_with_nothing_left_to_read_an_unsound_answer_is_no_success(self, ask, answers, status):
-        assert ask(NUTS, answers[0], NUTS, NUTS, *answers[1:]).run.status == status
+        assert ask(NUTS, "55", NUTS, *answers).run.status == status
 
     @pytest.mark.parametrize("choice", [FINISH, GIVE_UP, NUTS])
     def test_the_answer_in_hand_decides(self, ask, choice):

@@ -24,6 +24,7 @@ _MISSING = re.compile(
     re.IGNORECASE,
 )
 _NUMBER = r"\d+(?:\.\d+)?"
+_SOURCE = re.compile(r"^\[[\w./-]+\]\n", re.MULTILINE)  # The heading of a found passage.
 # Numbers, codes such as addresses and file names, and names in the middle of a sentence.
 _VALUES = re.compile(rf"{_NUMBER}|\w\w+(?:[@._]\w\w+)+|(?<=[a-z] )[A-Z][a-z]{{2,}}")
 
@@ -33,29 +34,41 @@ def closing(name: str, turn: Turn, system: str, dialogue: list[AnyMessage], ask:
     return _plain(ask(system, [*dialogue, AIMessage(_READY), request], max_tokens=_TOKENS).text)
 
 
-def from_results(turn: Turn, ask: Ask, rejected: str = "") -> str:
+def from_results(turn: Turn, ask: Ask) -> str:
     """The task as a question about a text, with none of the calls' JSON to imitate."""
     facts = steps.as_facts([call for call in steps.tried(turn) if call.succeeded])
     length = "in one sentence," if len(facts) < 600 else "briefly,"
     question = f"{facts}\n\nQuestion: {turn.task}\nAnswer {length} {_FROM_RESULTS}"
-    messages: list[AnyMessage] = [HumanMessage(question)]
-    if rejected:
-        doubt = f"{unfounded(rejected, turn)} is in no result. Answer again, {_FROM_RESULTS}"
-        messages += [AIMessage(rejected), HumanMessage(doubt)]
-    return _plain(ask(turn.system, messages, max_tokens=_TOKENS).text) or "not found"
+    return (
+        _plain(ask(turn.system, [HumanMessage(question)], max_tokens=_TOKENS).text) or "not found"
+    )
 
 
 def is_sound(answer: str, turn: Turn) -> bool:
-    return not says_missing(answer, turn) and not unfounded(answer, turn)
+    return not (_says_missing(answer, turn) or _unfounded(answer, turn) or _evades(answer, turn))
 
 
-def says_missing(answer: str, turn: Turn) -> bool:
+def _evades(answer: str, turn: Turn) -> bool:
+    """Whether it answers an open question with nothing that a result says."""
+    if not re.match(r"(?is)\s*(who|what|when|where)\b(?!.* or )", turn.task):
+        return False
+    outputs = "\n".join(call.output for call in steps.tried(turn) if call.succeeded)
+    news = _words(_SOURCE.sub("", outputs)) - _words(turn.task)
+    return bool(news) and not news & _words(answer) and not re.search(r"\d", answer)
+
+
+def _words(text: str) -> set[str]:
+    words = re.findall(r"[^\W_]+", text.lower())
+    return {word[:4] for word in words if not steps.FILLER.fullmatch(word)}
+
+
+def _says_missing(answer: str, turn: Turn) -> bool:
     """Words that a result has too are being quoted, and may well be the answer."""
     results = " ".join(call.output for call in steps.tried(turn) if call.succeeded).lower()
     return any(words.lower() not in results for words in _MISSING.findall(answer))
 
 
-def unfounded(answer: str, turn: Turn) -> str | None:
+def _unfounded(answer: str, turn: Turn) -> str | None:
     """A value in the answer that the model was never shown, and can't have worked out."""
     facts = steps.as_facts([call for call in steps.tried(turn) if call.succeeded])
     shown = f"{turn.system} {turn.task} {facts}".replace(",", "").lower()

@@ -54,10 +54,15 @@ class _Step:
     def reply(self) -> Reply:
         turn, declined = self.turn, False
         if condition := conditions.open_condition(turn):
-            if steps.tried(turn) and (further := self._overlooked()):
+            if steps.tried(turn) and (further := self._choose(guards.overlooked(turn))):
                 return further
             met = conditions.is_met(condition, turn, self.ask)
-            self.offer = _without(self.offer, "task_complete" if met else condition.action.name)
+            if not met:
+                self.offer = _without(self.offer, condition.action.name)
+            elif _failed(turn.history[-1]):
+                self.offer = _without(self.offer, "task_complete")
+            else:
+                self.offer = [condition.action, *guards.unread(turn)]
             declined = met is False
         may_answer = any(a.name == "task_complete" and _in_plain_text(a) for a in self.offer)
         answers_now = may_answer and not declined and guards.ends_in_an_answer(turn)
@@ -66,37 +71,38 @@ class _Step:
         self.settled = answers_now or (declined and may_answer)
         give_up = Reply("", [Call(name="task_impossible", args={})])
         chosen = self._choose(self.offer, _notes(turn)) or give_up
-        action = turn.actions.get(chosen.calls[0]["name"]) if chosen.calls else None
+        action = turn.actions.get(_name(chosen))
         if not action or not _in_plain_text(action) or chosen.calls[0]["args"]:
             return chosen
         if answers_now:
-            return self._answered()
+            return self._answered(action.name)
         name = "task_complete" if declined and may_answer else action.name
         return _closing(name, answers.closing(name, turn, self.system, self.dialogue, self.ask))
 
-    def _answered(self) -> Reply:
-        """The answer decides: a sound one ends the task, and any other sends the model on."""
+    def _answered(self, wish: str = "") -> Reply:
+        """A sound answer ends the task, and any other sends the model on.
+
+        `wish` is how the model chose to end, if it has been asked.
+        """
         turn = self.turn
-        if further := self._overlooked():
+        if further := self._choose(guards.overlooked(turn)):
             return further
         answer = answers.from_results(turn, self.ask)
-        if not answers.is_sound(answer, turn):
-            ways = (
-                guards.unread(turn) or steps.readers(turn) or _without(self.offer, "task_complete")
-            )
-            further = None if guards.is_fruitless(turn) else self._choose(ways)
-            if further and [call["name"] for call in further.calls] != ["task_impossible"]:
-                return further
-            if not answers.says_missing(answer, turn):
-                answer = answers.from_results(turn, self.ask, rejected=answer)
+        if further := self._choose(leads.pointed_to(answer, turn)):
+            return further
         if answers.is_sound(answer, turn):
             return _closing("task_complete", answer)
+        ways = guards.unread(turn) or steps.readers(turn) or _without(self.offer, "task_complete")
+        further = None if guards.is_fruitless(turn) else self._choose(ways)
+        if further and _name(further) not in _CLOSERS:
+            return further
+        # It can overlook an answer too, so its own wish to finish earns a second try.
+        closers = [action for action in self.offer if action.name in _CLOSERS]
+        if (wish or _name(self._choose(closers, _notes(turn)))) == "task_complete":
+            answer = answers.closing("task_complete", turn, self.system, self.dialogue, self.ask)
+            if answers.is_sound(answer, turn):
+                return _closing("task_complete", answer)
         return _closing("task_impossible", "The results do not hold the answer.")
-
-    def _overlooked(self) -> Reply | None:
-        return (
-            None if guards.is_fruitless(self.turn) else self._choose(guards.overlooked(self.turn))
-        )
 
     def _choose(self, offer: list[Action], notes: Sequence[str] = ()) -> Reply | None:
         """None if the model has only repeats to make."""
@@ -133,6 +139,10 @@ class _Step:
                 offer = others
             retried.add(action.name)
         return None
+
+
+def _name(chosen: Reply | None) -> str:
+    return chosen.calls[0]["name"] if chosen and chosen.calls else ""
 
 
 def _without(offer: list[Action], name: str) -> list[Action]:

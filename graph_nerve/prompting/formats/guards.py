@@ -9,6 +9,10 @@ from graph_nerve.tools.action import Action, Args
 
 _POLLING = r"wait|until|poll|again|retry|twice|times|sleep|pause"
 _QUESTION = r"\s*(what|which|who|whose|when|where|how)\b[^\n]*\?\s*\Z"
+_ORDER = (
+    r"\s*(please )?(buy|cancel|delete|deploy|install|pay|reserve|restart|schedule|transfer"
+    r"|turn o(n|ff)|(book|order) (me|us|an?|some|more)|(e?mail|send)(?! me\b)) "
+)
 # Offered these unasked, a small model keeps notes when it should finish.
 _ASKED_FOR_BY = {
     "memory": r"memor(?:y|ies)\b(?<!most memory)|remember|memori[sz]e|recall|forget",
@@ -35,10 +39,26 @@ def offered(turn: Turn) -> list[Action]:
     """No finishing before the tasklet's own actions were used: the answer would be invented."""
     actions, own = listed(turn), {action.name for action in steps.own_actions(turn)}
     attempts = [call.succeeded for call in steps.tried(turn) if call.name in own]
-    if not own or any(attempts) or turn.after_cut:
+    if not own or turn.after_cut:
+        return actions
+    if _owes_an_effect(turn):
+        acting = [a for a in actions if a.namespace != "task" and not steps.only_reads(a)]
+        if not acting:
+            return [action for action in actions if action.name == "task_impossible"] or actions
+        if any(attempts):
+            return [action for action in actions if action.name != "task_complete"]
+    if any(attempts):
         return actions
     withheld = {"task_complete"} if len(attempts) > 1 else {"task_complete", "task_impossible"}
     return [action for action in actions if action.name not in withheld]
+
+
+def _owes_an_effect(turn: Turn) -> bool:
+    """Whether the task is an order that reading can't carry out, and only reading was done."""
+    if not re.match(_ORDER, turn.task, re.IGNORECASE) or _mentions(turn, r"if\b|unless"):
+        return False
+    reading = {action.name for action in steps.readers(turn)}
+    return all(call.name in reading for call in steps.tried(turn) if call.succeeded)
 
 
 def unread(turn: Turn) -> list[Action]:
@@ -49,6 +69,8 @@ def unread(turn: Turn) -> list[Action]:
 
 def overlooked(turn: Turn) -> list[Action]:
     """Unread actions named after an open word of the task, or taking a key that a result has."""
+    if is_fruitless(turn):
+        return []
     done = steps.as_facts([call for call in steps.tried(turn) if call.succeeded])
     wanted = steps.stems(turn.task) - steps.stems(done)
     return [
@@ -78,7 +100,9 @@ def is_fruitless(turn: Turn) -> bool:
     """Whether further reading has stopped bringing news."""
     *earlier, last = steps.tried(turn)
     failures = sum(not call.succeeded for call in [*earlier, last])
-    return failures > 2 or any((last.name, last.output) == (c.name, c.output) for c in earlier)
+    return failures > 1 + last.succeeded or any(
+        (last.name, last.output) == (c.name, c.output) for c in earlier
+    )
 
 
 def has_parts(turn: Turn) -> bool:

@@ -7,13 +7,10 @@ from graph_nerve.prompting.formats.contract import Turn
 from graph_nerve.tools.action import Action
 
 _MOST = 60
+_FORMS = ("@", r"\.[a-z]", r"^[\d.]+$", r"\d", "^[A-Z]")
+_FILE = re.compile(r"(?<![\w@./-])[\w/-]{2,}\.[a-z]{2,4}(?![\w@]|\.\w)")
 # Names of several words, and single words or codes, but no labels such as `status:`.
 _VALUE = re.compile(r"(?:[A-Z][a-z]+(?: [A-Z][a-z]+)+|[\w/][\w.@/-]*\w)(?![\w-]|\"?:)")
-_FILLER = re.compile(
-    r"a[nst]|and|are|did|for|i[fnst]|not?|o[fnr]|such|th(?:e|at|is)|to|try|use|you|mean"
-    r"|failed|exit|code|stderr|stdout|unknown|found",
-    re.IGNORECASE,
-)
 
 
 def apply_to(action: Action) -> bool:
@@ -28,15 +25,46 @@ def narrowed(action: Action, turn: Turn) -> list[Action]:
     """The action, taking only values that it has not had yet. Nothing, if there are none."""
     calls = steps.tried(turn)
     own = [call for call in calls if call.name == action.name]
-    texts = [call.output for call in calls[::-1] if call.succeeded or call in own]
-    if own[-1].succeeded:  # The task may name several things to look up.
-        texts.append(turn.task)
-    spent = {str(value).lower() for call in own for value in call.args.values()}
-    spent |= {word for value in spent for word in value.split()} | {action.name.lower()}
-    values = dict.fromkeys(_VALUE.findall("\n".join(texts)))
-    fresh = [
-        value for value in values if value.lower() not in spent and not _FILLER.fullmatch(value)
-    ]
-    properties = {name: {"enum": fresh[:_MOST]} for name in action.parameters}
+    used = [str(value) for call in own for value in call.args.values()]
+    outputs = "\n".join(call.output for call in calls[::-1] if call.succeeded)
+    if own[-1].succeeded:
+        values = _siblings(used[-1], turn.task, outputs) if used else []
+    elif sum(not call.succeeded for call in own) < 3:
+        values = _VALUE.findall(f"{own[-1].output}\n{outputs}")
+    else:
+        values = []
+    spent = {word for value in used for word in (value.lower(), *value.lower().split())}
+    fresh = [v for v in values if v.lower() not in spent | {action.name.lower()}]
+    fresh = [value for value in dict.fromkeys(fresh) if not steps.FILLER.fullmatch(value)]
+    return _taking(action, fresh[:_MOST])
+
+
+def _siblings(value: str, task: str, outputs: str) -> list[str]:
+    """Values of the same form, or, for a plain word, those in a like place of the task."""
+    if form := _form(value):
+        others = _VALUE.findall(task)[1:] + _VALUE.findall(outputs)
+        return [other for other in others if _form(other) == form]
+    before = re.findall(rf"(\w+) {re.escape(value)}\b", task)
+    marks = "|".join([",", *(rf"\b{word}" for word in ("and", "or", *before))])
+    return re.findall(rf"(?={marks})\S+ (?=(\w+)(?:[,.?]|$| and | or ))", task)
+
+
+def _form(value: str) -> int:
+    return next((n for n, form in enumerate(_FORMS, 1) if re.search(form, value)), 0)
+
+
+def pointed_to(answer: str, turn: Turn) -> list[Action]:
+    """The action that just read a file, taking the unread files that it led the answer to."""
+    *_, last = calls = steps.tried(turn)
+    action = turn.actions.get(last.name)
+    if not (action and apply_to(action) and last.succeeded and _FILE.search(str(last.args))):
+        return []
+    known = f"{turn.task} {[call.args for call in calls]}"
+    names = dict.fromkeys(_FILE.findall(answer))
+    return _taking(action, [name for name in names if name in last.output and name not in known])
+
+
+def _taking(action: Action, values: list[str]) -> list[Action]:
+    properties = {name: {"enum": values} for name in action.parameters}
     schema = action.args_schema | {"properties": properties}
-    return [action.model_copy(update={"args_schema": schema})] if fresh else []
+    return [action.model_copy(update={"args_schema": schema})] if values else []

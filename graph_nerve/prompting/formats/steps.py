@@ -12,6 +12,11 @@ from graph_nerve.prompting.window import steps_of
 from graph_nerve.tools.action import Action, Args
 
 _BOOKKEEPING = ("task", "memory", "goal", "planning", "time")
+FILLER = re.compile(
+    r"a[nst]?|and|has|it|them|with|are|did|for|i[fnst]|not?|o[fnr]|such|th(?:e|at|is)|to|try|use|you|mean"
+    r"|failed|exit|code|stderr|stdout|unknown|found",
+    re.IGNORECASE,
+)
 _READING = re.compile(
     r"(get|list|read|search|show|find|fetch|lookup|look)(s|es)?(?![a-z])"
     r"|(tell|give|return|check|count)s? (the|wh\w+|how|if)\b",
