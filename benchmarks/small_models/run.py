@@ -1,21 +1,16 @@
 """Runs the small-model tasks: python benchmarks/small_models/run.py tuning|set-aside|NAME..."""
 
 import argparse
-import contextlib
 import os
 import tempfile
-import time
-from pathlib import Path
 
-import tasks
+import scoring
 
 import graph_nerve
 from graph_nerve.core.lines import lines_of
 from graph_nerve.core.settings import Settings
 from graph_nerve.models.connect import connect
 from graph_nerve.models.providers import DEFAULT_GENERATOR
-
-STEPS = 6
 
 
 def attempt(task, model, using):
@@ -27,7 +22,7 @@ def attempt(task, model, using):
         prompt=task.prompt,
         generator=model,
         tools=task.tools,
-        max_iterations=STEPS,
+        max_iterations=scoring.STEPS,
         on_event=lambda event: lines.extend(text for _, text in lines_of(event)),
     )
     ended = run.status in ("complete", "impossible")
@@ -40,21 +35,10 @@ def main():
     parser.add_argument("-G", default=DEFAULT_GENERATOR)
     parser.add_argument("--using", default="[task]", help="such as \"['*']\"")
     arguments = parser.parse_args()
-    groups = {"tuning": tasks.TUNING, "set-aside": tasks.SET_ASIDE}
-    names = [name for word in arguments.names for name in groups.get(word, [word])]
-    model, passes = connect(arguments.G, Settings()), 0
-    for name in names:
-        with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as home:
-            os.environ["GRAPH_NERVE_HOME"], started = home, time.monotonic()
-            for file, text in tasks.FILES.items():
-                Path(folder, file).write_text(text)
-            tasks.EFFECTS.clear()
-            with contextlib.chdir(folder):
-                passed, lines = attempt(tasks.TASKS[name], model, arguments.using)
-        passes += passed
-        verdict = f"{'PASS' if passed else 'FAIL'} {name} {time.monotonic() - started:.0f} s"
-        print(verdict, *lines, sep="\n    ", flush=True)
-    print(f"{passes} of {len(names)} passed")
+    model = connect(arguments.G, Settings())
+    with tempfile.TemporaryDirectory() as home:
+        os.environ["GRAPH_NERVE_HOME"] = home  # After connecting: the weights are in the real one.
+        scoring.score(arguments.names, lambda task: attempt(task, model, arguments.using))
 
 
 if __name__ == "__main__":
