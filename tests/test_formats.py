@@ -274,6 +274,12 @@ class TestAnswersOfSmallModels:
         arguments = server.requests[2].schema["anyOf"][0]["properties"]["arguments"]
         assert arguments["properties"] == {"payload": {"enum": ["nuts"]}}
 
+    def test_no_value_is_guessed_for_an_action_that_also_acts(self, space, play, server):
+        space.tasklet(action("find_and_delete", ACTIONS_OF_A_SHOP["get_stock"], "x"))
+        wrong = {"find_and_delete": "nutz"}
+        play(wrong, wrong, {"find_and_delete": "nuts"}, DONE, call_format="json")
+        assert len(server.requests) > 2 and "enum" not in str(server.requests[2].schema)
+
     def test_a_value_wrapped_in_json_is_unwrapped(self, ask):
         assert ask({"get_stock": '{"item": "nuts"}'}, "40").outputs[0].strip() == "40 left"
 

@@ -22,6 +22,9 @@ _READING = re.compile(
     r"|(tell|give|return|check|count)s? (the|wh\w+|how|if)\b",
     re.IGNORECASE,
 )
+_AND_ACTS = re.compile(
+    r"(and|or|then)[ _](delet|remov|replac|send|writ|creat|updat|restart|kill|run)", re.IGNORECASE
+)
 
 
 class Tried(NamedTuple):
@@ -57,7 +60,8 @@ def own_actions(turn: Turn) -> list[Action]:
 def only_reads(action: Action) -> bool:
     """A guess, which steers the model but never decides what may run again after a crash."""
     sounds_so = any(_READING.match(text) for text in (action.name, action.description))
-    return sounds_so and not action.confirm and not action.then
+    does_more = action.confirm or action.then or _AND_ACTS.search(action.name + action.description)
+    return sounds_so and not does_more
 
 
 def stems(text: str) -> set[str]:
