@@ -34,6 +34,8 @@ tool_box:
 
 def model(method, path, body):
     """Nine effects, then the end. It keeps no state, so any worker may ask."""
+    if not body.endswith(b"}"):  # Its worker was killed.
+        return 400, {}, b""
     step = 1 + sum(message["role"] == "assistant" for message in json.loads(body)["messages"])
     name, args = ("mark", {"payload": str(step)}) if step < STEPS else ("task_complete", {})
     call = {"id": f"c{step}", "function": {"name": name, "arguments": json.dumps(args)}}
