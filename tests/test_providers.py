@@ -33,7 +33,10 @@ def failure(printed):
 
 @pytest.mark.parametrize("scheme", sorted(PROVIDERS.keys() - {"local", "replay", "https"}))
 def test_each_scheme_runs_with_its_own_key_and_no_other(space, server, monkeypatch, scheme):
-    for name in {*KEY_VARIABLES, "OPENAI_ORG_ID", "OPENAI_PROJECT_ID"} - {*PROVIDERS[scheme].keys}:
+    for name in {*KEY_VARIABLES, "OPENAI_ORG_ID", "OPENAI_PROJECT_ID"} - {
+        *PROVIDERS[scheme].keys,
+        "GRAPH_NERVE_DB",
+    }:
         monkeypatch.setenv(name, "meant-for-another")
     server.script({"echo": "hi"}, DONE)
     run = space.play(generator=server.generator(scheme, "org/m:7b")).run
