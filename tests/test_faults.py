@@ -32,10 +32,11 @@ def tasklet(space):
 
 
 @pytest.fixture
-def play(space, server):
+def play(space, server, monkeypatch):
     def play(scheme, *replies, **options):
         server.script(*replies)
         stop = Impatient()
+        monkeypatch.setattr(Stop, "sleep", stop.sleep)  # A run waits on a `Stop` of its own.
         played = space.play(generator=server.generator(scheme), stop=stop, **options)
         played.waits = stop.waits
         return played
