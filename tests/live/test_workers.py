@@ -216,6 +216,18 @@ def test_a_lost_workers_run_goes_on_elsewhere(space, team, blow):
     assert team.marks() == ["a", "b", "c"] and space.cli("show", "r").out == story
 
 
+def test_a_lost_workers_run_goes_ahead_of_the_queue(space, team):
+    first = team.hire("--concurrency", 1)
+    team.start_gated_run()
+    space.tasklet(action("nap", "sleep 1", env={"ROW": "$ROW"}))
+    space.write("rows.csv", "\n".join(["ROW", *map(str, range(120))]))
+    assert team.submit({"nap": ""}, DONE, flags=["--each", "rows.csv"]).code == 0
+    team.hire("--concurrency", 1)
+    first.kill()
+    team.reaches("complete", seconds=30)
+    assert team.marks() == ["a", "b", "c"]
+
+
 def test_restarts_of_both_servers_only_delay_runs(space, team, postgres, temporal):
     team.hire("--concurrency", 1)
     team.start_gated_run()

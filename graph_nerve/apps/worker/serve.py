@@ -7,12 +7,13 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import timedelta
+from typing import Any
 
 from graph_nerve.apps.worker.attempt import attempt, worker_name
 from graph_nerve.core.clock import Stop
 from graph_nerve.core.errors import GraphNerveError, Halt, needs_extra
 from graph_nerve.core.run import CANCELLED
-from graph_nerve.core.text import shorten
+from graph_nerve.core.text import first_line, shorten
 from graph_nerve.runner.temporal import (
     WORKFLOW,
     connect,
@@ -25,8 +26,10 @@ from graph_nerve.store.runs import open_store
 
 with needs_extra("cluster", "a worker"):
     from temporalio import activity, workflow
+    from temporalio.api.workflowservice.v1 import UpdateActivityOptionsRequest
     from temporalio.common import RetryPolicy
     from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+    from temporalio.service import RPCError
     from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
 _ACTIVITY = "carry-on"
@@ -34,6 +37,7 @@ _HEARTBEAT = timedelta(seconds=1)
 _SILENCE = timedelta(seconds=8)
 _FOREVER = timedelta(days=3650)  # A run has limits of its own.
 _LAST_SECONDS = 5
+_FIRST = 1  # Of Temporal's priorities.
 
 
 @workflow.defn(name=WORKFLOW, sandboxed=False)
@@ -68,8 +72,8 @@ class Shift:
 
     @activity.defn(name=_ACTIVITY)
     async def carry_on(self, run_id: str) -> None:
-        stop, loop = Stop(self._stop), asyncio.get_running_loop()
-        work = loop.run_in_executor(self._threads, attempt, run_id, stop, self._log)
+        stop = Stop(self._stop)
+        work = asyncio.create_task(self._attempt(run_id, stop))
         self._attempts.add(work)
         work.add_done_callback(self._attempts.discard)
         while not work.done():
@@ -88,6 +92,14 @@ class Shift:
             self._log(f"run {run_id}: let go: {error if told else type(error).__name__}")
         # Without the cause, which is none of Temporal's business.
         raise ApplicationError("the run is not over", category=ApplicationErrorCategory.BENIGN)
+
+    async def _attempt(self, run_id: str, stop: Stop) -> None:
+        try:
+            await _put_retries_first()
+        except RPCError as error:
+            self._log(f"run {run_id}: a takeover would wait its turn: {first_line(error)}")
+        loop = asyncio.get_running_loop()
+        await loop.run_in_executor(self._threads, attempt, run_id, stop, self._log)
 
     async def serve(self, grace: float) -> bool:
         """Whether every run was let go. One that waits for a lost store can only be left."""
@@ -123,9 +135,8 @@ class Shift:
             await _first_of(worker.shutdown(), signalled.wait(), self._idle(), timeout=grace)
         self._stop.request("the worker is stopping")
         await _first_of(self._idle(), timeout=_LAST_SECONDS)
-        await _first_of(
-            serving, timeout=_LAST_SECONDS
-        )  # Temporal may be down, and needs no goodbye.
+        # Temporal may be down, and needs no goodbye.
+        await _first_of(serving, timeout=_LAST_SECONDS)
         with explained(), suppress(asyncio.InvalidStateError):
             serving.result()
         self._log("stopped")
@@ -134,6 +145,25 @@ class Shift:
     async def _idle(self) -> None:
         while self._attempts:
             await asyncio.wait(self._attempts)
+
+
+async def _put_retries_first() -> None:
+    """Else a lost worker's run waits behind all that have not started.
+
+    The workflow could schedule it anew instead, but its own tasks have a backlog too.
+    """
+    this = activity.info()
+    if this.priority.priority_key == _FIRST:
+        return
+    order: dict[str, Any] = {
+        "namespace": this.namespace,
+        "execution": {"workflow_id": this.workflow_id, "run_id": this.workflow_run_id},
+        "id": this.activity_id,
+        "activity_options": {"priority": {"priority_key": _FIRST}},
+        "update_mask": {"paths": ["priority"]},
+    }
+    service = activity.client().workflow_service
+    await service.update_activity_options(UpdateActivityOptionsRequest(**order), timeout=_SILENCE)
 
 
 async def _first_of(*waits: Awaitable[object], timeout: float | None = None) -> None:
