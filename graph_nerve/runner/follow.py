@@ -1,10 +1,10 @@
 """Watching a run that another process carries on, and asking it to end."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from graph_nerve.core.events import ActionStarted, Event, Notice, RunFinished, RunQueued
+from graph_nerve.core.events import ActionStarted, Event, Notice, RunQueued
 from graph_nerve.core.run import CANCELLED, UNDER_WAY, Run
 from graph_nerve.store.database import RunIsHeld
 from graph_nerve.store.stored_run import StoredRun
@@ -32,14 +32,19 @@ def follow(
         time.sleep(_POLL_SECONDS)
 
 
-def cancel(stored: StoredRun) -> Run:
-    """The run once it has stopped. One whose holder doesn't answer stops when it is next seen."""
-    stored.request_cancel()
+def cancel(runs: Sequence[StoredRun]) -> list[Run]:
+    """Each once it has stopped. One whose holder doesn't answer stops when it is next seen."""
+    for stored in runs:  # All at once, so that none starts while another is waited for.
+        stored.request_cancel()
+    return [_stopped(stored) for stored in runs]
+
+
+def _stopped(stored: StoredRun) -> Run:
     deadline = time.monotonic() + _CANCEL_SECONDS
     while time.monotonic() < deadline:
         with suppress(RunIsHeld), stored.database.hold(stored.id, evict=True):
             if stored.summary().status in (*UNDER_WAY, "paused"):
-                stored.add(RunFinished.of("cancelled", _reason(stored), run_id=stored.id))
+                return stored.end("cancelled", _reason(stored))
             return stored.settle()
     return stored.summary()
 

@@ -66,13 +66,13 @@ def submit(
 
 def requeue(stored: StoredRun, approve: bool | None, options: Options) -> Run:
     """`resume`, for a run that belongs to workers."""
-    given = given_variables(options)
-    _refuse_secrets(given, split_secrets(given, stored.recipe().secrets)[1])
-    recipe = revised_recipe(stored.recipe(), options)
+    given, earlier = given_variables(options), stored.recipe()
+    _refuse_secrets(given, split_secrets(given, earlier.secrets)[1])
+    recipe = revised_recipe(earlier, options)
     if not recipe.generator or options.get("tools") or options.get("pause_after") is not None:
         raise UsageError("workers take no model object, tools or pause_after: fork the run")
     assert recipe.queue
-    if approve is not None or recipe != stored.recipe() or not stored.database.is_held(stored.id):
+    if approve is not None or recipe != earlier or not stored.database.is_held(stored.id):
         with stored.database.hold(stored.id):
             before = stored.summary()
             answer = answer_to(before, approve, options)

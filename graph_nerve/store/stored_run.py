@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from graph_nerve.core.changes import Status
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.events import (
     EVENT,
@@ -17,6 +18,7 @@ from graph_nerve.core.events import (
     Event,
     ModelAsked,
     ModelReplied,
+    RunFinished,
 )
 from graph_nerve.core.home import copies_folder, data_folder
 from graph_nerve.core.run import UNDER_WAY, Run, summarise
@@ -76,6 +78,11 @@ class StoredRun:
             sql = "UPDATE runs SET summary = ? WHERE id = ?"
             self.database.execute(sql, [run.model_dump_json(), self.id], flush=True)
         return run
+
+    def end(self, status: Status, reason: str) -> Run:
+        """For a run that no job is carrying on."""
+        self.add(RunFinished.of(status, reason, run_id=self.id))
+        return self.settle()
 
     def settled(self) -> Run | None:
         kept = self._column("summary")

@@ -4,12 +4,10 @@ import os
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 
 from pydantic import ValidationError
 
 from graph_nerve.core import events
-from graph_nerve.core.changes import Status
 from graph_nerve.core.clock import Stop
 from graph_nerve.core.run import CANCELLED, Run
 from graph_nerve.runner.copy import tidy
@@ -38,7 +36,7 @@ def attempt(run_id: str, stop: Stop, log: Callable[[str], None]) -> None:
             try:
                 recipe = stored.recipe()
             except ValidationError:
-                _end(stored, "failed", f"worker {worker_name()} can't read the run: upgrade it")
+                stored.end("failed", f"worker {worker_name()} can't read the run: upgrade it")
                 return
             if recipe.queue:  # Else the id was used again, by `run`.
                 log(f"run {run_id}: taken")
@@ -57,13 +55,7 @@ def _tidied(recipe: Recipe, stored: StoredRun) -> Iterator[None]:
             stored.add(events.Notice(run_id=stored.id, level="info", text=text))
 
 
-def _end(stored: StoredRun, status: Status, reason: str) -> Run:
-    stored.add(events.RunFinished.of(status, reason, run_id=stored.id))
-    return stored.settle()
-
-
 def _carry_on(stored: StoredRun, recipe: Recipe, stop: Stop) -> Run:
-    end = partial(_end, stored)
     answer, false_starts, ended = None, 0, False
     for event in stored.events():
         match event:
@@ -78,17 +70,18 @@ def _carry_on(stored: StoredRun, recipe: Recipe, stop: Stop) -> Run:
     if ended:  # Its worker was lost at the last moment.
         return stored.settle()
     if stored.is_cancelled():
-        return end("cancelled", CANCELLED)
+        return stored.end("cancelled", CANCELLED)
     if false_starts >= _MOST_FALSE_STARTS:
-        return end("failed", f"{false_starts} workers in a row were lost at the same step")
+        return stored.end("failed", f"{false_starts} workers in a row were lost at the same step")
     try:
         job = Job(stored, recipe, {"stop": stop})
     except MissingVariables as missing:
         names = ", ".join(missing.names)
-        return end("failed", f"worker {worker_name()} lacks {names}: set that in its environment")
+        cure = "set that in its environment"
+        return stored.end("failed", f"worker {worker_name()} lacks {names}: {cure}")
     except StoreLost:
         raise
     except Exception as error:
-        return end("failed", f"worker {worker_name()} can't start the run: {error}")
+        return stored.end("failed", f"worker {worker_name()} can't start the run: {error}")
     taken = events.RunResumed(generator=job.generator_name, worker=worker_name())
     return job.execute([taken], answer)

@@ -17,10 +17,7 @@ def main(arguments: Namespace) -> int:
     from graph_nerve.store.runs import open_store
 
     with open_store() as store:
-        chosen = [store.find(prefix) for prefix in arguments.runs]
-        for stored in chosen:  # All at once, so that none starts while another is waited for.
-            stored.request_cancel()
-        runs = [cancel(stored) for stored in chosen]
+        runs = cancel([store.find(prefix) for prefix in arguments.runs])
     for run in runs:
         said = f"{run.status}: {run.reason}" if run.reason else run.status
         if run.status in UNDER_WAY:
