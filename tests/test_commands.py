@@ -105,3 +105,9 @@ def test_a_daemon_that_keeps_the_pipes_does_not_hold_up_the_run(space):
     played = space.play({"a": None}, DONE)
     assert played.outputs[0] == "started"
     assert played.of("action_finished")[0].usage.seconds < 3.5
+
+
+def test_define_stores_what_the_command_saw(space):
+    space.tasklet(action("note", "echo $LOG", define={"LOG": "$LOG||start $PAYLOAD"}, payload="x"))
+    played = space.play({"note": "a"}, DONE)
+    assert (played.outputs[0], played.run.variables["LOG"]) == ("start a", "start a")

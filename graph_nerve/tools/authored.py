@@ -41,15 +41,13 @@ def configured(
     """`action` under the name and the rules that its definition sets, whatever carries it out."""
     defaults = {name: one.default for name, one in spec.args.items() if one.default is not None}
     defaults = {name: defaults[name] for name in defaults.keys() & action.parameters.keys()}
-
-    def defined(args: Args, context: Context) -> dict[str, str]:
-        wanted = {name: text for name, text in spec.define.items() if name not in user_set}
-        return {name: filled(text, args, context) for name, text in wanted.items()}
+    defines = {name: text for name, text in spec.define.items() if name not in user_set}
 
     def prepared(args: Args, context: Context) -> tuple[Args, Context]:
         context = replace(context, variables={**context.variables, **settings})
-        variables = {**context.variables, **defined(args, context)}
-        return defaults | args, replace(context, variables=variables)
+        args = defaults | args
+        defined = {name: filled(text, args, context) for name, text in defines.items()}
+        return args, replace(context, variables={**context.variables, **defined})
 
     def handler(args: Args, context: Context) -> Outcome:
         args, context = prepared(args, context)
@@ -58,7 +56,9 @@ def configured(
             outcome = from_base64(outcome.output, context.record)
         if outcome.error:
             return outcome
-        stored = defined(args, context) | ({spec.store_to: outcome.output} if spec.store_to else {})
+        stored = {name: context.variables[name] for name in defines}
+        if spec.store_to:
+            stored[spec.store_to] = outcome.output
         changes: list[Change] = [SetVariable(name=n, value=value) for n, value in stored.items()]
         return outcome.model_copy(update={"changes": changes + outcome.changes})
 
