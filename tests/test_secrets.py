@@ -1,5 +1,7 @@
 """Keys and secret variables."""
 
+import pytest
+
 from tests.support import DONE, action
 
 TOKEN, KEY = "hunter2/very secret", "sk-provider-key-123"
@@ -59,3 +61,22 @@ def test_a_tool_that_fails_to_start_leaks_nothing(space):
     space.tasklet(action("f", python="tools.py:f"), env={"TOKEN": "$TOKEN"}, secrets=["TOKEN"])
     printed = space.cli("task.yml", "-G", space.script(DONE), f"-DTOKEN={TOKEN}")
     assert "[secret TOKEN]" in printed.err
+
+
+@pytest.mark.parametrize(
+    ("keys", "problem"),
+    [({"tool": "echo $TOKEN||hunter2"}, "has a default"), ({"store_to": "TOKEN"}, "never stored")],
+)
+def test_a_secret_is_kept_out_of_the_store_in_any_letter_case(space, keys, problem):
+    space.tasklet(action("use", **keys), secrets=["token"])
+    assert problem in space.cli("check", "task.yml").out
+
+
+@pytest.mark.parametrize("name", ["TOKEN", "OPENAI_API_KEY"])
+def test_a_terminal_does_not_echo_a_secret(space, monkeypatch, name):
+    monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("graph_nerve.cli.terminal.can_ask", lambda: True)
+    monkeypatch.setattr("getpass.getpass", lambda question: KEY)
+    space.tasklet(prompt=f"Use ${name}", secrets=["token"])
+    printed = space.cli("task.yml", "-G", space.script(DONE), "--json")
+    assert printed.json["goal"] == f"Use [secret {name}]"

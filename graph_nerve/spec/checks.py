@@ -25,7 +25,7 @@ class Problem(NamedTuple):
 
 def problems(definition: Runnable | Package, folder: Path) -> Iterator[Problem]:
     for name, default in definition.references():
-        if default and name in definition.secrets:
+        if default and definition.is_secret(name):
             cure = "remove the default, which would be stored with each run"
             yield Problem(("secrets",), f"the secret ${name} has a default: {cure}")
     if isinstance(definition, Toolbox):
@@ -57,7 +57,7 @@ def _toolbox_problems(tasklet: Toolbox, folder: Path) -> Iterator[Problem]:
             yield problem._replace(path=path + problem.path)
         if not tasklet.rag and (action.query or action.alias == "rag.search"):
             yield Problem(path, f"'{action.name}' needs an index: add 'rag' with a 'source_path'")
-        if action.store_to in tasklet.secrets:
+        if action.store_to and tasklet.is_secret(action.store_to):
             text = "a secret is never stored, so it can't be set here: use another variable"
             yield Problem((*path, "store_to"), text)
 

@@ -39,6 +39,9 @@ class Definition(Section, frozen=True):
     secrets: Texts = ()
     """Variables whose values are masked everywhere and never stored."""
 
+    def is_secret(self, variable: str) -> bool:
+        return variable.lower() in map(str.lower, self.secrets)
+
     def references(self, *, own_prompt: bool = True) -> Iterator[Reference]:
         """The variables that a run reads. Those that it sets itself come with a default."""
         raise NotImplementedError

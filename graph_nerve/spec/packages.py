@@ -52,7 +52,7 @@ def with_settings(package: Package, entry: Import) -> Package:
     if missing := [name for name, value in settings.items() if value is None]:
         raise UsageError(f"{package.name} needs {', '.join(missing)}: give that under 'settings'")
     secrets = list(package.secrets)
-    for name in settings.keys() & package.secrets:  # The value lives under the importer's name.
+    for name in filter(package.is_secret, settings):  # The value lives under the importer's name.
         found = list(references(settings[name] or ""))
         if (settings[name] and not found) or any(one.default for one in found):
             raise UsageError(f"{name} is a secret, so it can't be written here: give a $VARIABLE")

@@ -47,6 +47,7 @@ def _ask_for_gaps(tasklet: "Runnable", prompt: str | None, variables: dict[str, 
     from getpass import getpass
 
     from graph_nerve.cli.terminal import can_ask, question
+    from graph_nerve.models.keys import secret_names
     from graph_nerve.spec.variables import MissingVariables, resolve
 
     if not can_ask():
@@ -55,7 +56,7 @@ def _ask_for_gaps(tasklet: "Runnable", prompt: str | None, variables: dict[str, 
         resolve(tasklet.references(own_prompt=not prompt), variables)
     except MissingVariables as missing:
         for name in missing.names:
-            ask = getpass if name in tasklet.secrets else question
+            ask = getpass if name.lower() in secret_names(tasklet.secrets) else question
             if answer := ask(f"Value for ${name}: "):
                 variables[name] = answer
     needy = [tasklet] if tasklet.kind == "tasklet" else tasklet.children.values()
