@@ -161,3 +161,18 @@ def test_a_terminal_is_asked_for_gaps_and_approvals(space):
     assert "touch n 'two words'" in shown
     assert (space.folder / "two words").exists()
     assert not (space.folder / "denied").exists()
+
+
+@pytest.mark.parametrize(
+    ("keys", "flags"),
+    [
+        ({"system_prompt": "$file://~no-such-user/a"}, []),
+        ({"imports": ["~no-such-user/a"]}, []),
+        ({"rag": {"source_path": "~no-such-user/a"}}, []),
+        ({}, ["--save-to", "~no-such-user/a"]),
+    ],
+)
+def test_the_home_of_an_unknown_user_is_a_missing_folder(space, keys, flags):
+    space.tasklet(**keys)
+    printed = space.cli("task.yml", "-G", space.script(DONE), *flags)
+    assert (printed.code, "~no-such-user/a" in printed.err) == (2, True)

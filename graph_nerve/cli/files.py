@@ -8,11 +8,12 @@ from graph_nerve.core.lines import state_text
 from graph_nerve.core.requests import Requests
 from graph_nerve.core.run import Run
 from graph_nerve.core.text import printable
+from graph_nerve.spec.paths import expanded
 
 
 def writable(name: str) -> Path:
     """Checked without emptying it: the run may yet be refused, or be a replay of this file."""
-    path = Path(name).expanduser()
+    path = expanded(name)
     try:
         path.open("a").close()
     except OSError as error:

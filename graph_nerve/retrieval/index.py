@@ -8,6 +8,7 @@ from graph_nerve.core.clock import Stop
 from graph_nerve.core.errors import needs_extra
 from graph_nerve.core.home import data_folder
 from graph_nerve.retrieval.passage import Passage
+from graph_nerve.spec.paths import expanded
 from graph_nerve.spec.rag import Rag
 
 with needs_extra("rag", "retrieval"):
@@ -78,10 +79,10 @@ def open_index(
 
 def _place(rag: Rag, folder: Path) -> Path:
     if rag.data_path is not None:
-        return folder / Path(rag.data_path).expanduser()
+        return folder / expanded(rag.data_path)
     source = rag.source_path
     if not is_remote(source):
-        source = str((folder / Path(source).expanduser()).resolve())
+        source = str((folder / expanded(source)).resolve())
     return (
         data_folder("indexes")
         / hashlib.sha256(ascii((source, rag.column)).encode()).hexdigest()[:20]

@@ -13,6 +13,7 @@ from graph_nerve.core.errors import TaskletError, fetching, needs_extra
 from graph_nerve.retrieval.documents import SUFFIXES
 from graph_nerve.retrieval.stored import STEM
 from graph_nerve.retrieval.tables import TABLES
+from graph_nerve.spec.paths import expanded
 from graph_nerve.spec.rag import Rag
 
 _DATASET = r"hf://datasets/([\w.-]+/[\w.-]+)(?:@(refs/(?:convert|pr)/\w+|[^/]+))?(?:/(.*))?"
@@ -31,7 +32,7 @@ def source_files(
         suffixes = tuple(TABLES) if rag.column else SUFFIXES  # A dataset's card is not its data.
         root = stop.within(math.inf, lambda: _download(rag.source_path, suffixes))
     else:
-        root = folder / Path(rag.source_path).expanduser()
+        root = folder / expanded(rag.source_path)
     if not rag.source_path.strip() or not os.path.exists(root):  # noqa: PTH110  # Never raises.
         raise TaskletError(f"source_path '{rag.source_path}': there is no {root}: check the path")
     files = {}

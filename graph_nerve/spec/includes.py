@@ -10,6 +10,7 @@ from typing import Any
 from graph_nerve.core.errors import TaskletError
 from graph_nerve.spec import document
 from graph_nerve.spec.document import MAX_BYTES, Items, Mapping, Place
+from graph_nerve.spec.paths import expanded
 from graph_nerve.spec.section import SPELLINGS, Findings, plain_key
 
 _INCLUDE = re.compile(
@@ -79,7 +80,7 @@ class Includer:
             if name.startswith("file://"):
                 if "://" in place.file:
                     raise TaskletError(f"{place}: a remote file can't include a local one")
-                path = Path(place.file).parent / Path(name.removeprefix("file://")).expanduser()
+                path = Path(place.file).parent / expanded(name.removeprefix("file://"))
                 with path.open("rb") as file:
                     name, data = str(path), file.read(MAX_BYTES + 1)
             elif self.offline:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from graph_nerve.core.errors import TaskletError
 from graph_nerve.core.text import did_you_mean
+from graph_nerve.spec.paths import expanded
 
 SHIPPED = Path(__file__).parent.parent / "tasklets"
 # The last is Nerve 1.x's, found only so that it can be explained.
@@ -15,12 +16,12 @@ def locate(name: str | Path, base: Path = Path()) -> Path:
     libraries = (Path.home() / ".nerve" / "tasklets", SHIPPED)
     try:
         for folder in (base, *libraries):
-            path = folder / Path(name).expanduser()
+            path = folder / expanded(name)
             inside = (path / file for file in _FILE_NAMES)
             for file in (path, *inside, Path(f"{path}.yml"), Path(f"{path}.yaml")):
                 if file.is_file():
                     return file
-    except (OSError, RuntimeError) as error:
+    except OSError as error:
         raise TaskletError(f"can't look for the tasklet: {error}") from None
     if (base / name).is_dir():
         raise TaskletError(f"{name}: this folder has no task.yml or task.yaml: name the file")

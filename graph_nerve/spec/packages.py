@@ -6,6 +6,7 @@ from graph_nerve.core.errors import UsageError
 from graph_nerve.core.text import did_you_mean
 from graph_nerve.spec import remote
 from graph_nerve.spec.imports import Import
+from graph_nerve.spec.paths import expanded
 from graph_nerve.spec.tasklet import Package
 from graph_nerve.spec.variables import references
 
@@ -31,7 +32,7 @@ def manifest_of(entry: Import, base: Path, *, offline: bool) -> Path:
             raise Unavailable(snapshot.distrust)
         root = snapshot.folder
     else:
-        folders = (base / Path(entry.package).expanduser(), SHIPPED / entry.package)
+        folders = (base / expanded(entry.package), SHIPPED / entry.package)
         root = next((folder for folder in folders if folder.is_dir()), folders[0])
         remote.require_trust(root)
     manifest = root / entry.path / MANIFEST

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from graph_nerve.core.outcome import Refusal
+from graph_nerve.spec.paths import expanded
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,5 @@ class Workspace:
 
 
 def real_path(folder: Path, name: str = "") -> Path:
-    # Unlike Path's methods, these don't raise on an unknown ~user or a loop of links.
-    once = os.path.realpath(folder / os.path.expanduser(name))  # noqa: PTH111
+    once = os.path.realpath(folder / expanded(name))  # Path.resolve raises on a loop of links.
     return Path(os.path.realpath(once))  # After a loop, the first pass leaves links unfollowed.

@@ -1,10 +1,10 @@
 """graph-nerve report"""
 
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
 from graph_nerve.cli import flags
 from graph_nerve.core.errors import UsageError
+from graph_nerve.spec.paths import expanded
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -19,7 +19,7 @@ def main(arguments: Namespace) -> int:
     with open_store() as store:
         stored = store.find(arguments.run)
         page = render(stored)
-    path = Path(arguments.output or f"{stored.id}.html").expanduser()
+    path = expanded(arguments.output or f"{stored.id}.html")
     try:
         path.write_text(page, encoding="utf-8")
     except OSError as error:
