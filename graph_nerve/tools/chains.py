@@ -1,17 +1,12 @@
 """`then` and `replaces`. Each link of a chain is a call of its own, approved and journalled."""
 
-import re
-
 from graph_nerve.core.changes import Finish
 from graph_nerve.core.errors import TaskletError
 from graph_nerve.core.outcome import Call, Outcome, failure
 from graph_nerve.core.text import did_you_mean
 from graph_nerve.spec.action import ActionSpec
 from graph_nerve.tools.action import Action, Args, Catalog
-
-_NOT_KEPT = re.compile(
-    r"\n\[(\.\.\. \d+ bytes (were not kept|not read) \.\.\.|the rest was not read)\]"
-)
+from graph_nerve.tools.truncation import is_truncated
 
 
 def substitute(catalog: Catalog, action: Action, spec: ActionSpec) -> None:
@@ -77,7 +72,7 @@ def continued(
     if not action.then:
         finish = [Finish(status="complete", result=outcome.output)] if completes else []
         return outcome.model_copy(update={"changes": [*outcome.changes, *finish]}), None
-    if _NOT_KEPT.search(outcome.output):
+    if is_truncated(outcome.output):
         return failure("The output is over 1 MB, too long to hand on whole."), None
     following = catalog[action.then]
     shared = following.parameters.keys() - {action.main}

@@ -12,9 +12,9 @@ from graph_nerve.core.text import as_text
 from graph_nerve.spec.action import ActionSpec
 from graph_nerve.spec.variables import MissingVariables, fill
 from graph_nerve.tools.action import Args, Context
-from graph_nerve.tools.builtin.output import KEPT_BYTES
 from graph_nerve.tools.pictures import MAX_BASE64
 from graph_nerve.tools.process import Finished, run_program
+from graph_nerve.tools.truncation import KEPT_BYTES
 
 COMPLETES_TASK = 65
 _OPTION = re.compile(r"(?!-\d+(\.\d+)?\Z)--?[^\s-]|--\Z")

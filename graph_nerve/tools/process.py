@@ -13,6 +13,7 @@ from typing import IO, Any
 
 from graph_nerve.core.clock import POLL_SECONDS, Stop
 from graph_nerve.tools.supervision import GRACE_SECONDS, supervised
+from graph_nerve.tools.truncation import KEPT_BYTES, MIDDLE_NOT_KEPT
 
 _LINE = 4096
 
@@ -45,7 +46,7 @@ class _Capture:
             head = head[: head.rfind(b"\n", -_LINE) + 1 or None]
             tail = tail[tail.find(b"\n", 0, _LINE) + 1 :]
             dropped = self._total - len(head) - len(tail)
-            data = b"%b\n[... %d bytes were not kept ...]\n%b" % (head, dropped, tail)
+            data = head + MIDDLE_NOT_KEPT % dropped + tail
         return data.decode(errors="replace").replace("\0", "\N{REPLACEMENT CHARACTER}")
 
 
@@ -64,7 +65,7 @@ def run_program(
     stop: Stop,
     *,
     stdin: bytes | None = None,
-    keep: int = 1_000_000,
+    keep: int = KEPT_BYTES,
 ) -> Finished:
     """Raises `OSError` or `ValueError` if the program can't be started."""
     out, err = _Capture(keep), _Capture(keep)

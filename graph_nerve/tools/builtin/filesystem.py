@@ -10,7 +10,7 @@ from graph_nerve.core.outcome import Outcome, Refusal
 from graph_nerve.spec.namespaces import APPEND_TARGET
 from graph_nerve.tools.action import Args, Context, builtin
 from graph_nerve.tools.arguments import json_in, text
-from graph_nerve.tools.builtin.output import KEPT_BYTES
+from graph_nerve.tools.truncation import KEPT_BYTES, MIDDLE_NOT_READ
 
 
 @contextmanager
@@ -32,7 +32,7 @@ def read_file(args: Args, context: Context) -> Outcome:
         if file.read(1):
             half = KEPT_BYTES // 2
             skipped = file.seek(-half, os.SEEK_END) - half
-            data = b"%b\n[... %d bytes not read ...]\n%b" % (data[:half], skipped, file.read(half))
+            data = data[:half] + MIDDLE_NOT_READ % skipped + file.read(half)
     return Outcome(content=data.decode("utf-8-sig", errors="replace"))
 
 

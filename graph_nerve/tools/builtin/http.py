@@ -12,7 +12,7 @@ from graph_nerve.spec.namespaces import HTTP_TARGET
 from graph_nerve.spec.variables import look_up
 from graph_nerve.tools.action import Args, Context, builtin
 from graph_nerve.tools.arguments import text
-from graph_nerve.tools.builtin.output import KEPT_BYTES
+from graph_nerve.tools.truncation import KEPT_BYTES, REST_NOT_READ
 
 _HEADERS = "http.headers"
 _MOST_REDIRECTS = 5
@@ -96,7 +96,7 @@ def _outcome(response: httpx.Response) -> Outcome:
     for chunk in response.iter_bytes():
         data += chunk
         if len(data) > KEPT_BYTES:
-            data[KEPT_BYTES:] = b"\n[the rest was not read]"
+            data[KEPT_BYTES:] = REST_NOT_READ
             break
     body = data.decode(response.encoding or "utf-8", errors="replace")
     headers = "".join(f"{name}: {value}\n" for name, value in response.headers.multi_items())

@@ -6,8 +6,7 @@ from graph_nerve.core.outcome import Outcome, Refusal
 from graph_nerve.core.text import clip, count_tokens, head_within
 from graph_nerve.tools.action import Args, Context, builtin
 from graph_nerve.tools.arguments import text
-
-KEPT_BYTES = 1_000_000
+from graph_nerve.tools.truncation import KEPT_BYTES
 
 
 def shortened(content: str, context: Context) -> str:
