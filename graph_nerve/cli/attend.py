@@ -1,23 +1,20 @@
 """Showing a run while it goes, and reporting how it ended."""
 
 import gc
-import json
 import sys
 from argparse import Namespace
 from collections.abc import Callable
 from itertools import takewhile
-from typing import Any
 
+from graph_nerve.cli import exit_codes
 from graph_nerve.cli.files import Recorder, Saver
-from graph_nerve.cli.main import exit_code
+from graph_nerve.cli.printing import print_json, print_out
 from graph_nerve.cli.terminal import PlainView, TerminalView, can_ask
 from graph_nerve.core.errors import GraphNerveError, UsageError
 from graph_nerve.core.events import Event, RunQueued, RunStarted
 from graph_nerve.core.lines import ending
 from graph_nerve.core.run import Run, absorb, summarise
-from graph_nerve.core.text import as_text, printable
-
-EXIT_CODES = {"complete": 0, "failed": 3, "paused": 4, "interrupted": 130, "cancelled": 130}
+from graph_nerve.core.text import as_text
 
 
 def attend(arguments: Namespace, work: Callable[..., Run]) -> int:
@@ -36,11 +33,11 @@ def attend(arguments: Namespace, work: Callable[..., Run]) -> int:
         with view:
             ask = view.ask if isinstance(view, TerminalView) and can_ask() else None
             run = work(on_event=lambda event: [read(event) for read in readers], ask=ask)
-        code = EXIT_CODES.get(run.status, 1)
+        code = exit_codes.of_status(run.status)
     except KeyboardInterrupt as interrupt:
         if run.status == "running" and "run_queued" not in seen:  # Else a worker has it.
             run.status = "interrupted"
-        code = exit_code(interrupt)
+        code = exit_codes.of_error(interrupt)
     except Exception as error:
         status: str | None = None if isinstance(error, UsageError) else "failed"
         if status and "run_queued" in seen:  # Only the following failed.
@@ -55,9 +52,9 @@ def attend(arguments: Namespace, work: Callable[..., Run]) -> int:
     if run.run_id:
         view.write(ending(run))
     if arguments.json:
-        print_json(run.model_dump(mode="json"))
+        print_json(run)
     elif run.status == "complete" and run.result not in (None, ""):
-        print(printable(as_text(run.result)))
+        print_out(as_text(run.result))
     return code
 
 
@@ -72,7 +69,3 @@ def _follow(run: Run, event: Event) -> None:
         gc.freeze()
         gc.enable()
     absorb(run, event)
-
-
-def print_json(value: Any) -> None:
-    print(json.dumps(value, indent=2))  # ASCII only, so no control character gets through.

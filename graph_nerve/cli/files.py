@@ -1,4 +1,4 @@
-"""The readers of events behind `--record-to` and `--save-to`."""
+"""The files that flags name: `--record-to`, `--save-to` and `--junit`."""
 
 from pathlib import Path
 
@@ -32,6 +32,8 @@ def write(path: Path, mode: str, text: str) -> None:
 
 
 class Recorder:
+    """Leaves the file alone until the run has begun, and appends for one that goes on."""
+
     def __init__(self, name: str) -> None:
         self._path = writable(name)
         self._held: list[events.Event] = []

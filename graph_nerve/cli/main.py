@@ -12,6 +12,8 @@ import sys
 from importlib import import_module
 from typing import NoReturn
 
+from graph_nerve.cli import exit_codes
+from graph_nerve.cli.printing import print_err
 from graph_nerve.core.errors import GraphNerveError, UsageError
 
 COMMANDS = {
@@ -34,10 +36,6 @@ COMMANDS = {
     "submit": "queue a tasklet for workers",
     "worker": "carry on with queued runs",
 }
-
-
-class Terminated(KeyboardInterrupt):
-    """SIGTERM, handled as Ctrl-C is."""
 
 
 class Parser(argparse.ArgumentParser):
@@ -77,14 +75,8 @@ def dispatch(words: list[str]) -> int:
     return int(import_module(f"graph_nerve.cli.commands.{name}").main(arguments))
 
 
-def exit_code(error: BaseException) -> int:
-    if isinstance(error, KeyboardInterrupt):
-        return 143 if isinstance(error, Terminated) else 130
-    return 2 if isinstance(error, UsageError) else 3
-
-
 def _terminate(number: int, frame: object) -> None:
-    raise Terminated("stopped by SIGTERM")
+    raise exit_codes.Terminated("stopped by SIGTERM")
 
 
 def status_of(words: list[str]) -> int:
@@ -93,15 +85,13 @@ def status_of(words: list[str]) -> int:
         code = dispatch(words)
         sys.stdout.flush()
     except KeyboardInterrupt as interrupt:
-        code = exit_code(interrupt)
+        code = exit_codes.of_error(interrupt)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         code = 141
     except GraphNerveError as error:
-        from graph_nerve.core.text import printable
-
-        print(f"error: {printable(str(error))}", file=sys.stderr)
-        code = exit_code(error)
+        print_err(f"error: {error}")
+        code = exit_codes.of_error(error)
     except Exception:
         import traceback
 

@@ -1,9 +1,9 @@
 """graph-nerve cancel"""
 
-import sys
 from argparse import ArgumentParser, Namespace
 
 from graph_nerve.cli import flags
+from graph_nerve.cli.printing import print_err
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -12,7 +12,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> int:
     from graph_nerve.core.run import UNDER_WAY
-    from graph_nerve.core.text import printable
     from graph_nerve.runner.follow import cancel
     from graph_nerve.store.runs import open_store
 
@@ -24,5 +23,5 @@ def main(arguments: Namespace) -> int:
             said = "not stopped yet: it will be when its process answers"
         elif run.status != "cancelled":
             said = f"had ended as {said}"
-        print(printable(f"run {run.run_id}: {said}"), file=sys.stderr)
+        print_err(f"run {run.run_id}: {said}")
     return int(any(run.status != "cancelled" for run in runs))

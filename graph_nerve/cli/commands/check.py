@@ -2,6 +2,8 @@
 
 from argparse import ArgumentParser, Namespace
 
+from graph_nerve.cli.printing import print_out
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("tasklets", nargs="+", metavar="TASKLET", help="files, folders or names")
@@ -9,7 +11,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from graph_nerve.core.text import printable
     from graph_nerve.runner.check import check
 
     failed = False
@@ -18,9 +19,9 @@ def main(arguments: Namespace) -> int:
         levels = {"error": found.errors, "warning": found.warnings, "note": found.notes}
         for level, texts in levels.items():
             for text in dict.fromkeys(texts):
-                print(printable(f"{level}: {text}"))
+                print_out(f"{level}: {text}")
         if found.errors or (arguments.strict and found.warnings):
             failed = True
         else:
-            print(printable(f"{name}: ok"))
+            print_out(f"{name}: ok")
     return 2 if failed else 0

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from graph_nerve.cli import flags
+from graph_nerve.cli.printing import print_json, print_out
 from graph_nerve.core.errors import UsageError
 
 if TYPE_CHECKING:
@@ -37,7 +38,6 @@ def rate(text: str) -> float:
 def main(arguments: Namespace) -> int:
     from graph_nerve.apps.evals.evaluate import Evaluation
     from graph_nerve.apps.evals.scores import junit, results_of
-    from graph_nerve.cli.attend import print_json
     from graph_nerve.cli.files import writable, write
     from graph_nerve.cli.terminal import PlainView
     from graph_nerve.core.run import Run
@@ -74,7 +74,7 @@ def main(arguments: Namespace) -> int:
     if junit_file:
         write(junit_file, "w", junit(results))
     if arguments.json:
-        print_json(results.model_dump(mode="json"))
+        print_json(results)
     else:
         _print(results)
     if any(trial.status == "failed" for trial in results.trials):
@@ -87,12 +87,11 @@ def main(arguments: Namespace) -> int:
 
 def _print(results: "Results") -> None:
     from graph_nerve.core.lines import table
-    from graph_nerve.core.text import printable
 
     for trial in (trial for trial in results.trials if not trial.passed):
         problems = "".join(f"\n    {problem}" for problem in trial.problems)
         cure = f"\n    graph-nerve show {trial.run_id}\n"
-        print(printable(f"FAIL {trial.case} on {trial.generator}{problems}{cure}"))
+        print_out(f"FAIL {trial.case} on {trial.generator}{problems}{cure}")
     rows = [
         (
             score.generator,

@@ -4,6 +4,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 
 from graph_nerve.cli import flags
+from graph_nerve.cli.printing import print_out
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -18,7 +19,6 @@ def main(arguments: Namespace) -> int:
 
     from graph_nerve.cli.terminal import PlainView
     from graph_nerve.core.run import Run
-    from graph_nerve.core.text import printable
     from graph_nerve.runner.index import build_indexes
     from graph_nerve.spec.load import load
 
@@ -40,5 +40,5 @@ def main(arguments: Namespace) -> int:
         reports = list(build_indexes(definition, variables, arguments.embedder, view, progress))
     finally:
         bar.live.stop()
-    print(printable("\n".join(reports)))
+    print_out("\n".join(reports))
     return 0

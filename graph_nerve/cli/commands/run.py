@@ -5,6 +5,7 @@ from argparse import SUPPRESS, ArgumentParser, Namespace
 from typing import TYPE_CHECKING, Any
 
 from graph_nerve.cli import flags
+from graph_nerve.cli.printing import print_out
 from graph_nerve.core.errors import UsageError
 
 if TYPE_CHECKING:
@@ -65,9 +66,8 @@ def _ask_for_gaps(tasklet: "Runnable", prompt: str | None, variables: dict[str, 
 
 
 def _generate_doc(arguments: Namespace) -> int:
-    from graph_nerve.core.text import printable
     from graph_nerve.runner.manual import manual
 
     name = flags.tasklet_of(arguments) if arguments.words or arguments.tasklet else None
-    print(printable(manual(name, flags.variables_of(arguments))))
+    print_out(manual(name, flags.variables_of(arguments)))
     return 0

@@ -4,6 +4,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 
 from graph_nerve.cli import flags
+from graph_nerve.cli.printing import print_json
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -12,14 +13,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from graph_nerve.cli.attend import print_json
     from graph_nerve.core.lines import runs_table
     from graph_nerve.store.runs import open_store
 
     with open_store() as store:
         runs = [stored.summary() for stored in store.latest(abs(arguments.last or 2**31))]
     if arguments.json:
-        print_json([run.model_dump(mode="json") for run in runs])
+        print_json(runs)
     elif not runs:
         print("There are no runs yet. Try: graph-nerve run demo", file=sys.stderr)
     else:

@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from graph_nerve.cli import flags
+from graph_nerve.cli.printing import print_json, print_out
 from graph_nerve.core.errors import UsageError
 
 
@@ -15,12 +16,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from graph_nerve.cli.attend import print_json
     from graph_nerve.core.events import ModelAsked
     from graph_nerve.core.lines import lines_of, state_text
     from graph_nerve.core.requests import Requests
     from graph_nerve.core.run import summarise, through_step
-    from graph_nerve.core.text import printable
     from graph_nerve.store.runs import open_store
 
     with open_store() as store:
@@ -37,8 +36,8 @@ def main(arguments: Namespace) -> int:
         heading = f"--- request ---\n{asked[-1] if asked else ''}\n\n--- step {step} ---\n"
         run = run if step == last else summarise(history)
     if arguments.json:
-        print_json(run.model_dump(mode="json"))
+        print_json(run)
     else:
         lines = (text for event in shown for _, text in lines_of(event, whole=step is not None))
-        print(printable(heading + "\n".join(lines) + "\n\n" + state_text(run)))
+        print_out(heading + "\n".join(lines) + "\n\n" + state_text(run))
     return 0

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from graph_nerve.cli import flags
+from graph_nerve.cli import exit_codes, flags
+from graph_nerve.cli.printing import print_err, print_json
 from graph_nerve.core.errors import UsageError
-from graph_nerve.core.text import printable
 
 if TYPE_CHECKING:
     from graph_nerve.core.run import Run
@@ -30,7 +30,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from graph_nerve.cli.attend import attend, print_json
+    from graph_nerve.cli.attend import attend
     from graph_nerve.runner.follow import follow
     from graph_nerve.store.runs import open_store
 
@@ -47,13 +47,12 @@ def main(arguments: Namespace) -> int:
         return 0
     ids = list(_submitted(arguments))
     with open_store() as store:
-        runs = [store.find(run_id).summary().model_dump(mode="json") for run_id in ids]
+        runs = [store.find(run_id).summary() for run_id in ids]
     print_json(runs if arguments.each else runs[0])
     return 0
 
 
 def _wait_for_all(arguments: Namespace) -> int:
-    from graph_nerve.cli.attend import EXIT_CODES, print_json
     from graph_nerve.core.lines import runs_table
     from graph_nerve.runner.follow import follow
     from graph_nerve.store.runs import open_store
@@ -65,10 +64,10 @@ def _wait_for_all(arguments: Namespace) -> int:
             runs.append(follow(store.find(run_id), None))
             print(f"[{len(runs)}/{len(ids)}] {run_id} {runs[-1].status}", file=sys.stderr)
     if arguments.json:
-        print_json([run.model_dump(mode="json") for run in runs])
+        print_json(runs)
     else:
         print(runs_table(runs))
-    return max(EXIT_CODES.get(run.status, 1) for run in runs)
+    return max(exit_codes.of_status(run.status) for run in runs)
 
 
 def _submitted(arguments: Namespace) -> Iterator[str]:
@@ -95,9 +94,9 @@ def _submitted(arguments: Namespace) -> Iterator[str]:
             recipes[f"{run_id}-{len(recipes) + 1}"] = recipe
         _note(f"the last id is {run_id}-{len(recipes)}; to repeat this, add --run-id {run_id}")
     for warning in warnings:
-        print(printable(f"warning: {warning}"), file=sys.stderr)
+        print_err(f"warning: {warning}")
     return submit(recipes, arguments.queue, _note)
 
 
 def _note(text: str) -> None:
-    print(printable(f"note: {text}"), file=sys.stderr)
+    print_err(f"note: {text}")

@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
+from graph_nerve.cli.printing import print_out
 from graph_nerve.core.errors import UsageError
 
 
@@ -12,7 +13,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from graph_nerve.core.text import printable
     from graph_nerve.spec import remote
 
     if not remote.is_remote(arguments.package):
@@ -23,5 +23,5 @@ def main(arguments: Namespace) -> int:
     else:
         snapshot.trust_mark.write_text(f"{snapshot.source} {snapshot.commit}\n")
     verdict = "No longer trusted" if arguments.revoke else "Trusted"
-    print(printable(f"{verdict}: {snapshot.source} at {snapshot.commit}"))
+    print_out(f"{verdict}: {snapshot.source} at {snapshot.commit}")
     return 0

@@ -1,0 +1,19 @@
+"""The exit code of each way to end."""
+
+from graph_nerve.core.errors import UsageError
+
+_BY_STATUS = {"complete": 0, "failed": 3, "paused": 4, "interrupted": 130, "cancelled": 130}
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, handled as Ctrl-C is."""
+
+
+def of_status(status: str) -> int:
+    return _BY_STATUS.get(status, 1)
+
+
+def of_error(error: BaseException) -> int:
+    if isinstance(error, KeyboardInterrupt):
+        return 143 if isinstance(error, Terminated) else 130
+    return 2 if isinstance(error, UsageError) else 3
