@@ -19,8 +19,6 @@ with needs_extra("rag", "retrieval"):
     from graph_nerve.retrieval.sources import is_remote, source_files
     from graph_nerve.retrieval.stored import Stored
 
-__all__ = ["Index", "Passage", "open_index"]
-
 WORD_MATCHES = 200
 
 

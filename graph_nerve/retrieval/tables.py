@@ -11,7 +11,7 @@ from graph_nerve.core.clock import Stop
 from graph_nerve.core.errors import Unreadable
 from graph_nerve.core.text import as_text, did_you_mean, shorten
 from graph_nerve.spec.rag import Rag
-from graph_nerve.spec.rows import json_lines
+from graph_nerve.spec.rows import JSON_LINES, SHEETS, json_lines
 from graph_nerve.spec.sheet import plain, read_sheet
 
 Rows = Iterator[tuple[int, Sequence[Any]]]
@@ -100,9 +100,7 @@ def _parquet(path: Path, rag: Rag) -> Rows:
 
 
 TABLES: dict[str, Callable[[Path, Rag], Rows]] = {
-    ".csv": _csv,
-    ".tsv": _csv,
-    ".jsonl": _json_lines,
-    ".ndjson": _json_lines,
+    **dict.fromkeys(SHEETS, _csv),
+    **dict.fromkeys(JSON_LINES, _json_lines),
     ".parquet": _parquet,
 }

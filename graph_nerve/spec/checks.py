@@ -38,26 +38,26 @@ def problems(definition: Runnable | Package, folder: Path) -> Iterator[Problem]:
             yield Problem(("tasks", name), f"'{name}' won't do for a stage: use letters and digits")
 
 
-def _toolbox_problems(tasklet: Toolbox, folder: Path) -> Iterator[Problem]:
-    for name, server in tasklet.mcp.items():
+def _toolbox_problems(box: Toolbox, folder: Path) -> Iterator[Problem]:
+    for name, server in box.mcp.items():
         if bool(server.command) == bool(server.url):
             yield Problem(("mcp", name), f"give the server '{name}' either a 'command' or a 'url'")
-    if "rag" in tasklet.using and not tasklet.rag:
+    if "rag" in box.using and not box.rag:
         yield Problem(
             ("using",), "the rag namespace needs an index: add 'rag' with a 'source_path'"
         )
-    if isinstance(tasklet, Tasklet) and tasklet.output is not None:
-        yield from _output_problems(tasklet.output)
+    if isinstance(box, Tasklet) and box.output is not None:
+        yield from _output_problems(box.output)
     names: set[str] = set()
-    for path, action in tasklet.placed_actions():
+    for path, action in box.placed_actions():
         if action.name in names:
             yield Problem(path, f"there are two actions named '{action.name}': rename one")
         names.add(action.name)
         for problem in _action_problems(action, folder):
             yield problem._replace(path=path + problem.path)
-        if not tasklet.rag and (action.query or action.alias == "rag.search"):
+        if not box.rag and (action.query or action.alias == "rag.search"):
             yield Problem(path, f"'{action.name}' needs an index: add 'rag' with a 'source_path'")
-        if action.store_to and tasklet.is_secret(action.store_to):
+        if action.store_to and box.is_secret(action.store_to):
             text = "a secret is never stored, so it can't be set here: use another variable"
             yield Problem((*path, "store_to"), text)
 

@@ -50,13 +50,3 @@ class Definition(Section, frozen=True):
         from graph_nerve.apps.notebook.html import definition_html
 
         return definition_html(self)
-
-
-def optional(found: Iterator[Reference], provided: set[str]) -> Iterator[Reference]:
-    names = {name.lower() for name in provided}
-    return (Reference(one.name, "") if one.name.lower() in names else one for one in found)
-
-
-def without(found: Iterator[Reference], passed: set[str]) -> Iterator[Reference]:
-    names = {name.lower() for name in passed}
-    return (one for one in found if one.name.lower() not in names)

@@ -60,10 +60,9 @@ def typed(value: Any) -> Any:
 def read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
+            return file.read(MAX_BYTES + 1)
     except OSError as error:
         raise TaskletError(f"{path}: can't be read: {error.strerror}") from None
-    return data
 
 
 def parse(source: bytes | str, file: str) -> Any:

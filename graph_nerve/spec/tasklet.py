@@ -8,14 +8,14 @@ from pydantic.json_schema import SkipJsonSchema
 
 from graph_nerve.core.text import did_you_mean
 from graph_nerve.spec.action import ActionSpec, Environment, Group, Name, Timeout
-from graph_nerve.spec.definition import Definition, Limits, optional, without
+from graph_nerve.spec.definition import Definition, Limits
 from graph_nerve.spec.document import typed
 from graph_nerve.spec.imports import ImportOrName
 from graph_nerve.spec.integrations import Evaluator, McpServer
 from graph_nerve.spec.namespaces import DEFAULT_NAMESPACES, HTTP_TARGET, IMAGE_VARIABLES, NAMESPACES
 from graph_nerve.spec.rag import Rag
 from graph_nerve.spec.section import Texts, listed
-from graph_nerve.spec.variables import Reference, references
+from graph_nerve.spec.variables import Reference, optional, references, without
 
 STDIN = "STDIN"
 

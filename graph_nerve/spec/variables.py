@@ -40,6 +40,16 @@ def references(text: str) -> Iterator[Reference]:
     return (Reference(found[1], found[2]) for found in _REFERENCE.finditer(text) if found[1])
 
 
+def optional(found: Iterator[Reference], provided: set[str]) -> Iterator[Reference]:
+    names = {name.lower() for name in provided}
+    return (Reference(one.name, "") if one.name.lower() in names else one for one in found)
+
+
+def without(found: Iterator[Reference], passed: set[str]) -> Iterator[Reference]:
+    names = {name.lower() for name in passed}
+    return (one for one in found if one.name.lower() not in names)
+
+
 def look_up(name: str, values: Mapping[str, str]) -> str | None:
     """The value under `name`, else under `name` in another letter case."""
     if name in values:

@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator
 from pydantic.json_schema import SkipJsonSchema
 
-from graph_nerve.spec.definition import Definition, optional
+from graph_nerve.spec.definition import Definition
 from graph_nerve.spec.section import Section
 from graph_nerve.spec.tasklet import Tasklet, Toolbox
-from graph_nerve.spec.variables import Reference, references
+from graph_nerve.spec.variables import Reference, optional, references
 
 
 class Stage(Section, frozen=True):

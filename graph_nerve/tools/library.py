@@ -5,13 +5,14 @@ from collections.abc import Callable, Collection
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from graph_nerve.retrieval.passage import Passage
 from graph_nerve.spec.tasklet import Toolbox
 from graph_nerve.spec.variables import fill
 from graph_nerve.tools.supplies import Supplies
 from graph_nerve.tools.workspace import real_path
 
 if TYPE_CHECKING:
-    from graph_nerve.retrieval.index import Index, Passage
+    from graph_nerve.retrieval.index import Index
 
 _QUIET_SECONDS = 10
 
@@ -46,7 +47,7 @@ class Library:
     def index(self) -> "Index":
         return self.open(self._tell)
 
-    def search(self, query: str, top_k: int | None) -> "list[Passage]":
+    def search(self, query: str, top_k: int | None) -> list[Passage]:
         assert self._owner.rag
         return self.index.search(query, top_k or self._owner.rag.top_k)
 
@@ -56,5 +57,5 @@ class Library:
             self._supplies.notify(f"still indexing, at {done:,} of {total:,} passages")
 
 
-def cited(passage: "Passage") -> str:
+def cited(passage: Passage) -> str:
     return f"[{passage.source}]\n{passage.text}"
