@@ -43,7 +43,8 @@ def format_page() -> Iterator[str]:
                 continue
             default = facts.get("default")
             shown = f"`{json.dumps(default)}`" if default and not isinstance(default, dict) else ""
-            shown = "required" if key in sections[name].get("required", ()) else shown
+            if key in sections[name].get("required", ()) and "default" not in facts:
+                shown = "required"
             meaning = re.sub(r"\s+", " ", facts.get("description", ""))
             yield f"| `{key}` | {_kind(facts)} | {shown} | {meaning} |"
 

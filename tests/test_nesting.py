@@ -1,5 +1,8 @@
 """Sub-agents, judges and workflows."""
 
+import os
+from pathlib import Path
+
 import pytest
 
 import graph_nerve
@@ -29,6 +32,18 @@ def test_a_child_that_fails_is_a_failed_action(space):
     for reply in ({"task_impossible": "no"}, {"note": "a"}):
         played = space.play(ASK, reply, DONE)
         assert (played.errors[-2], played.run.status) == ("failed", "complete")
+
+
+def test_a_child_reads_what_its_action_defines(space):
+    ask = action("ask", tasklet="child.yml", define={"WORD": "$PAYLOAD $TOKEN"})
+    space.tasklet(ask, secrets=["TOKEN"])
+    space.tasklet(action("note", "sh -c 'echo $$0 > notes' $WORD"), file="child.yml")
+    space.play(ASK, {"note": None}, DONE, DONE, variables={"TOKEN": "hunter2"})
+    assert space.read("notes") == "the question hunter2\n"
+    assert not any(
+        b"hunter2" in file.read_bytes()
+        for file in Path(os.environ["GRAPH_NERVE_HOME"]).glob("runs.db*")
+    )
 
 
 def test_a_judge_runs_on_its_own_model(space):

@@ -111,6 +111,12 @@ def test_a_secret_setting_stays_secret_under_the_importers_name(space, package):
     assert (played.outputs[0], played.run.variables) == ("asset [secret MINE]", {})
 
 
+def test_text_included_in_a_setting_is_not_searched_for_variables(space, package):
+    space.write("word.txt", "costs $HOME")
+    importing(space, "kit", settings={"WORD": "$file://word.txt"})
+    assert space.play({"asset": None}, DONE).outputs[0] == "asset costs $HOME"
+
+
 def test_a_package_in_a_hugging_face_space(space, package):
     sha = "a" * 40
     files = {str(f.relative_to(package)): f.read_bytes() for f in package.rglob("*") if f.is_file()}

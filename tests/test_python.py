@@ -96,5 +96,7 @@ def test_runs_share_a_process_without_mixing(space):
 def test_mistakes_are_raised(space):
     with pytest.raises(TypeError, match="max_steps"):
         graph_nerve.run(space.tasklet(), max_steps=1)
+    with pytest.raises(TypeError, match="on_event"):
+        graph_nerve.compile(space.tasklet(), on_event=print)
     with pytest.raises(graph_nerve.TaskletError):
         list(graph_nerve.stream("missing.yml"))

@@ -5,10 +5,10 @@ from pathlib import Path
 from graph_nerve.core import events
 from graph_nerve.core.errors import SetupError, UsageError
 from graph_nerve.core.lines import state_text
+from graph_nerve.core.paths import expanded
 from graph_nerve.core.requests import Requests
 from graph_nerve.core.run import Run
 from graph_nerve.core.text import printable
-from graph_nerve.spec.paths import expanded
 
 
 def writable(name: str) -> Path:

@@ -77,7 +77,12 @@ def add_options(parser: ArgumentParser, *, generator: bool = True) -> None:
 
 def add_variables(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "-D", "--define", action="append", default=[], metavar="NAME=VALUE", help="set a variable"
+        "-D",
+        "--define",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="set a variable; of a stored run, only a secret",
     )
 
 

@@ -5,11 +5,13 @@ from pathlib import Path
 
 from platformdirs import user_data_path
 
+from graph_nerve.core.paths import expanded
+
 
 def data_folder(*parts: str) -> Path:
     """A folder under the data home, made on demand and private to its user."""
     home = Path(os.environ.get("GRAPH_NERVE_HOME") or user_data_path("graph-nerve"))
-    folder = home.expanduser().absolute()
+    folder = expanded(home).absolute()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     for part in parts:
         folder /= part

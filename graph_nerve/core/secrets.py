@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
 
+from graph_nerve.core.text import encodable
+
 
 class Mask:
     """Replaces each secret, also in its JSON and URL spellings, with `[secret NAME]`."""
@@ -24,8 +26,7 @@ class Mask:
     def __call__(self, value: Any) -> Any:
         """Masks every string in plain data."""
         if isinstance(value, str):
-            # A lone surrogate, which JSON and argv can carry, could be neither stored nor sent.
-            text = value.encode(errors="replace").decode()
+            text = encodable(value)
             if not self._names:
                 return text
             return self._pattern.sub(lambda found: f"[secret {self._names[found[0]]}]", text)

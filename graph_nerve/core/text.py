@@ -41,6 +41,11 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
+def encodable(text: str) -> str:
+    """A lone surrogate, which JSON and argv can carry, could be neither stored nor sent."""
+    return text.encode(errors="replace").decode()
+
+
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 

@@ -5,12 +5,13 @@ picks up inside it.
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.runnables import ensure_config, patch_config
 
 from graph_nerve.core.events import RunFinished, RunStarted
 from graph_nerve.core.outcome import Outcome
+from graph_nerve.core.state import State
 from graph_nerve.core.text import as_text
 from graph_nerve.core.usage import Usage
 from graph_nerve.graph.agent import Agent, usage_of
@@ -24,7 +25,7 @@ from graph_nerve.tools.action import Args, Context, Handler
 
 def run_child(
     agent: Agent, graph: Graph, key: str, spent: Usage, prompt: str, variables: Mapping[str, str]
-) -> dict[str, Any]:
+) -> State:
     """The child's last state. `spent` is what its parent has spent."""
     session, outer, name = agent.session, Scope.current(), agent.tasklet.name
     scope = Scope((*outer.names, name), f"{key}/", outer.spent + spent)
@@ -34,17 +35,20 @@ def run_child(
     session.emit(RunStarted(tasklet=name, generator=generator, prompt=given["prompt"], **place))
     state = graph.invoke(given, patch_config(ensure_config(), configurable={SCOPE: scope}))
     session.emit(RunFinished.of(state["status"], state["result"], **place))
-    return dict(state)
+    return cast(State, state)
 
 
 def sub_agent(agent: Agent, graph: Graph) -> Handler:
-    tasklet = agent.tasklet
+    tasklet, session = agent.tasklet, agent.session
+    of_the_session = {*session.secrets, *session.of_this_machine}
     reads_stdin = any(found.name.upper() == STDIN for found in tasklet.references())
 
     def handler(args: Args, context: Context) -> Outcome:
         named = {name: as_text(value) for name, value in args.items()}
         payload = named.pop("payload", "")
-        variables = {**context.state["variables"], **named, STDIN: payload}
+        # With what a package's settings and the action's `define` add to the parent's.
+        added = {n: v for n, v in context.variables.items() if n not in of_the_session}
+        variables = {**context.state["variables"], **session.mask(added), **named, STDIN: payload}
         try:
             own = fill(tasklet.prompt or "", {**context.variables, **variables}).strip()
             # A child that doesn't place the payload itself gets it as, or after, its prompt.
@@ -53,7 +57,7 @@ def sub_agent(agent: Agent, graph: Graph) -> Handler:
             state = run_child(agent, graph, key, spent, prompt or as_text(named), variables)
         except MissingVariables as error:
             return Outcome(content=f"${error.names[0]} is not set yet.", error="refused")
-        said, usage = as_text(state["result"]), Usage(**state.get("usage", {}))
+        said, usage = as_text(state["result"]), usage_of(state)
         if state["status"] == "complete":
             return Outcome(content=said, usage=usage)
         content = f"{tasklet.name} ended as '{state['status']}': {said}"

@@ -35,7 +35,8 @@ def update_state(state: State, default_variables: Mapping[str, str]) -> dict[str
     content = outcome.content or "(no output)"
     if outcome.error and call["name"]:
         content = f"Error: {content}"  # Most providers have no field that says so.
-    results = [_result(call, content + reported.get("clock", ""), bool(outcome.error))]
+    clock = reported.get("clock", "")
+    results = [_result(call, content + clock, bool(outcome.error))]
     if outcome.show_pictures and outcome.pictures:
         results[0].additional_kwargs["pictures"] = outcome.pictures
     tally = tally | ({"cut_output": True} if reported.get("cut") else {})
@@ -47,7 +48,7 @@ def update_state(state: State, default_variables: Mapping[str, str]) -> dict[str
         if reason := progress.stuck(tally):
             update |= {"status": "stuck", "result": reason}
         elif warning := progress.warning(tally):
-            results[0].content = f"{content}\n\n{warning}"
+            results[0].content = f"{content}\n\n{warning}{clock}"
     return update | {"messages": results, "pending": rest, "progress": tally}
 
 

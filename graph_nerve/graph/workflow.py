@@ -52,14 +52,14 @@ def _stage_node(
     def node(state: State) -> dict[str, Any]:
         before = {**session.variables, **state["variables"]}
         spent = usage_of(state) if number > 1 else Usage()
-        session.emit(ActionStarted(key=key, step=number, name=name, args={}))
         try:
             fallback = "" if agent.tasklet.prompt else state["prompt"] or prompt or ""
             task = agent.task(State(prompt=fallback, variables=before))
         except MissingVariables as missing:
             return _never_set(missing) | {"step": number}
+        session.emit(ActionStarted(key=key, step=number, name=name, args={}))
         last = run_child(agent, stage, key, spent, task, before)
-        complete, usage = last["status"] == "complete", Usage(**last.get("usage", {}))
+        complete, usage = last["status"] == "complete", usage_of(last)
         after = last["variables"] | (
             {store_to: as_text(last["result"])} if store_to and complete else {}
         )

@@ -3,10 +3,10 @@
 import base64
 import io
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from graph_nerve.core.errors import SetupError, UsageError, needs_extra
+from graph_nerve.core.paths import expanded
 from graph_nerve.core.text import first_line
 from graph_nerve.models.faults import classify
 from graph_nerve.models.providers import parse_generator
@@ -67,7 +67,7 @@ def _pipeline(name: str, size: str | None, steps: str | None) -> Painter:
         library.logging.disable_progress_bar()
 
     try:
-        source = str(Path(name.removeprefix("diffusers://")).expanduser())
+        source = str(expanded(name.removeprefix("diffusers://")))
         pipeline: Any = diffusers.DiffusionPipeline.from_pretrained(source)
     except (OSError, ValueError) as error:
         cause = first_line(error)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from graph_nerve.core.errors import SetupError, UsageError
+from graph_nerve.core.paths import expanded
 from graph_nerve.core.text import did_you_mean
 
 DEFAULT_GENERATOR = "local://HuggingFaceTB/SmolLM2-1.7B-Instruct"
@@ -125,7 +126,7 @@ def parse_generator(text: str) -> Generator:
 def anchored(text: str, folder: Path) -> str:
     """The generator with any relative path made absolute, so that it means the same on resume."""
     generator = parse_generator(text)
-    client, path = generator.provider.client, folder / Path(generator.model).expanduser()
+    client, path = generator.provider.client, folder / expanded(generator.model)
     if client == "replay" or (client == "local" and path.exists()):
         return f"{client}://{path.absolute()}"
     return text

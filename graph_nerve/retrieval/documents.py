@@ -7,7 +7,7 @@ from pathlib import Path
 
 from graph_nerve.core.clock import Stop
 from graph_nerve.core.errors import GraphNerveError, Unreadable, needs_extra
-from graph_nerve.core.text import shorten
+from graph_nerve.core.text import encodable, shorten
 from graph_nerve.retrieval.passage import Passage
 from graph_nerve.retrieval.tables import TABLES, rows
 from graph_nerve.spec.rag import Rag
@@ -95,7 +95,7 @@ class Reader:
 
     def _chunks(self, text: str) -> Iterator[str]:
         self._stop.check()
-        text, size = text.encode(errors="replace").decode().strip(), self._rag.chunk_size
+        text, size = encodable(text).strip(), self._rag.chunk_size
         if len(text) > size:
             from langchain_text_splitters import RecursiveCharacterTextSplitter
 

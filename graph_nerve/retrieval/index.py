@@ -7,8 +7,9 @@ from pathlib import Path
 from graph_nerve.core.clock import Stop
 from graph_nerve.core.errors import needs_extra
 from graph_nerve.core.home import data_folder
+from graph_nerve.core.paths import expanded
+from graph_nerve.core.text import encodable
 from graph_nerve.retrieval.passage import Passage
-from graph_nerve.spec.paths import expanded
 from graph_nerve.spec.rag import Rag
 
 with needs_extra("rag", "retrieval"):
@@ -35,7 +36,7 @@ class Index:
 
     def search(self, query: str, top_k: int) -> list[Passage]:
         """The best passages, best first."""
-        query = query.encode(errors="replace").decode().strip()
+        query = encodable(query).strip()
         if not query or top_k < 1:
             return []
         vectors = self._stored.vectors

@@ -8,10 +8,10 @@ from onnxruntime import InferenceSession, SessionOptions
 from tokenizers import Tokenizer
 
 from graph_nerve.core.errors import SetupError
+from graph_nerve.core.paths import expanded
 from graph_nerve.core.settings import chosen_threads
 from graph_nerve.core.text import first_line
 from graph_nerve.retrieval.stored import Vectors
-from graph_nerve.spec.paths import expanded
 
 _FILES = ("tokenizer.json", "onnx/model.onnx")
 _LONGEST = 256  # Tokens, as sentence-transformers sets for MiniLM.

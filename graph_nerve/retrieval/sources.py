@@ -10,10 +10,11 @@ from urllib.parse import unquote
 
 from graph_nerve.core.clock import Stop
 from graph_nerve.core.errors import TaskletError, fetching, needs_extra
+from graph_nerve.core.paths import expanded
+from graph_nerve.core.text import encodable
 from graph_nerve.retrieval.documents import SUFFIXES
 from graph_nerve.retrieval.stored import STEM
 from graph_nerve.retrieval.tables import TABLES
-from graph_nerve.spec.paths import expanded
 from graph_nerve.spec.rag import Rag
 
 _DATASET = r"hf://datasets/([\w.-]+/[\w.-]+)(?:@(refs/(?:convert|pr)/\w+|[^/]+))?(?:/(.*))?"
@@ -38,7 +39,7 @@ def source_files(
     files = {}
     base = root if root.is_dir() else root.parent
     for path in _walk(root, notify) if root.is_dir() else [root]:
-        name = path.relative_to(base).as_posix().encode(errors="replace").decode()
+        name = encodable(path.relative_to(base).as_posix())
         if path.suffix.lower() in suffixes:
             files[unicodedata.normalize("NFC", name)] = path
         else:

@@ -15,7 +15,7 @@ from graph_nerve.graph.build import build
 from graph_nerve.graph.session import Inputs, Session
 from graph_nerve.models.keys import split_secrets
 from graph_nerve.spec.tasklet import Tasklet
-from graph_nerve.spec.variables import Reference, resolve
+from graph_nerve.spec.variables import available
 from graph_nerve.store.runs import open_store
 
 
@@ -49,7 +49,7 @@ def edit(
             raise UsageError("a workflow has no goal, plan or memory of its own to edit")
         if hidden := split_secrets(values, [*recipe.secrets, *recipe.tasklet.secrets])[1]:
             raise UsageError(f"{min(hidden)} is a secret, and never stored: pass it to resume")
-        inputs = Inputs(secrets=resolve((Reference(name, "") for name in recipe.secrets), {}))
+        inputs = Inputs(secrets=available(recipe.secrets, {}))
         session = Session(
             recipe.settings, recipe.tasklet.limits, inputs, run_id=stored.id, record=stored
         )

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 from graph_nerve.core.clock import Stop
 from graph_nerve.core.errors import UsageError
@@ -16,7 +16,7 @@ from graph_nerve.models.keys import mask_for, split_secrets
 from graph_nerve.models.providers import DEFAULT_GENERATOR, anchored
 from graph_nerve.spec.load import load
 from graph_nerve.spec.tasklet import Tasklet
-from graph_nerve.spec.variables import Reference, resolve
+from graph_nerve.spec.variables import Reference, available, resolve
 from graph_nerve.spec.workflow import Runnable
 from graph_nerve.store.recipe import Recipe
 from graph_nerve.tools.action import Action
@@ -58,8 +58,8 @@ def loaded(source: Source) -> Runnable:
     return source if isinstance(source, Runnable) else load(source)
 
 
-def settings_of(options: GraphOptions, base: Settings) -> Settings:
-    if unknown := options.keys() - Options.__optional_keys__:
+def settings_of(options: GraphOptions, base: Settings, known: Any = Options) -> Settings:
+    if unknown := options.keys() - known.__optional_keys__:
         raise TypeError(f"unexpected keyword argument '{min(unknown)}'")
     return base.updated(**{k: v for k, v in options.items() if k in Settings.model_fields})
 
@@ -144,5 +144,5 @@ def secrets_of(recipe: Recipe, options: GraphOptions) -> dict[str, str]:
 
 def loose_inputs(definition: Runnable, given: Mapping[str, str]) -> Inputs:
     """For a graph whose input may bring the variables that are missing now."""
-    values = resolve((Reference(name, "") for name, _ in definition.references()), given)
+    values = available((name for name, _ in definition.references()), given)
     return Inputs(*split_secrets(values, definition.secrets), user_set=given)

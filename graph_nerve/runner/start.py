@@ -82,7 +82,7 @@ def compile(
     """The tasklet's LangGraph graph. Events go to its `custom` stream; nothing is stored."""
     tasklet = loaded(tasklet)
     session = Session(
-        settings_of(options, Settings()),
+        settings_of(options, Settings(), GraphOptions),
         tasklet.limits,
         loose_inputs(tasklet, given_variables(options)),
         listener=lambda event: get_stream_writer()(event),

@@ -14,7 +14,7 @@ from graph_nerve.runner.follow import follow
 from graph_nerve.runner.job import answer_to, first_event
 from graph_nerve.runner.options import Options, given_variables, new_recipe, revised_recipe
 from graph_nerve.runner.temporal import open_queue, require_shared_store
-from graph_nerve.spec.variables import Reference, resolve
+from graph_nerve.spec.variables import available
 from graph_nerve.spec.workflow import Runnable
 from graph_nerve.store.database import RunIsHeld
 from graph_nerve.store.recipe import Recipe
@@ -24,7 +24,7 @@ from graph_nerve.store.stored_run import StoredRun
 
 def recipe_for_workers(tasklet: Runnable, prompt: str | None, options: Options) -> Recipe:
     """Like `new_recipe`, but no secret need be known here, and none may be given."""
-    given, local = given_variables(options), _local_secrets(tasklet)
+    given, local = given_variables(options), available(tasklet.secrets, {})
     _refuse_secrets(given, split_secrets(local | given, tasklet.secrets)[1])
     hidden = secret_names(tasklet.secrets)
     wanted = {name for name, _ in tasklet.references() if name.lower() in hidden}
@@ -41,7 +41,7 @@ def submit(
     """Queues each recipe of one tasklet under its id, and yields the id once that is certain."""
     require_shared_store()
     first = next(iter(recipes.values()))
-    bundle = Bundle(first, mask_for(_local_secrets(first.tasklet)))
+    bundle = Bundle(first, mask_for(available(first.tasklet.secrets, {})))
     for text in (str(bundle), *_left_behind(first)):
         notify(text)
     for run_id in recipes:
@@ -96,10 +96,6 @@ def _left_behind(recipe: Recipe) -> Iterator[str]:
         path = recipe.variables[name]
         if os.path.exists(path) and not os.path.exists(folder / path):  # noqa: PTH110
             yield f"{path} is not sent: on a worker, {name} starts in the tasklet's folder"
-
-
-def _local_secrets(tasklet: Runnable) -> dict[str, str]:
-    return resolve((Reference(name, "") for name in tasklet.secrets), {})
 
 
 def _refuse_secrets(given: Mapping[str, str], secrets: Mapping[str, str]) -> None:

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from graph_nerve.core.errors import TaskletError
+from graph_nerve.core.paths import expanded
 from graph_nerve.spec import document
 from graph_nerve.spec.document import MAX_BYTES, Items, Mapping, Place
-from graph_nerve.spec.paths import expanded
 from graph_nerve.spec.section import SPELLINGS, Findings, plain_key
 
 _INCLUDE = re.compile(
@@ -30,7 +30,18 @@ _STRUCTURES = {
 }
 _COMMANDS = {"tool", "command"}
 # These are scanned for variables later, which included text must not be.
-_TEMPLATES = {"prompt", "report", "env", "headers", "url", "define", "allow_paths", *_COMMANDS}
+_TEMPLATES = {
+    "prompt",
+    "report",
+    "env",
+    "headers",
+    "url",
+    "define",
+    "allow_paths",
+    "settings",
+    "source_path",
+    *_COMMANDS,
+}
 _MOST_INCLUDES = 100
 
 
@@ -51,6 +62,7 @@ class Includer:
                 inner = key if key in _TEMPLATES else "" if key == "args" else inner
                 value[name] = self.expand(item, value.places[name], inner)
         elif isinstance(value, Items):
+            key = "command" if key == "args" else key  # A list of them is an MCP server's.
             value[:] = [self.expand(*pair, key) for pair in zip(value, value.places, strict=True)]
         elif isinstance(value, str) and any(found[1] for found in _INCLUDE.finditer(value)):
             return self._included(value, place, key)

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from graph_nerve.core.errors import TaskletError
+from graph_nerve.core.paths import expanded
 from graph_nerve.core.text import did_you_mean
-from graph_nerve.spec.paths import expanded
 
 SHIPPED = Path(__file__).parent.parent / "tasklets"
 # The last is Nerve 1.x's, found only so that it can be explained.

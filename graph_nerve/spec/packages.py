@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from graph_nerve.core.errors import UsageError
+from graph_nerve.core.paths import expanded
 from graph_nerve.core.text import did_you_mean
 from graph_nerve.spec import remote
 from graph_nerve.spec.imports import Import
-from graph_nerve.spec.paths import expanded
 from graph_nerve.spec.tasklet import Package
 from graph_nerve.spec.variables import references
 

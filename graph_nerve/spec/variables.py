@@ -80,6 +80,11 @@ def of_this_machine(folder: Path) -> dict[str, str]:
     return {"PWD": str(folder.absolute()), "GRAPH_NERVE_PYTHON": sys.executable}
 
 
+def available(names: Iterable[str], given: Mapping[str, str]) -> dict[str, str]:
+    """Like `resolve`, but none need be set."""
+    return resolve((Reference(name, "") for name in names), given)
+
+
 def resolve(
     wanted: Iterable[Reference], given: Mapping[str, str], folder: Path = Path()
 ) -> dict[str, str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from graph_nerve.core.outcome import Refusal
-from graph_nerve.spec.paths import expanded
+from graph_nerve.core.paths import expanded
 
 
 @dataclass(frozen=True)

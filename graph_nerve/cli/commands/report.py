@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from graph_nerve.cli import flags
 from graph_nerve.core.errors import UsageError
-from graph_nerve.spec.paths import expanded
+from graph_nerve.core.paths import expanded
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 
 from graph_nerve.core.errors import SetupError, fetching
 from graph_nerve.core.home import data_folder
+from graph_nerve.core.paths import expanded
 
 _PREFERRED = ("q4_k_m", "q8_0", "q4_0")
 _SOURCES = ("config.json", "tokenizer*.json", "chat_template.jinja", "model*.safetensors")
@@ -19,7 +20,7 @@ _SOURCES = ("config.json", "tokenizer*.json", "chat_template.jinja", "model*.saf
 
 def gguf_file(name: str) -> Path:
     """`name` is a GGUF file, a folder of weights, or `owner/repository[:quantisation]`."""
-    path = Path(name).expanduser()
+    path = expanded(name)
     if path.is_file():
         return path
     if path.is_dir():
