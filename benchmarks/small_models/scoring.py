@@ -6,6 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import more_tasks
 import tasks
 
 STEPS = 6
@@ -23,7 +24,7 @@ def passed_in_words(task, answer):
 
 def score(words, attempt):
     """`attempt` takes a task, and returns whether it passed and the lines of its run."""
-    groups = {"tuning": tasks.TUNING, "set-aside": tasks.SET_ASIDE}
+    groups = {"tuning": tasks.TUNING, "set-aside": tasks.SET_ASIDE, "more": more_tasks.TASKS}
     for word in words:
         names = groups.get(word, [word])
         passes = sum(_passes(name, attempt) for name in names)
@@ -31,12 +32,12 @@ def score(words, attempt):
 
 
 def _passes(name, attempt):
-    started = time.monotonic()
+    started, source = time.monotonic(), tasks if name in tasks.TASKS else more_tasks
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        for file, text in tasks.FILES.items():
+        for file, text in source.FILES.items():
             Path(file).write_text(text)
         tasks.EFFECTS.clear()
-        passed, lines = attempt(tasks.TASKS[name])
+        passed, lines = attempt(source.TASKS[name])
     verdict = f"{'PASS' if passed else 'FAIL'} {name} {time.monotonic() - started:.0f} s"
     print(verdict, *lines, sep="\n    ", flush=True)
     return passed

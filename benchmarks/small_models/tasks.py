@@ -14,7 +14,7 @@ EFFECTS = []
 """What the acting tools have done, as text."""
 
 
-def _find(table, key, what):
+def find(table, key, what):
     for name, value in table.items():
         if name.lower() == str(key).strip().lower():
             return value
@@ -34,44 +34,44 @@ def get_weather(city: str) -> str:
         "Cairo": "36 C, sunny",
         "Bern": "9 C, rain",
     }
-    return _find(table, city, "city")
+    return find(table, city, "city")
 
 
 def get_stock(item: str) -> str:
     """Tells how many of an item are in the warehouse."""
-    return f"{_find({'bolts': 412, 'hinges': 3, 'washers': 958}, item, 'item')} in stock"
+    return f"{find({'bolts': 412, 'hinges': 3, 'washers': 958}, item, 'item')} in stock"
 
 
 def get_price(item: str) -> str:
     """Gets the price of an item."""
-    return _find({"bolts": "0.35 EUR", "hinges": "4.20 EUR", "lamp": "61.50 EUR"}, item, "item")
+    return find({"bolts": "0.35 EUR", "hinges": "4.20 EUR", "lamp": "61.50 EUR"}, item, "item")
 
 
 def get_order(order_id: str) -> str:
     """Gets the details of an order."""
     table = {"A17": "status: shipped, customer: Mirela", "B52": "status: delayed, customer: Tomas"}
-    return _find(table, order_id, "order")
+    return find(table, order_id, "order")
 
 
 def get_email(name: str) -> str:
     """Gets a person's email address."""
     table = {"Mirela": "mk88@example.org", "Tomas": "t.vale@example.net", "Ines": "ib3@example.com"}
-    return _find(table, name, "person")
+    return find(table, name, "person")
 
 
 def get_manager(name: str) -> str:
     """Gets the name of a person's manager."""
-    return _find({"Tomas": "Ines", "Mirela": "Tomas"}, name, "person")
+    return find({"Tomas": "Ines", "Mirela": "Tomas"}, name, "person")
 
 
 def get_office(name: str) -> str:
     """Gets the city where a person works."""
-    return _find({"Tomas": "Lima", "Mirela": "Oslo", "Ines": "Cairo"}, name, "person")
+    return find({"Tomas": "Lima", "Mirela": "Oslo", "Ines": "Cairo"}, name, "person")
 
 
 def service_status(service: str) -> str:
     """Tells whether a service is running."""
-    return _find({"nginx": "stopped", "redis": "running, port 6391"}, service, "service")
+    return find({"nginx": "stopped", "redis": "running, port 6391"}, service, "service")
 
 
 def search_handbook(query: str) -> str:

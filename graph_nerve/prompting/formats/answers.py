@@ -7,7 +7,7 @@ from itertools import permutations
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
 
 from graph_nerve.core.text import as_text, shorten
-from graph_nerve.prompting.formats import json_text, steps
+from graph_nerve.prompting.formats import json_text, ranking, steps
 from graph_nerve.prompting.formats.contract import Ask, Turn
 
 _TOKENS = 1024
@@ -19,6 +19,7 @@ _CLOSING = {
 _FROM_RESULTS = 'using only the results above. If they do not contain the answer, say "not found".'
 _MISSING = re.compile(
     r"not (?:\w+ly )?(?:found|provided|available|mentioned|specified|given|listed|stated)"
+    r"|not (?:be(?:en)? )?(?:completed|done|possible)"
     r"|(?:not|n't) (?:find|contain|provide|mention|specify|include)|no information|unknown"
     r"|\bI(?:'m| am) (?:sorry|unable)|\bI (?:can't|cannot|don't have)",
     re.IGNORECASE,
@@ -31,12 +32,16 @@ _VALUES = re.compile(rf"{_NUMBER}|\w\w+(?:[@._]\w\w+)+|(?<=[a-z] )[A-Z][a-z]{{2,
 
 def closing(name: str, turn: Turn, system: str, dialogue: list[AnyMessage], ask: Ask) -> str:
     request = HumanMessage(f"My task was: {shorten(turn.task, 600)}\n{_CLOSING[name]}")
-    return _plain(ask(system, [*dialogue, AIMessage(_READY), request], max_tokens=_TOKENS).text)
+    said = _plain(ask(system, [*dialogue, AIMessage(_READY), request], max_tokens=_TOKENS).text)
+    # With nothing to add, it recites the task, which would read as if all of that had been done.
+    is_recited = said.startswith(turn.task) and steps.succeeded(turn)
+    return steps.as_facts(steps.succeeded(turn)[-3:]) if is_recited else said
 
 
 def from_results(turn: Turn, ask: Ask) -> str:
     """The task as a question about a text, with none of the calls' JSON to imitate."""
-    facts = steps.as_facts([call for call in steps.tried(turn) if call.succeeded])
+    calls = steps.succeeded(turn)
+    facts = steps.as_facts([c._replace(output=ranking.winners(c.output, turn.task)) for c in calls])
     length = "in one sentence," if len(facts) < 600 else "briefly,"
     question = f"{facts}\n\nQuestion: {turn.task}\nAnswer {length} {_FROM_RESULTS}"
     return (
@@ -52,7 +57,7 @@ def _evades(answer: str, turn: Turn) -> bool:
     """Whether it answers an open question with nothing that a result says."""
     if not re.match(r"(?is)\s*(who|what|when|where)\b(?!.* or )", turn.task):
         return False
-    outputs = "\n".join(call.output for call in steps.tried(turn) if call.succeeded)
+    outputs = "\n".join(call.output for call in steps.succeeded(turn))
     news = _words(_SOURCE.sub("", outputs)) - _words(turn.task)
     return bool(news) and not news & _words(answer) and not re.search(r"\d", answer)
 
@@ -64,13 +69,13 @@ def _words(text: str) -> set[str]:
 
 def _says_missing(answer: str, turn: Turn) -> bool:
     """Words that a result has too are being quoted, and may well be the answer."""
-    results = " ".join(call.output for call in steps.tried(turn) if call.succeeded).lower()
+    results = " ".join(call.output for call in steps.succeeded(turn)).lower()
     return any(words.lower() not in results for words in _MISSING.findall(answer))
 
 
 def _unfounded(answer: str, turn: Turn) -> str | None:
     """A value in the answer that the model was never shown, and can't have worked out."""
-    facts = steps.as_facts([call for call in steps.tried(turn) if call.succeeded])
+    facts = steps.as_facts(steps.succeeded(turn))
     shown = f"{turn.system} {turn.task} {facts}".replace(",", "").lower()
     values = (v for v in _VALUES.findall(answer.replace(",", "")) if v.lower() not in shown)
     return next((value for value in values if not _follows(value, f"{turn.task}\n{facts}")), None)

@@ -62,7 +62,7 @@ class _Step:
             elif _failed(turn.history[-1]):
                 self.offer = _without(self.offer, "task_complete")
             else:
-                self.offer = [condition.action, *guards.unread(turn)]
+                self.offer = [condition.action, *steps.unread(turn)]
             declined = met is False
         may_answer = any(a.name == "task_complete" and _in_plain_text(a) for a in self.offer)
         answers_now = may_answer and not declined and guards.ends_in_an_answer(turn)
@@ -92,7 +92,8 @@ class _Step:
             return further
         if answers.is_sound(answer, turn):
             return _closing("task_complete", answer)
-        ways = guards.unread(turn) or steps.readers(turn) or _without(self.offer, "task_complete")
+        readers = leads.handed_on(turn) or steps.unread(turn) or steps.readers(turn)
+        ways = readers or _without(self.offer, "task_complete")
         further = None if guards.is_fruitless(turn) else self._choose(ways)
         if further and _name(further) not in _CLOSERS:
             return further
@@ -117,8 +118,11 @@ class _Step:
                 return Reply(message.text, [])
             call, action = calls[0], turn.actions.get(calls[0]["name"])
             call["args"] = {key: value for key, value in call["args"].items() if key not in notes}
-            if action and steps.only_reads(action):
-                call["args"] = {key: _unnested(value, turn) for key, value in call["args"].items()}
+            if action:
+                call["args"] = {k: _mended(v, action, turn) for k, v in call["args"].items()}
+            if (better := leads.instead_of(call, turn)) and better != offer:
+                offer, notes = better, ()
+                continue
             others = _without(offer, call["name"])
             if action is None or others == offer or not guards.is_repeat(call, turn):
                 written = next(json_text.objects_in(message.text), {})
@@ -152,6 +156,13 @@ def _without(offer: list[Action], name: str) -> list[Action]:
 def _closing(name: str, text: str) -> Reply:
     argument = "result" if name == "task_complete" else "reason"
     return Reply("", [Call(name=name, args={argument: text})])
+
+
+def _mended(value: Any, action: Action, turn: Turn) -> Any:
+    if steps.only_reads(action):
+        value = _unnested(value, turn)
+    has_failed = any(call.name == action.name and not call.succeeded for call in steps.tried(turn))
+    return leads.in_no_folder(value, turn) if has_failed else value
 
 
 def _unnested(value: Any, turn: Turn) -> Any:

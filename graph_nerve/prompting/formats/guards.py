@@ -10,9 +10,12 @@ from graph_nerve.tools.action import Action, Args
 _POLLING = r"wait|until|poll|again|retry|twice|times|sleep|pause"
 _QUESTION = r"\s*(what|which|who|whose|when|where|how)\b[^\n]*\?\s*\Z"
 _ORDER = (
-    r"\s*(please )?(buy|cancel|delete|deploy|install|pay|reserve|restart|schedule|transfer"
-    r"|turn o(n|ff)|(book|order) (me|us|an?|some|more)|(e?mail|send)(?! me\b)) "
+    r"\s*(please )?(approve|assign|ban|buy|cancel|delete|deploy|erase|grant|install|invite|pay"
+    r"|publish|reboot|refund|rename|renew|reserve|reset|restart|revoke|schedule|ship|shut down"
+    r"|(switch|turn) o(n|ff)|transfer|(un)?lock|upgrade|upload"
+    r"|(book|order) (me|us|an?|some|more)|(e?mail|send)(?! me\b)) "
 )
+_TROUBLE = r"(?i)error|fail|denied|invalid|unable|refus|reject|\bno\b|not\b|n't"
 # Offered these unasked, a small model keeps notes when it should finish.
 _ASKED_FOR_BY = {
     "memory": r"memor(?:y|ies)\b(?<!most memory)|remember|memori[sz]e|recall|forget",
@@ -47,6 +50,8 @@ def offered(turn: Turn) -> list[Action]:
             return [action for action in actions if action.name == "task_impossible"] or actions
         if any(attempts):
             return [action for action in actions if action.name != "task_complete"]
+    if _has_had_its_effect(turn):
+        return [action for action in actions if action.name != "task_impossible"]
     if any(attempts):
         return actions
     withheld = {"task_complete"} if len(attempts) > 1 else {"task_complete", "task_impossible"}
@@ -58,31 +63,37 @@ def _owes_an_effect(turn: Turn) -> bool:
     if not re.match(_ORDER, turn.task, re.IGNORECASE) or _mentions(turn, r"if\b|unless"):
         return False
     reading = {action.name for action in steps.readers(turn)}
-    return all(call.name in reading for call in steps.tried(turn) if call.succeeded)
+    return all(call.name in reading for call in steps.succeeded(turn))
 
 
-def unread(turn: Turn) -> list[Action]:
-    """The actions that only read, and have given no result yet."""
-    used = {call.name for call in steps.tried(turn) if call.succeeded}
-    return [action for action in steps.readers(turn) if action.name not in used]
+def _has_had_its_effect(turn: Turn) -> bool:
+    """Whether the task asks for one deed, and the action of that name has just done it."""
+    if not (calls := steps.tried(turn)) or not calls[-1].succeeded:
+        return False
+    action = turn.actions.get(calls[-1].name)
+    if not action or steps.only_reads(action) or re.search(_TROUBLE, calls[-1].output):
+        return False
+    is_named = steps.stems(action.name) & steps.stems(turn.task)
+    return bool(is_named) and not re.search(r"(?i)\b(and|then|after)\b|[.;] +\w", turn.task)
 
 
 def overlooked(turn: Turn) -> list[Action]:
-    """Unread actions named after an open word of the task, or taking a key that a result has."""
+    """Unread actions about an open word of the task, or taking a key that a result has."""
     if is_fruitless(turn):
         return []
-    done = steps.as_facts([call for call in steps.tried(turn) if call.succeeded])
-    wanted = steps.stems(turn.task) - steps.stems(done)
+    done = steps.as_facts(steps.succeeded(turn))
+    used = (steps.subject(action) for action in steps.readers(turn) if f"{action.name}(" in done)
+    wanted = steps.stems(turn.task).difference(steps.stems(done), *used)
     return [
         action
-        for action in unread(turn)
+        for action in steps.unread(turn)
         if steps.subject(action) & wanted or any("_" in p and p in done for p in action.parameters)
     ]
 
 
 def ends_in_an_answer(turn: Turn) -> bool:
     """Whether all that the task can end in is something that the results say."""
-    done = {call.name for call in steps.tried(turn) if call.succeeded}
+    done = {call.name for call in steps.succeeded(turn)}
     own = steps.own_actions(turn)
     if not re.match(_QUESTION, turn.task, re.IGNORECASE):
         own = steps.readers(turn)
@@ -100,9 +111,8 @@ def is_fruitless(turn: Turn) -> bool:
     """Whether further reading has stopped bringing news."""
     *earlier, last = steps.tried(turn)
     failures = sum(not call.succeeded for call in [*earlier, last])
-    return failures > 1 + last.succeeded or any(
-        (last.name, last.output) == (c.name, c.output) for c in earlier
-    )
+    is_old = any((last.name, last.output) == (call.name, call.output) for call in earlier)
+    return failures > 1 + last.succeeded or is_old
 
 
 def has_parts(turn: Turn) -> bool:

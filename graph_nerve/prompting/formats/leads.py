@@ -2,6 +2,7 @@
 
 import re
 
+from graph_nerve.core.outcome import Call
 from graph_nerve.prompting.formats import steps
 from graph_nerve.prompting.formats.contract import Turn
 from graph_nerve.tools.action import Action
@@ -9,6 +10,8 @@ from graph_nerve.tools.action import Action
 _MOST = 60
 _FORMS = ("@", r"\.[a-z]", r"^[\d.]+$", r"\d", "^[A-Z]")
 _FILE = re.compile(r"(?<![\w@./-])[\w/-]{2,}\.[a-z]{2,4}(?![\w@]|\.\w)")
+_EXAMPLE = re.compile(r"(?i)(?:like|e\.g\.|example|such as)\W+([a-z]+[-_]?)(\d+)\b")
+_PATH = re.compile(r"(?<![\w:/.~-])((?:/[\w.-]+)+)/([\w.-]+)")
 # Names of several words, and single words or codes, but no labels such as `status:`.
 _VALUE = re.compile(r"(?:[A-Z][a-z]+(?: [A-Z][a-z]+)+|[\w/][\w.@/-]*\w)(?![\w-]|\"?:)")
 
@@ -30,13 +33,64 @@ def narrowed(action: Action, turn: Turn) -> list[Action]:
     if own[-1].succeeded:
         values = _siblings(used[-1], turn.task, outputs) if used else []
     elif sum(not call.succeeded for call in own) < 3:
-        values = _VALUE.findall(f"{own[-1].output}\n{outputs}")
+        values = _VALUE.findall(f"{_examples_applied(own[-1].output, turn.task)}\n{outputs}")
+        values += _names_in(turn.task)
     else:
         values = []
     spent = {word for value in used for word in (value.lower(), *value.lower().split())}
     fresh = [v for v in values if v.lower() not in spent | {action.name.lower()}]
     fresh = [value for value in dict.fromkeys(fresh) if not steps.FILLER.fullmatch(value)]
     return _taking(action, fresh[:_MOST])
+
+
+def _examples_applied(error: str, task: str) -> str:
+    """An example of an id is another's, so it is given the task's number."""
+    numbers = re.findall(r"\d+", task)
+    if len(numbers) != 1:
+        return error
+    return _EXAMPLE.sub(lambda found: found[1] + numbers[0].zfill(len(found[2])), error)
+
+
+def _names_in(task: str) -> list[str]:
+    return [value for value in _VALUE.findall(task.partition(" ")[2]) if _form(value)]
+
+
+def handed_on(turn: Turn) -> list[Action]:
+    """Unread actions whose argument the last result names a value for, held to that value."""
+    found = []
+    for last in steps.succeeded(turn)[-1:]:
+        source = turn.actions.get(last.name)
+        gives = steps.subject(source) if source and len(last.output) < 40 else set()
+        for action in filter(apply_to, steps.unread(turn)):
+            noun = next(iter(action.parameters)).partition("_")[0]
+            label = rf"""(?i)\b{re.escape(noun)}\w*["']?[:=] *["']?(.+?)(?:["',;}}]|\.? *$|\. )"""
+            values = re.findall(label, last.output, re.MULTILINE)
+            if steps.stems(noun) & gives - steps.stems(" ".join(last.args)):
+                values = values or [last.output]
+            found += _taking(action, values[:_MOST])
+    return found
+
+
+def instead_of(call: Call, turn: Turn) -> list[Action]:
+    """What to offer if the call reads with a value of which the model was shown no word."""
+    action = turn.actions.get(call["name"])
+    shown = f"{turn.briefing} {steps.as_facts(steps.succeeded(turn))}"
+    words = set(re.findall(r"\w+", " ".join(map(str, call["args"].values())).lower()))
+    is_made_up = words and words.isdisjoint(re.findall(r"\w+", shown.lower()))
+    return handed_on(turn) if action and apply_to(action) and is_made_up else []
+
+
+def in_no_folder(value: object, turn: Turn) -> object:
+    """Without the folders that the model has made up for files that the task names."""
+    shown = f"{turn.briefing} {steps.as_facts(steps.succeeded(turn))}"
+    named = {word.rstrip(".") for word in re.findall(r"[\w./-]+", turn.task)}
+
+    def bare(path: re.Match[str]) -> str:
+        folder = path[1].strip("/").rpartition("/")[2]
+        is_known = re.search(rf"(?i)\b{re.escape(folder)}(?!\w)", shown.replace(path[2], ""))
+        return path[2] if path[2] in named and not is_known else path[0]
+
+    return _PATH.sub(bare, value) if isinstance(value, str) else value
 
 
 def _siblings(value: str, task: str, outputs: str) -> list[str]:

@@ -17,9 +17,13 @@ FILLER = re.compile(
     r"|failed|exit|code|stderr|stdout|unknown|found",
     re.IGNORECASE,
 )
+_EMPTY = re.compile(
+    r"wh(at|ich|en|ere|ose)|th(at|is|eir|ere|en|ey)|does|have|been|with|from|many|much"
+)
 _READING = re.compile(
-    r"(get|list|read|search|show|find|fetch|lookup|look)(s|es)?(?![a-z])"
-    r"|(tell|give|return|check|count)s? (the|wh\w+|how|if)\b",
+    r"(get|list|read|search|show|find|fetch|lookup|look|retrieve|track|describe)(s|es)?(?![a-z])"
+    r"|(tell|give|return|check|count|report|print|display)s? (the|wh\w+|how|if|this|(an? )?\w+'s)\b"
+    r"|the (\w+ ){1,3}(of|for|between|in)\b",
     re.IGNORECASE,
 )
 _AND_ACTS = re.compile(
@@ -45,6 +49,10 @@ def tried(turn: Turn) -> list[Tried]:
     return found
 
 
+def succeeded(turn: Turn) -> list[Tried]:
+    return [call for call in tried(turn) if call.succeeded]
+
+
 def as_facts(calls: list[Tried]) -> str:
     """Calls as a text to read. A small model understands that better than a dialogue in JSON."""
     return "\n\n".join(
@@ -65,13 +73,21 @@ def only_reads(action: Action) -> bool:
 
 
 def stems(text: str) -> set[str]:
-    return {word.rstrip("s")[:5] for word in re.findall(r"[a-z]{4,}", text.lower())}
+    words = re.findall(r"[a-z]{4,}", text.lower())
+    return {word.rstrip("s")[:5] for word in words if not _EMPTY.fullmatch(word)}
 
 
 def subject(action: Action) -> set[str]:
-    """The stems of its name, without the verb."""
-    return stems(_READING.sub("", action.name, count=1))
+    """The stems of its name and description, without their verbs."""
+    name = re.sub(r"\A[a-z]+", "", action.name) if _READING.match(action.name) else action.name
+    return stems(f"{name} {action.description.partition(' ')[2][:80]}")
 
 
 def readers(turn: Turn) -> list[Action]:
     return [action for action in own_actions(turn) if only_reads(action)]
+
+
+def unread(turn: Turn) -> list[Action]:
+    """The actions that only read, and have given no result yet."""
+    used = {call.name for call in succeeded(turn)}
+    return [action for action in readers(turn) if action.name not in used]

@@ -1,0 +1,269 @@
+"""The guards of the json call format."""
+
+import pytest
+
+from tests.support import DONE, action
+
+ECHO = {"echo": "hi"}
+
+
+def tasklet(space, **keys):
+    actions = (
+        action("echo", payload="text"),
+        action("greet", args={"name": "Ann"}),
+        action("fail", "false"),
+    )
+    space.tasklet(*actions, **{"using": ["task"]} | keys)
+
+
+@pytest.fixture
+def play(space, server):
+    def play(*replies, call_format="json", **options):
+        server.script(*replies)
+        return space.play(generator=server.generator("openai"), call_format=call_format, **options)
+
+    tasklet(space)
+    return play
+
+
+class TestSmallModelGuards:
+    def test_finishing_is_offered_once_an_action_has_succeeded(self, play, server):
+        play({"fail": {}}, {"greet": {}}, ECHO, DONE)
+        closing = [[name for name in r.offered if "task" in name] for r in server.requests[:4]]
+        assert closing == [[], [], ["task_impossible"], ["task_complete", "task_impossible"]]
+
+    def test_a_tasklet_with_no_actions_can_finish_at_once(self, space, play, server):
+        space.tasklet(using=["task"])
+        assert play(DONE).run.result == "done"
+        assert "task_complete" in server.requests[0].offered
+
+    @pytest.mark.parametrize("idempotent", [False, True])
+    def test_a_repeat_is_not_run(self, space, play, server, idempotent):
+        """Only a harmless action gets a second chance, with other values."""
+        space.tasklet(action("echo", "echo", "x", idempotent=idempotent))
+        repeats = [ECHO] * (1 + idempotent)
+        assert play(ECHO, *repeats, DONE).outputs.count("hi") == 1
+        offered = ["echo" in request.offered for request in server.requests[1:]]
+        assert offered[: len(repeats) + 1] == [*[True] * len(repeats), False]
+
+    def test_a_result_is_read_before_the_next_choice(self, play, server):
+        play({"fail": {}}, ECHO, DONE)
+        first_keys = [next(iter(r.schema["anyOf"][0]["properties"])) for r in server.requests[:3]]
+        assert first_keys == ["action", "error_says", "result_says"]
+
+    def test_polling_may_repeat(self, play):
+        played = play(ECHO, ECHO, DONE, prompt="Poll until it is up.")
+        assert played.outputs.count("hi") == 2
+
+    def test_the_task_follows_each_result_and_the_answer_is_plain_text(self, play, server):
+        assert play({"echo": "1.50"}, {"task_complete": '1.50 "a"'}).run.result == '1.50 "a"'
+        assert "1.50\n\nTask: Do it.\nIf the task is done" in server.requests[1].last
+        assert server.requests[2].format == "text"
+
+    @pytest.mark.parametrize(("prompt", "offered"), [("Do it.", False), ("Remember it.", True)])
+    def test_memory_is_offered_only_if_asked_for(self, space, play, server, prompt, offered):
+        tasklet(space, using=["task", "memory"])
+        play(ECHO, DONE, prompt=prompt)
+        assert ("save_memory" in server.requests[1].offered) == offered
+
+
+def test_a_model_with_native_calls_gets_one_request_a_step(server, shop):
+    prompt = "Get the stock of nuts. If it is low, reorder them."
+    played = shop(prompt, NUTS, NUTS, {"task_complete": "99, says Zed."}, call_format="native")
+    assert (played.run.status, played.run.usage.steps, len(server.requests)) == ("complete", 3, 3)
+
+
+NUTS, BOLTS, REORDER = {"get_stock": "nuts"}, {"get_stock": "bolts"}, {"reorder": "nuts"}
+FINISH, GIVE_UP = '{"action": "task_complete"}', '{"action": "task_impossible"}'
+HOW_MANY = "How many nuts are there?"
+ACTIONS_OF_A_SHOP = {
+    "get_stock": """sh -c 'case $0 in nuts) echo 40 left;; bolts) echo 7 left;; \
+        *) echo "Did you mean nuts?" >&2; exit 1;; esac'""",
+    "get_price": "sh -c 'echo 25 EUR'",
+    "reorder": "sh -c 'echo ordered'",
+}
+
+
+@pytest.fixture
+def shop(space, play):
+    def shop(prompt, *replies, having=("get_stock", "reorder"), call_format="json"):
+        space.tasklet(*(action(n, ACTIONS_OF_A_SHOP[n], "x") for n in having), using=["task"])
+        return play(*replies, prompt=prompt, call_format=call_format)
+
+    return shop
+
+
+class TestAnswersOfSmallModels:
+    @pytest.fixture
+    def ask(self, shop):
+        return lambda *replies, prompt=HOW_MANY: shop(prompt, *replies, having=["get_stock"])
+
+    def test_a_sound_answer_ends_a_question(self, ask, server):
+        run = ask(NUTS, "There are 40.").run
+        assert (run.status, run.result) == ("complete", "There are 40.")
+        assert server.requests[1].last.startswith("get_stock(nuts) returned:\n40 left\n\nQuestion:")
+
+    @pytest.mark.parametrize("unsound", ["Not found.", "There are 55.", "Ask Zed.", "See ab.txt"])
+    def test_any_other_sends_the_model_on(self, ask, server, unsound):
+        assert ask(NUTS, unsound, BOLTS, "40 and 7.").run.result == "40 and 7."
+        assert server.requests[2].offered == ["get_stock"]
+
+    def test_an_answer_that_takes_nothing_from_the_results_is_none(self, ask):
+        played = ask(NUTS, "Someone has them.", NUTS, GIVE_UP, prompt="Who has the nuts?")
+        assert played.run.status == "impossible"
+
+    def test_a_file_that_the_answer_points_to_is_read(self, space, play):
+        space.tasklet(action("read", "sh -c 'test $0 = one.md && echo In two.md || echo 7'", "x"))
+        replies = {"read": "one.md"}, "It is in two.md.", {"read": "two.md"}, "It is 7."
+        assert play(*replies, prompt="What is it?").run.result == "It is 7."
+
+    def test_reading_does_not_carry_out_an_order(self, shop, server):
+        shop("Buy nuts.", NUTS, REORDER, DONE)
+        assert ["task_complete" in r.offered for r in server.requests[:3]] == [False, False, True]
+        shop("Buy nuts.", {"task_impossible": "No way."}, having=["get_stock"])
+        assert server.requests[-2].offered == ["task_impossible"]
+
+    def test_a_sum_is_no_invention(self, ask):
+        assert ask(NUTS, "Not found.", BOLTS, "47 in all.").run.result == "47 in all."
+
+    @pytest.mark.parametrize(
+        ("answers", "status"),
+        [([GIVE_UP], "impossible"), ([FINISH, "56"], "impossible"), ([FINISH, "40"], "complete")],
+    )
+    def test_with_nothing_left_to_read_an_unsound_answer_is_no_success(self, ask, answers, status):
+        assert ask(NUTS, "55", NUTS, *answers).run.status == status
+
+    @pytest.mark.parametrize("choice", [FINISH, GIVE_UP, NUTS])
+    def test_the_answer_in_hand_decides(self, ask, choice):
+        assert ask(NUTS, choice, "40", prompt="Count the nuts and report.").run.status == "complete"
+
+    def test_an_action_that_the_task_names_is_not_skipped(self, shop, server):
+        replies = NUTS, {"get_price": "nuts"}, "25 EUR"
+        played = shop("What price have nuts?", *replies, having=["get_stock", "get_price"])
+        assert (played.run.result, server.requests[1].offered) == ("25 EUR", ["get_price"])
+
+    def test_after_a_repeat_only_new_values_can_be_written(self, ask, server):
+        wrong = {"get_stock": "nutz"}
+        assert ask(wrong, wrong, NUTS, "40").run.status == "complete"
+        arguments = server.requests[2].schema["anyOf"][0]["properties"]["arguments"]
+        assert arguments["properties"] == {"payload": {"enum": ["nuts"]}}
+
+    def test_no_value_is_guessed_for_an_action_that_also_acts(self, space, play, server):
+        space.tasklet(action("find_and_delete", ACTIONS_OF_A_SHOP["get_stock"], "x"))
+        wrong = {"find_and_delete": "nutz"}
+        play(wrong, wrong, {"find_and_delete": "nuts"}, DONE)
+        assert len(server.requests) > 2 and "enum" not in str(server.requests[2].schema)
+
+    def test_a_value_wrapped_in_json_is_unwrapped(self, ask):
+        assert ask({"get_stock": '{"item": "nuts"}'}, "40").outputs[0].strip() == "40 left"
+
+
+class TestConditionsOfSmallModels:
+    @pytest.mark.parametrize(
+        ("prompt", "met"),
+        [
+            ("Reorder nuts if there are fewer than 50.", True),
+            ("Count the nuts. If there are at most 39, reorder them.", False),
+            ("Count the nuts, and reorder them unless there are more than 10.", False),
+        ],
+    )
+    def test_numbers_are_compared_without_the_model(self, shop, server, prompt, met):
+        shop(prompt, NUTS, *[REORDER] * met, DONE)
+        before, after = (request.offered for request in server.requests[:2])
+        assert "reorder" not in before
+        assert ("reorder" in after, "task_complete" in after) == (met, not met)
+
+    @pytest.mark.parametrize("met", [True, False])
+    def test_any_other_is_a_question_of_its_own(self, shop, server, met):
+        shop("If nuts are scarce, reorder.", NUTS, *(["Yes", REORDER] if met else ["No"]), DONE)
+        assert server.requests[1].last.endswith("40 left\nIs it true that nuts are scarce?")
+        assert ("reorder" in server.requests[2].offered) == met
+
+    @pytest.mark.parametrize(
+        "prompt",
+        ["Reorder nuts if you can.", "Reorder nuts. If it fails, say so.", "See if reorder works."],
+    )
+    def test_an_if_that_governs_no_action_holds_nothing_back(self, shop, server, prompt):
+        shop(prompt, REORDER, DONE)
+        assert "reorder" in server.requests[0].offered
+
+
+def allowed(request):
+    """The values that the request's one action may take."""
+    [branch] = request.schema["anyOf"]
+    return branch["properties"]["arguments"]["properties"]["payload"]["enum"]
+
+
+class TestLeads:
+    def test_a_made_up_value_gives_way_to_the_one_that_a_result_names(self, space, play, server):
+        def get_parcel(code: str):
+            return "In transit. Driver: D-77."
+
+        def get_phone(driver: str):
+            return {"D-77": "555-0193"}[driver]
+
+        space.tasklet(using=["task"])
+        replies = {"get_parcel": "P1"}, {"get_phone": "Zed"}, {"get_phone": "D-77"}, "555-0193"
+        played = play(
+            *replies, prompt="What phone can I ring for P1?", tools=[get_parcel, get_phone]
+        )
+        assert played.run.result == "555-0193" and not any(played.errors)
+        [branch] = server.requests[2].schema["anyOf"]
+        assert branch["properties"]["arguments"]["properties"] == {"driver": {"enum": ["D-77"]}}
+
+    def test_an_errors_example_is_given_the_tasks_number(self, space, play, server):
+        script = "sh -c 'test $0 = AB-0517 && echo 12 || { echo like AB-0042 >&2; exit 1; }'"
+        space.tasklet(action("get_total", script, "x"), using=["task"])
+        wrong = {"get_total": "517"}
+        play(wrong, wrong, {"get_total": "AB-0517"}, "12", prompt="What is the total of 517?")
+        assert "AB-0517" in allowed(server.requests[2])
+        assert "AB-0042" not in allowed(server.requests[2])
+
+    @pytest.mark.parametrize(
+        ("prompt", "second"), [("See a.log", "a.log"), ("See a.log in logs", "/logs/a.log")]
+    )
+    def test_a_made_up_folder_is_dropped_after_a_failure(self, space, play, prompt, second):
+        space.tasklet(action("see", "sh -c 'echo $0; case $0 in /var*) exit 1; esac'", "x"))
+        played = play({"see": "/var/a.log"}, {"see": "/logs/a.log"}, DONE, prompt=prompt)
+        assert played.outputs[1].strip() == second
+
+
+@pytest.mark.parametrize(
+    ("prompt", "may_give_up"), [("Reorder nuts.", False), ("Reorder nuts and tell Bo.", True)]
+)
+def test_a_deed_that_is_done_is_not_given_up(shop, server, prompt, may_give_up):
+    shop(prompt, REORDER, DONE)
+    assert ("task_impossible" in server.requests[1].offered) == may_give_up
+
+
+def test_a_recited_task_is_replaced_by_what_happened(shop):
+    run = shop("Reorder nuts.", REORDER, {"task_complete": "Reorder nuts. Done."}).run
+    assert run.result == "reorder(nuts) returned:\nordered"
+
+
+SIZES = "web (pid 90): 900 MB\ndb (pid 7): 1.2 GB\ncron (pid 800): 2 MB"
+SALES = "region,orders,revenue\nNorth,120,8400\nSouth,95,15200\nWest,210,9900"
+
+
+@pytest.mark.parametrize(
+    ("table", "question", "kept"),
+    [
+        (SIZES, "Which process uses the most RAM?", [1]),
+        (SIZES, "Which process is the smallest?", [2]),
+        (SALES, "Which region had the highest revenue?", [0, 2]),
+        (SALES, "Which region had the fewest orders?", [0, 2]),
+        ("a: 5\nb: 5\nc: 1", "Which is the largest?", [0, 1]),
+        (SIZES, "Which is the second largest?", [0, 1, 2]),
+        (SALES, "Which region is the biggest?", [0, 1, 2, 3]),
+        ("a: 5 GB free\nb: 9 GB free", "Which disk is the fullest?", [0, 1]),
+    ],
+)
+def test_only_the_winning_rows_are_shown_unless_in_doubt(
+    space, play, server, table, question, kept
+):
+    def get_table():
+        return table
+
+    space.tasklet(using=["task"])
+    play({"get_table": {}}, table, prompt=question, tools=[get_table])
+    assert [n for n, row in enumerate(table.splitlines()) if row in server.requests[1].last] == kept
