@@ -43,9 +43,10 @@ def format_page() -> Iterator[str]:
                 continue
             default = facts.get("default")
             shown = f"`{json.dumps(default)}`" if default and not isinstance(default, dict) else ""
-            if key in sections[name].get("required", ()) and "default" not in facts:
-                shown = "required"
             meaning = re.sub(r"\s+", " ", facts.get("description", ""))
+            # Editors need a package's name only to tell it from a tasklet.
+            if key in sections[name].get("required", ()) and "Absent:" not in meaning:
+                shown = "required"
             yield f"| `{key}` | {_kind(facts)} | {shown} | {meaning} |"
 
 
