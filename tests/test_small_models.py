@@ -267,3 +267,46 @@ def test_only_the_winning_rows_are_shown_unless_in_doubt(
     space.tasklet(using=["task"])
     play({"get_table": {}}, table, prompt=question, tools=[get_table])
     assert [n for n, row in enumerate(table.splitlines()) if row in server.requests[1].last] == kept
+
+
+def test_a_reply_that_says_nothing_is_no_answer(shop):
+    replies = NUTS, "Not found.", NUTS, FINISH, "I need no more actions."
+    assert shop(HOW_MANY, *replies, having=["get_stock"]).run.status == "impossible"
+
+
+class TestChains:
+    @pytest.fixture
+    def ask(self, space, play):
+        def order(order_id: str):
+            """Returns an order."""
+            return {"A1": "Shipped with Relay."}[order_id]
+
+        def carrier(name: str):
+            """Which carrier serves a name."""
+            return "Relay"
+
+        def get_phone(carrier: str):
+            return {"Relay": "555"}[carrier]
+
+        space.tasklet(using=["task"])
+        tools = [order, carrier, get_phone]
+        return lambda prompt, *replies: play(*replies, prompt=prompt, tools=tools, max_iterations=2)
+
+    def test_a_value_goes_to_the_action_that_the_task_labels_it_for(self, ask, server):
+        replies = {"get_phone": "A1"}, {"order": "A1"}, {"get_phone": "Relay"}
+        played = ask("What phone has order A1?", *replies)
+        assert (server.requests[1].offered, played.errors) == (["order"], [None, None])
+
+    def test_a_failed_action_is_fed_by_the_one_named_after_its_argument(self, ask, server):
+        wrong = {"get_phone": {"carrier": "Bo"}}
+        ask("What phone has Bo?", wrong, wrong, {"carrier": "Bo"})
+        assert server.requests[2].offered == ["carrier"]
+
+
+@pytest.mark.parametrize(("other", "waits"), [("stock_level", True), ("cancel", False)])
+def test_a_condition_waits_only_for_an_action_that_the_task_names(
+    space, play, server, other, waits
+):
+    space.tasklet(action(other, "echo 9"), action("reorder", "echo ok"), using=["task"])
+    play({other: {}}, prompt="Reorder if the stock is under 5.", max_iterations=1)
+    assert ("reorder" not in server.requests[0].offered) == waits

@@ -1,4 +1,4 @@
-"""Runs the small-model tasks: benchmarks/small_models/run.py tuning|more|set-aside|NAME..."""
+"""Runs the small-model tasks: benchmarks/small_models/run.py tuning|more|last|set-aside|NAME..."""
 
 import argparse
 import os

@@ -6,6 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import last_tasks
 import more_tasks
 import tasks
 
@@ -24,7 +25,12 @@ def passed_in_words(task, answer):
 
 def score(words, attempt):
     """`attempt` takes a task, and returns whether it passed and the lines of its run."""
-    groups = {"tuning": tasks.TUNING, "set-aside": tasks.SET_ASIDE, "more": more_tasks.TASKS}
+    groups = {
+        "tuning": tasks.TUNING,
+        "set-aside": tasks.SET_ASIDE,
+        "more": more_tasks.TASKS,
+        "last": last_tasks.TASKS,
+    }
     for word in words:
         names = groups.get(word, [word])
         passes = sum(_passes(name, attempt) for name in names)
@@ -32,7 +38,8 @@ def score(words, attempt):
 
 
 def _passes(name, attempt):
-    started, source = time.monotonic(), tasks if name in tasks.TASKS else more_tasks
+    started = time.monotonic()
+    source = next(one for one in (tasks, more_tasks, last_tasks) if name in one.TASKS)
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         for file, text in source.FILES.items():
             Path(file).write_text(text)

@@ -31,11 +31,11 @@ _VALUES = re.compile(rf"{_NUMBER}|\w\w+(?:[@._]\w\w+)+|(?<=[a-z] )[A-Z][a-z]{{2,
 
 
 def closing(name: str, turn: Turn, system: str, dialogue: list[AnyMessage], ask: Ask) -> str:
+    """Empty if the model has nothing to say."""
     request = HumanMessage(f"My task was: {shorten(turn.task, 600)}\n{_CLOSING[name]}")
     said = _plain(ask(system, [*dialogue, AIMessage(_READY), request], max_tokens=_TOKENS).text)
     # With nothing to add, it recites the task, which would read as if all of that had been done.
-    is_recited = said.startswith(turn.task) and steps.succeeded(turn)
-    return steps.as_facts(steps.succeeded(turn)[-3:]) if is_recited else said
+    return "" if said.startswith((turn.task, _READY)) else said
 
 
 def from_results(turn: Turn, ask: Ask) -> str:
@@ -50,7 +50,8 @@ def from_results(turn: Turn, ask: Ask) -> str:
 
 
 def is_sound(answer: str, turn: Turn) -> bool:
-    return not (_says_missing(answer, turn) or _unfounded(answer, turn) or _evades(answer, turn))
+    faults = _says_missing, _unfounded, _evades
+    return bool(answer) and not any(fault(answer, turn) for fault in faults)
 
 
 def _evades(answer: str, turn: Turn) -> bool:

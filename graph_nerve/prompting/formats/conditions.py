@@ -45,7 +45,7 @@ def open_condition(turn: Turn) -> Condition | None:
     own = steps.own_actions(turn)
     acting = [action for action in own if not steps.only_reads(action)]
     task = re.sub(_ASKS_WHETHER, r"\1 whether", turn.task, flags=re.IGNORECASE)
-    if len(re.findall(r"(?i)\b(?:if|unless)\b", task)) != 1 or len(acting) in (0, len(own)):
+    if len(re.findall(r"(?i)\b(?:if|unless)\b", task)) != 1 or not acting:
         return None
     sentences = re.split(r"[.!?](?:\s+|$)|\n", task)
     found = (re.search(form, one, re.IGNORECASE) for one in sentences for form in _FORMS)
@@ -65,6 +65,9 @@ def open_condition(turn: Turn) -> Condition | None:
     is_done = any(call.name == action.name and call.succeeded for call in steps.tried(turn))
     if is_done or fit(action) <= max(map(fit, others), default=-1):
         return None
+    named = steps.stems(match["test"]).union(elsewhere) - steps.stems(action.name)
+    if acting == own and not any(steps.stems(other.name) & named for other in others):
+        return None  # Nothing can look it up, and no other deed may be forced.
     return Condition(match["test"], match["word"].lower() == "if", action)
 
 

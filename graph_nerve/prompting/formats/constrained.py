@@ -77,7 +77,8 @@ class _Step:
         if answers_now:
             return self._answered(action.name)
         name = "task_complete" if declined and may_answer else action.name
-        return _closing(name, answers.closing(name, turn, self.system, self.dialogue, self.ask))
+        said = answers.closing(name, turn, self.system, self.dialogue, self.ask)
+        return _closing(name, said or steps.as_facts(steps.tried(turn)[-3:]))
 
     def _answered(self, wish: str = "") -> Reply:
         """A sound answer ends the task, and any other sends the model on.
@@ -134,7 +135,10 @@ class _Step:
             if action.name in retried:
                 offer = others
             elif leads.apply_to(action) and not may_finish:
-                offer, notes = others + leads.narrowed(action, turn), ()
+                offer, notes = (
+                    leads.feeding(action, turn) or others + leads.narrowed(action, turn),
+                    (),
+                )
             # Other values are invited only where that can't make a finished effect happen twice.
             elif action.parameters and (failed or action.idempotent is True):
                 reminder = HumanMessage(_AFTER_FAILURE if failed else _AFTER_SUCCESS)

@@ -62,7 +62,7 @@ def handed_on(turn: Turn) -> list[Action]:
         source = turn.actions.get(last.name)
         gives = steps.subject(source) if source and len(last.output) < 40 else set()
         for action in filter(apply_to, steps.unread(turn)):
-            noun = next(iter(action.parameters)).partition("_")[0]
+            noun = _noun(action)
             label = rf"""(?i)\b{re.escape(noun)}\w*["']?[:=] *["']?(.+?)(?:["',;}}]|\.? *$|\. )"""
             values = re.findall(label, last.output, re.MULTILINE)
             if steps.stems(noun) & gives - steps.stems(" ".join(last.args)):
@@ -71,13 +71,35 @@ def handed_on(turn: Turn) -> list[Action]:
     return found
 
 
+def feeding(action: Action, turn: Turn) -> list[Action]:
+    """Unread actions that are named after what `action` takes, and take something else."""
+    taken = steps.stems(_noun(action))
+    named = (other for other in steps.unread(turn) if steps.stems(other.name) & taken)
+    return [other for other in named if not steps.stems(" ".join(other.parameters)) & taken]
+
+
 def instead_of(call: Call, turn: Turn) -> list[Action]:
-    """What to offer if the call reads with a value of which the model was shown no word."""
+    """What to offer if the call reads with a value that is another action's, or is made up."""
     action = turn.actions.get(call["name"])
+    if not action or not apply_to(action):
+        return []
+    value = " ".join(map(str, call["args"].values()))
+
+    def is_for(one: Action) -> bool:  # As "order 17" is for an action that takes an `order_id`.
+        return bool(re.search(rf"(?i)\b{re.escape(f'{_noun(one)} {value}')}\b", turn.task))
+
+    owners = [other for other in filter(apply_to, steps.unread(turn)) if is_for(other)]
+    if owners and _form(value) and not is_for(action):
+        return [taking for other in owners for taking in _taking(other, [value])]
     shown = f"{turn.briefing} {steps.as_facts(steps.succeeded(turn))}"
-    words = set(re.findall(r"\w+", " ".join(map(str, call["args"].values())).lower()))
-    is_made_up = words and words.isdisjoint(re.findall(r"\w+", shown.lower()))
-    return handed_on(turn) if action and apply_to(action) and is_made_up else []
+    words = set(re.findall(r"\w+", value.lower()))
+    if words and words.isdisjoint(re.findall(r"\w+", shown.lower())):
+        return handed_on(turn) or feeding(action, turn)
+    return []
+
+
+def _noun(action: Action) -> str:
+    return next(iter(action.parameters)).partition("_")[0]
 
 
 def in_no_folder(value: object, turn: Turn) -> object:

@@ -23,7 +23,7 @@ _EMPTY = re.compile(
 _READING = re.compile(
     r"(get|list|read|search|show|find|fetch|lookup|look|retrieve|track|describe)(s|es)?(?![a-z])"
     r"|(tell|give|return|check|count|report|print|display)s? (the|wh\w+|how|if|this|(an? )?\w+'s)\b"
-    r"|the (\w+ ){1,3}(of|for|between|in)\b",
+    r"|the (\w+ ){1,3}(of|for|between|in)\b|(which|what|who|where|whether|how) ",
     re.IGNORECASE,
 )
 _AND_ACTS = re.compile(
@@ -67,7 +67,9 @@ def own_actions(turn: Turn) -> list[Action]:
 
 def only_reads(action: Action) -> bool:
     """A guess, which steers the model but never decides what may run again after a crash."""
+    gives_its_name = rf"(?i)(return|give)s? an? (\w+ )?{re.escape(action.name).replace('_', ' ')}\b"
     sounds_so = any(_READING.match(text) for text in (action.name, action.description))
+    sounds_so = sounds_so or bool(re.match(gives_its_name, action.description))
     does_more = action.confirm or action.then or _AND_ACTS.search(action.name + action.description)
     return sounds_so and not does_more
 
