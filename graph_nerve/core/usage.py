@@ -1,9 +1,8 @@
 """What a run has spent, and what it may spend."""
 
-from collections import Counter
 from typing import Self
 
-from pydantic import BaseModel, computed_field
+from pydantic import BaseModel, Field, computed_field
 
 
 class Usage(BaseModel, frozen=True):
@@ -12,7 +11,7 @@ class Usage(BaseModel, frozen=True):
     input_tokens: int = 0
     output_tokens: int = 0
     seconds: float = 0
-    requests: dict[str, int] = {}
+    requests: dict[str, int] = Field(default_factory=dict)
     """Model calls, by generator."""
 
     @computed_field  # type: ignore[prop-decorator]
@@ -27,7 +26,8 @@ class Usage(BaseModel, frozen=True):
             input_tokens=self.input_tokens + other.input_tokens,
             output_tokens=self.output_tokens + other.output_tokens,
             seconds=round(self.seconds + other.seconds, 4),
-            requests=Counter(self.requests) + Counter(other.requests),
+            requests=self.requests
+            | {name: n + self.requests.get(name, 0) for name, n in other.requests.items()},
         )
 
 

@@ -4,9 +4,12 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import ChatResult
+from langchain_core.runnables import ensure_config
 from langchain_openai import ChatOpenAI
 from pydantic import PrivateAttr
 from pydantic_core import to_json
+
+from graph_nerve.core.tracing import is_traced
 
 
 class OpenAI(ChatOpenAI):
@@ -14,6 +17,11 @@ class OpenAI(ChatOpenAI):
     """Any value keeps that client, and its copy of the certificates, from being loaded."""
     _sent: dict[int, tuple[BaseMessage, bytes]] = PrivateAttr(default_factory=dict)
     """The last request's messages, by identity, each with its JSON."""
+
+    def invoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
+        if is_traced(ensure_config(config)):
+            return super().invoke(input, config, **kwargs)
+        return self._generate(input, **kwargs).generations[0].message
 
     def _generate(
         self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kwargs: Any

@@ -13,7 +13,7 @@ from langgraph.errors import GraphBubbleUp
 from graph_nerve.core.outcome import Outcome, failure
 from graph_nerve.core.text import as_text
 from graph_nerve.tools.action import Action, Args, Context
-from graph_nerve.tools.arguments import only_argument
+from graph_nerve.tools.arguments import Schema, only_argument
 
 ToolLike = BaseTool | Callable[..., Any]
 
@@ -24,11 +24,11 @@ def adopt(source: ToolLike) -> Action:
         return source
     tool = source if isinstance(source, BaseTool) else _tool_of(_function_of(source))
     schema = convert_to_openai_tool(tool)["function"]["parameters"]
+    invoke = _invoker(tool, schema, is_ours=tool is not source)
 
     def handler(args: Args, context: Context) -> Outcome:
-        call = {"type": "tool_call", "name": tool.name, "args": args, "id": "call"}
         try:
-            message = context.stop.within(context.timeout, lambda: _invoke(tool, call))
+            message = context.stop.within(context.timeout, lambda: invoke(args))
         except GraphBubbleUp:
             raise
         except TimeoutError as error:
@@ -51,10 +51,24 @@ def adopt(source: ToolLike) -> Action:
     )
 
 
-def _invoke(tool: BaseTool, call: dict[str, Any]) -> Any:
-    if isinstance(tool, StructuredTool) and tool.func is None:
-        return asyncio.run(tool.ainvoke(call))
-    return tool.invoke(call)
+def _invoker(tool: BaseTool, schema: Schema, *, is_ours: bool) -> Callable[[Args], Any]:
+    function = getattr(tool, "func", None)
+    if (
+        is_ours
+        and function
+        and set(inspect.signature(function).parameters) == set(schema["properties"])
+    ):
+        fields: Any = tool.args_schema
+        # It takes nothing from LangChain, whose `invoke` inspects it anew for each call.
+        return lambda args: function(**dict(fields.model_validate(args)))
+
+    def invoke(args: Args) -> Any:
+        call = {"type": "tool_call", "name": tool.name, "args": args, "id": "call"}
+        if isinstance(tool, StructuredTool) and function is None:
+            return asyncio.run(tool.ainvoke(call))
+        return tool.invoke(call)
+
+    return invoke
 
 
 def _function_of(source: Any) -> Callable[..., Any]:
