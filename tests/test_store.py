@@ -40,6 +40,7 @@ def test_runs_are_listed_shown_reported_and_removed(space):
     space.tasklet()
     for run_id in ("one", "one-more", "two"):
         space.play(NOTE, DONE, run_id=run_id)
+    assert "1 or more" in space.cli("runs", "--last", 0).err
     assert [run["run_id"] for run in space.cli("runs", "--last", 2, "--json").json] == [
         "two",
         "one-more",

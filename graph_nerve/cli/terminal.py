@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Self
 
 from graph_nerve.core import events
-from graph_nerve.core.lines import Line, counts, lines_of
+from graph_nerve.core.lines import StyledLine, counts, lines_of
 from graph_nerve.core.run import Run
 from graph_nerve.core.text import printable
 
@@ -42,7 +42,7 @@ class PlainView:
             self._doing = "getting the model ready"
         self.write(lines_of(event))
 
-    def write(self, lines: Iterable[Line]) -> None:
+    def write(self, lines: Iterable[StyledLine]) -> None:
         for style, text in lines:
             self._last_line = time.monotonic()
             self._print(style, printable(text))

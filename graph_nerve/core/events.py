@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, Field, TypeAdapter
 
 from graph_nerve.core.changes import Change, Status
-from graph_nerve.core.outcome import Call, ErrorKind
+from graph_nerve.core.outcome import SHOWN_OUTPUT, Call, ErrorKind
 from graph_nerve.core.usage import Usage
 
 
@@ -107,7 +107,7 @@ class ActionFinished(BaseEvent):
     """The next link of a chain."""
     pictures: list[str] = []
     show_pictures: bool = False
-    max_shown_output: int = 256
+    max_shown_output: int = SHOWN_OUTPUT
 
 
 class StateEdited(BaseEvent):

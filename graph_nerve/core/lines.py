@@ -8,10 +8,10 @@ from graph_nerve.core.run import UNDER_WAY, Run
 from graph_nerve.core.text import as_text, printable, shorten
 from graph_nerve.core.usage import Usage
 
-Line = tuple[str, str]
+StyledLine = tuple[str, str]
 
 
-def lines_of(event: events.Event, *, whole: bool = False) -> Iterator[Line]:
+def lines_of(event: events.Event, *, whole: bool = False) -> Iterator[StyledLine]:
     """`whole` leaves nothing out."""
     margin = "  │ " * len(event.scope)
     for style, text in _describe(event, 10**9 if whole else 0):
@@ -19,7 +19,7 @@ def lines_of(event: events.Event, *, whole: bool = False) -> Iterator[Line]:
             yield style, margin + line
 
 
-def _describe(event: events.Event, at_least: int) -> Iterator[Line]:
+def _describe(event: events.Event, at_least: int) -> Iterator[StyledLine]:
     length = max(at_least, 300)
     match event:
         case events.RunStarted():
@@ -72,7 +72,7 @@ def _only_reports_changes(event: events.ActionFinished) -> bool:
     )
 
 
-def _changes(made: list[changes.Change], length: int) -> Iterator[Line]:
+def _changes(made: list[changes.Change], length: int) -> Iterator[StyledLine]:
     for change in made:
         match change:
             case changes.SetGoal():
@@ -108,7 +108,7 @@ def counts(usage: Usage) -> str:
     return f"{steps}, {invalid}, {usage.total_tokens:,} tokens"
 
 
-def ending(run: Run) -> Iterator[Line]:
+def ending(run: Run) -> Iterator[StyledLine]:
     if run.status in UNDER_WAY:
         yield "bold", f"run {run.run_id} goes on without you: `resume` follows it, `cancel` ends it"
         return

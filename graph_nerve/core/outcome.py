@@ -9,6 +9,8 @@ from graph_nerve.core.changes import Change
 from graph_nerve.core.usage import Usage
 
 ErrorKind = Literal["invalid", "failed", "timeout", "refused", "denied", "skipped", "unknown"]
+SHOWN_OUTPUT = 256
+"""How many characters of an output are printed, unless its action says otherwise."""
 
 
 class Call(TypedDict):

@@ -8,7 +8,7 @@ from langchain_core.messages import ToolMessage
 
 from graph_nerve.core.changes import patch_of
 from graph_nerve.core.events import ActionFinished, ActionStarted
-from graph_nerve.core.outcome import Call, Outcome, failure
+from graph_nerve.core.outcome import SHOWN_OUTPUT, Call, Outcome, failure
 from graph_nerve.core.state import State
 from graph_nerve.core.usage import Usage
 from graph_nerve.graph.agent import Agent, usage_of
@@ -68,7 +68,7 @@ def _once(agent: Agent, state: State, call: Call, action: Action | None) -> Acti
         changes=[change.masked(session.mask) for change in outcome.changes],
         usage=Usage(seconds=max(time.monotonic() - started - outcome.usage.seconds, 0)),
         nested_usage=outcome.usage if outcome.usage.requests else None,
-        max_shown_output=action.max_shown_output if action else 256,
+        max_shown_output=action.max_shown_output if action else SHOWN_OUTPUT,
         **outcome.model_dump(include={"error", "pictures", "show_pictures"}),
         **Scope.current().stamp(state["step"]),
     )

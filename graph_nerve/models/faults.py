@@ -19,9 +19,7 @@ from graph_nerve.core.text import shorten
 from graph_nerve.models.keys import mask_for
 from graph_nerve.models.providers import Generator
 
-FaultKind = Literal[
-    "transient", "unreachable", "overflow", "malformed", "no_tools", "no_schema", "fatal"
-]
+FaultKind = Literal["transient", "overflow", "malformed", "no_tools", "no_schema", "fatal"]
 
 _MALFORMED = (
     r"tool_use_failed|json_validate_failed|(error parsing|failed to parse) tool call"
@@ -46,7 +44,9 @@ class ProviderFault(SetupError):
         self.retry_after = retry_after
 
 
-def classify(error: Exception, name: str, generator: Generator | None) -> ProviderFault:
+def classify(
+    error: Exception, name: str, generator: Generator | None, *, has_answered: bool = False
+) -> ProviderFault:
     """Reads the clients' errors by status and text, which is all that they have in common."""
     status = getattr(error, "status_code", None)
     body = getattr(error, "body", None)
@@ -87,7 +87,9 @@ def classify(error: Exception, name: str, generator: Generator | None) -> Provid
     ):
         where = f" at {generator.url}" if generator and generator.url else ""
         cure = "start it with `ollama serve`" if ollama else "start it, or check the address"
-        return ProviderFault("unreachable", f"{name}: can't reach the server{where}: {cure}")
+        # A server that was there a moment ago may be restarting; one never seen is stopped.
+        kind: FaultKind = "transient" if has_answered else "fatal"
+        return ProviderFault(kind, f"{name}: can't reach the server{where}: {cure}")
     timeouts = TimeoutError | ModelTimeoutError | httpx.TimeoutException
     if isinstance(error, timeouts) or _caused_by(error, "APITimeoutError"):
         return fault("transient", "the server is too slow: try later, or raise --request-timeout")

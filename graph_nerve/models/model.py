@@ -47,11 +47,9 @@ class Model:
         except GraphNerveError:
             raise
         except Exception as error:
-            fault = classify(error, self.name, self.generator)
-            # A server that was there a moment ago may be restarting; one never seen is stopped.
-            if fault.kind == "unreachable" and not self.has_answered:
-                fault.kind = "fatal"
-            raise fault from error
+            raise classify(
+                error, self.name, self.generator, has_answered=self.has_answered
+            ) from error
         self.has_answered = True
         return reply
 

@@ -32,7 +32,7 @@ def with_retries(
         if (fault.retry_after or 0) > LONGEST_WAIT:
             fault.args = (f"{fault}; it asks to wait {fault.retry_after:.0f} s",)
             return True
-        return fault.kind not in ("transient", "unreachable") or state.attempt_number > retries
+        return fault.kind != "transient" or state.attempt_number > retries
 
     def announce(state: RetryCallState) -> None:
         attempt = f"retry {state.attempt_number} of {retries} in {state.upcoming_sleep:.1f} s"

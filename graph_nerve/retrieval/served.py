@@ -46,13 +46,10 @@ class Served:
             if not np.isfinite(vectors).all():
                 raise ValueError("the reply has numbers that are not finite")
         except Exception as error:
-            fault = classify(error, generator.text, generator)
+            fault = classify(error, generator.text, generator, has_answered=self._has_answered)
             if fault.kind == "overflow":
                 cure = "a text is too long to embed: lower chunk_size, or shorten the query"
                 fault = ProviderFault("fatal", f"{generator.text}: {cure}")
-            # A server that was there a moment ago may be restarting; one never seen is stopped.
-            if fault.kind == "unreachable" and not self._has_answered:
-                fault.kind = "fatal"
             raise fault from error
         self._has_answered = True
         return vectors

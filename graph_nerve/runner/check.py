@@ -26,6 +26,8 @@ def check(name: str) -> Findings:
         findings.errors.append(str(error))
         return findings
     findings.warnings += [f"{name}: {text}" for text in endless(definition)]
+    if findings.errors and not isinstance(definition, Tasklet):
+        return findings  # A stage that could not be read may be what sets a variable.
     needed = {found.name: None for found in definition.references() if found.default is None}
     needed = {n: None for n in needed if n not in of_this_machine(Path())}
     defaults = {n: d for n, d in definition.references() if d and n not in needed}

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt
 
+from graph_nerve.core.outcome import SHOWN_OUTPUT
 from graph_nerve.core.settings import Seconds
 from graph_nerve.core.text import did_you_mean
 from graph_nerve.spec.argument import ArgumentOrExample
@@ -100,7 +101,7 @@ class ActionSpec(Section, frozen=True):
     """Environment variables for the command, added to the tasklet's."""
     timeout: Timeout | None = None
     """Overrides the tasklet's time limit."""
-    max_shown_output: NonNegativeInt = 256
+    max_shown_output: NonNegativeInt = SHOWN_OUTPUT
     """Characters shown in the terminal. It does not limit what the model sees."""
     ignore_stderr: bool = False
     """Drop the command's stderr."""

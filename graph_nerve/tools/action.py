@@ -8,10 +8,11 @@ from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.tools import BaseTool
 
 from graph_nerve.core.clock import Stop
-from graph_nerve.core.outcome import Outcome, Refusal, failure
+from graph_nerve.core.outcome import SHOWN_OUTPUT, Outcome, Refusal, failure
 from graph_nerve.core.record import Record, Unstored
 from graph_nerve.core.state import State
 from graph_nerve.core.text import as_text
+from graph_nerve.core.tracing import is_traced
 from graph_nerve.tools.arguments import Schema, checked, object_of
 from graph_nerve.tools.workspace import Workspace
 
@@ -59,7 +60,7 @@ class Action(BaseTool):
     prepare: Callable[[], object] | None = None
     """Slow or fallible set-up, done before the run's first step."""
     timeout: float | None = None
-    max_shown_output: int = 256
+    max_shown_output: int = SHOWN_OUTPUT
 
     @property
     def parameters(self) -> dict[str, Schema]:
@@ -92,7 +93,7 @@ class Action(BaseTool):
         """Runs as a LangChain tool, so that callbacks and tracing see it."""
         config = ensure_config()
         config["configurable"] = {**config["configurable"], _CONTEXT: context}
-        if not getattr(config["callbacks"], "handlers", True):  # Nobody is listening.
+        if not is_traced(config):
             return self._run(args, config)
         outcome: Outcome = self.run(args, callbacks=config["callbacks"], config=config)
         return outcome

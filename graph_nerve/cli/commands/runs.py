@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 
 from graph_nerve.cli import flags
 from graph_nerve.cli.printing import print_json
+from graph_nerve.core.errors import UsageError
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -16,8 +17,10 @@ def main(arguments: Namespace) -> int:
     from graph_nerve.core.lines import runs_table
     from graph_nerve.store.runs import open_store
 
+    if arguments.last is not None and arguments.last < 1:
+        raise UsageError("--last must be 1 or more: leave it out to list every run")
     with open_store() as store:
-        runs = [stored.summary() for stored in store.latest(abs(arguments.last or 2**31))]
+        runs = [stored.summary() for stored in store.latest(arguments.last or 2**31)]
     if arguments.json:
         print_json(runs)
     elif not runs:

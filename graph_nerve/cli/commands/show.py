@@ -39,5 +39,6 @@ def main(arguments: Namespace) -> int:
         print_json(run)
     else:
         lines = (text for event in shown for _, text in lines_of(event, whole=step is not None))
-        print_out(heading + "\n".join(lines) + "\n\n" + state_text(run))
+        when = "" if step is None else f"--- the run after step {step} ---\n"
+        print_out(heading + "\n".join(lines) + "\n\n" + when + state_text(run))
     return 0
