@@ -310,3 +310,18 @@ def test_a_condition_waits_only_for_an_action_that_the_task_names(
     space.tasklet(action(other, "echo 9"), action("reorder", "echo ok"), using=["task"])
     play({other: {}}, prompt="Reorder if the stock is under 5.", max_iterations=1)
     assert ("reorder" not in server.requests[0].offered) == waits
+
+
+@pytest.mark.parametrize(("first", "status"), [("55", "complete"), ("Not found.", "impossible")])
+def test_a_note_stands_in_only_for_an_answer_that_a_belief_spoilt(shop, first, status):
+    noted = '{"result_says": "40 are left.", "action": "task_complete"}'
+    run = shop(HOW_MANY, NUTS, first, NUTS, noted, "55", having=["get_stock"]).run
+    assert (run.status, run.result == "40 are left.") == (status, status == "complete")
+
+
+@pytest.mark.parametrize(("joint", "whose"), [("of the", "Bo"), ("and the", "Ann")])
+def test_a_nested_question_is_about_the_last_result(space, play, joint, whose):
+    space.tasklet(action("get_boss", "sh -c 'echo Bo'", "x"), action("get_phone", "echo", "x"))
+    replies = {"get_boss": "Ann"}, {"get_phone": "Ann"}, {"get_phone": "Bo"}
+    played = play(*replies, prompt=f"What is the phone {joint} boss of Ann?", max_iterations=2)
+    assert played.outputs[1].strip() == whose

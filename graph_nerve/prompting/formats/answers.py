@@ -50,7 +50,7 @@ def from_results(turn: Turn, ask: Ask) -> str:
 
 
 def is_sound(answer: str, turn: Turn) -> bool:
-    faults = _says_missing, _unfounded, _evades
+    faults = _says_missing, unfounded, _evades
     return bool(answer) and not any(fault(answer, turn) for fault in faults)
 
 
@@ -74,7 +74,7 @@ def _says_missing(answer: str, turn: Turn) -> bool:
     return any(words.lower() not in results for words in _MISSING.findall(answer))
 
 
-def _unfounded(answer: str, turn: Turn) -> str | None:
+def unfounded(answer: str, turn: Turn) -> str | None:
     """A value in the answer that the model was never shown, and can't have worked out."""
     facts = steps.as_facts(steps.succeeded(turn))
     shown = f"{turn.system} {turn.task} {facts}".replace(",", "").lower()

@@ -75,12 +75,12 @@ class _Step:
         if not action or not _in_plain_text(action) or chosen.calls[0]["args"]:
             return chosen
         if answers_now:
-            return self._answered(action.name)
+            return self._answered(chosen)
         name = "task_complete" if declined and may_answer else action.name
         said = answers.closing(name, turn, self.system, self.dialogue, self.ask)
         return _closing(name, said or steps.as_facts(steps.tried(turn)[-3:]))
 
-    def _answered(self, wish: str = "") -> Reply:
+    def _answered(self, wish: Reply | None = None) -> Reply:
         """A sound answer ends the task, and any other sends the model on.
 
         `wish` is how the model chose to end, if it has been asked.
@@ -100,10 +100,14 @@ class _Step:
             return further
         # It can overlook an answer too, so its own wish to finish earns a second try.
         closers = [action for action in self.offer if action.name in _CLOSERS]
-        if (wish or _name(self._choose(closers, _notes(turn)))) == "task_complete":
-            answer = answers.closing("task_complete", turn, self.system, self.dialogue, self.ask)
-            if answers.is_sound(answer, turn):
-                return _closing("task_complete", answer)
+        chosen = wish or self._choose(closers, _notes(turn))
+        if chosen and _name(chosen) == "task_complete":
+            second = answers.closing("task_complete", turn, self.system, self.dialogue, self.ask)
+            # What it believes may spoil both answers, yet not its note on the result.
+            notes = [chosen.text] if answers.unfounded(answer, turn) else []
+            for text in (second, *notes):
+                if answers.is_sound(text, turn):
+                    return _closing("task_complete", text)
         return _closing("task_impossible", "The results do not hold the answer.")
 
     def _choose(self, offer: list[Action], notes: Sequence[str] = ()) -> Reply | None:

@@ -91,11 +91,26 @@ def instead_of(call: Call, turn: Turn) -> list[Action]:
     owners = [other for other in filter(apply_to, steps.unread(turn)) if is_for(other)]
     if owners and _form(value) and not is_for(action):
         return [taking for other in owners for taking in _taking(other, [value])]
+    if found := _found_through(value, action, turn):
+        return _taking(action, [found])
     shown = f"{turn.briefing} {steps.as_facts(steps.succeeded(turn))}"
     words = set(re.findall(r"\w+", value.lower()))
     if words and words.isdisjoint(re.findall(r"\w+", shown.lower())):
         return handed_on(turn) or feeding(action, turn)
     return []
+
+
+def _found_through(value: str, action: Action, turn: Turn) -> str | None:
+    """In "the phone of the boss of Ann", the second action is not for Ann but for her boss."""
+    for last in steps.succeeded(turn)[-1:]:
+        named = [steps.stems(name) & steps.stems(turn.task) for name in (last.name, action.name)]
+        is_nested = (
+            all(named) and named[0] != named[1] and not re.search(r",| and | or ", turn.task)
+        )
+        is_alike = _VALUE.fullmatch(last.output) and _form(last.output) == _form(value)
+        if is_nested and is_alike and list(last.args.values()) == [value]:
+            return last.output
+    return None
 
 
 def _noun(action: Action) -> str:
