@@ -15,4 +15,7 @@ def uncollected() -> Iterator[None]:
     try:
         yield
     finally:
+        if not gc.get_freeze_count():  # This makes them old, or two passes would follow at once.
+            gc.freeze()
+            gc.unfreeze()
         gc.enable()
