@@ -86,9 +86,9 @@ ACTIONS_OF_A_SHOP = {
 
 @pytest.fixture
 def shop(space, play):
-    def shop(prompt, *replies, having=("get_stock", "reorder"), call_format="json"):
+    def shop(prompt, *replies, having=("get_stock", "reorder"), **options):
         space.tasklet(*(action(n, ACTIONS_OF_A_SHOP[n], "x") for n in having), using=["task"])
-        return play(*replies, prompt=prompt, call_format=call_format)
+        return play(*replies, prompt=prompt, **options)
 
     return shop
 
@@ -103,7 +103,7 @@ class TestAnswersOfSmallModels:
         assert (run.status, run.result) == ("complete", "There are 40.")
         assert server.requests[1].last.startswith("get_stock(nuts) returned:\n40 left\n\nQuestion:")
 
-    @pytest.mark.parametrize("unsound", ["Not found.", "There are 55.", "Ask Zed.", "See ab.txt"])
+    @pytest.mark.parametrize("unsound", ["Not found.", "55", "4", "Ask Zed.", "See ab.txt"])
     def test_any_other_sends_the_model_on(self, ask, server, unsound):
         assert ask(NUTS, unsound, BOLTS, "40 and 7.").run.result == "40 and 7."
         assert server.requests[2].offered == ["get_stock"]
@@ -223,8 +223,10 @@ class TestLeads:
         ("prompt", "second"), [("See a.log", "a.log"), ("See a.log in logs", "/logs/a.log")]
     )
     def test_a_made_up_folder_is_dropped_after_a_failure(self, space, play, prompt, second):
-        space.tasklet(action("see", "sh -c 'echo $0; case $0 in /var*) exit 1; esac'", "x"))
-        played = play({"see": "/var/a.log"}, {"see": "/logs/a.log"}, DONE, prompt=prompt)
+        space.tasklet(action("read", "sh -c 'echo $0; case $0 in /var*) exit 1; esac'", "x"))
+        played = play(
+            {"read": "/var/a.log"}, {"read": "/logs/a.log"}, prompt=prompt, max_iterations=2
+        )
         assert played.outputs[1].strip() == second
 
 
@@ -256,6 +258,19 @@ SALES = "region,orders,revenue\nNorth,120,8400\nSouth,95,15200\nWest,210,9900"
         (SIZES, "Which is the second largest?", [0, 1, 2]),
         (SALES, "Which region is the biggest?", [0, 1, 2, 3]),
         ("a: 5 GB free\nb: 9 GB free", "Which disk is the fullest?", [0, 1]),
+        ("a: -$500\nb: -$20", "Which has the highest profit?", [1]),
+        ("a: \u221212 °C\nb: 5 °C", "Which is the coldest?", [0]),
+        ("Ann: 2 h\nBob: 40 min", "Who worked the longest?", [0]),
+        ("Ann (101): 2 h\nBob (102): 40 min", "Who worked the longest?", [0, 1]),
+        (f"{SALES}\nTotal,425,33500", "Which region had the highest revenue?", [0, 1, 2, 3, 4]),
+        ("4M\t./a\n9M\t./b\n13M\t.", "Which folder is the largest?", [0, 1, 2]),
+        ("a: $2.1B\nb: $900M", "Which company is the largest?", [0, 1]),
+        ("a: $3\nb: $9", "Which is the most affordable?", [0, 1]),
+        ("a: 91% used\nb: 12% used", "Which disk has the most space?", [0, 1]),
+        ("name;price\na;1 299\nb;450", "Which is the cheapest?", [0, 1, 2]),
+        ("name;price\na;3,10\nb;1.200,00", "Which is the cheapest?", [0, 1, 2]),
+        ("red hat: $30\nblue hat: $12", "What is the cheapest red hat?", [0, 1]),
+        ("NYC: $250\nLA: $120", "What is the cheapest flight to NYC?", [0, 1]),
     ],
 )
 def test_only_the_winning_rows_are_shown_unless_in_doubt(
@@ -325,3 +340,85 @@ def test_a_nested_question_is_about_the_last_result(space, play, joint, whose):
     replies = {"get_boss": "Ann"}, {"get_phone": "Ann"}, {"get_phone": "Bo"}
     played = play(*replies, prompt=f"What is the phone {joint} boss of Ann?", max_iterations=2)
     assert played.outputs[1].strip() == whose
+
+
+def test_an_amount_is_not_taken_for_the_next_id(space, play):
+    space.tasklet(action("get_total", "sh -c 'echo 25'", "x"), action("get_shipping", "echo", "x"))
+    replies = {"get_total": "17"}, {"get_shipping": "17"}
+    played = play(*replies, prompt="What is the shipping in the total of 17?", max_iterations=2)
+    assert played.outputs[1].strip() == "17"
+
+
+def test_two_actions_that_feed_each_other_do_not_pass_a_step_back_and_forth(space, play):
+    def get_user(email: str):
+        return "Bo"
+
+    def get_email(user: str):
+        return "bo@example.com"
+
+    space.tasklet(using=["task"])
+    replies = {"get_user": "zed@example.com"}, {"get_email": "zed"}, {"get_user": "zed@example.com"}
+    played = play(*replies, prompt="Who am I?", tools=[get_user, get_email], max_iterations=1)
+    assert played.outputs == ["Bo"]
+
+
+class TestEffectsAreNotImposed:
+    @pytest.mark.parametrize(
+        ("prompt", "result", "restarting"),
+        [
+            ("If the load is above 5, restart it.", "9", "forced"),
+            ("If the load is above 5, do not restart the server.", "9", "withheld"),
+            ("If the load is above 5, do not restart the server.", "2", "allowed"),
+            ("Don't restart the server unless the load is above 20.", "9", "withheld"),
+            ("Get the load. If it is above 5, say so.", "9", "allowed"),
+            ("If the load is above 5, name the server.", "9", "allowed"),
+            ("Restart if the load is over 2 GB.", "900 MB", "withheld"),
+            ("Restart if the load is over 500 MB.", "1.2 GB", "forced"),
+            ("Restart if the load is over 2 hours.", "45 minutes", "withheld"),
+            ("Restart if the load is over 50.", "45 minutes", "withheld"),
+            ("Restart if the load is below 0.", "-$50", "forced"),
+        ],
+    )
+    def test_by_a_condition(self, space, play, server, prompt, result, restarting):
+        def get_load():
+            return result
+
+        def restart_server():
+            return "ok"
+
+        space.tasklet(using=["task"])
+        replies = {"get_load": {}}, {"restart_server": {}}
+        play(*replies, prompt=prompt, tools=[get_load, restart_server], max_iterations=2)
+        offered = server.requests[1].offered
+        how = "allowed" if "task_complete" in offered else "forced"
+        assert (how if "restart_server" in offered else "withheld") == restarting
+
+    def test_by_a_condition_whose_deed_was_cut_from_the_history(self, shop, server):
+        prompt = "If there are over 5 nuts, reorder them, then count the bolts."
+        shop(prompt, NUTS, REORDER, BOLTS, DONE, window=1)
+        assert "task_complete" in server.requests[3].offered
+
+    def test_by_refusing_a_repeat(self, space, play, server):
+        space.tasklet(action("restart", "false"), action("wipe", "true"), using=["task"])
+        play({"restart": {}}, {"restart": {}}, {"task_impossible": "It fails."})
+        assert server.requests[2].offered == ["wipe", "task_impossible"]
+
+    @pytest.mark.parametrize(
+        "prompt", ["Reorder by timesheet.", "Reorder against list 7.", "Never reorder twice."]
+    )
+    def test_by_a_word_that_only_looks_like_polling(self, shop, prompt):
+        assert len(shop(prompt, REORDER, REORDER, DONE).outputs[:-1]) == 1
+
+    def test_by_dropping_a_folder(self, space, play):
+        space.tasklet(action("wipe", "sh -c 'echo $0; case $0 in /var*) exit 1; esac'", "x"))
+        played = play({"wipe": "/var/a.log"}, {"wipe": "/old/a.log"}, DONE, prompt="Wipe a.log")
+        assert played.outputs[1].strip() == "/old/a.log"
+
+    def test_by_taking_one_for_reading(self, space, play):
+        def grant_admin(user: str):
+            """Gives the user admin rights."""
+            return "granted"
+
+        space.tasklet(using=["task"])
+        played = play({"grant_admin": "Eve"}, DONE, prompt="Grant Eve it.", tools=[grant_admin])
+        assert played.outputs[0] == "granted"

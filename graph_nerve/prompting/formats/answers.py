@@ -25,6 +25,7 @@ _MISSING = re.compile(
     re.IGNORECASE,
 )
 _NUMBER = r"\d+(?:\.\d+)?"
+_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}\b)")
 _SOURCE = re.compile(r"^\[[\w./-]+\]\n", re.MULTILINE)  # The heading of a found passage.
 # Numbers, codes such as addresses and file names, and names in the middle of a sentence.
 _VALUES = re.compile(rf"{_NUMBER}|\w\w+(?:[@._]\w\w+)+|(?<=[a-z] )[A-Z][a-z]{{2,}}")
@@ -77,8 +78,17 @@ def _says_missing(answer: str, turn: Turn) -> bool:
 def unfounded(answer: str, turn: Turn) -> str | None:
     """A value in the answer that the model was never shown, and can't have worked out."""
     facts = steps.as_facts(steps.succeeded(turn))
-    shown = f"{turn.system} {turn.task} {facts}".replace(",", "").lower()
-    values = (v for v in _VALUES.findall(answer.replace(",", "")) if v.lower() not in shown)
+    shown = f"{turn.system} {turn.task} {facts}".lower()
+    # A comma may part thousands, or columns.
+    numbers = set(map(float, re.findall(_NUMBER, f"{shown} {_THOUSANDS.sub('', shown)}")))
+
+    def is_shown(value: str) -> bool:
+        if not re.fullmatch(_NUMBER, value):
+            return bool(re.search(rf"(?<![a-z]){re.escape(value.lower())}", shown))
+        last_digit = 10 ** -len(value.partition(".")[2])
+        return any(abs(number - float(value)) < 0.99 * last_digit for number in numbers)
+
+    values = (v for v in _VALUES.findall(_THOUSANDS.sub("", answer)) if not is_shown(v))
     return next((value for value in values if not _follows(value, f"{turn.task}\n{facts}")), None)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
 
-from graph_nerve.prompting.formats import steps
+from graph_nerve.prompting.formats import quantities, steps
 from graph_nerve.prompting.formats.contract import Ask, Turn
 from graph_nerve.tools.action import Action
 
@@ -17,7 +17,8 @@ _FORMS = (
 )
 _ASKS_WHETHER = r"\b(check|see|out|tell me|know|ask|ask \w+) if\b"
 _COURTESY = r"\b(you|possible|necessary|needed|so)\b|^not$"  # No result settles these.
-_NUMBER = r"(?<![\w.])-?\d+(?:,\d{3})*(?:\.\d+)?"
+_NEGATION = r"(?i)\b(not|never|no longer)\b|n['\u2019]t"
+_LONGEST_SENTENCE = 300  # The forms backtrack.
 _COMPARISONS = (
     ("at least|no (?:less|fewer) than", operator.ge),
     ("at most|no more than", operator.le),
@@ -38,6 +39,8 @@ class Condition(NamedTuple):
     wanted: bool
     action: Action
     """The action that depends on it."""
+    is_ordered: bool
+    """Whether the task calls for that action by its verb. If not, it is never forced."""
 
 
 def open_condition(turn: Turn) -> Condition | None:
@@ -45,9 +48,9 @@ def open_condition(turn: Turn) -> Condition | None:
     own = steps.own_actions(turn)
     acting = [action for action in own if not steps.only_reads(action)]
     task = re.sub(_ASKS_WHETHER, r"\1 whether", turn.task, flags=re.IGNORECASE)
-    if len(re.findall(r"(?i)\b(?:if|unless)\b", task)) != 1 or not acting:
+    if len(re.findall(r"(?i)\b(?:if|unless)\b", task)) != 1 or not acting or turn.after_cut:
         return None
-    sentences = re.split(r"[.!?](?:\s+|$)|\n", task)
+    sentences = [s for s in re.split(r"[.!?](?:\s+|$)|\n", task) if len(s) < _LONGEST_SENTENCE]
     found = (re.search(form, one, re.IGNORECASE) for one in sentences for form in _FORMS)
     if not (match := next(filter(None, found), None)):
         return None
@@ -68,7 +71,10 @@ def open_condition(turn: Turn) -> Condition | None:
     named = steps.stems(match["test"]).union(elsewhere) - steps.stems(action.name)
     if acting == own and not any(steps.stems(other.name) & named for other in others):
         return None  # Nothing can look it up, and no other deed may be forced.
-    return Condition(match["test"], match["word"].lower() == "if", action)
+    forbids = bool(re.search(_NEGATION, match["deed"]))
+    wanted = (match["word"].lower() == "if") != forbids
+    is_ordered = not forbids and steps.carries_out(action, match["deed"])
+    return Condition(match["test"], wanted, action, is_ordered)
 
 
 def is_met(condition: Condition, turn: Turn, ask: Ask) -> bool | None:
@@ -79,7 +85,7 @@ def is_met(condition: Condition, turn: Turn, ask: Ask) -> bool | None:
         return None
     tested = steps.stems(condition.test)
     nearest = max(calls[::-1], key=lambda call: len(steps.stems(steps.as_facts([call])) & tested))
-    holds = _compared(condition.test, nearest.output)
+    holds = _compared(condition.test, nearest)
     if holds is None:
         shots: list[AnyMessage] = []
         for facts, test, verdict in _EXAMPLES:
@@ -94,14 +100,19 @@ def _question(facts: str, test: str) -> HumanMessage:
     return HumanMessage(f"{facts}\nIs it true that {test}?")
 
 
-def _compared(test: str, output: str) -> bool | None:
+def _compared(test: str, call: steps.Tried) -> bool | None:
     """A small model can't compare numbers, so one number against one limit is worked out here."""
-    values = re.findall(_NUMBER, output)
-    if len(values) != 1 or len(re.findall(_NUMBER, test)) != 1:
+    asked_for = [str(value) for value in call.args.values()]
+    values = [n for n in quantities.PATTERN.finditer(call.output) if n["value"] not in asked_for]
+    limits = list(quantities.PATTERN.finditer(test))
+    if len(values) != 1 or len(limits) != 1 or re.search(rf"{_NEGATION}|\b(and|or)\b", test):
         return None
-    if re.search(r"(?i)\b(and|or|not)\b|n't", test):
+    value, limit = quantities.read(values[0]), quantities.read(limits[0])
+    if not (value.unit and limit.unit):  # The one is then meant in the unit of the other.
+        value, limit = (quantities.as_written(found) for found in (values[0], limits[0]))
+    elif value.unit != limit.unit:
         return None
     for words, compare in _COMPARISONS:
-        if limit := re.search(rf"(?i)\b(?:{words}) \W?({_NUMBER})", test):
-            return bool(compare(*(float(n.replace(",", "")) for n in (values[0], limit[1]))))
+        if re.search(rf"(?i)\b(?:{words}) $", test[: limits[0].start()]):
+            return bool(compare(value.value, limit.value))
     return None

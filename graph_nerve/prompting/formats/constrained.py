@@ -1,5 +1,6 @@
 """Calls as JSON that the server constrains to a schema. This is the format for small models."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,6 +26,7 @@ _CALL_TOKENS = 1024
 _NOTE_LENGTHS = {"result_says": 200, "next_step": 80, "error_says": 200, "value_to_try": 80}
 _AFTER_FAILURE = "That is the call that failed. Use the value that the error suggests."
 _AFTER_SUCCESS = "You made that call already. Use another value from its result, or finish."
+_READING_COMMAND = re.compile(r"(?:(?:cat|grep|head|tail|wc) [^|;&<>`$\n]+(?:\| *|$))+")
 _CLOSERS = ("task_complete", "task_impossible")
 
 
@@ -61,7 +63,7 @@ class _Step:
                 self.offer = _without(self.offer, condition.action.name)
             elif _failed(turn.history[-1]):
                 self.offer = _without(self.offer, "task_complete")
-            else:
+            elif condition.is_ordered:
                 self.offer = [condition.action, *steps.unread(turn)]
             declined = met is False
         may_answer = any(a.name == "task_complete" and _in_plain_text(a) for a in self.offer)
@@ -114,6 +116,7 @@ class _Step:
         """None if the model has only repeats to make."""
         turn, dialogue = self.turn, self.dialogue
         retried: set[str] = set()
+        redirected: set[str] = set()
         while offer:
             schema = _schema(offer, notes)
             message = self.ask(self.system, dialogue, schema=schema, max_tokens=_CALL_TOKENS)
@@ -125,13 +128,16 @@ class _Step:
             call["args"] = {key: value for key, value in call["args"].items() if key not in notes}
             if action:
                 call["args"] = {k: _mended(v, action, turn) for k, v in call["args"].items()}
-            if (better := leads.instead_of(call, turn)) and better != offer:
+            better = [] if call["name"] in redirected else leads.instead_of(call, turn)
+            if better and better != offer:
                 offer, notes = better, ()
+                redirected.add(call["name"])
                 continue
             others = _without(offer, call["name"])
             if action is None or others == offer or not guards.is_repeat(call, turn):
                 written = next(json_text.objects_in(message.text), {})
                 return Reply(as_text(written.get(notes[0], "")) if notes else "", calls)
+            others = _with_a_way_out(others, turn)
             failed = "error_says" in notes
             may_finish = not failed and any(other.name == "task_complete" for other in others)
             if may_finish and self.settled:
@@ -161,14 +167,24 @@ def _without(offer: list[Action], name: str) -> list[Action]:
     return [action for action in offer if action.name != name]
 
 
+def _with_a_way_out(offer: list[Action], turn: Turn) -> list[Action]:
+    """Refused one call, the model must not be left with only other effects to choose from."""
+    if all(map(steps.only_reads, offer)) or any(action.name in _CLOSERS for action in offer):
+        return offer
+    return offer + [action for action in turn.actions.values() if action.name == "task_impossible"]
+
+
 def _closing(name: str, text: str) -> Reply:
     argument = "result" if name == "task_complete" else "reason"
     return Reply("", [Call(name=name, args={argument: text})])
 
 
 def _mended(value: Any, action: Action, turn: Turn) -> Any:
+    """The arguments of an effect stay as the model wrote them."""
     if steps.only_reads(action):
         value = _unnested(value, turn)
+    elif action.name != "shell" or not _READING_COMMAND.fullmatch(str(value)):
+        return value
     has_failed = any(call.name == action.name and not call.succeeded for call in steps.tried(turn))
     return leads.in_no_folder(value, turn) if has_failed else value
 

@@ -7,12 +7,11 @@ from graph_nerve.prompting.formats import steps
 from graph_nerve.prompting.formats.contract import Turn
 from graph_nerve.tools.action import Action, Args
 
-_POLLING = r"wait|until|poll|again|retry|twice|times|sleep|pause"
+_POLLING = r"(?:wait|until|poll|again|retr(?:y|ie)|twice|times|sleep|pause)(?:s|e?d|ing)?(?![a-z])"
+_NOT_AGAIN = r"(?i)(?:\bnever|\bnot|n't) [^.\n]{0,80}\b(?:again|twice|retry)\b"
 _QUESTION = r"\s*(what|which|who|whose|when|where|how)\b[^\n]*\?\s*\Z"
 _ORDER = (
-    r"\s*(please )?(approve|assign|ban|buy|cancel|delete|deploy|erase|grant|install|invite|pay"
-    r"|publish|reboot|refund|rename|renew|reserve|reset|restart|revoke|schedule|ship|shut down"
-    r"|(switch|turn) o(n|ff)|transfer|(un)?lock|upgrade|upload"
+    rf"\s*(please )?({steps.ORDERS}|shut down|(switch|turn) o(n|ff)"
     r"|(book|order) (me|us|an?|some|more)|(e?mail|send)(?! me\b)) "
 )
 _TROUBLE = r"(?i)error|fail|denied|invalid|unable|refus|reject|\bno\b|not\b|n't"
@@ -26,7 +25,8 @@ _ASKED_FOR_BY = {
 
 
 def _mentions(turn: Turn, pattern: str) -> bool:
-    return bool(re.search(rf"(?<![a-z])(?:{pattern})", turn.briefing, re.IGNORECASE))
+    briefing = re.sub(_NOT_AGAIN, "", turn.briefing) if pattern == _POLLING else turn.briefing
+    return bool(re.search(rf"(?<![a-z])(?:{pattern})", briefing, re.IGNORECASE))
 
 
 def listed(turn: Turn) -> list[Action]:
@@ -74,7 +74,8 @@ def _has_had_its_effect(turn: Turn) -> bool:
     if not action or steps.only_reads(action) or re.search(_TROUBLE, calls[-1].output):
         return False
     is_named = steps.stems(action.name) & steps.stems(turn.task)
-    return bool(is_named) and not re.search(r"(?i)\b(and|then|after)\b|[.;] +\w", turn.task)
+    has_more = re.search(r"(?i)\b(and|then|after)\b|[.;] +\w", turn.task)
+    return bool(is_named or steps.carries_out(action, turn.task)) and not has_more
 
 
 def overlooked(turn: Turn) -> list[Action]:

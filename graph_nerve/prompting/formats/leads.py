@@ -11,6 +11,7 @@ _MOST = 60
 _FORMS = ("@", r"\.[a-z]", r"^[\d.]+$", r"\d", "^[A-Z]")
 _FILE = re.compile(r"(?<![\w@./-])[\w/-]{2,}\.[a-z]{2,4}(?![\w@]|\.\w)")
 _EXAMPLE = re.compile(r"(?i)(?:like|e\.g\.|example|such as)\W+([a-z]+[-_]?)(\d+)\b")
+_BESIDE = r",| (and|or|with|without|including|plus|minus|than|besides|versus) "
 _PATH = re.compile(r"(?<![\w:/.~-])((?:/[\w.-]+)+)/([\w.-]+)")
 # Names of several words, and single words or codes, but no labels such as `status:`.
 _VALUE = re.compile(r"(?:[A-Z][a-z]+(?: [A-Z][a-z]+)+|[\w/][\w.@/-]*\w)(?![\w-]|\"?:)")
@@ -104,11 +105,10 @@ def _found_through(value: str, action: Action, turn: Turn) -> str | None:
     """In "the phone of the boss of Ann", the second action is not for Ann but for her boss."""
     for last in steps.succeeded(turn)[-1:]:
         named = [steps.stems(name) & steps.stems(turn.task) for name in (last.name, action.name)]
-        is_nested = (
-            all(named) and named[0] != named[1] and not re.search(r",| and | or ", turn.task)
-        )
+        is_nested = all(named) and named[0] != named[1] and not re.search(_BESIDE, turn.task)
         is_alike = _VALUE.fullmatch(last.output) and _form(last.output) == _form(value)
-        if is_nested and is_alike and list(last.args.values()) == [value]:
+        is_amount = re.fullmatch(r"[\d.]+", last.output)  # It only looks like an id.
+        if is_nested and is_alike and not is_amount and list(last.args.values()) == [value]:
             return last.output
     return None
 
@@ -125,7 +125,10 @@ def in_no_folder(value: object, turn: Turn) -> object:
     def bare(path: re.Match[str]) -> str:
         folder = path[1].strip("/").rpartition("/")[2]
         is_known = re.search(rf"(?i)\b{re.escape(folder)}(?!\w)", shown.replace(path[2], ""))
-        return path[2] if path[2] in named and not is_known else path[0]
+        is_suggested = any(
+            path[0] in call.output and path[0] not in str(call.args) for call in steps.tried(turn)
+        )
+        return path[2] if path[2] in named and not is_known and not is_suggested else path[0]
 
     return _PATH.sub(bare, value) if isinstance(value, str) else value
 

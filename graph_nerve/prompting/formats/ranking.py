@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from graph_nerve.prompting.formats import steps
+from graph_nerve.prompting.formats import quantities, steps
 
 _HIGHEST = r"most(?: expensive)?|(?:high|larg|bigg|great|long|full|hott|warm|heavi|busi|tall)est"
 _LOWEST = r"least(?: expensive)?|(?:few|low|small|cheap|short|cold|light)est"
@@ -11,15 +11,11 @@ _ONE_WINNER = r"(?is)\s*(?:\w+ ){0,2}(which|what|who|find|name)\b"
 _UNSURE = (
     r"(?i)\d|\b(second|third|next|top|two|three|four|five|ten|are|at (most|least)|not|except"
     r"|besides|other|only|without|than|per|total|average|difference|or|that|whose|among"
-    r"|recent\w*|common|frequent\w*|often|important|likely|priority|rank\w*)\b"
+    r"|recent\w*|common|frequent\w*|often|important|likely|in stock|priority|rank\w*"
+    r"|(most|least) (?!expensive)\w+([ai]ble|ive|[ae]nt|ful|ous|ular)|has the \w+ (space|room))\b"
 )
 _SPARE = r"(?i)free|avail|idle|left|remain"  # The fullest disk has the least of these.
-_NUMBER = re.compile(
-    r"(?<![\w.:/-])(?P<sign>[$€£]?)(?P<value>-?\d+(?:,\d{3})*(?:\.\d+)?)(?![\d:/-]|\.\d)"
-    r" ?(?P<unit>%|°?[A-Za-z]*)"
-)
-_BYTES = re.compile(r"(?i)([kmgt])(?:i?b)?|b|bytes")
-_MEASURE = re.compile(r"%|°?[CF]|[$€£]|EUR|USD|GBP|kg|km|ms|bytes")
+_TOTAL = r"(?im)^\W*(grand )?(total|sum|all|overall)\b|\s(total|\./?)$"
 
 
 class _Cell(NamedTuple):
@@ -35,23 +31,33 @@ def winners(output: str, task: str) -> str:
         return output
     rows = [line for line in output.splitlines() if line.strip()]
     header = rows.pop(0) if rows and not re.search(r"\d", rows[0]) else ""
+    is_unclear = "," not in header and quantities.UNCLEAR.search(output)
+    if is_unclear or re.search(_TOTAL, "\n".join(rows)):
+        return output
     table = [_cells(row, header) for row in rows]
     if len(rows) < 2 or len({len(cells) for cells in table}) > 1:
         return output
-    columns = [c for c in zip(*table, strict=True) if len({cell.unit for cell in c}) == 1]
+    columns = list(zip(*table, strict=True))
     wanted = steps.stems(task + " price cost" * bool(re.search("(?i)cheap|expensive", task)))
     named = [column for column in columns if steps.stems(column[0].label) & wanted]
-    measures = [c for c in columns if _MEASURE.fullmatch(c[0].unit) or not c[0].label]
+    measures = [c for c in columns if any(cell.unit or not cell.label for cell in c)]
     if len(fitting := named or measures) != 1:
         return output
     [column] = fitting
+    if len({cell.unit for cell in column}) > 1:
+        return output
     if bool(re.search(_SPARE, column[0].label)) != bool(re.search(_SPARE, task)):
         return output
     best = (max if asked[0] else min)(cell.value for cell in column)
     kept = [row for row, cell in zip(rows, column, strict=True) if cell.value == best]
-    if wanted & steps.stems(" ".join(rows)) - steps.stems(" ".join(kept)):
+    if (wanted | _terms(task)) & _terms(" ".join(rows)) - _terms(" ".join(kept)):
         return output  # The task may be about some rows only.
     return "\n".join([header, *kept]).strip()
+
+
+def _terms(text: str) -> set[str]:
+    short = re.findall(r"\b(?:[A-Z]{2}|[A-Za-z]{3})\b", text)
+    return steps.stems(text) | {word.lower() for word in short if not steps.FILLER.fullmatch(word)}
 
 
 def _cells(row: str, header: str) -> list[_Cell]:
@@ -59,18 +65,12 @@ def _cells(row: str, header: str) -> list[_Cell]:
     separator = next((mark for mark in ",;|\t" if mark in header), None)
     headings, fields = header.split(separator), row.split(separator)
     if len(headings) == len(fields) > 1:
-        found = zip(map(_NUMBER.search, fields), headings, strict=True)
-        return [_cell(number, heading) for number, heading in found if number]
+        found = zip(map(quantities.PATTERN.search, fields), headings, strict=True)
+        return [_Cell(*quantities.read(number), heading) for number, heading in found if number]
     cells = []
-    for number in _NUMBER.finditer(row):
+    for number in quantities.PATTERN.finditer(row):
         before = re.findall(r"\W(\w+)\W{1,3}$", row[: number.start()])  # Not the row's name.
         after = re.findall(r"^ (\w+)", row[number.end() :])
-        cells.append(_cell(number, " ".join([*before, number["unit"], *after]).strip()))
+        label = " ".join([*before, number["word"], *after]).strip()
+        cells.append(_Cell(*quantities.read(number), label))
     return cells
-
-
-def _cell(number: re.Match[str], label: str) -> _Cell:
-    value = float(number["value"].replace(",", ""))
-    if size := _BYTES.fullmatch(number["unit"]):
-        return _Cell(value * 1024 ** " kmgt".index((size[1] or " ").lower()), "bytes", label)
-    return _Cell(value, number["sign"] or number["unit"], label)

@@ -22,9 +22,23 @@ _EMPTY = re.compile(
 )
 _READING = re.compile(
     r"(get|list|read|search|show|find|fetch|lookup|look|retrieve|track|describe)(s|es)?(?![a-z])"
-    r"|(tell|give|return|check|count|report|print|display)s? (the|wh\w+|how|if|this|(an? )?\w+'s)\b"
-    r"|the (\w+ ){1,3}(of|for|between|in)\b|(which|what|who|where|whether|how) ",
+    r"|(which|what|who|where|whether|how) ",
     re.IGNORECASE,
+)
+# These can open the description of an effect too: "Gives the user admin rights."
+_MAYBE_READING = re.compile(
+    r"(tell|give|return|check|count|report|print|display)s? (the|wh\w+|how|if|this|(an? )?\w+'s)\b"
+    r"|the (\w+ ){1,3}(of|for|between|in)\b",
+    re.IGNORECASE,
+)
+ORDERS = (
+    r"approve|assign|ban|buy|cancel|delete|deploy|erase|grant|install|invite|pay|publish|reboot"
+    r"|refund|rename|renew|reserve|reset|restart|revoke|schedule|ship|transfer|(un)?lock|upgrade"
+    r"|upload"
+)
+_ACTING = re.compile(
+    rf"(?i)({ORDERS}|add|close|create|give|kill|make|mark|post|print|remove|run|send|set|start|stop"
+    r"|update|write)(?![a-z])"
 )
 _AND_ACTS = re.compile(
     r"(and|or|then)[ _](delet|remov|replac|send|writ|creat|updat|restart|kill|run)", re.IGNORECASE
@@ -68,10 +82,20 @@ def own_actions(turn: Turn) -> list[Action]:
 def only_reads(action: Action) -> bool:
     """A guess, which steers the model but never decides what may run again after a crash."""
     gives_its_name = rf"(?i)(return|give)s? an? (\w+ )?{re.escape(action.name).replace('_', ' ')}\b"
+    may_do = _MAYBE_READING.match(action.description) or re.match(
+        gives_its_name, action.description
+    )
     sounds_so = any(_READING.match(text) for text in (action.name, action.description))
-    sounds_so = sounds_so or bool(re.match(gives_its_name, action.description))
+    sounds_so = sounds_so or bool(may_do and not _ACTING.match(action.name))
     does_more = action.confirm or action.then or _AND_ACTS.search(action.name + action.description)
     return sounds_so and not does_more
+
+
+def carries_out(action: Action, order: str) -> bool:
+    """Whether the order's verb is in the action's name, or opens its description."""
+    verbs = re.findall(r"\A\W*(?:please )?([a-z]{3,})", order.lower())
+    words = re.findall(r"[a-z]+", f"{action.name} {action.description.partition(' ')[0]}".lower())
+    return any(verb[:5].rstrip("s") == word[:5].rstrip("s") for verb in verbs for word in words)
 
 
 def stems(text: str) -> set[str]:
