@@ -46,7 +46,9 @@ def with_smolagents(task, url):
     from smolagents import ActionStep, OpenAIModel, ToolCallingAgent
     from smolagents.agents import ActionOutput
 
-    model = OpenAIModel("m", api_base=url, api_key="none", temperature=0, max_tokens=REPLY_TOKENS)
+    # The model talks on after its call, past an empty line, and then the call is not parsed.
+    limits = {"max_tokens": REPLY_TOKENS, "stop": ["\n\n", "Observation:", "Calling tools:"]}
+    model = OpenAIModel("m", api_base=url, api_key="none", temperature=0, **limits)
     agent = ToolCallingAgent(
         [_smolagents_tool(function) for function in task.tools],
         model,
