@@ -252,6 +252,7 @@ SALES = "region,orders,revenue\nNorth,120,8400\nSouth,95,15200\nWest,210,9900"
     [
         (SIZES, "Which process uses the most RAM?", [1]),
         (SIZES, "Which process is the smallest?", [2]),
+        (f"{SIZES}\nprocess_api (pid 1): 9 MB", "Which process is using the most RAM?", [1]),
         (SALES, "Which region had the highest revenue?", [0, 2]),
         (SALES, "Which region had the fewest orders?", [0, 2]),
         ("a: 5\nb: 5\nc: 1", "Which is the largest?", [0, 1]),
@@ -376,6 +377,7 @@ class TestEffectsAreNotImposed:
             ("Restart if the load is over 500 MB.", "1.2 GB", "forced"),
             ("Restart if the load is over 2 hours.", "45 minutes", "withheld"),
             ("Restart if the load is over 50.", "45 minutes", "withheld"),
+            ("Restart if the load is above 5.", '{"load":9,"at":"07:30"}', "forced"),
             ("Restart if the load is below 0.", "-$50", "forced"),
         ],
     )

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 PATTERN = re.compile(
-    r"(?<![\w.:/\u2212-])(?P<minus>[\u2212-]?)(?P<currency>[$€£]?)"
+    r"(?<![\w./\u2212-])(?<!\d:)(?P<minus>[\u2212-]?)(?P<currency>[$€£]?)"
     r"(?P<value>-?\d+(?:,\d{3})*(?:\.\d+)?)(?![\d:/-]|\.\d) ?(?P<word>%|°?[A-Za-z]*)"
 )
 # "1 299" and "3,10" are one number in some countries, and two in others.

@@ -15,6 +15,8 @@ _UNSURE = (
     r"|(most|least) (?!expensive)\w+([ai]ble|ive|[ae]nt|ful|ous|ular)|has the \w+ (space|room))\b"
 )
 _SPARE = r"(?i)free|avail|idle|left|remain"  # The fullest disk has the least of these.
+# In "which process is", the noun is what every row is, even if only one of them has that word.
+_KIND = r"(?i)\b(which|what) \w+ (?=(is|was|has|had|does|did|uses|used|takes|costs)\b)"
 _TOTAL = r"(?im)^\W*(grand )?(total|sum|all|overall)\b|\s(total|\./?)$"
 
 
@@ -50,7 +52,7 @@ def winners(output: str, task: str) -> str:
         return output
     best = (max if asked[0] else min)(cell.value for cell in column)
     kept = [row for row, cell in zip(rows, column, strict=True) if cell.value == best]
-    if (wanted | _terms(task)) & _terms(" ".join(rows)) - _terms(" ".join(kept)):
+    if _terms(re.sub(_KIND, "", task)) & _terms(" ".join(rows)) - _terms(" ".join(kept)):
         return output  # The task may be about some rows only.
     return "\n".join([header, *kept]).strip()
 
