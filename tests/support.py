@@ -26,6 +26,7 @@ PNG = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 )
 DONE = {"task_complete": "done"}
+ECHO = {"echo": "hi"}
 
 
 @dataclass
@@ -159,3 +160,13 @@ def loopback(respond):
             yield f"127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
+
+
+def echo_greet_fail(space, **keys):
+    """Writes a tasklet with those three actions."""
+    actions = (
+        action("echo", payload="text"),
+        action("greet", args={"name": "Ann"}),
+        action("fail", "false"),
+    )
+    space.tasklet(*actions, **{"using": ["task"]} | keys)

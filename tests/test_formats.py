@@ -12,22 +12,12 @@ from graph_nerve.prompting.formats import json_text, xml
 from graph_nerve.tools.action import Action
 from graph_nerve.tools.arguments import object_of, text
 from tests.server import Unparsed, error
-from tests.support import DONE, action
+from tests.support import DONE, ECHO, echo_greet_fail
 
 FORMATS = ["native", "json", "xml"]
-ECHO = {"echo": "hi"}
 NO_TOOLS = error(400, "library/m does not support tools")
 NO_SCHEMA = error(400, "response_format is not available")
 SNAPSHOTS = Path(__file__).with_name("snapshots")
-
-
-def tasklet(space, **keys):
-    actions = (
-        action("echo", payload="text"),
-        action("greet", args={"name": "Ann"}),
-        action("fail", "false"),
-    )
-    space.tasklet(*actions, **{"using": ["task"]} | keys)
 
 
 @pytest.fixture
@@ -36,7 +26,7 @@ def play(space, server):
         server.script(*replies)
         return space.play(generator=server.generator(scheme), **options)
 
-    tasklet(space)
+    echo_greet_fail(space)
     return play
 
 
@@ -95,7 +85,7 @@ class TestContract:
 
     def test_the_prompt_matches_its_snapshot(self, space, play, server, call_format):
         """Run with UPDATE_SNAPSHOTS=1 after a deliberate change."""
-        tasklet(space, using=["task", "memory"], guidance=["Remember names."])
+        echo_greet_fail(space, using=["task", "memory"], guidance=["Remember names."])
         play(ECHO, "Hm.", DONE, call_format=call_format)
         request = server.requests[2]
         shown = {"messages": server.requests[-1].messages, "schema": request.schema}

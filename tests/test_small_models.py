@@ -2,18 +2,7 @@
 
 import pytest
 
-from tests.support import DONE, action
-
-ECHO = {"echo": "hi"}
-
-
-def tasklet(space, **keys):
-    actions = (
-        action("echo", payload="text"),
-        action("greet", args={"name": "Ann"}),
-        action("fail", "false"),
-    )
-    space.tasklet(*actions, **{"using": ["task"]} | keys)
+from tests.support import DONE, ECHO, action, echo_greet_fail
 
 
 @pytest.fixture
@@ -22,7 +11,7 @@ def play(space, server):
         server.script(*replies)
         return space.play(generator=server.generator("openai"), call_format=call_format, **options)
 
-    tasklet(space)
+    echo_greet_fail(space)
     return play
 
 
@@ -62,7 +51,7 @@ class TestSmallModelGuards:
 
     @pytest.mark.parametrize(("prompt", "offered"), [("Do it.", False), ("Remember it.", True)])
     def test_memory_is_offered_only_if_asked_for(self, space, play, server, prompt, offered):
-        tasklet(space, using=["task", "memory"])
+        echo_greet_fail(space, using=["task", "memory"])
         play(ECHO, DONE, prompt=prompt)
         assert ("save_memory" in server.requests[1].offered) == offered
 

@@ -20,18 +20,22 @@ _ASKED_FOR_BY = {
     "memory": r"memor(?:y|ies)\b(?<!most memory)|remember|memori[sz]e|recall|forget",
     "goal": r"goal",
     "planning": r"plan(?:s|ning)?\b|set_step_",
-    "time": _POLLING,
 }
 
 
-def _mentions(turn: Turn, pattern: str) -> bool:
-    briefing = re.sub(_NOT_AGAIN, "", turn.briefing) if pattern == _POLLING else turn.briefing
-    return bool(re.search(rf"(?<![a-z])(?:{pattern})", briefing, re.IGNORECASE))
+def _mentions(text: str, pattern: str) -> bool:
+    return bool(re.search(rf"(?<![a-z])(?:{pattern})", text, re.IGNORECASE))
+
+
+def _polls(turn: Turn) -> bool:
+    return _mentions(re.sub(_NOT_AGAIN, "", turn.briefing), _POLLING)
 
 
 def listed(turn: Turn) -> list[Action]:
     """The actions that the prompt describes. The list stays the same between cuts of history."""
-    hidden = {space for space, words in _ASKED_FOR_BY.items() if not _mentions(turn, words)}
+    hidden = {name for name, words in _ASKED_FOR_BY.items() if not _mentions(turn.briefing, words)}
+    if not _polls(turn):
+        hidden.add("time")
     if turn.after_cut:
         hidden.discard("memory")  # Now notes are the only way to keep a fact.
     actions = list(turn.actions.values())
@@ -60,7 +64,7 @@ def offered(turn: Turn) -> list[Action]:
 
 def _owes_an_effect(turn: Turn) -> bool:
     """Whether the task is an order that reading can't carry out, and only reading was done."""
-    if not re.match(_ORDER, turn.task, re.IGNORECASE) or _mentions(turn, r"if\b|unless"):
+    if not re.match(_ORDER, turn.task, re.IGNORECASE) or _mentions(turn.briefing, r"if\b|unless"):
         return False
     reading = {action.name for action in steps.readers(turn)}
     return all(call.name in reading for call in steps.succeeded(turn))
@@ -104,7 +108,7 @@ def ends_in_an_answer(turn: Turn) -> bool:
 def is_one_question(turn: Turn) -> bool:
     """Whether the task is over as soon as it has an answer, and a result has just come in."""
     has_more_to_do = any(a.namespace != "task" and not steps.only_reads(a) for a in listed(turn))
-    is_plain = len(turn.task) < 200 and not has_parts(turn) and not _mentions(turn, _POLLING)
+    is_plain = len(turn.task) < 200 and not has_parts(turn) and not _polls(turn)
     return is_plain and steps.tried(turn)[-1].succeeded and not has_more_to_do
 
 
@@ -122,7 +126,7 @@ def has_parts(turn: Turn) -> bool:
 
 def is_repeat(call: Call, turn: Turn) -> bool:
     """Whether the call was made already, with no effect since that could change its result."""
-    if _mentions(turn, _POLLING):
+    if _polls(turn):
         return False
     made = (call["name"], call["args"])
     reading = {action.name for action in turn.actions.values() if steps.only_reads(action)}

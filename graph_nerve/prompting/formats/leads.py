@@ -94,9 +94,8 @@ def instead_of(call: Call, turn: Turn) -> list[Action]:
         return [taking for other in owners for taking in _taking(other, [value])]
     if found := _found_through(value, action, turn):
         return _taking(action, [found])
-    shown = f"{turn.briefing} {steps.as_facts(steps.succeeded(turn))}"
     words = set(re.findall(r"\w+", value.lower()))
-    if words and words.isdisjoint(re.findall(r"\w+", shown.lower())):
+    if words and words.isdisjoint(re.findall(r"\w+", _shown(turn).lower())):
         return handed_on(turn) or feeding(action, turn)
     return []
 
@@ -113,13 +112,17 @@ def _found_through(value: str, action: Action, turn: Turn) -> str | None:
     return None
 
 
+def _shown(turn: Turn) -> str:
+    return f"{turn.briefing} {steps.as_facts(steps.succeeded(turn))}"
+
+
 def _noun(action: Action) -> str:
     return next(iter(action.parameters)).partition("_")[0]
 
 
 def in_no_folder(value: object, turn: Turn) -> object:
     """Without the folders that the model has made up for files that the task names."""
-    shown = f"{turn.briefing} {steps.as_facts(steps.succeeded(turn))}"
+    shown = _shown(turn)
     named = {word.rstrip(".") for word in re.findall(r"[\w./-]+", turn.task)}
 
     def bare(path: re.Match[str]) -> str:
