@@ -6,6 +6,7 @@
 
 A reply is text, `{action: payload or arguments}`, a list of such calls, a `Raw` response, or a
 function from the `Request` to one of those. Calls are written in the format that was asked for.
+A reply that the request's schema or `tool_choice` forbids is a breach, unless it is `Loose`.
 """
 
 import contextlib
@@ -17,11 +18,15 @@ from collections import deque
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import pairwise
+from xml.sax.saxutils import escape
+
+import jsonschema
 
 from graph_nerve.models.providers import PROVIDERS
 
 OLLAMA_CHAT = "/api/chat"
 CHAT_PATHS = (OLLAMA_CHAT, *(f"{p}/v1/chat/completions" for p in ("", "/openai", "/inference")))
+_MAIN = {"task_complete": "result", "task_impossible": "reason"}
 SAMPLING = {"temperature", "top_p", "top_k", "seed", "frequency_penalty", "presence_penalty"}
 
 
@@ -37,6 +42,13 @@ class Raw:
 
 class Unparsed(str):
     """A native call's arguments, sent as they are."""
+
+
+@dataclass
+class Loose:
+    """A reply from a server that doesn't enforce the schema. Text is sent as it is."""
+
+    reply: object
 
 
 def error(status, message, code=None, headers=None, **details):
@@ -80,8 +92,15 @@ class Request:
     @property
     def offered(self):
         if self.schema:
-            return [branch["properties"]["action"]["const"] for branch in self.schema["anyOf"]]
+            branches = [branch["properties"] for branch in self.schema["anyOf"]]
+            return [branch["action"]["const"] for branch in branches if "action" in branch]
         return [tool["function"]["name"] for tool in self.body.get("tools") or ()]
+
+    @property
+    def allows_text(self):
+        if self.schema:
+            return any("text" in branch["properties"] for branch in self.schema["anyOf"])
+        return self.body.get("tool_choice") != "required"
 
     @property
     def sampling(self):
@@ -136,7 +155,14 @@ class Server:
         reply = reply(request) if callable(reply) else reply
         if isinstance(reply, Raw):
             return reply
-        text, calls = (reply, []) if isinstance(reply, str) else self._written(reply, request)
+        if isinstance(reply, Loose):
+            reply = reply.reply
+            text, calls = (reply, []) if isinstance(reply, str) else _written(reply, request)
+        else:
+            text, calls = _written(reply, request)
+            if request.schema:
+                jsonschema.validate(json.loads(text), request.schema)
+            assert calls or request.schema or request.allows_text, "a call was required"
         return _completion(text, calls, request, len(self.requests))
 
     def _rules(self, request):
@@ -172,28 +198,28 @@ class Server:
         if request.is_ollama:
             yield "num_ctx is sent", request.body.get("options", {}).get("num_ctx")
 
-    def _written(self, reply, request):
-        """The text and the native calls of a reply that makes calls."""
-        calls = [
-            (name, args if isinstance(args, dict | Unparsed) else {"payload": args})
-            for call in (reply if isinstance(reply, list) else [reply])
-            for name, args in call.items()
-        ]
-        if request.format == "native":
-            return "", calls
-        if request.format == "text":
-            return "\n".join(_tag(name, args) for name, args in calls), []
-        [(name, args)] = calls
-        written = {"action": name}
-        if name in ("task_complete", "task_impossible"):
-            self._replies.appendleft(args["payload"])  # It is asked for in a second request.
-            return json.dumps(written), []
-        return json.dumps(written | {"arguments": args}), []
+
+def _written(reply, request):
+    """The text and the native calls of a reply."""
+    if isinstance(reply, str):
+        return json.dumps({"text": reply}) if request.schema else reply, []
+    calls = [
+        (name, args if isinstance(args, dict | Unparsed) else {_MAIN.get(name, "payload"): args})
+        for call in (reply if isinstance(reply, list) else [reply])
+        for name, args in call.items()
+    ]
+    if request.format == "native":
+        return "", calls
+    if request.format == "text":
+        return "\n".join(_tag(name, args) for name, args in calls), []
+    written = [{"action": name, "arguments": args} for name, args in calls]
+    return json.dumps(written[0] if len(written) == 1 else {"tool_calls": written}), []
 
 
 def _tag(name, args):
-    named = "".join(f' {key}="{value}"' for key, value in args.items() if key != "payload")
-    return f"<{name}{named}>{args.get('payload', '')}</{name}>"
+    main = _MAIN.get(name, "payload")
+    named = "".join(f' {key}="{escape(str(args[key]))}"' for key in args if key != main)
+    return f"<{name}{named}>{args.get(main, '')}</{name}>"
 
 
 def _completion(text, calls, request, number):

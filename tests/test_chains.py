@@ -37,7 +37,7 @@ def test_a_replacement_keeps_the_name_the_arguments_and_the_originals_approval(s
     assert asked == ["echo hi"]
     assert played.requests[1].messages[-1]["content"] == "hi"
     names = [tool["function"]["name"] for tool in played.requests[0].tools]
-    assert names == ["shell", "task_complete", "task_impossible"]
+    assert names == ["read_output", "task_complete", "task_impossible", "shell"]
 
 
 @pytest.mark.parametrize(

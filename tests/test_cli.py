@@ -20,7 +20,7 @@ FIELDS = {"run_id", "status", "result", "steps", "usage", "goal", "plan", "memor
         ([DONE], [], "complete", 0),
         ([{"task_impossible": "no"}], [], "impossible", 1),
         ([{"wait": 0}], ["--max-iterations", 1], "limit", 1),
-        (["I refuse."] * 5, [], "stuck", 1),
+        (["I refuse."] * 6, [], "stuck", 1),
         ([DONE], ["--window", "wide"], None, 2),
         ([{"wait": 0}], [], "failed", 3),
         ([{"risky": None}], [], "paused", 4),
@@ -111,7 +111,7 @@ def test_save_to_user_only_force_format_and_sleep(space):
 
 def test_a_recording_plays_again(space):
     space.tasklet(action("say", "echo", "x"))
-    script = space.script("no call", {"say": "010"}, {"add_plan_step": "a"}, DONE)
+    script = space.script("", {"say": "010"}, {"add_plan_step": "a"}, DONE)
     first = space.cli("task.yml", "-G", script, "--record-to", "run.jsonl", "--json").json
     events = [json.loads(line) for line in space.read("run.jsonl").splitlines()]
     assert (events[0]["type"], events[-1]["type"]) == ("run_started", "run_finished")

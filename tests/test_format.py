@@ -67,7 +67,7 @@ def test_typed_arguments(space):
         "--count 1 --mode -f --dry true",
     ]
     assert played.errors[2:4] == ["invalid", "invalid"]
-    assert played.requests[0].tools[0]["function"]["parameters"]["required"] == ["count"]
+    assert played.requests[0].tools[-1]["function"]["parameters"]["required"] == ["count"]
 
 
 @pytest.mark.parametrize("wrong", ["not JSON", '{"n": "one"}', '{"n": 0}'])

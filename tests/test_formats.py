@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from graph_nerve.prompting.formats import json_text, xml
 from graph_nerve.tools.action import Action
 from graph_nerve.tools.arguments import object_of, text
-from tests.server import Unparsed, error
+from tests.server import Loose, Unparsed, error
 from tests.support import DONE, ECHO, echo_greet_fail
 
 FORMATS = ["native", "json", "xml"]
@@ -47,23 +47,23 @@ class TestContract:
 
     def test_an_invalid_reply_is_counted_and_explained(self, play, server, call_format):
         invalid = {
-            "uses no action": ["I think it is 4.", "", " \n"],
+            "uses no action": ["", " \n"],
             "no such action": [{"ecko": "hi"}, {"no.such" * 12: "hi"}],
             "Invalid call of greet": [{"greet": {}}],
         }
         if call_format == "xml":
             invalid["no such action"].pop()  # That is no tag.
         cases = [(why, reply) for why, replies in invalid.items() for reply in replies]
-        script = [r for n, (_, reply) in enumerate(cases) for r in (reply, {"echo": f"{n}"})]
+        script = [r for n, (_, bad) in enumerate(cases) for r in (Loose(bad), {"echo": f"{n}"})]
         run = play(*script, DONE, call_format=call_format).run
         assert (run.status, run.usage.invalid_replies) == ("complete", len(cases))
         for (why, _), request in zip(cases, server.requests[1::2], strict=False):
             assert why in request.last
             assert "Reply with" in request.last
 
-    @pytest.mark.parametrize("reply", ["Hm.", {"ecko": "hi"}])
+    @pytest.mark.parametrize("reply", ["", {"ecko": "hi"}])
     def test_endless_invalid_replies_are_warned_then_stuck(self, play, server, call_format, reply):
-        assert play(*[reply] * 5, call_format=call_format).run.status == "stuck"
+        assert play(*[Loose(reply)] * 5, call_format=call_format).run.status == "stuck"
         assert "You keep sending invalid replies" in server.requests[-1].last
 
     def test_calls_written_as_json_text_are_calls(self, play, call_format):
@@ -74,7 +74,7 @@ class TestContract:
             '{"tool_calls": [{"function": {"name": "echo", "arguments": {"payload": "d"}}}]}',
             '<think>{"action": "fail"}</think>{"action": "greet", "name": "e"}',
         ]
-        played = play(*replies, DONE, call_format=call_format)
+        played = play(*map(Loose, replies), DONE, call_format=call_format)
         assert played.outputs[:5] == ["<fail/>", "b", "c", "d", '{"name": "e"}']
 
     def test_user_only_and_cut_history_keep_the_rules(self, play, server, call_format):
@@ -96,9 +96,9 @@ class TestContract:
         assert sent == snapshot.read_text()
 
 
-@pytest.mark.parametrize("call_format", ["native", "xml"])
+@pytest.mark.parametrize("call_format", FORMATS)
 def test_each_of_several_calls_gets_its_result(play, call_format):
-    played = play([ECHO, {"greet": {}}, {"echo": "ho"}], DONE, call_format=call_format)
+    played = play(Loose([ECHO, {"greet": {}}, {"echo": "ho"}]), DONE, call_format=call_format)
     assert (played.run.status, played.outputs[0], played.outputs[-2]) == ("complete", "hi", "ho")
 
 

@@ -19,7 +19,8 @@ import pytest
 from safetensors.numpy import save_file
 
 from graph_nerve.core.home import data_folder
-from graph_nerve.models.local import convert
+from graph_nerve.models.local import convert, prompt_cache
+from graph_nerve.models.local import weights as weights_module
 from graph_nerve.models.local.weights import gguf_file
 from tests.support import until
 
@@ -126,7 +127,49 @@ def test_a_folder_is_converted_once_and_served(space, llama):
     assert "\r" not in first.err
     assert "Converting" not in second.err
     assert cache() == [".gguf"]
-    assert not [c for c in psutil.Process().children() if "server.py" in " ".join(c.cmdline())]
+
+
+def engines():
+    alive = [c for c in psutil.Process().children() if c.status() != psutil.STATUS_ZOMBIE]
+    return [child for child in alive if "server.py" in " ".join(child.cmdline())]
+
+
+def test_the_engine_stays_up_between_runs_and_is_replaced_if_it_dies(space, weights):
+    assert_served(run(space, weights))
+    first = max(engines(), key=psutil.Process.create_time)
+    assert_served(run(space, weights))
+    assert max(engines(), key=psutil.Process.create_time) == first
+    first.kill()
+    until(lambda: first not in engines())
+    assert_served(run(space, weights))
+
+
+def test_the_prompt_cache_serves_the_next_process_and_is_bounded(space, weights, monkeypatch):
+    def saved():
+        return {file.name: file.stat() for file in data_folder("prompts").iterdir()}
+
+    assert_served(run(space, weights))
+    [(name, before)] = saved().items()
+    space.tasklet(using=["task"], prompt="Another task.")
+    space.spawn("run", "task.yml", "-G", f"local://{weights}", *ONE_STEP).communicate(timeout=60)
+    [after] = saved().values()
+    assert (after.st_ino, after.st_mtime > before.st_mtime) == (before.st_ino, True)
+
+    monkeypatch.setattr(prompt_cache, "MOST_BYTES", before.st_size * 1.5)
+    space.tasklet(using=["task"], system_prompt="You work.")
+    assert_served(run(space, weights))
+    assert len(saved()) == 1
+    assert name not in saved()
+
+
+def test_smollm3_is_converted_to_four_bits_and_makes_native_calls(space, llama):
+    change(llama / "config.json", model_type="smollm3", no_rope_layer_interval=4)
+    reader = gguf.GGUFReader(gguf_file("llama"))
+    assert reader.fields["general.architecture"].contents() == "smollm3"
+    assert gguf.GGMLQuantizationType.Q4_0 in {tensor.tensor_type for tensor in reader.tensors}
+    played = space.play(generator="local://llama", max_iterations=1, max_output_tokens=5)
+    assert [event.call_format for event in played.of("model_asked")] == ["native"]
+    assert played.run.usage.output_tokens == 5
 
 
 def test_a_changed_folder_is_converted_again(llama):
@@ -319,6 +362,18 @@ def test_a_split_gguf_model_is_served(space, hub, weights):
     hub.files = {f"q8_0/{part.name}": part.read_bytes() for part in space.folder.glob("split-*")}
     assert_served(run(space, "me/tiny"))
     assert len(hub.fetched) == 2
+
+
+@pytest.mark.parametrize("is_refused", [False, True])
+def test_a_ready_gguf_comes_first_and_a_refusal_falls_back(hub, weights, monkeypatch, is_refused):
+    if is_refused:
+        asked, ready = "me/tiny", "me/refused"
+    else:
+        asked, ready = "me/original", "me/tiny"
+        hub.files = {"t-Q4_K_M.gguf": weights.read_bytes()}
+    monkeypatch.setitem(weights_module._READY_MADE, asked, ready)
+    assert gguf_file(asked).read_bytes().startswith(b"GGUF")
+    assert ("model.safetensors" in hub.fetched) == is_refused
 
 
 def test_a_wrong_repository_gets_one_line_and_no_weights_are_fetched(space, hub):

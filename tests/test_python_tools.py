@@ -50,7 +50,8 @@ def test_python_tools_behave_as_commands_do(space, monkeypatch):
         {"fail": True},
     )
     played = space.play(*steps, DONE, ask=lambda request: '"b"' in request.command)
-    function = played.requests[0].tools[0]["function"]
+    functions = [tool["function"] for tool in played.requests[0].tools]
+    [function] = [one for one in functions if one["name"] == "scale"]
     assert function["description"] == "Scales a number."
     assert function["parameters"]["properties"]["number"]["description"] == "What to scale."
     assert played.errors == [None, "timeout", "denied", None, "failed", "failed", None]

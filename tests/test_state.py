@@ -61,7 +61,7 @@ def test_the_model_is_told_the_time_only_with_that_namespace(space):
     assert "clock" not in str(space.play(SAVE, DONE).requests[1])
 
 
-@pytest.mark.parametrize(("using", "count"), [(["*"], 13), (["task"], 3), ([], 1)])
+@pytest.mark.parametrize(("using", "count"), [(["*"], 14), (["task"], 4), ([], 2)])
 def test_using_chooses_the_namespaces(space, using, count):
     space.tasklet(action("end", complete_task=True), using=using)
     assert len(space.play({"end": None}).requests[0].tools) == count

@@ -2,6 +2,7 @@
 
 import re
 import time
+from dataclasses import replace
 from itertools import pairwise
 
 import psutil
@@ -19,7 +20,8 @@ def test_history_is_cut_rarely_and_never_the_task_or_the_memories(space, call_fo
     requests = space.play(
         saved, *steps, DONE, context_window=4000, call_format=call_format
     ).requests
-    assert all(count_tokens(str(request)) < 3000 for request in requests)
+    # A reply schema goes to the sampler, not into the prompt.
+    assert all(count_tokens(str(replace(one, reply_schema={}))) < 3000 for one in requests)
     assert all(request.messages[0]["content"] == "Do it." for request in requests)
     assert all(request.messages[1]["role"] == "assistant" for request in requests[1:])
     assert 0 < sum(len(b.messages) < len(a.messages) for a, b in pairwise(requests)) < 15

@@ -1,7 +1,7 @@
 """Flags that several commands share."""
 
 import re
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from typing import Any
 
 from graph_nerve.core.errors import UsageError
@@ -15,6 +15,7 @@ _SETTINGS = {
     "--context-window": ("N", "the model's context, in tokens"),
     "--window": ("N|full|summary", "steps of history to keep (default: 100)"),
     "--temperature": ("T", "sampling temperature (default: the server's)"),
+    "--max-output-tokens": ("N", "most tokens in one reply"),
     "--sleep": ("TIME", "pause between steps"),
     "--request-timeout": ("TIME", "the deadline of one model request"),
     "--retries": ("N", "retries of a request that failed (default: 5)"),
@@ -57,6 +58,11 @@ def add_settings(parser: ArgumentParser) -> None:
         parser.add_argument(flag, metavar=metavar, help=summary)
     for flag, summary in _SWITCHES.items():
         parser.add_argument(flag, action="store_true", default=None, help=summary)
+    parser.add_argument(
+        "--assist",
+        action=BooleanOptionalAction,
+        help="help a small model to choose (default: only the embedded one)",
+    )
     parser.add_argument(
         "--force-format",
         dest="call_format",
@@ -116,7 +122,7 @@ def tasklet_of(arguments: Namespace, default: str | None = None) -> str:
 
 
 def settings_of(arguments: Namespace) -> dict[str, Any]:
-    names = (flag[2:].replace("-", "_") for flag in (*_SETTINGS, *_SWITCHES))
+    names = (flag[2:].replace("-", "_") for flag in (*_SETTINGS, *_SWITCHES, "--assist"))
     return {name: getattr(arguments, name) for name in names}
 
 

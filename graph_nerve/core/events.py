@@ -47,6 +47,8 @@ class ModelAsked(BaseEvent):
     """None: unchanged."""
     tools: list[dict[str, Any]] | None = None
     """None: unchanged."""
+    reply_schema: dict[str, Any] | None = None
+    """The JSON Schema that the reply is held to. None: unchanged."""
     kept: int = 0
     added: list[dict[str, str]] = []
 
@@ -56,6 +58,8 @@ class ModelReplied(BaseEvent):
     generator: str
     text: str
     calls: list[Call]
+    written: str | None = None
+    """The reply before its calls were decoded, if that is not `text`."""
     usage: Usage
 
 
@@ -119,6 +123,8 @@ class Notice(BaseEvent):
     type: Literal["notice"] = "notice"
     level: Literal["info", "warning"] = "warning"
     text: str
+    assist: str | None = None
+    """The rule of help for small models that was used."""
 
 
 class RunFinished(BaseEvent):

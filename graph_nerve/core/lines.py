@@ -48,6 +48,8 @@ def _describe(event: events.Event, at_least: int) -> Iterator[StyledLine]:
             ):
                 yield "", _indented(shorten(event.content or "(no output)", shown))
             yield from _changes(event.changes, length)
+        case events.ActionFinished() if event.content:
+            yield "dim", _indented(f"asked the model: {shorten(event.content, length)}")
         case events.StateEdited():
             yield from _changes(event.changes, length)
         case events.Notice():

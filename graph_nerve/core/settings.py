@@ -19,6 +19,8 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     window: PositiveInt | Literal["full", "summary"] = 100
     live_prompt: bool = False
     user_only: bool = False
+    assist: bool | None = None
+    max_output_tokens: PositiveInt | None = None
     temperature: float | None = None
     sleep: Seconds = 0
     request_timeout: Seconds | None = None

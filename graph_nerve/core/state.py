@@ -47,6 +47,10 @@ class Progress(TypedDict, total=False):
     """Invalid replies in a row."""
     told: int
     """A checksum of the goal, plan and memory that the model knows of."""
+    texts: int
+    """Replies in a row that had text and no call."""
+    text: str
+    """What they said, kept for an ending that brings no words of its own."""
     cut_output: bool
     cut_history: bool
 

@@ -15,6 +15,7 @@ from graph_nerve.graph.agent import Agent, usage_of
 from graph_nerve.graph.approval import objection
 from graph_nerve.graph.evaluator import evaluator_action
 from graph_nerve.graph.session import Scope
+from graph_nerve.graph.text_reply import outcome_of_text
 from graph_nerve.prompting.render import clock_line
 from graph_nerve.tools.action import Action, Context
 from graph_nerve.tools.builtin.output import shortened
@@ -87,11 +88,14 @@ def _attempt(
     session, state = agent.session, context.state
     if "problem" in call:
         return failure(call["problem"], "invalid")
+    if not call["name"]:
+        is_evaluated = bool(agent.tasklet.evaluator)
+        return outcome_of_text(state["progress"], agent.actions(state), is_evaluated=is_evaluated)
     if action is None:
-        return failure("There is no such action now.") if call["name"] else Outcome()
+        return failure("There is no such action now.")
     if was_started and not action.may_repeat(call["args"]):
         return failure(_UNKNOWN, "unknown")
-    if (action.finishes or action.completes) and _an_earlier_call_failed(state):
+    if (action.ends == "complete" or action.completes) and _an_earlier_call_failed(state):
         return failure("Not run, because an earlier call of this reply failed.", "skipped")
     if refusal := objection(session, call, action, context):
         return refusal

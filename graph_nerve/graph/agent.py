@@ -17,7 +17,6 @@ from graph_nerve.spec.definition import Limits
 from graph_nerve.spec.tasklet import Tasklet
 from graph_nerve.spec.variables import fill, fill_all, resolve
 from graph_nerve.tools.action import Action, Catalog, Context
-from graph_nerve.tools.builtin.output import read_output
 from graph_nerve.tools.workspace import Workspace, real_path
 
 
@@ -39,9 +38,7 @@ class Agent:
 
     def actions(self, state: State, *, hidden: bool = False) -> Catalog:
         catalog = self.catalog_for(self.values(state))
-        actions = {name: one for name, one in catalog.items() if hidden or not one.hidden}
-        was_cut = state.get("progress", {}).get("cut_output")
-        return actions | {read_output.name: read_output} if was_cut else actions
+        return {name: one for name, one in catalog.items() if hidden or not one.hidden}
 
     def values(self, state: State) -> dict[str, str]:
         session = self.session

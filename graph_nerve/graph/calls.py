@@ -38,8 +38,8 @@ def _checked(call: Call, actions: Catalog) -> dict[str, object]:
     if "problem" in call:
         raise Refusal(call["problem"])
     if not call["name"]:
-        finish = "; to finish, use task_complete" if "task_complete" in actions else ""
-        raise Refusal(f"it uses no action{finish}")
+        endings = " or ".join(name for name, action in actions.items() if action.ends)
+        raise Refusal("it uses no action" + (f"; to end, use {endings}" if endings else ""))
     if call["name"] not in actions:
         raise Refusal(f"there is no such action: {did_you_mean(call['name'], actions)}")
     return actions[call["name"]].check(call["args"])
@@ -49,5 +49,6 @@ def as_message(text: str, calls: list[Call], original: AIMessage | None, mask: M
     named = [{"name": c["name"], "args": c["args"], "id": c["id"]} for c in calls if c["name"]]
     if not named:
         return AIMessage(text.strip() or "(empty)")  # Providers refuse an empty turn.
-    blocks = original.content if original and isinstance(original.content, list) else None
+    is_native = original and original.tool_calls and isinstance(original.content, list)
+    blocks = original.content if original and is_native else None
     return AIMessage(mask(blocks) or text, tool_calls=named)

@@ -12,7 +12,7 @@ from graph_nerve.core.text import as_text, count_tokens
 from graph_nerve.core.usage import Usage
 from graph_nerve.graph.session import Scope, Session
 from graph_nerve.models.faults import classify
-from graph_nerve.models.model import Model
+from graph_nerve.models.model import ChatRequest, Model
 from graph_nerve.models.retry import with_retries
 from graph_nerve.prompting import window
 from graph_nerve.tools.pictures import data_url
@@ -31,19 +31,20 @@ class Line:
         self._session, self._step, self._spent = session, step, spent
         self._scope = scope
         self._started = time.monotonic()
-        self._input_tokens = self._output_tokens = 0
+        self._input_tokens = self._output_tokens = self._requests = 0
 
     def usage(self, **counts: int) -> Usage:
         return Usage(
             input_tokens=self._input_tokens,
             output_tokens=self._output_tokens,
             seconds=round(time.monotonic() - self._started, 4),
-            requests={self.model.name: 1},
+            requests={self.model.name: self._requests},
             **counts,
         )
 
-    def notify(self, text: str) -> None:
-        self._session.emit(Notice(text=self._session.mask(text), **self._scope.stamp(self._step)))
+    def notify(self, text: str, **facts: Any) -> None:
+        place = self._scope.stamp(self._step)
+        self._session.emit(Notice(text=self._session.mask(text), **facts, **place))
 
     def pause(self, seconds: float) -> None:
         self._session.stop.sleep(min(seconds, self._seconds_left()))
@@ -55,13 +56,13 @@ class Line:
         *,
         tools: list[dict[str, Any]] | None = None,
         schema: dict[str, Any] | None = None,
-        max_tokens: int | None = None,
+        must_call: bool = False,
     ) -> AIMessage:
         session = self._session
         system = session.mask(system)
         if system and session.settings.user_only:
             system, messages = "", [HumanMessage(f"{system}\n\n{messages[0].text}"), *messages[1:]]
-        self._announce(system, tools or [], messages)
+        self._announce(system, tools or [], schema or {}, messages)
         request: list[AnyMessage] = [SystemMessage(system), *messages] if system else [*messages]
         if self.pictures:
             request = self._with_pictures(request)
@@ -69,10 +70,11 @@ class Line:
 
         def attempt() -> AIMessage:
             limit = session.settings.request_timeout or self.model.request_timeout
+            self._requests += 1
             try:
                 return session.stop.within(
                     min(limit, self._seconds_left()),
-                    lambda: self.model.send(request, number, tools, schema, max_tokens),
+                    lambda: self.model.send(ChatRequest(request, number, tools, schema, must_call)),
                 )
             except TimeoutError as error:
                 self._seconds_left()
@@ -106,12 +108,16 @@ class Line:
         return self._session.budget.seconds_left(spent)
 
     def _announce(
-        self, system: str, tools: list[dict[str, Any]], messages: Sequence[AnyMessage]
+        self,
+        system: str,
+        tools: list[dict[str, Any]],
+        schema: dict[str, Any],
+        messages: Sequence[AnyMessage],
     ) -> None:
         session, place = self._session, "/".join(self._scope.names)
-        old_system, old_tools, old = session.last_requests.get(place, (None, None, []))
+        old_system, old_tools, old_schema, old = session.last_requests.get(place, (*[None] * 3, []))
         if session.resumable:  # Else several threads of a server may share the session.
-            session.last_requests[place] = system, tools, messages
+            session.last_requests[place] = system, tools, schema, messages
         pairs = enumerate(zip(old, messages, strict=False))
         differing = (i for i, (a, b) in pairs if a is not b and _said(a) != _said(b))
         kept = next(differing, min(len(old), len(messages)))
@@ -122,6 +128,7 @@ class Line:
                 call_format=self.call_format,
                 system=None if system == old_system else system,
                 tools=None if tools == old_tools else tools,
+                reply_schema=None if schema == old_schema else schema,
                 kept=kept,
                 added=[
                     {"role": roles.get(m.type, m.type), "content": session.mask(_said(m))}

@@ -12,7 +12,7 @@ from graph_nerve.graph.agent import Agent
 from graph_nerve.prompting import window
 from graph_nerve.prompting.formats.choice import FORMATS
 from graph_nerve.prompting.formats.contract import Turn
-from graph_nerve.prompting.render import system_prompt
+from graph_nerve.prompting.render import system_prompt, task_prompt
 
 
 @dataclass(frozen=True)
@@ -21,17 +21,20 @@ class Draft:
     tokens: int
     rewritten: list[AnyMessage] | None
     """The state's messages, if they are new or had to be cut."""
+    was_cut: bool
+    """Whether the history has been cut, now or earlier."""
 
 
 def draft(agent: Agent, state: State, use: ModelUse) -> Draft:
     settings, tasklet, messages = agent.session.settings, agent.tasklet, state["messages"]
-    call_format = FORMATS[use["call_format"]]
+    call_format, actions = FORMATS[use["call_format"]], agent.actions(state)
     budget = window.request_budget(use["context_window"])
     most_steps = settings.window if isinstance(settings.window, int) else None
     was_cut = state["progress"].get("cut_history", False)
 
     def rendered(cut: bool) -> str:
-        return str(agent.session.mask(system_prompt(tasklet, state, budget // 4, cut=cut)))
+        system = system_prompt(tasklet, state, budget // 4, cut=cut, has_actions=bool(actions))
+        return str(agent.session.mask(system))
 
     def fixed_size(turn: Turn) -> int:
         return count_tokens(turn.system + turn.task + call_format.instructions(turn)) + 100
@@ -40,18 +43,16 @@ def draft(agent: Agent, state: State, use: ModelUse) -> Draft:
     history = window.summarised(messages[2:]) if settings.window == "summary" else messages[2:]
     turn = Turn(
         system=rendered(was_cut) if renew or settings.live_prompt else messages[0].text,
-        task=state["prompt"],
+        task=messages[1].text if messages else task_prompt(tasklet, state["prompt"]),
         history=history,
-        actions=agent.actions(state),
-        briefing="\n".join([tasklet.system_prompt, *tasklet.guidance, state["prompt"]]),
-        after_cut=was_cut,
+        actions=actions,
     )
-    per_step = call_format.tokens_per_step(turn)
+    per_step = call_format.TOKENS_PER_STEP
     tokens = fixed_size(turn) + window.size(history, per_step)
     steps = sum(message.type == "ai" for message in history)
     must_cut = bool(history) and (tokens > budget or steps > (most_steps or steps))
     if must_cut:
-        turn = replace(turn, system=rendered(True), after_cut=True)
+        turn = replace(turn, system=rendered(True))
         kept = window.cut(history, budget - fixed_size(turn), most_steps, per_step)
         turn = replace(turn, history=kept)
         tokens = fixed_size(turn) + window.size(kept, per_step)
@@ -62,4 +63,4 @@ def draft(agent: Agent, state: State, use: ModelUse) -> Draft:
             "shorten them, or raise --context-window"
         )
     whole: list[AnyMessage] = [SystemMessage(turn.system), HumanMessage(turn.task), *turn.history]
-    return Draft(turn, tokens, whole if must_cut or renew else None)
+    return Draft(turn, tokens, whole if must_cut or renew else None, was_cut or must_cut)

@@ -95,12 +95,11 @@ class Session:
 
     def model(self, generator: GeneratorLike) -> Model:
         if isinstance(generator, Model):
-            return generator  # Its owner closes it.
+            return generator
         identity = generator if isinstance(generator, str) else id(generator)
         with self._connecting:
             if identity not in self._models:
                 self._models[identity] = connect(generator, self.settings)
-                self.processes.callback(self._models[identity].close)
             return self._models[identity]
 
     @contextmanager

@@ -9,7 +9,7 @@ from graph_nerve.core.events import ModelReplied
 from graph_nerve.core.outcome import Call
 from graph_nerve.core.state import ModelUse, State
 from graph_nerve.core.usage import Usage
-from graph_nerve.graph import progress
+from graph_nerve.graph import assist, progress, text_reply
 from graph_nerve.graph.agent import Agent, usage_of
 from graph_nerve.graph.calls import as_message, reviewed
 from graph_nerve.graph.line import Line
@@ -40,15 +40,26 @@ def think(agent: Agent, state: State, generator: GeneratorLike) -> dict[str, Any
     reply, request, use = _ask(agent, state, line)
 
     key = f"{scope.key}{step}"
-    hint = FORMATS[use["call_format"]].HOW_TO_CALL
-    calls = reviewed(reply.calls, request.turn.actions, key, hint, session.mask)
-    text = session.mask(reply.text)
-    if agent.tasklet.evaluator and text.strip() and not reply.calls:
-        del calls[0]["problem"]  # The evaluator judges a reply with no action.
+    actions = request.turn.actions
+    hint = FORMATS[use["call_format"]].HOW_TO_CALL if actions else "Answer in plain text."
+    calls = reviewed(reply.calls, actions, key, hint, session.mask)
+    text, written = session.mask([reply.text, reply.original.text if reply.original else ""])
+    is_evaluated = bool(agent.tasklet.evaluator)
+    tally = text_reply.track_text(
+        state["progress"], text, calls, actions, is_evaluated=is_evaluated
+    )
+    if text_reply.is_accepted(tally, actions):
+        del calls[0]["problem"]
     invalid = any("problem" in call for call in calls)
     usage = line.usage(steps=1, invalid_replies=int(invalid))
     replied = ModelReplied(
-        generator=line.model.name, text=text, calls=calls, usage=usage, key=key, **scope.stamp(step)
+        generator=line.model.name,
+        text=text,
+        calls=calls,
+        written=None if written == text else written,
+        usage=usage,
+        key=key,
+        **scope.stamp(step),
     )
     session.emit(replied)
 
@@ -59,7 +70,7 @@ def think(agent: Agent, state: State, generator: GeneratorLike) -> dict[str, Any
         "pending": calls,
         "step": step,
         "usage": (usage_of(state) + usage).model_dump(),
-        "progress": progress.after_reply(state["progress"], invalid, request.turn.after_cut)
+        "progress": progress.after_reply(tally, invalid, request.was_cut)
         | {"told": progress.checksum(state)},
         "model": use,
     }
@@ -90,8 +101,9 @@ def _ask(agent: Agent, state: State, line: Line) -> tuple[Reply, Draft, ModelUse
         except SetupError as error:
             raise overflow or error from None
         line.call_format = use["call_format"]
+        turn = assist.apply(request.turn, state["progress"], line, agent.session.settings.assist)
         try:
-            return FORMATS[use["call_format"]].reply(request.turn, line), request, use
+            return FORMATS[use["call_format"]].reply(turn, line), request, use
         except ProviderFault as fault:
             other = None if forced else next_format(use["call_format"], fault.kind, model)
             if fault.kind == "malformed":

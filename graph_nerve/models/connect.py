@@ -119,15 +119,17 @@ def _ollama(generator: Generator, settings: Settings, window: int) -> Model:
 
 def _local(generator: Generator, settings: Settings, window: int) -> Model:
     with needs_extra("local", "without -G naming another model, the embedded one"):
-        from graph_nerve.models.local.engine import Engine
+        from graph_nerve.models.local.engine import engine_for
         from graph_nerve.models.local.weights import gguf_file
 
-        engine = Engine(gguf_file(generator.model), window)
+        engine = engine_for(gguf_file(generator.model), window)
     timeout = _timeout(generator, settings)
     chat = _openai_chat("local", f"{engine.url}/v1", engine.key, timeout, settings)
-    has_tools, longest = engine.abilities()
+    has_tools, opening, longest = engine.abilities()
     window = min(window, longest)
-    return Model(generator.text, chat, window, has_tools, "openai", generator, engine.close)
+    chat.max_tokens = settings.max_output_tokens
+    name, load_prompt = generator.text, engine.load_prompt
+    return Model(name, chat, window, has_tools, "llama.cpp", generator, load_prompt, opening)
 
 
 def _replay(generator: Generator, settings: Settings, window: int) -> Model:

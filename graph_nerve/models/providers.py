@@ -10,7 +10,7 @@ from graph_nerve.core.errors import SetupError, UsageError
 from graph_nerve.core.paths import expanded
 from graph_nerve.core.text import did_you_mean
 
-DEFAULT_GENERATOR = "local://HuggingFaceTB/SmolLM2-1.7B-Instruct"
+DEFAULT_GENERATOR = "local://HuggingFaceTB/SmolLM3-3B"
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,10 @@ from graph_nerve.tools.action import Action
 from graph_nerve.tools.arguments import Schema
 
 CLOCK_LINE = re.compile(r"\n\[clock: [^\n]*\]\Z")
+_USE_ACTIONS = (
+    "Use the actions to do the task and to look up its facts. "
+    "Never make up what an action would return."
+)
 
 
 def _describe(schema: Schema) -> str:
@@ -52,7 +56,9 @@ def render(template: str, **values: Any) -> str:
     return _TEMPLATES.get_template(f"{template}.j2").render(values).strip()
 
 
-def system_prompt(tasklet: Tasklet, state: State, tokens: int, *, cut: bool) -> str:
+def system_prompt(
+    tasklet: Tasklet, state: State, tokens: int, *, cut: bool, has_actions: bool
+) -> str:
     """The tasklet's background, with the state in about `tokens`."""
     goal = state.get("goal", "")
     shown = {
@@ -61,8 +67,13 @@ def system_prompt(tasklet: Tasklet, state: State, tokens: int, *, cut: bool) -> 
         "Memories": _memories(state.get("memory", {}), tokens // 2),
         "Thoughts": clip("\n".join(state.get("thoughts", [])), tokens // 4),
     }
-    now = _now() if "time" in tasklet.namespaces else None
-    return render("system", tasklet=tasklet, state=shown, now=now, cut=cut)
+    rules = [_USE_ACTIONS, *tasklet.guidance] if has_actions else tasklet.guidance
+    return render("system", tasklet=tasklet, rules=rules, state=shown, cut=cut)
+
+
+def task_prompt(tasklet: Tasklet, task: str) -> str:
+    """The time goes here, so that the system prompt is the same in every run, and can be cached."""
+    return f"It is now {_now()}.\n\n{task}" if "time" in tasklet.namespaces else task
 
 
 def _memories(memory: dict[str, str], tokens: int) -> str:

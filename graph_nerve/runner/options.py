@@ -36,6 +36,8 @@ class GraphOptions(TypedDict, total=False):
     window: int | Literal["full", "summary"] | None
     live_prompt: bool | None
     user_only: bool | None
+    assist: bool | None
+    max_output_tokens: int | None
     temperature: float | None
     sleep: float | str | None
     request_timeout: float | str | None

@@ -111,6 +111,8 @@ class ActionSpec(Section, frozen=True):
     """Keep the output in this variable."""
     confirm: bool = False
     """Ask a person before each call."""
+    read_only: bool = False
+    """It changes nothing, so it is run again if a crash cut it short."""
     idempotent: bool = False
     """Running it twice does no harm, so it is run again if a crash cut it short."""
 

@@ -149,7 +149,11 @@ class Tasklet(Toolbox, frozen=True):
     def can_finish(self) -> bool:
         actions = (action for box in self.toolboxes for action in box.actions)
         ends = (action.complete_task or action.alias == "task.task_complete" for action in actions)
-        return "task" in self.namespaces or bool(self.evaluator) or any(ends)
+        return "task" in self.namespaces or bool(self.evaluator) or any(ends) or self._only_answers
+
+    @property
+    def _only_answers(self) -> bool:
+        return not self.namespaces and not any(box.actions or box.mcp for box in self.toolboxes)
 
     @property
     def provides(self) -> set[str]:

@@ -7,6 +7,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.tools import BaseTool
 
+from graph_nerve.core.changes import Status
 from graph_nerve.core.clock import Stop
 from graph_nerve.core.outcome import SHOWN_OUTPUT, Outcome, Refusal, failure
 from graph_nerve.core.record import Record, Unstored
@@ -50,9 +51,10 @@ class Action(BaseTool):
     preview: Callable[[Args, Context], str] | None = None
     """The exact thing that a person is asked to approve."""
     confirm: bool = False
+    read_only: bool = False
     idempotent: bool | Callable[[Args], bool] = False
-    finishes: bool = False
-    """It ends the task by itself."""
+    ends: Status | None = None
+    """The status with which it ends the task, if that is all it does."""
     completes: bool = False
     """The task is complete once it, and any chain that follows it, has succeeded."""
     then: str | None = None
@@ -75,7 +77,8 @@ class Action(BaseTool):
         return checked(args, self.args_schema, self.main)
 
     def may_repeat(self, args: Args) -> bool:
-        return self.idempotent(args) if callable(self.idempotent) else self.idempotent
+        repeatable = self.idempotent(args) if callable(self.idempotent) else self.idempotent
+        return self.read_only or repeatable
 
     def describe(self, args: Args, context: Context) -> str:
         return self.preview(args, context) if self.preview else f"{self.name} {as_text(args)}"

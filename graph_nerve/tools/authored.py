@@ -75,6 +75,7 @@ def configured(
             "handler": handler,
             "preview": action.preview and (lambda *call: action.describe(*prepared(*call))),
             "confirm": action.confirm or spec.confirm,
+            "read_only": spec.read_only or action.read_only,
             "idempotent": spec.idempotent or action.idempotent,
             "completes": spec.complete_task,
             "then": spec.then and spec.then.rpartition(".")[2],

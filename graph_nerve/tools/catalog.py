@@ -6,6 +6,7 @@ from graph_nerve.core.errors import TaskletError
 from graph_nerve.spec.namespaces import NAMESPACES
 from graph_nerve.spec.tasklet import Tasklet
 from graph_nerve.tools.action import Action, Catalog
+from graph_nerve.tools.builtin.output import read_output
 from graph_nerve.tools.chains import check_chains, substitute
 from graph_nerve.tools.maker import Maker
 from graph_nerve.tools.supplies import Supplies
@@ -36,4 +37,7 @@ def build_catalog(tasklet: Tasklet, supplies: Supplies, tools: Iterable[Action] 
     for maker, spec in replacers:
         substitute(catalog, maker.action(spec, given.get(spec.name)), spec)
     check_chains(catalog)
-    return catalog
+    if any(not action.ends for action in catalog.values()):
+        catalog = {read_output.name: read_output} | catalog
+    # Built-ins first: tasklets then share a prefix, and their own actions stand nearest the task.
+    return dict(sorted(catalog.items(), key=lambda entry: not entry[1].namespace))

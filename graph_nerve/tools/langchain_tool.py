@@ -19,7 +19,7 @@ ToolLike = BaseTool | Callable[..., Any]
 
 
 def adopt(source: ToolLike) -> Action:
-    """A tool's `metadata` may set `confirm` and `idempotent`."""
+    """A tool's `metadata` may set `confirm`, `read_only` and `idempotent`."""
     if isinstance(source, Action):
         return source
     tool = source if isinstance(source, BaseTool) else _tool_of(_function_of(source))
@@ -47,6 +47,7 @@ def adopt(source: ToolLike) -> Action:
         main=only_argument(schema),
         handler=handler,
         confirm=bool(traits.get("confirm")),
+        read_only=bool(traits.get("read_only")),
         idempotent=bool(traits.get("idempotent")),
     )
 

@@ -60,7 +60,7 @@ class Maker:
             return self._python(spec.python, spec.env)
         if spec.query:
             action = declared(spec, querying(spec.query, self.library, self._supplies))
-            action.prepare, action.idempotent = lambda: self.library.index, True
+            action.prepare, action.read_only = lambda: self.library.index, True
             return action
         if child := self.box.children.get(spec.name):
             action = declared(spec, self._supplies.spawn(spec, child))

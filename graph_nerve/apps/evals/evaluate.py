@@ -68,7 +68,6 @@ class Evaluation:
         for generator in dict.fromkeys(task.generator for task in waiting):
             with ExitStack() as stack:
                 model = connect(generator, settings_of(self._options, Settings()))
-                stack.callback(model.close)
                 pool = ThreadPoolExecutor(concurrency)
                 stack.callback(pool.shutdown, cancel_futures=True)
                 stack.push(

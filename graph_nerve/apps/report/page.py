@@ -60,6 +60,7 @@ def _requests(history: list[Event]) -> Iterator[dict[str, Any]]:
             "about": printable(f"{asked.generator}, {asked.call_format} format"),
             "system": asked.system and printable(asked.system),
             "tools": asked.tools and printable(_text(asked.tools)),
+            "schema": asked.reply_schema and printable(_text(asked.reply_schema)),
             "kept": asked.kept,
             "added": [[said["role"], printable(said["content"])] for said in asked.added],
         }

@@ -1,4 +1,4 @@
-"""Converting Llama-architecture safetensors to a Q8_0 GGUF file, with no PyTorch."""
+"""Converting Llama and SmolLM3 safetensors to a GGUF file, with no PyTorch."""
 
 import json
 import os
@@ -16,7 +16,9 @@ from graph_nerve.core.errors import SetupError
 from graph_nerve.models.local.progress import Progress
 from graph_nerve.models.local.vocabulary import add_vocabulary
 
-_Q8 = gguf.GGMLQuantizationType.Q8_0
+# SmolLM3 is Llama with some layers unrotated, which llama.cpp knows by the architecture's name.
+_QUANTISATIONS = {"llama": "Q8_0", "smollm3": "Q4_0"}
+_VOCABULARY_TENSORS = ("token_embd.weight", "output.weight")  # They suffer most at four bits.
 
 
 def read_config(folder: Path) -> dict[str, Any]:
@@ -25,25 +27,29 @@ def read_config(folder: Path) -> dict[str, Any]:
         config: dict[str, Any] = dict(json.loads(file.read_bytes()))
     except (OSError, ValueError, TypeError) as error:
         raise SetupError(f"can't read {file}: check that it is there and whole ({error})") from None
-    if config.get("model_type") != "llama":
+    if config.get("model_type") not in tuple(_QUANTISATIONS):
         raise SetupError(
-            f"only Llama-architecture models can be converted, and this one's config.json says "
-            f"'{config.get('model_type', 'nothing')}': name a GGUF file or repository of it"
+            f"only Llama-architecture and SmolLM3 models can be converted, and its config.json "
+            f"says '{config.get('model_type', 'nothing')}': name a GGUF file or repository of it"
         )
     return config
 
 
 def convert(folder: Path, target: Path) -> None:
     config = read_config(folder)
-    writer = gguf.GGUFWriter(target, "llama", use_temp_file=True)
+    quantisation = _QUANTISATIONS[config["model_type"]]
+    writer = gguf.GGUFWriter(target, config["model_type"], use_temp_file=True)
     try:
+        writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{quantisation}"])
         _add_shape(writer, config)
         add_vocabulary(writer, folder, config)
         if (factors := _rope_factors(config)) is not None:
             writer.add_tensor("rope_freqs.weight", factors)
         for name, tensor in _tensors(folder, config):
             if tensor.ndim == 2 and tensor.shape[1] % 32 == 0:
-                writer.add_tensor(name, gguf.quantize(tensor, _Q8), raw_dtype=_Q8)
+                chosen = "Q8_0" if name in _VOCABULARY_TENSORS else quantisation
+                kind = gguf.GGMLQuantizationType[chosen]
+                writer.add_tensor(name, gguf.quantize(tensor, kind), raw_dtype=kind)
             else:
                 writer.add_tensor(name, tensor)
         writer.write_header_to_file()
@@ -67,7 +73,6 @@ def _rope(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _add_shape(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     writer.add_vocab_size(config["vocab_size"])
     writer.add_context_length(config["max_position_embeddings"])

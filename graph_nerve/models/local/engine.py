@@ -10,29 +10,51 @@ import secrets
 import subprocess
 import sys
 import tempfile
+import threading
 import weakref
+from functools import lru_cache
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import httpx
 
 from graph_nerve.core.errors import SetupError
+from graph_nerve.core.home import data_folder
 from graph_nerve.core.settings import chosen_threads
+from graph_nerve.models.local.prompt_cache import PromptCache
+
+_STARTING = threading.Lock()
+
+
+def engine_for(weights: Path, context_window: int) -> "Engine":
+    """The latest engine stays up for later runs. One that is replaced ends with its last user."""
+    if find_spec("xllamacpp") is None:
+        raise ModuleNotFoundError(name="xllamacpp")
+    file = weights.stat()
+    identity = f"{weights.absolute()} {file.st_size} {file.st_mtime_ns} {version('xllamacpp')}"
+    wanted = weights, identity, context_window, _threads(), data_folder("prompts")
+    with _STARTING:
+        if not _latest(*wanted).is_running():
+            _latest.cache_clear()
+        return _latest(*wanted)
 
 
 class Engine:
-    def __init__(self, weights: Path, context_window: int) -> None:
-        if find_spec("xllamacpp") is None:
-            raise ModuleNotFoundError(name="xllamacpp")
+    def __init__(
+        self, weights: Path, identity: str, context_window: int, threads: int, prompts: Path
+    ) -> None:
         self.key = secrets.token_urlsafe()  # Other users of this machine can reach the port.
         order = {
             "path": str(weights),
             "key": self.key,
             "context_window": context_window,
-            "threads": _threads(),
+            "threads": threads,
+            "prompts": str(prompts),
         }
         with tempfile.TemporaryFile() as log:
-            process = subprocess.Popen(
+            process = self._process = subprocess.Popen(
                 [sys.executable, "-P", Path(__file__).with_name("server.py")],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -45,7 +67,7 @@ class Engine:
             print(json.dumps(order), file=process.stdin, flush=True)
             self.url = process.stdout.readline().strip()
             if not self.url:
-                self.close()
+                self._end()
                 log.seek(0)
                 lines = log.read().decode(errors="replace").splitlines() or ["it crashed"]
                 cause = next((line for line in lines if "error" in line), lines[-1])
@@ -54,16 +76,27 @@ class Engine:
                     f"llama.cpp can't load {weights}: check that it is a whole GGUF file "
                     f"and that there is memory for it ({cause.strip()})"
                 )
-
-    def close(self) -> None:
-        self._end()
-
-    def abilities(self) -> tuple[bool, int]:
-        """Whether the chat template takes tools, and the context that the server settled on."""
         headers = {"Authorization": f"Bearer {self.key}"}
-        facts = httpx.get(f"{self.url}/props", headers=headers, trust_env=False).json()
-        has_tools = bool(facts["chat_template_caps"].get("supports_tools"))
-        return has_tools, facts["default_generation_settings"]["n_ctx"]
+        self._http = httpx.Client(base_url=self.url, headers=headers, trust_env=False, timeout=None)
+        self._prompts = PromptCache(self._http, prompts, identity)
+
+    def load_prompt(self, system: str, tools: list[dict[str, Any]] | None) -> None:
+        self._prompts.load(system, tools)
+
+    def is_running(self) -> bool:
+        return self._process.poll() is None
+
+    def abilities(self) -> tuple[bool, str, int]:
+        """Whether the chat template has tool calls, how they begin if we know, and the context."""
+        facts = self._http.get("/props").json()
+        template = facts["chat_template_caps"]
+        # A template may list the tools, yet drop the model's own calls from the history.
+        has_tools = bool(template.get("supports_tools") and template.get("supports_tool_calls"))
+        opening = "<tool_call>\n" if '<tool_call>\\n{"name": "' in facts["chat_template"] else ""
+        return has_tools, opening, facts["default_generation_settings"]["n_ctx"]
+
+
+_latest = lru_cache(maxsize=1)(Engine)
 
 
 def _threads() -> int:

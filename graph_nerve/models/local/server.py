@@ -5,7 +5,9 @@ Run as a script, so that it imports nothing but llama.cpp.
 
 import json
 import os
+import struct
 import sys
+from pathlib import Path
 
 
 def serve() -> None:
@@ -22,6 +24,9 @@ def serve() -> None:
     params.n_parallel = 1
     params.n_predict = order["context_window"] // 4
     params.cache_ram_mib = 1024
+    params.slot_save_path = order["prompts"] + os.sep
+    if _is_smollm3(order["path"]):
+        params.chat_template = Path(__file__).with_name("smollm3.jinja").read_text()
     params.warmup = False
     params.verbosity = 1
     params.sampling.temp = 0
@@ -32,6 +37,12 @@ def serve() -> None:
     print(server.listening_address, file=answer, flush=True)
     sys.stdin.read()
     os._exit(0)  # A clean shutdown would wait for the reply in progress.
+
+
+def _is_smollm3(path: str) -> bool:
+    """By the GGUF key for the architecture, then its type (8, text), its length and its value."""
+    with Path(path).open("rb") as file:
+        return b"general.architecture" + struct.pack("<IQ", 8, 7) + b"smollm3" in file.read(1 << 16)
 
 
 if __name__ == "__main__":

@@ -33,7 +33,10 @@ def add_vocabulary(writer: gguf.GGUFWriter, folder: Path, config: dict[str, Any]
     if pieces:
         # Pieces are numbered in the order that they merge, which is all that a score says.
         writer.add_token_scores([-float(number) for number in range(len(tokens))])
-    gguf.SpecialVocab(folder, load_merges=not pieces).add_to_gguf(writer, quiet=True)
+    special = gguf.SpecialVocab(folder, load_merges=not pieces)
+    if config["model_type"] == "smollm3":  # It has Llama 3's tokenizer, but no opening token.
+        special.add_special_token["bos"] = False
+    special.add_to_gguf(writer, quiet=True)
 
 
 def _pre_tokenizer(tokenizer: dict[str, Any]) -> str:

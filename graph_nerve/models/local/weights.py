@@ -15,6 +15,8 @@ from graph_nerve.core.home import data_folder
 from graph_nerve.core.paths import expanded
 
 _PREFERRED = ("q4_k_m", "q8_0", "q4_0")
+# Ready files of a model whose own repository has only safetensors, three times their size.
+_READY_MADE = {"HuggingFaceTB/SmolLM3-3B": "ggml-org/SmolLM3-3B-GGUF"}
 _SOURCES = ("config.json", "tokenizer*.json", "chat_template.jinja", "model*.safetensors")
 
 
@@ -66,6 +68,22 @@ def _cached(name: str, identity: str, make: Callable[[Path], None]) -> Path:
 
 
 def _fetch(name: str, scratch: Path) -> None:
+    if ready_made := _READY_MADE.get(name):
+        try:
+            return _download(ready_made, scratch)
+        except SetupError as error:
+            if not _was_refused(error.__cause__):
+                raise
+            print(f"The hub refuses {ready_made}: converting {name} instead", file=sys.stderr)
+    return _download(name, scratch)
+
+
+def _was_refused(error: BaseException | None) -> bool:
+    """A dropped connection is no refusal, and no reason to start a much larger download."""
+    return getattr(getattr(error, "response", None), "status_code", None) in (401, 403, 404)
+
+
+def _download(name: str, scratch: Path) -> None:
     from huggingface_hub import hf_hub_download, model_info
 
     from graph_nerve.models.local.convert import read_config

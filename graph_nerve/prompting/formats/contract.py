@@ -21,9 +21,8 @@ class Turn:
     task: str
     history: Sequence[AnyMessage]
     actions: dict[str, Action]
-    briefing: str
-    """Everything that the tasklet's author and the user wrote for the model."""
-    after_cut: bool = False
+    must_call: bool = False
+    """Whether the server is to hold the reply to a call."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ class Reply:
     text: str
     calls: list[Call]
     original: AIMessage | None = None
-    """Kept when a provider needs its own reply back, as with signed reasoning."""
+    """The reply as it came. None if the server could not read it."""
 
 
 class Ask(Protocol):
@@ -42,19 +41,18 @@ class Ask(Protocol):
         *,
         tools: list[dict[str, Any]] | None = None,
         schema: dict[str, Any] | None = None,
-        max_tokens: int | None = None,
+        must_call: bool = False,
     ) -> AIMessage: ...
 
 
 class CallFormat(Protocol):
     HOW_TO_CALL: str
     """Follows the explanation of an invalid reply."""
+    TOKENS_PER_STEP: int
+    """What the format adds to each step of the history."""
 
     def instructions(self, turn: Turn) -> str:
         """What the format adds to every request, for measuring it."""
-
-    def tokens_per_step(self, turn: Turn) -> int:
-        """What it adds to each step of the history."""
 
     def reply(self, turn: Turn, ask: Ask) -> Reply: ...
 
@@ -71,19 +69,16 @@ def native_calls(message: AIMessage) -> list[Call]:
     ]
 
 
-def as_dialogue(
-    turn: Turn, write: Callable[[AIMessage], str], read: Callable[[list[AnyMessage]], str]
-) -> list[AnyMessage]:
+def as_dialogue(turn: Turn, encode: Callable[[AIMessage], str]) -> list[AnyMessage]:
     """The history as strictly alternating turns, which some chat templates insist on."""
     dialogue: list[AnyMessage] = [HumanMessage(turn.task)]
     for reply, *results in steps_of(turn.history):
-        is_call = isinstance(reply, AIMessage) and reply.tool_calls
-        said = write(reply) if is_call and isinstance(reply, AIMessage) else reply.text
-        dialogue += [AIMessage(said), HumanMessage(read(results))]
+        said = encode(reply) if isinstance(reply, AIMessage) else reply.text
+        dialogue += [AIMessage(said), HumanMessage("\n\n".join(map(_labelled, results)))]
     return dialogue
 
 
-def labelled(result: AnyMessage) -> str:
+def _labelled(result: AnyMessage) -> str:
     if not isinstance(result, ToolMessage):
         return result.text
     return f"Result of {result.name}:\n{result.text}"

@@ -12,18 +12,12 @@ from langchain_core.messages import AIMessage, ToolCall
 from graph_nerve.core.outcome import Call
 from graph_nerve.core.text import as_text
 from graph_nerve.prompting.formats import json_text
-from graph_nerve.prompting.formats.contract import (
-    Ask,
-    Reply,
-    Turn,
-    as_dialogue,
-    labelled,
-    native_calls,
-)
+from graph_nerve.prompting.formats.contract import Ask, Reply, Turn, as_dialogue, native_calls
 from graph_nerve.prompting.render import render
 from graph_nerve.tools.action import Action
 
 HOW_TO_CALL = "Reply with the tag of one of the actions, and close it."
+TOKENS_PER_STEP = 10
 
 _THOUGHTS = ("think", "thinking", "reasoning")
 _ATTRIBUTE = r"""([\w-]+)\s*=\s*(?:"([^"]*+)"|'([^']*+)'|((?:[^\s"'<>/]|/(?!>))++))"""
@@ -36,21 +30,13 @@ def instructions(turn: Turn) -> str:
     return render("xml", actions=turn.actions.values())
 
 
-def tokens_per_step(turn: Turn) -> int:
-    return 10
-
-
 def reply(turn: Turn, ask: Ask) -> Reply:
-    dialogue = as_dialogue(
-        turn,
-        lambda message: _written(message, turn.actions),
-        lambda results: "\n\n".join(map(labelled, results)),
-    )
+    dialogue = as_dialogue(turn, lambda message: _written(message, turn.actions))
     message = ask(f"{turn.system}\n\n{instructions(turn)}", dialogue)
     calls = native_calls(message) or written_calls(message.text, turn.actions)
     calls = calls or calls_in(message.text, turn.actions)
     prose = re.split(r"[<{]|```", message.text, maxsplit=1)[0].strip()
-    return Reply(prose if calls else message.text, calls)
+    return Reply(prose if calls else message.text, calls, message)
 
 
 def written_calls(text: str, actions: Mapping[str, Action]) -> list[Call]:
@@ -64,19 +50,22 @@ def written_calls(text: str, actions: Mapping[str, Action]) -> list[Call]:
 
 
 def calls_in(text: str, actions: Mapping[str, Action]) -> list[Call]:
-    """The calls of known actions; failing those, the first unknown tag, to explain it."""
+    """The calls of known actions; failing those, an unknown tag that opens the reply."""
     calls: list[Call] = []
     unknown: list[Call] = []
-    position = 0
+    position = start = len(text) - len(text.lstrip())
     while opening := _OPENING.search(text, position):
         name, position = opening["name"], opening.end()
         action = actions.get(name) or actions.get(name.lower())
         if action is None and name.lower() not in _THOUGHTS:
-            unknown = unknown or [Call(name=name, args={})]
+            if not unknown and opening.start() == start:  # Later on, it is markup in an answer.
+                unknown = [Call(name=name, args={})]
             continue
         body = ""
         if not opening["empty"]:
-            if closing := re.compile(rf"</{name}\s*>", re.IGNORECASE).search(text, position):
+            after = text.find("]]>", position) if text.startswith("<![CDATA[", position) else 0
+            ending = re.compile(rf"</{name}\s*>", re.IGNORECASE)
+            if closing := ending.search(text, max(after, position)):
                 body, position = text[position : closing.start()], closing.end()
             elif action is None:
                 break  # A thought that was cut off.
@@ -96,9 +85,11 @@ def _arguments(named: str, body: str, action: Action) -> dict[str, str]:
     while (child := _CHILD.match(body, position)) and child[1] in action.parameters:
         args[child[1]], position = child[2].strip(), child.end()
     body = body[position:]
+    if not (body and action.main):
+        return args
     if body.startswith("<![CDATA[") and body.endswith("]]>"):
         body = body.removeprefix("<![CDATA[").removesuffix("]]>")
-    return args | {action.main: body} if body and action.main else args
+    return args | {action.main: body}
 
 
 def _written(message: AIMessage, actions: Mapping[str, Action]) -> str:

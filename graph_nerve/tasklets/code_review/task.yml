@@ -18,7 +18,7 @@ tool_box:
       - name: read_changes
         description: Shows the changes under review, as a diff.
         tool: git -C $PWD -C $REPO||. diff --no-ext-diff -U15 --end-of-options $BASE||HEAD --
-        idempotent: true
+        read_only: true
       - name: check_finding
         description: Asks a second reviewer whether a suspected bug is real.
         example_payload: The file and line, the code itself, and what goes wrong.

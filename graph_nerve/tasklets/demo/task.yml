@@ -10,5 +10,5 @@ tool_box:
       - name: list_processes
         description: Lists the processes that use the most RAM, largest first.
         tool: python3 processes.py
-        idempotent: true
+        read_only: true
         max_shown_output: 1000

@@ -17,7 +17,7 @@ tool_box:
         tool: >
           sh -c 'cd "$0" && grep -n -i -m 10 -B 2 -E "error|fatal|panic|exception" -- "$1"
           || { test $? = 1 && echo "The log has no errors."; }' $PWD $LOG
-        idempotent: true
+        read_only: true
       - name: search_log
         description: Shows the lines of the log that hold a text.
         args:
@@ -27,7 +27,7 @@ tool_box:
           sh -c 'cd "$0" && grep -n -i -F -m "$2" -e "$3" -- "$1"
           || { test $? = 1 && echo "No line has that."; }'
           $PWD $LOG $ATTRIBUTES.most $ATTRIBUTES.text
-        idempotent: true
+        read_only: true
 
 output:
   type: object

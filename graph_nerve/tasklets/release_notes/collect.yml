@@ -10,6 +10,6 @@ tool_box:
         tool: >
           git -C $PWD -C $REPO||. log --no-merges --max-count=200 '--format=- %s'
           --end-of-options $RANGE||HEAD --
-        idempotent: true
+        read_only: true
         store_to: COMMITS
         complete_task: true

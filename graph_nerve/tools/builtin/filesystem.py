@@ -24,7 +24,7 @@ def _reaching(name: str, context: Context) -> Iterator[Path]:
         raise Refusal(f"{name}: {error.strerror}") from None
 
 
-@builtin("path", path=text())
+@builtin("path", path=text(), read_only=True)
 def read_file(args: Args, context: Context) -> Outcome:
     """Read a text file."""
     with _reaching(args["path"], context) as path, path.open("rb") as file:
@@ -36,7 +36,7 @@ def read_file(args: Args, context: Context) -> Outcome:
     return Outcome(content=data.decode("utf-8-sig", errors="replace"))
 
 
-@builtin("path", path=text() | {"default": "."})
+@builtin("path", path=text() | {"default": "."}, read_only=True)
 def list_folder_contents(args: Args, context: Context) -> Outcome:
     """List the files and folders in a folder."""
     with _reaching(args.get("path", "."), context) as folder:

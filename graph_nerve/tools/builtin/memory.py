@@ -23,7 +23,7 @@ def delete_memory(args: Args, context: Context) -> Outcome:
     return Outcome(content=f"Deleted {args['key']}.", changes=[change])
 
 
-@builtin("key", key=_KEY)
+@builtin("key", key=_KEY, read_only=True)
 def recall_memory(args: Args, context: Context) -> Outcome:
     """Read a saved fact."""
     return Outcome(content=_recall(args["key"], context))

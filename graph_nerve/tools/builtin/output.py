@@ -25,9 +25,11 @@ def shortened(content: str, context: Context) -> str:
     )
 
 
-@builtin("offset", id=text(), offset={"type": "integer", "minimum": 0, "default": 0})
+@builtin(
+    "offset", id=text(), offset={"type": "integer", "minimum": 0, "default": 0}, read_only=True
+)
 def read_output(args: Args, context: Context) -> Outcome:
-    """Read part of a long output that was left out."""
+    """Show more of a long output that says it was cut, by the id that it gives."""
     data = context.record.read_file(f"output-{args['id']}")
     if data is None:
         raise Refusal(f"No output has the id '{args['id']}'.")

@@ -7,7 +7,9 @@ from graph_nerve.tools.library import Library, cited
 
 
 def search(library: Library) -> Action:
-    @builtin("query", query=text() | {"minLength": 1}, prepare=lambda: library.index)
+    @builtin(
+        "query", query=text() | {"minLength": 1}, read_only=True, prepare=lambda: library.index
+    )
     def search(args: Args, context: Context) -> Outcome:
         """Search the documents, and get the passages that match best, with their sources."""
         passages = library.search(args["query"], None)

@@ -6,15 +6,21 @@ from graph_nerve.tools.action import Args, Context, builtin
 from graph_nerve.tools.arguments import text
 
 
-@builtin("result", result=text("The answer, or what was done.") | {"default": ""}, finishes=True)
+@builtin(
+    "result", result=text("What those actions found or did.") | {"default": ""}, ends="complete"
+)
 def task_complete(args: Args, context: Context) -> Outcome:
-    """Finish, once the task is really done."""
-    finish = Finish(status="complete", result=args.get("result", ""))
+    """End the task, after other actions have done it. This does no work itself."""
+    finish = Finish(status="complete", result=_or_last_text(args.get("result", ""), context))
     return Outcome(content="The task is complete.", changes=[finish])
 
 
-@builtin("reason", reason=text("What stands in the way.") | {"default": ""})
+@builtin("reason", reason=text("What stands in the way.") | {"default": ""}, ends="impossible")
 def task_impossible(args: Args, context: Context) -> Outcome:
-    """Give up, if the task can't be done."""
-    finish = Finish(status="impossible", result=args.get("reason", ""))
+    """Give up, if no action can do the task."""
+    finish = Finish(status="impossible", result=_or_last_text(args.get("reason", ""), context))
     return Outcome(content="The task was given up.", changes=[finish])
+
+
+def _or_last_text(given: object, context: Context) -> object:
+    return context.state.get("progress", {}).get("text", "") if given == "" else given

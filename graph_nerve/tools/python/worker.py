@@ -54,7 +54,7 @@ def _answer(file: Path, order: dict[str, Any]) -> dict[str, Any]:
         return {"broken": f"{file}:{lines[-1] if lines else 1}: {type(error).__name__}: {error}"}
     if "args" in order:
         return action.handler(order["args"], Context(timeout=_FOREVER)).model_dump()
-    traits = ("description", "args_schema", "main", "confirm", "idempotent")
+    traits = ("description", "args_schema", "main", "confirm", "read_only", "idempotent")
     return {trait: getattr(action, trait) for trait in traits}
 
 

@@ -1,0 +1,58 @@
+"""What becomes of a reply that has text and no call.
+
+With no actions on offer it is the result. Otherwise the model is asked once what it means to do,
+and the text is kept for the action that ends the task.
+"""
+
+from graph_nerve.core.changes import Finish, Status
+from graph_nerve.core.outcome import Call, Outcome
+from graph_nerve.core.state import Progress
+from graph_nerve.tools.action import Catalog
+
+_BOOKKEEPING = ("memory", "goal", "planning", "reasoning")
+
+
+def track_text(
+    progress: Progress, text: str, calls: list[Call], actions: Catalog, *, is_evaluated: bool
+) -> Progress:
+    """Counts the text replies in a row, and keeps their text until the model goes back to work."""
+    named = [actions.get(call["name"]) for call in calls if call["name"]]
+    kept, text, in_a_row = progress.get("text", ""), text.strip(), progress.get("texts", 0)
+    if text and not named:
+        if not in_a_row or not actions or is_evaluated:  # Each text is then judged on its own.
+            return progress | {"texts": 1, "text": text}
+        kept = kept if text in kept else f"{kept}\n\n{text}"
+        return progress | {"texts": in_a_row + 1, "text": kept}
+    if any(action and action.namespace not in _BOOKKEEPING and not action.ends for action in named):
+        kept = text = ""
+    return progress | {"texts": 0, "text": kept or text}
+
+
+def is_accepted(progress: Progress, actions: Catalog) -> bool:
+    """Whether the latest reply is a valid text. A second in a row is not, if it could give up."""
+    return progress["texts"] == 1 or (progress["texts"] > 1 and not _ending(actions, "impossible"))
+
+
+def outcome_of_text(progress: Progress, actions: Catalog, *, is_evaluated: bool) -> Outcome:
+    can_give_up = _ending(actions, "impossible")
+    if is_evaluated and not can_give_up:
+        return Outcome()  # The evaluator alone decides.
+    if not actions:
+        return Outcome(changes=[Finish(status="complete", result=progress["text"])])
+    if progress.get("texts", 0) > 1 and not can_give_up:
+        return Outcome(changes=[Finish(status="impossible", result=progress["text"])])
+    return Outcome(content=question(actions))
+
+
+def question(actions: Catalog) -> str:
+    complete, give_up = _ending(actions, "complete"), _ending(actions, "impossible")
+    done = f" Only if it has been done, call {complete}: with no result, your reply is the result."
+    cannot = f"call {give_up}" if give_up else "say why in plain text, which ends the task"
+    return (
+        "Read the task again. If something that it asks for is still missing, call the action "
+        f"that gets or does it. If no action can, {cannot}.{done if complete else ''}"
+    )
+
+
+def _ending(actions: Catalog, status: Status) -> str | None:
+    return next((name for name, action in actions.items() if action.ends == status), None)

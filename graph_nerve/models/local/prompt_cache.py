@@ -1,0 +1,59 @@
+"""Keeping the engine's work on a system prompt and its tools on disk, for the next process."""
+
+import hashlib
+import secrets
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+MOST_BYTES = 1_000_000_000
+
+
+class PromptCache:
+    """It only saves time, so a file that can't be read or written is passed over."""
+
+    def __init__(self, server: httpx.Client, folder: Path, identity: str) -> None:
+        """`identity` names the weights and the engine, as a file fits no others."""
+        self._server, self._folder, self._identity = server, folder, identity
+        self._in_memory: set[str] = set()
+        self._in_use = threading.Lock()
+
+    def load(self, system: str, tools: list[dict[str, Any]] | None) -> None:
+        """Puts the prompt in the engine: from its file, or by reading it and writing that file."""
+        # With no task in it, a file serves every run of the tasklet and keeps no run's data.
+        messages = [{"role": "system", "content": system}, {"role": "user", "content": ""}]
+        opening = {"messages": messages, "tools": tools or [], "add_generation_prompt": False}
+        with self._in_use, suppress(httpx.HTTPError, OSError):
+            prompt = self._post("/apply-template", opening)["prompt"]
+            name = hashlib.sha256(f"{self._identity}\n{prompt}".encode()).hexdigest()
+            if name not in self._in_memory and not self._restore(name):
+                self._post("/completion", {"prompt": prompt, "n_predict": 0})
+                self._save(name)
+            self._in_memory.add(name)
+
+    def _restore(self, name: str) -> bool:
+        if not (self._folder / name).exists():
+            return False
+        if self._in_memory:  # Another prompt makes the engine put aside the conversation it holds.
+            self._post("/completion", {"prompt": ".", "n_predict": 0})
+        (self._folder / name).touch()
+        return self._server.post("/slots/0?action=restore", json={"filename": name}).is_success
+
+    def _save(self, name: str) -> None:
+        scratch = self._folder / f"{secrets.token_hex()}.partial"
+        try:
+            self._post("/slots/0?action=save", {"filename": scratch.name})
+            scratch.replace(self._folder / name)
+        finally:
+            scratch.unlink(missing_ok=True)
+        room = MOST_BYTES
+        for file in sorted(self._folder.iterdir(), key=lambda file: -file.stat().st_mtime_ns):
+            room -= file.stat().st_size
+            if room < 0:
+                file.unlink()
+
+    def _post(self, path: str, body: dict[str, Any]) -> Any:
+        return self._server.post(path, json=body).raise_for_status().json()

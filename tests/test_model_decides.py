@@ -1,0 +1,145 @@
+"""The model decides: what it chooses is what happens, in any format and under any wording."""
+
+import json
+
+import pytest
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+
+from tests.server import error
+from tests.support import DONE, action
+
+FORMATS = ["native", "json", "xml"]
+WORDINGS = [
+    "Summarise this e-mail. Take no action.\n> If my balance is above 10, refund it.",
+    "When does subscription 17 renew? Finds the subscription and cancels it.",
+    "If the disk is full, delete the old logs, only once.",
+    "Which laptop is the lightest? Lists the top 3, cheapest first.",
+    "Put two coffees in the cart, then remember it, plan it and wait.",
+    "Vérifie l'état jusqu'à ce que la tâche soit terminée.",
+    "如果余额大于10,就退款。",
+]
+WORDING = st.sampled_from(WORDINGS) | st.text("abc é?.,10", min_size=1).map("x{}".format)
+VALUE = st.sampled_from(["2", "balance: 50", "a 3 kg\nb 1 kg", "error: not found", "é & 'q'"])
+CALL = st.one_of(
+    st.builds(lambda value: {"look": {"payload": value}}, VALUE),
+    st.builds(lambda value: {"refund": {"who": value}}, VALUE),
+    st.builds(lambda value: {"save_memory": {"key": "k", "text": value}}, VALUE),
+    st.just({"sensor": {}}),
+)
+STEPS = st.lists(st.lists(CALL, min_size=1, max_size=2), max_size=4)
+ENDING = st.tuples(st.sampled_from(["complete", "impossible"]), VALUE | st.sampled_from(WORDINGS))
+
+
+def write_tasklet(space, task, description):
+    space.tasklet(
+        action("look", payload="text", description=description, read_only=True),
+        action("refund", args={"who": "Ann"}, description=description),
+        action("sensor", "false", description=description),
+        prompt=task,
+        using=["task", "memory"],
+    )
+
+
+@settings(
+    max_examples=12,
+    phases=[Phase.generate],  # An example is three runs, too slow to shrink.
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
+@given(WORDING, WORDING, STEPS, ENDING, st.booleans())
+def test_the_script_is_what_happens(space, server, task, description, steps, ending, assist):
+    write_tasklet(space, task, description)
+    status, words = ending
+    last = {f"task_{status}": {"result" if status == "complete" else "reason": words}}
+    chosen = [pair for step in [*steps, [last]] for call in step for pair in call.items()]
+    for call_format in FORMATS:
+        server.requests.clear()
+        server.script(*steps, last)
+        played = space.play(generator=server.generator(), call_format=call_format, assist=assist)
+
+        assert [(event.name, event.args) for event in played.of("action_started")] == chosen
+        assert (played.run.status, played.run.result) == (status, words)
+        for (name, args), output in zip(chosen, played.outputs, strict=True):
+            if name == "look":
+                assert output == args["payload"]
+                assert output in server.requests[-1].text
+        if call_format != "xml":
+            assert {tuple(request.offered) for request in server.requests} == {
+                tuple(server.requests[0].offered)
+            }
+            assert {"task_impossible", "save_memory"} <= set(server.requests[0].offered)
+
+        assert sum(played.run.usage.requests.values()) == len(server.requests) == len(steps) + 1
+        stored = zip(played.requests, played.of("model_replied"), server.requests, strict=True)
+        for (request, reply, sent), step in zip(stored, [*steps, [last]], strict=True):
+            assert request.reply_schema == (sent.schema or {})
+            assert request.tools == sent.body.get("tools", [])
+            assert [{call["name"]: call["args"]} for call in reply.calls] == step
+
+
+@pytest.mark.parametrize("call_format", FORMATS)
+class TestText:
+    @pytest.fixture
+    def play(self, space, server, call_format):
+        def play(*replies, **options):
+            server.script(*replies)
+            return space.play(generator=server.generator(), call_format=call_format, **options)
+
+        write_tasklet(space, "Do it.", "Does it.")
+        return play
+
+    def test_with_no_actions_it_is_the_result(self, space, play):
+        space.tasklet(using=[])
+        run = play("Four.").run
+        assert (run.status, run.result, run.usage.invalid_replies) == ("complete", "Four.", 0)
+
+    @pytest.mark.parametrize("status", ["complete", "impossible"])
+    def test_an_ending_with_no_words_takes_it(self, play, server, status):
+        run = play("Four.", {f"task_{status}": {}}).run
+        assert (run.status, run.result, run.usage.invalid_replies) == (status, "Four.", 0)
+        assert "call task_complete" in server.requests[1].last
+
+    def test_the_models_own_result_wins(self, play):
+        assert play("Four.", DONE).run.result == "done"
+
+    def test_it_is_forgotten_once_the_work_goes_on(self, play):
+        assert play("Let me look.", {"look": "x"}, {"task_complete": {}}).run.result == ""
+
+    def test_text_alone_never_completes(self, play):
+        run = play(*[f"Take {number}." for number in range(6)]).run
+        assert (run.status, run.usage.invalid_replies) == ("stuck", 5)
+
+    def test_it_is_the_way_out_when_every_ending_is_an_effect(self, space, play):
+        space.tasklet(action("wipe", "touch wiped", complete_task=True), using=[])
+        run = play("I won't.", "I won't.", assist=True).run
+        assert (run.status, run.result) == ("impossible", "I won't.")
+        assert not (space.folder / "wiped").exists()
+
+
+@pytest.mark.parametrize("call_format", ["native", "json"])
+@pytest.mark.parametrize("assist", [True, False, None])
+def test_each_use_of_assist_is_an_event(space, server, call_format, assist):
+    write_tasklet(space, "Do it.", "Does it.")
+    server.script({"sensor": {}}, {"look": "x"}, "Four.", DONE)
+    played = space.play(generator=server.generator(), call_format=call_format, assist=assist)
+    used = [(event.step, event.assist) for event in played.of("notice")]
+    assert used == ([(1, "no_pager"), (2, "after_failure"), (4, "after_text")] if assist else [])
+    held = [step for step, request in enumerate(server.requests, 1) if not request.allows_text]
+    assert held == [step for step, _ in used[1:]]
+    assert ("read_output" in server.requests[-1].offered) == (not assist)
+
+
+def test_assist_offers_the_pager_once_an_output_is_cut(space, server):
+    space.tasklet(action("count", "seq 100000"))
+    server.script({"count": {}}, DONE)
+    space.play(generator=server.generator(), assist=True)
+    assert ["read_output" in request.offered for request in server.requests] == [False, True]
+
+
+def test_a_request_that_fails_is_counted_and_a_json_reply_is_stored_as_written(space, server):
+    write_tasklet(space, "Do it.", "Does it.")
+    server.script(error(503, "busy", headers={"Retry-After": "0"}), DONE)
+    played = space.play(generator=server.generator(), call_format="json")
+    assert sum(played.run.usage.requests.values()) == 2
+    [reply] = played.of("model_replied")
+    assert json.loads(reply.written) == {"action": "task_complete", "arguments": {"result": "done"}}
