@@ -161,7 +161,7 @@ def test_the_prompt_assistant_rewrites_the_request_for_the_original_generator(sp
         "/v1/images/generations",
         {"prompt": better, "model": "gpt-image-1-mini"},
     )
-    examples = played.requests[1].messages[0]["content"].split("\n\n")[1:-1]
+    examples = played.requests[1].messages[0]["content"].split("\n\n")[1:-2]
     assert len(examples) == 5
     assert all("mountain" in example for example in examples)
     picture = Path(played.outputs[1])

@@ -26,12 +26,15 @@ tool_box:
           top_k: 5
           sources: false
           template: |
-            These are good prompts for an image generator:
+            These prompts for an image generator are about other subjects. They only show a style:
 
             {context_str}
 
-            Write one new prompt for "{query_str}". Start with that subject, then add your own words
-            for the setting, the light and the art style, separated by commas. Don't copy a prompt.
+            The picture to make is: {query_str}
+
+            Write one prompt for it, on one line. Begin with that subject and keep all its details.
+            Then add a few phrases, separated by commas, for light, mood and art style. Take no
+            object, creature or place from the prompts above. Reply with the prompt alone.
           refine_template: |
             This is a prompt for a picture of {query_str}: {existing_answer}
 
