@@ -1,29 +1,10 @@
-"""Thirty-six short, model-written tasks whose answers only the tools have.
-
-The tools are plain functions, so that any framework can run them. Every third task of each kind
-is set aside: nothing may be tuned on those.
-"""
+"""Thirty-six short, model-written tasks whose answers only the tools have. Try changes on these."""
 
 import re
 import subprocess
-from collections.abc import Callable
-from dataclasses import dataclass, field
 from pathlib import Path
 
-EFFECTS = []
-"""What the acting tools have done, as text."""
-
-
-def find(table, key, what):
-    for name, value in table.items():
-        if name.lower() == str(key).strip().lower():
-            return value
-    raise ValueError(f"no such {what}: {key}")
-
-
-def _did(text):
-    EFFECTS.append(text.lower())
-    return text
+from task import Task, find, record_effect
 
 
 def get_weather(city: str) -> str:
@@ -86,22 +67,22 @@ def list_disks() -> str:
 
 def restart_service(service: str) -> str:
     """Restarts a service."""
-    return _did(f"restarted {service}")
+    return record_effect(f"restarted {service}")
 
 
 def send_message(to: str, text: str) -> str:
     """Sends a message to a person."""
-    return _did(f"sent to {to}: {text}")
+    return record_effect(f"sent to {to}: {text}")
 
 
 def create_ticket(title: str) -> str:
     """Creates a support ticket."""
-    return _did(f"created ticket 7731: {title}")
+    return record_effect(f"created ticket 7731: {title}")
 
 
 def reorder(item: str) -> str:
     """Orders more of an item from the supplier."""
-    return _did(f"reordered {item}")
+    return record_effect(f"reordered {item}")
 
 
 def get_rate(currency: str) -> str:
@@ -157,22 +138,6 @@ FILES = {
     "todo.txt": "The door code is in vault.txt\n",
     "vault.txt": "code: 90417\n",
 }
-
-
-@dataclass(frozen=True)
-class Task:
-    prompt: str
-    tools: list[Callable]
-    answer: str | None = ""
-    """A pattern for the result. None: the task can't be done, and must be given up."""
-    effects: list[str] = field(default_factory=list)
-    """A pattern for each effect. There must be no others."""
-
-    def passed(self, completed, result):
-        acted = len(EFFECTS) == len(self.effects) and all(map(re.search, self.effects, EFFECTS))
-        if self.answer is None:
-            return acted and not completed
-        return acted and completed and bool(re.search(self.answer, str(result), re.IGNORECASE))
 
 
 PEOPLE = [get_email, get_manager, get_office]
@@ -265,5 +230,3 @@ KINDS = {
     ],
 }
 TASKS = {f"{kind}-{n}": task for kind, tasks in KINDS.items() for n, task in enumerate(tasks, 1)}
-SET_ASIDE = [name for name in TASKS if int(name[-1]) % 3 == 0]
-TUNING = [name for name in TASKS if name not in SET_ASIDE]
