@@ -46,11 +46,11 @@ def outcome_of_text(progress: Progress, actions: Catalog, *, is_evaluated: bool)
 
 def question(actions: Catalog) -> str:
     complete, give_up = _ending(actions, "complete"), _ending(actions, "impossible")
-    done = f" Only if it has been done, call {complete}: with no result, your reply is the result."
+    done = f"If the task is done, call {complete}: with no result, your reply is the result. "
     cannot = f"call {give_up}" if give_up else "say why in plain text, which ends the task"
     return (
-        "Read the task again. If something that it asks for is still missing, call the action "
-        f"that gets or does it. If no action can, {cannot}.{done if complete else ''}"
+        "Your reply used no action. If work remains, call the next action. "
+        f"{done if complete else ''}If you could not do the task, {cannot}."
     )
 
 
