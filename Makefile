@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test test-live lint pins docs image-tools
+.PHONY: setup demo test test-live lint pins docs image-tools mcp-servers
 
 setup: .venv/ready
 
@@ -33,6 +33,13 @@ pins:
 
 docs: setup
 	$(BIN)/python docs/generate.py
+
+mcp-servers: .tools/mcp/ready
+
+.tools/mcp/ready: tests/live/mcp-servers.txt
+	PATH="$(CURDIR)/.tools/node/bin:$$PATH" npm install --silent --no-audit --no-fund \
+		--prefix .tools/mcp $$(cat $<)
+	touch $@
 
 image-tools: .tools/image/ready
 

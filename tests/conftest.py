@@ -8,6 +8,7 @@ from tests.embeddings import Embeddings
 from tests.live.cluster import PostgresServer
 from tests.server import Server
 from tests.support import Workspace
+from tests.vendors import Vendors
 
 settings.register_profile("seeded", derandomize=True, max_examples=100, deadline=None)
 settings.load_profile("seeded")
@@ -17,7 +18,7 @@ settings.load_profile("seeded")
 def space(tmp_path, monkeypatch):
     """An empty working folder and store, and none of the developer's keys or servers."""
     settings_of_ours = ("NERVE_", "GRAPH_NERVE_", "OPENAI_", "GROQ_", "OLLAMA_", "LANGSMITH_")
-    settings_of_ours += ("TEMPORAL_", "PG")
+    settings_of_ours += ("TEMPORAL_", "PG", "ANTHROPIC_", "AZURE_OPENAI_")
     for name in list(os.environ):
         if name in KEY_VARIABLES or name.startswith(settings_of_ours):
             monkeypatch.delenv(name)
@@ -32,6 +33,15 @@ def space(tmp_path, monkeypatch):
 def server(monkeypatch):
     """A scripted model server on loopback. A request that breaks its rules fails the test."""
     server = Server(monkeypatch)
+    yield server
+    server.close()
+    assert not server.breaches
+
+
+@pytest.fixture
+def vendors(monkeypatch):
+    """The same, with each vendor's own API and rules."""
+    server = Vendors(monkeypatch)
     yield server
     server.close()
     assert not server.breaches

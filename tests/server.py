@@ -25,7 +25,10 @@ import jsonschema
 from graph_nerve.models.providers import PROVIDERS
 
 OLLAMA_CHAT = "/api/chat"
-CHAT_PATHS = (OLLAMA_CHAT, *(f"{p}/v1/chat/completions" for p in ("", "/openai", "/inference")))
+CHAT_PATHS = (
+    OLLAMA_CHAT,
+    *(f"{p}/v1/chat/completions" for p in ("", "/openai", "/inference", "/api")),
+)
 _MAIN = {"task_complete": "result", "task_impossible": "reason"}
 SAMPLING = {"temperature", "top_p", "top_k", "seed", "frequency_penalty", "presence_penalty"}
 
@@ -78,7 +81,7 @@ class Request:
 
     @property
     def text(self):
-        return "\n".join(message.get("content") or "" for message in self.messages)
+        return "\n".join(str(message.get("content") or "") for message in self.messages)
 
     @property
     def schema(self):
@@ -119,6 +122,8 @@ class Server:
         """The sampling values that the test has asked for."""
         self.shown = {"capabilities": ["completion", "tools"]}
         """The answer to Ollama's /api/show."""
+        self.loaded = {}
+        """The answer to its /api/ps."""
         self._monkeypatch, self._replies, self._closed = monkeypatch, deque(), threading.Event()
         self._http = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._http.owner = self
@@ -144,6 +149,10 @@ class Server:
     def _answer(self, request):
         if request.path == "/api/show":
             return self.shown if isinstance(self.shown, Raw) else Raw(200, self.shown)
+        if request.path == "/api/ps":
+            return Raw(200, self.loaded)
+        if request.path == "/v1/messages":  # Like a gateway with only the compatible endpoint.
+            return Raw(404, "Not Found")
         if request.path == "/v1/models":
             return Raw(200, {"data": [{"id": "first-listed"}]})
         self.requests.append(request)

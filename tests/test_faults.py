@@ -1,5 +1,7 @@
 """One policy for every fault of a provider, through the real clients."""
 
+import base64
+import json
 import time
 from email.utils import formatdate
 
@@ -7,7 +9,7 @@ import pytest
 
 from graph_nerve.core.clock import Stop
 from tests.server import Raw, error
-from tests.support import DONE, action
+from tests.support import DONE, PNG, action, loopback
 
 CLIENTS = ["openai", "groq", "ollama"]
 BUSY = error(503, "busy")
@@ -128,6 +130,11 @@ def test_a_server_that_goes_away_in_mid_run_is_waited_for(play, server):
         (error(402, "Pay first."), "top it up"),
         (error(401, "Wrong key."), "check OPENAI_API_KEY"),
         (error(400, "Something odd."), "refused (Something odd.)"),
+        (Raw(400, '[{"error": {"code": 400, "message": "In a list."}}]'), "refused (In a list.)"),
+        (Raw(400, {"code": "Bad", "error": "A string."}), "refused (A string.)"),
+        (error(400, "Upstream.", metadata={"raw": "Its words."}), "(Upstream. Its words.)"),
+        (error(400, "max_tokens is too large: 9999"), "refused (max_tokens is"),
+        (error(400, "Blocked.", "content_filter"), "a content filter"),
         (error(429, "Daily cap.", headers={"Retry-After": "3600"}), "wait 3600 s"),
     ],
 )
@@ -163,6 +170,12 @@ def test_a_malformed_call_as_an_http_error_is_an_invalid_reply(play, server, sch
     [
         ("openai", error(400, "Too long.", "context_length_exceeded")),
         ("http", error(400, "Too long.", "exceed_context_size_error")),
+        ("openai", error(429, "Request too large for m on tokens per min", "rate_limit_exceeded")),
+        ("xai", Raw(400, {"code": "Bad", "error": "This model's maximum prompt length is 9."})),
+        ("http", Raw(400, {"error": "The model is loaded with context length of only 4096."})),
+        ("gemini", Raw(400, '[{"error": {"message": "The input token count (9) exceeds it"}}]')),
+        ("ollama", error(400, "the input length exceeds the context length")),
+        ("http", Raw(422, {"detail": "Input is too long for requested model."})),
         ("groq", error(413, "Too large for tokens per minute.", "rate_limit_exceeded")),
     ],
 )
@@ -196,3 +209,50 @@ def test_a_key_that_the_server_repeats_is_shown_and_stored_nowhere(space, server
     files = [file.read_bytes() for file in space.folder.parent.rglob("*") if file.is_file()]
     seen = f"{printed} {played} {files} {server.requests[-1].body}"
     assert server.key[:10] not in seen
+
+
+def test_geminis_wait_is_read_from_the_body(play):
+    said = {"message": "Quota exceeded for input tokens.", "details": [{"retryDelay": "37s"}]}
+    assert play("gemini", Raw(429, json.dumps([{"error": said}])), DONE).waits == [37]
+
+
+def test_a_prompt_that_the_server_cut_in_silence_is_not_acted_on(space, play):
+    space.tasklet(action("echo", payload="text"), prompt="word " * 3000)
+    choice = {"message": {"content": "<echo>blind</echo>"}, "finish_reason": "stop"}
+    played = play("http", Raw(200, {"choices": [choice], "usage": {"prompt_tokens": 2048}}))
+    assert (played.run.status, played.outputs) == ("failed", [])
+    assert "cut the request to 2048 tokens" in played.run.reason
+
+
+@pytest.mark.parametrize("scheme", ["deepseek", "ollama"])
+def test_a_model_with_no_vision_is_told_of_the_picture(space, play, server, scheme):
+    space.tasklet(action("shoot", f"echo {base64.b64encode(PNG).decode()}", mime_type="image/png"))
+    refusal = [error(400, "unknown variant `image_url`")] if scheme == "deepseek" else []
+    assert play(scheme, {"shoot": {}}, *refusal, DONE).run.status == "complete"
+    assert "you can't see pictures" in server.requests[-1].last
+
+
+@pytest.fixture
+def proxies(monkeypatch):
+    def set_only(**values):
+        for name in ("http_proxy", "https_proxy", "all_proxy", "no_proxy"):
+            monkeypatch.delenv(name, raising=False)
+            monkeypatch.delenv(name.upper(), raising=False)
+        for name, value in values.items():
+            monkeypatch.setenv(name, value)
+
+    return set_only
+
+
+@pytest.mark.parametrize("scheme", [*CLIENTS, "anthropic"])
+def test_a_proxy_is_passed_by_or_named(play, server, proxies, scheme):
+    with loopback(lambda *request: (403, {}, b"<html>Denied</html>")) as proxy:
+        for kind, exempt in [("socks5", "127.0.0.1"), ("socks4", "fd00::/8, 127.0.0.0/8")]:
+            proxies(ALL_PROXY=f"{kind}://{proxy}", NO_PROXY=exempt)
+            assert play(scheme, DONE).run.status == "complete"
+        proxies(HTTP_PROXY=f"me:pass-word@{proxy}")
+        reasons = [play(scheme).run.reason]
+    reasons.append(play(scheme).run.reason)
+    assert all(f"the proxy {proxy} is in the way" in one and "word" not in one for one in reasons)
+    proxies(ALL_PROXY=f"socks4://{proxy}")
+    assert "NO_PROXY" in play(scheme).run.reason

@@ -32,7 +32,7 @@ def hang() -> str:
     time.sleep(60)
 
 if sys.argv[1:]:
-    server.run("streamable-http", host="127.0.0.1", port=int(sys.argv[1]))
+    server.run(sys.argv[2], host="127.0.0.1", port=int(sys.argv[1]))
 else:
     child = subprocess.Popen(["sleep", "60"], stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
     print(os.getpid(), child.pid, file=open("pids", "a"), flush=True)
@@ -80,7 +80,8 @@ def test_a_server_that_does_not_start(space, script, cause):
     assert all_gone(space)
 
 
-def test_streamable_http(space):
+@pytest.mark.parametrize(("kind", "path"), [("streamable-http", "mcp"), ("sse", "sse")])
+def test_http(space, kind, path):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
 
@@ -88,9 +89,10 @@ def test_streamable_http(space):
         with socket.socket() as client:
             return client.connect_ex(("127.0.0.1", port)) == 0
 
-    remote = {"url": f"http://127.0.0.1:{port}/mcp", "headers": {"X-Key": "$KEY"}}
+    remote = {"url": f"http://127.0.0.1:{port}/{path}", "headers": {"X-Key": "$KEY"}}
     space.tasklet(mcp={"calc": remote})
-    with subprocess.Popen([sys.executable, space.write("server.py", SERVER), str(port)]) as process:
+    words = [sys.executable, space.write("server.py", SERVER), str(port), kind]
+    with subprocess.Popen(words) as process:
         try:
             until(is_up, 60)
             played = space.play(ADD, {"header": None}, DONE, variables={"KEY": "abc"})

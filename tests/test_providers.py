@@ -13,6 +13,8 @@ CLIENTS = ["openai", "groq", "ollama"]
 PATHS = {
     "ollama": "/api/chat",
     "groq": "/openai/v1/chat/completions",
+    "azure": "/openai/v1/chat/completions",
+    "openrouter": "/api/v1/chat/completions",
     "fireworks": "/inference/v1/chat/completions",
 }
 
@@ -67,13 +69,14 @@ def test_a_named_server_needs_no_key_and_never_gets_openais(space, server, monke
         ("groq", "GROQ_BASE_URL", "http://{}/openai/v1/"),
         ("ollama", "OLLAMA_HOST", "http://{}"),
         ("ollama", "OLLAMA_HOST", "{}"),
+        ("azure", "AZURE_OPENAI_ENDPOINT", "http://{}/"),
+        ("azure", "AZURE_OPENAI_ENDPOINT", "http://{}/openai/deployments/x?api-version=1"),
     ],
 )
 def test_base_url_variables(space, server, monkeypatch, scheme, variable, value):
     server.generator(scheme)
     monkeypatch.setenv(variable, value.format(server.address))
     server.script(DONE)
-    # Left alone, the OpenAI client uses the Responses API for this model.
     assert space.play(generator=f"{scheme}://gpt-5-pro").run.status == "complete"
     assert server.requests[0].path == PATHS.get(scheme, "/v1/chat/completions")
 

@@ -18,7 +18,7 @@ from graph_nerve.core.text import as_text
 
 
 def attend(arguments: Namespace, work: Callable[..., Run]) -> int:
-    """Calls `work(on_event=..., ask=...)`. With `--json`, one object is printed however it ends."""
+    """Calls `work(on_event=, on_delta=, ask=)`. `--json` prints one object however it ends."""
     run = Run()
     view = TerminalView(run) if sys.stderr.isatty() else PlainView(run)
     seen: set[str] = set()
@@ -32,7 +32,11 @@ def attend(arguments: Namespace, work: Callable[..., Run]) -> int:
             readers.append(Saver(arguments.save_to, run))
         with view:
             ask = view.ask if isinstance(view, TerminalView) and can_ask() else None
-            run = work(on_event=lambda event: [read(event) for read in readers], ask=ask)
+            run = work(
+                on_event=lambda event: [read(event) for read in readers],
+                on_delta=view.show if isinstance(view, TerminalView) else None,
+                ask=ask,
+            )
         code = exit_codes.of_status(run.status)
     except KeyboardInterrupt as interrupt:
         if run.status == "running" and "run_queued" not in seen:  # Else a worker has it.

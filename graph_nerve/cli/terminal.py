@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Self
 
 from graph_nerve.core import events
-from graph_nerve.core.lines import StyledLine, counts, lines_of
+from graph_nerve.core.lines import StyledLine, counts, lines_of, tail_after
 from graph_nerve.core.run import Run
 from graph_nerve.core.text import printable
 
@@ -62,7 +62,7 @@ class PlainView:
 
 class TerminalView(PlainView):
     def __init__(self, run: Run) -> None:
-        from rich.console import Console
+        from rich.console import Console, Group
         from rich.live import Live
         from rich.spinner import Spinner
         from rich.text import Text
@@ -71,14 +71,18 @@ class TerminalView(PlainView):
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
         spinner = Spinner("dots")
 
-        def status_line() -> Spinner:
+        self._tail = ""
+
+        def status_line() -> Group:
             spinner.update(text=Text(self.status(), "dim"))
-            return spinner
+            tail = printable(self._tail.rstrip())
+            return Group(*([Text(tail, "dim italic")] if tail else []), spinner)
 
         self._live = Live(
             console=self._console,
             get_renderable=status_line,
             transient=True,
+            refresh_per_second=10,
             redirect_stdout=False,
             redirect_stderr=False,
         )
@@ -89,7 +93,11 @@ class TerminalView(PlainView):
     def __exit__(self, *error: object) -> None:
         self._live.stop()
 
+    def show(self, event: events.Event) -> None:
+        self._tail = tail_after(self._tail, event)
+
     def __call__(self, event: events.Event) -> None:
+        self.show(event)
         super().__call__(event)
         if isinstance(event, events.ModelAsked | events.ActionStarted | events.RunQueued):
             self._live.start()

@@ -127,6 +127,17 @@ class Notice(BaseEvent):
     """The rule of help for small models that was used."""
 
 
+DeltaSource = Literal["reply", "reasoning", "call", "stdout", "stderr"]
+
+
+class Delta(BaseEvent):
+    """A piece of a reply or of a running command's output. It is shown, but never stored."""
+
+    type: Literal["delta"] = "delta"
+    source: DeltaSource
+    text: str
+
+
 class RunFinished(BaseEvent):
     type: Literal["run_finished"] = "run_finished"
     status: Status
@@ -154,6 +165,7 @@ Event = Annotated[
     | ActionFinished
     | StateEdited
     | Notice
+    | Delta
     | RunFinished,
     Field(discriminator="type"),
 ]

@@ -107,7 +107,24 @@ def counts(usage: Usage) -> str:
 
     steps = some(usage.steps, "step", "steps")
     invalid = some(usage.invalid_replies, "invalid reply", "invalid replies")
-    return f"{steps}, {invalid}, {usage.total_tokens:,} tokens"
+    cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
+    cost = "" if usage.cost == 0 else f", cost {dollars(usage.cost)}"
+    return f"{steps}, {invalid}, {usage.total_tokens:,} tokens{cached}{cost}"
+
+
+def dollars(cost: float | None) -> str:
+    if cost is None:
+        return "unknown"
+    return "<$0.0001" if 0 < cost < 0.0001 else f"${cost:,.{4 if 0 < cost < 1 else 2}f}"
+
+
+def tail_after(tail: str, event: events.Event) -> str:
+    """The last lines of what is being streamed, once `event` has happened."""
+    if not isinstance(event, events.Delta):
+        return ""
+    # A progress bar redraws its line after a carriage return.
+    lines = (tail + event.text)[-1000:].replace("\r\n", "\n").split("\n")[-8:]
+    return "\n".join(line[line.rfind("\r", 0, -1) + 1 :] for line in lines)
 
 
 def ending(run: Run) -> Iterator[StyledLine]:

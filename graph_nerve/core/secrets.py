@@ -36,6 +36,17 @@ class Mask:
             return [self(item) for item in value]
         return value
 
+    def settled(self, text: str) -> int:
+        """How much of `text` can be masked now, whatever text follows it."""
+        end = len(text)
+        for spelling in self._names:
+            start = text.find(spelling[0], max(len(text) - len(spelling) + 1, 0))
+            while start >= 0 and not spelling.startswith(text[start:]):
+                start = text.find(spelling[0], start + 1)
+            end = min(end, start) if start >= 0 else end
+        across = (found.start() for found in self._pattern.finditer(text) if found.end() > end)
+        return min(end, next(across, end))
+
     def undone(self, text: str) -> str:
         """For a stored variable on its way to a command, which needs the real value."""
         return re.sub(

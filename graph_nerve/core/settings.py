@@ -3,13 +3,23 @@
 import os
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, NonNegativeInt, PositiveInt, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    JsonValue,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationError,
+)
 from pydantic.fields import Field
 
 from graph_nerve.core.clock import duration
 from graph_nerve.core.errors import SetupError, UsageError
 
 Seconds = Annotated[float, BeforeValidator(duration, json_schema_input_type=str | float)]
+Dollars = Annotated[
+    float, Field(ge=0, allow_inf_nan=False), BeforeValidator(lambda sum: str(sum).removeprefix("$"))
+]
 
 
 class Settings(BaseModel, frozen=True, extra="forbid"):
@@ -21,6 +31,10 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     user_only: bool = False
     assist: bool | None = None
     max_output_tokens: PositiveInt | None = None
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = (
+        None
+    )
+    model_options: dict[str, JsonValue] = {}
     temperature: float | None = None
     sleep: Seconds = 0
     request_timeout: Seconds | None = None
@@ -28,6 +42,7 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     max_iterations: NonNegativeInt | None = None
     max_tokens: NonNegativeInt | None = None
     max_time: Seconds | None = None
+    max_cost: Dollars | None = None
     yes: bool = False
 
     def updated(self, **settings: Any) -> "Settings":

@@ -51,6 +51,8 @@ class Progress(TypedDict, total=False):
     """Replies in a row that had text and no call."""
     text: str
     """What they said, kept for an ending that brings no words of its own."""
+    cut_reply: bool
+    """Whether the last reply was cut off at the output limit."""
     cut_output: bool
     cut_history: bool
 

@@ -1,8 +1,8 @@
 """What a run has spent, and what it may spend."""
 
-from typing import Self
+from typing import Any, Self
 
-from pydantic import BaseModel, Field, computed_field
+from pydantic import BaseModel, Field, computed_field, model_validator
 
 
 class Usage(BaseModel, frozen=True):
@@ -10,9 +10,21 @@ class Usage(BaseModel, frozen=True):
     invalid_replies: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
+    cached_tokens: int = 0
+    """The input tokens that the server read from its cache."""
+    cost: float | None = 0
+    """In US dollars. None: the price of some request is unknown."""
     seconds: float = 0
     requests: dict[str, int] = Field(default_factory=dict)
     """Model calls, by generator."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _unpriced(cls, data: Any) -> Any:
+        """Tokens that were stored with no cost were not free."""
+        return (
+            {"cost": None} | data if isinstance(data, dict) and data.get("input_tokens") else data
+        )
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -25,6 +37,10 @@ class Usage(BaseModel, frozen=True):
             invalid_replies=self.invalid_replies + other.invalid_replies,
             input_tokens=self.input_tokens + other.input_tokens,
             output_tokens=self.output_tokens + other.output_tokens,
+            cached_tokens=self.cached_tokens + other.cached_tokens,
+            cost=None
+            if self.cost is None or other.cost is None
+            else round(self.cost + other.cost, 10),
             seconds=round(self.seconds + other.seconds, 4),
             requests=self.requests
             | {name: n + self.requests.get(name, 0) for name, n in other.requests.items()},
@@ -37,12 +53,15 @@ class Budget(BaseModel, frozen=True):
     steps: int = 0
     tokens: int = 0
     seconds: float = 0
+    cost: float = 0
 
     def exceeded(self, spent: Usage) -> str | None:
         if 0 < self.steps <= spent.steps:
             return f"reached the step limit of {self.steps} (--max-iterations)"
         if 0 < self.tokens <= spent.total_tokens:
             return f"reached the limit of {self.tokens} tokens (--max-tokens)"
+        if 0 < self.cost <= (spent.cost or 0):
+            return f"reached the cost limit of ${self.cost:g} (--max-cost)"
         if self.seconds_left(spent) <= 0:
             return f"reached the time limit of {self.seconds:g} s (--max-time)"
         return None

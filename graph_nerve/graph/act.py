@@ -1,6 +1,7 @@
 """The act node: take one call, get it approved, run it at most once, and report its outcome."""
 
 import time
+from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
@@ -13,6 +14,7 @@ from graph_nerve.core.state import State
 from graph_nerve.core.usage import Usage
 from graph_nerve.graph.agent import Agent, usage_of
 from graph_nerve.graph.approval import objection
+from graph_nerve.graph.deltas import Deltas
 from graph_nerve.graph.evaluator import evaluator_action
 from graph_nerve.graph.session import Scope
 from graph_nerve.graph.text_reply import outcome_of_text
@@ -102,7 +104,12 @@ def _attempt(
     session.stop.check()
     stamp = Scope.current().stamp(state["step"])
     session.emit(ActionStarted(key=call["key"], name=call["name"], args=call["args"], **stamp))
-    return action.perform(call["args"], context)
+    if not session.on_delta:
+        return action.perform(call["args"], context)
+    deltas = Deltas(session, key=call["key"], **stamp)
+    outcome = action.perform(call["args"], replace(context, on_output=deltas))
+    deltas.finish()
+    return outcome
 
 
 def _vetted(outcome: Outcome, agent: Agent, call: Call, state: State) -> Outcome:

@@ -1,8 +1,8 @@
 """A tasklet with its actions and its generator: what the three nodes work from."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from langgraph.runtime import get_runtime
 
@@ -35,6 +35,7 @@ class Agent:
     role: Literal["main", "stage", "sub-agent"] = "main"
     pinned: bool = False
     """It named its generator, which the graph's configuration then doesn't change."""
+    model_options: Mapping[str, Any] = field(default_factory=dict)
 
     def actions(self, state: State, *, hidden: bool = False) -> Catalog:
         catalog = self.catalog_for(self.values(state))

@@ -3,9 +3,9 @@
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 from langgraph.types import Checkpointer
 
@@ -33,20 +33,26 @@ class Assembler:
     generator: GeneratorLike
     judge: GeneratorLike | None = None
     tools: Sequence[Action] = ()
+    model_options: Mapping[str, Any] = field(default_factory=dict)
+    """They go with the generator: a child that names its own inherits none."""
 
     def graph(
         self, definition: Runnable, checkpointer: Checkpointer = None, prompt: str | None = None
     ) -> Graph:
+        options = definition.model_options | self.session.settings.model_options
+        root = replace(self, model_options=options)
         try:
             if isinstance(definition, Tasklet):
-                catalog = self._catalogs(definition, self.generator, False, self.tools)
-                agent = Agent(definition, catalog, self.generator, self.session, prompt)
+                catalog = root._catalogs(definition, self.generator, False, self.tools)
+                agent = Agent(
+                    definition, catalog, self.generator, self.session, prompt, model_options=options
+                )
                 return build(agent, checkpointer)
             stages = {}
             for name, tasklet in definition.children.items():
                 named = definition.tasks[name].generator
                 own = anchored(named, definition.folder) if named else _own_generator(tasklet)
-                stages[name] = self._nested("stage", tasklet, own, self.generator, self.tools)
+                stages[name] = root._nested("stage", tasklet, own, self.generator, self.tools)
             return build_workflow(definition, stages, self.session, prompt, checkpointer)
         except BaseException:
             self.session.close()  # Some servers may have started.
@@ -57,7 +63,7 @@ class Assembler:
         return Supplies(
             spawn=partial(self._spawn, generator),
             consult=lambda context: ModelConsultation(
-                session, current_generator(generator, pinned), context
+                session, current_generator(generator, pinned), context, self.model_options
             ),
             notify=lambda text: session.emit(Notice(text=session.mask(text))),
             processes=session.processes,
@@ -113,8 +119,11 @@ class Assembler:
         tools: Sequence[Action] = (),
     ) -> tuple[Agent, Graph]:
         generator = own or inherited
-        catalog = self._catalogs(tasklet, generator, bool(own), tools)
-        agent = Agent(tasklet, catalog, generator, self.session, role=role, pinned=bool(own))
+        options = {**({} if own else self.model_options), **tasklet.model_options}
+        catalog = replace(self, model_options=options)._catalogs(
+            tasklet, generator, bool(own), tools
+        )
+        agent = Agent(tasklet, catalog, generator, self.session, None, role, bool(own), options)
         return agent, build(agent)
 
 

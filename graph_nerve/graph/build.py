@@ -15,6 +15,7 @@ from graph_nerve.core.state import Input, Output, State
 from graph_nerve.core.usage import Usage
 from graph_nerve.graph.act import act
 from graph_nerve.graph.agent import Agent, current_generator, usage_of
+from graph_nerve.graph.line import OwnLimit
 from graph_nerve.graph.think import think
 from graph_nerve.graph.update_state import update_state
 
@@ -43,11 +44,14 @@ def build(agent: Agent, checkpointer: Checkpointer = None) -> Graph:
 
     def think_node(state: State) -> dict[str, Any]:
         spent = usage_of(state) if state.get("status") == "running" else Usage()
-        if reason := agent.own_budget.exceeded(spent):
+        try:
+            if reason := agent.own_budget.exceeded(spent):
+                raise OwnLimit(reason)
+            return think(agent, state, current_generator(agent.generator, agent.pinned))
+        except OwnLimit as limit:
             if agent.role == "stage":
-                raise Halt("limit", f"stage {agent.tasklet.name} {reason}")
+                raise Halt("limit", f"stage {agent.tasklet.name} {limit}") from None
             return _ending(Halt("limit", "it used up its own budget"))
-        return think(agent, state, current_generator(agent.generator, agent.pinned))
 
     graph = StateGraph(State, Configuration, input_schema=Input, output_schema=Output)
     graph.add_node("think", halting(think_node))

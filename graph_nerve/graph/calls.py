@@ -1,6 +1,5 @@
 """Readying a reply's calls for `act` and for the history."""
 
-import hashlib
 import re
 
 from langchain_core.messages import AIMessage
@@ -8,6 +7,7 @@ from langchain_core.messages import AIMessage
 from graph_nerve.core.outcome import Call, Refusal
 from graph_nerve.core.secrets import Mask
 from graph_nerve.core.text import did_you_mean
+from graph_nerve.models.history import call_id, whole_reply
 from graph_nerve.tools.action import Catalog
 
 
@@ -20,10 +20,10 @@ def reviewed(
         key = f"{step_key}.{number}"
         name = call["name"] if call["name"] in actions else mask(call["name"])
         name = re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]  # Providers refuse others.
-        call_id = call.get("id")
-        if not call_id or any(other["id"] == call_id for other in ready):
-            call_id = hashlib.sha256(key.encode()).hexdigest()[:9]  # Mistral takes only nine.
-        ready.append(Call(name=name, args=mask(call["args"]), id=call_id, key=key))
+        identity = call.get("id")
+        if not identity or any(other["id"] == identity for other in ready):
+            identity = call_id(key)
+        ready.append(Call(name=name, args=mask(call["args"]), id=identity, key=key))
         try:
             if ready[-1]["args"] != call["args"]:
                 raise Refusal("it holds a secret or a broken character, which can't be passed on")
@@ -46,9 +46,10 @@ def _checked(call: Call, actions: Catalog) -> dict[str, object]:
 
 
 def as_message(text: str, calls: list[Call], original: AIMessage | None, mask: Mask) -> AIMessage:
+    """The reply for the history: whole, unless its calls were read out of its text."""
     named = [{"name": c["name"], "args": c["args"], "id": c["id"]} for c in calls if c["name"]]
-    if not named:
-        return AIMessage(text.strip() or "(empty)")  # Providers refuse an empty turn.
-    is_native = original and original.tool_calls and isinstance(original.content, list)
-    blocks = original.content if original and is_native else None
-    return AIMessage(mask(blocks) or text, tool_calls=named)
+    if not (named or text.strip()):
+        return AIMessage("(empty)")  # Providers refuse an empty turn.
+    is_native = original and len(named) == len([*original.tool_calls, *original.invalid_tool_calls])
+    whole = whole_reply(original, named, mask) if original and is_native else None
+    return whole or AIMessage(text if named else text.strip(), tool_calls=named)

@@ -1,23 +1,32 @@
 """The line to the model during one step: sends requests, retries them and counts their cost."""
 
+import hashlib
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage
+from langchain_core.messages.ai import UsageMetadata
 
-from graph_nerve.core.errors import Halt
-from graph_nerve.core.events import ModelAsked, Notice
-from graph_nerve.core.text import as_text, count_tokens
-from graph_nerve.core.usage import Usage
+from graph_nerve.core.errors import Halt, SetupError
+from graph_nerve.core.events import ModelReplied, Notice
+from graph_nerve.core.text import as_text, count_tokens, shorten
+from graph_nerve.core.usage import Budget, Usage
+from graph_nerve.graph.announce import announce, said
+from graph_nerve.graph.deltas import Deltas
 from graph_nerve.graph.session import Scope, Session
-from graph_nerve.models.faults import classify
+from graph_nerve.models.faults import ProviderFault, classify
 from graph_nerve.models.model import ChatRequest, Model
+from graph_nerve.models.prices import cost_of
+from graph_nerve.models.replies import ending_of, refusal_in
 from graph_nerve.models.retry import with_retries
 from graph_nerve.prompting import window
-from graph_nerve.tools.pictures import data_url
+from graph_nerve.prompting.pictures import with_pictures, without_pictures
 
-_MOST_PICTURES = 3
+
+class OwnLimit(Exception):
+    """A stage or a sub-agent has reached a limit of its own."""
 
 
 class Line:
@@ -28,18 +37,17 @@ class Line:
         self.model = model
         self.call_format = "text"
         self.pictures: list[str] = []
+        self.options: Mapping[str, Any] = {}
+        self.own_budget, self.own_spent = Budget(), Usage()
         self._session, self._step, self._spent = session, step, spent
         self._scope = scope
         self._started = time.monotonic()
-        self._input_tokens = self._output_tokens = self._requests = 0
+        self._used, self._requests = Usage(), 0
 
     def usage(self, **counts: int) -> Usage:
-        return Usage(
-            input_tokens=self._input_tokens,
-            output_tokens=self._output_tokens,
-            seconds=round(time.monotonic() - self._started, 4),
-            requests={self.model.name: self._requests},
-            **counts,
+        seconds = round(time.monotonic() - self._started, 4)
+        return self._used + Usage(
+            seconds=seconds, requests={self.model.name: self._requests}, **counts
         )
 
     def notify(self, text: str, **facts: Any) -> None:
@@ -48,6 +56,16 @@ class Line:
 
     def pause(self, seconds: float) -> None:
         self._session.stop.sleep(min(seconds, self._seconds_left()))
+
+    def give_up(self, reply: AIMessage, why: str) -> ProviderFault:
+        """The fault for a reply that the run can't go on from. The reply is stored and counted."""
+        name, text = self.model.name, self._session.mask(refusal_in(reply) or reply.text)
+        place = self._scope.stamp(self._step)
+        self._session.emit(
+            ModelReplied(generator=name, text=text, calls=[], usage=self.usage(), **place)
+        )
+        quoted = f" ({shorten(' '.join(text.split()), 300)})" if text.strip() else ""
+        return ProviderFault("fatal", f"{name}: {why}{quoted}")
 
     def __call__(
         self,
@@ -62,44 +80,95 @@ class Line:
         system = session.mask(system)
         if system and session.settings.user_only:
             system, messages = "", [HumanMessage(f"{system}\n\n{messages[0].text}"), *messages[1:]]
-        self._announce(system, tools or [], schema or {}, messages)
-        request: list[AnyMessage] = [SystemMessage(system), *messages] if system else [*messages]
-        if self.pictures:
-            request = self._with_pictures(request)
+        whole: list[AnyMessage] = [SystemMessage(system), *messages] if system else [*messages]
+        self._check_budgets(whole, tools)
+        about = {"generator": self.model.name, "call_format": self.call_format}
+        place = self._scope.stamp(self._step)
+        announce(session, system, tools or [], schema or {}, messages, **about, **place)
         number = self._spent.requests.get(self.model.name, 0)
-
-        def attempt() -> AIMessage:
-            limit = session.settings.request_timeout or self.model.request_timeout
-            self._requests += 1
-            try:
-                return session.stop.within(
-                    min(limit, self._seconds_left()),
-                    lambda: self.model.send(ChatRequest(request, number, tools, schema, must_call)),
-                )
-            except TimeoutError as error:
-                self._seconds_left()
-                raise classify(error, self.model.name, self.model.generator) from None
-
-        reply = with_retries(attempt, session.settings.retries, self.pause, self.notify)
-        counted = reply.usage_metadata
-        # Estimated if the server doesn't count, or a token budget would never be reached.
-        self._input_tokens += counted["input_tokens"] if counted else window.size(request)
-        self._output_tokens += counted["output_tokens"] if counted else count_tokens(_said(reply))
+        cache_key = hashlib.sha256((session.run_id or system).encode()).hexdigest()[:32]
+        reply = self._send(
+            ChatRequest(whole, number, tools, schema, must_call, self.options, cache_key)
+        )
+        self._count(reply, whole)
+        if (ending := ending_of(reply)) in ("refusal", "filter"):
+            why = "the model refused" if ending == "refusal" else "a content filter stopped it"
+            raise self.give_up(reply, f"{why}: reword the task, or use another generator")
         return reply
 
-    def _with_pictures(self, request: list[AnyMessage]) -> list[AnyMessage]:
-        """The latest pictures go at the end, in a user turn: no provider refuses them there."""
-        *earlier, last = request
-        if last.type == "tool":
-            earlier, last = [*request, AIMessage("Show me the pictures.")], HumanMessage("Here:")
-        blocks: list[Any] = [{"type": "text", "text": last.text}]
-        for name in self.pictures[-_MOST_PICTURES:]:
-            url = data_url(name, self._session.record)
-            blocks += [
-                {"type": "text", "text": name},
-                {"type": "image_url", "image_url": {"url": url}},
-            ]
-        return [*earlier, HumanMessage(blocks)]
+    def _send(self, request: ChatRequest) -> AIMessage:
+        retries = self._session.settings.retries
+        while True:
+            try:
+                return with_retries(
+                    lambda: self._attempt(request), retries, self.pause, self.notify
+                )
+            except ProviderFault as fault:
+                if fault.kind != "adapted":
+                    raise
+                self.notify(str(fault))
+
+    def _attempt(self, request: ChatRequest) -> AIMessage:
+        session, model = self._session, self.model
+        deltas = Deltas(session, **self._scope.stamp(self._step))
+        # The embedded engine always streams, as only that lets us stop a reply that nobody awaits.
+        if session.on_delta or model.dialect == "llama.cpp":
+            request = replace(request, on_delta=deltas)
+        if self.pictures and model.has_vision:
+            shown = with_pictures(request.messages, self.pictures, session.record)
+            request = replace(request, messages=shown)
+        elif self.pictures:
+            request = replace(request, messages=without_pictures(request.messages, self.pictures))
+        limit = session.settings.request_timeout or model.request_timeout
+        self._requests += 1
+        try:
+            reply = session.stop.within(
+                min(limit, self._seconds_left()), lambda: model.send(request)
+            )
+            deltas.finish()
+            return reply
+        except TimeoutError as error:
+            self._seconds_left()
+            raise classify(error, model.name, model.generator) from None
+        finally:
+            deltas.close()
+
+    def _count(self, reply: AIMessage, messages: Sequence[AnyMessage]) -> None:
+        # Estimated if the server doesn't count, or a token budget would never be reached.
+        counted = reply.usage_metadata or _tokens(window.size(messages), count_tokens(said(reply)))
+        read, billed = counted["input_tokens"], reply.response_metadata.get("cost")
+        cached = counted.get("input_token_details", {}).get("cache_read") or 0
+        self._used += Usage(
+            input_tokens=read,
+            output_tokens=counted["output_tokens"],
+            cached_tokens=cached,
+            cost=billed if isinstance(billed, float) else cost_of(self.model.generator, counted),
+        )
+        # Every word takes a token at least, and no context window is under 512.
+        may_be_cut = self.model.dialect == "openai" and read >= 512 and not cached
+        if may_be_cut and read < 0.9 * sum(len(message.text.split()) for message in messages):
+            cure = "give it a longer context, or shorten the prompt"
+            problem = f"the server cut the request to {read} tokens: {cure}"
+            raise ProviderFault("overflow", f"{self.model.name}: {problem}")
+
+    def _check_budgets(self, messages: Sequence[AnyMessage], tools: object) -> None:
+        """Counts the request that is about to be sent, at four bytes a token and with no cache."""
+        budgets = self._session.budget, self.own_budget
+        if not any(budget.tokens or budget.cost for budget in budgets):
+            return
+        size = len("".join([*map(said, messages), as_text(tools or "")]).encode()) // 4
+        price = cost_of(self.model.generator, _tokens(size, 0))
+        coming = self._used + Usage(input_tokens=size, cost=price)
+        for budget, spent in zip(budgets, (self._spent, self.own_spent), strict=True):
+            if budget.cost and (spent + coming).cost is None:
+                subject = self.model.name if price is None else "the run's earlier steps"
+                raise SetupError(
+                    f"the price of {subject} is unknown, so no cost limit can be kept: "
+                    "pass --max-cost 0, and limit the run with --max-tokens"
+                )
+            if reason := budget.exceeded((spent + coming).model_copy(update={"steps": 0})):
+                reason += f", counting the next request's {size:,} tokens"
+                raise Halt("limit", reason) if budget is budgets[0] else OwnLimit(reason)
 
     def _seconds_left(self) -> float:
         spent = Usage(seconds=self._spent.seconds + time.monotonic() - self._started)
@@ -107,39 +176,6 @@ class Line:
             raise Halt("limit", reason)
         return self._session.budget.seconds_left(spent)
 
-    def _announce(
-        self,
-        system: str,
-        tools: list[dict[str, Any]],
-        schema: dict[str, Any],
-        messages: Sequence[AnyMessage],
-    ) -> None:
-        session, place = self._session, "/".join(self._scope.names)
-        old_system, old_tools, old_schema, old = session.last_requests.get(place, (*[None] * 3, []))
-        if session.resumable:  # Else several threads of a server may share the session.
-            session.last_requests[place] = system, tools, schema, messages
-        pairs = enumerate(zip(old, messages, strict=False))
-        differing = (i for i, (a, b) in pairs if a is not b and _said(a) != _said(b))
-        kept = next(differing, min(len(old), len(messages)))
-        roles = {"human": "user", "ai": "assistant"}
-        session.emit(
-            ModelAsked(
-                generator=self.model.name,
-                call_format=self.call_format,
-                system=None if system == old_system else system,
-                tools=None if tools == old_tools else tools,
-                reply_schema=None if schema == old_schema else schema,
-                kept=kept,
-                added=[
-                    {"role": roles.get(m.type, m.type), "content": session.mask(_said(m))}
-                    for m in messages[kept:]
-                ],
-                **self._scope.stamp(self._step),
-            )
-        )
 
-
-def _said(message: AnyMessage) -> str:
-    calls = message.tool_calls if isinstance(message, AIMessage) else []
-    lines = [message.text, *(f"{call['name']} {as_text(call['args'])}" for call in calls)]
-    return "\n".join(filter(None, lines))
+def _tokens(read: int, written: int) -> UsageMetadata:
+    return UsageMetadata(input_tokens=read, output_tokens=written, total_tokens=read + written)

@@ -12,7 +12,7 @@ from langgraph.config import get_config
 
 from graph_nerve.core.clock import Stop
 from graph_nerve.core.errors import GraphNerveError
-from graph_nerve.core.events import Event
+from graph_nerve.core.events import Delta, Event
 from graph_nerve.core.record import Record, Unstored
 from graph_nerve.core.settings import Settings
 from graph_nerve.core.usage import Budget, Usage
@@ -66,6 +66,7 @@ class Session:
         run_id: str = "",
         record: Record | None = None,
         listener: Callable[[Event], object] = lambda event: None,
+        on_delta: Callable[[Delta], object] | None = None,
         stop: Stop | None = None,
     ) -> None:
         self.settings, self.run_id, self.working_folder = settings, run_id, inputs.working_folder
@@ -84,6 +85,7 @@ class Session:
         self.stop = stop or Stop()
         self.mask = mask_for(inputs.secrets)
         self.last_requests: dict[str, Any] = {}
+        self.on_delta = on_delta
         self._listener = listener
         self._models: dict[object, Model] = {}
         self._connecting = threading.Lock()
@@ -131,4 +133,5 @@ def budget_of(limits: Limits, settings: Settings, default_steps: int = 100) -> B
         steps=steps if settings.max_iterations is None else settings.max_iterations,
         tokens=limits.tokens if settings.max_tokens is None else settings.max_tokens,
         seconds=limits.time if settings.max_time is None else settings.max_time,
+        cost=limits.cost if settings.max_cost is None else settings.max_cost,
     )

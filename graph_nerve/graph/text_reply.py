@@ -46,7 +46,7 @@ def outcome_of_text(progress: Progress, actions: Catalog, *, is_evaluated: bool)
 
 def question(actions: Catalog) -> str:
     complete, give_up = _ending(actions, "complete"), _ending(actions, "impossible")
-    done = f"If the task is done, call {complete}: with no result, your reply is the result. "
+    done = f"If the task is done, call {complete} with empty arguments to send that reply. "
     cannot = f"call {give_up}" if give_up else "say why in plain text, which ends the task"
     return (
         "Your reply used no action. If work remains, call the next action. "

@@ -17,6 +17,7 @@ from graph_nerve.graph.request import Draft, draft
 from graph_nerve.graph.session import Scope
 from graph_nerve.models.connect import GeneratorLike
 from graph_nerve.models.faults import ProviderFault
+from graph_nerve.models.replies import ending_of, without_reasoning
 from graph_nerve.prompting.formats.choice import FORMATS, first_format, next_format
 from graph_nerve.prompting.formats.contract import Reply
 
@@ -33,17 +34,24 @@ def think(agent: Agent, state: State, generator: GeneratorLike) -> dict[str, Any
 
     line = Line(session, session.model(generator), step, spent, scope)
     line.pictures = [n for m in state["messages"] for n in m.additional_kwargs.get("pictures", ())]
+    line.options = agent.model_options
+    line.own_budget, line.own_spent = agent.own_budget, usage_of(state)
     if warning := progress.warning(state["progress"]):
         line.notify(f"warned the model: {warning}")
     if step > 1:
         line.pause(session.settings.sleep)
     reply, request, use = _ask(agent, state, line)
 
+    is_cut = bool(reply.original and ending_of(reply.original) == "length")
+    if is_cut:
+        reply = _cut_off(reply, line, is_second=state["progress"].get("cut_reply", False))
     key = f"{scope.key}{step}"
     actions = request.turn.actions
     hint = FORMATS[use["call_format"]].HOW_TO_CALL if actions else "Answer in plain text."
     calls = reviewed(reply.calls, actions, key, hint, session.mask)
-    text, written = session.mask([reply.text, reply.original.text if reply.original else ""])
+    text, written = session.mask(
+        [without_reasoning(reply.text), reply.original.text if reply.original else ""]
+    )
     is_evaluated = bool(agent.tasklet.evaluator)
     tally = text_reply.track_text(
         state["progress"], text, calls, actions, is_evaluated=is_evaluated
@@ -63,7 +71,8 @@ def think(agent: Agent, state: State, generator: GeneratorLike) -> dict[str, Any
     )
     session.emit(replied)
 
-    message = as_message(text, calls, reply.original, session.mask)
+    is_native = use["call_format"] == "native" and not is_cut
+    message = as_message(text, calls, reply.original if is_native else None, session.mask)
     return {
         **opening,
         "messages": Overwrite([*request.rewritten, message]) if request.rewritten else [message],
@@ -71,9 +80,18 @@ def think(agent: Agent, state: State, generator: GeneratorLike) -> dict[str, Any
         "step": step,
         "usage": (usage_of(state) + usage).model_dump(),
         "progress": progress.after_reply(tally, invalid, request.was_cut)
-        | {"told": progress.checksum(state)},
+        | {"told": progress.checksum(state), "cut_reply": is_cut},
         "model": use,
     }
+
+
+def _cut_off(reply: Reply, line: Line, *, is_second: bool) -> Reply:
+    """Half a reply is neither an answer nor a call. The model gets one chance to write less."""
+    if reply.original and is_second:
+        cure = "raise --max-output-tokens or --context-window, or lower --reasoning-effort"
+        raise line.give_up(reply.original, f"two replies in a row were cut off: {cure}")
+    problem = "it was cut off at the output limit, so nothing was done. Write less at a time"
+    return Reply("", [Call(name="", args={}, problem=problem)], reply.original)
 
 
 def _opening(agent: Agent, state: State) -> State:
@@ -111,7 +129,7 @@ def _ask(agent: Agent, state: State, line: Line) -> tuple[Reply, Draft, ModelUse
                 return Reply("", [Call(name="", args={}, problem=problem)]), request, use
             if fault.kind == "overflow":
                 overflow, use = fault, use | {"context_window": request.tokens}
-                line.notify("the server found the request too long: shortening it")
+                line.notify(f"shortening the request, because {fault}")
             elif other:
                 line.notify(f"the server refuses {use['call_format']} calls: changing to {other}")
                 use = use | {"call_format": other}

@@ -1,18 +1,20 @@
-"""From a generator to a `Model`. Each client is imported only when it is used."""
+"""From a generator to a `Model`."""
 
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import httpx
 from langchain_core.language_models import BaseChatModel
-from pydantic import SecretStr
 
-from graph_nerve.core.errors import SetupError, needs_extra
+from graph_nerve.core.errors import GraphNerveError, needs_extra
 from graph_nerve.core.home import copies_folder
-from graph_nerve.core.imports import uncollected
 from graph_nerve.core.settings import Settings
+from graph_nerve.models.clients import vendors
+from graph_nerve.models.clients.chat_model import ChatModel
 from graph_nerve.models.faults import classify
-from graph_nerve.models.model import Model
+from graph_nerve.models.model import ChatRequest, Client, Model
+from graph_nerve.models.prices import context_window_of
 from graph_nerve.models.providers import Generator, parse_generator
 
 GeneratorLike = str | BaseChatModel | Model
@@ -31,112 +33,129 @@ def name_of(generator: GeneratorLike) -> str:
 
 def connect(source: str | BaseChatModel, settings: Settings) -> Model:
     if not isinstance(source, str):
-        known = getattr(source, "num_ctx", None) or (source.profile or {}).get("max_input_tokens")
-        dialect = _DIALECTS.get(source._llm_type)
-        window = settings.context_window or known or (4096 if dialect == "ollama" else 32_768)
-        return Model(name_of(source), source, window, dialect=dialect)
+        return _callers_own(source, settings)
     generator = parse_generator(source)
-    window = settings.context_window or generator.provider.context_window
-    connector = {"openai": _openai, "groq": _groq, "ollama": _ollama, "local": _local}.get(
-        generator.provider.client, _replay
-    )
-    return connector(generator, settings, window)
-
-
-def _timeout(generator: Generator, settings: Settings) -> float:
-    return settings.request_timeout or generator.provider.request_timeout
-
-
-def _openai_chat(model: str, url: str, key: str, timeout: float, settings: Settings) -> Any:
-    with uncollected():
-        from graph_nerve.models.openai import OpenAI
-
-    return OpenAI(
-        model=model,
-        base_url=url or None,
-        api_key=SecretStr(key),
-        timeout=timeout,
-        max_retries=0,
-        temperature=settings.temperature,
-        disable_streaming=True,
-        use_responses_api=False if url else None,  # Compatible servers often lack that API.
-    )
-
-
-def _openai(generator: Generator, settings: Settings, window: int) -> Model:
-    key = generator.key()
-    name = generator.model or _first_model(generator, key)
-    chat = _openai_chat(name, generator.url, key, _timeout(generator, settings), settings)
-    generator.confine(chat.root_client)
-    return Model(generator.text, chat, window, dialect="openai", generator=generator)
-
-
-def _first_model(generator: Generator, key: str) -> str:
+    connectors = {
+        "openai": _openai,
+        "anthropic": _anthropic,
+        "groq": _groq,
+        "ollama": _ollama,
+        "local": _local,
+        "replay": _replay,
+    }
     try:
-        listing = httpx.get(f"{generator.url}/models", headers={"Authorization": f"Bearer {key}"})
-        return str(listing.json()["data"][0]["id"])
-    except httpx.InvalidURL as error:
-        raise SetupError(f"{generator.text}: check the address ({error})") from None
-    except (httpx.HTTPError, ValueError, LookupError, TypeError):
-        return "default"  # A server with one model takes any name; others say what is wrong.
-
-
-def _groq(generator: Generator, settings: Settings, window: int) -> Model:
-    key = generator.key()
-    with uncollected():
-        from graph_nerve.models.groq import Groq
-
-    chat = Groq(
-        model=generator.model,
-        base_url=generator.url.rstrip("/").removesuffix("/openai/v1"),  # The SDK adds it.
-        api_key=SecretStr(key),
-        timeout=_timeout(generator, settings),
-        max_retries=0,
-        disable_streaming=True,
-    )
-    chat.chosen_temperature = settings.temperature
-    return Model(generator.text, chat, window, dialect="openai", generator=generator)
-
-
-def _ollama(generator: Generator, settings: Settings, window: int) -> Model:
-    from graph_nerve.models.ollama import Ollama
-
-    try:
-        chat = Ollama(
-            model=generator.model,
-            base_url=generator.url,
-            temperature=settings.temperature,
-            disable_streaming=True,
-            client_kwargs={"timeout": _timeout(generator, settings)},
-        )
-        has_tools, longest = chat.abilities()
+        return connectors[generator.provider.client](generator, settings)
+    except GraphNerveError:
+        raise
     except Exception as error:
         raise classify(error, generator.text, generator) from error
-    # Always sent: past its own small default, Ollama cuts the prompt without a word.
+
+
+def _callers_own(chat: BaseChatModel, settings: Settings) -> Model:
+    known = getattr(chat, "num_ctx", None) or (chat.profile or {}).get("max_input_tokens")
+    dialect = _DIALECTS.get(chat._llm_type)
+
+    def keywords(request: ChatRequest) -> dict[str, Any]:
+        if dialect == "openai":
+            return vendors.in_body(request, getattr(chat, "extra_body", None) or {})
+        form = {"format": request.schema} if dialect and request.schema else {}
+        return {**form, **request.options}
+
+    window = settings.context_window or known or (4096 if dialect == "ollama" else 32_768)
+    return Model(name_of(chat), ChatModel(chat, keywords), window, dialect=dialect)
+
+
+def _hosted(generator: Generator, settings: Settings, client: Client) -> Model:
+    """LangChain's profiles and the price list each know models that the other doesn't."""
+    profile = (client.chat.profile if isinstance(client, ChatModel) else None) or {}
+    window = (
+        settings.context_window
+        or profile.get("max_input_tokens")
+        or context_window_of(generator)
+        or generator.provider.context_window
+    )
+    model = Model(generator.text, client, window, dialect="openai", generator=generator)
+    model.has_vision = profile.get("image_inputs", True)
+    return model
+
+
+def _openai(generator: Generator, settings: Settings) -> Model:
+    if generator.url.startswith("https://api.openai.com"):
+        return _hosted(generator, settings, vendors.responses(generator, settings))
+    # Other servers often lack the Responses API, so it is used only once an error names it.
+    model = _hosted(generator, settings, vendors.completions(generator, settings))
+    model.other_api = r"/responses|Responses API", partial(vendors.responses, generator, settings)
+    return model
+
+
+def _anthropic(generator: Generator, settings: Settings) -> Model:
+    model = _hosted(generator, settings, vendors.anthropic(generator, settings))
+    model.dialect = None
+    if generator.address:  # A gateway may have only the OpenAI-compatible endpoint.
+        compatible = partial(vendors.completions, generator, settings)
+        model.other_api = r"(?s)\A40[45](?!.*model)", compatible
+    return model
+
+
+def _groq(generator: Generator, settings: Settings) -> Model:
+    return _hosted(generator, settings, vendors.groq(generator, settings))
+
+
+def _ollama(generator: Generator, settings: Settings) -> Model:
+    from graph_nerve.models.clients.ollama import Ollama, http_client
+
+    chat = Ollama(
+        model=generator.model,
+        http=http_client(generator.url, vendors.timeout_of(generator, settings)),
+        temperature=settings.temperature,
+        num_predict=settings.max_output_tokens,
+        client_kwargs={"trust_env": False},
+    )
+    facts = chat.facts()
+    info, abilities = facts.get("model_info") or {}, facts.get("capabilities")
+    longest = next((info[key] for key in info if key.endswith(".context_length")), None)
+    least = generator.provider.context_window
+    window = settings.context_window or max(chat.served_window(facts), least)
     chat.num_ctx = min(window, longest or window)
-    return Model(generator.text, chat, chat.num_ctx, has_tools, "ollama", generator)
+    effort = settings.reasoning_effort
+    think = {"think": effort != "none" and effort} if effort else {}
+    client = ChatModel(
+        chat, lambda request: {"format": request.schema, "fields": {**think, **request.options}}
+    )
+    has_tools = not abilities or "tools" in abilities
+    model = Model(generator.text, client, chat.num_ctx, has_tools, "ollama", generator)
+    model.has_vision = not abilities or "vision" in abilities
+    return model
 
 
-def _local(generator: Generator, settings: Settings, window: int) -> Model:
+def _local(generator: Generator, settings: Settings) -> Model:
+    window = settings.context_window or generator.provider.context_window
     with needs_extra("local", "without -G naming another model, the embedded one"):
         from graph_nerve.models.local.engine import engine_for
         from graph_nerve.models.local.weights import gguf_file
 
         engine = engine_for(gguf_file(generator.model), window)
-    timeout = _timeout(generator, settings)
-    chat = _openai_chat("local", f"{engine.url}/v1", engine.key, timeout, settings)
+    served = replace(generator, model="local", address=f"{engine.url}/v1")
     has_tools, opening, longest = engine.abilities()
-    window = min(window, longest)
-    chat.max_tokens = settings.max_output_tokens
-    name, load_prompt = generator.text, engine.load_prompt
-    return Model(name, chat, window, has_tools, "llama.cpp", generator, load_prompt, opening)
+    return Model(
+        generator.text,
+        vendors.completions(served, settings, engine.key),
+        min(window, longest),
+        has_tools,
+        "llama.cpp",
+        generator,
+        engine.load_prompt,
+        opening,
+        has_vision=False,
+    )
 
 
-def _replay(generator: Generator, settings: Settings, window: int) -> Model:
+def _replay(generator: Generator, settings: Settings) -> Model:
     from graph_nerve.models.replay import Replay
 
     file, name = Path(generator.model), generator.text
     if file.is_relative_to(copies := copies_folder()):
         # A script's place is counted under its name, which must be the same on every worker.
         name = f"replay://{Path(*file.relative_to(copies).parts[1:])}"
-    return Model(name, Replay.of(file), window, generator=generator)
+    window = settings.context_window or generator.provider.context_window
+    return Model(name, ChatModel(Replay.of(file), lambda request: {}), window, generator=generator)

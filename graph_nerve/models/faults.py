@@ -15,11 +15,14 @@ from langchain_core.exceptions import (
 from pydantic import ValidationError
 
 from graph_nerve.core.errors import SetupError
-from graph_nerve.core.text import shorten
+from graph_nerve.core.network import proxy_for
+from graph_nerve.core.text import as_text, shorten
 from graph_nerve.models.keys import mask_for
 from graph_nerve.models.providers import Generator
 
-FaultKind = Literal["transient", "overflow", "malformed", "no_tools", "no_schema", "fatal"]
+FaultKind = Literal[
+    "transient", "overflow", "malformed", "no_tools", "no_schema", "adapted", "fatal"
+]
 
 _MALFORMED = (
     r"tool_use_failed|json_validate_failed|(error parsing|failed to parse) tool call"
@@ -27,13 +30,20 @@ _MALFORMED = (
 )
 _OVERFLOW = (
     r"context_length_exceeded|exceed_context_size|maximum context length|prompt is too long"
-    r"|exceeds the context window|input tokens exceed|ContextWindowExceeded"
+    r"|ContextWindowExceeded|request too large|maximum prompt length|context length of only"
+    r"|\b(input|prompt|request|messages?|conversation)( is| was| are)? too (long|large)"
+    r"|\b(exceed\w*|(larger|longer|greater|more) than|overflows?)\W+([\w']+\W+){0,5}"
+    r"(context.(window|length|size|limit)|max\w*.(model|seq\w*|input).len)"
+    r"|context\W+(\w+\W+)?overflow|context.(window|length|size|limit)\W+(\w+\W+){0,3}exceeded"
+    r"|(input|prompt).tokens?\W+(\w+\W+){0,3}exceed|too many (input )?tokens in"
+    r"|reduce the length of the (messages|prompt)|`inputs` (tokens|must have less)"
 )
 _NO_TOOLS = (
     r"(not support|unsupported|n't support)\W+(\w+\W+){0,3}(tools?|function.calling)\b"
     r"|\b(tools?|function.calling)\W+(\w+\W+){0,2}(not (supported|enabled)|unsupported)"
     r"|tools param requires --jinja|enable-auto-tool-choice"
 )
+_FILTERED = r"content_filter|content.(management )?policy|content exists risk|flagged"
 _NO_MODEL = r"model_decommissioned|model_not_found|model \S+ not found"
 
 
@@ -50,11 +60,11 @@ def classify(
     """Reads the clients' errors by status and text, which is all that they have in common."""
     status = getattr(error, "status_code", None)
     body = getattr(error, "body", None)
-    details = body.get("error", body) if isinstance(body, dict) else None
-    said = details.get("message", error) if isinstance(details, dict) else error
+    said = _vendors_words(body) or error
+    proxy = proxy_for(generator.url) if generator else None
     variables = generator.provider.keys if generator else ()
     # Masked before it is shortened: half a key would no longer be recognised.
-    summary = shorten(" ".join(mask_for({})(str(said)).split()), 300) or type(error).__name__
+    summary = shorten(" ".join(mask_for({})(str(said)).split()), 500) or type(error).__name__
     keys = " or ".join(variables) or "the key"
     ollama = generator if generator and generator.provider.client == "ollama" else None
 
@@ -62,17 +72,31 @@ def classify(
         return bool(re.search(pattern, f"{error} {body}"[:5000], re.IGNORECASE))
 
     def fault(kind: FaultKind, cure: str) -> ProviderFault:
-        return ProviderFault(kind, f"{name}: {cure} ({summary})", _retry_after(error))
+        asked = re.search(r"retryDelay\W+([\d.]+)s", str(body))  # Gemini's way.
+        wait = _retry_after(error) or (float(asked[1]) if asked else None)
+        return ProviderFault(kind, f"{name}: {cure} ({summary})", wait)
 
     if says(_MALFORMED) or isinstance(error, OutputParserException):
         return ProviderFault("malformed", summary)
     if isinstance(error, ValidationError) and says("tool_calls"):  # The client choked on it.
         return ProviderFault("malformed", "its arguments are not a JSON object")
-    if status == 413 or says(_OVERFLOW) or isinstance(error, ContextOverflowError):
+    is_long = says("request too large") if status == 429 else says(_OVERFLOW)
+    if status == 413 or is_long or isinstance(error, ContextOverflowError):
         return fault("overflow", "the request is too long: shorten the prompt or the actions")
-    if status == 402 or says("insufficient_quota"):
+    if status == 402 or says("insufficient_quota|credit balance is too low"):
         return fault("fatal", "the account is out of credit: top it up, or use another generator")
-    if status in (401, 403):
+    if status in (400, 403) and says(_FILTERED):
+        return fault("fatal", "a content filter stopped it: reword the task")
+    is_unreachable = _caused_by(error, "ConnectError", "ConnectionRefusedError", "ProxyError")
+    # A vendor's error is JSON, so any other page is the proxy's own.
+    is_proxys = status in (403, 407, 502, 503, 504) and not isinstance(body, dict | list)
+    if proxy and (is_unreachable or is_proxys or status == 407):
+        where = proxy.rpartition("@")[2].rpartition("//")[2]
+        cure = f"the proxy {where} is in the way: check it, or name the server in NO_PROXY"
+        return fault("transient" if has_answered else "fatal", cure)
+    if status in (401, 403) or (
+        status == 400 and says(r"API.key.(not.|in)valid|incorrect API key")
+    ):
         return fault("fatal", f"the server refused the key: check {keys}")
     if says(_NO_TOOLS):
         return fault("no_tools", "the model has no tool calls: use --call-format json or xml")
@@ -81,10 +105,11 @@ def classify(
     if status == 404 or says(_NO_MODEL):
         cure = f"run `ollama pull {ollama.model}`" if ollama else "check its name and the address"
         return fault("fatal", f"the server has no such model: {cure}")
-    if (
-        _caused_by(error, "ConnectError", "ConnectionRefusedError")
-        or type(error) is ConnectionError
-    ):
+    if _caused_by(error, "InvalidURL", "UnsupportedProtocol"):
+        return fault("fatal", "check the address")
+    if _caused_by(error, "SSLError", "SSLCertVerificationError"):
+        return fault("fatal", "no secure connection: check the address, or set SSL_CERT_FILE")
+    if is_unreachable or type(error) is ConnectionError:
         where = f" at {generator.url}" if generator and generator.url else ""
         cure = "start it with `ollama serve`" if ollama else "start it, or check the address"
         # A server that was there a moment ago may be restarting; one never seen is stopped.
@@ -104,10 +129,21 @@ def classify(
     return fault("fatal", "the request was refused")
 
 
+def _vendors_words(body: object) -> str:
+    """The message in an error's body, however the vendor wraps it."""
+    if isinstance(body, list):
+        return "; ".join(map(_vendors_words, body))
+    if not isinstance(body, dict):
+        return str(body or "")
+    said = next((body[key] for key in ("error", "message", "detail") if body.get(key)), None)
+    passed_on = body["metadata"].get("raw") if isinstance(body.get("metadata"), dict) else None
+    return f"{_vendors_words(said) if said else as_text(body)} {passed_on or ''}".strip()
+
+
 def _caused_by(error: BaseException | None, *names: str) -> bool:
     """By name, because the clients use two HTTP libraries with twin exceptions."""
     return error is not None and (
-        type(error).__name__ in names or _caused_by(error.__cause__, *names)
+        type(error).__name__ in names or _caused_by(error.__cause__ or error.__context__, *names)
     )
 
 

@@ -8,10 +8,11 @@ from typing import Any
 from graph_nerve.core.errors import SetupError, UsageError, needs_extra
 from graph_nerve.core.paths import expanded
 from graph_nerve.core.text import first_line
+from graph_nerve.models.clients.vendors import openai_sdk
 from graph_nerve.models.faults import classify
 from graph_nerve.models.providers import parse_generator
 
-DEFAULT_PAINTER = "openai://gpt-image-1-mini"
+DEFAULT_PAINTER = "openai://gpt-image-2.6-flare"
 
 Painter = Callable[[str], bytes]
 """From a prompt to a picture file. Raises `SetupError`."""
@@ -24,13 +25,10 @@ def painter(name: str, size: str | None, steps: str | None) -> Painter:
     if generator.provider.client != "openai":
         raise UsageError(f"{name} makes no pictures: use openai://, http:// or diffusers://")
     try:
-        key = generator.key()
+        client = openai_sdk(generator, generator.provider.request_timeout)
     except SetupError as error:
         raise SetupError(f"{error}, or name another with -D IMAGE_GENERATOR=...") from None
-    from openai import OpenAI, omit
-
-    client = OpenAI(api_key=key, base_url=generator.url or None, max_retries=0)
-    generator.confine(client)
+    from openai import omit
 
     def paint(prompt: str) -> bytes:
         try:
@@ -41,7 +39,7 @@ def painter(name: str, size: str | None, steps: str | None) -> Painter:
         except Exception as error:
             raise classify(error, name, generator) from error
         try:
-            return base64.b64decode(reply.data[0].b64_json)  # type: ignore[index, arg-type]
+            return base64.b64decode(reply.data[0].b64_json)
         except (AttributeError, LookupError, TypeError, ValueError):
             cure = "check the address, and set the server to answer in base64"
             raise SetupError(f"{name} sent no b64_json picture: {cure}") from None

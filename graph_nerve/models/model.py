@@ -1,15 +1,16 @@
 """A connected chat model, and what it can do."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from langchain_core.language_models import BaseChatModel, LanguageModelInput
 from langchain_core.messages import AIMessage, BaseMessage
-from langchain_core.runnables import Runnable, ensure_config
 
 from graph_nerve.core.errors import GraphNerveError
+from graph_nerve.core.events import DeltaSource
 from graph_nerve.models.faults import ProviderFault, classify
+from graph_nerve.models.history import ORIGIN, for_origin
 from graph_nerve.models.providers import Generator
 
 REQUEST_NUMBER = "graph_nerve_request"
@@ -24,12 +25,21 @@ class ChatRequest:
     schema: dict[str, Any] | None = None
     """A JSON Schema that the reply is held to."""
     must_call: bool = False
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """The user's own fields for the request's body."""
+    cache_key: str = ""
+    """The same for a whole run, so that a vendor can route it to the server that has its prefix."""
+    on_delta: Callable[[DeltaSource, str], None] | None = None
+    """If set, the reply is streamed. What this raises ends the request."""
+
+
+Client = Callable[[ChatRequest], AIMessage]
 
 
 @dataclass
 class Model:
     name: str
-    chat: BaseChatModel
+    client: Client
     context_window: int
     has_tools: bool = True
     dialect: Literal["openai", "ollama", "llama.cpp"] | None = None
@@ -40,6 +50,12 @@ class Model:
     """Readies the server for conversations that open with this system prompt and these tools."""
     call_opening: str = ""
     """How the model's calls begin, if the server lets us begin its reply."""
+    has_vision: bool = True
+    can_stream: bool = True
+    other_api: tuple[str, Callable[[], Client]] | None = None
+    """A pattern for the error that asks for another API, and how to connect to that."""
+    api: str = ""
+    """With the name, this says whose replies can go back whole."""
     has_answered: bool = False
 
     @property
@@ -48,44 +64,50 @@ class Model:
 
     def send(self, request: ChatRequest) -> AIMessage:
         """Makes one attempt. Raises `ProviderFault`."""
-        metadata = {**ensure_config().get("metadata", {}), REQUEST_NUMBER: request.number}
-        messages = list(request.messages)
+        origin = f"{self.name} {self.api}"
+        messages = for_origin(request.messages, origin)
         if self.load_prompt and [message.type for message in messages] == ["system", "human"]:
             self.load_prompt(messages[0].text, request.tools)
-        if request.must_call and self.call_opening:
+        if request.must_call and request.tools and self.call_opening:
             # llama.cpp's grammar for a required call allows any amount of prose before it.
             messages.append(AIMessage(self.call_opening))
+        on_delta = request.on_delta if self.can_stream else None
+        request = replace(request, messages=messages, on_delta=on_delta)
         try:
-            bound = self._bound(request.tools, request.schema, request.must_call)
-            reply = bound.invoke(messages, {"metadata": metadata})
+            reply = self.client(request)
         except GraphNerveError:
             raise
         except Exception as error:
+            if change := self._adapt(error, request):
+                raise ProviderFault("adapted", change) from error
             raise classify(
                 error, self.name, self.generator, has_answered=self.has_answered
             ) from error
         self.has_answered = True
+        reply.response_metadata[ORIGIN] = origin
         return reply
 
-    def _bound(
-        self,
-        tools: list[dict[str, Any]] | None,
-        schema: dict[str, Any] | None,
-        must_call: bool,
-    ) -> Runnable[LanguageModelInput, AIMessage]:
-        if tools:
-            try:
-                return self.chat.bind_tools(tools, tool_choice="required" if must_call else None)
-            except NotImplementedError:
-                cure = "the model has no tool calls: use --call-format xml"
-                raise ProviderFault("no_tools", f"{self.name}: {cure}") from None
-        if self.dialect == "ollama":
-            return self.chat.bind(format=schema)
-        if self.dialect is None:
-            return self.chat
-        # In the body, not as arguments: the client would parse the reply and raise on a bad one.
-        body: dict[str, Any] = dict(getattr(self.chat, "extra_body", None) or {})
-        if schema:
-            named = {"name": "reply", "schema": schema}
-            body["response_format"] = {"type": "json_schema", "json_schema": named}
-        return self.chat.bind(extra_body=body) if body else self.chat
+    def _adapt(self, error: Exception, request: ChatRequest) -> str | None:
+        """Learns from a refusal that a different request would avoid, and says what has changed."""
+        status = getattr(error, "status_code", None)
+
+        def says(pattern: str) -> bool:
+            return bool(re.search(pattern, f"{status} {error}"[:5000], re.IGNORECASE))
+
+        if status not in (400, 404, 405, 415, 422, 500, 501):
+            return None
+        if self.other_api and says(self.other_api[0]):
+            self.client, self.other_api, self.api = self.other_api[1](), None, "other"
+            return "the server wants another API: changing over"
+        last = request.messages[-1]
+        if isinstance(last.content, list) and says(r"image|vision|multi-?modal|must be a string"):
+            self.has_vision = False
+            return "the model refuses pictures: leaving them out"
+        if status != 500 and request.on_delta and says(r"(?<![a-z])stream"):
+            self.can_stream = False
+            return "the server refuses to stream: waiting for whole replies"
+        is_stale = says(r"(invalid|corrupt\w*)\W+(\w+\W+)?(signature|encrypted.content)")
+        if is_stale and any(ORIGIN in one.response_metadata for one in request.messages):
+            self.api += "+"
+            return "the server no longer accepts the model's earlier reasoning: leaving it out"
+        return None

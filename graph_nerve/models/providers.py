@@ -2,7 +2,8 @@
 
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,55 +18,127 @@ DEFAULT_GENERATOR = "local://HuggingFaceTB/SmolLM3-3B"
 class Provider:
     url: str = ""
     keys: tuple[str, ...] = ()
-    client: Literal["openai", "groq", "ollama", "local", "replay"] = "openai"
+    client: Literal["openai", "anthropic", "groq", "ollama", "local", "replay"] = "openai"
     url_variable: str = ""
     path: str = "/v1"
     """Follows `@host:port`."""
     model_prefix: str = ""
     context_window: int = 128_000
     request_timeout: float = 300
+    seller: str = ""
+    """Its name in the price list."""
+    is_free: bool = False
+    key_header: str = ""
+    """A header that takes the key too."""
+    output_limit: str = "max_tokens"
+    takes_stream_options: bool = True
+    cache_header: str = ""
+    cache_field: str = ""
+    """The header, or the field of the body, that keeps a run's requests on one server's cache."""
+    caches_on_request: tuple[str, ...] = ()
+    """How the names of the models begin that cache only when they are asked to."""
+    reply_defaults: Mapping[str, Any] = field(default_factory=dict)
+    """Fields that every earlier reply must have."""
+    foreign_call: Mapping[str, Any] = field(default_factory=dict)
+    """Fields for a call that another model made."""
 
 
 _ANY_SERVER = Provider(keys=("GRAPH_NERVE_API_KEY",), context_window=32_768, request_timeout=900)
-_ANTHROPIC = Provider("https://api.anthropic.com/v1", ("ANTHROPIC_API_KEY",))
-_GEMINI = Provider("https://generativelanguage.googleapis.com/v1beta/openai", ("GEMINI_API_KEY",))
+_ANTHROPIC = Provider(
+    "https://api.anthropic.com/v1",
+    ("ANTHROPIC_API_KEY",),
+    "anthropic",
+    url_variable="ANTHROPIC_BASE_URL",
+    seller="anthropic",
+)
+_GEMINI = Provider(
+    "https://generativelanguage.googleapis.com/v1beta/openai",
+    ("GEMINI_API_KEY",),
+    seller="google",
+    foreign_call={
+        "extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}
+    },
+)
 _NIM = Provider("https://integrate.api.nvidia.com/v1", ("NIM_API_KEY",))
 
 PROVIDERS = {
-    "local": Provider(client="local", context_window=8192, request_timeout=900),
+    "local": Provider(client="local", context_window=8192, request_timeout=900, is_free=True),
     "ollama": Provider(
         "http://127.0.0.1:11434",
-        ("OLLAMA_API_KEY",),  # Optional, and read by the client itself.
+        ("OLLAMA_API_KEY",),  # Optional.
         client="ollama",
         url_variable="OLLAMA_HOST",
         path="",
         context_window=8192,
         request_timeout=900,
+        is_free=True,
     ),
-    "openai": Provider(keys=("OPENAI_API_KEY",), url_variable="OPENAI_BASE_URL"),
+    "openai": Provider(
+        "https://api.openai.com/v1",
+        ("OPENAI_API_KEY",),
+        url_variable="OPENAI_BASE_URL",
+        seller="openai",
+        output_limit="max_completion_tokens",
+    ),
+    "azure": Provider(
+        keys=("AZURE_OPENAI_API_KEY",),
+        url_variable="AZURE_OPENAI_ENDPOINT",
+        path="/openai/v1",
+        seller="azure",
+        key_header="api-key",
+        output_limit="max_completion_tokens",
+    ),
+    "openrouter": Provider(
+        "https://openrouter.ai/api/v1",
+        ("OPENROUTER_API_KEY",),
+        path="/api/v1",
+        seller="openrouter",
+        cache_field="session_id",
+        caches_on_request=("anthropic/",),
+    ),
     "groq": Provider(
-        "https://api.groq.com", ("GROQ_API_KEY",), "groq", url_variable="GROQ_BASE_URL", path=""
+        "https://api.groq.com",
+        ("GROQ_API_KEY",),
+        "groq",
+        url_variable="GROQ_BASE_URL",
+        path="",
+        seller="groq",
     ),
     "fireworks": Provider(
         "https://api.fireworks.ai/inference/v1",
         ("LLM_FIREWORKS_KEY", "FIREWORKS_API_KEY"),
         path="/inference/v1",
         model_prefix="accounts/fireworks/models/",
+        seller="fireworks",
+        cache_header="x-session-affinity",
     ),
     "anthropic": _ANTHROPIC,
     "claude": _ANTHROPIC,
     "gemini": _GEMINI,
     "google": _GEMINI,
-    "mistral": Provider("https://api.mistral.ai/v1", ("MISTRAL_API_KEY",)),
-    "deepseek": Provider("https://api.deepseek.com/v1", ("DEEPSEEK_API_KEY",)),
-    "xai": Provider("https://api.x.ai/v1", ("XAI_API_KEY",)),
-    "novita": Provider("https://api.novita.ai/v3/openai", ("NOVITA_API_KEY",)),
+    "mistral": Provider(
+        "https://api.mistral.ai/v1",
+        ("MISTRAL_API_KEY",),
+        seller="mistral",
+        takes_stream_options=False,
+        cache_field="prompt_cache_key",
+    ),
+    "deepseek": Provider(
+        "https://api.deepseek.com/v1",
+        ("DEEPSEEK_API_KEY",),
+        seller="deepseek",
+        reply_defaults={"reasoning_content": ""},
+    ),
+    "xai": Provider(
+        "https://api.x.ai/v1", ("XAI_API_KEY",), seller="x-ai", cache_header="x-grok-conv-id"
+    ),
+    "novita": Provider("https://api.novita.ai/v3/openai", ("NOVITA_API_KEY",), seller="novita"),
     "nim": _NIM,
     "nvidia": _NIM,
     "hf": Provider("https://router.huggingface.co/v1", ("HF_API_TOKEN", "HF_TOKEN")),
     "http": _ANY_SERVER,
     "https": _ANY_SERVER,
-    "replay": Provider(client="replay"),
+    "replay": Provider(client="replay", is_free=True),
 }
 
 
@@ -79,14 +152,18 @@ class Generator:
 
     @property
     def url(self) -> str:
-        return self.address or os.environ.get(self.provider.url_variable) or self.provider.url
-
-    def confine(self, client: Any) -> None:
-        """What OpenAI's client takes from OPENAI_* variables is no other vendor's business."""
-        if self.provider is not PROVIDERS["openai"]:
-            client.organization = client.project = None
+        provider = self.provider
+        named = os.environ.get(provider.url_variable, "").strip().rstrip("/")
+        if named and provider.client == "ollama" and "://" not in named:  # As `ollama` reads it.
+            host = f"127.0.0.1{named}" if named.startswith(":") else named
+            named = f"http://{host}" if re.search(r":\d+(/|$)", host) else f"http://{host}:11434"
+        if named and provider is PROVIDERS["azure"]:  # The portal shows several forms of it.
+            named = re.split(r"/openai(/|$)", named)[0] + provider.path
+        return self.address or named or provider.url
 
     def key(self) -> str:
+        if not self.url:
+            raise SetupError(f"{self.text} needs an address: set {self.provider.url_variable}")
         found = next(filter(None, map(os.environ.get, self.provider.keys)), "").strip()
         if not found and not self.address:
             raise SetupError(f"{self.text} needs a key: set {' or '.join(self.provider.keys)}")

@@ -92,7 +92,7 @@ def _recorded(file: Path) -> list[AIMessage]:
                 event = EVENT.validate_json(line) if line.strip() else None
             except ValidationError:
                 raise TaskletError(f"{file}:{number}: not an event: record the run again") from None
-            if isinstance(event, ModelReplied):
+            if isinstance(event, ModelReplied) and event.key:  # With none, no step took it.
                 calls = [(call["name"], call["args"]) for call in event.calls if call["name"]]
                 replies.append(_message(event.text, calls))
     return replies

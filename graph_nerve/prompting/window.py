@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 
 from graph_nerve.core.text import clip, count_tokens
+from graph_nerve.models.history import TOKENS
 
 _PER_MESSAGE = 12
 _PER_CALL = 20
@@ -24,11 +25,13 @@ def output_budget(context_window: int) -> int:
 
 def size(messages: Sequence[AnyMessage], per_step: int = 0) -> int:
     """`per_step` is what the call format adds to each step."""
+    # A reply with reasoning has its size from the server, as the reasoning may be encrypted.
+    known = sum(m.response_metadata.get(TOKENS, 0) for m in messages)
     calls = [call for m in messages if isinstance(m, AIMessage) for call in m.tool_calls]
     texts = [m.content if isinstance(m.content, str) else m.text for m in messages] + [
         f"{c['name']} {c['args']}" for c in calls
     ]
-    framing = _PER_MESSAGE * len(messages) + _PER_CALL * len(calls)
+    framing = known + _PER_MESSAGE * len(messages) + _PER_CALL * len(calls)
     return (
         count_tokens(" ".join(texts)) + framing + per_step * sum(m.type == "ai" for m in messages)
     )
@@ -72,8 +75,11 @@ def _squeezed(step: list[AnyMessage], tokens: int) -> list[AnyMessage]:
 
 
 def _clipped(message: AnyMessage, tokens: int) -> AnyMessage:
+    if size([message]) <= tokens:
+        return message
     clipped = message.model_copy(update={"content": clip(message.text, tokens)})
     if isinstance(clipped, AIMessage):
+        clipped.additional_kwargs, clipped.response_metadata = {}, {}  # It is no longer whole.
         clipped.tool_calls = [
             {**call, "args": {k: _clipped_value(v, tokens) for k, v in call["args"].items()}}
             for call in clipped.tool_calls

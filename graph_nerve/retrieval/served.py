@@ -3,10 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
+import httpx
 import numpy as np
 
 from graph_nerve.core.clock import Stop
+from graph_nerve.core.network import transport
 from graph_nerve.core.settings import Settings
+from graph_nerve.models.clients.vendors import openai_sdk
 from graph_nerve.models.faults import ProviderFault, classify
 from graph_nerve.models.providers import Generator
 from graph_nerve.models.retry import with_retries
@@ -22,15 +25,10 @@ class Served:
         if generator.provider.client == "ollama":
             from ollama import Client
 
-            self._client = Client(generator.url, timeout=timeout)
+            route = transport(httpx.HTTPTransport, generator.url)
+            self._client = Client(generator.url, timeout=timeout, transport=route)
         else:
-            key = generator.key()
-            from openai import OpenAI
-
-            self._client = OpenAI(
-                api_key=key, base_url=generator.url or None, timeout=timeout, max_retries=0
-            )
-            generator.confine(self._client)
+            self._client = openai_sdk(generator, timeout)
 
     def embed(self, texts: list[str]) -> Vectors:
         retries = Settings().retries

@@ -35,7 +35,8 @@ class Job:
         named, recipe = recipe.generator, unpacked(recipe, stored)
         self.stored, self.recipe, self._ask = stored, recipe, options.get("ask")
         self._pause_after = options.get("pause_after")
-        self.listener = options.get("on_event") or _default_view(stored)
+        view = None if options.get("on_event") else _notebook_view(stored)
+        self.listener = options.get("on_event") or view or (lambda event: None)
         self.session = Session(
             recipe.settings,
             recipe.tasklet.limits,
@@ -48,6 +49,7 @@ class Job:
             run_id=stored.id,
             record=stored,
             listener=self.listener,
+            on_delta=options.get("on_delta") or view,
             stop=Stop(options.get("stop")),
         )
         generator = recipe.generator or options.get("generator")
@@ -169,9 +171,9 @@ def answer_to(run: Run, approve: bool | None, options: Options) -> Answer | None
     return Answer(question=run.approval, approved=approve)
 
 
-def _default_view(stored: StoredRun) -> Callable[[events.Event], object]:
+def _notebook_view(stored: StoredRun) -> Callable[[events.Event], object] | None:
     if "ipykernel" not in sys.modules:
-        return lambda event: None
+        return None
     from graph_nerve.apps.notebook.live import LiveView
 
     return LiveView(stored)

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypedDict
 
 from graph_nerve.core.clock import Stop
 from graph_nerve.core.errors import UsageError
-from graph_nerve.core.events import ApprovalRequested, Event
+from graph_nerve.core.events import ApprovalRequested, Delta, Event
 from graph_nerve.core.settings import Settings
 from graph_nerve.graph.agent import MissingPrompt, task_of
 from graph_nerve.graph.session import Inputs
@@ -38,18 +38,22 @@ class GraphOptions(TypedDict, total=False):
     user_only: bool | None
     assist: bool | None
     max_output_tokens: int | None
+    reasoning_effort: str | None
+    model_options: Mapping[str, Any] | None
     temperature: float | None
     sleep: float | str | None
     request_timeout: float | str | None
     retries: int | None
     max_iterations: int | None
     max_tokens: int | None
+    max_cost: float | None
     max_time: float | str | None
     yes: bool | None
 
 
 class Options(GraphOptions, total=False):
     on_event: Callable[[Event], object] | None
+    on_delta: Callable[[Delta], object] | None
     ask: Callable[[ApprovalRequested], bool] | None
     working_folder: Path
     pause_after: int | None

@@ -106,6 +106,6 @@ def _notices(recipe: Recipe, options: Options) -> Iterator[events.Notice]:
         yield events.Notice(
             level="info",
             text="this is the small built-in model; for a stronger one pass -G, "
-            "such as -G ollama://qwen3 or -G openai://gpt-5-mini, or set NERVE_GENERATOR",
+            "such as -G ollama://qwen3 or -G openai://gpt-6-luna, or set NERVE_GENERATOR",
         )
     yield from (events.Notice(text=text) for text in endless(tasklet))

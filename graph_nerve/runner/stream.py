@@ -7,7 +7,7 @@ from queue import SimpleQueue
 from typing import Unpack
 
 from graph_nerve.core.clock import Stop
-from graph_nerve.core.events import Event
+from graph_nerve.core.events import Delta, Event
 from graph_nerve.core.run import Run
 from graph_nerve.runner.options import Options, Source
 from graph_nerve.runner.start import run
@@ -20,8 +20,9 @@ def stream(
     run_id: str | None = None,
     **options: Unpack[Options],
 ) -> Iterator[Event]:
-    """Like `run`, but yields each event. The run waits for its reader; leaving interrupts it."""
+    """Like `run`, but yields events and deltas. It waits for its reader; leaving interrupts it."""
     stop, listener = options.get("stop") or Stop(), options.get("on_event")
+    watcher = options.get("on_delta")
     arrivals: SimpleQueue[Event | None] = SimpleQueue()
     wanted, abandoned = threading.Semaphore(0), threading.Event()
 
@@ -34,11 +35,17 @@ def stream(
             if not threading.main_thread().is_alive():
                 leave()
 
+    def pass_on(delta: Delta) -> None:
+        """With no wait, which would count against the time limit of the request or command."""
+        if watcher:
+            watcher(delta)
+        arrivals.put(delta)
+
     def leave() -> None:
         stop.request("its reader stopped")
         abandoned.set()
 
-    options |= {"on_event": hand_over, "stop": stop}
+    options |= {"on_event": hand_over, "on_delta": pass_on, "stop": stop}
     outcome: Future[Run] = Future()
 
     def work() -> None:
@@ -53,7 +60,8 @@ def stream(
     try:
         while event := arrivals.get():
             yield event
-            wanted.release()
+            if not isinstance(event, Delta):
+                wanted.release()
     finally:
         if not outcome.done():
             leave()

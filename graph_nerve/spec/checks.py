@@ -40,7 +40,7 @@ def problems(definition: Runnable | Package, folder: Path) -> Iterator[Problem]:
 
 def _toolbox_problems(box: Toolbox, folder: Path) -> Iterator[Problem]:
     for name, server in box.mcp.items():
-        if bool(server.command) == bool(server.url):
+        if bool(server.command) == bool(server.url) and not server.disabled:
             yield Problem(("mcp", name), f"give the server '{name}' either a 'command' or a 'url'")
     if "rag" in box.using and not box.rag:
         yield Problem(

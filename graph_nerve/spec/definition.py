@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import ClassVar
+from typing import Annotated, Any, ClassVar
 
-from pydantic import NonNegativeInt
+from pydantic import BeforeValidator, NonNegativeInt
 from pydantic.json_schema import SkipJsonSchema
 
-from graph_nerve.core.settings import Seconds
+from graph_nerve.core.settings import Dollars, Seconds
+from graph_nerve.spec.document import typed
 from graph_nerve.spec.section import Section, Texts
 from graph_nerve.spec.variables import Reference
 
@@ -17,6 +18,8 @@ class Limits(Section, frozen=True):
     """Model replies. Absent: 100 for the whole run. 0: no limit."""
     tokens: NonNegativeInt = 0
     """Input plus output tokens. 0: no limit."""
+    cost: Dollars = 0
+    """US dollars, at list prices. 0: no limit."""
     time: Seconds = 0
     """Wall time, not counting pauses. 0: no limit."""
 
@@ -34,6 +37,8 @@ class Definition(Section, frozen=True):
     """What it is for. Only people read this."""
     generator: str | None = None
     """The model. `-G` overrides it, except in a sub-agent or a stage."""
+    model_options: Annotated[dict[str, Any], BeforeValidator(typed)] = {}
+    """More fields for each request to the model, passed to the provider as they are."""
     limits: Limits = Limits()
     """The budget. Flags override that of the run."""
     secrets: Texts = ()

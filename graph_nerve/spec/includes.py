@@ -36,6 +36,7 @@ _TEMPLATES = {
     "env",
     "headers",
     "url",
+    "cwd",
     "define",
     "allow_paths",
     "settings",

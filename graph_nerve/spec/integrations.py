@@ -1,10 +1,16 @@
 """The schema of the programs that a tasklet talks to: its evaluator and its MCP servers."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal, Self
 
-from graph_nerve.spec.action import Command, Environment, Timeout
+from pydantic import BeforeValidator
+
+from graph_nerve.spec.action import Command, Environment, Name, Timeout
 from graph_nerve.spec.section import Section, Texts
-from graph_nerve.spec.variables import Reference, references
+from graph_nerve.spec.variables import Reference, fill, references
+
+_KEY_LIKE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|_PAT)\Z", re.IGNORECASE)
 
 
 class Evaluator(Section, frozen=True):
@@ -12,25 +18,56 @@ class Evaluator(Section, frozen=True):
     """Runs after each action. Exit code 42 completes the task; other output is feedback."""
 
 
+def _transport(name: Any) -> Any:
+    word = re.sub(r"[-_]", "", str(name).lower())
+    return {"streamablehttp": "http", "local": "stdio"}.get(word, word)
+
+
+def _filled(templates: Any, values: Mapping[str, str]) -> Any:
+    if isinstance(templates, dict):
+        return {name: _filled(text, values) for name, text in templates.items()}
+    if isinstance(templates, tuple):
+        return tuple(_filled(text, values) for text in templates)
+    return templates and fill(templates, values, braces=True)
+
+
 class McpServer(Section, frozen=True):
+    type: Annotated[Literal["stdio", "http", "sse"], BeforeValidator(_transport)] | None = None
+    """The transport. Absent: stdio for `command`; for `url`, streamable HTTP, else SSE."""
     command: Command | None = None
-    """Starts a server that speaks over stdio, in the tasklet's folder."""
+    """Starts a server that speaks over stdio."""
     args: tuple[str, ...] = ()
     """More words for `command`."""
+    cwd: str = ""
+    """The folder that `command` starts in. Absent: the tasklet's."""
     env: Environment = {}
     """Environment variables for `command`, added to the tasklet's."""
     url: str | None = None
-    """The address of a streamable HTTP server."""
+    """The address of an HTTP server."""
     headers: dict[str, str] = {}
     """HTTP headers for `url`."""
     tools: Texts | None = None
     """The tools to offer. Absent: all."""
+    prefix: Name | None = None
+    """Goes before the name of each tool, with `_` between unless it ends in `_` or `-`."""
     confirm: bool | tuple[str, ...] = False
     """Ask a person before each call, or before calls of the tools listed."""
     timeout: Timeout | None = None
     """The time limit of a call (default: the tasklet's) and of starting (default: 20 s)."""
+    disabled: bool = False
+    """Leave this server out."""
 
     def references(self) -> Iterator[Reference]:
         texts = *(self.command or ()), *self.args, *self.env.values(), *self.headers.values()
-        for text in (*texts, self.url or ""):
-            yield from references(text)
+        for text in () if self.disabled else (*texts, self.cwd, self.url or ""):
+            yield from references(text, braces=True)
+
+    def secrets(self) -> Iterator[str]:
+        """A block from another client declares none, so its `${NAME}` variables go by name."""
+        for name, default in self.references():
+            if default is None and _KEY_LIKE.search(name) and f"{name}}}" in self.model_dump_json():
+                yield name
+
+    def filled(self, values: Mapping[str, str]) -> Self:
+        names = "command", "args", "cwd", "env", "url", "headers"
+        return self.model_copy(update={n: _filled(getattr(self, n), values) for n in names})

@@ -71,7 +71,9 @@ class Loader:
             )
             found["packages"] = tuple(filter(None, packages))
         parts = (definition, *children.values(), *found.get("packages", ()))
-        secrets = tuple(dict.fromkeys(name for part in parts for name in part.secrets))
+        names = [name for part in parts for name in part.secrets]
+        servers = [server for part in parts for server in getattr(part, "mcp", {}).values()]
+        secrets = tuple(dict.fromkeys(names + [name for one in servers for name in one.secrets()]))
         definition = definition.model_copy(
             update=found | {"children": children, "secrets": secrets}
         )

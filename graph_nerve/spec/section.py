@@ -20,7 +20,17 @@ from graph_nerve.core.errors import TaskletError
 from graph_nerve.core.text import as_text, did_you_mean
 from graph_nerve.spec.document import Items, Mapping, Place, typed
 
-SPELLINGS = {"tool_box": "functions", "toolbox": "functions", "tools": "actions"}
+SPELLINGS = {
+    "tool_box": "functions",
+    "toolbox": "functions",
+    "tools": "actions",
+    "mcpservers": "mcp",
+    "mcp_servers": "mcp",
+    "serverurl": "url",
+    "httpurl": "url",
+    "transport": "type",
+    "transporttype": "type",
+}
 _SAFEGUARDS = {"confirm", "secrets"}  # To run on without one would do harm.
 _TEXT = "must be text: put it in quotes if it holds ': ' or starts with { or ["
 _LIST = "must be a list: start each entry with '- '"

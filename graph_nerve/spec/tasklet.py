@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator
 from pydantic.json_schema import SkipJsonSchema
 
 from graph_nerve.core.text import did_you_mean
-from graph_nerve.spec.action import ActionSpec, Environment, Group, Name, Timeout
+from graph_nerve.spec.action import ActionSpec, Environment, Group, Timeout
 from graph_nerve.spec.definition import Definition, Limits
 from graph_nerve.spec.document import typed
 from graph_nerve.spec.imports import ImportOrName
@@ -43,8 +43,8 @@ class Toolbox(Definition, frozen=True):
     """Environment variables for every command. Provider keys reach a command only this way."""
     functions: tuple[Group, ...] = ()
     """Groups of actions. Also spelt `tool_box`."""
-    mcp: dict[Name, McpServer] = {}
-    """MCP servers, by name."""
+    mcp: dict[str, McpServer] = {}
+    """MCP servers, by name. Also spelt `mcpServers`."""
     rag: Rag | None = None
     """Documents to search."""
 
@@ -93,9 +93,10 @@ class Toolbox(Definition, frozen=True):
 class Package(Toolbox, frozen=True):
     """The manifest of a tool package, `package.yml`."""
 
-    derived: ClassVar[frozenset[str]] = Toolbox.derived | {"generator", "limits"}
+    derived: ClassVar[frozenset[str]] = Toolbox.derived | {"generator", "limits", "model_options"}
     generator: SkipJsonSchema[None] = None
     limits: SkipJsonSchema[Limits] = Limits()
+    model_options: SkipJsonSchema[dict[str, Any]] = {}
 
     settings: dict[str, str | None] = {}
     """Each with its default, or with nothing if the import must give it."""

@@ -13,6 +13,10 @@ _REFERENCE = re.compile(
     r"""\$\$ | \$((?i:attributes)\.\w(?:[\w-]*\w)? | [A-Za-z_]\w*) (?:\|\|([^\s"']*))?""",
     re.VERBOSE | re.ASCII,
 )
+# As other MCP clients write it: ${NAME}, ${env:NAME} and ${NAME:-default}.
+_OR_BRACED = re.compile(
+    _REFERENCE.pattern + r"| \$\{(?:env:)?([A-Za-z_]\w*)(?::-([^}]*))?\}", _REFERENCE.flags
+)
 
 
 class MissingVariables(UsageError):
@@ -36,8 +40,13 @@ class Reference(NamedTuple):
         return "payload" if head.upper() == "PAYLOAD" else attribute or None
 
 
-def references(text: str) -> Iterator[Reference]:
-    return (Reference(found[1], found[2]) for found in _REFERENCE.finditer(text) if found[1])
+def references(text: str, *, braces: bool = False) -> Iterator[Reference]:
+    found = (_OR_BRACED if braces else _REFERENCE).finditer(text)
+    return (_reference(one) for one in found if one[0] != "$$")
+
+
+def _reference(found: re.Match[str]) -> Reference:
+    return Reference(found[1], found[2]) if found[1] else Reference(found[3], found[4])
 
 
 def optional(found: Iterator[Reference], provided: set[str]) -> Iterator[Reference]:
@@ -57,11 +66,17 @@ def look_up(name: str, values: Mapping[str, str]) -> str | None:
     return next((value for key, value in values.items() if key.lower() == name.lower()), None)
 
 
-def fill(text: str, values: Mapping[str, str], arguments: Mapping[str, str] | None = None) -> str:
+def fill(
+    text: str,
+    values: Mapping[str, str],
+    arguments: Mapping[str, str] | None = None,
+    *,
+    braces: bool = False,
+) -> str:
     def value_of(found: re.Match[str]) -> str:
-        if not found[1]:
+        if found[0] == "$$":
             return "$"
-        reference = Reference(found[1], found[2])
+        reference = _reference(found)
         if arguments is not None and reference.argument:
             return look_up(reference.argument, arguments) or reference.default or ""
         value = look_up(reference.name, values)
@@ -69,7 +84,7 @@ def fill(text: str, values: Mapping[str, str], arguments: Mapping[str, str] | No
             raise MissingVariables([reference.name])
         return reference.default or "" if value is None else value
 
-    return _REFERENCE.sub(value_of, text)
+    return (_OR_BRACED if braces else _REFERENCE).sub(value_of, text)
 
 
 def fill_all(templates: Mapping[str, str], values: Mapping[str, str]) -> dict[str, str]:

@@ -9,8 +9,10 @@ from langchain_core.tools import BaseTool
 
 from graph_nerve.core.changes import Status
 from graph_nerve.core.clock import Stop
+from graph_nerve.core.events import DeltaSource
 from graph_nerve.core.outcome import SHOWN_OUTPUT, Outcome, Refusal, failure
 from graph_nerve.core.record import Record, Unstored
+from graph_nerve.core.schemas import portable
 from graph_nerve.core.state import State
 from graph_nerve.core.text import as_text
 from graph_nerve.core.tracing import is_traced
@@ -36,6 +38,8 @@ class Context:
     stop: Stop = field(default_factory=Stop)
     workspace: Workspace = field(default_factory=Workspace)
     record: Record = field(default_factory=Unstored)
+    on_output: Callable[[DeltaSource, str], None] | None = None
+    """Takes a command's output as it comes, if someone is watching."""
 
 
 Handler = Callable[[Args, Context], Outcome]
@@ -46,6 +50,8 @@ class Action(BaseTool):
     args_schema: Schema
     main: str | None = None
     """The argument that is an XML call's body."""
+    takes_any_argument: bool = False
+    """Whether arguments that the schema doesn't name are allowed, unless it forbids them."""
     namespace: str = ""
     """The built-in namespace. Empty for a tasklet's own actions."""
     preview: Callable[[Args, Context], str] | None = None
@@ -66,15 +72,18 @@ class Action(BaseTool):
 
     @property
     def parameters(self) -> dict[str, Schema]:
-        return dict(self.args_schema.get("properties", {}))
+        return dict(portable(self.args_schema)["properties"])
 
     @property
     def definition(self) -> dict[str, Any]:
         function = {"name": self.name, "description": self.description}
-        return {"type": "function", "function": function | {"parameters": self.args_schema}}
+        return {
+            "type": "function",
+            "function": function | {"parameters": portable(self.args_schema)},
+        }
 
     def check(self, args: Args) -> Args:
-        return checked(args, self.args_schema, self.main)
+        return checked(args, self.args_schema, self.main, is_open=self.takes_any_argument)
 
     def may_repeat(self, args: Args) -> bool:
         repeatable = self.idempotent(args) if callable(self.idempotent) else self.idempotent

@@ -2,12 +2,16 @@
 
 import json
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from graph_nerve.core.outcome import Refusal
+from graph_nerve.core.schemas import Schema as Schema
+from graph_nerve.core.schemas import inlined, portable
 from graph_nerve.core.text import as_text, shorten
 
-Schema = dict[str, Any]
+_UNREADABLE = object()
 
 
 def text(description: str = "") -> Schema:
@@ -19,56 +23,80 @@ def object_of(**properties: Schema) -> Schema:
     return {"type": "object", "properties": properties, "required": required}
 
 
-def checked(args: dict[str, Any], schema: Schema, main: str | None) -> dict[str, Any]:
-    """`args` with the schema's types, or a `Refusal`. A main argument may be sent as `payload`."""
-    properties = schema.get("properties", {})
-    given = {name: value for name, value in args.items() if value is not None}
-    if "payload" in given and "payload" not in properties:
+def checked(
+    args: dict[str, Any], schema: Schema, main: str | None, *, is_open: bool = False
+) -> dict[str, Any]:
+    """`args` as they are if they fit, else with the schema's types, or a `Refusal`.
+
+    A main argument may be sent as `payload`.
+    """
+    properties, given = schema.get("properties", {}), dict(args)
+    if is_open:
+        properties = portable(schema)["properties"]
+    if "payload" in given and "payload" not in properties and (main or not is_open):
         payload = given.pop("payload")
-        if main:
-            given.setdefault(main, payload)
-    unknown = [name for name in given if name not in properties]
-    if unknown and not schema.get("additionalProperties"):
-        takes = ", ".join(properties) or "no arguments"
-        raise Refusal(f"there is no argument '{shorten(unknown[0], 40)}' (it takes {takes})")
-    typed = {name: _typed(value, properties.get(name, {})) for name, value in given.items()}
+        if main and payload is not None and given.get(main) is None:
+            given[main] = payload
+    if not schema.get("additionalProperties", is_open) and not schema.get("patternProperties"):
+        given = {n: value for n, value in given.items() if n in properties or value is not None}
+        if unknown := [name for name in given if name not in properties]:
+            takes = ", ".join(properties) or "no arguments"
+            raise Refusal(f"there is no argument '{shorten(unknown[0], 40)}' (it takes {takes})")
+    if not any(_errors(given, schema)):
+        return given
+    plain = portable(inlined(schema))["properties"]
+    typed = {
+        name: _typed(value, plain.get(name, {}))
+        for name, value in given.items()
+        if value is not None or not mismatch(None, plain.get(name, {}))
+    }
     if problem := mismatch(typed, schema):
         raise Refusal(problem)
     return typed
 
 
 def mismatch(value: Any, schema: Schema) -> str | None:
-    from jsonschema import Draft202012Validator  # Slow, and not needed for the first request.
+    """What is wrong with `value`. None too if we can't tell, which leaves it to the tool."""
     from jsonschema.exceptions import best_match
-    from referencing import Registry
 
-    # An empty registry, or a `$ref` in a server's schema would be fetched from the network.
-    error = best_match(Draft202012Validator(schema, registry=Registry()).iter_errors(value))
+    error = best_match(error for error in _errors(value, schema) if error is not _UNREADABLE)
     if error is None:
         return None
     where = f"'{'.'.join(map(str, error.path))}': " if error.path else ""
     return where + shorten(error.message, 300)
 
 
+def _errors(value: Any, schema: Schema) -> Iterator[Any]:
+    from jsonschema import Draft202012Validator  # Slow, and not needed for the first request.
+    from jsonschema.validators import validator_for
+    from referencing import Registry
+
+    try:
+        # An empty registry, or a `$ref` in a server's schema would be fetched from the network.
+        validator = validator_for(schema, Draft202012Validator)(schema, registry=Registry())
+        yield from validator.iter_errors(value)
+    except Exception:  # Such as a JavaScript pattern, or another dialect than the declared one.
+        yield _UNREADABLE
+
+
 def only_argument(schema: Schema) -> str | None:
     """The argument that can be an XML call's body, in a schema that names no main one."""
+    schema = portable(schema)
     names = schema.get("required") or list(schema.get("properties", {}))
     return str(names[0]) if len(names) == 1 else None
 
 
 def _typed(value: Any, schema: Schema) -> Any:
     """XML has only text, and models send JSON where text was asked for."""
-    kinds = [
-        option.get("type", "$ref" in option or None) for option in schema.get("anyOf", [schema])
-    ]
-    if kinds == ["string"]:
-        return as_text(value)
-    if not isinstance(value, str) or "string" in kinds or kinds == [None]:
+    if not mismatch(value, schema):
         return value
-    try:
-        return json_in(value.lower() if "boolean" in kinds else value)
-    except ValueError:
-        return value
+    if not isinstance(value, str):
+        return value if mismatch(as_text(value), schema) else as_text(value)
+    with suppress(ValueError):
+        read = json_in(value.lower() if value.strip().lower() in ("true", "false") else value)
+        # If it is wrong either way, the better error comes from the one of the right type.
+        return value if schema.get("type") == "string" else read
+    return value
 
 
 def json_in(text: str) -> Any:

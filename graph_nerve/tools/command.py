@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from graph_nerve.core.changes import Finish
@@ -33,6 +33,8 @@ class Command:
         words = self._words(args, context)
         env = {name: filled(value, args, context) for name, value in self.env.items()}
         keep = MAX_BASE64 if self.spec.returns_picture else KEPT_BYTES
+        if self.spec.returns_picture or not self.spec.max_shown_output:
+            context = replace(context, on_output=None)
         finished = execute(words, self.folder, env, context, keep)
         stderr = "" if self.spec.ignore_stderr else finished.stderr
         stdout = finished.stdout.rstrip("\n")
@@ -73,7 +75,15 @@ def execute(
     words: list[str], folder: Path, env: Mapping[str, str], context: Context, keep: int = KEPT_BYTES
 ) -> Finished:
     try:
-        return run_program(words, folder, env, context.timeout, context.stop, keep=keep)
+        return run_program(
+            words,
+            folder,
+            env,
+            context.timeout,
+            context.stop,
+            keep=keep,
+            on_output=context.on_output,
+        )
     except (OSError, ValueError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         return Finished(127, "", f"can't run {words[0]}: {cause}")

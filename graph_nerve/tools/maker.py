@@ -41,8 +41,11 @@ class Maker:
             return asking_for(self.box.output, action)
         return action
 
-    def served(self) -> Iterator[Action]:
+    def served(self) -> Iterator[tuple[str, Action]]:
+        """Each tool of each MCP server, with the server's name."""
         for name, spec in self.box.mcp.items():
+            if spec.disabled:
+                continue
             from graph_nerve.tools.mcp_link import Link
             from graph_nerve.tools.mcp_tools import Server
 
@@ -50,7 +53,7 @@ class Maker:
             env = fill_all(self.box.env, variables)
             server = Server(name, spec, partial(Link, name, spec, self.box.folder, env, variables))
             self._supplies.processes.callback(server.close)
-            yield from server.actions(self._supplies.stop)
+            yield from ((name, action) for action in server.actions(self._supplies.stop))
 
     def _carrier(self, spec: ActionSpec) -> Action:
         """What carries the action out."""

@@ -2,24 +2,27 @@
 
 import logging
 import math
+import shutil
 import tempfile
 from collections.abc import AsyncIterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from pathlib import Path
 from typing import IO, Any
 
 import anyio
+import httpx2
 from anyio.from_thread import start_blocking_portal
 from mcp import Client, StdioServerParameters, stdio_client
+from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
-from mcp.shared._httpx_utils import create_mcp_http_client
 from mcp.types import CallToolResult, Tool
 
 from graph_nerve.core.clock import POLL_SECONDS, Stop
 from graph_nerve.core.errors import SetupError
+from graph_nerve.core.network import transport
+from graph_nerve.core.paths import expanded
 from graph_nerve.spec.integrations import McpServer
-from graph_nerve.spec.variables import fill, fill_all
 from graph_nerve.tools.process import last_line
 from graph_nerve.tools.supervision import environment, kill_group, watchdog, watched
 
@@ -41,7 +44,7 @@ class Link:
         variables: Mapping[str, str],
         stop: Stop,
     ) -> None:
-        self._spec, self._folder, self._env, self._variables = spec, folder, env, variables
+        self._spec, self._folder, self._env = spec.filled(variables), folder, env
         ready: Future[tuple[Client, list[Tool]]] = Future()
         with ExitStack() as stack:
             self._log: IO[Any] = stack.enter_context(tempfile.TemporaryFile())
@@ -85,8 +88,27 @@ class Link:
         return (future if future.done() else self._serving).result()
 
     async def _serve(self, ready: Future[tuple[Client, list[Tool]]]) -> None:
-        with anyio.fail_after(self._spec.timeout or _START_SECONDS) as starting:
-            async with Client(self._transport()) as client:
+        spec = self._spec
+        with anyio.fail_after(spec.timeout or _START_SECONDS) as starting:
+            async with AsyncExitStack() as stack:
+
+                async def connect(pipes: Any) -> Client:
+                    # The SDK would call a tool failed whose output schema it can't read.
+                    client = Client(pipes, validate_tool_results=False)
+                    return await stack.enter_async_context(client)
+
+                if not spec.url:
+                    client = await connect(self._stdio())
+                elif spec.type == "sse":
+                    client = await connect(self._sse(spec.url))
+                else:
+                    try:
+                        client = await connect(self._streamable(spec.url))
+                    except Exception as error:
+                        try:
+                            client = await connect(self._sse(spec.url))
+                        except Exception:
+                            raise error from None
                 page = await client.list_tools()
                 tools = list(page.tools)
                 while page.next_cursor:
@@ -96,23 +118,31 @@ class Link:
                 ready.set_result((client, tools))
                 await anyio.sleep_forever()
 
+    def _http(self, url: str) -> httpx2.AsyncClient:
+        return httpx2.AsyncClient(
+            headers=self._spec.headers,
+            transport=transport(httpx2.AsyncHTTPTransport, url),
+            timeout=httpx2.Timeout(30, read=None),  # Each call has a limit of its own.
+        )
+
     @asynccontextmanager
-    async def _transport(self) -> AsyncIterator[Any]:
-        spec = self._spec
-        if spec.url:
-            async with (
-                create_mcp_http_client(fill_all(spec.headers, self._variables)) as http,
-                streamable_http_client(fill(spec.url, self._variables), http_client=http) as pipes,
-            ):
-                yield pipes
-            return
-        words = [fill(word, self._variables) for word in (*(spec.command or ()), *spec.args)]
-        env = environment({**self._env, **fill_all(spec.env, self._variables)})
-        shell, *args = watched(words, self._group_file)
-        program = StdioServerParameters(command=shell, args=args, env=env, cwd=self._folder)
-        log: Any = self._log
-        async with stdio_client(program, log) as pipes:
+    async def _streamable(self, url: str) -> AsyncIterator[Any]:
+        async with self._http(url) as http, streamable_http_client(url, http_client=http) as pipes:
             yield pipes
+
+    def _sse(self, url: str) -> Any:
+        return sse_client(url, httpx_client_factory=lambda *_, **__: self._http(url))
+
+    def _stdio(self) -> Any:
+        spec, command = self._spec, self._spec.command or ()
+        if shutil.which(path := " ".join(command)):  # Other clients don't split it at spaces.
+            command = (path,)
+        shell, *args = watched([*command, *spec.args], self._group_file)
+        env, folder = environment({**self._env, **spec.env}), self._folder / expanded(spec.cwd)
+        log: Any = self._log
+        return stdio_client(
+            StdioServerParameters(command=shell, args=args, env=env, cwd=folder), log
+        )
 
     def _end_group(self) -> None:
         if group := self._group_file.read_text():

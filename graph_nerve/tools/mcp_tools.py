@@ -1,20 +1,23 @@
 """The tools of an MCP server, as actions."""
 
+import hashlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
-from mcp import MCPError
-from mcp.types import CONNECTION_CLOSED, CallToolResult, ImageContent, TextContent, Tool
+from mcp import MCPError, SessionNotFoundError
+from mcp.types import CONNECTION_CLOSED, Tool
 
 from graph_nerve.core.clock import Stop
 from graph_nerve.core.errors import SetupError, TaskletError
 from graph_nerve.core.outcome import Outcome, failure
-from graph_nerve.core.text import as_text, did_you_mean
+from graph_nerve.core.text import did_you_mean
 from graph_nerve.spec.integrations import McpServer
 from graph_nerve.tools.action import Action, Args, Context
 from graph_nerve.tools.arguments import only_argument
 from graph_nerve.tools.mcp_link import Link
-from graph_nerve.tools.pictures import from_base64
+from graph_nerve.tools.mcp_results import outcome_of
+
+_INVALID = re.compile(r"[^A-Za-z0-9_-]")
 
 
 class Server:
@@ -32,10 +35,13 @@ class Server:
             if name not in tools:
                 hint = did_you_mean(name, tools)
                 raise TaskletError(f"the MCP server '{self._name}' has no tool '{name}': {hint}")
-        return [
-            self._action(tools[name], spec.confirm is True or name in confirmed)
-            for name in (tools if spec.tools is None else spec.tools)
-        ]
+        actions: dict[str, Action] = {}
+        # Names that are valid as they are come first, so that no other takes their place.
+        for name in sorted(tools if spec.tools is None else spec.tools, key=_needs_change):
+            action = self._action(tools[name], spec.confirm is True or name in confirmed)
+            action.name = free_name(spec.prefix, name, actions)
+            actions[action.name] = action
+        return list(actions.values())
 
     def close(self) -> None:
         link, self._link = self._link, None
@@ -45,9 +51,10 @@ class Server:
     def _action(self, tool: Tool, confirm: bool) -> Action:
         hints = tool.annotations
         return Action(
-            name=re.sub(r"[^A-Za-z0-9_-]", "_", tool.name)[:64],
+            name=tool.name,
             description=tool.description or "",
             args_schema=tool.input_schema,
+            takes_any_argument=True,
             main=only_argument(tool.input_schema),
             handler=lambda args, context: self._call(tool.name, args, context),
             confirm=confirm,
@@ -55,32 +62,32 @@ class Server:
             timeout=self._spec.timeout,
         )
 
-    def _call(self, tool: str, args: Args, context: Context) -> Outcome:
+    def _call(self, tool: str, args: Args, context: Context, *, again: bool = True) -> Outcome:
         try:
             link = self._link = self._link or self._connect(context.stop)
         except SetupError as error:
             return failure(str(error))
         try:
-            return _outcome(link.call(tool, args, context.timeout, context.stop), context)
+            return outcome_of(link.call(tool, args, context.timeout, context.stop), context.record)
         except Exception as error:
+            if again and isinstance(error, SessionNotFoundError):  # So the tool has not run.
+                self.close()
+                return self._call(tool, args, context, again=False)
             text = f"The MCP server '{self._name}' failed: {link.explain(error)}"
             if not isinstance(error, MCPError) or error.code == CONNECTION_CLOSED:
                 self.close()
             return failure(text, "timeout" if isinstance(error, TimeoutError) else "failed")
 
 
-def _outcome(result: CallToolResult, context: Context) -> Outcome:
-    texts, pictures = [], []
-    for block in result.content:
-        if isinstance(block, ImageContent):
-            picture = from_base64(block.data, context.record)
-            texts.append(picture.content)
-            pictures += picture.pictures
-        elif isinstance(block, TextContent):
-            texts.append(block.text)
-        else:
-            texts.append(block.model_dump_json(exclude_none=True))
-    content = "\n".join(texts) or as_text(result.structured_content or "")
-    if result.is_error:
-        return failure(content)
-    return Outcome(content=content, pictures=pictures, show_pictures=True)
+def free_name(prefix: str | None, name: str, taken: Container[str]) -> str:
+    """A name that providers accept, and that is not taken."""
+    if prefix:
+        name = f"{prefix}{'' if prefix.endswith(('_', '-')) else '_'}{name}"
+    valid = _INVALID.sub("_", name)[:64]
+    while valid in taken:
+        valid = f"{valid[:57]}_{hashlib.sha256(f'{name} {valid}'.encode()).hexdigest()[:6]}"
+    return valid
+
+
+def _needs_change(name: str) -> bool:
+    return len(name) > 64 or bool(_INVALID.search(name))

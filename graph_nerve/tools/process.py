@@ -1,17 +1,20 @@
 """Running a program to its end, with a time limit and bounded memory."""
 
+import codecs
 import os
 import selectors
 import subprocess
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
 from graph_nerve.core.clock import POLL_SECONDS, Stop
+from graph_nerve.core.events import DeltaSource
 from graph_nerve.tools.supervision import GRACE_SECONDS, supervised
 from graph_nerve.tools.truncation import KEPT_BYTES, MIDDLE_NOT_KEPT
 
@@ -29,10 +32,13 @@ class Finished:
 class _Capture:
     """The first and last bytes of a stream."""
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, show: Callable[[str], None] | None) -> None:
+        self._show, self._decoder = show, codecs.getincrementaldecoder("utf-8")("replace")
         self._half, self._kept, self._total = limit // 2, bytearray(), 0
 
     def add(self, chunk: bytes) -> None:
+        if self._show:
+            self._show(self._decoder.decode(chunk))
         self._kept += chunk
         self._total += len(chunk)
         if len(self._kept) > 4 * self._half:
@@ -66,9 +72,11 @@ def run_program(
     *,
     stdin: bytes | None = None,
     keep: int = KEPT_BYTES,
+    on_output: Callable[[DeltaSource, str], None] | None = None,
 ) -> Finished:
     """Raises `OSError` or `ValueError` if the program can't be started."""
-    out, err = _Capture(keep), _Capture(keep)
+    out = _Capture(keep, on_output and partial(on_output, "stdout"))
+    err = _Capture(keep, on_output and partial(on_output, "stderr"))
     with ExitStack() as stack:
         source = None if stdin is None else stack.enter_context(tempfile.TemporaryFile())
         if source:

@@ -1,10 +1,15 @@
-"""A real Ollama, serving a real model that has no tool support."""
+"""A real Ollama, serving a real model, with and without tool support."""
 
 import subprocess
 
 import httpx
 import pytest
+from langchain_core.messages import HumanMessage
 
+from graph_nerve.core.settings import Settings
+from graph_nerve.models.connect import connect
+from graph_nerve.models.faults import ProviderFault
+from graph_nerve.models.model import ChatRequest
 from graph_nerve.models.local.weights import gguf_file
 from graph_nerve.models.providers import DEFAULT_GENERATOR
 from tests.live.conftest import THREADS
@@ -16,7 +21,30 @@ pytestmark = pytest.mark.live
 CHATML = """{{ range .Messages }}<|im_start|>{{ .Role }}
 {{ .Content }}<|im_end|>
 {{ end }}<|im_start|>assistant
+<think>
+
+</think>
 """
+WITH_TOOLS = """<|im_start|>system
+Reasoning Mode: /no_think
+You may call these functions:
+<tools>{{ range .Tools }}
+{{ .Function }}{{ end }}
+</tools>
+For each call, return JSON within <tool_call></tool_call> tags:
+<tool_call>
+{"name": <function-name>, "arguments": <args-json-object>}
+</tool_call><|im_end|>
+{{ range .Messages }}{{ if ne .Role "system" }}<|im_start|>{{ .Role }}
+{{ .Content }}{{ if .ToolCalls }}<tool_call>
+{{ range .ToolCalls }}{"name": "{{ .Function.Name }}", "arguments": {{ .Function.Arguments }}}
+{{ end }}</tool_call>{{ end }}<|im_end|>
+{{ end }}{{ end }}<|im_start|>assistant
+<think>
+
+</think>
+"""
+BOUNDS = {"temperature": 0, "max_iterations": 5, "max_output_tokens": 200}
 
 
 @pytest.fixture
@@ -31,17 +59,37 @@ def ollama(serve, tmp_path, monkeypatch):
         blob.unlink()  # Gigabytes, and pytest keeps the folders of past runs.
 
 
-def test_a_model_without_tools_runs_a_tasklet(space, model_cache, ollama):
+def create(space, template):
     weights = gguf_file(DEFAULT_GENERATOR.removeprefix("local://"))
     threads = f"PARAMETER num_thread {THREADS}" if THREADS else ""
-    space.write("Modelfile", f'FROM {weights}\nTEMPLATE """{CHATML}"""\n{threads}\n')
+    space.write("Modelfile", f'FROM {weights}\nTEMPLATE """{template}"""\n{threads}\n')
     subprocess.run([program("ollama"), "create", "smol"], check=True, timeout=300)
+
+
+def test_a_nested_output_schema_reaches_the_model(space, model_cache, ollama):
+    create(space, WITH_TOOLS)
+    town = {"type": "object", "properties": {"nom": {"type": "string"}}, "required": ["nom"]}
+    output = {"type": "object", "properties": {"ville": town}, "required": ["ville"]}
+    prompt = "Call task_complete with the capital of Norway."
+    space.tasklet(prompt=prompt, using=["task"], output=output)
+    played = space.play(generator="ollama://smol", **BOUNDS)
+    assert played.run.result == {"ville": {"nom": "Oslo"}}
+    assert played.run.usage.invalid_replies == 0  # So it read the names in the schema.
+
+    # A window that is too small gets an error, where Ollama would otherwise drop the task.
+    client = connect("ollama://smol", Settings(context_window=512))
+    with pytest.raises(ProviderFault, match="too long"):
+        client.send(ChatRequest([HumanMessage("word " * 3000)], 0))
+
+
+def test_a_model_without_tools_runs_a_tasklet(space, model_cache, ollama):
+    create(space, CHATML)
     shown = httpx.post(f"{ollama}/api/show", json={"model": "smol"}, trust_env=False).json()
     assert "tools" not in shown["capabilities"]
 
     read = action("read_door_code", "echo The door code is 4817.", description="Gives the code.")
     space.tasklet(read, prompt="What is the door code?", using=["task"])
-    played = space.play(generator="ollama://smol", temperature=0, max_iterations=5)
+    played = space.play(generator="ollama://smol", assist=True, **BOUNDS)
     assert played.run.status == "complete"
     assert "4817" in played.run.result
     assert {event.call_format for event in played.of("model_asked")} == {"json"}

@@ -1,10 +1,11 @@
-"""`ssh_agent`, on scripted replies, against a real sshd with keys and settings of its own."""
+"""`ssh_agent`, against a real sshd with keys and settings of its own."""
 
 import getpass
 import os
 import shlex
 import subprocess
 
+import psutil
 import pytest
 
 from tests.live.servers import free_port, program
@@ -76,3 +77,19 @@ def test_a_payload_is_never_an_option_of_the_local_ssh(space):
     # Without the tasklet's "--", the same payload does run here.
     subprocess.run(["ssh", "127.0.0.1", payload], stdin=subprocess.DEVNULL, timeout=30)
     assert marker.exists()
+
+
+def test_the_embedded_model_finds_the_process_with_the_most_ram(space, model_cache):
+    played = space.play(
+        tasklet="ssh_agent",
+        prompt="Which process is using the most RAM?",
+        variables={"SSH_USER_HOST_STRING": f"{getpass.getuser()}@127.0.0.1"},
+        max_iterations=8,
+        max_output_tokens=400,
+    )
+    largest = max(
+        psutil.process_iter(["name", "memory_info"]), key=lambda p: p.info["memory_info"].rss
+    )
+    print(played.outputs, played.run.result, played.run.usage.seconds)
+    assert played.run.status == "complete"
+    assert largest.info["name"] in played.run.result or str(largest.pid) in played.run.result

@@ -66,7 +66,9 @@ def _parts(definition: Definition) -> Iterator[tuple[str, str | None]]:
         yield "using", ", ".join(definition.namespaces)
 
 
-def run_html(run: Run, history: Sequence[events.Event], files: Record, *, expanded: bool) -> str:
+def run_html(
+    run: Run, history: Sequence[events.Event], files: Record, *, expanded: bool, tail: str = ""
+) -> str:
     facts = [
         ("result", as_text(run.result) if run.status == "complete" else ""),
         ("reason", run.reason),
@@ -79,6 +81,7 @@ def run_html(run: Run, history: Sequence[events.Event], files: Record, *, expand
         e for e in history[-_LATEST_EVENTS:] if e.scope or not isinstance(e, events.RunStarted)
     ]
     lines = [line for event in shown for line in lines_of(event)]
+    lines += [("dim italic", line) for line in tail.splitlines()]
     if len(history) > _LATEST_EVENTS:
         lines.insert(0, ("dim", f"`graph-nerve report {run.run_id}` has the earlier steps."))
     names = [n for e in history if isinstance(e, events.ActionFinished) for n in e.pictures]

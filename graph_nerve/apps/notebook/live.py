@@ -5,6 +5,7 @@ from typing import Any
 
 from graph_nerve.apps.notebook.html import run_html
 from graph_nerve.core import events
+from graph_nerve.core.lines import tail_after
 from graph_nerve.core.run import Run, absorb, summarise
 from graph_nerve.store.stored_run import StoredRun
 
@@ -16,10 +17,14 @@ class LiveView:
         self._stored, self._run = stored, Run()
         self._history: list[events.Event] = []
         self._handle: Any = None
+        self._tail = ""
         self._allowance, self._checked = float(_BURST), time.monotonic()
 
     def __call__(self, event: events.Event) -> None:
-        if self._history:
+        self._tail = tail_after(self._tail, event)
+        if isinstance(event, events.Delta):
+            pass
+        elif self._history:
             self._history.append(event)
             absorb(self._run, event)
         else:  # A resumed or forked run has a past. It includes this event.
@@ -28,14 +33,15 @@ class LiveView:
         now = time.monotonic()
         self._allowance = min(self._allowance + (now - self._checked) * _PER_SECOND, _BURST)
         self._checked = now
-        if self._allowance >= 1 or self._run.status != "running":
+        least = _BURST / 2 if isinstance(event, events.Delta) else 1  # Deltas leave some to events.
+        if self._allowance >= least or self._run.status != "running":
             self._allowance -= 1
             self._draw()
 
     def _draw(self) -> None:
         from IPython.display import display
 
-        html = run_html(self._run, self._history, self._stored, expanded=True)
+        html = run_html(self._run, self._history, self._stored, expanded=True, tail=self._tail)
         bundle = {"text/html": html, "text/plain": f"run {self._run.run_id}: {self._run.status}"}
         if self._handle:
             self._handle.update(bundle, raw=True)

@@ -14,6 +14,7 @@ from markupsafe import Markup
 from graph_nerve.apps.report.chart import chart
 from graph_nerve.apps.report.timeline import Note, timeline
 from graph_nerve.core.events import Event, ModelAsked
+from graph_nerve.core.lines import dollars
 from graph_nerve.core.text import printable
 from graph_nerve.store.stored_run import StoredRun
 from graph_nerve.tools.pictures import data_url
@@ -36,7 +37,11 @@ def render(stored: StoredRun) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        text=_text, number=_number, duration=_duration, picture=lambda n: data_url(n, stored)
+        dollars=dollars,
+        text=_text,
+        number=_number,
+        duration=_duration,
+        picture=lambda n: data_url(n, stored),
     )
     environment.tests["note"] = lambda item: isinstance(item, Note)
     return environment.get_template("page.html").render(

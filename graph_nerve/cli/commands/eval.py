@@ -86,7 +86,7 @@ def main(arguments: Namespace) -> int:
 
 
 def _print(results: "Results") -> None:
-    from graph_nerve.core.lines import table
+    from graph_nerve.core.lines import dollars, table
 
     for trial in (trial for trial in results.trials if not trial.passed):
         problems = "".join(f"\n    {problem}" for problem in trial.problems)
@@ -101,9 +101,10 @@ def _print(results: "Results") -> None:
             f"{score.usage.invalid_replies / score.trials:.1f}",
             f"{score.usage.total_tokens / score.trials:,.0f}",
             f"{score.usage.seconds / score.trials:.1f} s",
+            f"{score.usage.cached_tokens / score.trials:,.0f}",
+            dollars(score.usage.cost and score.usage.cost / score.trials),
         )
         for score in results.scores
     ]
-    print(
-        table([("GENERATOR", "PASSED", "RATE (95%)", "STEPS", "INVALID", "TOKENS", "TIME"), *rows])
-    )
+    averages = "STEPS", "INVALID", "TOKENS", "TIME", "CACHED", "COST"
+    print(table([("GENERATOR", "PASSED", "RATE (95%)", *averages), *rows]))

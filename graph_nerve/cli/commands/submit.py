@@ -34,7 +34,7 @@ def main(arguments: Namespace) -> int:
     from graph_nerve.runner.follow import follow
     from graph_nerve.store.runs import open_store
 
-    def followed(on_event: Any, ask: Any) -> "Run":
+    def followed(on_event: Any, **unused: Any) -> "Run":
         [run_id] = _submitted(arguments)
         with open_store() as store:
             return follow(store.find(run_id), on_event)

@@ -1,10 +1,10 @@
 """Calls as JSON that the server constrains to a schema, for models with no tool calls."""
 
 from collections.abc import Collection
-from typing import Any
 
 from langchain_core.messages import AIMessage
 
+from graph_nerve.core.schemas import inlined, portable
 from graph_nerve.core.text import as_text
 from graph_nerve.prompting.formats import json_text
 from graph_nerve.prompting.formats.contract import Ask, Reply, Turn, as_dialogue, native_calls
@@ -42,14 +42,14 @@ def _encode(message: AIMessage) -> str:
 
 def _schema(actions: Collection[Action], *, allow_text: bool) -> Schema:
     """One call, several calls, or text: whatever a model with native calls could reply."""
-    calls = [_object(action={"const": one.name}, arguments=one.args_schema) for one in actions]
+    calls = [_object(action={"const": one.name}, arguments=_arguments(one)) for one in actions]
     several = _object(tool_calls={"type": "array", "items": {"anyOf": calls}, "minItems": 2})
     text = [_object(text={"type": "string"})] if allow_text else []
-    schema: dict[str, Any] = {"anyOf": [*calls, several, *text]}
-    for action in actions:  # A `$ref` starts at the root.
-        for key in action.args_schema.keys() & {"$defs", "definitions"}:
-            schema[key] = schema.get(key, {}) | action.args_schema[key]
-    return schema
+    return {"anyOf": [*calls, several, *text]}
+
+
+def _arguments(action: Action) -> Schema:
+    return portable(inlined(action.args_schema))  # A `$ref` would start at the reply's root.
 
 
 def _object(**properties: Schema) -> Schema:

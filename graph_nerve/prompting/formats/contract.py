@@ -11,6 +11,7 @@ from typing import Any, Protocol
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
 
 from graph_nerve.core.outcome import Call
+from graph_nerve.models.replies import without_reasoning
 from graph_nerve.prompting.window import steps_of
 from graph_nerve.tools.action import Action
 
@@ -73,9 +74,13 @@ def as_dialogue(turn: Turn, encode: Callable[[AIMessage], str]) -> list[AnyMessa
     """The history as strictly alternating turns, which some chat templates insist on."""
     dialogue: list[AnyMessage] = [HumanMessage(turn.task)]
     for reply, *results in steps_of(turn.history):
-        said = encode(reply) if isinstance(reply, AIMessage) else reply.text
+        said = encode(_plain(reply)) if isinstance(reply, AIMessage) else reply.text
         dialogue += [AIMessage(said), HumanMessage("\n\n".join(map(_labelled, results)))]
     return dialogue
+
+
+def _plain(reply: AIMessage) -> AIMessage:
+    return reply.model_copy(update={"content": without_reasoning(reply.text)})
 
 
 def _labelled(result: AnyMessage) -> str:

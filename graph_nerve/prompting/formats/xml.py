@@ -11,6 +11,7 @@ from langchain_core.messages import AIMessage, ToolCall
 
 from graph_nerve.core.outcome import Call
 from graph_nerve.core.text import as_text
+from graph_nerve.models.replies import THOUGHT_TAGS
 from graph_nerve.prompting.formats import json_text
 from graph_nerve.prompting.formats.contract import Ask, Reply, Turn, as_dialogue, native_calls
 from graph_nerve.prompting.render import render
@@ -19,7 +20,6 @@ from graph_nerve.tools.action import Action
 HOW_TO_CALL = "Reply with the tag of one of the actions, and close it."
 TOKENS_PER_STEP = 10
 
-_THOUGHTS = ("think", "thinking", "reasoning")
 _ATTRIBUTE = r"""([\w-]+)\s*=\s*(?:"([^"]*+)"|'([^']*+)'|((?:[^\s"'<>/]|/(?!>))++))"""
 _OPENING = re.compile(rf"<(?P<name>[\w-]++)(?P<named>(?:\s++{_ATTRIBUTE})*+)\s*+(?P<empty>/)?>")
 _CHILD = re.compile(r"<([\w-]++)>(.*?)</\1>\s*", re.DOTALL)
@@ -57,7 +57,7 @@ def calls_in(text: str, actions: Mapping[str, Action]) -> list[Call]:
     while opening := _OPENING.search(text, position):
         name, position = opening["name"], opening.end()
         action = actions.get(name) or actions.get(name.lower())
-        if action is None and name.lower() not in _THOUGHTS:
+        if action is None and name.lower() not in THOUGHT_TAGS:
             if not unknown and opening.start() == start:  # Later on, it is markup in an answer.
                 unknown = [Call(name=name, args={})]
             continue

@@ -1,5 +1,5 @@
 # Reviews the changes in a git repository. A judge checks each finding before it is reported.
-#   graph-nerve run code_review -D BASE=main -G ollama://qwen3 -J openai://gpt-5-mini
+#   graph-nerve run code_review -D BASE=main -G ollama://qwen3 -J openai://gpt-6-luna
 system_prompt: You review code changes. You care about bugs, not about style.
 
 prompt: >

@@ -1,4 +1,4 @@
-# graph-nerve run draw -P 'Draw me a picture of a mountain' -D IMAGE_GENERATOR=openai://gpt-image-1-mini
+# graph-nerve run draw -P 'Draw me a picture of a mountain' -D IMAGE_GENERATOR=openai://gpt-image-2.6-flare
 system_prompt: You make pictures for people.
 
 prompt: Draw me a picture of a mountain.

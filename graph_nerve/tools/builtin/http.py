@@ -7,6 +7,7 @@ import re
 import httpx
 
 from graph_nerve.core.changes import SetVariable
+from graph_nerve.core.network import transport
 from graph_nerve.core.outcome import Outcome, Refusal, failure
 from graph_nerve.spec.namespaces import HTTP_TARGET
 from graph_nerve.spec.variables import look_up
@@ -70,7 +71,8 @@ def _exchange(args: Args, context: Context) -> Outcome:
     headers = {"accept-encoding": "identity"}
     if body.lstrip().startswith(("{", "[")):
         headers["content-type"] = "application/json"
-    with httpx.Client(timeout=context.timeout) as client:
+    route = transport(httpx.HTTPTransport, str(target))
+    with httpx.Client(timeout=context.timeout, transport=route) as client:
         request = client.build_request(
             args["method"], url, content=body or None, headers=headers | _headers(context)
         )

@@ -1,0 +1,101 @@
+"""A JSON Schema in the form that every model server takes.
+
+That form only describes arguments to a model, and never allows less than the schema itself.
+"""
+
+import re
+from contextlib import suppress
+from typing import Any
+
+Schema = dict[str, Any]
+
+_CHOICES = ("anyOf", "oneOf", "allOf")
+_NAMED = ("properties", "patternProperties", "$defs", "definitions")
+
+
+def portable(schema: Schema) -> Schema:
+    """Vendors refuse a root that is not one plain object."""
+    if "$ref" in schema or any(key in schema for key in _CHOICES):
+        schema = _merged(inlined(schema))
+    refused = ("$schema", "not", "enum", "const")
+    root = {key: value for key, value in schema.items() if key not in refused}
+    return _plain(root | {"type": "object", "properties": root.get("properties") or {}})
+
+
+def inlined(schema: Schema) -> Schema:
+    """With each `$ref` replaced by its target. One that is circular or remote allows anything."""
+
+    def expand(value: Any, path: tuple[str, ...]) -> Any:
+        if isinstance(value, list):
+            return [expand(item, path) for item in value]
+        if not isinstance(value, dict):
+            return value
+        reference = value.get("$ref")
+        if not isinstance(reference, str):
+            return {key: expand(item, path) for key, item in value.items()}
+        rest = expand({key: item for key, item in value.items() if key != "$ref"}, path)
+        if reference in path or len(path) > 5:  # Depth is limited, as the size can double with it.
+            return rest
+        return expand(_target(schema, reference), (*path, reference)) | rest
+
+    body = {key: value for key, value in schema.items() if key not in ("$defs", "definitions")}
+    whole: Schema = expand(body, ("#",))
+    return whole
+
+
+def _target(schema: Schema, reference: str) -> Schema:
+    found: Any = schema if reference.startswith("#/") else {}
+    try:
+        for part in reference.split("/")[1:]:
+            key = part.replace("~1", "/").replace("~0", "~")
+            found = found[int(key) if isinstance(found, list) else key]
+    except (LookupError, TypeError, ValueError):
+        return {}
+    return found if isinstance(found, dict) else {}
+
+
+def _merged(schema: Schema) -> Schema:
+    """One object with the properties of all its branches."""
+    properties, required = dict(schema.get("properties", {})), list(schema.get("required", []))
+    for key in _CHOICES:
+        for branch in (_merged(one) for one in schema.get(key, ()) if isinstance(one, dict)):
+            required += branch["required"] if key == "allOf" else []
+            for name, one in branch["properties"].items():
+                other = properties.setdefault(name, one)
+                properties[name] = one if other == one else {"anyOf": [other, one]}
+    rest = {key: value for key, value in schema.items() if key not in _CHOICES}
+    return rest | {"properties": properties, "required": list(dict.fromkeys(required))}
+
+
+def _plain(schema: Any) -> Schema:
+    if not isinstance(schema, dict):
+        return {}
+    plain = dict(schema)
+    for key in plain.keys() & _NAMED:
+        plain[key] = {name: _plain(one) for name, one in (plain[key] or {}).items()}
+    for key in plain.keys() & _CHOICES:
+        plain[key] = [_plain(one) for one in plain[key]]
+    if isinstance(plain.get("additionalProperties"), dict):
+        plain["additionalProperties"] = _plain(plain["additionalProperties"])
+    if "pattern" in plain and not _is_common_pattern(plain["pattern"]):
+        del plain["pattern"]
+    kinds = plain.get("type")
+    kinds = kinds if isinstance(kinds, list) else [kinds]
+    if "object" in kinds and "properties" not in plain:
+        plain = plain | {"properties": {}}
+        plain.setdefault("additionalProperties", True)  # A grammar would allow only {}.
+    if "array" in kinds or "items" in plain:
+        if isinstance(plain.get("items"), list):  # A tuple, as draft 7 writes it.
+            plain["prefixItems"] = plain.pop("items")
+            plain.pop("additionalItems", None)
+        if "prefixItems" in plain:
+            plain["prefixItems"] = [_plain(one) for one in plain["prefixItems"]]
+        plain["items"] = _plain(plain.get("items"))
+    return plain
+
+
+def _is_common_pattern(pattern: str) -> bool:
+    """JavaScript has more than Python, and vendors refuse what their own library can't read."""
+    with suppress(re.error, TypeError):
+        return bool(re.compile(pattern))
+    return False

@@ -1,0 +1,1 @@
+"""How requests travel to each kind of server."""

@@ -1,0 +1,57 @@
+"""Any LangChain chat model as a client."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.messages.ai import add_ai_message_chunks
+from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
+
+from graph_nerve.core.events import DeltaSource
+from graph_nerve.models.faults import ProviderFault
+from graph_nerve.models.model import REQUEST_NUMBER, ChatRequest
+from graph_nerve.models.replies import parse_calls
+
+
+@dataclass(frozen=True)
+class ChatModel:
+    chat: BaseChatModel
+    keywords: Callable[[ChatRequest], dict[str, Any]]
+    """How this model is given a request's schema, options and cache key."""
+
+    def __call__(self, request: ChatRequest) -> AIMessage:
+        bound: Runnable[Any, AIMessage] = self.chat
+        if request.tools:
+            forced: dict[str, Any] = {"tool_choice": "required"} if request.must_call else {}
+            try:
+                bound = self.chat.bind_tools(request.tools, **forced)
+            except NotImplementedError:
+                cure = "the model has no tool calls: use --call-format xml"
+                raise ProviderFault("no_tools", f"{type(self.chat).__name__}: {cure}") from None
+        metadata = {**ensure_config().get("metadata", {}), REQUEST_NUMBER: request.number}
+        config, keywords = RunnableConfig(metadata=metadata), self.keywords(request)
+        if not request.on_delta:
+            return bound.invoke(request.messages, config, **keywords)
+        chunks = []
+        for chunk in bound.stream(request.messages, config, **keywords):
+            for source, text in _pieces(chunk):
+                request.on_delta(source, text)
+            if not isinstance(chunk, AIMessageChunk):  # The model can't stream.
+                return chunk
+            chunks.append(chunk)
+        whole = add_ai_message_chunks(*chunks)
+        if not (whole.usage_metadata or any("reason" in key for key in whole.response_metadata)):
+            raise ValueError("the reply ended early")
+        kept = {"content", "additional_kwargs", "response_metadata", "usage_metadata"}
+        return AIMessage(**whole.model_dump(include=kept), **parse_calls(whole.tool_call_chunks))
+
+
+def _pieces(chunk: AIMessage) -> Iterator[tuple[DeltaSource, str]]:
+    for block in chunk.content_blocks:
+        if block["type"] == "reasoning":
+            yield "reasoning", block.get("reasoning", "")
+    yield "reply", chunk.text
+    for call in getattr(chunk, "tool_call_chunks", ()):
+        yield "call", call["args"] or ""

@@ -1,0 +1,183 @@
+"""OpenAI's chat completions, which most vendors speak, through OpenAI's SDK.
+
+LangChain's client drops every field that OpenAI itself doesn't send, and those hold the reasoning
+and the signatures that the other vendors need back.
+"""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import httpx2
+import openai
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages.ai import UsageMetadata
+from langchain_core.outputs import ChatGeneration, LLMResult
+from langchain_core.runnables.config import ensure_config, get_callback_manager_for_config
+from pydantic_core import to_json
+
+from graph_nerve.core.events import DeltaSource
+from graph_nerve.core.text import as_text
+from graph_nerve.core.tracing import is_traced
+from graph_nerve.models.clients.deltas import join
+from graph_nerve.models.history import ORIGIN
+from graph_nerve.models.model import ChatRequest
+from graph_nerve.models.providers import Provider
+from graph_nerve.models.replies import parse_calls
+
+_STANDARD = {"role", "content", "tool_calls", "function_call", "annotations", "index"}
+_CALL_FIELDS = "call_fields"
+_ROLES = {"human": "user", "system": "system"}
+
+
+@dataclass(frozen=True)
+class Completions:
+    sdk: openai.OpenAI
+    provider: Provider
+    parameters: Mapping[str, Any]
+    """The model's name and its settings, as fields of the body."""
+
+    def __call__(self, request: ChatRequest) -> AIMessage:
+        if not is_traced(config := ensure_config()):
+            return self._ask(request)
+        callbacks = get_callback_manager_for_config(config)
+        [run] = callbacks.on_chat_model_start(
+            {"name": "Completions"}, [list(request.messages)], invocation_params=self.parameters
+        )
+        try:
+            reply = self._ask(request)
+        except Exception as error:
+            run.on_llm_error(error)
+            raise
+        run.on_llm_end(LLMResult(generations=[[ChatGeneration(message=reply)]]))
+        return reply
+
+    def _ask(self, request: ChatRequest) -> AIMessage:
+        header = self.provider.cache_header
+        response = self.sdk.post(
+            "/chat/completions",
+            cast_to=httpx2.Response,
+            content=to_json(self._body(request)),
+            options={"headers": {header: request.cache_key} if header else {}},
+            stream=True,
+        )
+        try:
+            if "event-stream" in response.headers.get("content-type", ""):
+                chunks = openai.Stream(cast_to=object, response=response, client=self.sdk)
+                return _reply(_joined(iter(chunks), request.on_delta), response.request)
+            return _reply(json.loads(response.read()), response.request)
+        finally:
+            response.close()
+
+    def _body(self, request: ChatRequest) -> dict[str, Any]:
+        body = dict(self.parameters)
+        if request.tools:
+            body["tools"] = request.tools
+            body |= {"tool_choice": "required"} if request.must_call else {}
+        elif request.schema:
+            named = {"name": "reply", "schema": request.schema}
+            body["response_format"] = {"type": "json_schema", "json_schema": named}
+        if request.on_delta:
+            body["stream"] = True
+            if self.provider.takes_stream_options:
+                body["stream_options"] = {"include_usage": True}
+        if self.provider.cache_field:
+            body[self.provider.cache_field] = request.cache_key
+        # Messages go last, so that a request's bytes only grow at their end.
+        return {**body, **request.options, "messages": list(map(self._message, request.messages))}
+
+    def _message(self, message: BaseMessage) -> dict[str, Any]:
+        if isinstance(message, ToolMessage):
+            return {
+                "role": "tool",
+                "content": message.content,
+                "tool_call_id": message.tool_call_id,
+            }
+        if not isinstance(message, AIMessage):
+            return {"role": _ROLES[message.type], "content": message.content}
+        fields = {**self.provider.reply_defaults, **message.additional_kwargs}
+        own = fields.pop(_CALL_FIELDS, [{}] * len(message.tool_calls))
+        calls = []
+        for call, extra in zip(message.tool_calls, own, strict=True):
+            function = {"name": call["name"], "arguments": as_text(call["args"])}
+            if ORIGIN not in message.response_metadata:
+                extra = self.provider.foreign_call
+            calls.append({"id": call["id"], "type": "function", "function": function, **extra})
+        written = {"role": "assistant", "content": message.content or None, **fields}
+        return written | {"tool_calls": calls} if calls else written
+
+
+def _joined(
+    chunks: Iterator[Any], on_delta: Callable[[DeltaSource, str], None] | None
+) -> dict[str, Any]:
+    message: dict[str, Any] = {}
+    reason = usage = None
+    for chunk in chunks:
+        usage = chunk.get("usage") or usage
+        for choice in (chunk.get("choices") or [])[:1]:
+            delta = choice.get("delta") or {}
+            for source, text in _pieces(delta):
+                if on_delta and isinstance(text, str):
+                    on_delta(source, text)
+            join(message, delta)
+            reason = choice.get("finish_reason") or reason
+    if not (reason or usage):
+        raise ValueError("the reply ended early")
+    return {"choices": [{"message": message, "finish_reason": reason}], "usage": usage}
+
+
+def _pieces(delta: dict[str, Any]) -> Iterator[tuple[DeltaSource, object]]:
+    yield "reasoning", delta.get("reasoning_content") or delta.get("reasoning")
+    content = delta.get("content")
+    for block in content if isinstance(content, list) else [{"text": content}]:
+        yield "reply", block.get("text")
+    for call in delta.get("tool_calls") or ():
+        yield "call", (call.get("function") or {}).get("arguments")
+
+
+def _reply(body: dict[str, Any], sent: httpx2.Request) -> AIMessage:
+    choice = (body.get("choices") or [{}])[0]
+    reason = choice.get("finish_reason")
+    if body.get("error") or reason in ("error", "insufficient_system_resource"):
+        said = body.get("error") or choice.get("error") or reason
+        raise openai.APIError(as_text(said), sent, body=said)
+    if not (choice.get("message") is not None or reason):
+        raise ValueError("the reply has no message")
+    message = choice.get("message") or {}
+    fields = {k: v for k, v in message.items() if k not in _STANDARD and v not in (None, [])}
+    listed = message.get("tool_calls") or []
+    calls = [
+        {"name": function.get("name"), "args": function.get("arguments"), "id": call.get("id")}
+        for call in listed
+        for function in [call.get("function") or {}]
+    ]
+    standard = "id", "type", "function", "index"
+    extras = [{k: v for k, v in call.items() if k not in standard and v} for call in listed]
+    if any(extras):  # In the order of `parse_calls`: broken calls come last.
+        is_broken = [bool(parse_calls([call])["invalid_tool_calls"]) for call in calls]
+        fields[_CALL_FIELDS] = [
+            extras[i] for i in sorted(range(len(calls)), key=is_broken.__getitem__)
+        ]
+    usage = body.get("usage") or {}
+    return AIMessage(
+        message.get("content") or "",
+        additional_kwargs=fields,
+        response_metadata={"finish_reason": reason, "cost": usage.get("cost")},
+        usage_metadata=_usage(usage),
+        **parse_calls(calls),
+    )
+
+
+def _usage(usage: dict[str, Any]) -> UsageMetadata | None:
+    if not (read := usage.get("prompt_tokens")):
+        return None
+    # Gemini and xAI count reasoning only in the total.
+    written = max(usage.get("completion_tokens") or 0, (usage.get("total_tokens") or 0) - read)
+    cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
+    return UsageMetadata(
+        input_tokens=read,
+        output_tokens=written,
+        total_tokens=read + written,
+        input_token_details={"cache_read": cached or usage.get("prompt_cache_hit_tokens") or 0},
+    )

@@ -1,0 +1,107 @@
+"""Ollama, through LangChain's model but not through Ollama's own client.
+
+That client strips nested schemas from the tools, and has no way to forbid truncation.
+"""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import httpx
+from langchain_core.messages import BaseMessage
+from langchain_ollama import ChatOllama
+
+from graph_nerve.core.network import transport
+from graph_nerve.core.schemas import inlined
+
+_BODY_FIELDS = {"think", "keep_alive", "format", "truncate", "shift"}
+
+
+class OllamaError(Exception):
+    def __init__(self, said: str, response: httpx.Response) -> None:
+        super().__init__(said)
+        self.response = response
+        self.status_code = response.status_code if response.is_error else None
+        with suppress(ValueError):
+            self.body = json.loads(said)
+
+
+class Ollama(ChatOllama):
+    http: Any
+    reasoning: bool | str | None = True
+    """Only makes LangChain keep the thinking that comes. `options` asks for it or not."""
+
+    def facts(self) -> dict[str, Any]:
+        """What the server says of the model. If it won't say, the first request tells why."""
+        return self._ask("POST", "/api/show", json={"model": self.model})
+
+    def served_window(self, facts: dict[str, Any]) -> int:
+        """The context that the model's file or the server's settings give it. 0: unknown."""
+        if own := re.search(r"(?m)^num_ctx\s+(\d+)", facts.get("parameters") or ""):
+            return int(own[1])
+        window = self._loaded_window()
+        if window == 0:  # The server tells its setting only for a loaded model.
+            self._ask("POST", "/api/generate", json={"model": self.model})
+            window = self._loaded_window()
+        return window or 0
+
+    def _loaded_window(self) -> int | None:
+        if (models := self._ask("GET", "/api/ps").get("models")) is None:
+            return None
+        names = self.model.lower(), f"{self.model.lower()}:latest"
+        return next((m.get("context_length") for m in models if m["name"].lower() in names), 0)
+
+    def _ask(self, method: str, path: str, **more: Any) -> dict[str, Any]:
+        with suppress(httpx.HTTPStatusError, ValueError, TypeError):
+            return dict(self.http.request(method, path, **more).raise_for_status().json())
+        return {}
+
+    def _create_chat_stream(
+        self, messages: list[BaseMessage], stop: list[str] | None = None, **kwargs: Any
+    ) -> Iterator[Mapping[str, Any] | str]:
+        with self.http.stream("POST", "/api/chat", json=self._body(messages, **kwargs)) as response:
+            if response.is_error:
+                raise OllamaError(response.read().decode(errors="replace"), response)
+            for line in filter(None, response.iter_lines()):
+                chunk = json.loads(line)
+                if "error" in chunk:
+                    raise OllamaError(line, response)
+                # LangChain makes a dictionary of any argument that looks like JSON, unless the
+                # arguments come as one JSON text.
+                for call in chunk["message"].get("tool_calls") or ():
+                    call["function"]["arguments"] = json.dumps(call["function"]["arguments"])
+                yield chunk
+                if chunk.get("done"):
+                    return
+        raise ValueError("the reply ended early")
+
+    def _body(
+        self, messages: list[BaseMessage], fields: Mapping[str, Any], **kwargs: Any
+    ) -> dict[str, Any]:
+        body = self._chat_params(messages, reasoning=None, **kwargs)
+        body |= {"truncate": False, "shift": False}
+        body |= {name: value for name, value in fields.items() if name in _BODY_FIELDS}
+        others = {name: value for name, value in fields.items() if name not in _BODY_FIELDS}
+        body["options"] |= others.pop("options", {}) | others
+        functions = [tool["function"] for tool in body.get("tools", ())]
+        body["tools"] = [  # The server drops a `$ref`.
+            {"type": "function", "function": one | {"parameters": inlined(one["parameters"])}}
+            for one in functions
+        ]
+        for written, message in zip(body["messages"], messages, strict=True):
+            written |= {"tool_name": message.name} if message.type == "tool" else {}
+        return {name: value for name, value in body.items() if value not in (None, [])}
+
+
+def http_client(url: str, timeout: float) -> httpx.Client:
+    key = os.environ.get("OLLAMA_API_KEY", "").strip()
+    return httpx.Client(
+        base_url=url,
+        headers={"Authorization": f"Bearer {key}"} if key else {},
+        transport=transport(httpx.HTTPTransport, url),
+        timeout=timeout,
+        follow_redirects=True,
+    )

@@ -1,0 +1,164 @@
+"""Setting up the client of each vendor's API. Each library is imported only when it is used."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.messages import AIMessage, SystemMessage
+from pydantic import SecretStr
+
+from graph_nerve.core.imports import uncollected
+from graph_nerve.core.network import transport
+from graph_nerve.core.settings import Settings
+from graph_nerve.models.clients.chat_model import ChatModel
+from graph_nerve.models.model import ChatRequest, Client
+from graph_nerve.models.providers import Generator
+
+_CACHED = {"type": "ephemeral"}
+# Any value keeps an async client, and its copy of the certificates, from being made.
+_SYNCHRONOUS: dict[str, Any] = {"async_client": "unused", "max_retries": 0}
+
+
+def timeout_of(generator: Generator, settings: Settings) -> float:
+    return settings.request_timeout or generator.provider.request_timeout
+
+
+def given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def openai_sdk(generator: Generator, timeout: float, key: str = "") -> Any:
+    """`key` is the embedded engine's, which no proxy may stand in front of."""
+    with uncollected():
+        import httpx2
+        import openai
+
+    route = httpx2.HTTPTransport() if key else transport(httpx2.HTTPTransport, generator.url)
+    key, header = key or generator.key(), generator.provider.key_header
+    sdk = openai.OpenAI(
+        api_key=key,
+        base_url=generator.url,
+        timeout=timeout,
+        max_retries=0,
+        default_headers={header: key} if header else None,
+        http_client=openai.DefaultHttpxClient(transport=route),
+    )
+    if generator.provider.seller != "openai":  # OPENAI_* variables are no other vendor's business.
+        sdk.organization = sdk.project = None
+    return sdk
+
+
+def completions(generator: Generator, settings: Settings, key: str = "") -> Client:
+    sdk, provider = openai_sdk(generator, timeout_of(generator, settings), key), generator.provider
+    from graph_nerve.models.clients.completions import Completions
+
+    parameters = given(
+        model=generator.model or _first_model(sdk),
+        temperature=settings.temperature,
+        reasoning_effort=settings.reasoning_effort,
+        **{provider.output_limit: settings.max_output_tokens},
+    )
+    if generator.model.startswith(provider.caches_on_request):
+        parameters["cache_control"] = _CACHED
+    return Completions(sdk, provider, parameters)
+
+
+def _first_model(sdk: Any) -> str:
+    try:
+        return str(sdk.models.list().data[0].id)
+    except Exception:
+        return "default"  # A server with one model takes any name; others say what is wrong.
+
+
+def responses(generator: Generator, settings: Settings) -> ChatModel:
+    sdk = openai_sdk(generator, timeout_of(generator, settings))
+    with uncollected():
+        from langchain_openai import ChatOpenAI
+
+    chat = ChatOpenAI(
+        model=generator.model or _first_model(sdk),
+        api_key=SecretStr(sdk.api_key),
+        root_client=sdk,
+        client=sdk.chat.completions,
+        use_responses_api=True,
+        output_version="responses/v1",
+        store=False,  # So the reasoning must come back with the reply, encrypted.
+        include=["reasoning.encrypted_content"],
+        temperature=settings.temperature,
+        reasoning_effort=settings.reasoning_effort,
+        max_completion_tokens=settings.max_output_tokens,
+        **_SYNCHRONOUS,
+    )
+
+    def keywords(request: ChatRequest) -> dict[str, Any]:
+        form = {"type": "json_schema", "name": "reply", "schema": request.schema, "strict": False}
+        body = {"text": {"format": form}} if request.schema else {}
+        return {"extra_body": {"prompt_cache_key": request.cache_key, **body, **request.options}}
+
+    return ChatModel(chat, keywords)
+
+
+class Anthropic(ChatModel):
+    def __call__(self, request: ChatRequest) -> AIMessage:
+        """The system prompt gets a cache mark of its own, which outlasts a cut of the history."""
+        first, *rest = request.messages
+        if first.type == "system":
+            first = SystemMessage([{"type": "text", "text": first.text, "cache_control": _CACHED}])
+        return super().__call__(replace(request, messages=[first, *rest]))
+
+
+def anthropic(generator: Generator, settings: Settings) -> ChatModel:
+    key = generator.key()
+    with uncollected():
+        import httpx2
+        from langchain_anthropic import ChatAnthropic
+
+    effort = settings.reasoning_effort
+    chat = ChatAnthropic(
+        **given(
+            model=generator.model,
+            base_url=generator.url.rstrip("/").removesuffix("/v1"),  # The SDK adds it.
+            api_key=SecretStr(key),
+            timeout=timeout_of(generator, settings),
+            max_retries=0,
+            http_client=httpx2.Client(transport=transport(httpx2.HTTPTransport, generator.url)),
+            temperature=settings.temperature,
+            max_tokens=settings.max_output_tokens,
+            thinking={"type": "disabled"} if effort == "none" else None,
+            reasoning_effort={"none": None, "minimal": "low"}.get(effort or "", effort),
+        )
+    )
+    return Anthropic(
+        chat, lambda request: {"cache_control": _CACHED, "extra_body": dict(request.options)}
+    )
+
+
+def groq(generator: Generator, settings: Settings) -> ChatModel:
+    key = generator.key()
+    with uncollected():
+        import httpx
+        from groq import omit
+        from langchain_groq import ChatGroq
+
+    chat = ChatGroq(
+        model=generator.model,
+        base_url=generator.url.rstrip("/").removesuffix("/openai/v1"),  # The SDK adds it.
+        api_key=SecretStr(key),
+        timeout=timeout_of(generator, settings),
+        http_client=httpx.Client(transport=transport(httpx.HTTPTransport, generator.url)),
+        reasoning_effort=settings.reasoning_effort,
+        max_tokens=settings.max_output_tokens,
+        **_SYNCHRONOUS,
+    )
+    # Left alone, the client sends a temperature of its own.
+    temperature = omit if settings.temperature is None else settings.temperature
+    return ChatModel(chat, lambda request: {"temperature": temperature, **in_body(request, {})})
+
+
+def in_body(request: ChatRequest, own: Mapping[str, Any]) -> dict[str, Any]:
+    """Not as arguments: given a schema, the clients parse the reply and raise on a bad one."""
+    body = dict(own)
+    if request.schema:
+        named = {"name": "reply", "schema": request.schema}
+        body["response_format"] = {"type": "json_schema", "json_schema": named}
+    return {"extra_body": {**body, **request.options}}

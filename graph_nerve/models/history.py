@@ -1,0 +1,51 @@
+"""Keeping a reply whole for the model that wrote it, and plain for any other."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+
+from graph_nerve.core.secrets import Mask
+from graph_nerve.models.replies import without_reasoning
+
+ORIGIN, TOKENS = "origin", "tokens"
+"""Keys of `response_metadata`: who wrote a reply, and its size with its reasoning."""
+_NOT_SENT_BACK = ("tool_calls", "parsed", "refusal")
+
+
+def whole_reply(reply: AIMessage, calls: list[dict[str, Any]], mask: Mask) -> AIMessage | None:
+    """With its reasoning and signatures. None if it needs masking, which would void them."""
+    fields = {k: v for k, v in reply.additional_kwargs.items() if k not in _NOT_SENT_BACK}
+    if mask([reply.content, fields]) != [reply.content, fields]:
+        return None
+    wanted = ORIGIN, "model_provider", "output_version"
+    facts = {key: value for key, value in reply.response_metadata.items() if key in wanted}
+    if reply.usage_metadata and (fields or isinstance(reply.content, list)):
+        facts[TOKENS] = reply.usage_metadata["output_tokens"]
+    return AIMessage(
+        reply.content, tool_calls=calls, additional_kwargs=fields, response_metadata=facts
+    )
+
+
+def for_origin(messages: Sequence[BaseMessage], origin: str) -> list[BaseMessage]:
+    """Another model's replies lose all but text and calls, and get ids that every vendor takes."""
+    adapted: list[BaseMessage] = []
+    ids: dict[str | None, str] = {}
+    for position, message in enumerate(messages):
+        if isinstance(message, AIMessage):
+            ids = {}
+            if message.response_metadata.get(ORIGIN) != origin:
+                ids = {c["id"]: call_id(f"{position} {c['id']}") for c in message.tool_calls}
+                calls = [{**call, "id": ids[call["id"]]} for call in message.tool_calls]
+                has_own_text = ORIGIN in message.response_metadata
+                text = without_reasoning(message.text) if has_own_text else message.text
+                message = AIMessage(text or ("" if calls else "(empty)"), tool_calls=calls)
+        elif isinstance(message, ToolMessage) and message.tool_call_id in ids:
+            message = message.model_copy(update={"tool_call_id": ids[message.tool_call_id]})
+        adapted.append(message)
+    return adapted
+
+
+def call_id(seed: str) -> str:
+    return hashlib.sha256(seed.encode()).hexdigest()[:9]  # Mistral takes only nine characters.

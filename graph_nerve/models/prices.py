@@ -1,0 +1,48 @@
+"""Prices and context windows, from the data that comes with `genai-prices`."""
+
+from typing import Any
+
+from langchain_core.messages.ai import UsageMetadata
+
+from graph_nerve.models.providers import Generator, parse_generator
+
+
+def cost_of(generator: Generator | None, usage: UsageMetadata) -> float | None:
+    """In US dollars. None if the price is unknown."""
+    if generator and generator.provider.is_free:
+        return 0
+    details: dict[str, Any] = dict(usage.get("input_token_details", {}))
+    written = sum(count or 0 for kind, count in details.items() if kind.startswith("ephemeral"))
+    priced = _priced(
+        generator,
+        input_tokens=usage["input_tokens"],
+        output_tokens=usage["output_tokens"],
+        cache_read_tokens=details.get("cache_read") or None,
+        cache_write_tokens=details.get("cache_creation") or written or None,
+    )
+    return float(priced.total_price) if priced else None
+
+
+def context_window_of(generator: Generator) -> int | None:
+    """OpenRouter's entry for the same model fills many gaps in its maker's."""
+    listings = [generator]
+    if seller := generator.provider.seller:
+        listings.append(parse_generator(f"openrouter://{seller}/{generator.model}"))
+    found = filter(None, map(_priced, listings))
+    return next(filter(None, (priced.model.context_window for priced in found)), None)
+
+
+def _priced(generator: Generator | None, **counts: int | None) -> Any:
+    if generator is None:
+        return None
+    seller: dict[str, Any] = {"provider_id": generator.provider.seller}
+    if not generator.provider.seller:
+        if not generator.url.startswith("https://"):
+            return None  # A server of one's own, which is not worth the slow import.
+        seller = {"provider_api_url": generator.url}
+    from genai_prices import Usage, calc_price
+
+    try:
+        return calc_price(Usage(**counts), generator.model, **seller)
+    except (LookupError, ValueError):
+        return None

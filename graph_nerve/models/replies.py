@@ -1,0 +1,69 @@
+"""Reading a reply, whichever client brought it: its calls, its answer, and why it ended."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from langchain_core.messages import AIMessage
+
+Ending = Literal["length", "refusal", "filter"]
+
+THOUGHT_TAGS = ("think", "thinking", "thought", "reasoning")
+_THOUGHT = re.compile(rf"\s*<({'|'.join(THOUGHT_TAGS)})>.*?(</\1>\s*|\Z)", re.DOTALL)
+# A chat template may have written the opening tag. In prose, a space or a quote precedes the tag.
+_THOUGHT_END = re.compile(r"""(?<![ `'"])</think>\s*""")
+_ENDINGS: dict[str, Ending] = {
+    "length": "length",
+    "max_tokens": "length",
+    "model_length": "length",
+    "context_exceeded": "length",
+    "refusal": "refusal",
+    "content_filter": "filter",
+    "safety": "filter",
+    "recitation": "filter",
+    "prohibited_content": "filter",
+}
+
+
+def without_reasoning(text: str) -> str:
+    if thought := _THOUGHT.match(text):
+        return text[thought.end() :]
+    end = _THOUGHT_END.search(text)
+    return text[end.end() :] if end and "<think>" not in text[: end.start()] else text
+
+
+def refusal_in(reply: AIMessage) -> str:
+    blocks = [block for block in reply.content if isinstance(block, dict)]
+    words = [one.get("refusal") for one in (reply.additional_kwargs, *blocks)]
+    return "".join(filter(None, words))
+
+
+def ending_of(reply: AIMessage) -> Ending | None:
+    """None if the model finished what it had to say."""
+    if refusal_in(reply):
+        return "refusal"
+    keys = "normalized_finish_reason", "finish_reason", "done_reason"
+    reasons = (str(reply.response_metadata.get(key)).lower().partition(":")[0] for key in keys)
+    return next((_ENDINGS[reason] for reason in reasons if reason in _ENDINGS), None)
+
+
+def parse_calls(calls: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """The `tool_calls` and `invalid_tool_calls` of a message, from each name, args and id.
+
+    Strictly: LangChain completes the JSON of a streamed call, so half a command would be run.
+    """
+    valid, invalid = [], []
+    for call in calls:
+        args, identity = call["args"], str(call["id"] or "")
+        named = {"name": call["name"] or "unnamed", "id": identity}
+        try:
+            if not isinstance(args, dict):
+                args = json.loads((args or "").strip() or "{}", strict=False, parse_constant=str)
+        except (ValueError, RecursionError, AttributeError):
+            args = []
+        if args is None or isinstance(args, dict):
+            valid.append(named | {"args": args or {}})
+        else:
+            invalid.append(named | {"args": str(call["args"])})
+    return {"tool_calls": valid, "invalid_tool_calls": invalid}

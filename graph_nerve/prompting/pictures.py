@@ -1,0 +1,38 @@
+"""Putting a run's latest pictures into a request."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+
+from graph_nerve.core.record import Record
+from graph_nerve.tools.pictures import data_url
+
+_MOST_PICTURES = 3
+
+
+def with_pictures(
+    messages: Sequence[BaseMessage], names: list[str], record: Record
+) -> list[BaseMessage]:
+    """They go at the end, in a user turn: no provider refuses them there."""
+    *earlier, last = messages
+    if last.type == "tool":
+        earlier, last = [*messages, AIMessage("Show me the pictures.")], HumanMessage("Here:")
+    blocks: list[Any] = [{"type": "text", "text": last.text}]
+    for name in names[-_MOST_PICTURES:]:
+        blocks += [
+            {"type": "text", "text": name},
+            {"type": "image_url", "image_url": {"url": data_url(name, record)}},
+        ]
+    return [*earlier, HumanMessage(blocks)]
+
+
+def without_pictures(messages: Sequence[BaseMessage], names: list[str]) -> list[BaseMessage]:
+    """Tells a model with no vision so, in each result that had a picture."""
+    note = "[The picture was left out, because you can't see pictures.]"
+    return [
+        message.model_copy(update={"content": f"{message.text}\n{note}"})
+        if message.type in ("tool", "human") and any(name in message.text for name in names)
+        else message
+        for message in messages
+    ]

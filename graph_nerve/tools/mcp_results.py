@@ -1,0 +1,50 @@
+"""An MCP tool's result, as text and pictures for the model."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from mcp import types
+
+from graph_nerve.core.outcome import Outcome, failure
+from graph_nerve.core.record import Record
+from graph_nerve.core.text import as_text
+from graph_nerve.tools.pictures import from_base64
+
+
+def outcome_of(result: types.CallToolResult, record: Record) -> Outcome:
+    parts = [_part(block, record) for block in result.content]
+    texts = [part.content for part in parts]
+    data = result.structured_content
+    if data is not None and not _is_spelt_out(data, texts):
+        texts.append(as_text(data))
+    if result.is_error:
+        return failure("\n".join(texts))
+    pictures = [name for part in parts for name in part.pictures]
+    return Outcome(content="\n".join(texts), pictures=pictures, show_pictures=True)
+
+
+def _part(block: types.ContentBlock, record: Record) -> Outcome:
+    if isinstance(block, types.ResourceLink):
+        return Outcome(content=f"[{block.name}: {block.uri}] {block.description or ''}".strip())
+    item = block.resource if isinstance(block, types.EmbeddedResource) else block
+    if isinstance(item, types.TextContent | types.TextResourceContents):
+        return Outcome(content=item.text)
+    if isinstance(item, types.BlobResourceContents):
+        encoded, name = item.blob, f"{item.uri}: "
+    else:
+        encoded, name = item.data, ""
+    if not (picture := from_base64(encoded, record)).error:
+        return picture
+    size, kind = len(encoded.rstrip("=")) * 3 // 4, item.mime_type or "binary data"
+    return Outcome(content=f"[{name}{kind}, {size} bytes, which can't be shown]")
+
+
+def _is_spelt_out(data: Any, texts: list[str]) -> bool:
+    """Servers often send the same twice. They wrap what is no object in one with a single key."""
+    values = list(texts)
+    for number, text in enumerate(texts):
+        with suppress(ValueError, RecursionError):
+            values[number] = json.loads(text)
+    inner = next(iter(data.values())) if isinstance(data, dict) and len(data) == 1 else data
+    return data in values or inner in (*texts, *values, texts, values)
