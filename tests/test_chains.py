@@ -86,7 +86,8 @@ def test_a_query_refines_pack_by_pack_within_the_budget(space, asker, embedder):
     assert played.outputs[0] == "two"
     spent = [event.usage.total_tokens for event in played.of("model_replied")]
     assert played.run.usage.total_tokens == sum(spent)
-    limited = space.play(*replies, embedder=embedder, context_window=1200, max_tokens=spent[0] + 1)
+    limit = spent[0] + spent[1] + 1  # Room for the first pack, but not for the second.
+    limited = space.play(*replies, embedder=embedder, context_window=1200, max_tokens=limit)
     assert (limited.run.status, len(limited.requests)) == ("limit", 2)
 
 

@@ -151,11 +151,13 @@ def test_structured_and_binary_results(space, server):
         "words": {"content": [{"type": "resource", "resource": {"uri": "a://b", "text": "words"}}]},
     }
     space.tasklet(mcp={"raw": serving(space, ["get"])})
-    replies = [*results.values(), {"content": [blob(PNG, "image/png")]}]
+    picture = {"content": [blob(PNG, "image/png")]}
+    replies = [*results.values(), picture | {"structuredContent": picture}]
     server.script(*({"get": {"reply": reply}} for reply in replies), DONE)
     played = space.play(generator=server.generator())
     assert played.outputs[:5] == list(results)
     assert played.of("action_finished")[5].pictures
+    assert base64.b64encode(PNG).decode() not in played.outputs[5]
 
 
 def test_a_block_pasted_from_another_client(space, monkeypatch):

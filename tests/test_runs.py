@@ -28,7 +28,7 @@ def test_runs_show_and_rm(space):
     )
     assert "abc" in space.cli("runs").out
     assert space.cli("show", "abc", "--step", 1, "--json").json["memory"] == {"k": "one"}
-    assert "[user]\nDo it." in space.cli("show", "abc", "--step", 2).out
+    assert "Do it.\n\n[assistant]" in space.cli("show", "abc", "--step", 2).out
     assert "several" in space.cli("show", "ab").err
     assert "exists" in space.cli("task.yml", "--run-id", "abc").err
     assert space.cli("rm", "abc").code == 0
@@ -86,16 +86,16 @@ def test_resume_needs_the_python_tools_again(space):
 
 
 @pytest.mark.parametrize(
-    ("limits", "flag"),
+    ("limits", "flag", "costly"),
     [
-        ({"steps": 2}, "--max-iterations"),
-        ({"tokens": 150}, "--max-tokens"),
-        ({"time": 1}, "--max-time"),
+        ({"steps": 2}, "--max-iterations", {"wait": 0}),
+        ({"tokens": 3000}, "--max-tokens", {"update_goal": "word " * 3000}),
+        ({"time": 1}, "--max-time", {"wait": 60}),
     ],
 )
-def test_a_budget_stops_the_run_until_it_is_raised(space, limits, flag):
+def test_a_budget_stops_the_run_until_it_is_raised(space, limits, flag, costly):
     space.tasklet(NOTE, limits=limits)
-    run = space.play(*notes("a"), {"wait": 60 if "time" in limits else 0}, *notes("b"), DONE).run
+    run = space.play(*notes("a"), costly, *notes("b"), DONE).run
     assert run.status == "limit"
     assert flag in run.reason
     assert space.cli("resume", run.run_id).code == 1

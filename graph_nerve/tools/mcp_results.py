@@ -17,7 +17,11 @@ def outcome_of(result: types.CallToolResult, record: Record) -> Outcome:
     texts = [part.content for part in parts]
     data = result.structured_content
     if data is not None and not _is_spelt_out(data, texts):
-        texts.append(as_text(data))
+        spelt = as_text(data)
+        for block, part in zip(result.content, parts, strict=True):
+            if encoded := _encoded(block):  # Else the model would read a picture's base64.
+                spelt = spelt.replace(encoded, part.content)
+        texts.append(spelt)
     if result.is_error:
         return failure("\n".join(texts))
     pictures = [name for part in parts for name in part.pictures]
@@ -30,14 +34,18 @@ def _part(block: types.ContentBlock, record: Record) -> Outcome:
     item = block.resource if isinstance(block, types.EmbeddedResource) else block
     if isinstance(item, types.TextContent | types.TextResourceContents):
         return Outcome(content=item.text)
-    if isinstance(item, types.BlobResourceContents):
-        encoded, name = item.blob, f"{item.uri}: "
-    else:
-        encoded, name = item.data, ""
+    encoded = _encoded(block)
+    name = f"{item.uri}: " if isinstance(item, types.BlobResourceContents) else ""
     if not (picture := from_base64(encoded, record)).error:
         return picture
     size, kind = len(encoded.rstrip("=")) * 3 // 4, item.mime_type or "binary data"
     return Outcome(content=f"[{name}{kind}, {size} bytes, which can't be shown]")
+
+
+def _encoded(block: types.ContentBlock) -> str:
+    """The base64 of a binary block."""
+    item = block.resource if isinstance(block, types.EmbeddedResource) else block
+    return getattr(item, "blob", "") or getattr(item, "data", "")
 
 
 def _is_spelt_out(data: Any, texts: list[str]) -> bool:

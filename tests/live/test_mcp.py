@@ -1,5 +1,6 @@
 """Every tool of the MCP project's own servers."""
 
+import base64
 import json
 import os
 from pathlib import Path
@@ -81,4 +82,5 @@ def test_server_filesystem(space, server, monkeypatch):
     results = call_all(space, server, FILESYSTEM)
     assert {name: one.content for name, one in results.items() if one.error} == {}
     assert results["read_text_file"].content == space.read("b.txt") == "90210"
-    assert results["read_media_file"].content == f"[{results['read_media_file'].pictures[0]}]"
+    assert results["read_media_file"].pictures
+    assert base64.b64encode(PNG).decode() not in results["read_media_file"].content
