@@ -247,7 +247,11 @@ def proxies(monkeypatch):
 @pytest.mark.parametrize("scheme", [*CLIENTS, "anthropic"])
 def test_a_proxy_is_passed_by_or_named(play, server, proxies, scheme):
     with loopback(lambda *request: (403, {}, b"<html>Denied</html>")) as proxy:
-        for kind, exempt in [("socks5", "127.0.0.1"), ("socks4", "fd00::/8, 127.0.0.0/8")]:
+        for kind, exempt in [
+            ("socks5", "127.0.0.1"),
+            ("socks4", "fd00::/8, 127.0.0.0/8"),
+            ("http", "http://127.0.0.1"),
+        ]:
             proxies(ALL_PROXY=f"{kind}://{proxy}", NO_PROXY=exempt)
             assert play(scheme, DONE).run.status == "complete"
         proxies(HTTP_PROXY=f"me:pass-word@{proxy}")

@@ -60,6 +60,12 @@ VALID = [
     (of(tree={"type": "array", "items": {"$ref": "#"}}), {"tree": [{"tree": []}]}),
     (of(far={"$ref": "urn:elsewhere"}), {"far": "1"}),
     ({"type": "object"}, {"payload": "x"}),
+    (of(url={"type": "string"}), {"url": "u", "payload": "body"}),
+    (of(a={"type": "string"}) | {"additionalProperties": {}}, {"a": "1", "b": 2}),
+    (of(price={"type": "number", "multipleOf": 0.01}), {"price": 19.99}),
+    (of(note={"type": "string", "nullable": True}), {"note": None}),
+    (of(share={"type": "number", "minimum": 0, "exclusiveMinimum": True}), {"share": 0.5}),
+    (of(a={"anyOf": None, "properties": None, "required": None}), {"a": 1}),
 ]
 
 
@@ -174,6 +180,24 @@ def test_a_block_pasted_from_another_client(space, monkeypatch):
     assert seen(played, "env") == ["[secret MY_TOKEN] [secret MY_TOKEN] none"]
     assert seen(played, "cwd") == [str(program.parent)]
     assert "t0ken" not in played.run.model_dump_json()
+
+
+def test_what_another_client_switched_off_stays_off(space, monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", "t0ken-of-mine")
+    env = {"SEEN": "${MY_TOKEN:-none} ${input:api-key}"}
+    some = serving(space, ["get", "drop"], disabledTools=["drop"], env=env) | {"tools": ["*"]}
+    space.tasklet(using=["task"], mcpServers={"a": some, "b": {"command": "no", "enabled": False}})
+    played = space.play({"get": {}}, DONE, variables={"api-key": "k3y-of-mine"})
+    assert seen(played, "env") == ["[secret MY_TOKEN] [secret api-key]"]
+    assert "drop" not in str(played.requests[0].tools)
+
+
+def test_a_server_that_does_not_start_says_why_in_one_line(space):
+    with loopback(lambda *request: (401, {}, b"invalid token")) as address:
+        space.tasklet(mcp={"web": {"url": f"http://{address}/mcp"}})
+        assert "(HTTP 401): check the key" in space.play(DONE).run.reason
+    space.tasklet(mcp={"raw": serving(space, {"get": {}})})
+    assert "not MCP: tools.0.inputSchema" in space.play(DONE).run.reason
 
 
 def test_an_expired_session_is_opened_again_and_the_call_runs_once(space):

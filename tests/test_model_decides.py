@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from tests.server import error
+from tests.server import Raw, error
 from tests.support import DONE, action
 
 FORMATS = ["native", "json", "xml"]
@@ -98,6 +98,11 @@ class TestText:
         run = play("Four.", {f"task_{status}": {}}).run
         assert (run.status, run.result, run.usage.invalid_replies) == (status, "Four.", 0)
         assert "call task_complete" in server.requests[1].last
+
+    def test_text_beside_the_ending_is_kept_too(self, play, server):
+        call = {"id": "1", "function": {"name": "task_complete", "arguments": "{}"}}
+        choice = {"message": {"content": "42.", "tool_calls": [call]}, "finish_reason": "stop"}
+        assert play("Hm.", Raw(200, {"choices": [choice]})).run.result == "Hm.\n\n42."
 
     def test_the_models_own_result_wins(self, play):
         assert play("Four.", DONE).run.result == "done"

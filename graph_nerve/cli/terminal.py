@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Self
 
 from graph_nerve.core import events
-from graph_nerve.core.lines import StyledLine, counts, lines_of, tail_after
+from graph_nerve.core.lines import StyledLine, Tail, counts, lines_of
 from graph_nerve.core.run import Run
 from graph_nerve.core.text import printable
 
@@ -71,11 +71,11 @@ class TerminalView(PlainView):
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
         spinner = Spinner("dots")
 
-        self._tail = ""
+        self._tail = Tail()
 
         def status_line() -> Group:
             spinner.update(text=Text(self.status(), "dim"))
-            tail = printable(self._tail.rstrip())
+            tail = printable(self._tail.text.rstrip())
             return Group(*([Text(tail, "dim italic")] if tail else []), spinner)
 
         self._live = Live(
@@ -94,7 +94,7 @@ class TerminalView(PlainView):
         self._live.stop()
 
     def show(self, event: events.Event) -> None:
-        self._tail = tail_after(self._tail, event)
+        self._tail.add(event)
 
     def __call__(self, event: events.Event) -> None:
         self.show(event)

@@ -118,13 +118,22 @@ def dollars(cost: float | None) -> str:
     return "<$0.0001" if 0 < cost < 0.0001 else f"${cost:,.{4 if 0 < cost < 1 else 2}f}"
 
 
-def tail_after(tail: str, event: events.Event) -> str:
-    """The last lines of what is being streamed, once `event` has happened."""
-    if not isinstance(event, events.Delta):
-        return ""
-    # A progress bar redraws its line after a carriage return.
-    lines = (tail + event.text)[-1000:].replace("\r\n", "\n").split("\n")[-8:]
-    return "\n".join(line[line.rfind("\r", 0, -1) + 1 :] for line in lines)
+class Tail:
+    """The last lines of what is being streamed."""
+
+    def __init__(self) -> None:
+        self.text, self._source = "", ""
+
+    def add(self, event: events.Event) -> None:
+        if not isinstance(event, events.Delta):
+            self.text = ""
+            return
+        if event.source != self._source and self.text[-1:] not in ("", "\n"):
+            self.text += "\n"
+        # A progress bar redraws its line after a carriage return.
+        lines = (self.text + event.text)[-1000:].replace("\r\n", "\n").split("\n")[-8:]
+        self.text = "\n".join(line[line.rfind("\r", 0, -1) + 1 :] for line in lines)
+        self._source = event.source
 
 
 def ending(run: Run) -> Iterator[StyledLine]:

@@ -37,7 +37,9 @@ def transport(kind: Any, url: str) -> Any:
 
 def _is_exempt(host: str, netloc: str, no_proxy: str) -> bool:
     for entry in map(str.strip, no_proxy.split(",")):
-        if entry == "*" or (entry.startswith("*.") and host.endswith(entry[1:])):
+        if entry == "*" or entry.partition("://")[2].rstrip("/") in (host, netloc):
+            return True
+        if entry.startswith("*.") and host.endswith(entry[1:]):
             return True
         with suppress(ValueError):
             if ipaddress.ip_address(host) in ipaddress.ip_network(entry.strip("[]"), strict=False):

@@ -11,6 +11,7 @@ Schema = dict[str, Any]
 
 _CHOICES = ("anyOf", "oneOf", "allOf")
 _NAMED = ("properties", "patternProperties", "$defs", "definitions")
+_SHAPES = dict.fromkeys((*_CHOICES, "required", "prefixItems"), list) | dict.fromkeys(_NAMED, dict)
 
 
 def portable(schema: Schema) -> Schema:
@@ -18,8 +19,8 @@ def portable(schema: Schema) -> Schema:
     if "$ref" in schema or any(key in schema for key in _CHOICES):
         schema = _merged(inlined(schema))
     refused = ("$schema", "not", "enum", "const")
-    root = {key: value for key, value in schema.items() if key not in refused}
-    return _plain(root | {"type": "object", "properties": root.get("properties") or {}})
+    root = {key: value for key, value in _well_formed(schema).items() if key not in refused}
+    return _plain(root | {"type": "object", "properties": root.get("properties", {})})
 
 
 def inlined(schema: Schema) -> Schema:
@@ -56,6 +57,7 @@ def _target(schema: Schema, reference: str) -> Schema:
 
 def _merged(schema: Schema) -> Schema:
     """One object with the properties of all its branches."""
+    schema = _well_formed(schema)
     properties, required = dict(schema.get("properties", {})), list(schema.get("required", []))
     for key in _CHOICES:
         for branch in (_merged(one) for one in schema.get(key, ()) if isinstance(one, dict)):
@@ -67,12 +69,17 @@ def _merged(schema: Schema) -> Schema:
     return rest | {"properties": properties, "required": list(dict.fromkeys(required))}
 
 
+def _well_formed(schema: Schema) -> Schema:
+    """Without keywords of the wrong type, such as the nulls that some generators write."""
+    return {key: one for key, one in schema.items() if isinstance(one, _SHAPES.get(key, object))}
+
+
 def _plain(schema: Any) -> Schema:
     if not isinstance(schema, dict):
         return {}
-    plain = dict(schema)
+    plain = _well_formed(schema)
     for key in plain.keys() & _NAMED:
-        plain[key] = {name: _plain(one) for name, one in (plain[key] or {}).items()}
+        plain[key] = {name: _plain(one) for name, one in plain[key].items()}
     for key in plain.keys() & _CHOICES:
         plain[key] = [_plain(one) for one in plain[key]]
     if isinstance(plain.get("additionalProperties"), dict):

@@ -16,7 +16,7 @@ from graph_nerve.graph.children import sub_agent
 from graph_nerve.graph.consultation import ModelConsultation
 from graph_nerve.graph.session import Session
 from graph_nerve.graph.workflow import build_workflow
-from graph_nerve.models.connect import GeneratorLike
+from graph_nerve.models.connect import GeneratorLike, name_of
 from graph_nerve.models.providers import anchored
 from graph_nerve.spec.action import ActionSpec
 from graph_nerve.spec.tasklet import Tasklet
@@ -39,7 +39,9 @@ class Assembler:
     def graph(
         self, definition: Runnable, checkpointer: Checkpointer = None, prompt: str | None = None
     ) -> Graph:
-        options = definition.model_options | self.session.settings.model_options
+        written_for = definition.generator or name_of(self.generator)
+        fits = written_for.partition("://")[0] == name_of(self.generator).partition("://")[0]
+        options = (definition.model_options if fits else {}) | self.session.settings.model_options
         root = replace(self, model_options=options)
         try:
             if isinstance(definition, Tasklet):

@@ -21,11 +21,16 @@ def track_text(
     if text and not named:
         if not in_a_row or not actions or is_evaluated:  # Each text is then judged on its own.
             return progress | {"texts": 1, "text": text}
-        kept = kept if text in kept else f"{kept}\n\n{text}"
-        return progress | {"texts": in_a_row + 1, "text": kept}
+        return progress | {"texts": in_a_row + 1, "text": _both(kept, text)}
     if any(action and action.namespace not in _BOOKKEEPING and not action.ends for action in named):
         kept = text = ""
-    return progress | {"texts": 0, "text": kept or text}
+    is_ending = any(action and action.ends for action in named)
+    return progress | {"texts": 0, "text": _both(kept, text) if is_ending else kept or text}
+
+
+def _both(kept: str, text: str) -> str:
+    """Either may be the answer, and we don't read them to find out."""
+    return kept if text in kept else f"{kept}\n\n{text}".strip()
 
 
 def is_accepted(progress: Progress, actions: Catalog) -> bool:

@@ -41,8 +41,9 @@ _OVERFLOW = (
 _NO_TOOLS = (
     r"(not support|unsupported|n't support)\W+(\w+\W+){0,3}(tools?|function.calling)\b"
     r"|\b(tools?|function.calling)\W+(\w+\W+){0,2}(not (supported|enabled)|unsupported)"
-    r"|tools param requires --jinja|enable-auto-tool-choice"
+    r"|tools param requires --jinja|enable-auto-tool-choice|no endpoints.{0,30}tool use"
 )
+_NO_SCHEMA = r"response_format|json.schema|grammar"
 _FILTERED = r"content_filter|content.(management )?policy|content exists risk|flagged"
 _NO_MODEL = r"model_decommissioned|model_not_found|model \S+ not found"
 
@@ -100,7 +101,8 @@ def classify(
         return fault("fatal", f"the server refused the key: check {keys}")
     if says(_NO_TOOLS):
         return fault("no_tools", "the model has no tool calls: use --call-format json or xml")
-    if status in (400, 422, 500, 501) and says("response_format|json.schema|grammar"):
+    is_about_tools = says(r"input_schema|\btools[.\[]|schema for function")
+    if status in (400, 422, 500, 501) and says(_NO_SCHEMA) and not is_about_tools:
         return fault("no_schema", "the server takes no JSON schema: use --call-format xml")
     if status == 404 or says(_NO_MODEL):
         cure = f"run `ollama pull {ollama.model}`" if ollama else "check its name and the address"
@@ -119,8 +121,8 @@ def classify(
     if isinstance(error, timeouts) or _caused_by(error, "APITimeoutError"):
         return fault("transient", "the server is too slow: try later, or raise --request-timeout")
     if isinstance(status, int):
-        # Ollama gives -1 to an error that arrives inside a 200 stream.
-        passing = status in (-1, 408, 409, 429) or status >= 500
+        # An error inside a stream has the stream's status, or -1 from Ollama.
+        passing = status in (-1, 200, 408, 409, 429) or status >= 500
     else:
         # With a client of ours, an error that has no status is a reply cut off or garbled.
         passing = generator is not None or isinstance(error, ModelConnectionError | OSError)

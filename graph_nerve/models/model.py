@@ -56,6 +56,8 @@ class Model:
     """A pattern for the error that asks for another API, and how to connect to that."""
     api: str = ""
     """With the name, this says whose replies can go back whole."""
+    takes_own_fields: bool = True
+    """Whether the server accepts the extra fields of its replies when they are sent back."""
     has_answered: bool = False
 
     @property
@@ -65,7 +67,7 @@ class Model:
     def send(self, request: ChatRequest) -> AIMessage:
         """Makes one attempt. Raises `ProviderFault`."""
         origin = f"{self.name} {self.api}"
-        messages = for_origin(request.messages, origin)
+        messages = for_origin(request.messages, origin if self.takes_own_fields else "nobody")
         if self.load_prompt and [message.type for message in messages] == ["system", "human"]:
             self.load_prompt(messages[0].text, request.tools)
         if request.must_call and request.tools and self.call_opening:
@@ -106,6 +108,11 @@ class Model:
         if status != 500 and request.on_delta and says(r"(?<![a-z])stream"):
             self.can_stream = False
             return "the server refuses to stream: waiting for whole replies"
+        sent_back = {re.escape(key) for one in request.messages for key in one.additional_kwargs}
+        is_unwanted = says(r"unsupported|not (permitted|allowed)|unknown|unrecognized|unexpected")
+        if self.takes_own_fields and is_unwanted and any(map(says, sent_back)):
+            self.takes_own_fields = False
+            return "the server refuses the model's earlier reasoning: leaving it out"
         is_stale = says(r"(invalid|corrupt\w*)\W+(\w+\W+)?(signature|encrypted.content)")
         if is_stale and any(ORIGIN in one.response_metadata for one in request.messages):
             self.api += "+"

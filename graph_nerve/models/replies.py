@@ -3,6 +3,8 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from itertools import islice
 from typing import Any, Literal
 
 from langchain_core.messages import AIMessage
@@ -11,8 +13,7 @@ Ending = Literal["length", "refusal", "filter"]
 
 THOUGHT_TAGS = ("think", "thinking", "thought", "reasoning")
 _THOUGHT = re.compile(rf"\s*<({'|'.join(THOUGHT_TAGS)})>.*?(</\1>\s*|\Z)", re.DOTALL)
-# A chat template may have written the opening tag. In prose, a space or a quote precedes the tag.
-_THOUGHT_END = re.compile(r"""(?<![ `'"])</think>\s*""")
+_DECODER = json.JSONDecoder(strict=False)
 _ENDINGS: dict[str, Ending] = {
     "length": "length",
     "max_tokens": "length",
@@ -27,10 +28,32 @@ _ENDINGS: dict[str, Ending] = {
 
 
 def without_reasoning(text: str) -> str:
+    """The answer in a reply. A closing tag after a space or a quote is a word of its prose."""
     if thought := _THOUGHT.match(text):
         return text[thought.end() :]
-    end = _THOUGHT_END.search(text)
-    return text[end.end() :] if end and "<think>" not in text[: end.start()] else text
+    return text if re.search(r"""[ `'"]</think>""", text) else after_reasoning(text)
+
+
+def after_reasoning(text: str) -> str:
+    """The text after a `</think>` whose opening tag the chat template wrote."""
+    before, closed, after = text.partition("</think>")
+    if not closed or "<think>" in before or _is_quoted(before, after):
+        return text
+    return after.lstrip()
+
+
+def _is_quoted(before: str, after: str) -> bool:
+    """Whether what stands between the two is inside a code block, an element or a JSON object."""
+    closed = set(re.findall(r"</([\w-]+)>", after))
+    around = (f"<{n}" in before and f"<{n}" not in after.partition(f"</{n}>")[0] for n in closed)
+    if before.count("```") % 2 or any(islice(around, 200)):
+        return True
+    text = f"{before} {after}"
+    for start in islice(re.finditer(r"\{", before), 200):
+        with suppress(ValueError, RecursionError):
+            if _DECODER.raw_decode(text, start.start())[1] > len(before):
+                return True
+    return False
 
 
 def refusal_in(reply: AIMessage) -> str:

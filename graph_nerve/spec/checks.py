@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from graph_nerve.core.text import did_you_mean
 from graph_nerve.spec.action import ActionSpec
 from graph_nerve.spec.tasklet import Package, Tasklet, Toolbox
-from graph_nerve.spec.workflow import Runnable
+from graph_nerve.spec.workflow import Runnable, parts_of
 
 KINDS = ("tool", "python", "alias", "tasklet", "judge", "query")
 _SHELL_OPERATORS = {"|", "||", "&&", ">", ">>", "2>&1", "2>/dev/null"}
@@ -24,8 +24,10 @@ class Problem(NamedTuple):
 
 
 def problems(definition: Runnable | Package, folder: Path) -> Iterator[Problem]:
+    boxes = (part for part in parts_of(definition) if isinstance(part, Toolbox))
+    pasted = {name for box in boxes for server in box.mcp.values() for name in server.secrets()}
     for name, default in definition.references():
-        if default and definition.is_secret(name):
+        if default and definition.is_secret(name) and name not in pasted:
             cure = "remove the default, which would be stored with each run"
             yield Problem(("secrets",), f"the secret ${name} has a default: {cure}")
     if isinstance(definition, Toolbox):
@@ -40,7 +42,7 @@ def problems(definition: Runnable | Package, folder: Path) -> Iterator[Problem]:
 
 def _toolbox_problems(box: Toolbox, folder: Path) -> Iterator[Problem]:
     for name, server in box.mcp.items():
-        if bool(server.command) == bool(server.url) and not server.disabled:
+        if bool(server.command) == bool(server.url) and not server.is_off:
             yield Problem(("mcp", name), f"give the server '{name}' either a 'command' or a 'url'")
     if "rag" in box.using and not box.rag:
         yield Problem(

@@ -47,7 +47,9 @@ class McpServer(Section, frozen=True):
     headers: dict[str, str] = {}
     """HTTP headers for `url`."""
     tools: Texts | None = None
-    """The tools to offer. Absent: all."""
+    """The tools to offer. Absent or `'*'`: all."""
+    disabled_tools: Texts = ()
+    """Tools to leave out. Also spelt `disabledTools` and `excludeTools`."""
     prefix: Name | None = None
     """Goes before the name of each tool, with `_` between unless it ends in `_` or `-`."""
     confirm: bool | tuple[str, ...] = False
@@ -56,16 +58,22 @@ class McpServer(Section, frozen=True):
     """The time limit of a call (default: the tasklet's) and of starting (default: 20 s)."""
     disabled: bool = False
     """Leave this server out."""
+    enabled: bool = True
+    """With `false`, the same."""
+
+    @property
+    def is_off(self) -> bool:
+        return self.disabled or not self.enabled
 
     def references(self) -> Iterator[Reference]:
         texts = *(self.command or ()), *self.args, *self.env.values(), *self.headers.values()
-        for text in () if self.disabled else (*texts, self.cwd, self.url or ""):
+        for text in () if self.is_off else (*texts, self.cwd, self.url or ""):
             yield from references(text, braces=True)
 
     def secrets(self) -> Iterator[str]:
         """A block from another client declares none, so its `${NAME}` variables go by name."""
-        for name, default in self.references():
-            if default is None and _KEY_LIKE.search(name) and f"{name}}}" in self.model_dump_json():
+        for name, _ in self.references():
+            if _KEY_LIKE.search(name) and re.search(rf"[{{:]{name}(}}|:-)", self.model_dump_json()):
                 yield name
 
     def filled(self, values: Mapping[str, str]) -> Self:

@@ -28,6 +28,9 @@ SPELLINGS = {
     "mcp_servers": "mcp",
     "serverurl": "url",
     "httpurl": "url",
+    "includetools": "tools",
+    "disabledtools": "disabled_tools",
+    "excludetools": "disabled_tools",
     "transport": "type",
     "transporttype": "type",
 }

@@ -13,9 +13,10 @@ _REFERENCE = re.compile(
     r"""\$\$ | \$((?i:attributes)\.\w(?:[\w-]*\w)? | [A-Za-z_]\w*) (?:\|\|([^\s"']*))?""",
     re.VERBOSE | re.ASCII,
 )
-# As other MCP clients write it: ${NAME}, ${env:NAME} and ${NAME:-default}.
+# As other MCP clients write it: ${NAME}, ${env:NAME}, ${input:NAME} and ${NAME:-default}.
 _OR_BRACED = re.compile(
-    _REFERENCE.pattern + r"| \$\{(?:env:)?([A-Za-z_]\w*)(?::-([^}]*))?\}", _REFERENCE.flags
+    _REFERENCE.pattern + r"| \$\{(?:env:|input:)?([A-Za-z_][\w-]*)(?::-([^}]*))?\}",
+    _REFERENCE.flags,
 )
 
 

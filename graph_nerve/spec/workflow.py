@@ -48,7 +48,7 @@ class Workflow(Definition, frozen=True):
 Runnable = Tasklet | Workflow
 
 
-def parts_of(definition: Runnable) -> Iterator[Workflow | Toolbox]:
+def parts_of(definition: Workflow | Toolbox) -> Iterator[Workflow | Toolbox]:
     """The definition, and all that it imports or runs, at any depth."""
     for part in definition.toolboxes if isinstance(definition, Tasklet) else (definition,):
         yield part

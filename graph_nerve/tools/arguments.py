@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cache, partial
 from typing import Any
 
 from graph_nerve.core.outcome import Refusal
@@ -33,11 +34,12 @@ def checked(
     properties, given = schema.get("properties", {}), dict(args)
     if is_open:
         properties = portable(schema)["properties"]
-    if "payload" in given and "payload" not in properties and (main or not is_open):
+    is_main = not is_open or (main and main not in given)
+    if "payload" in given and "payload" not in properties and is_main:
         payload = given.pop("payload")
         if main and payload is not None and given.get(main) is None:
             given[main] = payload
-    if not schema.get("additionalProperties", is_open) and not schema.get("patternProperties"):
+    if schema.get("additionalProperties", is_open) is False and not schema.get("patternProperties"):
         given = {n: value for n, value in given.items() if n in properties or value is not None}
         if unknown := [name for name in given if name not in properties]:
             takes = ", ".join(properties) or "no arguments"
@@ -73,10 +75,31 @@ def _errors(value: Any, schema: Schema) -> Iterator[Any]:
 
     try:
         # An empty registry, or a `$ref` in a server's schema would be fetched from the network.
-        validator = validator_for(schema, Draft202012Validator)(schema, registry=Registry())
+        validator = _lenient(validator_for(schema, Draft202012Validator))(
+            schema, registry=Registry()
+        )
         yield from validator.iter_errors(value)
     except Exception:  # Such as a JavaScript pattern, or another dialect than the declared one.
         yield _UNREADABLE
+
+
+@cache
+def _lenient(dialect: Any) -> Any:
+    """Passes over what OpenAPI and draft 4 mean otherwise, and what floats can't decide."""
+    from jsonschema.validators import extend
+
+    unsure: dict[str, Callable[[Any, Any, Schema], object]] = {
+        "type": lambda rule, value, schema: value is None and schema.get("nullable"),
+        "multipleOf": lambda rule, value, schema: isinstance(rule, float),
+        "exclusiveMinimum": lambda rule, value, schema: isinstance(rule, bool),
+        "exclusiveMaximum": lambda rule, value, schema: isinstance(rule, bool),
+    }
+
+    def check(keyword: str, validator: Any, *case: Any) -> Any:
+        return () if unsure[keyword](*case) else dialect.VALIDATORS[keyword](validator, *case)
+
+    known = unsure.keys() & dialect.VALIDATORS.keys()
+    return extend(dialect, {keyword: partial(check, keyword) for keyword in known})  # type: ignore[no-untyped-call]
 
 
 def only_argument(schema: Schema) -> str | None:

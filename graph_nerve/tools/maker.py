@@ -44,7 +44,7 @@ class Maker:
     def served(self) -> Iterator[tuple[str, Action]]:
         """Each tool of each MCP server, with the server's name."""
         for name, spec in self.box.mcp.items():
-            if spec.disabled:
+            if spec.is_off:
                 continue
             from graph_nerve.tools.mcp_link import Link
             from graph_nerve.tools.mcp_tools import Server

@@ -17,6 +17,7 @@ from mcp import Client, StdioServerParameters, stdio_client
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.types import CallToolResult, Tool
+from pydantic import ValidationError
 
 from graph_nerve.core.clock import POLL_SECONDS, Stop
 from graph_nerve.core.errors import SetupError
@@ -45,6 +46,7 @@ class Link:
         stop: Stop,
     ) -> None:
         self._spec, self._folder, self._env = spec.filled(variables), folder, env
+        self._refused = 0
         ready: Future[tuple[Client, list[Tool]]] = Future()
         with ExitStack() as stack:
             self._log: IO[Any] = stack.enter_context(tempfile.TemporaryFile())
@@ -56,9 +58,12 @@ class Link:
             try:
                 self._client, self.tools = self._result(ready, stop)
             except Exception as error:
+                cure = f"check its '{'url' if spec.url else 'command'}', or raise its 'timeout'"
+                cause = self.explain(error)
+                if self._refused:
+                    cause, cure = f"HTTP {self._refused}", "check the key in its 'headers'"
                 raise SetupError(
-                    f"the MCP server '{name}' did not start ({self.explain(error)}): "
-                    f"check its '{'url' if spec.url else 'command'}', or raise its 'timeout'"
+                    f"the MCP server '{name}' did not start ({cause}): {cure}"
                 ) from None
             self.close = stack.pop_all().close
 
@@ -79,6 +84,9 @@ class Link:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         cause = "it did not answer in time" if isinstance(error, TimeoutError) else str(error)
+        if isinstance(error, ValidationError):
+            first = error.errors()[0]
+            cause = f"its answer is not MCP: {'.'.join(map(str, first['loc']))}: {first['msg']}"
         said = last_line(self._log)
         return (cause or type(error).__name__) + (f"; it said: {said}" if said else "")
 
@@ -119,7 +127,12 @@ class Link:
                 await anyio.sleep_forever()
 
     def _http(self, url: str) -> httpx2.AsyncClient:
+        async def note(response: httpx2.Response) -> None:
+            if response.status_code in (401, 403):  # The SDK's error doesn't say so.
+                self._refused = response.status_code
+
         return httpx2.AsyncClient(
+            event_hooks={"response": [note]},
             headers=self._spec.headers,
             transport=transport(httpx2.AsyncHTTPTransport, url),
             timeout=httpx2.Timeout(30, read=None),  # Each call has a limit of its own.

@@ -31,13 +31,14 @@ class Server:
         self._link = self._connect(stop)
         tools, spec = {tool.name: tool for tool in self._link.tools}, self._spec
         confirmed = spec.confirm if isinstance(spec.confirm, tuple) else ()
-        for name in (*(spec.tools or ()), *confirmed):
+        chosen = list(tools) if spec.tools is None or "*" in spec.tools else spec.tools
+        for name in (*chosen, *confirmed):
             if name not in tools:
                 hint = did_you_mean(name, tools)
                 raise TaskletError(f"the MCP server '{self._name}' has no tool '{name}': {hint}")
         actions: dict[str, Action] = {}
         # Names that are valid as they are come first, so that no other takes their place.
-        for name in sorted(tools if spec.tools is None else spec.tools, key=_needs_change):
+        for name in sorted((n for n in chosen if n not in spec.disabled_tools), key=_needs_change):
             action = self._action(tools[name], spec.confirm is True or name in confirmed)
             action.name = free_name(spec.prefix, name, actions)
             actions[action.name] = action

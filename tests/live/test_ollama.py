@@ -9,8 +9,8 @@ from langchain_core.messages import HumanMessage
 from graph_nerve.core.settings import Settings
 from graph_nerve.models.connect import connect
 from graph_nerve.models.faults import ProviderFault
-from graph_nerve.models.model import ChatRequest
 from graph_nerve.models.local.weights import gguf_file
+from graph_nerve.models.model import ChatRequest
 from graph_nerve.models.providers import DEFAULT_GENERATOR
 from tests.live.conftest import THREADS
 from tests.live.servers import free_port, program

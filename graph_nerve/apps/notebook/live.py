@@ -5,7 +5,7 @@ from typing import Any
 
 from graph_nerve.apps.notebook.html import run_html
 from graph_nerve.core import events
-from graph_nerve.core.lines import tail_after
+from graph_nerve.core.lines import Tail
 from graph_nerve.core.run import Run, absorb, summarise
 from graph_nerve.store.stored_run import StoredRun
 
@@ -17,11 +17,11 @@ class LiveView:
         self._stored, self._run = stored, Run()
         self._history: list[events.Event] = []
         self._handle: Any = None
-        self._tail = ""
+        self._tail = Tail()
         self._allowance, self._checked = float(_BURST), time.monotonic()
 
     def __call__(self, event: events.Event) -> None:
-        self._tail = tail_after(self._tail, event)
+        self._tail.add(event)
         if isinstance(event, events.Delta):
             pass
         elif self._history:
@@ -41,7 +41,7 @@ class LiveView:
     def _draw(self) -> None:
         from IPython.display import display
 
-        html = run_html(self._run, self._history, self._stored, expanded=True, tail=self._tail)
+        html = run_html(self._run, self._history, self._stored, expanded=True, tail=self._tail.text)
         bundle = {"text/html": html, "text/plain": f"run {self._run.run_id}: {self._run.status}"}
         if self._handle:
             self._handle.update(bundle, raw=True)

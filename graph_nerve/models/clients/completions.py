@@ -64,8 +64,7 @@ class Completions:
         )
         try:
             if "event-stream" in response.headers.get("content-type", ""):
-                chunks = openai.Stream(cast_to=object, response=response, client=self.sdk)
-                return _reply(_joined(iter(chunks), request.on_delta), response.request)
+                return _reply(_joined(response, request.on_delta), response.request)
             return _reply(json.loads(response.read()), response.request)
         finally:
             response.close()
@@ -109,11 +108,17 @@ class Completions:
 
 
 def _joined(
-    chunks: Iterator[Any], on_delta: Callable[[DeltaSource, str], None] | None
+    response: httpx2.Response, on_delta: Callable[[DeltaSource, str], None] | None
 ) -> dict[str, Any]:
     message: dict[str, Any] = {}
     reason = usage = None
-    for chunk in chunks:
+    for event in httpx2.EventSource(response):
+        if event.data.strip() == "[DONE]":
+            reason = reason or "stop"
+            break
+        chunk = json.loads(event.data or "{}")
+        if error := _error_in(chunk):
+            return {"error": error}
         usage = chunk.get("usage") or usage
         for choice in (chunk.get("choices") or [])[:1]:
             delta = choice.get("delta") or {}
@@ -122,7 +127,7 @@ def _joined(
                     on_delta(source, text)
             join(message, delta)
             reason = choice.get("finish_reason") or reason
-    if not (reason or usage):
+    if not reason:
         raise ValueError("the reply ended early")
     return {"choices": [{"message": message, "finish_reason": reason}], "usage": usage}
 
@@ -136,14 +141,21 @@ def _pieces(delta: dict[str, Any]) -> Iterator[tuple[DeltaSource, object]]:
         yield "call", (call.get("function") or {}).get("arguments")
 
 
+def _error_in(body: dict[str, Any]) -> Any:
+    """Of a reply or a chunk that came with status 200."""
+    choice = (body.get("choices") or [{}])[0]
+    if choice.get("finish_reason") in ("error", "abort", "insufficient_system_resource"):
+        return body.get("error") or choice.get("error") or f"it ended as {choice['finish_reason']}"
+    return body.get("error") or (body if body.get("object") == "error" else None)
+
+
 def _reply(body: dict[str, Any], sent: httpx2.Request) -> AIMessage:
     choice = (body.get("choices") or [{}])[0]
     reason = choice.get("finish_reason")
-    if body.get("error") or reason in ("error", "insufficient_system_resource"):
-        said = body.get("error") or choice.get("error") or reason
+    if said := _error_in(body):
         raise openai.APIError(as_text(said), sent, body=said)
     if not (choice.get("message") is not None or reason):
-        raise ValueError("the reply has no message")
+        raise ValueError(f"the reply has no message: {as_text(body)}")
     message = choice.get("message") or {}
     fields = {k: v for k, v in message.items() if k not in _STANDARD and v not in (None, [])}
     listed = message.get("tool_calls") or []

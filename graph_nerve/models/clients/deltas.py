@@ -1,5 +1,6 @@
 """Joining the chunks of a streamed chat completion into the message that they spell."""
 
+import json
 from typing import Any
 
 # Servers repeat these in each chunk, where other text comes in pieces.
@@ -14,7 +15,7 @@ def join(message: dict[str, Any], delta: dict[str, Any]) -> None:
             continue
         if key == "tool_calls":
             for call in new:
-                join(_call_for(message.setdefault(key, []), call), call)
+                _add_call(message.setdefault(key, []), call)
         elif isinstance(new, list) or isinstance(old, list):
             message[key] = _blocks(old)
             for block in _blocks(new):
@@ -27,17 +28,36 @@ def join(message: dict[str, Any], delta: dict[str, Any]) -> None:
             message[key] = new
 
 
-def _call_for(calls: list[dict[str, Any]], delta: dict[str, Any]) -> dict[str, Any]:
-    """The call that `delta` continues. Some servers give no index, or the same one to all."""
+def _add_call(calls: list[dict[str, Any]], delta: dict[str, Any]) -> None:
+    """Servers give no index, or the same one to all, and they repeat or renew ids and names."""
+    new = dict(delta.get("function") or {})
     call = next((c for c in calls[::-1] if delta.get("index") in (None, c.get("index"))), None)
     if call is not None:
-        is_named = (delta.get("function") or {}).get("name")
-        is_closed = str(call.get("function", {}).get("arguments", "")).rstrip().endswith("}")
-        is_same = delta["id"] == call.get("id") if delta.get("id") else not is_closed
-        if is_same or not is_named:
-            return call
-    calls.append({})
-    return calls[-1]
+        old = call.setdefault("function", {})
+        name, had, more = new.get("name"), old.get("arguments") or "", new.get("arguments")
+        has_new_id = bool(delta.get("id")) and delta["id"] != call.get("id")
+        has_same_id = bool(delta.get("id")) and not has_new_id
+        is_renamed = bool(name) and old.get("name", name) != name
+        if has_same_id and not is_renamed and more == had and _is_whole(had):
+            return  # The finished call, once more.
+        if had == "{}" and more and not is_renamed and (has_same_id or not name):
+            old["arguments"] = ""  # It only held the place.
+        elif is_renamed and not had and not has_new_id:
+            new["name"] = old["name"] + name
+        elif is_renamed or (name and _is_whole(had) and (more or not has_same_id)):
+            call = None
+    if call is None:
+        calls.append(call := {})
+    join(call, delta | {"function": new})
+
+
+def _is_whole(arguments: object) -> bool:
+    if not isinstance(arguments, str):
+        return True
+    try:
+        return arguments.rstrip().endswith("}") and json.loads(arguments, strict=False) is not None
+    except (ValueError, RecursionError):
+        return False
 
 
 def _blocks(content: Any) -> list[Any]:

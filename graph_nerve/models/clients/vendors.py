@@ -128,6 +128,8 @@ def anthropic(generator: Generator, settings: Settings) -> ChatModel:
             reasoning_effort={"none": None, "minimal": "low"}.get(effort or "", effort),
         )
     )
+    if not (settings.max_output_tokens or (chat.profile or {}).get("max_output_tokens")):
+        chat.max_tokens = 16_384  # LangChain would give a model that it doesn't know 4,096.
     return Anthropic(
         chat, lambda request: {"cache_control": _CACHED, "extra_body": dict(request.options)}
     )

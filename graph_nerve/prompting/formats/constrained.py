@@ -26,7 +26,7 @@ def reply(turn: Turn, ask: Ask) -> Reply:
     message = ask(system, as_dialogue(turn, _encode), schema=schema)
     if calls := native_calls(message):
         return Reply(message.text, calls, message)
-    match next(json_text.objects_in(message.text), None):
+    match next(json_text.objects_in(json_text.spoken(message.text)), None):
         case {"text": str(text), **others} if not others:
             return Reply(text, [], message)
     calls = json_text.calls_in(message.text, turn.actions)

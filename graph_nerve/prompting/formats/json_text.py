@@ -5,6 +5,7 @@ from collections.abc import Container, Iterator
 from typing import Any
 
 from graph_nerve.core.outcome import Call
+from graph_nerve.models.replies import after_reasoning, without_reasoning
 
 _DECODER = json.JSONDecoder(strict=False, parse_constant=str)  # Models leave newlines unescaped.
 _MOST_ATTEMPTS = 200
@@ -27,17 +28,13 @@ def objects_in(text: str) -> Iterator[dict[str, Any]]:
 
 
 def calls_in(text: str, known: Container[str]) -> list[Call]:
-    entries = (entry for found in objects_in(_spoken(text)) for entry in _unwrapped(found))
+    entries = (entry for found in objects_in(spoken(text)) for entry in _unwrapped(found))
     return [call for entry in entries if (call := _call(entry, known))]
 
 
-def _spoken(text: str) -> str:
-    """The text after any reasoning, whose opening tag a chat template may have written."""
-    thought, closed, rest = text.partition("</think>")
-    if thought.lstrip().startswith("<think>"):
-        return rest
-    in_an_argument = any("</think>" in str(found) for found in objects_in(text))
-    return rest if closed and not in_an_argument else text
+def spoken(text: str) -> str:
+    """The part of a reply that can hold calls."""
+    return after_reasoning(without_reasoning(text))
 
 
 def _unwrapped(found: dict[str, Any]) -> list[dict[str, Any]]:

@@ -11,7 +11,7 @@ from langchain_core.messages import AIMessage, ToolCall
 
 from graph_nerve.core.outcome import Call
 from graph_nerve.core.text import as_text
-from graph_nerve.models.replies import THOUGHT_TAGS
+from graph_nerve.models.replies import THOUGHT_TAGS, after_reasoning
 from graph_nerve.prompting.formats import json_text
 from graph_nerve.prompting.formats.contract import Ask, Reply, Turn, as_dialogue, native_calls
 from graph_nerve.prompting.render import render
@@ -35,7 +35,7 @@ def reply(turn: Turn, ask: Ask) -> Reply:
     message = ask(f"{turn.system}\n\n{instructions(turn)}", dialogue)
     calls = native_calls(message) or written_calls(message.text, turn.actions)
     calls = calls or calls_in(message.text, turn.actions)
-    prose = re.split(r"[<{]|```", message.text, maxsplit=1)[0].strip()
+    prose = re.split(r"[<{]|```", after_reasoning(message.text), maxsplit=1)[0].strip()
     return Reply(prose if calls else message.text, calls, message)
 
 
@@ -53,6 +53,7 @@ def calls_in(text: str, actions: Mapping[str, Action]) -> list[Call]:
     """The calls of known actions; failing those, an unknown tag that opens the reply."""
     calls: list[Call] = []
     unknown: list[Call] = []
+    text = after_reasoning(text)  # A whole `<think>` element may be the action of that name.
     position = start = len(text) - len(text.lstrip())
     while opening := _OPENING.search(text, position):
         name, position = opening["name"], opening.end()
