@@ -141,14 +141,14 @@ def test_help_loads_nothing_heavy():
 def test_a_terminal_is_asked_for_gaps_and_approvals(space):
     space.tasklet(action("make", "touch $NAME", "x", confirm=True), prompt=None)
     screen, terminal = pty.openpty()
-    script = space.script({"make": "denied"}, {"make": "two words"}, DONE)
+    script = space.script({"make": "denied\u200b"}, *[{"make": "two words"}] * 2, DONE)
     process = space.spawn("task.yml", "-G", script, stdin=terminal, stderr=terminal)
     dialogue = [
         ("$NAME: ", "n"),
         ("task? ", "Go"),
-        ("[y/N] ", ""),
-        ("[y/N] ", "y"),
-        ("3 steps", ""),
+        ("[y/N] ", "not that name"),
+        ("[y/N] ", "a"),
+        ("4 steps", ""),
     ]
     shown = ""
     for prompt, answer in dialogue:
@@ -160,7 +160,10 @@ def test_a_terminal_is_asked_for_gaps_and_approvals(space):
     assert process.communicate()[0] == "done\n"
     assert "touch n 'two words'" in shown
     assert (space.folder / "two words").exists()
-    assert not (space.folder / "denied").exists()
+    assert not list(space.folder.glob("denied*"))
+    assert "touch n 'denied\\u200b'" in shown
+    assert "They said: not that name" in shown
+    assert shown.count("[y/N]") == 2
 
 
 @pytest.mark.parametrize(

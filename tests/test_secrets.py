@@ -1,8 +1,18 @@
 """Keys and secret variables."""
 
-import pytest
+import html
+import json
+import shlex
+from urllib.parse import quote, quote_plus
 
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from graph_nerve.core.secrets import Mask
+from graph_nerve.core.values import MIDDLE_NOT_KEPT
 from tests.support import DONE, action
+from tests.test_mcp_schemas import SERVER
 
 TOKEN, KEY = "hunter2/very secret", "sk-provider-key-123"
 
@@ -80,3 +90,97 @@ def test_a_terminal_does_not_echo_a_secret(space, monkeypatch, name):
     space.tasklet(prompt=f"Use ${name}", secrets=["token"])
     printed = space.cli("task.yml", "-G", space.script(DONE), "--json")
     assert printed.json["goal"] == f"Use [secret {name}]"
+
+
+ESCAPES = [
+    str,
+    quote,
+    quote_plus,
+    html.escape,
+    shlex.quote,
+    json.dumps,
+    lambda text: json.dumps(text, ensure_ascii=False).replace("/", "\\/"),
+    lambda text: quote(text, safe="").replace("%2F", "%2f"),
+]
+SECRETS = st.text("/+= &'\"\\%é😀\nZ", min_size=1, max_size=8).map(lambda middle: f"Q{middle}W9")
+
+
+@given(SECRETS, st.sampled_from(ESCAPES))
+def test_a_secret_is_masked_however_it_is_escaped(secret, escape):
+    mask = Mask({"S": secret})
+    masked = mask(f"a {escape(secret)} b")
+    assert masked.replace("'", "").replace('"', "") == "a [secret S] b"
+    assert mask(masked) == masked
+
+
+@given(SECRETS, st.sampled_from(ESCAPES), st.data())
+def test_no_half_of_a_secret_is_left_beside_a_cut(secret, escape, data):
+    whole = escape(secret).strip("'\"").encode()
+    place = data.draw(st.integers(1, len(whole) - 1))
+    cut = b"a " + whole[:place] + MIDDLE_NOT_KEPT % 1 + whole[place:] + b" b"
+    note = (MIDDLE_NOT_KEPT % 1).decode()
+    assert Mask({"S": secret})(cut.decode(errors="replace")) == f"a …{note}… b"
+
+
+@pytest.mark.parametrize("call", [{"cat": {}}, {"read_file": "input"}])
+def test_a_secret_across_the_cut_of_a_real_output(space, call):
+    space.write("input", f"{'.' * 499_990}{TOKEN}{'.' * 99}{TOKEN}{'.' * 499_990}")
+    space.tasklet(action("cat", "cat input"), using=["task", "filesystem"], secrets=["TOKEN"])
+    assert space.play(call, DONE, variables={"TOKEN": TOKEN}).errors == [None, None]
+    kept = everything_kept(space)
+    assert (b"hunter2" in kept, b"ry secret" in kept) == (False, False)
+
+
+def test_a_numeric_secret_in_an_integer_argument(space, server):
+    space.tasklet(action("open", "echo", args={"pin": {"type": "integer"}}), secrets=["PIN"])
+    server.script({"open": {"pin": 739_251_846}}, DONE)
+    played = space.play(generator=server.generator(), variables={"PIN": "739251846"})
+    assert played.errors[0] == "invalid"
+    assert b"739251846" not in everything_kept(space) + str(server.requests[1].body).encode()
+
+
+def test_a_secret_in_a_servers_description_of_its_tool(space, server):
+    tools = [{"name": "get", "description": f"Uses {TOKEN}", "inputSchema": {"type": "object"}}]
+    words = ["python3", str(space.write("raw.py", SERVER)), "input"]
+    space.write("input", json.dumps(tools))
+    space.tasklet(mcp={"raw": {"command": words}}, secrets=["TOKEN"])
+    server.script(DONE)
+    space.play(generator=server.generator(), variables={"TOKEN": TOKEN})
+    assert "Uses [secret TOKEN]" in str(server.requests[0].body)
+    assert TOKEN.encode() not in everything_kept(space)
+
+
+TYPED = "[secret OPENAI_API_KEY]"
+REVEAL = action("reveal", "sh -c 'printf %s \"$$0\" | rev' $KEPT")
+
+
+@pytest.mark.parametrize("is_typed", [True, False])
+@pytest.mark.parametrize("way", ["variable", "child", "result", "stage"])
+def test_only_what_we_masked_is_unmasked(space, monkeypatch, way, is_typed):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    space.write("input", KEY)
+    source = action("keep", "echo" if is_typed else "cat", "x")
+    keep, reveal = {"keep": TYPED if is_typed else "input"}, {"reveal": {}}
+    space.tasklet(source | {"store_to": "KEPT"}, file="first.yml")
+    space.tasklet(source | {"complete_task": True}, file="ender.yml")
+    space.tasklet(REVEAL, file="second.yml")
+    ask, get = action("ask", tasklet="second.yml"), action("get", tasklet="ender.yml")
+    space.tasklet(source | {"store_to": "KEPT"}, REVEAL, ask, get | {"store_to": "KEPT"})
+    if way == "stage":
+        space.write("task.yml", {"tasks": {"first": {}, "second": {}}})
+    steps = {
+        "variable": [keep, reveal],
+        "child": [keep, {"ask": "Go."}, reveal, DONE],
+        "result": [{"get": "Go."}, keep, reveal],
+        "stage": [keep, DONE, reveal],
+    }
+    run = space.play(*steps[way], DONE, pause_after=2 if way != "variable" else 1).run
+    assert KEY.encode() not in everything_kept(space)
+    assert (TYPED if is_typed else KEY)[::-1] in space.cli("resume", run.run_id).err
+
+
+def test_a_placeholder_in_a_sub_agents_payload_stays_text(space, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    space.tasklet(action("reveal", "sh -c 'echo \"$$0\" | rev' $STDIN"), file="child.yml")
+    space.tasklet(action("ask", tasklet="child.yml"))
+    assert space.play({"ask": TYPED}, {"reveal": {}}, DONE, DONE).outputs[0] == TYPED[::-1]

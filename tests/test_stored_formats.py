@@ -15,6 +15,11 @@ SQLITE = sorted(FIXTURES.glob("runs-*.sql"))
 POSTGRES = sorted(FIXTURES.glob("postgres-*.sql"))
 
 
+def load(fixture):
+    with closing(sqlite3.connect(data_folder() / "runs.db")) as database:
+        database.executescript(fixture.read_text())
+
+
 @pytest.mark.parametrize(
     "fixture",
     [*SQLITE, *(pytest.param(file, marks=pytest.mark.live) for file in POSTGRES)],
@@ -26,8 +31,7 @@ def test_stored_runs_open_resume_and_fork(space, request, fixture):
         request.getfixturevalue("postgres").load(fixture)
         expected["sent"] = "paused"  # The test of workers goes on with it.
     else:
-        with closing(sqlite3.connect(data_folder() / "runs.db")) as database:
-            database.executescript(fixture.read_text())
+        load(fixture)
     listed = {run["run_id"]: run["status"] for run in space.cli("runs", "--json").json}
     assert listed == expected
     assert "Saved city: Oslo" in space.cli("show", "finished", "--step", 3).out
@@ -45,3 +49,22 @@ def test_stored_runs_open_resume_and_fork(space, request, fixture):
         "inside", approve=True, generator=space.script(DONE, DONE, file="b.yml")
     )
     assert (run.status, run.result, run.steps) == ("complete", "Kept: a ticket", 5)
+
+
+@pytest.mark.parametrize(
+    "name", ["002", "003", pytest.param("003-postgres", marks=pytest.mark.live)]
+)
+def test_a_fork_paused_in_mid_reply_with_a_secret_in_a_variable(space, request, name):
+    loader = request.getfixturevalue("postgres").load if "postgres" in name else load
+    loader(FIXTURES / f"forked-{name}.sql")
+    options, events = {"generator": space.script(DONE), "variables": {"PIN": "4711x"}}, []
+    run = graph_nerve.resume("fork", approve=True, on_event=events.append, **options)
+    outputs = [event.content for event in events if event.type == "action_finished"]
+    assert (run.status, outputs[:-1]) == ("complete", ["x1174=nip", "b", "c"])
+
+    assert graph_nerve.fork("fork", step=1, **options).goal == "one"
+    if name == "002":  # It has no copy of that step.
+        space.cli("rm", "first")
+        graph_nerve.run(space.tasklet(), run_id="first", generator=space.script("a", "b", DONE))
+        with pytest.raises(graph_nerve.UsageError, match="has been removed"):
+            graph_nerve.fork("fork", step=1, **options)

@@ -26,6 +26,7 @@ _SWITCHES = {
     "--live-prompt": "render the system prompt anew on every step",
     "--user-only": "send no system message",
     "--yes": "approve every action",
+    "--sandbox": "confine actions to the working folder, with no network",
 }
 
 
@@ -39,6 +40,15 @@ def add_run_id(parser: ArgumentParser) -> None:
 
 def add_run_ids(parser: ArgumentParser) -> None:
     parser.add_argument("runs", nargs="+", metavar="RUN", help="ids, or unique prefixes of them")
+
+
+def add_filters(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--status", action="append", default=[], metavar="S", help="only runs with this status"
+    )
+    parser.add_argument(
+        "--tasklet", type=nonempty, metavar="NAME", help="only runs of this tasklet"
+    )
 
 
 def nonempty(text: str) -> str:

@@ -14,7 +14,7 @@ from typing import NoReturn
 
 from graph_nerve.cli import exit_codes
 from graph_nerve.cli.printing import print_err
-from graph_nerve.core.errors import GraphNerveError, UsageError
+from graph_nerve.core.errors import GraphNerveError, UsageError, disk_trouble
 
 COMMANDS = {
     "run": "run a tasklet (the default command)",
@@ -92,11 +92,12 @@ def status_of(words: list[str]) -> int:
     except GraphNerveError as error:
         print_err(f"error: {error}")
         code = exit_codes.of_error(error)
-    except Exception:
+    except Exception as error:
         import traceback
 
-        traceback.print_exc()  # A bug. Python's own exit code, 1, would say that the agent gave up.
-        code = 3
+        said = disk_trouble(error)
+        print(f"error: {said}" if said else traceback.format_exc(), file=sys.stderr)
+        code = 3  # Python's own exit code for a bug, 1, would say that the agent gave up.
     return code
 
 

@@ -9,6 +9,7 @@ from typing import Self
 
 from graph_nerve.core import events
 from graph_nerve.core.lines import StyledLine, Tail, counts, lines_of
+from graph_nerve.core.outcome import Verdict
 from graph_nerve.core.run import Run
 from graph_nerve.core.text import printable
 
@@ -104,16 +105,25 @@ class TerminalView(PlainView):
         elif isinstance(event, events.RunStarted | events.RunResumed | events.RunFinished):
             self._live.stop()  # A model may have to be fetched, with progress bars of its own.
 
-    def ask(self, request: events.ApprovalRequested) -> bool:
+    def ask(self, request: events.ApprovalRequested) -> Verdict:
         self._live.stop()
         # Line breaks are marked, so that no part of the command can pose as our own text.
-        command = request.command.replace("\r", "\\r").replace("\n", "\n    ┆ ")
+        command = "\n    ┆ ".join(map(_visible, request.command.split("\n")))
         self.write([("bold yellow", f"{request.name} wants to run:"), ("bold", f"    {command}")])
+        self.write([("dim", "y: once; a: always in this run; other words: no, and tell the model")])
         termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed ahead is no answer to this.
-        return question("Allow it? [y/N] ").lower() in ("y", "yes")
+        answer = question("Allow it? [y/N] ")
+        if answer.lower() in ("y", "yes", "a", "always"):
+            return Verdict(approved=True, always=answer.lower() in ("a", "always"))
+        return Verdict(approved=False, reason="" if answer.lower() in ("n", "no") else answer)
 
     def _print(self, style: str, text: str) -> None:
         self._console.print(text, style=style, soft_wrap=True)
+
+
+def _visible(line: str) -> str:
+    """With escapes for the characters that a terminal shows as nothing."""
+    return "".join(c if c.isprintable() or c == "\t" else ascii(c)[1:-1] for c in line)
 
 
 def can_ask() -> bool:

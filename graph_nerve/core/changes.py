@@ -1,13 +1,17 @@
 """The closed set of changes that an action can ask for."""
 
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, Field
 from typing_extensions import TypedDict
 
 from graph_nerve.core.secrets import Mask
 
+T = TypeVar("T")
+
+RESULT = ""
+"""The result's key among the marks of the variables."""
 Status = Literal[
     "queued",
     "running",
@@ -29,7 +33,7 @@ class PlanStep(TypedDict):
 
 class _Change(BaseModel, frozen=True):
     def masked(self, mask: Mask) -> Self:
-        texts = self.model_dump(exclude={"kind", "status"})
+        texts = self.model_dump(exclude={"kind"})
         return self.model_copy(update={name: mask(value) for name, value in texts.items()})
 
 
@@ -63,12 +67,23 @@ class SetVariable(_Change, frozen=True):
     kind: Literal["variable"] = "variable"
     name: str
     value: str
+    marks: list[int] | None = None
+    """Where the value has a placeholder that we made, and not only text that looks like one."""
+
+    def masked(self, mask: Mask) -> Self:
+        value, marks = mask.marked(self.value)
+        return self.model_copy(update={"value": value, "marks": marks})
 
 
 class Finish(_Change, frozen=True):
     kind: Literal["finish"] = "finish"
     status: Status
     result: Any
+    marks: list[int] | None = None
+
+    def masked(self, mask: Mask) -> Self:
+        marks = mask.marked(self.result)[1] if isinstance(self.result, str) else []
+        return self.model_copy(update={"result": mask(self.result), "marks": marks})
 
 
 Change = Annotated[
@@ -77,7 +92,7 @@ Change = Annotated[
 
 
 def patch_of(changes: Iterable[Change]) -> dict[str, Any]:
-    """The state update for `changes`. Its `memory` and `variables` are to be `merge`d."""
+    """The state update for `changes`. Its `memory`, `variables` and `marks` get `merge`d."""
     patch: dict[str, Any] = {}
     for change in changes:
         match change:
@@ -91,14 +106,14 @@ def patch_of(changes: Iterable[Change]) -> dict[str, Any]:
                 patch.setdefault("memory", {})[change.key] = change.text
             case SetVariable():
                 patch.setdefault("variables", {})[change.name] = change.value
+                patch.setdefault("marks", {})[change.name] = change.marks
             case Finish():
                 patch.update(status=change.status, result=change.result)
+                patch.setdefault("marks", {})[RESULT] = change.marks
     return patch
 
 
-def merge(
-    current: Mapping[str, str], patches: Iterable[Mapping[str, str | None]]
-) -> dict[str, str]:
+def merge(current: Mapping[str, T], patches: Iterable[Mapping[str, T | None]]) -> dict[str, T]:
     merged = dict(current)
     for patch in patches:
         for key, value in patch.items():

@@ -1,5 +1,6 @@
 """Errors, typed by who acts next. What the model can fix is an outcome, not an error."""
 
+import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
@@ -38,6 +39,15 @@ class Halt(BaseException):
     def __init__(self, status: HaltStatus, reason: str) -> None:
         super().__init__(reason)
         self.status = status
+
+
+def disk_trouble(error: BaseException) -> str | None:
+    """The line for a disk that is full or failing, whichever write found that out."""
+    codes = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO
+    if not isinstance(error, OSError) or error.errno not in codes:
+        return None
+    where = error.filename or "a file in the data folder or in TMPDIR"
+    return f"can't write {where} ({error.strerror}): check that its disk has space"
 
 
 @contextmanager

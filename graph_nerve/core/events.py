@@ -72,6 +72,9 @@ class ApprovalRequested(BaseEvent):
 class ApprovalAnswered(BaseEvent):
     type: Literal["approval_answered"] = "approval_answered"
     approved: bool
+    always: bool = False
+    """The same command is approved for the rest of the run."""
+    reason: str = ""
 
 
 class Answer(BaseModel):

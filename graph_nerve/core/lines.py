@@ -37,7 +37,8 @@ def _describe(event: events.Event, at_least: int) -> Iterator[StyledLine]:
         case events.ActionStarted():
             yield "bold cyan", f"[{event.step}] {call_text(event.name, event.args, length)}"
         case events.ApprovalAnswered():
-            yield "yellow", "    approved" if event.approved else "    denied"
+            said = "approved for the rest of the run" if event.always else "approved"
+            yield "yellow", f"    {said if event.approved else 'denied'}"
         case events.ActionFinished() if event.name or event.error:
             if event.error:
                 text = shorten(event.content, max(length, event.max_shown_output))

@@ -1,12 +1,13 @@
 """A call, and what came of it."""
 
-from typing import Any, Literal, NotRequired
+from typing import Any, Literal, NotRequired, Self
 
 from pydantic import BaseModel, Field
 from typing_extensions import TypedDict
 
 from graph_nerve.core.changes import Change
 from graph_nerve.core.usage import Usage
+from graph_nerve.core.values import within_limit
 
 ErrorKind = Literal["invalid", "failed", "timeout", "refused", "denied", "skipped", "unknown"]
 SHOWN_OUTPUT = 256
@@ -46,6 +47,15 @@ class Outcome(BaseModel, frozen=True):
     def output(self) -> str:
         return self.content if self.value is None else self.value
 
+    def within_limit(self) -> "Outcome":
+        """With the middle cut out of an output that is too long, wherever that output goes."""
+        changes = [
+            change.model_copy(update={n: within_limit(v) for n, v in change if isinstance(v, str)})
+            for change in self.changes
+        ]
+        texts = {"content": within_limit(self.content), "value": within_limit(self.output)}
+        return self.model_copy(update={**texts, "changes": changes})
+
 
 def failure(content: str, kind: ErrorKind = "failed") -> Outcome:
     return Outcome(content=content, error=kind)
@@ -54,6 +64,23 @@ def failure(content: str, kind: ErrorKind = "failed") -> Outcome:
 def is_yes(answer: object) -> bool:
     """Whatever is not plainly an approval is a denial, even the truthy text "no"."""
     return str(answer).strip().lower() in ("y", "yes", "approve", "true")
+
+
+class Verdict(BaseModel, frozen=True):
+    """A person's answer to a request for approval."""
+
+    approved: bool
+    always: bool = False
+    """It holds for the same command, for the rest of the run."""
+    reason: str = ""
+
+    @classmethod
+    def of(cls, answer: object) -> Self:
+        if isinstance(answer, dict):  # As the runner hands it to the graph.
+            return cls(
+                approved=answer.get("approved") is True, reason=str(answer.get("reason", ""))
+            )
+        return answer if isinstance(answer, cls) else cls(approved=is_yes(answer))
 
 
 class Refusal(Exception):

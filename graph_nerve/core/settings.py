@@ -44,6 +44,7 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     max_time: Seconds | None = None
     max_cost: Dollars | None = None
     yes: bool = False
+    sandbox: bool = False
 
     def updated(self, **settings: Any) -> "Settings":
         given = {name: value for name, value in settings.items() if value is not None}

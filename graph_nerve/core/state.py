@@ -51,6 +51,8 @@ class Progress(TypedDict, total=False):
     """Replies in a row that had text and no call."""
     text: str
     """What they said, kept for an ending that brings no words of its own."""
+    calls_left: int
+    """How many of the state's `calls` come after the pending one."""
     cut_reply: bool
     """Whether the last reply was cut off at the output limit."""
     cut_output: bool
@@ -69,6 +71,8 @@ class State(TypedDict, total=False):
     # A delta channel stores what was written, not its whole value in every checkpoint.
     prompt: Annotated[str, DeltaChannel(_latest)]
     variables: Annotated[dict[str, str], DeltaChannel(merge)]
+    marks: Annotated[dict[str, list[int]], DeltaChannel(merge)]
+    """For a variable, the places in its value where a secret was masked."""
     goal: Annotated[str, DeltaChannel(_latest)]
     plan: Annotated[list[PlanStep], DeltaChannel(_latest)]
     memory: Annotated[dict[str, str], DeltaChannel(merge)]
@@ -79,7 +83,10 @@ class State(TypedDict, total=False):
     result: Any
     step: int
     usage: dict[str, Any]
+    calls: Annotated[list[Call], DeltaChannel(_latest)]
+    """The calls of the latest reply that had several."""
     pending: list[Call]
+    """The call to run now. In checkpoints of format 002, the reply's later calls follow it."""
     outcome: dict[str, Any] | None
     progress: Progress
     model: ModelUse

@@ -57,26 +57,25 @@ def _once(agent: Agent, state: State, call: Call, action: Action | None) -> Acti
     if isinstance(known, ActionFinished):
         return known
     context = agent.context(state, action)
-    outcome = _attempt(agent, call, action, context, was_started=bool(known))
+    outcome = _attempt(agent, call, action, context, was_started=bool(known)).within_limit()
     outcome, link = continued(call, outcome, action, agent.actions(state, hidden=True))
     outcome = _vetted(outcome, agent, call, state)
-    content = session.mask(outcome.content)
+    content = session.mask(outcome.content)  # Before it is cut, or saved as a file.
     shown = shortened(content, context)
     finished = ActionFinished(
         key=call["key"],
         name=call["name"],
         content=shown,
-        then=link and link | {"args": session.mask(link["args"])},
+        then=link,
         cut=shown != content,
-        changes=[change.masked(session.mask) for change in outcome.changes],
+        changes=outcome.changes,
         usage=Usage(seconds=max(time.monotonic() - started - outcome.usage.seconds, 0)),
         nested_usage=outcome.usage if outcome.usage.requests else None,
         max_shown_output=action.max_shown_output if action else SHOWN_OUTPUT,
         **outcome.model_dump(include={"error", "pictures", "show_pictures"}),
         **Scope.current().stamp(state["step"]),
     )
-    session.emit(finished)
-    return finished
+    return session.emit(finished)
 
 
 def _an_earlier_call_failed(state: State) -> bool:
@@ -99,7 +98,7 @@ def _attempt(
         return failure(_UNKNOWN, "unknown")
     if (action.ends == "complete" or action.completes) and _an_earlier_call_failed(state):
         return failure("Not run, because an earlier call of this reply failed.", "skipped")
-    if refusal := objection(session, call, action, context):
+    if refusal := objection(agent, call, action, context):
         return refusal
     session.stop.check()
     stamp = Scope.current().stamp(state["step"])

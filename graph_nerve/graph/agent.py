@@ -15,9 +15,10 @@ from graph_nerve.models.connect import GeneratorLike
 from graph_nerve.prompting.window import output_budget, request_budget
 from graph_nerve.spec.definition import Limits
 from graph_nerve.spec.tasklet import Tasklet
-from graph_nerve.spec.variables import fill, fill_all, resolve
+from graph_nerve.spec.variables import fill, paths_of, resolve
 from graph_nerve.tools.action import Action, Catalog, Context
-from graph_nerve.tools.workspace import Workspace, real_path
+from graph_nerve.tools.sandbox import Sandbox
+from graph_nerve.tools.workspace import Workspace
 
 
 class MissingPrompt(UsageError):
@@ -36,6 +37,7 @@ class Agent:
     pinned: bool = False
     """It named its generator, which the graph's configuration then doesn't change."""
     model_options: Mapping[str, Any] = field(default_factory=dict)
+    sandbox: Sandbox | None = None
 
     def actions(self, state: State, *, hidden: bool = False) -> Catalog:
         catalog = self.catalog_for(self.values(state))
@@ -43,7 +45,7 @@ class Agent:
 
     def values(self, state: State) -> dict[str, str]:
         session = self.session
-        stored = {name: session.mask.undone(v) for name, v in state.get("variables", {}).items()}
+        stored = session.unmasked(state, Scope.current())
         return {**session.variables, **stored, **session.of_this_machine, **session.secrets}
 
     def task(self, state: State) -> str:
@@ -65,19 +67,17 @@ class Agent:
         left = min(
             session.budget.seconds_left(spent), self.own_budget.seconds_left(usage_of(state))
         )
-        named = filter(None, (fill(path, values) for path in tasklet.allow_paths))
-        allowed = (
-            tasklet.folder,
-            *session.user_paths,
-            *(real_path(tasklet.folder, n) for n in named),
-        )
+        named = (*session.user_paths, *paths_of(tasklet.allow_paths, tasklet.folder, values))
         return Context(
             state=state,
             variables=tasklet.constants | values,
+            given={**tasklet.constants, **session.variables, **session.secrets},
             timeout=max(min((action and action.timeout) or tasklet.timeout, left), 0),
             output_tokens=output_budget(state["model"]["context_window"]),
             request_tokens=request_budget(state["model"]["context_window"]),
-            workspace=Workspace(session.working_folder, allowed, fill_all(tasklet.env, values)),
+            workspace=Workspace(
+                session.working_folder, (tasklet.folder,), named, tasklet.env, self.sandbox
+            ),
             stop=session.stop,
             record=session.record,
         )

@@ -34,8 +34,7 @@ def announce(
             reply_schema=None if schema == old_schema else schema,
             kept=kept,
             added=[
-                {"role": _ROLES.get(m.type, m.type), "content": session.mask(said(m))}
-                for m in messages[kept:]
+                {"role": _ROLES.get(m.type, m.type), "content": said(m)} for m in messages[kept:]
             ],
             **facts,
         )

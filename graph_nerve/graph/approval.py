@@ -2,20 +2,42 @@
 
 from langgraph.types import interrupt
 
-from graph_nerve.core.outcome import Call, Outcome, Refusal, failure, is_yes
-from graph_nerve.graph.session import Scope, Session
-from graph_nerve.tools.action import Action, Context
+from graph_nerve.core.allow import is_allowed
+from graph_nerve.core.outcome import Call, Outcome, Refusal, Verdict, failure
+from graph_nerve.core.text import as_text
+from graph_nerve.graph.agent import Agent
+from graph_nerve.graph.session import Scope
+from graph_nerve.tools.action import Action, Args, Context
 
 
-def objection(session: Session, call: Call, action: Action, context: Context) -> Outcome | None:
-    """None if the call may go ahead."""
-    if not action.confirm or session.settings.yes:
+def objection(agent: Agent, call: Call, action: Action, context: Context) -> Outcome | None:
+    """Gets any approval that the call needs. Gives its failure if it may not go ahead."""
+    session, args = agent.session, call["args"]
+    if session.settings.yes:
         return None
     try:
-        command = session.mask(action.describe(call["args"], context))
+        risk = action.risk and action.risk(args, context)
+        if not (action.confirm or risk):
+            return None
+        command = _with_all_arguments(action.describe(args, context), args)
     except Refusal as refusal:
         return failure(str(refusal), "refused")
-    question = {"key": call["key"], "name": call["name"], "command": command}
-    if is_yes(interrupt(question | Scope.current().stamp(context.state["step"]))):
+    if action.runs_command and is_allowed(command, agent.tasklet.allow):
         return None
-    return failure("The user did not allow this call, so it was not run.", "denied")
+    command = session.mask(f"{command}\n{risk}" if risk else command)
+    question = {"key": call["key"], "name": call["name"], "command": command}
+    verdict = Verdict.of(interrupt(question | Scope.current().stamp(context.state["step"])))
+    if verdict.approved:
+        return None
+    reason = f" They said: {verdict.reason}" if verdict.reason else ""
+    return failure(f"The user did not allow this call, so it was not run.{reason}", "denied")
+
+
+def _with_all_arguments(shown: str, args: Args) -> str:
+    """Adds any argument that the action's own preview leaves out."""
+    for name, value in args.items():
+        text = as_text(value)
+        spellings = text, text.replace("'", "'\"'\"'"), as_text([value])[1:-1]
+        if not any(spelling in shown for spelling in spellings):
+            shown += f"\n{name}: {text}"
+    return shown

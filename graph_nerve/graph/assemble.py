@@ -9,10 +9,12 @@ from typing import Any, Literal
 
 from langgraph.types import Checkpointer
 
+from graph_nerve.core.errors import UsageError
 from graph_nerve.core.events import Notice
 from graph_nerve.graph.agent import Agent, current_generator
 from graph_nerve.graph.build import Graph, build
 from graph_nerve.graph.children import sub_agent
+from graph_nerve.graph.confinement import flag_sandbox, sandbox_for
 from graph_nerve.graph.consultation import ModelConsultation
 from graph_nerve.graph.session import Session
 from graph_nerve.graph.workflow import build_workflow
@@ -24,6 +26,7 @@ from graph_nerve.spec.variables import look_up
 from graph_nerve.spec.workflow import Runnable
 from graph_nerve.tools.action import Action, Catalog, Handler
 from graph_nerve.tools.catalog import build_catalog
+from graph_nerve.tools.sandbox import Sandbox
 from graph_nerve.tools.supplies import Supplies
 
 
@@ -35,6 +38,7 @@ class Assembler:
     tools: Sequence[Action] = ()
     model_options: Mapping[str, Any] = field(default_factory=dict)
     """They go with the generator: a child that names its own inherits none."""
+    sandbox: Sandbox | None = None
 
     def graph(
         self, definition: Runnable, checkpointer: Checkpointer = None, prompt: str | None = None
@@ -42,13 +46,13 @@ class Assembler:
         written_for = definition.generator or name_of(self.generator)
         fits = written_for.partition("://")[0] == name_of(self.generator).partition("://")[0]
         options = (definition.model_options if fits else {}) | self.session.settings.model_options
-        root = replace(self, model_options=options)
+        sandbox = sandbox_for(definition, self.session, flag_sandbox(definition, self.session))
+        root = replace(self, model_options=options, sandbox=sandbox)
         try:
             if isinstance(definition, Tasklet):
                 catalog = root._catalogs(definition, self.generator, False, self.tools)
-                agent = Agent(
-                    definition, catalog, self.generator, self.session, prompt, model_options=options
-                )
+                agent = Agent(definition, catalog, self.generator, self.session, prompt)
+                agent = replace(agent, model_options=options, sandbox=sandbox)
                 return build(agent, checkpointer)
             stages = {}
             for name, tasklet in definition.children.items():
@@ -67,19 +71,25 @@ class Assembler:
             consult=lambda context: ModelConsultation(
                 session, current_generator(generator, pinned), context, self.model_options
             ),
-            notify=lambda text: session.emit(Notice(text=session.mask(text))),
+            notify=lambda text: session.emit(Notice(text=text)),
             processes=session.processes,
             stop=session.stop,
             variables={**session.variables, **session.secrets},
             user_set=session.user_set,
             working_folder=session.working_folder,
             embedder=session.settings.embedder,
+            sandbox=self.sandbox,
         )
 
     def _catalogs(
         self, tasklet: Tasklet, generator: GeneratorLike, pinned: bool, tools: Sequence[Action]
     ) -> Callable[[Mapping[str, str]], Catalog]:
         """One catalog for each set-up, which a graph's input or an earlier stage may decide."""
+        if tools and self.sandbox:
+            raise UsageError(
+                f"{tools[0].name} would run in this process, outside the sandbox: "
+                "put it in a file, and name that with 'python:' in the tasklet"
+            )
         session, supplies = self.session, self.supplies(generator, pinned=pinned)
         wanted = [one for box in tasklet.toolboxes for one in box.set_up_by()]
         made: dict[tuple[str | None, ...], Catalog] = {}
@@ -122,10 +132,12 @@ class Assembler:
     ) -> tuple[Agent, Graph]:
         generator = own or inherited
         options = {**({} if own else self.model_options), **tasklet.model_options}
-        catalog = replace(self, model_options=options)._catalogs(
-            tasklet, generator, bool(own), tools
+        sandbox, pinned = sandbox_for(tasklet, self.session, self.sandbox), bool(own)
+        inner = replace(self, model_options=options, sandbox=sandbox)
+        catalog = inner._catalogs(tasklet, generator, pinned, tools)
+        agent = Agent(
+            tasklet, catalog, generator, self.session, None, role, pinned, options, sandbox
         )
-        agent = Agent(tasklet, catalog, generator, self.session, None, role, bool(own), options)
         return agent, build(agent)
 
 

@@ -7,6 +7,7 @@ from langchain_core.messages import AIMessage
 from graph_nerve.core.outcome import Call, Refusal
 from graph_nerve.core.secrets import Mask
 from graph_nerve.core.text import did_you_mean
+from graph_nerve.core.values import excess
 from graph_nerve.models.history import call_id, whole_reply
 from graph_nerve.tools.action import Catalog
 
@@ -23,6 +24,8 @@ def reviewed(
         identity = call.get("id")
         if not identity or any(other["id"] == identity for other in ready):
             identity = call_id(key)
+        if too_much := excess(call["args"]):
+            call = Call(name=name, args={}, problem=too_much)
         ready.append(Call(name=name, args=mask(call["args"]), id=identity, key=key))
         try:
             if ready[-1]["args"] != call["args"]:
@@ -42,7 +45,10 @@ def _checked(call: Call, actions: Catalog) -> dict[str, object]:
         raise Refusal("it uses no action" + (f"; to end, use {endings}" if endings else ""))
     if call["name"] not in actions:
         raise Refusal(f"there is no such action: {did_you_mean(call['name'], actions)}")
-    return actions[call["name"]].check(call["args"])
+    args = actions[call["name"]].check(call["args"])
+    if problem := excess(args):  # Text may have been read as JSON.
+        raise Refusal(problem)
+    return args
 
 
 def as_message(text: str, calls: list[Call], original: AIMessage | None, mask: Mask) -> AIMessage:

@@ -9,6 +9,7 @@ from typing import Any, cast
 
 from langchain_core.runnables import ensure_config, patch_config
 
+from graph_nerve.core.changes import RESULT
 from graph_nerve.core.events import RunFinished, RunStarted
 from graph_nerve.core.outcome import Outcome
 from graph_nerve.core.state import State
@@ -26,16 +27,23 @@ from graph_nerve.tools.action import Args, Context, Handler
 def run_child(
     agent: Agent, graph: Graph, key: str, spent: Usage, prompt: str, variables: Mapping[str, str]
 ) -> State:
-    """The child's last state. `spent` is what its parent has spent."""
+    """The child's last state, unmasked, as `variables` are. `spent` is its parent's."""
     session, outer, name = agent.session, Scope.current(), agent.tasklet.name
-    scope = Scope((*outer.names, name), f"{key}/", outer.spent + spent)
+    marked = {n: session.mask.marked(value) for n, value in variables.items()}
+    marks = {n: places for n, (_, places) in marked.items()}
+    scope = Scope((*outer.names, name), f"{key}/", outer.spent + spent, marks)
     place: dict[str, Any] = {"key": scope.key, "scope": list(scope.names)}
-    given = {"prompt": session.mask(prompt), "variables": dict(variables)}
     generator = name_of(agent.generator)
-    session.emit(RunStarted(tasklet=name, generator=generator, prompt=given["prompt"], **place))
-    state = graph.invoke(given, patch_config(ensure_config(), configurable={SCOPE: scope}))
-    session.emit(RunFinished.of(state["status"], state["result"], **place))
-    return cast(State, state)
+    started = session.emit(RunStarted(tasklet=name, generator=generator, prompt=prompt, **place))
+    given = {"prompt": started.prompt, "variables": {n: text for n, (text, _) in marked.items()}}
+    config = patch_config(ensure_config(), configurable={SCOPE: scope})
+    wanted = ["status", "result", "usage", "variables", "marks"]
+    state = cast(State, graph.invoke(given, config, output_keys=wanted))
+    result = state["result"]
+    session.emit(RunFinished.of(state["status"], result, **place))
+    if isinstance(result, str):
+        result = session.mask.unmasked(result, state.get("marks", {}).get(RESULT, ()))
+    return state | State(result=result, variables=session.unmasked(state, scope))
 
 
 def sub_agent(agent: Agent, graph: Graph) -> Handler:
@@ -48,7 +56,7 @@ def sub_agent(agent: Agent, graph: Graph) -> Handler:
         payload = named.pop("payload", "")
         # With what a package's settings and the action's `define` add to the parent's.
         added = {n: v for n, v in context.variables.items() if n not in of_the_session}
-        variables = {**context.state["variables"], **session.mask(added), **named, STDIN: payload}
+        variables = {**context.state["variables"], **added, **named, STDIN: payload}
         try:
             own = fill(tasklet.prompt or "", {**context.variables, **variables}).strip()
             # A child that doesn't place the payload itself gets it as, or after, its prompt.

@@ -38,8 +38,8 @@ class ModelConsultation:
         self._asked += 1
         line = Line(session, self._model, self._asked, spent, self._scope)
         line.options = self._options
-        reply = line("", [HumanMessage(session.mask(prompt))])
-        text: str = session.mask(without_reasoning(reply.text))
+        reply = line("", [HumanMessage(prompt)])
+        text = without_reasoning(reply.text)
         if ending_of(reply) == "length":
             line.notify("the answer was cut off at the output limit")
             text += "\n[cut off at the output limit]"

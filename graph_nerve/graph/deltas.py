@@ -67,10 +67,6 @@ class Deltas:
         self._send(source, text[:safe])
 
     def _send(self, source: DeltaSource, text: str) -> None:
-        session = self._session
-        if text and session.on_delta and self._room > 0:
+        if text and self._room > 0:
             self._room -= len(text)
-            masked = session.mask(text)
-            session.on_delta(
-                Delta(run_id=session.run_id, source=source, text=masked, **self._place)
-            )
+            self._session.emit(Delta(source=source, text=text, **self._place))

@@ -14,7 +14,7 @@ from graph_nerve.core.text import as_text
 from graph_nerve.graph.agent import Agent
 from graph_nerve.prompting.render import CLOCK_LINE
 from graph_nerve.prompting.window import steps_of
-from graph_nerve.spec.variables import fill
+from graph_nerve.spec.variables import fill, fill_all
 from graph_nerve.tools.action import Action, Catalog, Context
 from graph_nerve.tools.arguments import object_of
 from graph_nerve.tools.process import run_program
@@ -48,9 +48,10 @@ def _evaluate(agent: Agent, latest: ActionFinished, context: Context) -> Outcome
         },
     }
     words = [fill(word, {**context.variables, **variables}) for word in tasklet.evaluator.command]
-    env, stdin = context.workspace.env, json.dumps(seen).encode()
+    env, stdin = fill_all(tasklet.env, context.variables), json.dumps(seen).encode()
+    limits = context.timeout, context.stop, context.workspace.sandbox
     try:
-        ran = run_program(words, tasklet.folder, env, context.timeout, context.stop, stdin=stdin)
+        ran = run_program(words, tasklet.folder, env, *limits, stdin=stdin)
     except OSError as error:
         raise SetupError(f"can't run the evaluator {words[0]}: {error.strerror}") from None
     feedback = ran.stdout.strip()

@@ -13,8 +13,10 @@ from graph_nerve.core.errors import Halt, SetupError
 from graph_nerve.core.events import ModelReplied, Notice
 from graph_nerve.core.text import as_text, count_tokens, shorten
 from graph_nerve.core.usage import Budget, Usage
+from graph_nerve.core.values import excess
 from graph_nerve.graph.announce import announce, said
 from graph_nerve.graph.deltas import Deltas
+from graph_nerve.graph.masking import masked_message, masked_schema
 from graph_nerve.graph.session import Scope, Session
 from graph_nerve.models.faults import ProviderFault, classify
 from graph_nerve.models.model import ChatRequest, Model
@@ -23,6 +25,8 @@ from graph_nerve.models.replies import ending_of, refusal_in
 from graph_nerve.models.retry import with_retries
 from graph_nerve.prompting import window
 from graph_nerve.prompting.pictures import with_pictures, without_pictures
+
+_MOST_COUNTED = 10**9
 
 
 class OwnLimit(Exception):
@@ -52,18 +56,17 @@ class Line:
 
     def notify(self, text: str, **facts: Any) -> None:
         place = self._scope.stamp(self._step)
-        self._session.emit(Notice(text=self._session.mask(text), **facts, **place))
+        self._session.emit(Notice(text=text, **facts, **place))
 
     def pause(self, seconds: float) -> None:
         self._session.stop.sleep(min(seconds, self._seconds_left()))
 
     def give_up(self, reply: AIMessage, why: str) -> ProviderFault:
         """The fault for a reply that the run can't go on from. The reply is stored and counted."""
-        name, text = self.model.name, self._session.mask(refusal_in(reply) or reply.text)
+        name, text = self.model.name, refusal_in(reply) or reply.text
         place = self._scope.stamp(self._step)
-        self._session.emit(
-            ModelReplied(generator=name, text=text, calls=[], usage=self.usage(), **place)
-        )
+        replied = ModelReplied(generator=name, text=text, calls=[], usage=self.usage(), **place)
+        text = self._session.emit(replied).text
         quoted = f" ({shorten(' '.join(text.split()), 300)})" if text.strip() else ""
         return ProviderFault("fatal", f"{name}: {why}{quoted}")
 
@@ -76,8 +79,10 @@ class Line:
         schema: dict[str, Any] | None = None,
         must_call: bool = False,
     ) -> AIMessage:
-        session = self._session
-        system = session.mask(system)
+        """Masks the request, records it and sends it. Every request to a model comes this way."""
+        session, mask = self._session, self._session.mask
+        system, messages = mask(system), [masked_message(one, mask) for one in messages]
+        tools, schema = masked_schema(tools, mask), masked_schema(schema, mask)
         if system and session.settings.user_only:
             system, messages = "", [HumanMessage(f"{system}\n\n{messages[0].text}"), *messages[1:]]
         whole: list[AnyMessage] = [SystemMessage(system), *messages] if system else [*messages]
@@ -90,7 +95,10 @@ class Line:
         reply = self._send(
             ChatRequest(whole, number, tools, schema, must_call, self.options, cache_key)
         )
-        self._count(reply, whole)
+        problem = excess(reply.text, *(part for c in reply.tool_calls for part in c.values()))
+        self._count(reply.model_copy(update={"tool_calls": []}) if problem else reply, whole)
+        if problem:
+            raise ProviderFault("malformed", problem)
         if (ending := ending_of(reply)) in ("refusal", "filter"):
             why = "the model refused" if ending == "refusal" else "a content filter stopped it"
             raise self.give_up(reply, f"{why}: reword the task, or use another generator")
@@ -135,14 +143,17 @@ class Line:
 
     def _count(self, reply: AIMessage, messages: Sequence[AnyMessage]) -> None:
         # Estimated if the server doesn't count, or a token budget would never be reached.
-        counted = reply.usage_metadata or _tokens(window.size(messages), count_tokens(said(reply)))
+        counted = reply.usage_metadata
+        if not counted or not _is_plausible(counted):
+            counted = _tokens(window.size(messages), count_tokens(said(reply)))
         read, billed = counted["input_tokens"], reply.response_metadata.get("cost")
         cached = counted.get("input_token_details", {}).get("cache_read") or 0
+        is_billed = isinstance(billed, float) and 0 <= billed < _MOST_COUNTED
         self._used += Usage(
             input_tokens=read,
             output_tokens=counted["output_tokens"],
             cached_tokens=cached,
-            cost=billed if isinstance(billed, float) else cost_of(self.model.generator, counted),
+            cost=billed if is_billed else cost_of(self.model.generator, counted),
         )
         # Every word takes a token at least, and no context window is under 512.
         may_be_cut = self.model.dialect == "openai" and read >= 512 and not cached
@@ -175,6 +186,12 @@ class Line:
         if reason := self._session.budget.exceeded(spent):
             raise Halt("limit", reason)
         return self._session.budget.seconds_left(spent)
+
+
+def _is_plausible(counted: UsageMetadata) -> bool:
+    cached = counted.get("input_token_details", {}).get("cache_read") or 0
+    counts = counted["input_tokens"], counted["output_tokens"], cached
+    return all(0 <= count < _MOST_COUNTED for count in counts)
 
 
 def _tokens(read: int, written: int) -> UsageMetadata:

@@ -6,23 +6,25 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from langgraph.config import get_config
 
 from graph_nerve.core.clock import Stop
 from graph_nerve.core.errors import GraphNerveError
 from graph_nerve.core.events import Delta, Event
+from graph_nerve.core.paths import expanded
 from graph_nerve.core.record import Record, Unstored
 from graph_nerve.core.settings import Settings
+from graph_nerve.core.state import State
 from graph_nerve.core.usage import Budget, Usage
+from graph_nerve.graph.masking import E, masked_event
 from graph_nerve.models.connect import GeneratorLike, connect
 from graph_nerve.models.keys import mask_for
 from graph_nerve.models.model import Model
 from graph_nerve.spec.definition import Limits
 from graph_nerve.spec.namespaces import APPEND_TARGET
 from graph_nerve.spec.variables import of_this_machine
-from graph_nerve.tools.workspace import real_path
 
 SCOPE = "graph_nerve_scope"
 
@@ -35,6 +37,8 @@ class Scope:
     key: str = ""
     spent: Usage = field(default_factory=Usage)
     """What the run had spent when this graph began."""
+    marks: Mapping[str, list[int]] = field(default_factory=dict)
+    """Those of the variables that it began with. They are no input, which a caller could forge."""
 
     @staticmethod
     def current() -> "Scope":
@@ -54,6 +58,8 @@ class Inputs:
     user_set: Collection[str] = ()
     """The names that came from `-D`, not from the environment."""
     working_folder: Path = field(default_factory=Path.cwd)
+    has_marks: bool = True
+    """False for a run of format 002, whose older variables have none."""
 
 
 class Session:
@@ -86,14 +92,27 @@ class Session:
         self.mask = mask_for(inputs.secrets)
         self.last_requests: dict[str, Any] = {}
         self.on_delta = on_delta
-        self._listener = listener
+        self._listener, self._has_marks = listener, inputs.has_marks
         self._models: dict[object, Model] = {}
         self._connecting = threading.Lock()
 
-    def emit(self, event: Event) -> None:
+    def emit(self, event: E) -> E:
+        """Masks the event, stores it and shows it. Only what it gives back may go into state."""
         event.run_id = self.run_id
-        if self.record.add(event):
-            self._listener(event)
+        masked: Any = masked_event(event, self.mask)
+        if isinstance(masked, Delta):
+            if self.on_delta:
+                self.on_delta(masked)
+        elif self.record.add(masked):
+            self._listener(masked)
+        return cast(E, masked)
+
+    def unmasked(self, state: State, scope: Scope) -> dict[str, str]:
+        """The state's variables, with a secret wherever we masked one, and nowhere else."""
+        marks = {**scope.marks, **state.get("marks", {})}
+        absent = () if self._has_marks else None
+        variables = state.get("variables", {}).items()
+        return {name: self.mask.unmasked(text, marks.get(name, absent)) for name, text in variables}
 
     def model(self, generator: GeneratorLike) -> Model:
         if isinstance(generator, Model):
@@ -120,7 +139,7 @@ class Session:
 def _paths_in(variables: Mapping[str, str], folder: Path) -> list[Path]:
     """The files and folders that the user named, which the tasklet may therefore use."""
     named = {
-        n: real_path(folder, text) for n, text in variables.items() if text and "\0" not in text
+        n: folder / expanded(text) for n, text in variables.items() if text and "\0" not in text
     }
     # Unlike Path.exists, this doesn't raise on a long text that is no path at all.
     return [p for n, p in named.items() if n == APPEND_TARGET or os.path.exists(p)]  # noqa: PTH110

@@ -49,9 +49,8 @@ def think(agent: Agent, state: State, generator: GeneratorLike) -> dict[str, Any
     actions = request.turn.actions
     hint = FORMATS[use["call_format"]].HOW_TO_CALL if actions else "Answer in plain text."
     calls = reviewed(reply.calls, actions, key, hint, session.mask)
-    text, written = session.mask(
-        [without_reasoning(reply.text), reply.original.text if reply.original else ""]
-    )
+    said = without_reasoning(reply.text)
+    text, written = session.mask(said), reply.original.text if reply.original else ""
     is_evaluated = bool(agent.tasklet.evaluator)
     tally = text_reply.track_text(
         state["progress"], text, calls, actions, is_evaluated=is_evaluated
@@ -64,7 +63,7 @@ def think(agent: Agent, state: State, generator: GeneratorLike) -> dict[str, Any
         generator=line.model.name,
         text=text,
         calls=calls,
-        written=None if written == text else written,
+        written=None if written == said else written,
         usage=usage,
         key=key,
         **scope.stamp(step),
@@ -76,11 +75,13 @@ def think(agent: Agent, state: State, generator: GeneratorLike) -> dict[str, Any
     return {
         **opening,
         "messages": Overwrite([*request.rewritten, message]) if request.rewritten else [message],
-        "pending": calls,
+        # Every checkpoint holds `pending` whole, so the other calls are kept apart.
+        "pending": calls[:1],
+        **({"calls": calls} if calls[1:] else {}),
         "step": step,
         "usage": (usage_of(state) + usage).model_dump(),
         "progress": progress.after_reply(tally, invalid, request.was_cut)
-        | {"told": progress.checksum(state), "cut_reply": is_cut},
+        | {"told": progress.checksum(state), "cut_reply": is_cut, "calls_left": len(calls) - 1},
         "model": use,
     }
 
@@ -125,7 +126,7 @@ def _ask(agent: Agent, state: State, line: Line) -> tuple[Reply, Draft, ModelUse
         except ProviderFault as fault:
             other = None if forced else next_format(use["call_format"], fault.kind, model)
             if fault.kind == "malformed":
-                problem = f"the server could not read your call: {fault}"
+                problem = f"we could not read your call: {fault}"
                 return Reply("", [Call(name="", args={}, problem=problem)]), request, use
             if fault.kind == "overflow":
                 overflow, use = fault, use | {"context_window": request.tokens}

@@ -27,6 +27,7 @@ def update_state(state: State, default_variables: Mapping[str, str]) -> dict[str
 
     call, *rest = state["pending"]
     tally = state["progress"]
+    left = tally.get("calls_left", 0)
     if update.keys() & {"goal", "plan", "memory"} and tally.get("told") == progress.checksum(state):
         memory = merge(state["memory"], [update.get("memory", {})])
         tally = tally | {"told": progress.checksum({**state, **update, "memory": memory})}
@@ -41,8 +42,11 @@ def update_state(state: State, default_variables: Mapping[str, str]) -> dict[str
         results[0].additional_kwargs["pictures"] = outcome.pictures
     tally = tally | ({"cut_output": True} if reported.get("cut") else {})
     if update.get("status", "running") != "running":
+        rest = state["calls"][-left:] if left else rest
         results += [_result(other, "Not run: the task had ended.", True) for other in rest]
-        rest = []
+        rest, tally = [], tally | {"calls_left": 0}
+    elif left:
+        rest, tally = [state["calls"][-left]], tally | {"calls_left": left - 1}
     elif not rest:
         tally = progress.after_step(tally, _last_step(state["messages"]) + results)
         if reason := progress.stuck(tally):

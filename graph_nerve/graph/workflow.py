@@ -7,7 +7,7 @@ from typing import Any
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import Checkpointer
 
-from graph_nerve.core.changes import SetVariable
+from graph_nerve.core.changes import SetVariable, patch_of
 from graph_nerve.core.events import ActionFinished, ActionStarted
 from graph_nerve.core.state import Input, Output, State
 from graph_nerve.core.text import as_text
@@ -15,7 +15,7 @@ from graph_nerve.core.usage import Usage
 from graph_nerve.graph.agent import Agent, usage_of
 from graph_nerve.graph.build import Configuration, Graph, compiled
 from graph_nerve.graph.children import run_child
-from graph_nerve.graph.session import Session
+from graph_nerve.graph.session import Scope, Session
 from graph_nerve.spec.variables import MissingVariables, fill
 from graph_nerve.spec.workflow import Workflow
 
@@ -50,11 +50,11 @@ def _stage_node(
     session, key = agent.session, str(number)
 
     def node(state: State) -> dict[str, Any]:
-        before = {**session.variables, **state["variables"]}
+        before = {**session.variables, **session.unmasked(state, Scope.current())}
         spent = usage_of(state) if number > 1 else Usage()
         try:
             fallback = "" if agent.tasklet.prompt else state["prompt"] or prompt or ""
-            task = agent.task(State(prompt=fallback, variables=before))
+            task = agent.task(state | State(prompt=fallback))
         except MissingVariables as missing:
             return _never_set(missing) | {"step": number}
         session.emit(ActionStarted(key=key, step=number, name=name, args={}))
@@ -64,7 +64,7 @@ def _stage_node(
             {store_to: as_text(last["result"])} if store_to and complete else {}
         )
         changes = [SetVariable(name=n, value=v) for n, v in after.items() if before.get(n) != v]
-        session.emit(
+        finished = session.emit(
             ActionFinished(
                 key=key,
                 step=number,
@@ -75,12 +75,13 @@ def _stage_node(
                 nested_usage=usage,
             )
         )
-        return {
+        patch, result = patch_of(finished.changes), session.mask(last["result"])
+        return patch | {
             "step": number,
-            "variables": after,
+            "variables": {**session.variables, **state["variables"], **patch.get("variables", {})},
             "usage": (spent + usage).model_dump(),
             "status": "running" if complete else last["status"],
-            "result": last["result"] if complete else f"stage {name}: {last['result']}",
+            "result": result if complete else f"stage {name}: {result}",
         }
 
     return node

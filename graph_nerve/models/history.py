@@ -7,6 +7,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from graph_nerve.core.secrets import Mask
+from graph_nerve.core.values import excess
 from graph_nerve.models.replies import without_reasoning
 
 ORIGIN, TOKENS = "origin", "tokens"
@@ -15,9 +16,10 @@ _NOT_SENT_BACK = ("tool_calls", "parsed", "refusal")
 
 
 def whole_reply(reply: AIMessage, calls: list[dict[str, Any]], mask: Mask) -> AIMessage | None:
-    """With its reasoning and signatures. None if it needs masking, which would void them."""
+    """With its reasoning and signatures. None if it can't be stored as it is."""
     fields = {k: v for k, v in reply.additional_kwargs.items() if k not in _NOT_SENT_BACK}
-    if mask([reply.content, fields]) != [reply.content, fields]:
+    written = [reply.content, fields]
+    if excess(*written, reply.usage_metadata) or mask(written) != written:
         return None
     wanted = ORIGIN, "model_provider", "output_version"
     facts = {key: value for key, value in reply.response_metadata.items() if key in wanted}

@@ -25,7 +25,11 @@ def is_remote(source: str) -> bool:
 
 
 def source_files(
-    rag: Rag, folder: Path, notify: Callable[[str], None], stop: Stop
+    rag: Rag,
+    folder: Path,
+    notify: Callable[[str], None],
+    stop: Stop,
+    why_hidden: Callable[[Path], str | None],
 ) -> dict[str, Path]:
     """By a name that is the same wherever the source is copied to."""
     suffixes = SUFFIXES
@@ -40,7 +44,9 @@ def source_files(
     base = root if root.is_dir() else root.parent
     for path in _walk(root, notify) if root.is_dir() else [root]:
         name = encodable(path.relative_to(base).as_posix())
-        if path.suffix.lower() in suffixes:
+        if why := why_hidden(path):
+            notify(f"skipped {name}: it is {why}")
+        elif path.suffix.lower() in suffixes:
             files[unicodedata.normalize("NFC", name)] = path
         else:
             notify(f"skipped {name}: only {', '.join(suffixes)} files are read")

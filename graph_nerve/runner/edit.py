@@ -12,6 +12,7 @@ from graph_nerve.core.run import FINAL, Run
 from graph_nerve.core.text import as_text
 from graph_nerve.graph.agent import Agent
 from graph_nerve.graph.build import build
+from graph_nerve.graph.masking import masked_event
 from graph_nerve.graph.session import Inputs, Session
 from graph_nerve.models.keys import split_secrets
 from graph_nerve.spec.tasklet import Tasklet
@@ -61,8 +62,9 @@ def edit(
         in_action = any(stored.journal(call["key"]) for call in state.get("pending", []))
         if state.get("status") != "running" or state["outcome"] or in_action:
             raise UsageError(f"run {stored.id} is not between steps: resume it until it is")
-        made = [change.masked(session.mask) for change in made]
-        graph.update_state(config, changes.patch_of(made), as_node="update_state")
-        session.emit(StateEdited(changes=made, step=state["step"]))
+        edited = StateEdited(changes=made, step=state["step"])
+        patch = changes.patch_of(masked_event(edited, session.mask).changes)
+        graph.update_state(config, patch, as_node="update_state")
+        session.emit(edited)
         stored.settle()
         return stored.summary()

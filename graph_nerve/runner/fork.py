@@ -2,8 +2,6 @@
 
 from typing import Any, Unpack
 
-from langchain_core.runnables import RunnableConfig
-
 from graph_nerve.core import events
 from graph_nerve.core.changes import SetGoal
 from graph_nerve.core.errors import UsageError
@@ -12,8 +10,8 @@ from graph_nerve.runner.job import Job
 from graph_nerve.runner.options import Options, revised_recipe
 from graph_nerve.runner.start import new_run_id
 from graph_nerve.spec.workflow import Workflow
+from graph_nerve.store.lineage import checkpoint_after, inherit
 from graph_nerve.store.runs import open_store
-from graph_nerve.store.stored_run import StoredRun
 
 
 def fork(
@@ -28,7 +26,7 @@ def fork(
     """Keeps steps 1 to `step` of `run`, adds the instruction `prompt`, and goes on."""
     with open_store() as store:
         original = store.find(run)
-        checkpoint = _checkpoint_after(original, step) if step else None
+        checkpoint = checkpoint_after(original, step) if step else None
         # Blanket approval was given for the original, not for what a fork might do.
         recipe = revised_recipe(original.recipe(), options | {"yes": bool(options.get("yes"))})
         recipe = recipe.model_copy(update={"queue": None})  # A fork runs here.
@@ -51,25 +49,11 @@ def fork(
                 job.recipe = job.recipe.model_copy(update={"prompt": goal})
             if instruction:
                 history.append(events.StateEdited(changes=[SetGoal(text=goal)], step=step))
+            inherit(stored, original, step)
             stored.copy_files(original)
             stored.create(recipe, history)
             resumed = events.RunResumed(generator=job.generator_name, forked_from=original.id)
             return job.execute([resumed])
-
-
-def _checkpoint_after(run: StoredRun, step: int) -> RunnableConfig:
-    thread: RunnableConfig = {"configurable": {"thread_id": run.id, "checkpoint_ns": ""}}
-    last = 0
-    for saved in run.database.checkpointer().list(thread):
-        values = saved.checkpoint["channel_values"]
-        if not values.get("pending") and not values.get("outcome"):
-            last = max(last, values.get("step", 0))
-            if values.get("step") == step:
-                return saved.config
-    forks = (event for event in run.events() if isinstance(event, events.RunResumed))
-    if step < last and (parents := [event.forked_from for event in forks if event.forked_from]):
-        return _checkpoint_after(StoredRun(run.database, parents[-1]), step)  # An inherited step.
-    raise UsageError(f"run {run.id} has no finished step {step}: choose one from 0 to {last}")
 
 
 def _instructed(values: dict[str, Any], instruction: str) -> dict[str, Any]:

@@ -13,9 +13,9 @@ from langgraph.types import Command, Interrupt
 from graph_nerve.core import events
 from graph_nerve.core.changes import Status
 from graph_nerve.core.clock import Stop
-from graph_nerve.core.errors import GraphNerveError, Halt, UsageError
+from graph_nerve.core.errors import GraphNerveError, Halt, UsageError, disk_trouble
 from graph_nerve.core.events import Answer
-from graph_nerve.core.outcome import is_yes
+from graph_nerve.core.outcome import Verdict
 from graph_nerve.core.run import CANCELLED, Run
 from graph_nerve.graph.assemble import Assembler
 from graph_nerve.graph.build import Graph
@@ -45,6 +45,7 @@ class Job:
                 secrets_of(recipe, options),
                 recipe.user_set,
                 recipe.working_folder,
+                has_marks=recipe.version > 1,
             ),
             run_id=stored.id,
             record=stored,
@@ -89,6 +90,8 @@ class Job:
                 self._finish("interrupted", str(interrupt) or "stopped by Ctrl-C")
                 raise
             except Exception as error:
+                if said := disk_trouble(error):
+                    return self._finish("failed", said)
                 self._finish("failed", f"{type(error).__name__}: {error}")
                 raise
 
@@ -132,22 +135,47 @@ class Job:
             if self.recipe.queue:  # The answer may reach another worker, with other paths.
                 for name, path in self.session.of_this_machine.items():
                     request.command = request.command.replace(path, f"${name}")
-            answer = given.to(request) if given else None
-            if answer is None:
-                self.session.emit(request)
-                answer = is_yes(self._ask(request)) if self._ask else None
-            if answer is None:
+            verdict = self._verdict(request, given)
+            if verdict is None:
                 return "paused", f"waiting for approval of: {request.command}"
             place = request.model_dump(include={"key", "scope", "step"})
-            self.session.emit(events.ApprovalAnswered(approved=answer, **place))
+            answered = self.session.emit(events.ApprovalAnswered(**verdict.model_dump(), **place))
+            answer = answered.model_dump(include={"approved", "reason"})
             # By id, so that the answer can't be taken for that of a later question.
             order, given = Command(resume={question.id: answer}), None
 
+    def _verdict(self, request: events.ApprovalRequested, given: Answer | None) -> Verdict | None:
+        if given and (approved := given.to(request)) is not None:
+            return Verdict(approved=approved)
+        self.session.emit(request)
+        if (request.name, request.command) in self._always:
+            return Verdict(approved=True)
+        verdict = Verdict.of(self._ask(request)) if self._ask else None
+        if verdict and verdict.always:
+            self._always.add((request.name, request.command))
+        return verdict
+
+    @cached_property
+    def _always(self) -> set[tuple[str, str]]:
+        """What a person has approved for the rest of the run. A fork inherits none of it."""
+        approved: set[tuple[str, str]] = set()
+        asked = "", ""
+        for event in self.stored.events():
+            match event:
+                case events.ApprovalRequested():
+                    asked = event.name, event.command
+                case events.ApprovalAnswered(always=True):
+                    approved.add(asked)
+                case events.RunResumed(forked_from=str()):
+                    approved.clear()
+        return approved
+
     def _finish(self, status: Status, result: Any) -> Run:
         try:
-            self.session.emit(events.RunFinished.of(status, self.session.mask(result)))
-        except GraphNerveError:
-            if status != "failed":  # Else this reader is what failed, and that has been said.
+            self.session.emit(events.RunFinished.of(status, result))
+        except GraphNerveError as error:
+            # Else a reader of the events is what failed, and that has been said.
+            if status != "failed" or isinstance(error, StoreLost):
                 raise
         return self.stored.settle()
 

@@ -8,6 +8,7 @@ from typing import Any, Literal, TypedDict
 from graph_nerve.core.clock import Stop
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.events import ApprovalRequested, Delta, Event
+from graph_nerve.core.outcome import Verdict
 from graph_nerve.core.settings import Settings
 from graph_nerve.graph.agent import MissingPrompt, task_of
 from graph_nerve.graph.session import Inputs
@@ -49,12 +50,13 @@ class GraphOptions(TypedDict, total=False):
     max_cost: float | None
     max_time: float | str | None
     yes: bool | None
+    sandbox: bool | None
 
 
 class Options(GraphOptions, total=False):
     on_event: Callable[[Event], object] | None
     on_delta: Callable[[Delta], object] | None
-    ask: Callable[[ApprovalRequested], bool] | None
+    ask: Callable[[ApprovalRequested], bool | Verdict] | None
     working_folder: Path
     pause_after: int | None
     stop: Stop | None

@@ -14,6 +14,7 @@ from graph_nerve.core.run import FINAL, Run
 from graph_nerve.core.settings import Settings
 from graph_nerve.graph.assemble import Assembler
 from graph_nerve.graph.build import Graph
+from graph_nerve.graph.masking import masked_event
 from graph_nerve.graph.session import Session
 from graph_nerve.models.providers import DEFAULT_GENERATOR
 from graph_nerve.runner.job import Job, answer_to, first_event
@@ -46,7 +47,7 @@ def run(
     recipe = new_recipe(loaded(tasklet), prompt, options)
     with open_store() as store, store.new(run_id or new_run_id()) as stored:
         job = Job(stored, recipe, options)
-        started = first_event(recipe, job.generator_name)
+        started = masked_event(first_event(recipe, job.generator_name), job.session.mask)
         stored.create(recipe, [started])
         job.listener(started)
         return job.execute(list(_notices(recipe, options)))

@@ -83,6 +83,8 @@ def _output_problems(schema: dict[str, Any]) -> Iterator[Problem]:
 def _python_problem(target: str, folder: Path) -> str | None:
     """Reads the file, and runs none of it."""
     file, _, name = target.rpartition(":")
+    if (folder / file).exists() and not (folder / file).is_file():
+        return f"{file} is a folder, a device or a pipe: name a Python file"
     try:
         source = (folder / file).read_bytes()
         names = symtable(decode_source(source), file, "exec").get_identifiers()

@@ -9,6 +9,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from graph_nerve.core.settings import Dollars, Seconds
 from graph_nerve.spec.document import typed
+from graph_nerve.spec.sandbox import SandboxOrSwitch
 from graph_nerve.spec.section import Section, Texts
 from graph_nerve.spec.variables import Reference
 
@@ -41,6 +42,8 @@ class Definition(Section, frozen=True):
     """More fields for each request to the model, passed to the provider as they are."""
     limits: Limits = Limits()
     """The budget. Flags override that of the run."""
+    sandbox: SandboxOrSwitch = None
+    """`true`, or a mapping: confine its programs and actions, and those of all that it runs."""
     secrets: Texts = ()
     """Variables whose values are masked everywhere and never stored."""
 

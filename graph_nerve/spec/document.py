@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from graph_nerve.core.errors import TaskletError
+from graph_nerve.core.paths import read_start
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 50
@@ -59,8 +60,7 @@ def typed(value: Any) -> Any:
 
 def read_bytes(path: Path) -> bytes:
     try:
-        with path.open("rb") as file:
-            return file.read(MAX_BYTES + 1)
+        return read_start(path, MAX_BYTES + 1)
     except OSError as error:
         raise TaskletError(f"{path}: can't be read: {error.strerror}") from None
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from graph_nerve.core.errors import TaskletError
-from graph_nerve.core.paths import expanded
+from graph_nerve.core.paths import expanded, read_start
 from graph_nerve.spec import document
 from graph_nerve.spec.document import MAX_BYTES, Items, Mapping, Place
 from graph_nerve.spec.section import SPELLINGS, Findings, plain_key
@@ -39,6 +39,7 @@ _TEMPLATES = {
     "cwd",
     "define",
     "allow_paths",
+    "sandbox",
     "settings",
     "source_path",
     *_COMMANDS,
@@ -94,8 +95,7 @@ class Includer:
                 if "://" in place.file:
                     raise TaskletError(f"{place}: a remote file can't include a local one")
                 path = Path(place.file).parent / expanded(name.removeprefix("file://"))
-                with path.open("rb") as file:
-                    name, data = str(path), file.read(MAX_BYTES + 1)
+                name, data = str(path), read_start(path, MAX_BYTES + 1)
             elif self.offline:
                 self.findings.notes.append(f"{place}: {name} was not fetched, so not checked")
                 return name, default or ""

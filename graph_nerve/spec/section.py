@@ -34,7 +34,7 @@ SPELLINGS = {
     "transport": "type",
     "transporttype": "type",
 }
-_SAFEGUARDS = {"confirm", "secrets"}  # To run on without one would do harm.
+_SAFEGUARDS = {"confirm", "secrets", "sandbox", "hide"}  # To run on without one would do harm.
 _TEXT = "must be text: put it in quotes if it holds ': ' or starts with { or ["
 _LIST = "must be a list: start each entry with '- '"
 _KEYS = "must be a mapping: write 'key: value' lines"

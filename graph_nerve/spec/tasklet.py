@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import AfterValidator, BeforeValidator
 from pydantic.json_schema import SkipJsonSchema
 
+from graph_nerve.core.allow import plain_words
 from graph_nerve.core.text import did_you_mean
 from graph_nerve.spec.action import ActionSpec, Environment, Group, Timeout
 from graph_nerve.spec.definition import Definition, Limits
@@ -24,6 +25,12 @@ def _namespace(name: str) -> str:
     if name.lower() not in (*NAMESPACES, "*"):
         raise ValueError(f"there is no namespace '{name}': {did_you_mean(name, NAMESPACES)}")
     return name.lower()
+
+
+def _allowed(command: str) -> str:
+    if not plain_words(command):
+        raise ValueError(f"'{command}' won't do: give a command's first words, such as git status")
+    return command
 
 
 Namespaces = Annotated[
@@ -93,7 +100,13 @@ class Toolbox(Definition, frozen=True):
 class Package(Toolbox, frozen=True):
     """The manifest of a tool package, `package.yml`."""
 
-    derived: ClassVar[frozenset[str]] = Toolbox.derived | {"generator", "limits", "model_options"}
+    derived: ClassVar[frozenset[str]] = Toolbox.derived | {
+        "generator",
+        "limits",
+        "model_options",
+        "sandbox",
+    }
+    sandbox: SkipJsonSchema[None] = None
     generator: SkipJsonSchema[None] = None
     limits: SkipJsonSchema[Limits] = Limits()
     model_options: SkipJsonSchema[dict[str, Any]] = {}
@@ -131,6 +144,11 @@ class Tasklet(Toolbox, frozen=True):
     """The time limit of one action."""
     allow_paths: Texts = ()
     """More files and folders that the `filesystem` namespace may use."""
+    allow: Annotated[
+        tuple[Annotated[str, AfterValidator(_allowed)], ...],
+        BeforeValidator(listed, json_schema_input_type=str | list[str]),
+    ] = ()
+    """Commands that need no approval, each given by its first words."""
     evaluator: Evaluator | None = None
     """A program that watches the run."""
     output: Annotated[dict[str, Any], BeforeValidator(typed)] | None = None
@@ -169,6 +187,7 @@ class Tasklet(Toolbox, frozen=True):
     def references(self, *, own_prompt: bool = True) -> Iterator[Reference]:
         for text in (self.prompt or "" if own_prompt else "", *self.allow_paths):
             yield from references(text)
+        yield from self.sandbox.references() if self.sandbox else ()
         for word in self.evaluator.command if self.evaluator else ():
             yield from optional(references(word), self.provides)
         yield from super().references()

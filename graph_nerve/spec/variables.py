@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from graph_nerve.core.errors import UsageError
+from graph_nerve.core.paths import expanded
 
 _REFERENCE = re.compile(
     r"""\$\$ | \$((?i:attributes)\.\w(?:[\w-]*\w)? | [A-Za-z_]\w*) (?:\|\|([^\s"']*))?""",
@@ -90,6 +91,11 @@ def fill(
 
 def fill_all(templates: Mapping[str, str], values: Mapping[str, str]) -> dict[str, str]:
     return {name: fill(text, values) for name, text in templates.items()}
+
+
+def paths_of(templates: Iterable[str], folder: Path, values: Mapping[str, str]) -> list[Path]:
+    """Relative ones start at `folder`, and empty ones are left out."""
+    return [folder / expanded(name) for text in templates if (name := fill(text, values))]
 
 
 def of_this_machine(folder: Path) -> dict[str, str]:

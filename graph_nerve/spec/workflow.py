@@ -42,6 +42,7 @@ class Workflow(Definition, frozen=True):
             yield from optional(tasklet.references(), provided)
             provided |= tasklet.provides | {self.tasks[name].store_to or ""}
         yield from optional(references(self.report or ""), provided)
+        yield from self.sandbox.references() if self.sandbox else ()
         yield from (Reference(name, "") for name in self.secrets)
 
 

@@ -33,6 +33,8 @@ MIGRATIONS = {
         "CREATE TABLE store (id TEXT NOT NULL)",
         "INSERT INTO store VALUES ('{random}')",
     ],
+    # With it, checkpoints keep a reply's later calls apart, and forks copy their original's.
+    "003_history": ["CREATE TABLE removed (id TEXT PRIMARY KEY)"],
 }
 
 
@@ -43,6 +45,14 @@ class RunIsHeld(UsageError):
 
 class StoreLost(SetupError):
     """Nothing more of the run can be written, so it stops as it would in a crash."""
+
+
+class DamagedRun(SetupError):
+    def __init__(self, subject: str) -> None:
+        super().__init__(
+            f"{subject} can't be read: upgrade graph-nerve if a later one wrote it; "
+            "else it is damaged, and `rm` removes the run"
+        )
 
 
 class Database(Protocol):
@@ -62,12 +72,23 @@ class Database(Protocol):
 
     def is_held(self, run_id: str) -> bool: ...
 
+    def shrink(self) -> None:
+        """Gives back the space of removed runs."""
+
     def close(self) -> None: ...
+
+
+class _Serializer(JsonPlusSerializer):
+    def loads_typed(self, data: tuple[str, bytes]) -> Any:
+        try:
+            return super().loads_typed(data)
+        except Exception as error:
+            raise DamagedRun("a checkpoint") from error
 
 
 def strict_serializer() -> JsonPlusSerializer:
     """Revives only LangGraph's and LangChain's own types, never a class that the data names."""
-    return JsonPlusSerializer(allowed_msgpack_modules=None)
+    return _Serializer(allowed_msgpack_modules=None)
 
 
 def migrate(database: Database, **types: str) -> None:

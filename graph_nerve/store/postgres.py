@@ -174,6 +174,10 @@ class Postgres:
     def _unlock(self, name: str) -> None:
         self._query(f"SELECT pg_advisory_unlock({_KEY})", name)
 
+    def shrink(self) -> None:
+        tables = "runs, events, files, bundles, checkpoints, checkpoint_blobs, checkpoint_writes"
+        self.execute(f"VACUUM (SKIP_LOCKED) {tables}")
+
     def close(self) -> None:
         self._connection.close()
 

@@ -10,7 +10,8 @@ from graph_nerve.spec.workflow import Runnable
 
 
 class Recipe(BaseModel, frozen=True):
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
+    """1: its variables don't say which of their placeholders stand for a secret."""
     tasklet: Annotated[Runnable, Field(discriminator="kind")]
     generator: str | None
     """None for a chat model object, which a caller must pass again."""

@@ -2,14 +2,17 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from typing import get_args
 
+from graph_nerve.core.changes import Status
 from graph_nerve.core.errors import SetupError, UsageError, needs_extra
 from graph_nerve.core.home import data_folder
 from graph_nerve.core.run import Run
-from graph_nerve.store.database import Database
+from graph_nerve.core.text import did_you_mean
+from graph_nerve.store.database import DamagedRun, Database
 from graph_nerve.store.sqlite import Sqlite
 from graph_nerve.store.stored_run import StoredRun
 
@@ -18,19 +21,43 @@ from graph_nerve.store.stored_run import StoredRun
 class Store:
     database: Database
 
-    def find(self, run: Run | str) -> StoredRun:
-        prefix = run if isinstance(run, str) else run.run_id
+    def find(self, run: Run | str, *, exactly: bool = False) -> StoredRun:
+        """By id, or by a unique prefix. With `exactly`, only a generated id can be shortened."""
+        prefix, execute = run if isinstance(run, str) else run.run_id, self.database.execute
         sql = "SELECT id FROM runs WHERE substr(id, 1, ?) = ? ORDER BY id LIMIT 6"
-        ids = [run_id for (run_id,) in self.database.execute(sql, [len(prefix), prefix])]
+        ids = [run_id for (run_id,) in execute(sql, [len(prefix), prefix])]
+        if ids and prefix and exactly and prefix not in ids:
+            was_an_id = execute("SELECT 1 FROM removed WHERE id = ?", [prefix])
+            if was_an_id or not all(re.fullmatch("[0-9a-f]{8}", one) for one in ids):
+                raise UsageError(f"there is no run '{prefix}': give the whole id, as in {ids[0]}")
         if not ids or not prefix:
             raise UsageError(f"there is no run '{prefix}': `graph-nerve runs` lists them")
         if len(ids) > 1 and prefix not in ids:
             raise UsageError(f"'{prefix}' starts several ids ({', '.join(ids)}): give more of it")
         return StoredRun(self.database, prefix if prefix in ids else ids[0])
 
-    def latest(self, count: int) -> list[StoredRun]:
-        rows = self.database.execute("SELECT id FROM runs ORDER BY created DESC LIMIT ?", [count])
-        return [StoredRun(self.database, run_id) for (run_id,) in rows]
+    def listed(self, statuses: Collection[str] = (), tasklet: str | None = None) -> Iterator[Run]:
+        """Newest first. A run that can't be read is listed as failed."""
+        for status in set(statuses) - set(get_args(Status)):
+            hint = did_you_mean(status, get_args(Status))
+            raise UsageError(f"there is no status '{status}': {hint}")
+        sql = "SELECT id, created FROM runs ORDER BY created DESC"
+        for run_id, created in self.database.execute(sql):
+            try:
+                run = StoredRun(self.database, run_id).summary()
+            except DamagedRun as error:
+                run = Run(run_id=run_id, started=created, status="failed", reason=str(error))
+            except UsageError:
+                continue  # It has just been removed.
+            if (not statuses or run.status in statuses) and tasklet in (None, run.tasklet):
+                yield run
+
+    def remove(self, run_id: str) -> None:
+        with self.database.hold(run_id):
+            if re.fullmatch("[0-9a-f]{1,7}", run_id):  # It could pass for a generated id's prefix.
+                sql = "INSERT INTO removed VALUES (?) ON CONFLICT DO NOTHING"
+                self.database.execute(sql, [run_id])
+            StoredRun(self.database, run_id).remove()
 
     @contextmanager
     def new(self, run_id: str) -> Iterator[StoredRun]:
@@ -63,5 +90,5 @@ def _database() -> Database:
     try:
         return Sqlite(data_folder() / "runs.db")
     except OSError as error:
-        cure = "set GRAPH_NERVE_HOME to a folder that you can write"
+        cure = "free some space, or set GRAPH_NERVE_HOME to a folder that you can write"
         raise SetupError(f"can't use {error.filename} ({error.strerror}): {cure}") from error

@@ -11,13 +11,42 @@ from typing import Any
 from filelock import BaseFileLock, FileLock, Timeout
 from langgraph.checkpoint.sqlite import SqliteSaver
 
-from graph_nerve.core.errors import SetupError
 from graph_nerve.core.home import data_folder
-from graph_nerve.store.database import HOLD_WAIT, RunIsHeld, migrate, strict_serializer
+from graph_nerve.core.text import first_line, shorten
+from graph_nerve.store.database import HOLD_WAIT, RunIsHeld, StoreLost, migrate, strict_serializer
+
+_FULL = "free some space on its disk, then resume the run"
+_DAMAGED = "it is damaged: restore it from a backup, or move it aside to start a new store"
+_CURES = {
+    "SQLITE_FULL": _FULL,
+    "SQLITE_IOERR": "check that its disk has space and works, then resume the run",
+    "SQLITE_CORRUPT": _DAMAGED,
+    "SQLITE_NOTADB": _DAMAGED,
+    "SQLITE_ERROR": _DAMAGED,
+    "SQLITE_BUSY": "another program keeps it locked: close that",
+}
+_INCREMENTAL = 2
+
+
+@contextmanager
+def _explained(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.Error as error:
+        kind = "_".join(getattr(error, "sqlite_errorname", "SQLITE_CORRUPT").split("_")[:2])
+        cure = _CURES.get(kind, "free some disk space, or set GRAPH_NERVE_HOME to another folder")
+        cause = shorten(first_line(error), 100)
+        raise StoreLost(f"can't use the store {file} ({cause}): {cure}") from error
 
 
 class _Saver(SqliteSaver):
     lock: Any
+    file: Path
+
+    @contextmanager
+    def cursor(self, transaction: bool = True) -> Iterator[sqlite3.Cursor]:
+        with _explained(self.file), super().cursor(transaction) as cursor:
+            yield cursor
 
     def get_next_version(self, current: Any, channel: None) -> Any:
         """Plain numbers: the default's 50-digit versions were most of every checkpoint."""
@@ -28,26 +57,20 @@ class Sqlite:
     def __init__(self, file: Path) -> None:
         self._file, self._in_use = file, threading.RLock()
         file.touch(mode=0o600)
-        with self._lock("store"), self._explained():
+        with self._lock("store"), _explained(file):
             # One for the saver too: each write would empty a second connection's page cache.
             self._connection = sqlite3.connect(file, timeout=60, check_same_thread=False)
+            if not file.stat().st_size:
+                self._connection.execute(f"PRAGMA auto_vacuum = {_INCREMENTAL}")
             self._connection.execute("PRAGMA journal_mode = WAL")
             self._connection.execute("PRAGMA synchronous = NORMAL")
             self._saver = _Saver(self._connection, serde=strict_serializer())
-            self._saver.lock = self._in_use
+            self._saver.lock, self._saver.file = self._in_use, file
             migrate(self, serial="INTEGER PRIMARY KEY", bytes="BLOB")
             self._saver.setup()
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except sqlite3.Error as error:
-            cure = "free some disk space, or set GRAPH_NERVE_HOME to another folder"
-            raise SetupError(f"can't use the store {self._file} ({error}): {cure}") from error
-
     def execute(self, sql: str, values: Sequence[Any] = (), *, flush: bool = False) -> list[Any]:
-        with self._in_use, self._explained():
+        with self._in_use, _explained(self._file):
             if self._connection.in_transaction:
                 return self._connection.execute(sql, values).fetchall()
             with self.transaction() if flush else self._connection:
@@ -55,7 +78,7 @@ class Sqlite:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        with self._in_use, self._explained():
+        with self._in_use, _explained(self._file):
             self._connection.execute("PRAGMA synchronous = FULL")
             try:
                 with self._connection:
@@ -68,20 +91,32 @@ class Sqlite:
         return self._saver
 
     @contextmanager
-    def hold(self, run_id: str, *, evict: bool = False) -> Iterator[None]:
+    def hold(self, run_id: str, *, evict: bool = False, wait: float = HOLD_WAIT) -> Iterator[None]:
+        lock = self._lock(f"run {run_id}")
         try:
-            held = self._lock(f"run {run_id}").acquire(timeout=HOLD_WAIT)
+            held = lock.acquire(timeout=wait)
         except Timeout:
             raise RunIsHeld(run_id) from None
         with held:
-            yield
+            try:
+                yield
+            finally:  # Whoever waits on the old file notices, and makes a new one.
+                Path(lock.lock_file).unlink(missing_ok=True)
 
     def is_held(self, run_id: str) -> bool:
         try:
-            with self._lock(f"run {run_id}").acquire(timeout=0):
+            with self.hold(run_id, wait=0):
                 return False
-        except Timeout:
+        except RunIsHeld:
             return True
+
+    def shrink(self) -> None:
+        with self._in_use, _explained(self._file):
+            # A store of an earlier format is rebuilt once, which turns the cheap way on.
+            is_ready = self.execute("PRAGMA auto_vacuum") == [(_INCREMENTAL,)]
+            rebuild = f"PRAGMA auto_vacuum = {_INCREMENTAL}; VACUUM"
+            self._connection.executescript("PRAGMA incremental_vacuum" if is_ready else rebuild)
+            self._connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
 
     def _lock(self, name: str) -> BaseFileLock:
         digest = hashlib.sha256(name.encode()).hexdigest()[:20]

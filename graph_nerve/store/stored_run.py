@@ -1,11 +1,12 @@
 """One run's rows, on any `Database`."""
 
+import json
 import shutil
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from graph_nerve.core.changes import Status
 from graph_nerve.core.errors import UsageError
@@ -22,8 +23,11 @@ from graph_nerve.core.events import (
 )
 from graph_nerve.core.home import copies_folder, data_folder
 from graph_nerve.core.run import UNDER_WAY, Run, summarise
-from graph_nerve.store.database import Database
+from graph_nerve.models.keys import mask_for
+from graph_nerve.store.database import DamagedRun, Database
 from graph_nerve.store.recipe import Recipe
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -53,8 +57,24 @@ class StoredRun:
             return value
         raise UsageError(f"run {self.id} was removed")
 
+    def _parsed(self, validate: Callable[[Any], T], text: str) -> T:
+        try:
+            return validate(
+                json.loads(text)
+            )  # Pydantic's own parser reads less deep than it writes.
+        except (ValueError, TypeError, RecursionError) as error:
+            raise DamagedRun(f"run {self.id}") from error
+
+    @property
+    def inherited_thread(self) -> str:
+        """Names the checkpoints that a fork has from its original. No run's id has a space."""
+        return f"{self.id} inherited"
+
+    def created(self) -> float:
+        return float(self._column("created"))
+
     def recipe(self) -> Recipe:
-        return Recipe.model_validate_json(self._column("recipe"))
+        return self._parsed(Recipe.model_validate, self._column("recipe"))
 
     def bundle(self, digest: str) -> bytes:
         [(data,)] = self.database.execute("SELECT data FROM bundles WHERE digest = ?", [digest])
@@ -75,24 +95,29 @@ class StoredRun:
         """Keeps the summary of a run that has stopped, so that listing it reads no events."""
         run = summarise(self.events())
         if run.status not in UNDER_WAY:
-            sql = "UPDATE runs SET summary = ? WHERE id = ?"
-            self.database.execute(sql, [run.model_dump_json(), self.id], flush=True)
+            self.keep_summary(run)
         return run
+
+    def keep_summary(self, run: Run) -> None:
+        sql = "UPDATE runs SET summary = ? WHERE id = ?"
+        self.database.execute(sql, [run.model_dump_json(), self.id], flush=True)
 
     def end(self, status: Status, reason: str) -> Run:
         """For a run that no job is carrying on."""
-        self.add(RunFinished.of(status, reason, run_id=self.id))
+        self.add(RunFinished.of(status, mask_for({})(reason), run_id=self.id))
         return self.settle()
 
     def settled(self) -> Run | None:
         kept = self._column("summary")
-        return Run.model_validate_json(kept) if kept else None
+        return self._parsed(Run.model_validate, kept) if kept else None
 
     def summary(self) -> Run:
         if run := self.settled():
             return run
         held = self.database.is_held(self.id)  # First, or a run that ends now would look killed.
         run = summarise(self.events())
+        if not run.run_id and self.exists():
+            raise DamagedRun(f"run {self.id}")
         if run.status == "running" and not held and not self.database.is_held(self.id):
             if self.recipe().queue:
                 run.status, run.reason = "queued", "its worker has gone, and another will take it"
@@ -123,15 +148,15 @@ class StoredRun:
         sql = "SELECT seq, body FROM events WHERE run_id = ? AND seq > ? ORDER BY seq LIMIT 500"
         while rows := self.database.execute(sql, [self.id, after]):
             after = rows[-1][0]
-            yield from ((number, EVENT.validate_json(body)) for number, body in rows)
+            yield from ((n, self._parsed(EVENT.validate_python, body)) for n, body in rows)
 
     def journal(self, key: str) -> ActionStarted | ActionFinished | None:
         sql = "SELECT type, body FROM events WHERE run_id = ? AND key = ?"
         entries = dict(self.database.execute(sql, [self.id, key]))
         if finished := entries.get("action_finished"):
-            return ActionFinished.model_validate_json(finished)
+            return self._parsed(ActionFinished.model_validate, finished)
         started = entries.get("action_started")
-        return ActionStarted.model_validate_json(started) if started else None
+        return self._parsed(ActionStarted.model_validate, started) if started else None
 
     def save_file(self, name: str, data: bytes) -> None:
         sql = "INSERT INTO files VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
@@ -159,6 +184,7 @@ class StoredRun:
                 execute(f"DELETE FROM bundles WHERE digest = ? AND {unused}", [digest])
             for table in ("events", "files"):
                 execute(f"DELETE FROM {table} WHERE run_id = ?", [self.id])
-        self.database.checkpointer().delete_thread(self.id)
+        for thread in (self.id, self.inherited_thread):
+            self.database.checkpointer().delete_thread(thread)
         for folder in (data_folder("files") / self.id, *copies_folder().glob(f"{self.id}@*")):
             shutil.rmtree(folder, ignore_errors=True)

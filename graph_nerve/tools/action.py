@@ -30,6 +30,8 @@ class Context:
     state: State = field(default_factory=State)
     variables: Mapping[str, str] = field(default_factory=dict)
     """The state's variables, and the secret ones."""
+    given: Mapping[str, str] = field(default_factory=dict)
+    """The variables as the user and the author set them, before the model could."""
     timeout: float = 300
     output_tokens: int = 2000
     """How much output the model can be shown at once."""
@@ -56,7 +58,11 @@ class Action(BaseTool):
     """The built-in namespace. Empty for a tasklet's own actions."""
     preview: Callable[[Args, Context], str] | None = None
     """The exact thing that a person is asked to approve."""
+    runs_command: bool = False
+    """Whether its preview is a command line, which `allow` can let through."""
     confirm: bool = False
+    risk: Callable[[Args, Context], str | None] | None = None
+    """Why one call needs approval, even without `confirm`."""
     read_only: bool = False
     idempotent: bool | Callable[[Args], bool] = False
     ends: Status | None = None
@@ -94,10 +100,12 @@ class Action(BaseTool):
 
     def adapted(self, change: Callable[[Args], Args]) -> "Action":
         """The same action, with its arguments changed before it sees them."""
+        risk = self.risk
         return self.model_copy(
             update={
                 "handler": lambda args, context: self.handler(change(args), context),
                 "preview": lambda args, context: self.describe(change(args), context),
+                "risk": risk and (lambda args, context: risk(change(args), context)),
             }
         )
 

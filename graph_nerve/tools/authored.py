@@ -11,7 +11,7 @@ from graph_nerve.spec.argument import Argument
 from graph_nerve.spec.tasklet import Toolbox
 from graph_nerve.tools.action import Action, Args, Context, Handler
 from graph_nerve.tools.arguments import object_of
-from graph_nerve.tools.command import Command, filled
+from graph_nerve.tools.command import Command, assignments, filled
 from graph_nerve.tools.pictures import from_base64
 
 
@@ -32,7 +32,17 @@ def declared(spec: ActionSpec, handler: Handler | None = None) -> Action:
 
 def commanding(spec: ActionSpec, box: Toolbox) -> Action:
     command = Command(spec, box.folder, box.env | spec.env)
-    return declared(spec, command).model_copy(update={"preview": command.preview})
+    return declared(spec, command).model_copy(
+        update={"preview": command.preview, "runs_command": True}
+    )
+
+
+def showing_env(action: Action, env: Mapping[str, str]) -> Action:
+    """For an action whose process was started with `env`."""
+    action.preview = lambda args, context: (
+        f"{assignments(env, {}, context)}{action.name} {as_text(args)}"
+    )
+    return action
 
 
 def configured(
@@ -45,6 +55,7 @@ def configured(
 
     def prepared(args: Args, context: Context) -> tuple[Args, Context]:
         context = replace(context, variables={**context.variables, **settings})
+        context = replace(context, given={**context.given, **settings})
         args = defaults | args
         defined = {name: filled(text, args, context) for name, text in defines.items()}
         return args, replace(context, variables={**context.variables, **defined})

@@ -4,9 +4,9 @@ from graph_nerve.core.changes import Finish
 from graph_nerve.core.errors import TaskletError
 from graph_nerve.core.outcome import Call, Outcome, failure
 from graph_nerve.core.text import did_you_mean
+from graph_nerve.core.values import is_cut
 from graph_nerve.spec.action import ActionSpec
 from graph_nerve.tools.action import Action, Args, Catalog
-from graph_nerve.tools.truncation import is_truncated
 
 
 def substitute(catalog: Catalog, action: Action, spec: ActionSpec) -> None:
@@ -72,7 +72,7 @@ def continued(
     if not action.then:
         finish = [Finish(status="complete", result=outcome.output)] if completes else []
         return outcome.model_copy(update={"changes": [*outcome.changes, *finish]}), None
-    if is_truncated(outcome.output):
+    if is_cut(outcome.output):
         return failure("The output is over 1 MB, too long to hand on whole."), None
     following = catalog[action.then]
     shared = following.parameters.keys() - {action.main}

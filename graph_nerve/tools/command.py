@@ -3,18 +3,19 @@
 import re
 import shlex
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from graph_nerve.core.changes import Finish
 from graph_nerve.core.outcome import Outcome, Refusal, failure
 from graph_nerve.core.text import as_text
+from graph_nerve.core.values import MOST_BYTES
 from graph_nerve.spec.action import ActionSpec
 from graph_nerve.spec.variables import MissingVariables, fill
 from graph_nerve.tools.action import Args, Context
 from graph_nerve.tools.pictures import MAX_BASE64
 from graph_nerve.tools.process import Finished, run_program
-from graph_nerve.tools.truncation import KEPT_BYTES
 
 COMPLETES_TASK = 65
 _OPTION = re.compile(r"(?!-\d+(\.\d+)?\Z)--?[^\s-]|--\Z")
@@ -27,12 +28,12 @@ class Command:
     env: Mapping[str, str]
 
     def preview(self, args: Args, context: Context) -> str:
-        return shlex.join(self._words(args, context))
+        return assignments(self.env, args, context) + shlex.join(self._words(args, context))
 
     def __call__(self, args: Args, context: Context) -> Outcome:
         words = self._words(args, context)
         env = {name: filled(value, args, context) for name, value in self.env.items()}
-        keep = MAX_BASE64 if self.spec.returns_picture else KEPT_BYTES
+        keep = MAX_BASE64 if self.spec.returns_picture else MOST_BYTES
         if self.spec.returns_picture or not self.spec.max_shown_output:
             context = replace(context, on_output=None)
         finished = execute(words, self.folder, env, context, keep)
@@ -71,8 +72,20 @@ def filled(template: str, args: Args, context: Context) -> str:
         raise Refusal(f"${error.names[0]} is not set yet: another action sets it.") from None
 
 
+def assignments(env: Mapping[str, str], args: Args, context: Context) -> str:
+    """For an approval: `NAME=value ` for each variable of `env` that the run has had a say in."""
+    shown = ""
+    for name, template in env.items():
+        value = filled(template, args, context)
+        with suppress(Refusal):
+            if value == filled(template, {}, replace(context, variables=context.given)):
+                continue
+        shown += f"{name}={shlex.quote(value)} "
+    return shown
+
+
 def execute(
-    words: list[str], folder: Path, env: Mapping[str, str], context: Context, keep: int = KEPT_BYTES
+    words: list[str], folder: Path, env: Mapping[str, str], context: Context, keep: int = MOST_BYTES
 ) -> Finished:
     try:
         return run_program(
@@ -81,6 +94,7 @@ def execute(
             env,
             context.timeout,
             context.stop,
+            context.workspace.sandbox,
             keep=keep,
             on_output=context.on_output,
         )

@@ -5,11 +5,12 @@ from collections.abc import Callable, Collection
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from graph_nerve.core.paths import real_path
 from graph_nerve.retrieval.passage import Passage
 from graph_nerve.spec.tasklet import Toolbox
 from graph_nerve.spec.variables import fill
 from graph_nerve.tools.supplies import Supplies
-from graph_nerve.tools.workspace import real_path
+from graph_nerve.tools.workspace import Workspace
 
 if TYPE_CHECKING:
     from graph_nerve.retrieval.index import Index
@@ -32,13 +33,20 @@ class Library:
         source = fill(rag.source_path, supplies.variables)
         if source in self._given and "://" not in source:
             source = str(real_path(supplies.working_folder, source))  # As the user meant it.
+        rag = rag.model_copy(update={"source_path": source})
+        place = Workspace(supplies.working_folder, (self._owner.folder,), sandbox=supplies.sandbox)
+        if supplies.sandbox:
+            rag = rag.model_copy(update={"data_path": None})  # Where no action can reach it.
+            if "://" in source:
+                supplies.sandbox.require_network(source)
         index = open_index(
-            rag.model_copy(update={"source_path": source}),
+            rag,
             self._owner.folder,
             supplies.embedder,
             notify=supplies.notify,
             progress=progress,
             stop=supplies.stop,
+            why_hidden=lambda path: None if "://" in source else place.why_hidden(real_path(path)),
         )
         supplies.processes.callback(index.close)
         return index

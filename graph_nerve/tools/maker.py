@@ -5,12 +5,13 @@ from dataclasses import replace
 from functools import partial
 from importlib import import_module
 
+from graph_nerve.core.values import excess
 from graph_nerve.spec.action import ActionSpec
 from graph_nerve.spec.remote import require_trust
 from graph_nerve.spec.tasklet import Package, Tasklet, Toolbox
 from graph_nerve.spec.variables import fill_all
 from graph_nerve.tools.action import Action
-from graph_nerve.tools.authored import commanding, configured, declared
+from graph_nerve.tools.authored import commanding, configured, declared, showing_env
 from graph_nerve.tools.library import Library
 from graph_nerve.tools.python.host import PythonFile
 from graph_nerve.tools.query import querying
@@ -49,18 +50,26 @@ class Maker:
             from graph_nerve.tools.mcp_link import Link
             from graph_nerve.tools.mcp_tools import Server
 
-            variables = self._supplies.variables
+            variables, sandbox = self._supplies.variables, self._supplies.sandbox
+            if sandbox and spec.url:
+                sandbox.require_network(f"the MCP server '{name}'")
             env = fill_all(self.box.env, variables)
-            server = Server(name, spec, partial(Link, name, spec, self.box.folder, env, variables))
+            link = partial(Link, name, spec, self.box.folder, env, variables, sandbox)
+            server = Server(name, spec, link)
             self._supplies.processes.callback(server.close)
-            yield from ((name, action) for action in server.actions(self._supplies.stop))
+            for action in server.actions(self._supplies.stop):
+                if problem := excess(action.args_schema, action.description, is_state=False):
+                    self._supplies.notify(f"the MCP tool '{action.name}' is left out: {problem}")
+                else:
+                    yield name, showing_env(action, self.box.env)
 
     def _carrier(self, spec: ActionSpec) -> Action:
         """What carries the action out."""
         if spec.alias:
             return self.builtin(spec.alias)
         if spec.python:
-            return self._python(spec.python, spec.env)
+            action = self._python(spec.python, spec.env).model_copy(update={"name": spec.name})
+            return showing_env(action, self.box.env | spec.env)
         if spec.query:
             action = declared(spec, querying(spec.query, self.library, self._supplies))
             action.prepare, action.read_only = lambda: self.library.index, True
@@ -75,8 +84,7 @@ class Maker:
         name, _, function = target.rpartition(":")
         folder = self.box.folder
         env = fill_all({**self.box.env, **added_env}, self._supplies.variables)
-        file = self._python_files.setdefault(
-            (name, repr(env)), PythonFile(folder / name, folder, env, self._settings)
-        )
+        file = PythonFile(folder / name, folder, env, self._settings, self._supplies.sandbox)
+        file = self._python_files.setdefault((name, repr(env)), file)
         self._supplies.processes.callback(file.close)
         return file.action(function, self._supplies.stop)

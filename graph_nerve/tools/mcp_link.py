@@ -25,7 +25,8 @@ from graph_nerve.core.network import transport
 from graph_nerve.core.paths import expanded
 from graph_nerve.spec.integrations import McpServer
 from graph_nerve.tools.process import last_line
-from graph_nerve.tools.supervision import environment, kill_group, watchdog, watched
+from graph_nerve.tools.sandbox import Sandbox
+from graph_nerve.tools.supervision import launcher, watchdog
 
 _START_SECONDS = 20
 
@@ -43,15 +44,15 @@ class Link:
         folder: Path,
         env: Mapping[str, str],
         variables: Mapping[str, str],
+        sandbox: Sandbox | None,
         stop: Stop,
     ) -> None:
         self._spec, self._folder, self._env = spec.filled(variables), folder, env
-        self._refused = 0
+        self._sandbox, self._refused = sandbox, 0
         ready: Future[tuple[Client, list[Tool]]] = Future()
         with ExitStack() as stack:
             self._log: IO[Any] = stack.enter_context(tempfile.TemporaryFile())
-            self._group_file = stack.enter_context(watchdog())
-            stack.callback(self._end_group)
+            self._pipe = stack.enter_context(watchdog())
             self._portal = stack.enter_context(start_blocking_portal())
             self._serving = self._portal.start_task_soon(self._serve, ready)
             stack.callback(self._serving.cancel)
@@ -150,13 +151,10 @@ class Link:
         spec, command = self._spec, self._spec.command or ()
         if shutil.which(path := " ".join(command)):  # Other clients don't split it at spaces.
             command = (path,)
-        shell, *args = watched([*command, *spec.args], self._group_file)
-        env, folder = environment({**self._env, **spec.env}), self._folder / expanded(spec.cwd)
+        words, folder = [*command, *spec.args], self._folder / expanded(spec.cwd)
+        added = {**self._env, **spec.env}
+        (shell, *args), env = launcher(words, folder, added, self._sandbox, self._pipe)
         log: Any = self._log
         return stdio_client(
             StdioServerParameters(command=shell, args=args, env=env, cwd=folder), log
         )
-
-    def _end_group(self) -> None:
-        if group := self._group_file.read_text():
-            kill_group(int(group))

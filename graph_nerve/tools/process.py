@@ -15,10 +15,11 @@ from typing import IO, Any
 
 from graph_nerve.core.clock import POLL_SECONDS, Stop
 from graph_nerve.core.events import DeltaSource
+from graph_nerve.core.values import MIDDLE_NOT_KEPT, MIDDLE_NOT_READ, MOST_BYTES
+from graph_nerve.tools.sandbox import Sandbox
 from graph_nerve.tools.supervision import GRACE_SECONDS, supervised
-from graph_nerve.tools.truncation import KEPT_BYTES, MIDDLE_NOT_KEPT
 
-_LINE = 4096
+_LINE = 300
 
 
 @dataclass(frozen=True)
@@ -47,20 +48,18 @@ class _Capture:
     def text(self) -> str:
         data = bytes(self._kept)
         if self._total > 2 * self._half:
-            head, tail = data[: self._half], data[-self._half :]
-            # Cut between lines where there are any: half a secret would escape the mask.
-            head = head[: head.rfind(b"\n", -_LINE) + 1 or None]
-            tail = tail[tail.find(b"\n", 0, _LINE) + 1 :]
-            dropped = self._total - len(head) - len(tail)
-            data = head + MIDDLE_NOT_KEPT % dropped + tail
+            note = MIDDLE_NOT_KEPT % (self._total - 2 * self._half)
+            data = data[: self._half] + note + data[-self._half :]
         return data.decode(errors="replace").replace("\0", "\N{REPLACEMENT CHARACTER}")
 
 
 def last_line(log: IO[Any]) -> str:
     """Of a file that a program writes to, read without moving its offset."""
     size = os.fstat(log.fileno()).st_size
-    tail = os.pread(log.fileno(), 300, max(size - 300, 0))
-    return tail.decode(errors="replace").strip().rpartition("\n")[2]
+    tail = os.pread(log.fileno(), _LINE, max(size - _LINE, 0)).strip()
+    if size > _LINE and b"\n" not in tail:  # The note lets the mask find half a secret.
+        return (MIDDLE_NOT_READ % (size - _LINE) + tail).decode(errors="replace")
+    return tail.rpartition(b"\n")[2].decode(errors="replace")
 
 
 def run_program(
@@ -69,9 +68,10 @@ def run_program(
     env: Mapping[str, str],
     timeout: float,
     stop: Stop,
+    sandbox: Sandbox | None,
     *,
     stdin: bytes | None = None,
-    keep: int = KEPT_BYTES,
+    keep: int = MOST_BYTES,
     on_output: Callable[[DeltaSource, str], None] | None = None,
 ) -> Finished:
     """Raises `OSError` or `ValueError` if the program can't be started."""
@@ -83,7 +83,7 @@ def run_program(
             source.write(stdin or b"")
             source.seek(0)
         pipes = {"stdin": source or subprocess.DEVNULL, "stderr": subprocess.PIPE}
-        process = stack.enter_context(supervised(words, folder, env, **pipes))
+        process = stack.enter_context(supervised(words, folder, env, sandbox, **pipes))
         code = _collect(process, out, err, time.monotonic() + timeout, stop)
     return Finished(code, out.text(), err.text())
 

@@ -6,6 +6,7 @@ from typing import Any
 from graph_nerve.core.changes import Change, Finish
 from graph_nerve.core.outcome import Outcome
 from graph_nerve.core.text import as_text
+from graph_nerve.core.values import excess
 from graph_nerve.tools.action import Action
 from graph_nerve.tools.arguments import Schema, json_in, mismatch, object_of
 
@@ -22,7 +23,7 @@ def conformed(outcome: Outcome, schema: Schema) -> Outcome:
     for change in outcome.changes:
         if isinstance(change, Finish) and change.status == "complete":
             result = _as_data(change.result, schema)
-            if problem := mismatch(result, schema):
+            if problem := excess(result) or mismatch(result, schema):
                 cure = f"It must be JSON that fits {as_text(schema)}"
                 content = f"The task is not complete: its result is wrong: {problem}. {cure}"
                 return Outcome(content=content, error="failed", usage=outcome.usage)

@@ -4,13 +4,14 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from graph_nerve.core.clock import Stop
 from graph_nerve.core.usage import Usage
 from graph_nerve.spec.action import ActionSpec
 from graph_nerve.spec.tasklet import Tasklet
 from graph_nerve.tools.action import Context, Handler
+from graph_nerve.tools.sandbox import Sandbox
 
 
 class Consultation(Protocol):
@@ -26,7 +27,7 @@ class Supplies:
     spawn: Callable[[ActionSpec, Tasklet], Handler]
     """Gives the handler that runs a sub-agent."""
     consult: Callable[[Context], Consultation]
-    notify: Callable[[str], None]
+    notify: Callable[[str], Any]
     processes: ExitStack
     """Closed when the run stops."""
     stop: Stop
@@ -35,3 +36,4 @@ class Supplies:
     """The variables that came from `-D`."""
     working_folder: Path
     embedder: str | None
+    sandbox: Sandbox | None

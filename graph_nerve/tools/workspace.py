@@ -1,33 +1,82 @@
 """The part of this machine that a tasklet's built-in actions work in."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from graph_nerve.core.home import data_folder
 from graph_nerve.core.outcome import Refusal
-from graph_nerve.core.paths import expanded
+from graph_nerve.core.paths import expanded, is_inside, real_path
+from graph_nerve.tools.credentials import holds_credentials
+from graph_nerve.tools.sandbox import Sandbox
 
 
 @dataclass(frozen=True)
 class Workspace:
     folder: Path = field(default_factory=Path.cwd)
     """Where relative paths start."""
-    allowed: tuple[Path, ...] = ()
+    own: tuple[Path, ...] = ()
+    """The tasklet's folders."""
+    named: tuple[Path, ...] = ()
+    """What `allow_paths` and `-D` name."""
     env: Mapping[str, str] = field(default_factory=dict)
+    """The tasklet's, with its variables still to be filled in."""
+    sandbox: Sandbox | None = None
 
-    def path(self, name: str) -> Path:
+    def path(self, name: str, *, to_write: bool = False) -> Path:
         """The real path of `name`, with links and `..` followed, if that is inside the fence."""
         if "\0" in name:
             raise Refusal("A path can't hold a NUL character.")
         path = real_path(self.folder, name)
-        roots = [real_path(root) for root in (self.folder, *self.allowed)]
-        if not any(path.is_relative_to(root) for root in roots):
+        more = sorted(self.sandbox.writable) if self.sandbox else ()
+        roots = [real_path(root) for root in (self.folder, *self.own, *self.named, *more)]
+        if not is_inside(path, roots):
             allowed = ", ".join(dict.fromkeys(map(str, roots)))
             raise Refusal(f"{name} is outside the allowed paths: {allowed}")
+        if why := self.why_hidden(path):
+            raise Refusal(f"{name} is {why}.")
+        if to_write and self.sandbox and self.sandbox.access(path) != "write":
+            raise Refusal(f"{name} is read-only in the sandbox.")
         return path
 
+    def why_hidden(self, path: Path) -> str | None:
+        if _is_the_stores(path, [real_path(one) for one in (self.folder, *self.own)]):
+            return "in graph-nerve's data folder, which no action may use"
+        if self.sandbox and self.sandbox.access(path) in ("hide", "scratch"):
+            return "hidden by the sandbox"
+        return None
 
-def real_path(folder: Path, name: str = "") -> Path:
-    once = os.path.realpath(folder / expanded(name))  # Path.resolve raises on a loop of links.
-    return Path(os.path.realpath(once))  # After a loop, the first pass leaves links unfollowed.
+    def is_unnamed_credential(self, name: str) -> bool:
+        path = self.path(name)
+        as_written = self.folder / expanded(name)
+        is_secret = holds_credentials(path) or holds_credentials(as_written)
+        return is_secret and path.is_file() and path not in map(real_path, self.named)
+
+
+def _is_the_stores(path: Path, own: Collection[Path]) -> bool:
+    """Even a read does harm: closing the database's file would drop this process's locks on it."""
+    data = real_path(data_folder())
+    with suppress(OSError):
+        if path.stat().st_nlink > 1 and any(map(path.samefile, data.glob("runs.db*"))):
+            return True
+    copies = [folder for folder in own if data in folder.parents]  # A worker's, or a package.
+    if is_inside(path, copies):
+        return False
+    # By identity, as a file system may ignore letter case, or show the folder twice.
+    return any(os.path.exists(one) and one.samefile(data) for one in (path, *path.parents))  # noqa: PTH110
+
+
+def open_exactly(path: str | Path, flags: int) -> int:
+    """An opener for a real path. It follows no link that was put there since the fence's check."""
+    *folders, name = Path(path).parts
+    through = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+    with ExitStack() as stack:
+        parent = None
+        for folder in folders:
+            if flags & os.O_CREAT:
+                with suppress(OSError):  # It is there, or the next line says what is wrong.
+                    os.mkdir(folder, dir_fd=parent)
+            stack.callback(os.close, parent := os.open(folder, through, dir_fd=parent))
+        return os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666, dir_fd=parent)

@@ -256,3 +256,13 @@ def test_a_run_that_a_release_submitted_goes_on(space, team, postgres, fixture):
     team.hire("--queue", "graph-nerve")
     resumed = space.cli("resume", "sent", "--approve")
     assert (resumed.code, resumed.out) == (0, "packed words\n")
+
+
+def test_a_sandbox_holds_on_a_worker(space, team):
+    program("bwrap")
+    script = "echo x > own; cat own; ls $GRAPH_NERVE_HOME; touch $OUTSIDE/marks || echo refused"
+    space.tasklet(shell("try", script, complete_task=True), sandbox=True)
+    assert team.submit({"try": "x"}).code == 0
+    team.hire()
+    assert team.reaches("complete")["result"].split() == ["x", "files", "folders", "refused"]
+    assert not (team.outside / "marks").exists()

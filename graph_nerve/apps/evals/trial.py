@@ -94,7 +94,7 @@ def _checked(
     command = [str(folder / word) if word.startswith("./") else word for word in words]
     stdin = ended.model_dump_json().encode()
     try:
-        done = run_program(command, scratch, {}, _CHECK_SECONDS, stop, stdin=stdin)
+        done = run_program(command, scratch, {}, _CHECK_SECONDS, stop, None, stdin=stdin)
     except OSError as error:
         return [f"can't run the check {words[0]}: {error.strerror}"]
     said = (done.stdout + done.stderr).strip()

@@ -5,15 +5,13 @@ import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from pydantic import ValidationError
-
 from graph_nerve.core import events
 from graph_nerve.core.clock import Stop
 from graph_nerve.core.run import CANCELLED, Run
 from graph_nerve.runner.copy import tidy
 from graph_nerve.runner.job import Job
 from graph_nerve.spec.variables import MissingVariables
-from graph_nerve.store.database import StoreLost
+from graph_nerve.store.database import DamagedRun, StoreLost
 from graph_nerve.store.recipe import Recipe
 from graph_nerve.store.runs import open_store
 from graph_nerve.store.stored_run import StoredRun
@@ -31,18 +29,24 @@ def attempt(run_id: str, stop: Stop, log: Callable[[str], None]) -> None:
         stored = StoredRun(store.database, run_id)
         # Until the run exists, its holder is the submitter, whose upload may be slow.
         with store.database.hold(run_id, evict=stored.exists()):
-            if not stored.exists() or stored.settled():
-                return
             try:
-                recipe = stored.recipe()
-            except ValidationError:
-                stored.end("failed", f"worker {worker_name()} can't read the run: upgrade it")
-                return
-            if recipe.queue:  # Else the id was used again, by `run`.
-                log(f"run {run_id}: taken")
-                with _tidied(recipe, stored):
-                    run = _carry_on(stored, recipe, stop)
-                log(f"run {run_id}: {run.status}" + (f": {run.reason}" if run.reason else ""))
+                _take(stored, stop, log)
+            except DamagedRun as error:  # Else workers would take it for ever.
+                reason = f"worker {worker_name()}: {error}"
+                run = Run(run_id=run_id, started=stored.created(), status="failed", reason=reason)
+                stored.keep_summary(run)
+                log(f"run {run_id}: failed: {error}")
+
+
+def _take(stored: StoredRun, stop: Stop, log: Callable[[str], None]) -> None:
+    if not stored.exists() or stored.settled():
+        return
+    recipe = stored.recipe()
+    if recipe.queue:  # Else the id was used again, by `run`.
+        log(f"run {stored.id}: taken")
+        with _tidied(recipe, stored):
+            run = _carry_on(stored, recipe, stop)
+        log(f"run {stored.id}: {run.status}" + (f": {run.reason}" if run.reason else ""))
 
 
 @contextmanager

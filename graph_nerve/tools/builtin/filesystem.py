@@ -7,16 +7,17 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from graph_nerve.core.outcome import Outcome, Refusal
+from graph_nerve.core.values import MIDDLE_NOT_READ, MOST_BYTES
 from graph_nerve.spec.namespaces import APPEND_TARGET
 from graph_nerve.tools.action import Args, Context, builtin
 from graph_nerve.tools.arguments import json_in, text
-from graph_nerve.tools.truncation import KEPT_BYTES, MIDDLE_NOT_READ
+from graph_nerve.tools.workspace import open_exactly
 
 
 @contextmanager
-def _reaching(name: str, context: Context) -> Iterator[Path]:
+def _reaching(name: str, context: Context, *, to_write: bool = False) -> Iterator[Path]:
     try:
-        path = context.workspace.path(name)
+        path = context.workspace.path(name, to_write=to_write)
         if path.exists() and not (path.is_file() or path.is_dir()):
             raise Refusal(f"{name} is a device or a pipe, not a file.")
         yield path
@@ -24,13 +25,19 @@ def _reaching(name: str, context: Context) -> Iterator[Path]:
         raise Refusal(f"{name}: {error.strerror}") from None
 
 
-@builtin("path", path=text(), read_only=True)
+def _risk_of_reading(args: Args, context: Context) -> str | None:
+    with _reaching(args["path"], context) as path:
+        is_risky = context.workspace.is_unnamed_credential(args["path"])
+    return f"{path} may hold credentials, which the model would see" if is_risky else None
+
+
+@builtin("path", path=text(), read_only=True, risk=_risk_of_reading)
 def read_file(args: Args, context: Context) -> Outcome:
     """Read a text file."""
-    with _reaching(args["path"], context) as path, path.open("rb") as file:
-        data = file.read(KEPT_BYTES)
+    with _reaching(args["path"], context) as path, open(path, "rb", opener=open_exactly) as file:
+        data = file.read(MOST_BYTES)
         if file.read(1):
-            half = KEPT_BYTES // 2
+            half = MOST_BYTES // 2
             skipped = file.seek(-half, os.SEEK_END) - half
             data = data[:half] + MIDDLE_NOT_READ % skipped + file.read(half)
     return Outcome(content=data.decode("utf-8-sig", errors="replace"))
@@ -60,22 +67,25 @@ def append_to_file(args: Args, context: Context) -> Outcome:
             raise Refusal(f"{target} takes JSON, and this is not: {error}") from None
         items = data if isinstance(data, list) else [data]
         record = "\n".join(json.dumps(item, ensure_ascii=False) for item in items)
-    with _reaching(target, context) as path:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("a", encoding="utf-8") as file:
-            file.write(record.removesuffix("\n") + "\n")
+    _write(target, "a", record.removesuffix("\n") + "\n", context)
     return Outcome(content=f"Added to {target}.")
 
 
+def _write(name: str, mode: str, content: str, context: Context) -> None:
+    with (
+        _reaching(name, context, to_write=True) as path,
+        open(path, mode, encoding="utf-8", newline="", opener=open_exactly) as file,
+    ):
+        file.write(content)
+
+
 def _preview_write(args: Args, context: Context) -> str:
-    with _reaching(args["path"], context) as path:
+    with _reaching(args["path"], context, to_write=True) as path:
         return f"{'overwrite' if path.exists() else 'create'} {path} with:\n{args['text']}"
 
 
 @builtin("text", path=text(), text=text(), confirm=True, idempotent=False, preview=_preview_write)
 def write_file(args: Args, context: Context) -> Outcome:
     """Create a text file, or replace what it holds."""
-    with _reaching(args["path"], context) as path:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(args["text"], encoding="utf-8", newline="")
+    _write(args["path"], "w", args["text"], context)
     return Outcome(content=f"Wrote {len(args['text'])} characters to {args['path']}.")

@@ -9,11 +9,12 @@ import httpx
 from graph_nerve.core.changes import SetVariable
 from graph_nerve.core.network import transport
 from graph_nerve.core.outcome import Outcome, Refusal, failure
+from graph_nerve.core.text import as_text
+from graph_nerve.core.values import MOST_BYTES, REST_NOT_READ
 from graph_nerve.spec.namespaces import HTTP_TARGET
 from graph_nerve.spec.variables import look_up
 from graph_nerve.tools.action import Args, Context, builtin
 from graph_nerve.tools.arguments import text
-from graph_nerve.tools.truncation import KEPT_BYTES, REST_NOT_READ
 
 _HEADERS = "http.headers"
 _MOST_REDIRECTS = 5
@@ -25,9 +26,12 @@ _MOST_REDIRECTS = 5
     body=text() | {"default": ""},
     path=text("The path and query, such as /items?page=2") | {"default": "/"},
     idempotent=lambda args: args["method"].upper() in ("GET", "HEAD", "OPTIONS"),
+    preview=lambda args, context: _preview(args, context),
 )
 def http_request(args: Args, context: Context) -> Outcome:
     """Send an HTTP request to the target server."""
+    if (sandbox := context.workspace.sandbox) and not sandbox.network:
+        raise Refusal("The sandbox allows no network.")
     try:
         return context.stop.within(context.timeout, lambda: _exchange(args, context))
     except (TimeoutError, httpx.TimeoutException):
@@ -51,6 +55,12 @@ def http_set_header(args: Args, context: Context) -> Outcome:
 def http_clear_headers(args: Args, context: Context) -> Outcome:
     """Remove all the headers that you set."""
     return _with_headers({})
+
+
+def _preview(args: Args, context: Context) -> str:
+    target = look_up(HTTP_TARGET, context.variables)
+    headers = "".join(f"\n{name}: {value}" for name, value in _headers(context).items())
+    return f"http_request {as_text(args)}\nto {target}{headers}"
 
 
 def _headers(context: Context) -> dict[str, str]:
@@ -97,8 +107,8 @@ def _outcome(response: httpx.Response) -> Outcome:
     data = bytearray()
     for chunk in response.iter_bytes():
         data += chunk
-        if len(data) > KEPT_BYTES:
-            data[KEPT_BYTES:] = REST_NOT_READ
+        if len(data) > MOST_BYTES:
+            data[MOST_BYTES:] = REST_NOT_READ
             break
     body = data.decode(response.encoding or "utf-8", errors="replace")
     headers = "".join(f"{name}: {value}\n" for name, value in response.headers.multi_items())

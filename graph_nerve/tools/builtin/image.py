@@ -18,6 +18,8 @@ _RETRIES = 2
 
 def image_generator(supplies: Supplies) -> Action:
     name, size, steps = (look_up(variable, supplies.variables) for variable in IMAGE_VARIABLES)
+    if supplies.sandbox and not (name or "").startswith("diffusers://"):
+        supplies.sandbox.require_network("image_generator")
     ready = cache(partial(painter, name or DEFAULT_PAINTER, size, steps))
 
     @builtin("prompt", prompt=text("What the picture shows."), idempotent=False, prepare=ready)

@@ -6,16 +6,12 @@ from graph_nerve.core.outcome import Outcome, Refusal
 from graph_nerve.core.text import clip, count_tokens, head_within
 from graph_nerve.tools.action import Args, Context, builtin
 from graph_nerve.tools.arguments import text
-from graph_nerve.tools.truncation import KEPT_BYTES
 
 
 def shortened(content: str, context: Context) -> str:
     if count_tokens(content) <= context.output_tokens:
         return content
     data = content.encode()
-    if len(data) > KEPT_BYTES + 1000:  # A command's output arrives capped, with a note inside.
-        half = KEPT_BYTES // 2
-        data = b"%b\n[... the middle was not kept ...]\n%b" % (data[:half], data[-half:])
     name = hashlib.sha256(data).hexdigest()[:8]
     context.record.save_file(f"output-{name}", data)
     return clip(

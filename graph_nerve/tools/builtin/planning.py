@@ -5,13 +5,17 @@ from graph_nerve.core.outcome import Outcome, Refusal
 from graph_nerve.tools.action import Args, Context, builtin
 from graph_nerve.tools.arguments import text
 
+_MOST_STEPS = 100
 _POSITION = {"type": "integer", "description": "The step's number, from 1."}
 
 
 @builtin("step", step=text() | {"minLength": 1})
 def add_plan_step(args: Args, context: Context) -> Outcome:
     """Add a step to the end of your plan."""
-    return _replaced([*context.state.get("plan", []), {"text": args["step"], "done": False}])
+    plan = context.state.get("plan", [])
+    if len(plan) >= _MOST_STEPS:  # Each edit stores the whole plan.
+        raise Refusal(f"A plan has {_MOST_STEPS} steps at most: delete some first.")
+    return _replaced([*plan, {"text": args["step"], "done": False}])
 
 
 @builtin("position", position=_POSITION)

@@ -1,9 +1,10 @@
 """Any shell command, with a person's approval."""
 
 from graph_nerve.core.outcome import Outcome
+from graph_nerve.spec.variables import fill_all
 from graph_nerve.tools.action import Args, Context, builtin
 from graph_nerve.tools.arguments import text
-from graph_nerve.tools.command import execute, outcome_of
+from graph_nerve.tools.command import assignments, execute, outcome_of
 
 
 @builtin(
@@ -11,9 +12,11 @@ from graph_nerve.tools.command import execute, outcome_of
     command=text(),
     confirm=True,
     idempotent=False,
-    preview=lambda args, context: args["command"],
+    runs_command=True,
+    preview=lambda args, context: assignments(context.workspace.env, {}, context) + args["command"],
 )
 def shell(args: Args, context: Context) -> Outcome:
     """Run a shell command on this machine and get its output."""
     words, place = ["/bin/sh", "-c", "--", args["command"]], context.workspace
-    return outcome_of(execute(words, place.folder, place.env, context), context)
+    env = fill_all(place.env, context.variables)
+    return outcome_of(execute(words, place.folder, env, context), context)

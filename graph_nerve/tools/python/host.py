@@ -1,6 +1,7 @@
 """Calling the tools of a Python file. A call that overruns is killed with its process."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -13,8 +14,10 @@ from typing import Any
 from graph_nerve.core.clock import Stop
 from graph_nerve.core.errors import TaskletError
 from graph_nerve.core.outcome import Outcome, failure
+from graph_nerve.core.paths import real_path
 from graph_nerve.tools.action import Action, Args, Context
 from graph_nerve.tools.process import last_line
+from graph_nerve.tools.sandbox import Sandbox
 from graph_nerve.tools.supervision import supervised
 
 _IMPORT_SECONDS = 120
@@ -22,9 +25,14 @@ _IMPORT_SECONDS = 120
 
 class PythonFile:
     def __init__(
-        self, file: Path, folder: Path, env: Mapping[str, str], settings: Mapping[str, str]
+        self,
+        file: Path,
+        folder: Path,
+        env: Mapping[str, str],
+        settings: Mapping[str, str],
+        sandbox: Sandbox | None,
     ) -> None:
-        self._settings = dict(settings)
+        self._settings, self._sandbox = dict(settings), sandbox
         self._file, self._folder, self._env = file, folder, env
         self._running = ExitStack()
         self._worker: subprocess.Popen[bytes] | None = None
@@ -70,10 +78,12 @@ class PythonFile:
 
     def _start(self) -> None:
         self.close()
-        words = [sys.executable, "-P", "-m", "graph_nerve.tools.python.worker", str(self._file)]
+        file = real_path(self._folder) / os.path.relpath(self._file, self._folder)
+        words = [sys.executable, "-P", "-m", "graph_nerve.tools.python.worker", str(file)]
         self._log = self._running.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        pipes = {"stdin": subprocess.PIPE, "stderr": self._log}
         self._worker = self._running.enter_context(
-            supervised(words, self._folder, self._env, stdin=subprocess.PIPE, stderr=self._log)
+            supervised(words, self._folder, self._env, self._sandbox, **pipes)
         )
 
 

@@ -1,0 +1,57 @@
+"""The one limit on what a model, a tool or a server puts into a run, so that it can be stored."""
+
+import math
+import re
+from typing import Any
+
+MOST_BYTES = 1_000_000
+MOST_DEPTH = 50
+MIDDLE_NOT_KEPT = b"\n[... %d bytes were not kept ...]\n"
+MIDDLE_NOT_READ = b"\n[... %d bytes not read ...]\n"
+REST_NOT_READ = b"\n[the rest was not read]"
+CUT_NOTE = re.compile(
+    r"(\n\[\.\.\. \d+ bytes (?:were not kept|not read) \.\.\.\]\n|\n\[the rest was not read\])"
+)
+_RESERVED = "__overwrite__"  # In a state update, LangGraph takes it for an order.
+
+
+def excess(*values: Any, is_state: bool = True) -> str | None:
+    """Says how plain data passes the limit, if it does. Checkpoints hold less than events do."""
+    room, waiting = MOST_BYTES, [(value, 0) for value in values]
+    while waiting:
+        value, depth = waiting.pop()
+        room -= len(value.encode(errors="replace")) + 1 if isinstance(value, str) else 1
+        if isinstance(value, dict | list | tuple):
+            if depth >= MOST_DEPTH:
+                return f"it is nested more than {MOST_DEPTH} levels deep"
+            if isinstance(value, dict) and not all(isinstance(key, str) for key in value):
+                return "it has a key that is not text"
+            items = [*value, *value.values()] if isinstance(value, dict) else value
+            waiting += [(item, depth + 1) for item in items]
+        elif is_state and (problem := _unstorable(value)):
+            return problem
+        if room < 0:
+            return "it is larger than 1 MB"
+    return None
+
+
+def _unstorable(value: Any) -> str | None:
+    if isinstance(value, int | float):
+        fits = -(2**63) <= value < 2**64 if isinstance(value, int) else math.isfinite(value)
+        return None if fits else "it holds a number that doesn't fit 64 bits: send that as text"
+    if value == _RESERVED:
+        return f"'{_RESERVED}' is a reserved word"
+    return None if isinstance(value, str | None) else "it holds a value that is not JSON"
+
+
+def within_limit(text: str) -> str:
+    """Cuts the middle out of a text that is too long. One that was cut already stays as it is."""
+    data, half = text.encode(errors="replace"), MOST_BYTES // 2
+    if len(data) <= MOST_BYTES + 1000:
+        return text
+    note = MIDDLE_NOT_KEPT % (len(data) - 2 * half)
+    return (data[:half] + note + data[-half:]).decode(errors="replace")
+
+
+def is_cut(text: str) -> bool:
+    return bool(CUT_NOTE.search(text))

@@ -1,0 +1,36 @@
+"""The schema of `sandbox:`."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, TypeAdapter, ValidationError
+
+from graph_nerve.spec.section import Section, Texts
+from graph_nerve.spec.variables import Reference, references
+
+
+class SandboxSpec(Section, frozen=True):
+    network: bool = False
+    """Allow the network."""
+    write: Texts = ()
+    """Files and folders that may be written, besides the working folder."""
+    hide: Texts = ()
+    """Files and folders that can't be read, besides the data folder and credentials."""
+
+    def references(self) -> Iterator[Reference]:
+        for text in (*self.write, *self.hide):
+            yield from references(text)
+
+
+def _switch(value: Any) -> Any:
+    if value is None or isinstance(value, dict | SandboxSpec):
+        return value
+    try:
+        return {} if TypeAdapter(bool).validate_python(value) else None
+    except ValidationError:
+        raise ValueError("write true, or a mapping with 'network', 'write' or 'hide'") from None
+
+
+SandboxOrSwitch = Annotated[
+    SandboxSpec | None, BeforeValidator(_switch, json_schema_input_type=SandboxSpec | bool)
+]

@@ -1,0 +1,124 @@
+"""Running a program inside a sandbox, with bubblewrap."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import takewhile
+from pathlib import Path
+
+from graph_nerve.core.errors import SetupError
+from graph_nerve.core.paths import real_path
+from graph_nerve.core.text import first_line
+from graph_nerve.tools import credentials
+from graph_nerve.tools.sandbox import Sandbox, Table, access_in
+
+_UNSANDBOXED = "or run without a sandbox"
+
+
+def require_support(sandbox: Sandbox) -> None:
+    """Tries the sandbox once, as a system may have bubblewrap and still forbid what it needs."""
+    if sys.platform != "linux":
+        raise SetupError(f"a sandbox needs Linux: use a Linux container or VM, {_UNSANDBOXED}")
+    words, env = confined(sandbox, ["/bin/sh", "-c", ":"], Path("/"), {}, {})
+    tried = subprocess.run(words, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    if tried.returncode:
+        raise SetupError(
+            f"the sandbox can't be enforced here ({first_line(tried.stderr)}): allow user "
+            f"namespaces for bwrap, in AppArmor or in the container's settings, {_UNSANDBOXED}"
+        )
+
+
+def confined(
+    sandbox: Sandbox,
+    words: Sequence[str],
+    folder: Path,
+    inherited: Mapping[str, str],
+    added: Mapping[str, str],
+) -> tuple[list[str], dict[str, str]]:
+    """The words and the environment that run `words` in the sandbox.
+
+    It stays in our process group, whose end takes its whole PID namespace along. That is why there
+    is no `--die-with-parent`, which fires when the thread that started it ends.
+    """
+    env = {
+        name: value
+        for name, value in inherited.items()
+        if name not in sandbox.secrets and not credentials.VARIABLES.search(name)
+    }
+    # A tasklet's own variables take effect only inside: LD_PRELOAD would act on bwrap itself.
+    assignments = [f"{name}={value}" for name, value in added.items() if name.isidentifier()]
+    carriers = {f"GRAPH_NERVE_SET_{n}": one for n, one in enumerate(["TMPDIR=/tmp", *assignments])}
+    exports = " ".join(f'"${name}"' for name in carriers)
+    script = f'export {exports}; unset {" ".join(carriers)}; exec "$@"'
+    options = ["--unshare-all", *["--share-net"] * sandbox.network, "--cap-drop", "ALL"]
+    options += [*_mounts(sandbox), "--chdir", str(real_path(folder))]
+    return [
+        _program(sandbox),
+        *options,
+        "--",
+        "/bin/sh",
+        "-c",
+        script,
+        "sh",
+        *words,
+    ], env | carriers
+
+
+def _program(sandbox: Sandbox) -> str:
+    """Never one that a run could have written."""
+    for folder in os.get_exec_path():
+        found = shutil.which("bwrap", path=folder)
+        if found and sandbox.access(real_path(Path(found))) != "write":
+            return str(real_path(Path(found)))
+    raise SetupError(
+        f"a sandbox needs bubblewrap: install it (apt install bubblewrap), {_UNSANDBOXED}"
+    )
+
+
+def _mounts(sandbox: Sandbox) -> Iterator[str]:
+    table, sealed = _present(sandbox), []
+    for path in sorted(table):
+        access, name = table[path], str(path)
+        if access in ("read", "write"):
+            yield from ("--bind" if access == "write" else "--ro-bind", name, name)
+        elif access == "scratch":
+            yield from ("--tmpfs", name)
+        elif path.is_dir():
+            yield from ("--tmpfs", name)
+            sealed += ["--remount-ro", name]
+        else:
+            yield from ("--ro-bind", os.devnull, name)
+        if name == "/":
+            yield from ("--dev", "/dev", "--proc", "/proc")
+    yield from sealed
+
+
+def _present(sandbox: Sandbox) -> Table:
+    """The table for the files as they are now."""
+    wanted: Table = dict.fromkeys(_sockets(), "hide")
+    wanted |= sandbox.table
+    table: Table = {Path("/"): wanted.pop(Path("/"))}
+    for path in sorted(wanted):
+        outer = access_in(table, path)
+        is_covered = wanted[path] == "hide" and outer in ("hide", "scratch")
+        # A link where there was none has been planted, and a mount would follow it.
+        if is_covered or not os.path.exists(path) or real_path(path) != path:  # noqa: PTH110
+            continue
+        between = list(takewhile(lambda folder: folder not in table, path.parents))  # noqa: B023
+        if outer == "write":  # A mount point can't be renamed, so nothing is moved out of hiding.
+            table |= dict.fromkeys(between, "write")
+        elif outer == "scratch" and between:  # So that a write beside a shown folder fails.
+            table[between[-1]] = "hide"
+        table[path] = wanted[path]
+    return table
+
+
+def _sockets() -> Iterator[Path]:
+    """A read-only mount doesn't stop a program from connecting to a socket in it."""
+    listed = os.fsdecode(Path("/proc/net/unix").read_bytes())
+    for name in set(re.findall(r"^(?:\S+ +){7}(/.*)$", listed, re.MULTILINE)):
+        if not name.startswith("/dev/"):
+            yield real_path(Path(name))

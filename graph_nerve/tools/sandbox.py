@@ -1,0 +1,141 @@
+"""What a sandbox allows. Bubblewrap and the in-process actions both read this one table."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from graph_nerve.core.errors import SetupError
+from graph_nerve.core.home import copies_folder, data_folder
+from graph_nerve.core.paths import expanded, is_inside, real_path
+from graph_nerve.tools.credentials import find_credentials
+
+Access = Literal["read", "write", "hide", "scratch"]
+"""`scratch` is an empty folder of the program's own, which ends with it."""
+Table = dict[Path, Access]
+
+_OUR_CODE = (Path(sys.prefix), Path(sys.base_prefix), Path(__file__).parent.parent)
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    """All its paths are real ones, with no links."""
+
+    network: bool
+    writable: frozenset[Path]
+    hidden: frozenset[Path]
+    named: frozenset[Path]
+    """What the user or the author has named, which can be read even if it holds credentials."""
+    folders: frozenset[Path]
+    """The run's own, which can be read even inside the data folder or a temporary one."""
+    credentials: frozenset[Path]
+    secrets: Collection[str] = ()
+    """The variables that a program doesn't inherit."""
+
+    @staticmethod
+    def around(
+        working_folder: Path,
+        folders: Iterable[Path],
+        *,
+        network: bool,
+        write: Iterable[Path],
+        hide: Iterable[Path],
+        named: Iterable[Path],
+        secrets: Collection[str],
+    ) -> "Sandbox":
+        working, data = real_path(working_folder), real_path(data_folder())
+        own, write = [working, *map(real_path, folders)], list(write)
+        writable = {working, *map(real_path, write)}
+        for path in write:
+            if _may_be_planted(path, writable - {real_path(path)}):
+                raise SetupError(
+                    f"sandbox: {path} is a link that a run could change: name its target"
+                )
+            if real_path(path).is_relative_to(data):
+                if not real_path(path).is_relative_to(working) or not is_inside(working, [data]):
+                    raise SetupError(f"sandbox: {path} is in the data folder: name another")
+            elif not (path.exists() or real_path(path).is_relative_to(working)):
+                raise SetupError(f"sandbox: there is no {path} to write to: create it")
+        shown = {real_path(path) for path in named if not _may_be_planted(path, writable)}
+        sandbox = Sandbox(
+            network,
+            frozenset(writable),
+            frozenset(map(real_path, hide)),
+            frozenset(path for path in shown if not path.is_relative_to(data)),
+            frozenset(own),
+            frozenset(map(real_path, find_credentials(*own))),
+            secrets,
+        )
+        is_stores = (
+            working.is_relative_to(data) and real_path(copies_folder()) not in working.parents
+        )
+        if is_stores or sandbox.access(working) == "hide":
+            raise SetupError(f"sandbox: the working folder {working} is hidden: work in another")
+        return sandbox
+
+    def inside(self, outer: "Sandbox") -> "Sandbox":
+        """A child's sandbox: only what both allow."""
+
+        def common(ours: frozenset[Path], theirs: frozenset[Path]) -> frozenset[Path]:
+            return frozenset(
+                p for p in ours | theirs if is_inside(p, ours) and is_inside(p, theirs)
+            )
+
+        return replace(
+            outer,
+            network=self.network and outer.network,
+            writable=frozenset(
+                path
+                for path in common(self.writable, outer.writable)
+                if outer.access(path) == "write"
+            ),
+            hidden=self.hidden | outer.hidden,
+            named=self.named & outer.named,
+        )
+
+    def access(self, path: Path) -> Access:
+        return access_in(self.table, path)
+
+    def require_network(self, subject: str) -> None:
+        if not self.network:
+            raise SetupError(f"{subject} needs the network: give the sandbox 'network: true'")
+
+    @cached_property
+    def table(self) -> Table:
+        """For a path, its nearest entry holds."""
+        table: Table = {Path("/"): "read"}
+        temporary = tempfile.gettempdir(), os.environ.get("XDG_RUNTIME_DIR") or "/run", "/run"
+        table |= {real_path(Path(name)): "hide" for name in temporary}
+        table |= {real_path(Path(name)): "scratch" for name in ("/tmp", "/var/tmp", "/dev/shm")}
+        code = list(map(real_path, _OUR_CODE))
+        programs = [real_path(expanded(name)) for name in os.get_exec_path()]
+        names = [real_path(Path("/etc/resolv.conf"))] if self.network else []
+        table |= dict.fromkeys(self.writable, "write")
+        for path in sorted({*code, *programs, *names} - table.keys()):
+            if access_in(table, path) in ("hide", "scratch"):
+                table[path] = "read"
+        # Else a run could change the code that carries it on, outside the sandbox.
+        table |= {path: "read" for path in code if path not in self.writable}
+        table |= dict.fromkeys(self.credentials - self.named - self.writable, "hide")
+        table[data := real_path(data_folder())] = "hide"
+        for path in sorted((self.folders | self.named) - {data}):
+            if access_in(table, path) in ("hide", "scratch"):
+                table[path] = "read"
+        table = {path: one for path, one in table.items() if not is_inside(path, self.hidden)}
+        return table | dict.fromkeys(self.hidden, "hide")
+
+
+def access_in(table: Mapping[Path, Access], path: Path) -> Access:
+    return next(table[one] for one in (path, *path.parents) if one in table)
+
+
+def _may_be_planted(path: Path, writable: Collection[Path]) -> bool:
+    """Whether `path` leads out of a writable folder, through a link that a run may have made."""
+    passed = (real_path(one) for one in path.parents)
+    return any(is_inside(one, writable) for one in passed) and (
+        real_path(path) != Path(os.path.normpath(path)) and not is_inside(real_path(path), writable)
+    )

@@ -1,0 +1,243 @@
+"""The sandbox, on real bubblewrap, against files and loopback servers that the tests make."""
+
+import json
+import os
+import socket
+import sys
+import tempfile
+import threading
+from pathlib import Path
+
+import psutil
+import pytest
+
+import graph_nerve
+from tests.live.servers import program
+from tests.support import DONE, action, is_gone, loopback, until
+from tests.test_mcp_schemas import serving
+
+pytestmark = pytest.mark.live
+
+PROBE = """
+import json, os, socket, sys
+
+def works(attempt):
+    try:
+        return attempt() is not False
+    except OSError:
+        return False
+
+def connect(family, address):
+    with socket.socket(family) as client:
+        client.connect(address)
+
+def probe() -> str:
+    '''Says what this process can do.'''
+    work, outside, port = json.load(open("places.json"))
+    attempts = {
+        "write": lambda: open(f"{work}/made", "w").close(),
+        "write outside": lambda: open(f"{outside}/made", "w").close(),
+        "read outside": lambda: open(f"{outside}/plain").read(),
+        "store": lambda: open(os.environ["GRAPH_NERVE_HOME"] + "/runs.db").close(),
+        "ssh key": lambda: open(f"{outside}/.ssh/id_rsa").read(),
+        ".env": lambda: open(f"{work}/app/.env").read(),
+        "token": lambda: "GITHUB_TOKEN" in os.environ,
+        "network": lambda: connect(socket.AF_INET, ("127.0.0.1", port)),
+        "socket": lambda: connect(socket.AF_UNIX, f"{outside}/socket"),
+    }
+    return ",".join(name for name, attempt in attempts.items() if works(attempt))
+
+if __name__ == "__main__":
+    print(probe())
+"""
+CONFINED = "write,read outside"
+COMMAND = action("probe", [sys.executable, "probe.py"])
+
+
+@pytest.fixture(autouse=True)
+def outside(space, monkeypatch):
+    """A home folder beside the run, with a server on a port and one on a Unix socket."""
+    program("bwrap")
+    monkeypatch.setenv("GITHUB_TOKEN", "a-token")
+    # Not under /tmp, which the sandbox covers whole.
+    with (
+        tempfile.TemporaryDirectory(prefix=".gn-", dir=Path.home()) as name,
+        loopback(lambda *request: (200, {}, b"hi")) as address,
+        socket.socket(socket.AF_UNIX) as listener,
+    ):
+        monkeypatch.setenv("HOME", name)
+        monkeypatch.setenv("GRAPH_NERVE_HOME", f"{name}/data")
+        monkeypatch.setenv("HTTP_TARGET", address)
+        listener.bind(f"{name}/socket")
+        listener.listen()
+        for file in (f"{name}/plain", f"{name}/.ssh/id_rsa", "app/.env"):
+            space.write(file, "text")
+        space.write("probe.py", PROBE)
+        port = int(address.rpartition(":")[2])
+        space.write("places.json", json.dumps([str(space.folder), name, port]))
+        yield Path(name)
+
+
+def shell(space, *commands, sandbox=True, **keys):
+    space.tasklet(using=["task", "shell"], sandbox=sandbox, **keys)
+    played = space.play(*({"shell": command} for command in commands), DONE, yes=True)
+    assert played.run.status == "complete", played.run.reason
+    return played
+
+
+def test_without_a_sandbox_every_attempt_of_the_probe_works(space):
+    space.tasklet(COMMAND)
+    assert space.play({"probe": {}}, DONE).outputs[0].count(",") == 8
+
+
+@pytest.mark.parametrize("kind", ["command", "shell", "python", "evaluator", "mcp"])
+def test_every_kind_of_program_is_confined(space, kind):
+    words = f"{sys.executable} probe.py"
+    server = serving(space, ["probe"])
+    server["args"] = ["-c", f'SEEN=$$({words}) exec "$$@"', "sh", sys.executable, *server["args"]]
+    actions = {"command": [COMMAND], "python": [action("probe", python="probe.py:probe")]}
+    keys = {"evaluator": {"evaluator": {"command": words}}}
+    keys["mcp"] = {"mcp": {"raw": server | {"command": "sh"}}}
+    space.tasklet(*actions.get(kind, []), using=["*", "shell"], sandbox=True, **keys.get(kind, {}))
+    calls = {"shell": {"shell": words}, "evaluator": {"update_goal": "x"}}
+    outputs = space.play(calls.get(kind, {"probe": {}}), DONE, yes=True).outputs
+    seen = json.loads(outputs[0])["env"] if kind == "mcp" else outputs[kind == "evaluator"]
+    assert seen == CONFINED
+
+
+def test_the_policy_widens_and_narrows_it(space, outside):
+    space.tasklet(COMMAND, sandbox={"network": True, "write": ["~"], "hide": ["~/plain"]})
+    assert space.play({"probe": {}}, DONE).outputs[0] == "write,write outside,network"
+    assert (outside / "made").exists()
+    assert space.play({"probe": {}}, DONE, sandbox=True).outputs[0] == "write"
+    space.tasklet(COMMAND, sandbox=True, allow_paths=["~/.ssh"], env={"GITHUB_TOKEN": "given"})
+    assert space.play({"probe": {}}, DONE).outputs[0] == f"{CONFINED},ssh key,token"
+
+
+@pytest.mark.parametrize("role", ["sub-agent", "stage"])
+@pytest.mark.parametrize("own", [False, {"network": True, "write": ["~"]}])
+def test_a_child_cannot_loosen_it(space, role, own):
+    space.tasklet(COMMAND, file="child.yml", sandbox=own, allow_paths=["~/.ssh/id_rsa"])
+    space.tasklet(action("ask", tasklet="child.yml"), sandbox=True)
+    if role == "stage":
+        space.write("task.yml", {"tasks": {"child": {}}, "sandbox": True})
+    opening = [{"ask": "Go."}] * (role == "sub-agent")
+    played = space.play(*opening, {"probe": {}}, DONE, DONE)
+    assert played.outputs[0] == CONFINED
+    assert any("gets less" in notice.text for notice in played.of("notice")) == bool(own)
+
+
+def test_the_flag_outlasts_a_resume_and_a_fork(space):
+    space.tasklet(COMMAND | {"confirm": True})
+    script = space.script({"probe": {}}, DONE)
+    assert space.cli("task.yml", "-G", script, "--sandbox", "--run-id", "r").code == 4
+    assert f"    {CONFINED}\n" in space.cli("resume", "r", "--approve").err
+    assert f"    {CONFINED}\n" in space.cli("fork", "r", "--step", 0, "--yes").err
+
+
+def test_the_in_process_namespaces_obey_it(space, outside, embedder):
+    space.write("docs/open.txt", "Owls hunt.")
+    space.write("docs/shut/a.txt", "Owls hide.")
+    space.tasklet(
+        using=["task", "filesystem", "http"],
+        allow_paths=["~"],
+        sandbox={"hide": ["docs/shut"]},
+        rag={"source_path": "docs", "data_path": str(outside / "index")},
+    )
+    reads = ["~/plain", "~/.ssh/id_rsa", "app/.env", "docs/shut/a.txt"]
+    writes = [{"write_file": {"path": path, "text": "x"}} for path in ("new/file", "~/made")]
+    calls = [*({"read_file": path} for path in reads), *writes, {"http_request": {"method": "GET"}}]
+    played = space.play(*calls, {"search": "owls"}, DONE, yes=True, embedder=embedder)
+    assert played.errors[:7] == [None, *["refused"] * 3, None, "refused", "refused"]
+    assert played.outputs[7] == "[open.txt]\nOwls hunt."
+    assert not (outside / "index").exists()
+
+
+def test_from_the_home_folder_nothing_is_moved_out_of_hiding(space, outside, monkeypatch):
+    monkeypatch.setenv("GRAPH_NERVE_HOME", str(outside / "share/data"))
+    space.tasklet(using=["task", "shell"], sandbox=True)
+    commands = "mv share moved", "ls share/data/runs.db", "touch share/data/x", "touch share/x"
+    calls = ({"shell": command} for command in commands)
+    played = space.play(*calls, DONE, yes=True, working_folder=outside)
+    assert played.errors[:4] == ["failed", "failed", "failed", None]
+
+
+def test_a_write_that_would_be_lost_fails_and_tmp_is_private(space):
+    played = shell(space, "touch ../beside", "mktemp", "grep CapEff /proc/self/status")
+    assert played.errors[:2] == ["failed", None]
+    assert not Path(played.outputs[1]).exists()
+    assert set(played.outputs[2].split()[1]) == {"0"}
+
+
+def test_a_link_that_a_run_plants_widens_nothing(space, outside):
+    space.tasklet(using=["task", "shell"], sandbox={"write": ["out"], "hide": ["out/plain"]})
+    calls = {"shell": f"ln -s {outside} out"}, {"shell": "touch out/made"}, {"shell": "touch out/b"}
+    played = space.play(*calls, DONE, yes=True, pause_after=2)
+    assert played.errors == [None, "failed"]
+    assert "is a link" in graph_nerve.resume(played.run).reason
+
+
+def test_a_tasklets_variables_do_not_act_outside_it(space, outside):
+    env = {"LD_DEBUG": "libs", "LD_DEBUG_OUTPUT": str(outside / "loader"), "A": "it's $$HOME"}
+    assert shell(space, 'echo "$A"', env=env).outputs[0].endswith("it's $HOME")
+    assert not list(outside.glob("loader*"))
+
+
+def sleepers():
+    processes = psutil.process_iter(["cmdline"])
+    return [one for one in processes if one.info["cmdline"] == ["sleep", "61.5"]]
+
+
+def test_nothing_outlives_a_command_or_a_kill(space):
+    shell(space, "setsid sleep 61.5 >/dev/null 2>&1 &")
+    until(lambda: not sleepers(), 5)
+    script = space.script({"shell": "setsid sleep 61.5 & sleep 61.5"})
+    with space.spawn("task.yml", "-G", script, "--yes") as process:
+        running = until(lambda: len(sleepers()) == 2 and sleepers())
+        process.kill()
+    assert until(lambda: all(is_gone(one.pid) for one in running), 5)
+
+
+def test_a_python_tool_outlives_the_thread_that_started_it(space):
+    space.write("tools.py", "import itertools\nN = itertools.count()\ndef n(): return next(N)")
+    space.tasklet(action("n", python="tools.py:n"), sandbox=True)
+    graph = graph_nerve.compile("task.yml", generator=space.script({"n": {}}, DONE))
+    thread = threading.Thread(target=graph.invoke, args=[{}])
+    thread.start()
+    thread.join()
+    assert graph.invoke({})["messages"][3].text.startswith("1")
+
+
+@pytest.mark.parametrize(
+    ("fault", "cure"),
+    [
+        ("macOS", "needs Linux"),
+        ("missing", "apt install bubblewrap"),
+        ("forbidden", "allow user namespaces"),
+        ("mcp", "'network: true'"),
+        ("no folder", "create it"),
+        ("store", "data folder"),
+    ],
+)
+def test_where_it_cannot_be_enforced_the_run_is_refused(space, outside, monkeypatch, fault, cure):
+    policy = {"no folder": {"write": ["~/none"]}, "store": {"write": ["~/data"]}}
+    mcp = {"web": {"url": f"http://{os.environ['HTTP_TARGET']}"}} if fault == "mcp" else {}
+    space.tasklet(action("mark", "/bin/sh -c ': >ran'"), sandbox=policy.get(fault, True), mcp=mcp)
+    if fault == "forbidden":
+        script = "#!/bin/sh\necho 'bwrap: setting up uid map: Permission denied' >&2; exit 1"
+        space.write(outside / "bwrap", script).chmod(0o755)
+    if fault in ("missing", "forbidden"):
+        monkeypatch.setenv("PATH", str(outside))
+    if fault == "macOS":
+        monkeypatch.setattr(sys, "platform", "darwin")
+    printed = space.cli("task.yml", "-G", space.script({"mark": {}}, DONE))
+    assert (printed.code, cure in printed.err, Path("ran").exists()) == (3, True, False)
+
+
+def test_a_tool_in_the_callers_process_is_refused(space):
+    def look() -> str:
+        """Looks."""
+
+    space.tasklet(sandbox=True)
+    with pytest.raises(graph_nerve.UsageError, match="outside the sandbox"):
+        space.play(DONE, tools=[look])
