@@ -40,6 +40,8 @@ class Model(BaseHTTPRequestHandler):
 
     def do_POST(self):
         server, body = self.server, self.rfile.read(int(self.headers["Content-Length"]))
+        if server.responses and "completions" in self.path:
+            return self.answer(400, {"error": {"message": "Use /v1/responses."}})
         server.bodies.append(body)
         step = len(server.bodies)
         if step in (1, server.steps + 1):
@@ -49,7 +51,7 @@ class Model(BaseHTTPRequestHandler):
         if server.memories and step % 5 == 0:
             call = "save_memory", {"key": f"k{step}", "text": "a fact"}
         if step > server.steps:
-            names = [tool["function"]["name"] for tool in json.loads(body)["tools"]]
+            names = [tool.get("function", tool)["name"] for tool in json.loads(body)["tools"]]
             call = next(((n, {FINISHERS[n]: "done"}) for n in names if n in FINISHERS), None)
         message = {"role": "assistant", "content": None if call else "done"}
         if call:
@@ -58,8 +60,16 @@ class Model(BaseHTTPRequestHandler):
         choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if call else "stop"}
         usage = {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}
         facts = {"id": "r", "object": "chat.completion", "created": 1, "model": "m", "usage": usage}
-        data = json.dumps(facts | {"choices": [choice]}).encode()
-        self.send_response(200)
+        if not server.responses:
+            return self.answer(200, facts | {"choices": [choice]})
+        item = {"type": "function_call", "id": f"f{step}", "call_id": f"c{step}", **function}
+        usage = {"input_tokens": 1, "output_tokens": 1, "total_tokens": 2}
+        facts = {"id": "r", "object": "response", "created_at": 1, "model": "m", "usage": usage}
+        return self.answer(200, facts | {"status": "completed", "output": [item]})
+
+    def answer(self, status, body):
+        data = json.dumps(body).encode()
+        self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", len(data))
         self.end_headers()
@@ -73,12 +83,13 @@ def shared_prefix(pair):
     return next((n for n, (a, b) in enumerate(zip(*pair, strict=False)) if a != b), len(pair[0]))
 
 
-def measure(words, steps, memories=False):
+def measure(words, steps, memories=False, responses=False):
     with (
         ThreadingHTTPServer(("127.0.0.1", 0), Model) as server,
         tempfile.TemporaryDirectory() as home,
     ):
         server.steps, server.memories, server.bodies, server.marks = steps, memories, [], []
+        server.responses = responses
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}/v1"
         Path(home, "peer").mkdir()
@@ -139,6 +150,7 @@ def main():
         "graph-nerve, 2,000 steps": lambda: measure(ours, 2000),
         "graph-nerve, with memories": lambda: measure(ours, 200, memories=True),
         "graph-nerve, the command": lambda: measure(command, 200) | help_seconds(COMMAND),
+        "graph-nerve, on Responses": lambda: measure(ours, 200, responses=True),
         "nerve-adk": lambda: measure(nerve, 200),
         **{
             name: lambda name=name: measure(
