@@ -5,7 +5,8 @@ system_prompt: >
 using: [memory, goal, planning, task, time]
 
 guidance:
-  - Use only commands that end by themselves and ask for no input.
+  - There is no terminal, so top, less and editors don't work. Use commands that print and end, such as ps, df and cat.
+  - Keep output short, with head or grep.
   - Change nothing that the task does not ask you to change.
 
 timeout: 2m
