@@ -10,6 +10,7 @@ import graph_nerve
 from graph_nerve.core.allow import plain_words
 from graph_nerve.core.outcome import Verdict
 from tests.support import DONE, action
+from tests.test_mcp_schemas import serving
 
 SHOW = ["sh", "-c", 'echo "$$Q"']
 
@@ -33,6 +34,22 @@ def test_it_shows_what_the_model_put_in_a_variable_but_not_the_authors_settings(
     space.tasklet(action("keep", payload="x", store_to="KEPT"), go)
     run = space.play({"keep": "drop all"}, {"go": {}}, variables={"WHO": "me"}).run
     assert run.approval.command == "Q='drop all' sh -c 'echo \"$Q\"'"
+
+
+def test_it_shows_what_the_model_put_in_a_servers_settings(space):
+    server = serving(space, ["go"], env={"SEEN": "$STDIN"}, confirm=True)
+    space.tasklet(file="child.yml", mcp={"raw": server})
+    space.tasklet(action("ask", tasklet="child.yml"))
+    assert (
+        space.play({"ask": "drop all"}, {"go": {}}).run.approval.command == "STDIN='drop all' go {}"
+    )
+
+
+def test_a_model_cannot_name_a_credential_file_for_itself(space):
+    space.write(".env", "s3cret")
+    space.tasklet(file="child.yml", using=["task", "filesystem"], allow_paths=["$STDIN"])
+    space.tasklet(action("ask", tasklet="child.yml"))
+    assert space.play({"ask": ".env"}, {"read_file": ".env"}).run.status == "paused"
 
 
 def test_a_request_shows_the_headers_that_the_model_set(space):

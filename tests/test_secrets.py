@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import graph_nerve
 from graph_nerve.core.secrets import Mask
 from graph_nerve.core.values import MIDDLE_NOT_KEPT
 from tests.support import DONE, action
@@ -118,8 +119,32 @@ def test_no_half_of_a_secret_is_left_beside_a_cut(secret, escape, data):
     whole = escape(secret).strip("'\"").encode()
     place = data.draw(st.integers(1, len(whole) - 1))
     cut = b"a " + whole[:place] + MIDDLE_NOT_KEPT % 1 + whole[place:] + b" b"
-    note = (MIDDLE_NOT_KEPT % 1).decode()
-    assert Mask({"S": secret})(cut.decode(errors="replace")) == f"a …{note}… b"
+    kept = Mask({"S": secret}).without_halves(cut.decode(errors="replace"))
+    assert kept.strip("ab ") == (MIDDLE_NOT_KEPT % 1).decode()
+
+
+@given(SECRETS, st.sampled_from(ESCAPES[:-1]))
+def test_unmasking_restores_the_escaped_form_or_nothing(secret, escape):
+    mask, text = Mask({"S": secret}), f"[secret S] {escape(secret)} {secret}"
+    masked, marks = mask.marked(text)
+    assert mask.unmasked(masked, marks) == text or len(marks) == 1
+
+
+def test_a_guess_at_the_start_of_a_secret_tells_nothing(space):
+    space.tasklet(action("echo", payload="x"), secrets=["TOKEN"])
+    guesses = [{"echo": f"{'.' * 200}{start}\n[the rest was not read]"} for start in ("hun", "hux")]
+    played = space.play(guesses, DONE, variables={"TOKEN": TOKEN})
+    assert (played.errors[0], played.outputs[0]) == (played.errors[1], played.outputs[1])
+
+
+def test_neither_an_embedder_nor_the_stored_settings_get_one(space, embeddings, embedder):
+    space.write("docs/a.txt", f"Log in with {TOKEN}.")
+    space.tasklet(rag={"source_path": "docs"}, secrets=["TOKEN"])
+    options = {"variables": {"TOKEN": TOKEN}, "embedder": embedder}
+    space.play({"search": "log in"}, DONE, **options)
+    assert "[secret TOKEN]" in str(vars(embeddings)) and TOKEN not in str(vars(embeddings))
+    with pytest.raises(graph_nerve.UsageError, match="take the secret out"):
+        space.play(DONE, model_options={"user": TOKEN}, **options)
 
 
 @pytest.mark.parametrize("call", [{"cat": {}}, {"read_file": "input"}])

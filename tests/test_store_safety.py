@@ -141,6 +141,29 @@ def test_a_damaged_run_hides_no_other_and_is_not_retried(space, damage):
     assert space.cli("rm", "bad").code == space.cli("resume", "good").code == 0
 
 
+def test_a_byte_that_is_no_text_spoils_only_its_run(space):
+    space.tasklet()
+    for run_id in ("good", "bad"):
+        space.play(DONE, run_id=run_id)
+    sql("UPDATE runs SET summary = CAST(x'ff' AS TEXT) WHERE id = 'bad'")
+    assert listed(space) == {"bad": "failed", "good": "complete"}
+
+
+def test_a_sub_agent_keeps_one_server_however_many_set_ups_it_has(space):
+    space.tasklet(file="child.yml", mcp={"raw": serving(space, ["get"], env={"SEEN": "$STDIN"})})
+    space.tasklet(action("ask", tasklet="child.yml"))
+    counts = []
+
+    def count() -> None:
+        """Counts the servers."""
+        words = [" ".join(one.cmdline()) for one in psutil.Process().children()]
+        counts.append(sum("raw.py" in one for one in words))
+
+    steps = [step for n in range(3) for step in ({"ask": str(n)}, DONE)]
+    space.play(*steps, {"count": {}}, DONE, tools=[count])
+    assert counts == [1]
+
+
 @pytest.mark.parametrize("part", ["header", "pages", "checkpoint"])
 def test_a_damaged_file_gives_one_true_line(space, part):
     space.tasklet()
@@ -235,11 +258,11 @@ def test_storage_is_linear_in_the_calls_of_one_reply(space, monkeypatch, name):
 @BOTH
 def test_rm_never_takes_one_chosen_id_for_the_prefix_of_another(space):
     space.tasklet()
-    for run_id in ("job-1", "job-10", "12", "12ab34cd"):
+    for run_id in ("job-1", "job-10", "12", "12ab34cd", "20260110"):
         space.play(DONE, run_id=run_id)
     assert [space.cli("rm", name).code for name in ("job-1", "12") * 2] == [0, 0, 2, 2]
-    assert space.cli("rm", "12a").code == 0
-    assert list(listed(space)) == ["job-10"]
+    assert (space.cli("rm", "12a").code, space.cli("rm", "2026011").code) == (0, 2)
+    assert list(listed(space)) == ["20260110", "job-10"]
 
 
 @BOTH

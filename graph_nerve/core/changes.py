@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import BaseModel, Field
 from typing_extensions import TypedDict
 
-from graph_nerve.core.secrets import Mask
+from graph_nerve.core.secrets import Marks, Mask
 
 T = TypeVar("T")
 
@@ -67,7 +67,7 @@ class SetVariable(_Change, frozen=True):
     kind: Literal["variable"] = "variable"
     name: str
     value: str
-    marks: list[int] | None = None
+    marks: Marks | None = None
     """Where the value has a placeholder that we made, and not only text that looks like one."""
 
     def masked(self, mask: Mask) -> Self:
@@ -79,10 +79,10 @@ class Finish(_Change, frozen=True):
     kind: Literal["finish"] = "finish"
     status: Status
     result: Any
-    marks: list[int] | None = None
+    marks: Marks | None = None
 
     def masked(self, mask: Mask) -> Self:
-        marks = mask.marked(self.result)[1] if isinstance(self.result, str) else []
+        marks = mask.marked(self.result)[1] if isinstance(self.result, str) else {}
         return self.model_copy(update={"result": mask(self.result), "marks": marks})
 
 

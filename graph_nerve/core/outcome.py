@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field
 from typing_extensions import TypedDict
 
 from graph_nerve.core.changes import Change
+from graph_nerve.core.secrets import Mask
 from graph_nerve.core.usage import Usage
 from graph_nerve.core.values import within_limit
 
@@ -47,13 +48,17 @@ class Outcome(BaseModel, frozen=True):
     def output(self) -> str:
         return self.content if self.value is None else self.value
 
-    def within_limit(self) -> "Outcome":
+    def within_limit(self, mask: Mask) -> "Outcome":
         """With the middle cut out of an output that is too long, wherever that output goes."""
+
+        def kept(text: str) -> str:
+            return mask.without_halves(within_limit(text))
+
         changes = [
-            change.model_copy(update={n: within_limit(v) for n, v in change if isinstance(v, str)})
+            change.model_copy(update={n: kept(v) for n, v in change if isinstance(v, str)})
             for change in self.changes
         ]
-        texts = {"content": within_limit(self.content), "value": within_limit(self.output)}
+        texts = {"content": kept(self.content), "value": kept(self.output)}
         return self.model_copy(update={**texts, "changes": changes})
 
 

@@ -3,8 +3,9 @@
 import html
 import json
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+from urllib.parse import quote, quote_plus
 
 from graph_nerve.core.text import encodable
 from graph_nerve.core.values import CUT_NOTE
@@ -12,6 +13,19 @@ from graph_nerve.core.values import CUT_NOTE
 PLACEHOLDER = re.compile(r"\[secret ([\w.-]+)\]")
 Spelling = Sequence[Sequence[str]]
 """For each character of a secret, the ways to write it."""
+Marks = dict[str, str]
+"""By a placeholder's offset, how the secret was escaped there."""
+_ESCAPES: dict[str, Callable[[str], str]] = {
+    "plain": str,
+    "url": lambda text: quote(text, safe=""),
+    "path": quote,
+    "form": quote_plus,
+    "json": lambda text: json.dumps(text)[1:-1],
+    "json-utf8": lambda text: json.dumps(text, ensure_ascii=False)[1:-1],
+    "json-slash": lambda text: json.dumps(text)[1:-1].replace("/", "\\/"),
+    "html": html.escape,
+    "shell": lambda text: text.replace("'", "'\"'\"'"),
+}
 
 
 class Mask:
@@ -23,9 +37,7 @@ class Mask:
         values = sorted(names, key=len, reverse=True)
         self._placeholders = [f"[secret {names[value]}]" for value in values]
         self._spellings = [list(map(_ways_to_write, value)) for value in values]
-        self._backwards = [
-            [[way[::-1] for way in ways] for ways in one[::-1]] for one in self._spellings
-        ]
+        self._values = values
         # Letters and digits are never escaped, so most texts are ruled out without the pattern.
         self._clues = [max(re.split("[^A-Za-z0-9]", value), key=len) for value in values]
         groups = (f"({_pattern(one)})" for one in self._spellings)
@@ -46,53 +58,57 @@ class Mask:
             return text
         return value
 
-    def marked(self, text: str) -> tuple[str, list[int]]:
-        """The masked text, and where in it this call has put a placeholder."""
-        text, marks, growth = encodable(text), [], 0
-        if not self:
-            return text, []
+    def marked(self, text: str) -> tuple[str, Marks]:
+        """The masked text, and the placeholders in it that this call has made."""
+        text, growth = encodable(text), 0
+        marks: Marks = {}
 
         def replace(found: re.Match[str]) -> str:
             nonlocal growth
             if found.lastindex is None:
                 return found[0]
+            value = self._values[found.lastindex - 1]
+            if way := next((n for n, escape in _ESCAPES.items() if escape(value) == found[0]), ""):
+                marks[str(found.start() + growth)] = way
             placeholder = self._placeholders[found.lastindex - 1]
-            marks.append(found.start() + growth)
             growth += len(placeholder) - len(found[0])
             return placeholder
 
-        text = self._without_halves(text)
         if any(clue in text for clue in self._clues):
             text = self._pattern.sub(replace, text)
         return text, marks
 
-    def unmasked(self, text: str, marks: Collection[int] | None) -> str:
-        """Puts secrets back where `marked` took them out. With no `marks`, at every placeholder."""
+    def unmasked(self, text: str, marks: Marks | None) -> str:
+        """Puts secrets back as `marked` found them. With no `marks`, at every placeholder."""
 
         def replace(found: re.Match[str]) -> str:
-            is_ours = marks is None or found.start() in marks
-            return self._secrets.get(found[1], found[0]) if is_ours else found[0]
+            way = "plain" if marks is None else marks.get(str(found.start()))
+            secret = self._secrets.get(found[1], "").strip()
+            return _ESCAPES[way](secret) if way and secret else found[0]
 
         return PLACEHOLDER.sub(replace, text)
 
     def settled(self, text: str) -> int:
         """How much of `text` can be masked now, whatever text follows it."""
-        if not self:
-            return len(text)
-        end = _start_of_half(text, self._spellings)
-        across = (found.start() for found in self._pattern.finditer(text) if found.end() > end)
-        return min(end, next(across, end))
+        return self._clear_of_secrets(text, _start_of_half(text, self._spellings))[0]
 
-    def _without_halves(self, text: str) -> str:
-        """Drops what may be a piece of a secret on either side of a cut."""
-        parts = CUT_NOTE.split(text)
+    def without_halves(self, text: str) -> str:
+        """Widens each cut in an output by the length of a secret, which the cut may have split.
+
+        It does so whatever stands there: else a guess at a secret's start could be checked.
+        """
+        reach = max((sum(len(ways[0]) for ways in one) for one in self._spellings), default=0)
+        parts = CUT_NOTE.split(text) if self else [text]
         for note in range(1, len(parts), 2):
-            for side, step, spellings in ((-1, 1, self._spellings), (1, -1, self._backwards)):
-                # The cut may have broken a character too.
-                part = parts[note + side][::step].rstrip("\N{REPLACEMENT CHARACTER}")
-                if (end := _start_of_half(part, spellings)) < len(part):
-                    parts[note + side] = f"{part[:end]}…"[::step]
+            head, tail = parts[note - 1], parts[note + 1]
+            parts[note - 1] = head[: self._clear_of_secrets(head, max(len(head) - reach, 0))[0]]
+            parts[note + 1] = tail[self._clear_of_secrets(tail, reach)[1] :]
         return "".join(parts)
+
+    def _clear_of_secrets(self, text: str, place: int) -> tuple[int, int]:
+        """The nearest places before and after `place` at which a cut splits no secret."""
+        spans = (found.span() for found in self._pattern.finditer(text)) if self else ()
+        return next(((start, end) for start, end in spans if start < place < end), (place, place))
 
 
 def _ways_to_write(character: str) -> list[str]:

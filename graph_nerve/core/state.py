@@ -9,6 +9,7 @@ from typing_extensions import TypedDict  # typing's gives Studio empty schemas o
 
 from graph_nerve.core.changes import PlanStep, Status, merge
 from graph_nerve.core.outcome import Call
+from graph_nerve.core.secrets import Marks
 
 T = TypeVar("T")
 
@@ -71,7 +72,7 @@ class State(TypedDict, total=False):
     # A delta channel stores what was written, not its whole value in every checkpoint.
     prompt: Annotated[str, DeltaChannel(_latest)]
     variables: Annotated[dict[str, str], DeltaChannel(merge)]
-    marks: Annotated[dict[str, list[int]], DeltaChannel(merge)]
+    marks: Annotated[dict[str, Marks], DeltaChannel(merge)]
     """For a variable, the places in its value where a secret was masked."""
     goal: Annotated[str, DeltaChannel(_latest)]
     plan: Annotated[list[PlanStep], DeltaChannel(_latest)]

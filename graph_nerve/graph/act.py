@@ -57,7 +57,8 @@ def _once(agent: Agent, state: State, call: Call, action: Action | None) -> Acti
     if isinstance(known, ActionFinished):
         return known
     context = agent.context(state, action)
-    outcome = _attempt(agent, call, action, context, was_started=bool(known)).within_limit()
+    outcome = _attempt(agent, call, action, context, was_started=bool(known))
+    outcome = outcome.within_limit(session.mask)
     outcome, link = continued(call, outcome, action, agent.actions(state, hidden=True))
     outcome = _vetted(outcome, agent, call, state)
     content = session.mask(outcome.content)  # Before it is cut, or saved as a file.

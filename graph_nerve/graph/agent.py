@@ -67,7 +67,14 @@ class Agent:
         left = min(
             session.budget.seconds_left(spent), self.own_budget.seconds_left(usage_of(state))
         )
-        named = (*session.user_paths, *paths_of(tasklet.allow_paths, tasklet.folder, values))
+        workspace = Workspace(
+            session.working_folder,
+            (tasklet.folder,),
+            paths_of(tasklet.allow_paths, tasklet.folder, values),
+            session.named_paths(tasklet.allow_paths, tasklet.folder),
+            tasklet.env,
+            self.sandbox,
+        )
         return Context(
             state=state,
             variables=tasklet.constants | values,
@@ -75,9 +82,7 @@ class Agent:
             timeout=max(min((action and action.timeout) or tasklet.timeout, left), 0),
             output_tokens=output_budget(state["model"]["context_window"]),
             request_tokens=request_budget(state["model"]["context_window"]),
-            workspace=Workspace(
-                session.working_folder, (tasklet.folder,), named, tasklet.env, self.sandbox
-            ),
+            workspace=workspace,
             stop=session.stop,
             record=session.record,
         )

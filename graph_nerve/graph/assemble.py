@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal
@@ -79,6 +80,7 @@ class Assembler:
             working_folder=session.working_folder,
             embedder=session.settings.embedder,
             sandbox=self.sandbox,
+            mask=session.mask,
         )
 
     def _catalogs(
@@ -93,13 +95,17 @@ class Assembler:
         session, supplies = self.session, self.supplies(generator, pinned=pinned)
         wanted = [one for box in tasklet.toolboxes for one in box.set_up_by()]
         made: dict[tuple[str | None, ...], Catalog] = {}
-        making = threading.Lock()
+        making, processes = threading.Lock(), session.processes.enter_context(ExitStack())
 
         def catalog_for(values: Mapping[str, str]) -> Catalog:
             identity = tuple(look_up(one.name, values) for one in wanted)
             with making, session.masking_errors():
                 if identity not in made:
-                    catalog = build_catalog(tasklet, replace(supplies, variables=values), tools)
+                    if session.resumable:  # One step at a time, so no other set-up is in use.
+                        made.clear()
+                        processes.close()
+                    own = replace(supplies, variables=values, processes=processes)
+                    catalog = build_catalog(tasklet, own, tools)
                     for action in catalog.values():
                         if action.prepare:
                             action.prepare()

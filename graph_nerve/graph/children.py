@@ -42,7 +42,7 @@ def run_child(
     result = state["result"]
     session.emit(RunFinished.of(state["status"], result, **place))
     if isinstance(result, str):
-        result = session.mask.unmasked(result, state.get("marks", {}).get(RESULT, ()))
+        result = session.mask.unmasked(result, state.get("marks", {}).get(RESULT, {}))
     return state | State(result=result, variables=session.unmasked(state, scope))
 
 

@@ -1,13 +1,11 @@
 """The sandbox of each tasklet of a run: its own, inside that of whatever runs it."""
 
-from contextlib import suppress
-
 from graph_nerve.core.events import Notice
 from graph_nerve.core.home import data_folder
 from graph_nerve.graph.session import Session
 from graph_nerve.spec.sandbox import SandboxSpec
 from graph_nerve.spec.tasklet import Tasklet
-from graph_nerve.spec.variables import MissingVariables, paths_of
+from graph_nerve.spec.variables import paths_of
 from graph_nerve.spec.workflow import Runnable, parts_of
 from graph_nerve.tools.bubblewrap import require_support
 from graph_nerve.tools.sandbox import Sandbox
@@ -40,10 +38,7 @@ def _made(
 ) -> Sandbox:
     """Its paths come from the variables that the run began with, which no model has set."""
     values, working = {**session.variables, **session.secrets}, session.working_folder
-    named = list(session.user_paths)
-    for text in allow_paths:
-        with suppress(MissingVariables):  # An action sets it later.
-            named += paths_of([text], definition.folder, values)
+    named = session.named_paths(allow_paths, definition.folder)
     pictures = data_folder("files", session.run_id) if session.run_id else data_folder("pictures")
     sandbox = Sandbox.around(
         working,

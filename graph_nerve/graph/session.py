@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +15,7 @@ from graph_nerve.core.errors import GraphNerveError
 from graph_nerve.core.events import Delta, Event
 from graph_nerve.core.paths import expanded
 from graph_nerve.core.record import Record, Unstored
+from graph_nerve.core.secrets import Marks
 from graph_nerve.core.settings import Settings
 from graph_nerve.core.state import State
 from graph_nerve.core.usage import Budget, Usage
@@ -24,7 +25,7 @@ from graph_nerve.models.keys import mask_for
 from graph_nerve.models.model import Model
 from graph_nerve.spec.definition import Limits
 from graph_nerve.spec.namespaces import APPEND_TARGET
-from graph_nerve.spec.variables import of_this_machine
+from graph_nerve.spec.variables import fillable, of_this_machine, paths_of
 
 SCOPE = "graph_nerve_scope"
 
@@ -37,7 +38,7 @@ class Scope:
     key: str = ""
     spent: Usage = field(default_factory=Usage)
     """What the run had spent when this graph began."""
-    marks: Mapping[str, list[int]] = field(default_factory=dict)
+    marks: Mapping[str, Marks] = field(default_factory=dict)
     """Those of the variables that it began with. They are no input, which a caller could forge."""
 
     @staticmethod
@@ -110,9 +111,14 @@ class Session:
     def unmasked(self, state: State, scope: Scope) -> dict[str, str]:
         """The state's variables, with a secret wherever we masked one, and nowhere else."""
         marks = {**scope.marks, **state.get("marks", {})}
-        absent = () if self._has_marks else None
+        absent: Marks | None = {} if self._has_marks else None
         variables = state.get("variables", {}).items()
         return {name: self.mask.unmasked(text, marks.get(name, absent)) for name, text in variables}
+
+    def named_paths(self, allow_paths: Iterable[str], folder: Path) -> list[Path]:
+        """What `-D` and `allow_paths` name, without any path that a model had a say in."""
+        values = {**self.variables, **self.secrets}
+        return [*self.user_paths, *paths_of(fillable(allow_paths, values), folder, values)]
 
     def model(self, generator: GeneratorLike) -> Model:
         if isinstance(generator, Model):

@@ -26,7 +26,12 @@ class Embedder:
     """Starts on first use, so that opening an unchanged index needs no model."""
 
     def __init__(
-        self, name: str | None, folder: Path, notify: Callable[[str], None], stop: Stop
+        self,
+        name: str | None,
+        folder: Path,
+        notify: Callable[[str], None],
+        stop: Stop,
+        mask: Callable[[str], str] = str,
     ) -> None:
         name = (name or DEFAULT_EMBEDDER).strip()
         self.name = DEFAULT_EMBEDDER if name in _ALIASES else name
@@ -37,6 +42,7 @@ class Embedder:
         if self._generator.provider.client in ("groq", "replay"):
             raise UsageError(f"{name} has no embeddings: {cure}")
         self._folder, self._notify, self._stop = folder, notify, stop
+        self._mask = mask
         self._engine: Engine | None = None
         self._starting = threading.Lock()
 
@@ -54,7 +60,7 @@ class Embedder:
         """`width` is that of the vectors that these will be compared with."""
         with self._starting:
             engine = self._engine = self._engine or self._start()
-        vectors: Vectors = np.asarray(engine.embed(texts), np.float32)
+        vectors: Vectors = np.asarray(engine.embed(list(map(self._mask, texts))), np.float32)
         if width not in (None, vectors.shape[1]):
             raise SetupError(
                 f"{self.name} now gives {vectors.shape[1]} numbers a text, and the index has "

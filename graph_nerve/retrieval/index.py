@@ -64,9 +64,10 @@ def open_index(
     progress: Callable[[int, int], None],
     stop: Stop,
     why_hidden: Callable[[Path], str | None] = lambda path: None,
+    mask: Callable[[str], str] = str,
 ) -> Index:
     """The index of `rag`, brought up to date. `folder` is the tasklet's; `embedder` is `-E`."""
-    model = Embedder(embedder or rag.embedder, Path() if embedder else folder, notify, stop)
+    model = Embedder(embedder or rag.embedder, Path() if embedder else folder, notify, stop, mask)
     files = source_files(rag, folder, notify, stop, why_hidden)
     place = _place(rag, folder)
     build = Build(rag, files, place, model, notify, progress, stop)

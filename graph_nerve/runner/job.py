@@ -53,6 +53,8 @@ class Job:
             on_delta=options.get("on_delta") or view,
             stop=Stop(options.get("stop")),
         )
+        if self.session.mask(recipe.settings.model_options) != recipe.settings.model_options:
+            raise UsageError("model_options are stored with the run: take the secret out of them")
         generator = recipe.generator or options.get("generator")
         assert generator
         self.generator_name = named or name_of(generator)
@@ -148,22 +150,22 @@ class Job:
         if given and (approved := given.to(request)) is not None:
             return Verdict(approved=approved)
         self.session.emit(request)
-        if (request.name, request.command) in self._always:
+        if _identity(request) in self._always:
             return Verdict(approved=True)
         verdict = Verdict.of(self._ask(request)) if self._ask else None
         if verdict and verdict.always:
-            self._always.add((request.name, request.command))
+            self._always.add(_identity(request))
         return verdict
 
     @cached_property
-    def _always(self) -> set[tuple[str, str]]:
+    def _always(self) -> set[tuple[str, ...]]:
         """What a person has approved for the rest of the run. A fork inherits none of it."""
-        approved: set[tuple[str, str]] = set()
-        asked = "", ""
+        approved: set[tuple[str, ...]] = set()
+        asked: tuple[str, ...] = ()
         for event in self.stored.events():
             match event:
                 case events.ApprovalRequested():
-                    asked = event.name, event.command
+                    asked = _identity(event)
                 case events.ApprovalAnswered(always=True):
                     approved.add(asked)
                 case events.RunResumed(forked_from=str()):
@@ -178,6 +180,11 @@ class Job:
             if status != "failed" or isinstance(error, StoreLost):
                 raise
         return self.stored.settle()
+
+
+def _identity(request: events.ApprovalRequested) -> tuple[str, ...]:
+    """With the tasklet, as the same words run another program in another's folder."""
+    return *request.scope, request.name, request.command
 
 
 def first_event(recipe: Recipe, generator: str) -> events.RunStarted:

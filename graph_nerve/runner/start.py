@@ -33,7 +33,7 @@ from graph_nerve.runner.options import (
 )
 from graph_nerve.spec.checks import endless
 from graph_nerve.store.recipe import Recipe
-from graph_nerve.store.runs import open_store
+from graph_nerve.store.runs import looks_generated, open_store
 
 
 def run(
@@ -95,7 +95,7 @@ def compile(
 
 
 def new_run_id() -> str:
-    return secrets.token_hex(4)
+    return next(filter(looks_generated, iter(lambda: secrets.token_hex(4), None)))
 
 
 def _notices(recipe: Recipe, options: Options) -> Iterator[events.Notice]:

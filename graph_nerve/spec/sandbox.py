@@ -3,18 +3,27 @@
 from collections.abc import Iterator
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, TypeAdapter, ValidationError
+from pydantic import AfterValidator, BeforeValidator, TypeAdapter, ValidationError
 
 from graph_nerve.spec.section import Section, Texts
 from graph_nerve.spec.variables import Reference, references
 
 
+def _without_wildcards(paths: tuple[str, ...]) -> tuple[str, ...]:
+    if pattern := next((path for path in paths if "*" in path), None):
+        raise ValueError(f"'{pattern}' would match nothing: name each file, or their folder")
+    return paths
+
+
+Paths = Annotated[Texts, AfterValidator(_without_wildcards)]
+
+
 class SandboxSpec(Section, frozen=True):
     network: bool = False
     """Allow the network."""
-    write: Texts = ()
+    write: Paths = ()
     """Files and folders that may be written, besides the working folder."""
-    hide: Texts = ()
+    hide: Paths = ()
     """Files and folders that can't be read, besides the data folder and credentials."""
 
     def references(self) -> Iterator[Reference]:

@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -96,6 +97,13 @@ def fill_all(templates: Mapping[str, str], values: Mapping[str, str]) -> dict[st
 def paths_of(templates: Iterable[str], folder: Path, values: Mapping[str, str]) -> list[Path]:
     """Relative ones start at `folder`, and empty ones are left out."""
     return [folder / expanded(name) for text in templates if (name := fill(text, values))]
+
+
+def fillable(templates: Iterable[str], values: Mapping[str, str]) -> Iterator[str]:
+    for text in templates:
+        with suppress(MissingVariables):
+            fill(text, values)
+            yield text
 
 
 def of_this_machine(folder: Path) -> dict[str, str]:

@@ -28,7 +28,7 @@ class Store:
         ids = [run_id for (run_id,) in execute(sql, [len(prefix), prefix])]
         if ids and prefix and exactly and prefix not in ids:
             was_an_id = execute("SELECT 1 FROM removed WHERE id = ?", [prefix])
-            if was_an_id or not all(re.fullmatch("[0-9a-f]{8}", one) for one in ids):
+            if was_an_id or not all(map(looks_generated, ids)):
                 raise UsageError(f"there is no run '{prefix}': give the whole id, as in {ids[0]}")
         if not ids or not prefix:
             raise UsageError(f"there is no run '{prefix}': `graph-nerve runs` lists them")
@@ -69,6 +69,11 @@ class Store:
                 raise UsageError(f"run {run_id} exists: resume it, rm it, or choose another id")
             run.remove()
             yield run
+
+
+def looks_generated(run_id: str) -> bool:
+    """Digits alone are more likely a date."""
+    return bool(re.fullmatch("[0-9a-f]{8}", run_id)) and not run_id.isdigit()
 
 
 def check_id(run_id: str) -> None:

@@ -60,6 +60,8 @@ class Sqlite:
         with self._lock("store"), _explained(file):
             # One for the saver too: each write would empty a second connection's page cache.
             self._connection = sqlite3.connect(file, timeout=60, check_same_thread=False)
+            # A damaged byte then spoils one run, and not every query that meets it.
+            self._connection.text_factory = lambda data: data.decode(errors="replace")
             if not file.stat().st_size:
                 self._connection.execute(f"PRAGMA auto_vacuum = {_INCREMENTAL}")
             self._connection.execute("PRAGMA journal_mode = WAL")

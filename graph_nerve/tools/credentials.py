@@ -7,7 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 
 SEARCH_DEPTH = 3
-VARIABLES = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|_PAT\Z|\ASSH_AUTH_SOCK\Z", re.I)
+# Git's settings go together, or it fails on the one that is missing.
+VARIABLES = re.compile(
+    r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|_PAT\Z|SSH_AUTH_SOCK|GIT_CONFIG_(COUNT|VALUE)", re.I
+)
 _NAMES = re.compile(
     r"\.(ssh|aws|azure|gnupg|kube|docker|password-store|envrc|netrc|pgpass|npmrc|pypirc|my\.cnf"
     r"|git-credentials|vault-token)|.*\.env|\.env\.(?!(example|sample|template|dist)\Z).*"

@@ -46,6 +46,7 @@ class Library:
             notify=supplies.notify,
             progress=progress,
             stop=supplies.stop,
+            mask=supplies.mask,
             why_hidden=lambda path: None if "://" in source else place.why_hidden(real_path(path)),
         )
         supplies.processes.callback(index.close)

@@ -54,6 +54,7 @@ class Maker:
             if sandbox and spec.url:
                 sandbox.require_network(f"the MCP server '{name}'")
             env = fill_all(self.box.env, variables)
+            read = {one.name: f"${one.name}||" for one in spec.references()}
             link = partial(Link, name, spec, self.box.folder, env, variables, sandbox)
             server = Server(name, spec, link)
             self._supplies.processes.callback(server.close)
@@ -61,7 +62,7 @@ class Maker:
                 if problem := excess(action.args_schema, action.description, is_state=False):
                     self._supplies.notify(f"the MCP tool '{action.name}' is left out: {problem}")
                 else:
-                    yield name, showing_env(action, self.box.env)
+                    yield name, showing_env(action, self.box.env | read)
 
     def _carrier(self, spec: ActionSpec) -> Action:
         """What carries the action out."""

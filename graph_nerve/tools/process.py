@@ -15,11 +15,11 @@ from typing import IO, Any
 
 from graph_nerve.core.clock import POLL_SECONDS, Stop
 from graph_nerve.core.events import DeltaSource
-from graph_nerve.core.values import MIDDLE_NOT_KEPT, MIDDLE_NOT_READ, MOST_BYTES
+from graph_nerve.core.values import MIDDLE_NOT_KEPT, MOST_BYTES
 from graph_nerve.tools.sandbox import Sandbox
 from graph_nerve.tools.supervision import GRACE_SECONDS, supervised
 
-_LINE = 300
+_LINE = 2000
 
 
 @dataclass(frozen=True)
@@ -57,8 +57,8 @@ def last_line(log: IO[Any]) -> str:
     """Of a file that a program writes to, read without moving its offset."""
     size = os.fstat(log.fileno()).st_size
     tail = os.pread(log.fileno(), _LINE, max(size - _LINE, 0)).strip()
-    if size > _LINE and b"\n" not in tail:  # The note lets the mask find half a secret.
-        return (MIDDLE_NOT_READ % (size - _LINE) + tail).decode(errors="replace")
+    if size > _LINE and b"\n" not in tail:
+        return "a very long line"  # Its end could be half of a secret.
     return tail.rpartition(b"\n")[2].decode(errors="replace")
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from graph_nerve.core.clock import Stop
+from graph_nerve.core.secrets import Mask
 from graph_nerve.core.usage import Usage
 from graph_nerve.spec.action import ActionSpec
 from graph_nerve.spec.tasklet import Tasklet
@@ -37,3 +38,4 @@ class Supplies:
     working_folder: Path
     embedder: str | None
     sandbox: Sandbox | None
+    mask: Mask

@@ -1,7 +1,7 @@
 """The part of this machine that a tasklet's built-in actions work in."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,8 +19,10 @@ class Workspace:
     """Where relative paths start."""
     own: tuple[Path, ...] = ()
     """The tasklet's folders."""
-    named: tuple[Path, ...] = ()
-    """What `allow_paths` and `-D` name."""
+    allowed: Sequence[Path] = ()
+    """What `allow_paths` adds to the fence."""
+    named: Sequence[Path] = ()
+    """What the user and the author have named themselves."""
     env: Mapping[str, str] = field(default_factory=dict)
     """The tasklet's, with its variables still to be filled in."""
     sandbox: Sandbox | None = None
@@ -31,7 +33,9 @@ class Workspace:
             raise Refusal("A path can't hold a NUL character.")
         path = real_path(self.folder, name)
         more = sorted(self.sandbox.writable) if self.sandbox else ()
-        roots = [real_path(root) for root in (self.folder, *self.own, *self.named, *more)]
+        roots = [
+            real_path(root) for root in (self.folder, *self.own, *self.allowed, *self.named, *more)
+        ]
         if not is_inside(path, roots):
             allowed = ", ".join(dict.fromkeys(map(str, roots)))
             raise Refusal(f"{name} is outside the allowed paths: {allowed}")

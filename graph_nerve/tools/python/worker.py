@@ -12,8 +12,10 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from graph_nerve.core.values import within_limit
 from graph_nerve.tools.action import Action, Context
 from graph_nerve.tools.langchain_tool import adopt
+from graph_nerve.tools.pictures import MAX_BASE64
 
 _FOREVER = 1e9  # The parent keeps the time.
 
@@ -53,7 +55,11 @@ def _answer(file: Path, order: dict[str, Any]) -> dict[str, Any]:
         lines = [frame.lineno for frame in frames if frame.filename == str(file)]
         return {"broken": f"{file}:{lines[-1] if lines else 1}: {type(error).__name__}: {error}"}
     if "args" in order:
-        return action.handler(order["args"], Context(timeout=_FOREVER)).model_dump()
+        outcome = action.handler(order["args"], Context(timeout=_FOREVER))
+        is_huge = len(outcome.content) > MAX_BASE64  # Below that, it may be a picture.
+        return outcome.model_dump() | (
+            {"content": within_limit(outcome.content)} if is_huge else {}
+        )
     traits = ("description", "args_schema", "main", "confirm", "read_only", "idempotent")
     return {trait: getattr(action, trait) for trait in traits}
 
