@@ -63,7 +63,7 @@ def create(space, template):
     weights = gguf_file(DEFAULT_GENERATOR.removeprefix("local://"))
     threads = f"PARAMETER num_thread {THREADS}" if THREADS else ""
     space.write("Modelfile", f'FROM {weights}\nTEMPLATE """{template}"""\n{threads}\n')
-    subprocess.run([program("ollama"), "create", "smol"], check=True, timeout=300)
+    subprocess.run([program("ollama"), "create", "smol"], check=True, timeout=300, capture_output=True)
 
 
 def test_a_nested_output_schema_reaches_the_model(space, model_cache, ollama):
@@ -72,9 +72,12 @@ def test_a_nested_output_schema_reaches_the_model(space, model_cache, ollama):
     output = {"type": "object", "properties": {"ville": town}, "required": ["ville"]}
     prompt = "Call task_complete with the capital of Norway."
     space.tasklet(prompt=prompt, using=["task"], output=output)
-    played = space.play(generator="ollama://smol", **BOUNDS)
+    # Ollama doesn't hold a native call to its schema, and this model leaves out `result`. But it
+    # can only have the nested names from the schema.
+    [reply] = space.play(generator="ollama://smol", pause_after=1, **BOUNDS).of("model_replied")
+    assert "{'ville': {'nom': 'Oslo'}}" in str(reply.calls)
+    played = space.play(generator="ollama://smol", call_format="json", assist=True, **BOUNDS)
     assert played.run.result == {"ville": {"nom": "Oslo"}}
-    assert played.run.usage.invalid_replies == 0  # So it read the names in the schema.
 
     # A window that is too small gets an error, where Ollama would otherwise drop the task.
     client = connect("ollama://smol", Settings(context_window=512))
