@@ -42,23 +42,22 @@ class Sandbox:
         folders: Iterable[Path],
         *,
         network: bool,
-        write: Iterable[Path],
-        hide: Iterable[Path],
+        write: Collection[Path],
+        hide: Collection[Path],
         named: Iterable[Path],
         secrets: Collection[str],
     ) -> "Sandbox":
         working, data = real_path(working_folder), real_path(data_folder())
-        own, write = [working, *map(real_path, folders)], list(write)
-        writable = {working, *map(real_path, write)}
-        for path in write:
-            if _may_be_planted(path, writable - {real_path(path)}):
-                raise SetupError(
-                    f"sandbox: {path} is a link that a run could change: name its target"
-                )
-            if real_path(path).is_relative_to(data):
-                if not real_path(path).is_relative_to(working) or not is_inside(working, [data]):
-                    raise SetupError(f"sandbox: {path} is in the data folder: name another")
-            elif not (path.exists() or real_path(path).is_relative_to(working)):
+        own, writable = [working, *map(real_path, folders)], {working, *map(real_path, write)}
+        for path in (*write, *hide):
+            if _may_be_planted(path, writable - {real_path(path)} | {working}):
+                cure = "name its target"
+                raise SetupError(f"sandbox: {path} is a link that a run could change: {cure}")
+        for path in (one for one in map(real_path, write) if data in (one, *one.parents)):
+            if not (path.is_relative_to(working) and working.is_relative_to(data)):
+                raise SetupError(f"sandbox: {path} is in the data folder: name another")
+        for path in (one for one in write if not real_path(one).is_relative_to(working)):
+            if not path.exists():
                 raise SetupError(f"sandbox: there is no {path} to write to: create it")
         shown = {real_path(path) for path in named if not _may_be_planted(path, writable)}
         sandbox = Sandbox(
