@@ -10,6 +10,7 @@ import random
 import sys
 import time
 from collections import Counter
+from contextlib import redirect_stderr, redirect_stdout
 from itertools import cycle
 
 from graph_nerve.cli.main import status_of
@@ -72,7 +73,7 @@ def script_for(stages):
 def command(words, folder, environment):
     os.chdir(folder)
     os.environ.update(environment)
-    with open(os.devnull, "w") as sys.stderr:  # noqa: PTH123
+    with open(os.devnull, "w") as quiet, redirect_stdout(quiet), redirect_stderr(quiet):  # noqa: PTH123
         status_of(words)
 
 

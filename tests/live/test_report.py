@@ -61,7 +61,7 @@ def test_stages_and_children_nest_and_requests_are_rebuilt(space, visit):
     space.tasklet(file="child.yml", system_prompt="You answer.")
     space.tasklet(file="two.yml")
     flow = space.write("workflow.yml", {"name": "w", "tasks": {"one": {}, "two": {}}})
-    replies = [{"ask": "a"}, "no call", DONE, {"ask": "b"}, DONE, DONE, DONE]
+    replies = [{"ask": "a"}, {"no_such_action": {}}, DONE, {"ask": "b"}, DONE, DONE, DONE]
     played = space.play(*replies, tasklet=flow)
     report(space, played.run.run_id)
     page = visit()
