@@ -63,7 +63,9 @@ def create(space, template):
     weights = gguf_file(DEFAULT_GENERATOR.removeprefix("local://"))
     threads = f"PARAMETER num_thread {THREADS}" if THREADS else ""
     space.write("Modelfile", f'FROM {weights}\nTEMPLATE """{template}"""\n{threads}\n')
-    subprocess.run([program("ollama"), "create", "smol"], check=True, timeout=300, capture_output=True)
+    subprocess.run(
+        [program("ollama"), "create", "smol"], check=True, timeout=300, capture_output=True
+    )
 
 
 def test_a_nested_output_schema_reaches_the_model(space, model_cache, ollama):

@@ -75,6 +75,9 @@ def responses(generator: Generator, settings: Settings) -> ChatModel:
     with uncollected():
         from langchain_openai import ChatOpenAI
 
+        from graph_nerve.models.clients.responses import PlainResponses
+
+    sdk.responses = PlainResponses(sdk)
     chat = ChatOpenAI(
         model=generator.model or _first_model(sdk),
         api_key=SecretStr(sdk.api_key),
