@@ -79,7 +79,9 @@ def test_a_payload_is_never_an_option_of_the_local_ssh(space):
     assert marker.exists()
 
 
-def test_the_embedded_model_finds_the_process_with_the_most_ram(space, model_cache):
+@pytest.mark.parametrize("attempt", range(int(os.environ.get("SSH_RUNS", "0"))))
+def test_the_embedded_model_finds_the_process_with_the_most_ram(space, model_cache, attempt):
+    """A benchmark of the model, at minutes a run: SSH_RUNS=5 runs it."""
     played = space.play(
         tasklet="ssh_agent",
         prompt="Which process is using the most RAM?",
