@@ -44,15 +44,15 @@ def engine(vectors):
 
 
 def ours(step, folder, vectors):
-    from graph_nerve.core.clock import Stop
     from graph_nerve.retrieval.embedders import Embedder
     from graph_nerve.retrieval.index import open_index
     from graph_nerve.spec.rag import Rag
+    from graph_nerve.system.stop import StopSignal
 
     if vectors == "cheap":
         Embedder._start = lambda self: Cheap()
     rag = Rag(source_path="passages.csv", column="text", data_path="graph-nerve")
-    index = open_index(rag, folder, None, notify=print, progress=lambda *_: None, stop=Stop())
+    index = open_index(rag, folder, None, notify=print, progress=lambda *_: None, stop=StopSignal())
     assert index.embedded == (len(index) if step == "build" else 0)
     if step == "open":
         assert len(index.search(QUERY, TOP_K)) == TOP_K

@@ -6,13 +6,11 @@ The names here are the whole public interface. They load on first use, so `--hel
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from graph_nerve.core.imports import uncollected
-
 if TYPE_CHECKING:
     from graph_nerve.core.errors import GraphNerveError, SetupError, TaskletError, UsageError
-    from graph_nerve.core.run import Run
     from graph_nerve.runner.edit import edit
     from graph_nerve.runner.fork import fork
+    from graph_nerve.runner.result import Run
     from graph_nerve.runner.start import compile, resume, run
     from graph_nerve.runner.stream import stream
     from graph_nerve.spec.load import load, loads
@@ -39,7 +37,7 @@ __all__ = [
 
 _HOMES = {
     "core.errors": ("GraphNerveError", "SetupError", "TaskletError", "UsageError"),
-    "core.run": ("Run",),
+    "runner.result": ("Run",),
     "runner.fork": ("fork",),
     "runner.start": ("compile", "resume", "run"),
     "runner.stream": ("stream",),
@@ -53,8 +51,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     for module, names in _HOMES.items():
         if name in names:
-            with uncollected():
-                return getattr(import_module(f"graph_nerve.{module}"), name)
+            return getattr(import_module(f"graph_nerve.{module}"), name)
     raise AttributeError(f"module 'graph_nerve' has no attribute '{name}'")
 
 

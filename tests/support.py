@@ -19,7 +19,7 @@ import yaml
 
 import graph_nerve
 from graph_nerve.cli.main import status_of
-from graph_nerve.core.requests import Requests
+from graph_nerve.core.requests import RequestHistory
 
 COMMAND = [sys.executable, "-m", "graph_nerve"]
 PNG = base64.b64decode(
@@ -58,7 +58,7 @@ class Played:
 
     @property
     def requests(self):
-        requests = Requests()
+        requests = RequestHistory()
         return [requests.add(event) for event in self.of("model_asked")]
 
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import graph_nerve
-from graph_nerve.core.allow import plain_words
+from graph_nerve.core.allow import split_plain_command
 from graph_nerve.core.outcome import Verdict
 from tests.support import DONE, action
 from tests.test_mcp_schemas import serving
@@ -91,7 +91,7 @@ def test_an_entry_that_could_never_match_is_an_error(space):
 
 @given(st.text("ab '\"\\$`;&|<>(){}*?[]~#=!\t\n\r^%", max_size=12))
 def test_plain_words_are_the_words_that_a_shell_sees(text):
-    if (words := plain_words(f"x {text}")) is not None:
+    if (words := split_plain_command(f"x {text}")) is not None:
         ran = subprocess.run(["sh", "-c", f"printf '%s\\0' x {text}"], capture_output=True)
         assert ran.stdout.decode().split("\0")[:-1] == words
 

@@ -85,7 +85,12 @@ def recorded(file):
 def test_no_effect_happens_twice_and_no_finished_step_is_lost(space):
     # Each process is a fork of one that has done the imports, which take seconds.
     processes = multiprocessing.get_context("forkserver")
-    preloaded = ["graph_nerve.runner.start", "graph_nerve.tools.mcp_link", "jsonschema", __name__]
+    preloaded = [
+        "graph_nerve.runner.start",
+        "graph_nerve.tools.mcp_connection",
+        "jsonschema",
+        __name__,
+    ]
     processes.set_forkserver_preload(preloaded)
     chance, totals, killed_in = random.Random(1), Counter(), Counter()
     write_tasklets(space)

@@ -7,7 +7,7 @@ from email.utils import formatdate
 
 import pytest
 
-from graph_nerve.core.clock import Stop
+from graph_nerve.system.stop import StopSignal
 from tests.server import Raw, error
 from tests.support import DONE, PNG, action, loopback
 
@@ -17,7 +17,7 @@ HALF = {"message": {"role": "assistant", "content": "Half a"}, "done": False}
 TRICKLE = Raw(200, " " * 1000, seconds_per_byte=0.02)
 
 
-class Impatient(Stop):
+class Impatient(StopSignal):
     """Notes each wait, and skips it."""
 
     def __init__(self):
@@ -38,7 +38,9 @@ def play(space, server, monkeypatch):
     def play(scheme, *replies, **options):
         server.script(*replies)
         stop = Impatient()
-        monkeypatch.setattr(Stop, "sleep", stop.sleep)  # A run waits on a `Stop` of its own.
+        monkeypatch.setattr(
+            StopSignal, "sleep", stop.sleep
+        )  # A run waits on a `StopSignal` of its own.
         played = space.play(generator=server.generator(scheme), stop=stop, **options)
         played.waits = stop.waits
         return played

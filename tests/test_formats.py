@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from graph_nerve.prompting.formats import json_text, xml
 from graph_nerve.tools.action import Action
-from graph_nerve.tools.arguments import object_of, text
+from graph_nerve.tools.arguments import object_schema, text
 from tests.server import Loose, Unparsed, error
 from tests.support import DONE, ECHO, echo_greet_fail
 
@@ -139,7 +139,7 @@ def test_a_forced_format_is_never_changed(play, call_format, refusal):
     assert "use --call-format" in run.reason
 
 
-SCHEMA = object_of(key=text(""), payload=text(""))
+SCHEMA = object_schema(key=text(""), payload=text(""))
 ACTIONS = {
     "save": Action(name="save", description="", handler=print, args_schema=SCHEMA, main="payload")
 }

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from graph_nerve import TaskletError, load
-from graph_nerve.core.clock import duration
+from graph_nerve.core.durations import parse_duration
 from graph_nerve.spec import document
 from tests.support import DONE, action
 
@@ -194,6 +194,6 @@ def test_text_survives_the_reader(mapping):
 
 @given(st.integers(0, 99), st.integers(0, 99), st.text("0123456789hms. -", max_size=8))
 def test_durations_add_up_or_are_refused(hours, seconds, noise):
-    assert duration(f"{hours}h{seconds}s") == hours * 3600 + seconds
+    assert parse_duration(f"{hours}h{seconds}s") == hours * 3600 + seconds
     with suppress(ValueError):
-        assert duration(noise) >= 0
+        assert parse_duration(noise) >= 0

@@ -18,10 +18,10 @@ import psutil
 import pytest
 from safetensors.numpy import save_file
 
-from graph_nerve.core.home import data_folder
 from graph_nerve.models.local import convert, prompt_cache
 from graph_nerve.models.local import weights as weights_module
 from graph_nerve.models.local.weights import gguf_file
+from graph_nerve.system.home import data_folder
 from tests.support import until
 
 WIDTH = 32
@@ -155,7 +155,7 @@ def test_the_prompt_cache_serves_the_next_process_and_is_bounded(space, weights,
     [after] = saved().values()
     assert (after.st_ino, after.st_mtime > before.st_mtime) == (before.st_ino, True)
 
-    monkeypatch.setattr(prompt_cache, "MOST_BYTES", before.st_size * 1.5)
+    monkeypatch.setattr(prompt_cache, "MAX_BYTES", before.st_size * 1.5)
     space.tasklet(using=["task"], system_prompt="You work.")
     assert_served(run(space, weights))
     assert len(saved()) == 1

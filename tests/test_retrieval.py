@@ -18,11 +18,11 @@ import pyarrow.parquet as pq
 import pytest
 from filelock import FileLock
 
-from graph_nerve.core.clock import Stop
 from graph_nerve.core.errors import Halt, SetupError, TaskletError, UsageError
 from graph_nerve.retrieval.build import BATCH
 from graph_nerve.retrieval.index import open_index
 from graph_nerve.spec.rag import Rag
+from graph_nerve.system.stop import StopSignal
 from tests.embeddings import bag_of_words
 from tests.server import Raw, error
 from tests.support import until
@@ -43,7 +43,7 @@ def index(space, embedder, notes):
 
     def open_(embedder=embedder, folder=space.folder, progress=None, stop=None, **keys):
         rag = Rag(**{"source_path": "docs", "data_path": "data"} | keys)
-        hooks = {"progress": progress or (lambda *_: None), "stop": stop or Stop()}
+        hooks = {"progress": progress or (lambda *_: None), "stop": stop or StopSignal()}
         opened.append(open_index(rag, folder, embedder, notify=notes.append, **hooks))
         return opened[-1]
 
@@ -150,7 +150,7 @@ def test_the_flag_beats_the_key(space, docs, embedder, embeddings):
             Rag(source_path="docs", embedder=embedder),
             {"notify": print, "progress": print},
         )
-        open_index(rag, space.folder, flag, stop=Stop(), **hooks).close()
+        open_index(rag, space.folder, flag, stop=StopSignal(), **hooks).close()
         assert embeddings.requests[-1].body["model"] == model
     assert os.listdir() == ["docs"]  # noqa: PTH208
 
@@ -213,7 +213,7 @@ def test_a_newer_index_is_refused_and_a_damaged_one_rebuilt(space, docs, index, 
 
 def test_a_stopped_build_goes_on_where_it_was(space, index):
     space.write("docs/many.csv", MANY)
-    stop, seen = Stop(), []
+    stop, seen = StopSignal(), []
     with pytest.raises(Halt):
         index(stop=stop, progress=lambda done, _: done and stop.request("Ctrl-C"))
     assert len(index(progress=lambda *step: seen.append(step))) == BATCH * 3
@@ -223,14 +223,14 @@ def test_a_stopped_build_goes_on_where_it_was(space, index):
 KILLED = """
 import os, sys
 from pathlib import Path
-from graph_nerve.core.clock import Stop
+from graph_nerve.system.stop import StopSignal
 from graph_nerve.retrieval import build, embedders, index
 from graph_nerve.spec.rag import Rag
 build.SAVE_SECONDS = 0
 embedders.Embedder.embed = lambda self, texts, width: [[1] * width] * len(texts)
 Path.replace = lambda *_: os.kill(os.getpid(), 9)
 rag = Rag(source_path="docs", data_path="data")
-index.open_index(rag, Path(), sys.argv[1], notify=print, progress=print, stop=Stop())
+index.open_index(rag, Path(), sys.argv[1], notify=print, progress=print, stop=StopSignal())
 """
 
 
@@ -317,7 +317,7 @@ def test_mistakes_come_with_a_cure(docs, index, keys, kind, cure):
 def test_a_server_gets_its_own_key_and_the_retry_policy(
     docs, index, embeddings, notes, monkeypatch
 ):
-    monkeypatch.setattr(Stop, "sleep", lambda *_: None)
+    monkeypatch.setattr(StopSignal, "sleep", lambda *_: None)
     embeddings.script(error(503, "busy"), Raw(200, {"data": []}))
     found = index(embeddings.generator("openai"))
     assert best(found, "mice") == "cats.txt"

@@ -126,8 +126,8 @@ def test_no_half_of_a_secret_is_left_beside_a_cut(secret, escape, data):
 @given(SECRETS, st.sampled_from(ESCAPES[:-1]))
 def test_unmasking_restores_the_escaped_form_or_nothing(secret, escape):
     mask, text = Mask({"S": secret}), f"[secret S] {escape(secret)} {secret}"
-    masked, marks = mask.marked(text)
-    assert mask.unmasked(masked, marks) == text or len(marks) == 1
+    masked, marks = mask.mask_and_mark(text)
+    assert mask.unmask(masked, marks) == text or len(marks) == 1
 
 
 def test_a_guess_at_the_start_of_a_secret_tells_nothing(space):

@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 
 import graph_nerve
 from graph_nerve.apps.worker.attempt import attempt
-from graph_nerve.core.clock import Stop
-from graph_nerve.core.home import data_folder
 from graph_nerve.store.runs import open_store
+from graph_nerve.system.home import data_folder
+from graph_nerve.system.stop import StopSignal
 from tests.server import Raw, Unparsed
 from tests.support import DONE, action, is_gone, until
 from tests.test_mcp_schemas import serving
@@ -137,7 +137,7 @@ def test_a_damaged_run_hides_no_other_and_is_not_retried(space, damage):
     assert listed(space)["good"] == "paused"
     printed = space.cli("resume", "bad")
     assert (printed.code, printed.err.count("\n"), "damaged" in printed.err) == (3, 1, True)
-    attempt("bad", Stop(), print)  # It would raise to be tried again.
+    attempt("bad", StopSignal(), print)  # It would raise to be tried again.
     assert space.cli("rm", "bad").code == space.cli("resume", "good").code == 0
 
 

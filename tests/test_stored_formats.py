@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import graph_nerve
-from graph_nerve.core.home import data_folder
+from graph_nerve.system.home import data_folder
 from tests.support import DONE
 
 FIXTURES = Path(__file__).parent / "fixtures"

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import graph_nerve
-from graph_nerve.core.settings import Settings
-from graph_nerve.graph.deltas import Deltas
-from graph_nerve.graph.session import Inputs, Session
-from graph_nerve.spec.definition import Limits
+from graph_nerve.runtime.config import RunConfig
+from graph_nerve.runtime.context import RunContext
+from graph_nerve.runtime.deltas import DeltaStream
+from graph_nerve.spec.tasklet import Tasklet
 from tests.server import error
 from tests.support import DONE, action, until
 
@@ -81,9 +81,9 @@ def test_a_server_that_cannot_stream_is_asked_for_whole_replies(space, server):
 
 @given(st.lists(st.text("ab/ ", max_size=4)), st.lists(st.text("ab/", min_size=2, max_size=6)))
 def test_chunks_are_masked_as_the_whole_text_would_be(chunks, secrets):
-    shown, inputs = [], Inputs(secrets={f"S{n}": value for n, value in enumerate(secrets)})
-    session = Session(Settings(), Limits(), inputs, on_delta=shown.append)
-    deltas = Deltas(session)
+    shown, named = [], {f"S{n}": value for n, value in enumerate(secrets)}
+    session = RunContext(RunConfig(tasklet=Tasklet(system_prompt="")), named, on_delta=shown.append)
+    deltas = DeltaStream(session)
     for chunk in chunks:
         deltas("stdout", chunk)
     deltas.finish()

@@ -14,9 +14,9 @@ from pathlib import Path
 from task import EFFECTS
 
 import graph_nerve
-from graph_nerve.core.lines import lines_of
 from graph_nerve.graph import assist
 from graph_nerve.models.model import Model
+from graph_nerve.views.text import format_event
 
 CLOCK = re.compile(r"\d\d:\d\d:\d\d.*")
 LIMITS = {"max_iterations": 10, "max_output_tokens": 400}
@@ -32,7 +32,7 @@ def attempt(task, files, using):
         graph = graph_nerve.compile(tasklet, tools=task.tools, **LIMITS)
         for kind, part in graph.stream({"prompt": task.prompt}, stream_mode=["custom", "values"]):
             if kind == "custom":
-                lines += [text for _, text in lines_of(part)]
+                lines += [text for _, text in format_event(part)]
             else:
                 state = part
     lines.append(f"{state['status']}: {state['result']}")

@@ -4,16 +4,16 @@ from pathlib import Path
 
 from graph_nerve.core import events
 from graph_nerve.core.errors import SetupError, UsageError
-from graph_nerve.core.lines import state_text
-from graph_nerve.core.paths import expanded
-from graph_nerve.core.requests import Requests
-from graph_nerve.core.run import Run
-from graph_nerve.core.text import printable
+from graph_nerve.core.requests import RequestHistory
+from graph_nerve.core.run import RunSummary
+from graph_nerve.core.text import make_printable
+from graph_nerve.system.paths import expand_user
+from graph_nerve.views.text import format_state
 
 
-def writable(name: str) -> Path:
+def require_writable(name: str) -> Path:
     """Checked without emptying it: the run may yet be refused, or be a replay of this file."""
-    path = expanded(name)
+    path = expand_user(name)
     try:
         path.open("a").close()
     except OSError as error:
@@ -31,11 +31,11 @@ def write(path: Path, mode: str, text: str) -> None:
         ) from None
 
 
-class Recorder:
+class EventRecorder:
     """Leaves the file alone until the run has begun, and appends for one that goes on."""
 
     def __init__(self, name: str) -> None:
-        self._path = writable(name)
+        self._path = require_writable(name)
         self._held: list[events.Event] = []
         self._mode = "w"
 
@@ -50,13 +50,13 @@ class Recorder:
             self._held, self._mode = [], "a"
 
 
-class Saver:
-    def __init__(self, name: str, run: Run) -> None:
-        self._path, self._run, self._requests = writable(name), run, Requests()
+class StateSaver:
+    def __init__(self, name: str, run: RunSummary) -> None:
+        self._path, self._run, self._requests = require_writable(name), run, RequestHistory()
 
     def __call__(self, event: events.Event) -> None:
         if isinstance(event, events.ModelAsked):
             self._requests.add(event)
         if isinstance(event, events.ModelAsked | events.RunFinished):
-            text = f"{state_text(self._run)}\n\n--- last request ---\n\n{self._requests.last}\n"
-            write(self._path, "w", printable(text))
+            text = f"{format_state(self._run)}\n\n--- last request ---\n\n{self._requests.last}\n"
+            write(self._path, "w", make_printable(text))

@@ -5,29 +5,10 @@ from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from typing import Any
 
 from graph_nerve.core.errors import UsageError
+from graph_nerve.core.settings import SETTINGS, flag_for
 
 _DEFINITION = re.compile(r"([A-Za-z_][\w.-]*)=(.*)", re.DOTALL)
-_SETTINGS = {
-    "--max-iterations": ("N", "most steps; 0 for no limit (default: the tasklet's, else 100)"),
-    "--max-tokens": ("N", "most input plus output tokens"),
-    "--max-cost": ("DOLLARS", "most cost at list prices, such as 0.50"),
-    "--max-time": ("TIME", "most wall time, such as 90s or 1h"),
-    "--call-format": ("native|json|xml", "how calls are written (default: by the model)"),
-    "--context-window": ("N", "the model's context, in tokens"),
-    "--window": ("N|full|summary", "steps of history to keep (default: 100)"),
-    "--temperature": ("T", "sampling temperature (default: the server's)"),
-    "--max-output-tokens": ("N", "most tokens in one reply"),
-    "--reasoning-effort": ("LEVEL", "none, minimal, low, medium, high, xhigh or max"),
-    "--sleep": ("TIME", "pause between steps"),
-    "--request-timeout": ("TIME", "the deadline of one model request"),
-    "--retries": ("N", "retries of a request that failed (default: 5)"),
-}
-_SWITCHES = {
-    "--live-prompt": "render the system prompt anew on every step",
-    "--user-only": "send no system message",
-    "--yes": "approve every action",
-    "--sandbox": "confine actions to the working folder, with no network",
-}
+_WITH_FLAGS = [name for name, setting in SETTINGS.items() if "help" in setting.metadata]
 
 
 def add_json(parser: ArgumentParser) -> None:
@@ -65,16 +46,17 @@ def add_queue(parser: ArgumentParser) -> None:
     )
 
 
+def add_setting(parser: ArgumentParser, name: str) -> None:
+    facts, default = SETTINGS[name].metadata, SETTINGS[name].default
+    switch = "store_true" if default is False else BooleanOptionalAction
+    kind = {"metavar": facts["metavar"]} if facts["metavar"] else {"action": switch}
+    spellings = filter(None, [facts["short_flag"], flag_for(name)])
+    parser.add_argument(*spellings, default=None, help=facts["help"], **kind)
+
+
 def add_settings(parser: ArgumentParser) -> None:
-    for flag, (metavar, summary) in _SETTINGS.items():
-        parser.add_argument(flag, metavar=metavar, help=summary)
-    for flag, summary in _SWITCHES.items():
-        parser.add_argument(flag, action="store_true", default=None, help=summary)
-    parser.add_argument(
-        "--assist",
-        action=BooleanOptionalAction,
-        help="help a small model to choose (default: only the embedded one)",
-    )
+    for name in _WITH_FLAGS:
+        add_setting(parser, name)
     parser.add_argument(
         "--force-format",
         dest="call_format",
@@ -88,7 +70,6 @@ def add_options(parser: ArgumentParser, *, generator: bool = True) -> None:
     if generator:
         parser.add_argument("-G", "--generator", help="the model, such as ollama://qwen3")
     parser.add_argument("-J", "--judge", help="the model of `judge` actions")
-    add_embedder(parser)
     add_variables(parser)
     add_settings(parser)
 
@@ -102,10 +83,6 @@ def add_variables(parser: ArgumentParser) -> None:
         metavar="NAME=VALUE",
         help="set a variable; of a stored run, only a secret",
     )
-
-
-def add_embedder(parser: ArgumentParser) -> None:
-    parser.add_argument("-E", "--embedder", help="the embedding model (default: the embedded one)")
 
 
 def add_outputs(parser: ArgumentParser) -> None:
@@ -133,11 +110,6 @@ def tasklet_of(arguments: Namespace, default: str | None = None) -> str:
     return str(name)
 
 
-def settings_of(arguments: Namespace) -> dict[str, Any]:
-    names = (flag[2:].replace("-", "_") for flag in (*_SETTINGS, *_SWITCHES, "--assist"))
-    return {name: getattr(arguments, name) for name in names}
-
-
 def variables_of(arguments: Namespace) -> dict[str, str]:
     variables = {}
     for word in arguments.define:
@@ -148,5 +120,6 @@ def variables_of(arguments: Namespace) -> dict[str, str]:
 
 
 def options_of(arguments: Namespace) -> dict[str, Any]:
-    models = {name: getattr(arguments, name) for name in ("generator", "judge", "embedder")}
-    return settings_of(arguments) | models | {"variables": variables_of(arguments)}
+    """Returns the flags of `add_options` as keywords for the public functions."""
+    given = {name: getattr(arguments, name) for name in ("generator", "judge", *_WITH_FLAGS)}
+    return given | {"variables": variables_of(arguments)}

@@ -14,7 +14,7 @@ from typing import NoReturn
 
 from graph_nerve.cli import exit_codes
 from graph_nerve.cli.printing import print_err
-from graph_nerve.core.errors import GraphNerveError, UsageError, disk_trouble
+from graph_nerve.core.errors import GraphNerveError, UsageError, explain_disk_error
 
 COMMANDS = {
     "run": "run a tasklet (the default command)",
@@ -25,7 +25,7 @@ COMMANDS = {
     "studio": "serve a tasklet to LangGraph Studio",
     "eval": "measure a tasklet on a suite of cases",
     "index": "build a tasklet's search index ahead of a run",
-    "trust": "allow a revision of a remote tool package to run",
+    "trust": "allow a revision of a remote package to run",
     "resume": "carry on with a run that stopped",
     "fork": "start a new run from a step of another",
     "runs": "list stored runs",
@@ -95,7 +95,7 @@ def status_of(words: list[str]) -> int:
     except Exception as error:
         import traceback
 
-        said = disk_trouble(error)
+        said = explain_disk_error(error)
         print(f"error: {said}" if said else traceback.format_exc(), file=sys.stderr)
         code = 3  # Python's own exit code for a bug, 1, would say that the agent gave up.
     return code

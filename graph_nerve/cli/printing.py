@@ -3,15 +3,15 @@
 import json
 import sys
 
-from graph_nerve.core.text import printable
+from graph_nerve.core.text import make_printable
 
 
 def print_out(text: str) -> None:
-    print(printable(text))
+    print(make_printable(text))
 
 
 def print_err(text: str) -> None:
-    print(printable(text), file=sys.stderr)
+    print(make_printable(text), file=sys.stderr)
 
 
 def print_json(value: object) -> None:

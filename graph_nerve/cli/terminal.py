@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from typing import Self
 
 from graph_nerve.core import events
-from graph_nerve.core.lines import StyledLine, Tail, counts, lines_of
 from graph_nerve.core.outcome import Verdict
-from graph_nerve.core.run import Run
-from graph_nerve.core.text import printable
+from graph_nerve.core.run import RunSummary
+from graph_nerve.core.text import make_printable
+from graph_nerve.views.text import StreamTail, StyledLine, format_event, format_usage
 
 QUIET_SECONDS = 10
 
@@ -19,7 +19,7 @@ QUIET_SECONDS = 10
 class PlainView:
     """`run` is kept up to date by the caller."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: RunSummary) -> None:
         self.run = run
         self._doing, self._since, self._last_line = "starting", time.monotonic(), time.monotonic()
         self._closed = threading.Event()
@@ -41,16 +41,16 @@ class PlainView:
             self._doing = "waiting for a worker"
         elif isinstance(event, events.RunStarted | events.RunResumed):
             self._doing = "getting the model ready"
-        self.write(lines_of(event))
+        self.write(format_event(event))
 
     def write(self, lines: Iterable[StyledLine]) -> None:
         for style, text in lines:
             self._last_line = time.monotonic()
-            self._print(style, printable(text))
+            self._print(style, make_printable(text))
 
     def status(self) -> str:
         waited = time.monotonic() - self._since
-        return f"{self._doing}, {waited:.0f} s ({counts(self.run.usage)})"
+        return f"{self._doing}, {waited:.0f} s ({format_usage(self.run.usage)})"
 
     def _print(self, style: str, text: str) -> None:
         print(text, file=sys.stderr, flush=True)
@@ -62,7 +62,7 @@ class PlainView:
 
 
 class TerminalView(PlainView):
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: RunSummary) -> None:
         from rich.console import Console, Group
         from rich.live import Live
         from rich.spinner import Spinner
@@ -72,11 +72,11 @@ class TerminalView(PlainView):
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
         spinner = Spinner("dots")
 
-        self._tail = Tail()
+        self._tail = StreamTail()
 
         def status_line() -> Group:
             spinner.update(text=Text(self.status(), "dim"))
-            tail = printable(self._tail.text.rstrip())
+            tail = make_printable(self._tail.text.rstrip())
             return Group(*([Text(tail, "dim italic")] if tail else []), spinner)
 
         self._live = Live(
@@ -112,7 +112,7 @@ class TerminalView(PlainView):
         self.write([("bold yellow", f"{request.name} wants to run:"), ("bold", f"    {command}")])
         self.write([("dim", "y: once; a: always in this run; other words: no, and tell the model")])
         termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed ahead is no answer to this.
-        answer = question("Allow it? [y/N] ")
+        answer = read_answer("Allow it? [y/N] ")
         if answer.lower() in ("y", "yes", "a", "always"):
             return Verdict(approved=True, always=answer.lower() in ("a", "always"))
         return Verdict(approved=False, reason="" if answer.lower() in ("n", "no") else answer)
@@ -130,6 +130,6 @@ def can_ask() -> bool:
     return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
 
 
-def question(text: str) -> str:
+def read_answer(text: str) -> str:
     print(text, end="", file=sys.stderr, flush=True)
     return sys.stdin.readline().strip()

@@ -8,11 +8,11 @@ from collections.abc import Iterable
 _PLAIN = re.compile(r"""(?:[\w@%+=:,./^ \t-]|(?<=\w)~|'[^'\n]*+'|"[^"$`\\\n]*+")*+""")
 
 
-def plain_words(command: str) -> list[str] | None:
+def split_plain_command(command: str) -> list[str] | None:
     """The words that a shell would run. None if it would do anything more, such as expand them."""
     return shlex.split(command) if _PLAIN.fullmatch(command.strip(" \t\n")) else None
 
 
 def is_allowed(command: str, allow: Iterable[str]) -> bool:
-    words = plain_words(command) or []
-    return any(start and words[: len(start)] == start for start in map(plain_words, allow))
+    words = split_plain_command(command) or []
+    return any(start and words[: len(start)] == start for start in map(split_plain_command, allow))

@@ -71,7 +71,7 @@ class SetVariable(_Change, frozen=True):
     """Where the value has a placeholder that we made, and not only text that looks like one."""
 
     def masked(self, mask: Mask) -> Self:
-        value, marks = mask.marked(self.value)
+        value, marks = mask.mask_and_mark(self.value)
         return self.model_copy(update={"value": value, "marks": marks})
 
 
@@ -82,7 +82,7 @@ class Finish(_Change, frozen=True):
     marks: Marks | None = None
 
     def masked(self, mask: Mask) -> Self:
-        marks = mask.marked(self.result)[1] if isinstance(self.result, str) else {}
+        marks = mask.mask_and_mark(self.result)[1] if isinstance(self.result, str) else {}
         return self.model_copy(update={"result": mask(self.result), "marks": marks})
 
 
@@ -91,7 +91,7 @@ Change = Annotated[
 ]
 
 
-def patch_of(changes: Iterable[Change]) -> dict[str, Any]:
+def to_state_update(changes: Iterable[Change]) -> dict[str, Any]:
     """The state update for `changes`. Its `memory`, `variables` and `marks` get `merge`d."""
     patch: dict[str, Any] = {}
     for change in changes:
@@ -123,7 +123,7 @@ def merge(current: Mapping[str, T], patches: Iterable[Mapping[str, T | None]]) -
     return merged
 
 
-def plan_text(plan: Iterable[PlanStep]) -> str:
+def format_plan(plan: Iterable[PlanStep]) -> str:
     return "\n".join(
         f"{position}. [{'x' if step['done'] else ' '}] {step['text']}"
         for position, step in enumerate(plan, 1)

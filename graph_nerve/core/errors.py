@@ -26,7 +26,7 @@ class SetupError(GraphNerveError):
     """The operator must mend something: a key, a server, a missing package."""
 
 
-class Unreadable(Exception):
+class UnreadableFile(Exception):
     """What is wrong with a file, and the cure. Whoever catches it names the file."""
 
 
@@ -41,7 +41,7 @@ class Halt(BaseException):
         self.status = status
 
 
-def disk_trouble(error: BaseException) -> str | None:
+def explain_disk_error(error: BaseException) -> str | None:
     """The line for a disk that is full or failing, whichever write found that out."""
     codes = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO
     if not isinstance(error, OSError) or error.errno not in codes:
@@ -63,7 +63,7 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
 
 
 @contextmanager
-def fetching(name: str) -> Iterator[None]:
+def explain_hub_errors(name: str) -> Iterator[None]:
     """Wraps calls to Hugging Face, whose client raises many kinds of error, of many lines."""
     try:
         yield

@@ -6,8 +6,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, Field, TypeAdapter
 
 from graph_nerve.core.changes import Change, Status
-from graph_nerve.core.outcome import SHOWN_OUTPUT, Call, ErrorKind
+from graph_nerve.core.outcome import SHOWN_OUTPUT, Call, ErrorKind, Outcome
 from graph_nerve.core.usage import Usage
+
+_OF_OUTCOME = ("content", "cut", "error", "changes", "then", "pictures", "show_pictures")
 
 
 class BaseEvent(BaseModel):
@@ -115,6 +117,18 @@ class ActionFinished(BaseEvent):
     pictures: list[str] = []
     show_pictures: bool = False
     max_shown_output: int = SHOWN_OUTPUT
+
+    @classmethod
+    def of(cls, outcome: Outcome, **fields: Any) -> Self:
+        nested_usage = outcome.usage if outcome.usage.requests else None
+        shared = {name: getattr(outcome, name) for name in _OF_OUTCOME}
+        return cls(nested_usage=nested_usage, **shared, **fields)
+
+    @property
+    def outcome(self) -> Outcome:
+        """The outcome as it was recorded. Its usage includes the call's own time."""
+        usage = self.usage + self.nested_usage if self.nested_usage else self.usage
+        return Outcome(usage=usage, **{name: getattr(self, name) for name in _OF_OUTCOME})
 
 
 class StateEdited(BaseEvent):

@@ -8,7 +8,7 @@ from typing_extensions import TypedDict
 from graph_nerve.core.changes import Change
 from graph_nerve.core.secrets import Mask
 from graph_nerve.core.usage import Usage
-from graph_nerve.core.values import within_limit
+from graph_nerve.core.values import cut_to_limit
 
 ErrorKind = Literal["invalid", "failed", "timeout", "refused", "denied", "skipped", "unknown"]
 SHOWN_OUTPUT = 256
@@ -43,23 +43,38 @@ class Outcome(BaseModel, frozen=True):
     """Whether the model is given them."""
     value: str | None = Field(default=None, exclude=True)
     """The output alone, if `content` holds more, such as stderr."""
+    # The act node sets these three, whatever the action returned.
+    then: Call | None = None
+    """The next link of a chain."""
+    cut: bool = False
+    """Whether `content` is the head and tail of a longer output."""
+    clock: str = ""
+    """A line that tells the model the time."""
 
     @property
     def output(self) -> str:
         return self.content if self.value is None else self.value
 
+    def with_fields(self, **fields: Any) -> "Outcome":
+        return self.model_copy(update=fields)
+
+    def to_state(self) -> dict[str, Any]:
+        """Returns plain data for the state, since checkpoints revive no class of ours."""
+        return self.model_dump(exclude={"usage"})
+
     def within_limit(self, mask: Mask) -> "Outcome":
         """With the middle cut out of an output that is too long, wherever that output goes."""
 
         def kept(text: str) -> str:
-            return mask.without_halves(within_limit(text))
+            return mask.without_halves(cut_to_limit(text))
 
         changes = [
             change.model_copy(update={n: kept(v) for n, v in change if isinstance(v, str)})
             for change in self.changes
         ]
-        texts = {"content": kept(self.content), "value": kept(self.output)}
-        return self.model_copy(update={**texts, "changes": changes})
+        return self.with_fields(
+            content=kept(self.content), value=kept(self.output), changes=changes
+        )
 
 
 def failure(content: str, kind: ErrorKind = "failed") -> Outcome:

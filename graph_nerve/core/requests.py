@@ -24,7 +24,7 @@ class Request:
         return "\n\n".join(parts)
 
 
-class Requests:
+class RequestHistory:
     def __init__(self) -> None:
         self.last = Request()
         self._by_scope: dict[tuple[str, ...], Request] = {}

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from graph_nerve.core import events
-from graph_nerve.core.changes import Change, PlanStep, Status, merge, patch_of
+from graph_nerve.core.changes import Change, PlanStep, Status, merge, to_state_update
 from graph_nerve.core.usage import Usage
 
 FINAL = ("complete", "impossible", "stuck")
@@ -15,8 +15,8 @@ UNDER_WAY = ("queued", "running")
 CANCELLED = "stopped on request"
 
 
-class Run(BaseModel):
-    """What `run` returns and `--json` prints."""
+class RunSummary(BaseModel):
+    """The state of a run, as `--json` prints it."""
 
     run_id: str = ""
     tasklet: str = ""
@@ -35,26 +35,21 @@ class Run(BaseModel):
     approval: events.ApprovalRequested | None = None
     """The call that a paused run waits on."""
 
-    def _repr_html_(self) -> str:
-        from graph_nerve.apps.notebook.html import stored_run_html
 
-        return stored_run_html(self)
-
-
-def summarise(history: Iterable[events.Event]) -> Run:
-    run = Run()
+def summarise(history: Iterable[events.Event]) -> RunSummary:
+    run = RunSummary()
     for event in history:
-        absorb(run, event)
+        apply_event(run, event)
     return run
 
 
-def through_step(history: Iterable[events.Event], step: int) -> list[events.Event]:
+def events_through_step(history: Iterable[events.Event], step: int) -> list[events.Event]:
     """The events up to the end of one of the run's own steps, without any ending of the run."""
     kept = takewhile(lambda event: event.scope or event.step <= step, history)
     return [event for event in kept if event.scope or not isinstance(event, events.RunFinished)]
 
 
-def absorb(run: Run, event: events.Event) -> None:
+def apply_event(run: RunSummary, event: events.Event) -> None:
     """Brings `run` up to date with its next event."""
     match event:
         case events.RunStarted(scope=[]):
@@ -87,8 +82,8 @@ def absorb(run: Run, event: events.Event) -> None:
                 run.approval = None
 
 
-def _apply(run: Run, changes: list[Change]) -> None:
-    patch = patch_of(changes)
+def _apply(run: RunSummary, changes: list[Change]) -> None:
+    patch = to_state_update(changes)
     run.goal = patch.get("goal", run.goal)
     run.plan = patch.get("plan", run.plan)
     if "memory" in patch:

@@ -14,16 +14,16 @@ _NAMED = ("properties", "patternProperties", "$defs", "definitions")
 _SHAPES = dict.fromkeys((*_CHOICES, "required", "prefixItems"), list) | dict.fromkeys(_NAMED, dict)
 
 
-def portable(schema: Schema) -> Schema:
+def make_portable(schema: Schema) -> Schema:
     """Vendors refuse a root that is not one plain object."""
     if "$ref" in schema or any(key in schema for key in _CHOICES):
-        schema = _merged(inlined(schema))
+        schema = _merged(inline_refs(schema))
     refused = ("$schema", "not", "enum", "const")
     root = {key: value for key, value in _well_formed(schema).items() if key not in refused}
     return _plain(root | {"type": "object", "properties": root.get("properties", {})})
 
 
-def inlined(schema: Schema) -> Schema:
+def inline_refs(schema: Schema) -> Schema:
     """With each `$ref` replaced by its target. One that is circular or remote allows anything."""
 
     def expand(value: Any, path: tuple[str, ...]) -> Any:

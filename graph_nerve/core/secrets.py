@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 from urllib.parse import quote, quote_plus
 
-from graph_nerve.core.text import encodable
+from graph_nerve.core.text import make_encodable
 from graph_nerve.core.values import CUT_NOTE
 
 PLACEHOLDER = re.compile(r"\[secret ([\w.-]+)\]")
@@ -49,7 +49,7 @@ class Mask:
     def __call__(self, value: Any) -> Any:
         """Masks plain data. A number that holds a secret becomes text."""
         if isinstance(value, str):
-            return self.marked(value)[0]
+            return self.mask_and_mark(value)[0]
         if isinstance(value, dict):
             return {self(key): self(item) for key, item in value.items()}
         if isinstance(value, list):
@@ -58,9 +58,9 @@ class Mask:
             return text
         return value
 
-    def marked(self, text: str) -> tuple[str, Marks]:
+    def mask_and_mark(self, text: str) -> tuple[str, Marks]:
         """The masked text, and the placeholders in it that this call has made."""
-        text, growth = encodable(text), 0
+        text, growth = make_encodable(text), 0
         marks: Marks = {}
 
         def replace(found: re.Match[str]) -> str:
@@ -78,8 +78,8 @@ class Mask:
             text = self._pattern.sub(replace, text)
         return text, marks
 
-    def unmasked(self, text: str, marks: Marks | None) -> str:
-        """Puts secrets back as `marked` found them. With no `marks`, at every placeholder."""
+    def unmask(self, text: str, marks: Marks | None) -> str:
+        """Puts secrets back at the marked placeholders, or at all of them if `marks` is None."""
 
         def replace(found: re.Match[str]) -> str:
             way = "plain" if marks is None else marks.get(str(found.start()))

@@ -1,64 +1,112 @@
-"""How a run is carried out. Each setting is a flag of the command and a keyword in Python."""
+"""The settings of a run. Each is declared here, and its flag, keyword and docs follow from that.
 
-import os
+This is a plain dataclass, so that `--help` doesn't have to import pydantic.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
 from typing import Annotated, Any, Literal
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    JsonValue,
-    NonNegativeInt,
-    PositiveInt,
-    ValidationError,
-)
-from pydantic.fields import Field
+from annotated_types import Ge, Gt, Lt
 
-from graph_nerve.core.clock import duration
-from graph_nerve.core.errors import SetupError, UsageError
+from graph_nerve.core.durations import parse_duration
+from graph_nerve.core.errors import UsageError
+from graph_nerve.core.values import check_storable
 
-Seconds = Annotated[float, BeforeValidator(duration, json_schema_input_type=str | float)]
-Dollars = Annotated[
-    float, Field(ge=0, allow_inf_nan=False), BeforeValidator(lambda sum: str(sum).removeprefix("$"))
-]
+Count = Annotated[int, Ge(0)]
+PositiveCount = Annotated[int, Gt(0)]
+Cost = Annotated[float, Ge(0), Lt(math.inf)]
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 
-class Settings(BaseModel, frozen=True, extra="forbid"):
-    embedder: str | None = None
-    call_format: Literal["native", "json", "xml"] | None = None
-    context_window: Annotated[int, Field(ge=512)] | None = None
-    window: PositiveInt | Literal["full", "summary"] = 100
-    live_prompt: bool = False
-    user_only: bool = False
-    assist: bool | None = None
-    max_output_tokens: PositiveInt | None = None
-    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = (
-        None
+def strip_dollar_sign(amount: object) -> str:
+    return str(amount).removeprefix("$")
+
+
+def _require_json(value: object) -> object:
+    if problem := check_storable(value):
+        raise ValueError(problem)
+    return value
+
+
+def _setting(
+    summary: str,
+    metavar: str = "",
+    default: Any = None,
+    parse: Callable[[Any], Any] | None = None,
+    short_flag: str = "",
+) -> Any:
+    """Declares a setting. One with no `metavar` is a switch, which takes no value."""
+    facts = {"help": summary, "metavar": metavar, "parse": parse, "short_flag": short_flag}
+    return field(default=default, metadata=facts)
+
+
+@dataclass(frozen=True)
+class Settings:
+    __pydantic_config__ = {"extra": "forbid"}
+
+    embedder: str | None = _setting(
+        "the embedding model (default: the embedded one)", "EMBEDDER", short_flag="-E"
     )
-    model_options: dict[str, JsonValue] = {}
-    temperature: float | None = None
-    sleep: Seconds = 0
-    request_timeout: Seconds | None = None
-    retries: NonNegativeInt = 5
-    max_iterations: NonNegativeInt | None = None
-    max_tokens: NonNegativeInt | None = None
-    max_time: Seconds | None = None
-    max_cost: Dollars | None = None
-    yes: bool = False
-    sandbox: bool = False
+    max_iterations: Count | None = _setting(
+        "most steps; 0 for no limit (default: the tasklet's, else 100)", "N"
+    )
+    max_tokens: Count | None = _setting("most input plus output tokens", "N")
+    max_cost: Cost | None = _setting(
+        "most cost at list prices, such as 0.50", "DOLLARS", parse=strip_dollar_sign
+    )
+    max_time: float | None = _setting(
+        "most wall time, such as 90s or 1h", "TIME", parse=parse_duration
+    )
+    call_format: Literal["native", "json", "xml"] | None = _setting(
+        "how calls are written (default: by the model)", "native|json|xml"
+    )
+    context_window: Annotated[int, Ge(512)] | None = _setting("the model's context, in tokens", "N")
+    window: PositiveCount | Literal["full", "summary"] = _setting(
+        "steps of history to keep (default: 100)", "N|full|summary", 100
+    )
+    temperature: float | None = _setting("sampling temperature (default: the server's)", "T")
+    max_output_tokens: PositiveCount | None = _setting("most tokens in one reply", "N")
+    reasoning_effort: Effort | None = _setting(
+        "none, minimal, low, medium, high, xhigh or max", "LEVEL"
+    )
+    sleep: float = _setting("pause between steps", "TIME", 0, parse_duration)
+    request_timeout: float | None = _setting(
+        "the deadline of one model request", "TIME", parse=parse_duration
+    )
+    retries: Count = _setting("retries of a request that failed (default: 5)", "N", 5)
+    live_prompt: bool = _setting("render the system prompt anew on every step", default=False)
+    user_only: bool = _setting("send no system message", default=False)
+    yes: bool = _setting("approve every action", default=False)
+    sandbox: bool = _setting(
+        "confine actions to the working folder, with no network", default=False
+    )
+    assist: bool | None = _setting("help a small model to choose (default: only the embedded one)")
+    # With no help text it has no flag: it is a keyword in Python, and a key of a tasklet.
+    model_options: dict[str, Any] = field(default_factory=dict, metadata={"parse": _require_json})
 
-    def updated(self, **settings: Any) -> "Settings":
-        given = {name: value for name, value in settings.items() if value is not None}
-        try:
-            return Settings(**self.model_dump() | given)
-        except ValidationError as error:
-            cures = [item["msg"].removeprefix("Value error, ") for item in error.errors()]
-            name = str(error.errors()[0]["loc"][0]).replace("_", "-")
-            raise UsageError(f"--{name}: {'; or '.join(cures)}") from None
+    def update(self, **given: Any) -> "Settings":
+        """Returns a copy with the values that are not None. Raises `UsageError` for a wrong one."""
+        from pydantic import TypeAdapter, ValidationError
+
+        values = dict(vars(self))
+        for name, value in given.items():
+            if value is None:
+                continue
+            setting: Any = SETTINGS[name]
+            try:
+                value = (setting.metadata["parse"] or (lambda same: same))(value)
+                values[name] = TypeAdapter(setting.type).validate_python(value)
+            except ValueError as error:
+                found = error.errors() if isinstance(error, ValidationError) else [{"msg": error}]
+                cures = "; or ".join(str(one["msg"]) for one in found)
+                raise UsageError(f"{flag_for(name)}: {cures}") from None
+        return Settings(**values)
 
 
-def chosen_threads() -> int:
-    """For the embedded models. 0: each decides."""
-    chosen = os.environ.get("GRAPH_NERVE_THREADS", "")
-    if chosen and not (chosen.isdecimal() and 0 < int(chosen) <= 512):
-        raise SetupError(f"GRAPH_NERVE_THREADS is '{chosen}': set it to a number from 1 to 512")
-    return int(chosen or 0)
+SETTINGS = {setting.name: setting for setting in fields(Settings)}
+
+
+def flag_for(name: str) -> str:
+    return f"--{name.replace('_', '-')}"

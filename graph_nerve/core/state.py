@@ -10,6 +10,7 @@ from typing_extensions import TypedDict  # typing's gives Studio empty schemas o
 from graph_nerve.core.changes import PlanStep, Status, merge
 from graph_nerve.core.outcome import Call
 from graph_nerve.core.secrets import Marks
+from graph_nerve.core.usage import Usage
 
 T = TypeVar("T")
 
@@ -91,3 +92,11 @@ class State(TypedDict, total=False):
     outcome: dict[str, Any] | None
     progress: Progress
     model: ModelUse
+
+
+def pending_call(state: State) -> Call | None:
+    return next(iter(state.get("pending", ())), None)
+
+
+def usage_of(state: State) -> Usage:
+    return Usage(**state.get("usage", {}))

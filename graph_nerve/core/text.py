@@ -36,12 +36,12 @@ def head_within(text: str, tokens: int) -> str:
     return head
 
 
-def printable(text: str) -> str:
+def make_printable(text: str) -> str:
     """`text` with anything that could steer a terminal spelt out as an escape."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
-def encodable(text: str) -> str:
+def make_encodable(text: str) -> str:
     """A lone surrogate, which JSON and argv can carry, could be neither stored nor sent."""
     return text.encode(errors="replace").decode()
 

@@ -1,4 +1,4 @@
-"""What a run has spent, and what it may spend."""
+"""What a run has spent."""
 
 from typing import Any, Self
 
@@ -45,26 +45,3 @@ class Usage(BaseModel, frozen=True):
             requests=self.requests
             | {name: n + self.requests.get(name, 0) for name, n in other.requests.items()},
         )
-
-
-class Budget(BaseModel, frozen=True):
-    """Zero means no limit."""
-
-    steps: int = 0
-    tokens: int = 0
-    seconds: float = 0
-    cost: float = 0
-
-    def exceeded(self, spent: Usage) -> str | None:
-        if 0 < self.steps <= spent.steps:
-            return f"reached the step limit of {self.steps} (--max-iterations)"
-        if 0 < self.tokens <= spent.total_tokens:
-            return f"reached the limit of {self.tokens} tokens (--max-tokens)"
-        if 0 < self.cost <= (spent.cost or 0):
-            return f"reached the cost limit of ${self.cost:g} (--max-cost)"
-        if self.seconds_left(spent) <= 0:
-            return f"reached the time limit of {self.seconds:g} s (--max-time)"
-        return None
-
-    def seconds_left(self, spent: Usage) -> float:
-        return self.seconds - spent.seconds if self.seconds else float("inf")

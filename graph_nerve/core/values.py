@@ -4,8 +4,8 @@ import math
 import re
 from typing import Any
 
-MOST_BYTES = 1_000_000
-MOST_DEPTH = 50
+MAX_BYTES = 1_000_000
+MAX_DEPTH = 50
 MIDDLE_NOT_KEPT = b"\n[... %d bytes were not kept ...]\n"
 MIDDLE_NOT_READ = b"\n[... %d bytes not read ...]\n"
 REST_NOT_READ = b"\n[the rest was not read]"
@@ -15,15 +15,15 @@ CUT_NOTE = re.compile(
 _RESERVED = "__overwrite__"  # In a state update, LangGraph takes it for an order.
 
 
-def excess(*values: Any, is_state: bool = True) -> str | None:
+def check_storable(*values: Any, is_state: bool = True) -> str | None:
     """Says how plain data passes the limit, if it does. Checkpoints hold less than events do."""
-    room, waiting = MOST_BYTES, [(value, 0) for value in values]
+    room, waiting = MAX_BYTES, [(value, 0) for value in values]
     while waiting:
         value, depth = waiting.pop()
         room -= len(value.encode(errors="replace")) + 1 if isinstance(value, str) else 1
         if isinstance(value, dict | list | tuple):
-            if depth >= MOST_DEPTH:
-                return f"it is nested more than {MOST_DEPTH} levels deep"
+            if depth >= MAX_DEPTH:
+                return f"it is nested more than {MAX_DEPTH} levels deep"
             if isinstance(value, dict) and not all(isinstance(key, str) for key in value):
                 return "it has a key that is not text"
             items = [*value, *value.values()] if isinstance(value, dict) else value
@@ -44,10 +44,10 @@ def _unstorable(value: Any) -> str | None:
     return None if isinstance(value, str | None) else "it holds a value that is not JSON"
 
 
-def within_limit(text: str) -> str:
+def cut_to_limit(text: str) -> str:
     """Cuts the middle out of a text that is too long. One that was cut already stays as it is."""
-    data, half = text.encode(errors="replace"), MOST_BYTES // 2
-    if len(data) <= MOST_BYTES + 1000:
+    data, half = text.encode(errors="replace"), MAX_BYTES // 2
+    if len(data) <= MAX_BYTES + 1000:
         return text
     note = MIDDLE_NOT_KEPT % (len(data) - 2 * half)
     return (data[:half] + note + data[-half:]).decode(errors="replace")

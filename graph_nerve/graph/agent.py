@@ -1,22 +1,26 @@
-"""A tasklet with its actions and its generator: what the three nodes work from."""
+"""An agent: a tasklet as it takes part in one run, with its model, sandbox and actions."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal
 
 from langgraph.runtime import get_runtime
 
 from graph_nerve.core.errors import Halt, UsageError
-from graph_nerve.core.settings import Settings
-from graph_nerve.core.state import State
-from graph_nerve.core.usage import Budget, Usage
-from graph_nerve.graph.session import Scope, Session, budget_of
+from graph_nerve.core.outcome import Call
+from graph_nerve.core.state import State, usage_of
+from graph_nerve.core.usage import Usage
+from graph_nerve.core.variables import Variables
 from graph_nerve.models.connect import GeneratorLike
-from graph_nerve.prompting.window import output_budget, request_budget
-from graph_nerve.spec.definition import Limits
+from graph_nerve.models.model import Model
+from graph_nerve.prompting.window import output_tokens, request_tokens
+from graph_nerve.runtime.context import RunContext
+from graph_nerve.runtime.scope import Scope
+from graph_nerve.spec.limits import Limits
+from graph_nerve.spec.references import fill, fill_paths, resolve
 from graph_nerve.spec.tasklet import Tasklet
-from graph_nerve.spec.variables import fill, paths_of, resolve
-from graph_nerve.tools.action import Action, Catalog, Context
+from graph_nerve.tools.action import Action, CallContext, Catalog
 from graph_nerve.tools.sandbox import Sandbox
 from graph_nerve.tools.workspace import Workspace
 
@@ -29,78 +33,72 @@ class MissingPrompt(UsageError):
 @dataclass(frozen=True)
 class Agent:
     tasklet: Tasklet
-    catalog_for: Callable[[Mapping[str, str]], Catalog]
-    generator: GeneratorLike
-    session: Session
-    prompt: str | None = None
-    role: Literal["main", "stage", "sub-agent"] = "main"
-    pinned: bool = False
-    """It named its generator, which the graph's configuration then doesn't change."""
+    run: RunContext
+    generator: GeneratorLike = ""
     model_options: Mapping[str, Any] = field(default_factory=dict)
     sandbox: Sandbox | None = None
+    prompt: str | None = None
+    """The task, if the graph's input brings none."""
+    role: Literal["main", "stage", "sub-agent"] = "main"
+    is_pinned: bool = False
+    """Whether it named its own generator, which LangGraph's `context` then can't change."""
+    catalog_for: Callable[[Variables], Catalog] = lambda variables: {}
+
+    @cached_property
+    def limits(self) -> Limits:
+        """Its own limits, which hold beside those of the run. Flags override a stage's."""
+        limits = Limits() if self.role == "main" else self.tasklet.limits
+        return limits.override(self.run.settings) if self.role == "stage" else limits
+
+    def model(self) -> Model:
+        """Returns its model, or the one that LangGraph's `context` names, as Studio's does."""
+        chosen = None if self.is_pinned else getattr(get_runtime().context, "generator", None)
+        return self.run.connect(chosen or self.generator)
+
+    def variables(self, state: State) -> Variables:
+        return self.run.variables_in(state, Scope.current())
 
     def actions(self, state: State, *, hidden: bool = False) -> Catalog:
-        catalog = self.catalog_for(self.values(state))
+        catalog = self.catalog_for(self.variables(state))
         return {name: one for name, one in catalog.items() if hidden or not one.hidden}
-
-    def values(self, state: State) -> dict[str, str]:
-        session = self.session
-        stored = session.unmasked(state, Scope.current())
-        return {**session.variables, **stored, **session.of_this_machine, **session.secrets}
 
     def task(self, state: State) -> str:
         prompt = state.get("prompt") or self.prompt
-        return str(self.session.mask(task_of(self.tasklet, prompt, self.values(state))))
+        return str(self.run.mask(fill_task(self.tasklet, prompt, self.variables(state))))
 
-    @property
-    def own_budget(self) -> Budget:
-        """A stage's or sub-agent's limits, under those of the run. Flags lift a stage's."""
-        limits = Limits() if self.role == "main" else self.tasklet.limits
-        flags = self.session.settings if self.role == "stage" else Settings()
-        return budget_of(limits, flags, default_steps=0)
-
-    def context(self, state: State, action: Action | None) -> Context:
-        session, tasklet, values = self.session, self.tasklet, self.values(state)
-        spent = Scope.current().spent + usage_of(state)
-        if reason := session.budget.exceeded(Usage(seconds=spent.seconds)):
+    def call_context(self, state: State, call: Call, action: Action | None) -> CallContext:
+        """Returns the context for one call. Raises `Halt` if the run's time is up."""
+        run, tasklet, variables = self.run, self.tasklet, self.variables(state)
+        own_spent = usage_of(state)
+        spent = Scope.current().spent + own_spent
+        if reason := run.limits.check(Usage(seconds=spent.seconds)):
             raise Halt("limit", reason)
-        left = min(
-            session.budget.seconds_left(spent), self.own_budget.seconds_left(usage_of(state))
-        )
+        left = min(run.limits.seconds_left(spent), self.limits.seconds_left(own_spent))
         workspace = Workspace(
-            session.working_folder,
+            run.config.working_folder,
             (tasklet.folder,),
-            paths_of(tasklet.allow_paths, tasklet.folder, values),
-            session.named_paths(tasklet.allow_paths, tasklet.folder),
+            fill_paths(tasklet.allow_paths, tasklet.folder, variables),
+            run.named_paths(tasklet.allow_paths, tasklet.folder),
             tasklet.env,
             self.sandbox,
         )
-        return Context(
+        return CallContext(
+            call=call,
             state=state,
-            variables=tasklet.constants | values,
-            given={**tasklet.constants, **session.variables, **session.secrets},
+            variables=replace(variables, constants=tasklet.constants),
             timeout=max(min((action and action.timeout) or tasklet.timeout, left), 0),
-            output_tokens=output_budget(state["model"]["context_window"]),
-            request_tokens=request_budget(state["model"]["context_window"]),
+            output_tokens=output_tokens(state["model"]["context_window"]),
+            request_tokens=request_tokens(state["model"]["context_window"]),
             workspace=workspace,
-            stop=session.stop,
-            record=session.record,
+            stop=run.stop,
+            log=run.log,
         )
 
 
-def task_of(tasklet: Tasklet, prompt: str | None, variables: Mapping[str, str]) -> str:
-    """The first goal. Raises if it, or a variable that the run will need, is missing."""
+def fill_task(tasklet: Tasklet, prompt: str | None, variables: Mapping[str, str]) -> str:
+    """Returns the first goal. Raises if it, or a variable that the run will need, is missing."""
     values = resolve(tasklet.references(own_prompt=not prompt), variables)
     task = prompt or fill(tasklet.prompt or "", values).strip()
     if not task:
         raise MissingPrompt(tasklet)
     return task
-
-
-def current_generator(own: GeneratorLike, pinned: bool) -> GeneratorLike:
-    """The graph's configuration may name another, as Studio's does."""
-    return (None if pinned else getattr(get_runtime().context, "generator", None)) or own
-
-
-def usage_of(state: State) -> Usage:
-    return Usage(**state.get("usage", {}))

@@ -3,17 +3,17 @@
 from langgraph.types import interrupt
 
 from graph_nerve.core.allow import is_allowed
-from graph_nerve.core.outcome import Call, Outcome, Refusal, Verdict, failure
+from graph_nerve.core.outcome import Outcome, Refusal, Verdict, failure
 from graph_nerve.core.text import as_text
 from graph_nerve.graph.agent import Agent
-from graph_nerve.graph.session import Scope
-from graph_nerve.tools.action import Action, Args, Context
+from graph_nerve.runtime.scope import Scope
+from graph_nerve.tools.action import Action, Args, CallContext
 
 
-def objection(agent: Agent, call: Call, action: Action, context: Context) -> Outcome | None:
+def get_approval(agent: Agent, action: Action, context: CallContext) -> Outcome | None:
     """Gets any approval that the call needs. Gives its failure if it may not go ahead."""
-    session, args = agent.session, call["args"]
-    if session.settings.yes:
+    run, call, args = agent.run, context.call, context.call["args"]
+    if run.settings.yes:
         return None
     try:
         risk = action.risk and action.risk(args, context)
@@ -24,7 +24,7 @@ def objection(agent: Agent, call: Call, action: Action, context: Context) -> Out
         return failure(str(refusal), "refused")
     if action.runs_command and is_allowed(command, agent.tasklet.allow):
         return None
-    command = session.mask(f"{command}\n{risk}" if risk else command)
+    command = run.mask(f"{command}\n{risk}" if risk else command)
     question = {"key": call["key"], "name": call["name"], "command": command}
     verdict = Verdict.of(interrupt(question | Scope.current().stamp(context.state["step"])))
     if verdict.approved:

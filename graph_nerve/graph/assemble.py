@@ -1,151 +1,130 @@
-"""Putting together the graphs of a tasklet or workflow, and of all the tasklets that it runs."""
+"""Putting together the agents of a run, at any depth, and the graph that runs them."""
 
 import os
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
 
 from langgraph.types import Checkpointer
 
 from graph_nerve.core.errors import UsageError
-from graph_nerve.core.events import Notice
-from graph_nerve.graph.agent import Agent, current_generator
-from graph_nerve.graph.build import Graph, build
-from graph_nerve.graph.children import sub_agent
-from graph_nerve.graph.confinement import flag_sandbox, sandbox_for
-from graph_nerve.graph.consultation import ModelConsultation
-from graph_nerve.graph.session import Session
+from graph_nerve.core.variables import Variables
+from graph_nerve.graph.agent import Agent
+from graph_nerve.graph.build import Graph, build_agent_graph
+from graph_nerve.graph.sandboxes import flag_sandbox, sandbox_for
+from graph_nerve.graph.sub_agents import sub_agent_handler
 from graph_nerve.graph.workflow import build_workflow
 from graph_nerve.models.connect import GeneratorLike, name_of
-from graph_nerve.models.providers import anchored
+from graph_nerve.models.providers import make_absolute
+from graph_nerve.runtime.context import RunContext
 from graph_nerve.spec.action import ActionSpec
+from graph_nerve.spec.references import look_up
 from graph_nerve.spec.tasklet import Tasklet
-from graph_nerve.spec.variables import look_up
-from graph_nerve.spec.workflow import Runnable
+from graph_nerve.spec.workflow import Workflow
 from graph_nerve.tools.action import Action, Catalog, Handler
-from graph_nerve.tools.catalog import build_catalog
-from graph_nerve.tools.sandbox import Sandbox
-from graph_nerve.tools.supplies import Supplies
+from graph_nerve.tools.catalog import ActionFactory, build_catalog
 
 
-@dataclass(frozen=True)
-class Assembler:
-    session: Session
-    generator: GeneratorLike
-    judge: GeneratorLike | None = None
-    tools: Sequence[Action] = ()
-    model_options: Mapping[str, Any] = field(default_factory=dict)
-    """They go with the generator: a child that names its own inherits none."""
-    sandbox: Sandbox | None = None
+def assemble(
+    run: RunContext,
+    tools: Sequence[Action] = (),
+    checkpointer: Checkpointer = None,
+    prompt: str | None = None,
+) -> Graph:
+    """Returns the graph of the run's tasklet or workflow. `tools` are the caller's own actions."""
+    definition = run.config.tasklet
+    try:
+        agents = make_agents(run, tools)
+        if isinstance(definition, Workflow):
+            return build_workflow(definition, agents, run, prompt, checkpointer)
+        return build_agent_graph(replace(agents[definition.name], prompt=prompt), checkpointer)
+    except BaseException:
+        run.close()  # Some servers may have started.
+        raise
 
-    def graph(
-        self, definition: Runnable, checkpointer: Checkpointer = None, prompt: str | None = None
-    ) -> Graph:
-        written_for = definition.generator or name_of(self.generator)
-        fits = written_for.partition("://")[0] == name_of(self.generator).partition("://")[0]
-        options = (definition.model_options if fits else {}) | self.session.settings.model_options
-        sandbox = sandbox_for(definition, self.session, flag_sandbox(definition, self.session))
-        root = replace(self, model_options=options, sandbox=sandbox)
-        try:
-            if isinstance(definition, Tasklet):
-                catalog = root._catalogs(definition, self.generator, False, self.tools)
-                agent = Agent(definition, catalog, self.generator, self.session, prompt)
-                agent = replace(agent, model_options=options, sandbox=sandbox)
-                return build(agent, checkpointer)
-            stages = {}
-            for name, tasklet in definition.children.items():
-                named = definition.tasks[name].generator
-                own = anchored(named, definition.folder) if named else _own_generator(tasklet)
-                stages[name] = root._nested("stage", tasklet, own, self.generator, self.tools)
-            return build_workflow(definition, stages, self.session, prompt, checkpointer)
-        except BaseException:
-            self.session.close()  # Some servers may have started.
-            raise
 
-    def supplies(self, generator: GeneratorLike, *, pinned: bool) -> Supplies:
-        session = self.session
-        return Supplies(
-            spawn=partial(self._spawn, generator),
-            consult=lambda context: ModelConsultation(
-                session, current_generator(generator, pinned), context, self.model_options
-            ),
-            notify=lambda text: session.emit(Notice(text=text)),
-            processes=session.processes,
-            stop=session.stop,
-            variables={**session.variables, **session.secrets},
-            user_set=session.user_set,
-            working_folder=session.working_folder,
-            embedder=session.settings.embedder,
-            sandbox=self.sandbox,
-            mask=session.mask,
-        )
+def make_agents(run: RunContext, tools: Sequence[Action] = ()) -> dict[str, Agent]:
+    """Returns the tasklet's agent, or one for each stage of the workflow, by name."""
+    definition, chosen = run.config.tasklet, name_of(run.generator)
+    # A tasklet's `model_options` are for its own provider, and another would refuse them.
+    fits = (definition.generator or chosen).partition("://")[0] == chosen.partition("://")[0]
+    options = (definition.model_options if fits else {}) | run.settings.model_options
+    sandbox = sandbox_for(definition, run, flag_sandbox(definition, run))
+    if isinstance(definition, Tasklet):
+        agent = Agent(definition, run, run.generator, options, sandbox)
+        return {definition.name: _add_actions(agent, tools)}
+    stages = {}
+    for name, tasklet in definition.children.items():
+        named = definition.tasks[name].generator
+        own = make_absolute(named, definition.folder) if named else _own_generator(tasklet)
+        inherited = Agent(tasklet, run, run.generator, options, sandbox, role="stage")
+        stages[name] = _add_actions(_apply_own_keys(inherited, own), tools)
+    return stages
 
-    def _catalogs(
-        self, tasklet: Tasklet, generator: GeneratorLike, pinned: bool, tools: Sequence[Action]
-    ) -> Callable[[Mapping[str, str]], Catalog]:
-        """One catalog for each set-up, which a graph's input or an earlier stage may decide."""
-        if tools and self.sandbox:
-            raise UsageError(
-                f"{tools[0].name} would run in this process, outside the sandbox: "
-                "put it in a file, and name that with 'python:' in the tasklet"
-            )
-        session, supplies = self.session, self.supplies(generator, pinned=pinned)
-        wanted = [one for box in tasklet.toolboxes for one in box.set_up_by()]
-        made: dict[tuple[str | None, ...], Catalog] = {}
-        making, processes = threading.Lock(), session.processes.enter_context(ExitStack())
 
-        def catalog_for(values: Mapping[str, str]) -> Catalog:
-            identity = tuple(look_up(one.name, values) for one in wanted)
-            with making, session.masking_errors():
-                if identity not in made:
-                    if session.resumable:  # One step at a time, so no other set-up is in use.
-                        made.clear()
-                        processes.close()
-                    own = replace(supplies, variables=values, processes=processes)
-                    catalog = build_catalog(tasklet, own, tools)
-                    for action in catalog.values():
-                        if action.prepare:
-                            action.prepare()
-                    made[identity] = catalog
-                return made[identity]
+def _spawn(parent: Agent, spec: ActionSpec, child: Tasklet) -> Handler:
+    own = _own_generator(child)
+    if spec.judge:
+        own = parent.run.judge or own or os.environ.get("NERVE_JUDGE")
+    if spec.timeout:
+        limits = child.limits.model_copy(update={"time": spec.timeout})
+        child = child.model_copy(update={"limits": limits})
+    inherited = replace(parent, tasklet=child, role="sub-agent")
+    return sub_agent_handler(_add_actions(_apply_own_keys(inherited, own)))
 
-        known = supplies.variables
-        if session.resumable and all(
-            d is not None or look_up(n, known) is not None for n, d in wanted
-        ):
-            catalog_for(known)  # Now, so that a fault shows before the first step.
-        return catalog_for
 
-    def _spawn(self, inherited: GeneratorLike, spec: ActionSpec, child: Tasklet) -> Handler:
-        own = _own_generator(child)
-        if spec.judge:
-            own = self.judge or own or os.environ.get("NERVE_JUDGE")
-        if spec.timeout:
-            limits = child.limits.model_copy(update={"time": spec.timeout})
-            child = child.model_copy(update={"limits": limits})
-        return sub_agent(*self._nested("sub-agent", child, own, inherited))
-
-    def _nested(
-        self,
-        role: Literal["stage", "sub-agent"],
-        tasklet: Tasklet,
-        own: GeneratorLike | None,
-        inherited: GeneratorLike,
-        tools: Sequence[Action] = (),
-    ) -> tuple[Agent, Graph]:
-        generator = own or inherited
-        options = {**({} if own else self.model_options), **tasklet.model_options}
-        sandbox, pinned = sandbox_for(tasklet, self.session, self.sandbox), bool(own)
-        inner = replace(self, model_options=options, sandbox=sandbox)
-        catalog = inner._catalogs(tasklet, generator, pinned, tools)
-        agent = Agent(
-            tasklet, catalog, generator, self.session, None, role, pinned, options, sandbox
-        )
-        return agent, build(agent)
+def _apply_own_keys(agent: Agent, own_generator: GeneratorLike | None) -> Agent:
+    """Lays a child's generator, model options and sandbox over those that it has inherited."""
+    inherited_options = {} if own_generator else agent.model_options
+    return replace(
+        agent,
+        generator=own_generator or agent.generator,
+        is_pinned=bool(own_generator),
+        model_options={**inherited_options, **agent.tasklet.model_options},
+        sandbox=sandbox_for(agent.tasklet, agent.run, agent.sandbox),
+    )
 
 
 def _own_generator(tasklet: Tasklet) -> GeneratorLike | None:
-    return anchored(tasklet.generator, tasklet.folder) if tasklet.generator else None
+    return make_absolute(tasklet.generator, tasklet.folder) if tasklet.generator else None
+
+
+def _add_actions(agent: Agent, tools: Sequence[Action] = ()) -> Agent:
+    """Gives the agent its catalog, which is built again if the variables that set it up change.
+
+    A graph's input or an earlier stage may set those, such as the address of an MCP server.
+    """
+    run, tasklet = agent.run, agent.tasklet
+    if tools and agent.sandbox:
+        raise UsageError(
+            f"{tools[0].name} would run in this process, outside the sandbox: "
+            "put it in a file, and name that with 'python:' in the tasklet"
+        )
+    wanted = [one for box in tasklet.toolboxes for one in box.set_up_by()]
+    catalogs: dict[tuple[str | None, ...], Catalog] = {}
+    building, processes = threading.Lock(), run.processes.enter_context(ExitStack())
+
+    def catalog_for(variables: Variables) -> Catalog:
+        identity = tuple(look_up(one.name, variables) for one in wanted)
+        with building, run.masking_errors():
+            if identity not in catalogs:
+                if run.is_stored:  # It takes one step at a time, so no other catalog is in use.
+                    catalogs.clear()
+                    processes.close()
+                factories = [
+                    ActionFactory(box, run, variables, agent.sandbox, processes)
+                    for box in tasklet.toolboxes
+                ]
+                catalog = build_catalog(tasklet, factories, partial(_spawn, agent), tools)
+                for action in catalog.values():
+                    if action.prepare and run.generator:  # Else they are only described.
+                        action.prepare()
+                catalogs[identity] = catalog
+            return catalogs[identity]
+
+    needed = (one.name for one in wanted if one.default is None)
+    if run.is_stored and all(look_up(name, run.variables) is not None for name in needed):
+        catalog_for(run.variables)  # Now, so that a fault shows before the first step.
+    return replace(agent, catalog_for=catalog_for)

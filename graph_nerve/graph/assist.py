@@ -7,9 +7,9 @@ chooses the call, and giving up is always among its choices.
 from dataclasses import replace
 
 from graph_nerve.core.state import Progress
-from graph_nerve.graph.line import Line
-from graph_nerve.prompting.formats.contract import Turn
-from graph_nerve.prompting.window import steps_of
+from graph_nerve.graph.requester import Requester
+from graph_nerve.prompting.formats.base import Prompt
+from graph_nerve.prompting.window import split_steps
 from graph_nerve.tools.builtin.output import read_output
 
 RULES = {
@@ -19,31 +19,33 @@ RULES = {
 }
 
 
-def apply(turn: Turn, progress: Progress, line: Line, wanted: bool | None) -> Turn:
+def apply(prompt: Prompt, progress: Progress, requester: Requester, wanted: bool | None) -> Prompt:
     """The turn under the rules that apply to it. By default only the embedded model gets them."""
-    if not (line.model.dialect == "llama.cpp" if wanted is None else wanted):
-        return turn
-    others = {name: one for name, one in turn.actions.items() if one is not read_output}
-    if "no_pager" in RULES and len(others) < len(turn.actions) and not progress.get("cut_output"):
-        turn = replace(turn, actions=others)
-        if not turn.history:
-            line.notify(RULES["no_pager"], level="info", assist="no_pager")
-    if (rule := _after_last_step(turn)) in RULES and _can_require_call(turn, line):
-        line.notify(RULES[rule], level="info", assist=rule)
-        return replace(turn, must_call=True)
-    return turn
+    if not (requester.model.dialect == "llama.cpp" if wanted is None else wanted):
+        return prompt
+    others = {name: one for name, one in prompt.actions.items() if one is not read_output}
+    if "no_pager" in RULES and len(others) < len(prompt.actions) and not progress.get("cut_output"):
+        prompt = replace(prompt, actions=others)
+        if not prompt.history:
+            requester.notify(RULES["no_pager"], level="info", assist="no_pager")
+    if (rule := _after_last_step(prompt)) in RULES and _can_require_call(prompt, requester):
+        requester.notify(RULES[rule], level="info", assist=rule)
+        return replace(prompt, must_call=True)
+    return prompt
 
 
-def _after_last_step(turn: Turn) -> str:
-    if not turn.history:
+def _after_last_step(prompt: Prompt) -> str:
+    if not prompt.history:
         return ""
-    statuses = [result.status for result in steps_of(turn.history)[-1] if result.type == "tool"]
+    statuses = [
+        result.status for result in split_steps(prompt.history)[-1] if result.type == "tool"
+    ]
     return "after_failure" if "error" in statuses else "" if statuses else "after_text"
 
 
-def _can_require_call(turn: Turn, line: Line) -> bool:
+def _can_require_call(prompt: Prompt, requester: Requester) -> bool:
     """Only if the server can hold a reply to a call, and one of the calls gives up."""
-    model = line.model
+    model = requester.model
     by_format = {"json": model.dialect, "native": model.dialect == "openai" or model.call_opening}
-    can_give_up = any(action.ends == "impossible" for action in turn.actions.values())
-    return can_give_up and bool(by_format.get(line.call_format))
+    can_give_up = any(action.ends == "impossible" for action in prompt.actions.values())
+    return can_give_up and bool(by_format.get(requester.call_format))

@@ -11,32 +11,33 @@ from langgraph.types import Checkpointer
 from graph_nerve.core.changes import Finish
 from graph_nerve.core.errors import Halt
 from graph_nerve.core.outcome import Outcome
-from graph_nerve.core.state import Input, Output, State
+from graph_nerve.core.state import Input, Output, State, usage_of
 from graph_nerve.core.usage import Usage
 from graph_nerve.graph.act import act
-from graph_nerve.graph.agent import Agent, current_generator, usage_of
-from graph_nerve.graph.line import OwnLimit
+from graph_nerve.graph.agent import Agent
+from graph_nerve.graph.requester import AgentLimitReached
 from graph_nerve.graph.think import think
 from graph_nerve.graph.update_state import update_state
+from graph_nerve.views.diagram import draw_svg
 
 Graph = CompiledStateGraph[Any, Any, Any, Any]
-_NO_RECURSION_LIMIT = 10**9  # Budgets end a run.
+_NO_RECURSION_LIMIT = 10**9  # Limits end a run.
 
 
 @dataclass
-class Configuration:
+class GraphContext:
     generator: str | None = None
     """The model, such as ollama://qwen3. Empty: the one that the graph was compiled with."""
 
 
-def build(agent: Agent, checkpointer: Checkpointer = None) -> Graph:
+def build_agent_graph(agent: Agent, checkpointer: Checkpointer = None) -> Graph:
     def halting(node: Callable[[State], dict[str, Any]]) -> Any:
         def guarded(state: State) -> dict[str, Any]:
             try:
-                agent.session.stop.check(between_nodes=True)
+                agent.run.stop.check(between_nodes=True)
                 return node(state)
             except Halt as halt:
-                if agent.session.resumable:
+                if agent.run.is_stored:
                     raise  # The checkpoint stays as it is, to go on from.
                 return _ending(halt)
 
@@ -45,43 +46,42 @@ def build(agent: Agent, checkpointer: Checkpointer = None) -> Graph:
     def think_node(state: State) -> dict[str, Any]:
         spent = usage_of(state) if state.get("status") == "running" else Usage()
         try:
-            if reason := agent.own_budget.exceeded(spent):
-                raise OwnLimit(reason)
-            return think(agent, state, current_generator(agent.generator, agent.pinned))
-        except OwnLimit as limit:
+            if reason := agent.limits.check(spent):
+                raise AgentLimitReached(reason)
+            return think(agent, state)
+        except AgentLimitReached as limit:
             if agent.role == "stage":
                 raise Halt("limit", f"stage {agent.tasklet.name} {limit}") from None
             return _ending(Halt("limit", "it used up its own budget"))
 
-    graph = StateGraph(State, Configuration, input_schema=Input, output_schema=Output)
+    graph = StateGraph(State, GraphContext, input_schema=Input, output_schema=Output)
     graph.add_node("think", halting(think_node))
     graph.add_node("act", halting(lambda state: act(agent, state)))
-    graph.add_node("update_state", lambda state: update_state(state, agent.session.variables))
+    graph.add_node("update_state", lambda state: update_state(state, agent.run.variables.inputs))
     graph.add_edge(START, "think")
     graph.add_edge("think", "act")
     graph.add_edge("act", "update_state")
     graph.add_conditional_edges("update_state", _next, ["act", "think", END])
-    return compiled(graph, agent.tasklet.name, checkpointer)
+    return compile_graph(graph, agent.tasklet.name, checkpointer)
 
 
-class _DrawnOffline(CompiledStateGraph[Any, Any, Any, Any]):
-    """LangGraph's own picture is drawn by a web service."""
+class _OfflineGraph(CompiledStateGraph[Any, Any, Any, Any]):
+    """A graph that draws itself in a notebook. LangGraph's own picture needs a web service."""
 
     def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, Any]:
-        from graph_nerve.apps.notebook.diagram import diagram
-
-        return {"text/plain": f"<graph of {self.name}>", "text/html": diagram(self.get_graph())}
+        return {"text/plain": f"<graph of {self.name}>", "text/html": draw_svg(self.get_graph())}
 
 
-def compiled(graph: StateGraph[Any, Any, Any, Any], name: str, checkpointer: Checkpointer) -> Graph:
+def compile_graph(
+    graph: StateGraph[Any, Any, Any, Any], name: str, checkpointer: Checkpointer
+) -> Graph:
     ready = graph.compile(checkpointer, name=name).with_config(recursion_limit=_NO_RECURSION_LIMIT)
-    ready.__class__ = _DrawnOffline
-    return ready
+    return _OfflineGraph(**vars(ready))  # As LangGraph's own `copy` does it.
 
 
 def _ending(halt: Halt) -> dict[str, Any]:
     finish = Finish(status=halt.status, result=str(halt))
-    return {"outcome": Outcome(content=str(halt), changes=[finish]).model_dump()}
+    return {"outcome": Outcome(content=str(halt), changes=[finish]).to_state()}
 
 
 def _next(state: State) -> str:

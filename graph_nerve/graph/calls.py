@@ -7,12 +7,12 @@ from langchain_core.messages import AIMessage
 from graph_nerve.core.outcome import Call, Refusal
 from graph_nerve.core.secrets import Mask
 from graph_nerve.core.text import did_you_mean
-from graph_nerve.core.values import excess
-from graph_nerve.models.history import call_id, whole_reply
+from graph_nerve.core.values import check_storable
+from graph_nerve.models.history import call_id, keep_whole
 from graph_nerve.tools.action import Catalog
 
 
-def reviewed(
+def check_calls(
     calls: list[Call], actions: Catalog, step_key: str, how_to_call: str, mask: Mask
 ) -> list[Call]:
     """Each call with a key, an id, and either checked arguments or its problem."""
@@ -24,20 +24,20 @@ def reviewed(
         identity = call.get("id")
         if not identity or any(other["id"] == identity for other in ready):
             identity = call_id(key)
-        if too_much := excess(call["args"]):
+        if too_much := check_storable(call["args"]):
             call = Call(name=name, args={}, problem=too_much)
         ready.append(Call(name=name, args=mask(call["args"]), id=identity, key=key))
         try:
             if ready[-1]["args"] != call["args"]:
                 raise Refusal("it holds a secret or a broken character, which can't be passed on")
-            ready[-1]["args"] = _checked(call, actions)
+            ready[-1]["args"] = _check_call(call, actions)
         except Refusal as problem:
             subject = f"Invalid call of {name}" if name else "Invalid reply"
             ready[-1]["problem"] = mask(f"{subject}: {str(problem).rstrip('.')}. {how_to_call}")
     return ready
 
 
-def _checked(call: Call, actions: Catalog) -> dict[str, object]:
+def _check_call(call: Call, actions: Catalog) -> dict[str, object]:
     if "problem" in call:
         raise Refusal(call["problem"])
     if not call["name"]:
@@ -46,16 +46,18 @@ def _checked(call: Call, actions: Catalog) -> dict[str, object]:
     if call["name"] not in actions:
         raise Refusal(f"there is no such action: {did_you_mean(call['name'], actions)}")
     args = actions[call["name"]].check(call["args"])
-    if problem := excess(args):  # Text may have been read as JSON.
+    if problem := check_storable(args):  # Text may have been read as JSON.
         raise Refusal(problem)
     return args
 
 
-def as_message(text: str, calls: list[Call], original: AIMessage | None, mask: Mask) -> AIMessage:
+def to_history_message(
+    text: str, calls: list[Call], original: AIMessage | None, mask: Mask
+) -> AIMessage:
     """The reply for the history: whole, unless its calls were read out of its text."""
     named = [{"name": c["name"], "args": c["args"], "id": c["id"]} for c in calls if c["name"]]
     if not (named or text.strip()):
         return AIMessage("(empty)")  # Providers refuse an empty turn.
     is_native = original and len(named) == len([*original.tool_calls, *original.invalid_tool_calls])
-    whole = whole_reply(original, named, mask) if original and is_native else None
+    whole = keep_whole(original, named, mask) if original and is_native else None
     return whole or AIMessage(text if named else text.strip(), tool_calls=named)

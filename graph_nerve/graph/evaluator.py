@@ -2,52 +2,56 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage
 
-from graph_nerve.core.changes import Finish, merge, patch_of
+from graph_nerve.core.changes import Finish, merge, to_state_update
 from graph_nerve.core.errors import SetupError
-from graph_nerve.core.events import ActionFinished
-from graph_nerve.core.outcome import Outcome, failure
+from graph_nerve.core.outcome import Call, Outcome, failure
 from graph_nerve.core.text import as_text
+from graph_nerve.core.variables import Variables
 from graph_nerve.graph.agent import Agent
 from graph_nerve.prompting.render import CLOCK_LINE
-from graph_nerve.prompting.window import steps_of
-from graph_nerve.spec.variables import fill, fill_all
-from graph_nerve.tools.action import Action, Catalog, Context
-from graph_nerve.tools.arguments import object_of
+from graph_nerve.prompting.window import split_steps
+from graph_nerve.spec.references import fill, fill_all
+from graph_nerve.tools.action import Action, CallContext, Catalog
+from graph_nerve.tools.arguments import object_schema
 from graph_nerve.tools.process import run_program
 
 COMPLETES_TASK = 42
 
 
-def evaluator_action(agent: Agent, latest: ActionFinished) -> Action:
+def evaluator_action(agent: Agent, call: Call, latest: Outcome) -> Action:
     """As an action, so that it is journalled, timed, masked and shown like one."""
     return Action(
         name="evaluator",
         description="",
-        args_schema=object_of(),
-        handler=lambda args, context: _evaluate(agent, latest, context),
+        args_schema=object_schema(),
+        handler=lambda args, context: _evaluate(agent, call, latest, context),
         idempotent=True,
     )
 
 
-def _evaluate(agent: Agent, latest: ActionFinished, context: Context) -> Outcome:
+def _evaluate(agent: Agent, call: Call, latest: Outcome, context: CallContext) -> Outcome:
     tasklet, state = agent.tasklet, context.state
     assert tasklet.evaluator
     system, task, *history = state["messages"]
-    variables = merge(state["variables"], [patch_of(latest.changes).get("variables", {})])
+    variables = merge(state["variables"], [to_state_update(latest.changes).get("variables", {})])
     seen = {
-        "globals": agent.session.variables,
-        "variables": {**agent.session.variables, **variables},
+        "globals": context.variables.inputs,
+        "variables": dict(Variables(inputs=context.variables.inputs, state=variables)),
         "chat": {
             "system_prompt": system.text,
             "prompt": task.text,
             "history": {"messages": list(_messages(agent.actions(state), history, latest.content))},
         },
     }
-    words = [fill(word, {**context.variables, **variables}) for word in tasklet.evaluator.command]
+    words = [
+        fill(word, replace(context.variables, defined=variables))
+        for word in tasklet.evaluator.command
+    ]
     env, stdin = fill_all(tasklet.env, context.variables), json.dumps(seen).encode()
     limits = context.timeout, context.stop, context.workspace.sandbox
     try:
@@ -56,8 +60,8 @@ def _evaluate(agent: Agent, latest: ActionFinished, context: Context) -> Outcome
         raise SetupError(f"can't run the evaluator {words[0]}: {error.strerror}") from None
     feedback = ran.stdout.strip()
     if ran.code == COMPLETES_TASK:
-        ending = patch_of(latest.changes)
-        said = "" if "status" in ending else latest.content if latest.name else history[-1].text
+        ending = to_state_update(latest.changes)
+        said = "" if "status" in ending else latest.content if call["name"] else history[-1].text
         result = ending["result"] if ending.get("status") == "complete" else feedback or said
         return Outcome(content=feedback, changes=[Finish(status="complete", result=result)])
     if ran.code is None:
@@ -69,7 +73,7 @@ def _evaluate(agent: Agent, latest: ActionFinished, context: Context) -> Outcome
 
 def _messages(actions: Catalog, history: list[AnyMessage], latest: str) -> Iterator[dict[str, Any]]:
     """Nerve's form of the history: each call, then its feedback."""
-    steps = steps_of(history)
+    steps = split_steps(history)
     for step in steps:
         reply, *results = step
         texts = [CLOCK_LINE.sub("", result.text) for result in results]

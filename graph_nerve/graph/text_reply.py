@@ -46,10 +46,10 @@ def outcome_of_text(progress: Progress, actions: Catalog, *, is_evaluated: bool)
         return Outcome(changes=[Finish(status="complete", result=progress["text"])])
     if progress.get("texts", 0) > 1 and not can_give_up:
         return Outcome(changes=[Finish(status="impossible", result=progress["text"])])
-    return Outcome(content=question(actions))
+    return Outcome(content=ask_to_choose(actions))
 
 
-def question(actions: Catalog) -> str:
+def ask_to_choose(actions: Catalog) -> str:
     complete, give_up = _ending(actions, "complete"), _ending(actions, "impossible")
     done = f"If the task is done, call {complete} with empty arguments to send that reply. "
     cannot = f"call {give_up}" if give_up else "say why in plain text, which ends the task"

@@ -8,16 +8,15 @@ from typing import Any
 
 from langchain_core.messages import AnyMessage, HumanMessage, ToolMessage
 
-from graph_nerve.core.changes import merge, patch_of
+from graph_nerve.core.changes import merge, to_state_update
 from graph_nerve.core.outcome import Call, Outcome
 from graph_nerve.core.state import State
-from graph_nerve.graph import progress
+from graph_nerve.graph import loop_guard
 
 
 def update_state(state: State, default_variables: Mapping[str, str]) -> dict[str, Any]:
-    reported = state["outcome"] or {}
-    outcome = Outcome(**reported)
-    update: dict[str, Any] = patch_of(outcome.changes) | {"outcome": None}
+    outcome = Outcome(**state["outcome"] or {})
+    update: dict[str, Any] = to_state_update(outcome.changes) | {"outcome": None}
     if state.get("status") != "running":
         variables = {**default_variables, **state["variables"], **update.get("variables", {})}
         opening = {"status": "running", "result": None, "goal": state["prompt"]}
@@ -28,19 +27,20 @@ def update_state(state: State, default_variables: Mapping[str, str]) -> dict[str
     call, *rest = state["pending"]
     tally = state["progress"]
     left = tally.get("calls_left", 0)
-    if update.keys() & {"goal", "plan", "memory"} and tally.get("told") == progress.checksum(state):
+    if update.keys() & {"goal", "plan", "memory"} and tally.get("told") == loop_guard.checksum(
+        state
+    ):
         memory = merge(state["memory"], [update.get("memory", {})])
-        tally = tally | {"told": progress.checksum({**state, **update, "memory": memory})}
-    if link := reported.get("then"):
-        return update | {"pending": [link, *rest], "progress": tally}
+        tally = tally | {"told": loop_guard.checksum({**state, **update, "memory": memory})}
+    if outcome.then:
+        return update | {"pending": [outcome.then, *rest], "progress": tally}
     content = outcome.content or "(no output)"
     if outcome.error and call["name"]:
         content = f"Error: {content}"  # Most providers have no field that says so.
-    clock = reported.get("clock", "")
-    results = [_result(call, content + clock, bool(outcome.error))]
+    results = [_result(call, content + outcome.clock, bool(outcome.error))]
     if outcome.show_pictures and outcome.pictures:
         results[0].additional_kwargs["pictures"] = outcome.pictures
-    tally = tally | ({"cut_output": True} if reported.get("cut") else {})
+    tally = tally | ({"cut_output": True} if outcome.cut else {})
     if update.get("status", "running") != "running":
         rest = state["calls"][-left:] if left else rest
         results += [_result(other, "Not run: the task had ended.", True) for other in rest]
@@ -48,11 +48,11 @@ def update_state(state: State, default_variables: Mapping[str, str]) -> dict[str
     elif left:
         rest, tally = [state["calls"][-left]], tally | {"calls_left": left - 1}
     elif not rest:
-        tally = progress.after_step(tally, _last_step(state["messages"]) + results)
-        if reason := progress.stuck(tally):
+        tally = loop_guard.after_step(tally, _last_step(state["messages"]) + results)
+        if reason := loop_guard.why_stuck(tally):
             update |= {"status": "stuck", "result": reason}
-        elif warning := progress.warning(tally):
-            results[0].content = f"{content}\n\n{warning}{clock}"
+        elif warning := loop_guard.warning_for(tally):
+            results[0].content = f"{content}\n\n{warning}{outcome.clock}"
     return update | {"messages": results, "pending": rest, "progress": tally}
 
 

@@ -1,43 +1,44 @@
 """A workflow's graph: each stage's graph in turn, then the report. A stage counts as one step."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import Checkpointer
 
-from graph_nerve.core.changes import SetVariable, patch_of
+from graph_nerve.core.changes import SetVariable, merge, to_state_update
 from graph_nerve.core.events import ActionFinished, ActionStarted
-from graph_nerve.core.state import Input, Output, State
+from graph_nerve.core.state import Input, Output, State, usage_of
 from graph_nerve.core.text import as_text
 from graph_nerve.core.usage import Usage
-from graph_nerve.graph.agent import Agent, usage_of
-from graph_nerve.graph.build import Configuration, Graph, compiled
-from graph_nerve.graph.children import run_child
-from graph_nerve.graph.session import Scope, Session
-from graph_nerve.spec.variables import MissingVariables, fill
+from graph_nerve.graph.agent import Agent
+from graph_nerve.graph.build import Graph, GraphContext, build_agent_graph, compile_graph
+from graph_nerve.graph.sub_agents import run_child
+from graph_nerve.runtime.context import RunContext
+from graph_nerve.spec.references import MissingVariables, fill
 from graph_nerve.spec.workflow import Workflow
 
 
 def build_workflow(
     workflow: Workflow,
-    stages: Mapping[str, tuple[Agent, Graph]],
-    session: Session,
+    stages: Mapping[str, Agent],
+    run: RunContext,
     prompt: str | None,
     checkpointer: Checkpointer,
 ) -> Graph:
-    graph = StateGraph(State, Configuration, input_schema=Input, output_schema=Output)
-    for number, (name, (agent, stage)) in enumerate(stages.items(), 1):
+    graph = StateGraph(State, GraphContext, input_schema=Input, output_schema=Output)
+    for number, (name, agent) in enumerate(stages.items(), 1):
         store_to = workflow.tasks[name].store_to
-        graph.add_node(name, _stage_node(number, name, agent, stage, store_to, prompt))
+        graph.add_node(name, _stage_node(number, name, agent, store_to, prompt))
     report = "the report" if "report" in stages else "report"
-    graph.add_node(report, lambda state: _report(workflow, state, session))
+    graph.add_node(report, lambda state: _report(workflow, state, run))
     graph.add_edge(START, next(iter(stages)))
     for name, following in pairwise([*stages, report]):
         graph.add_conditional_edges(name, _went_well, {True: following, False: END})
     graph.add_edge(report, END)
-    return compiled(graph, workflow.name, checkpointer)
+    return compile_graph(graph, workflow.name, checkpointer)
 
 
 def _went_well(state: State) -> bool:
@@ -45,26 +46,26 @@ def _went_well(state: State) -> bool:
 
 
 def _stage_node(
-    number: int, name: str, agent: Agent, stage: Graph, store_to: str | None, prompt: str | None
+    number: int, name: str, agent: Agent, store_to: str | None, prompt: str | None
 ) -> Any:
-    session, key = agent.session, str(number)
+    run, key, stage = agent.run, str(number), build_agent_graph(agent)
 
     def node(state: State) -> dict[str, Any]:
-        before = {**session.variables, **session.unmasked(state, Scope.current())}
+        before = agent.variables(state).to_pass_on()
         spent = usage_of(state) if number > 1 else Usage()
         try:
             fallback = "" if agent.tasklet.prompt else state["prompt"] or prompt or ""
             task = agent.task(state | State(prompt=fallback))
         except MissingVariables as missing:
             return _never_set(missing) | {"step": number}
-        session.emit(ActionStarted(key=key, step=number, name=name, args={}))
+        run.emit(ActionStarted(key=key, step=number, name=name, args={}))
         last = run_child(agent, stage, key, spent, task, before)
         complete, usage = last["status"] == "complete", usage_of(last)
         after = last["variables"] | (
             {store_to: as_text(last["result"])} if store_to and complete else {}
         )
         changes = [SetVariable(name=n, value=v) for n, v in after.items() if before.get(n) != v]
-        finished = session.emit(
+        finished = run.emit(
             ActionFinished(
                 key=key,
                 step=number,
@@ -75,10 +76,12 @@ def _stage_node(
                 nested_usage=usage,
             )
         )
-        patch, result = patch_of(finished.changes), session.mask(last["result"])
+        patch, result = to_state_update(finished.changes), run.mask(last["result"])
         return patch | {
             "step": number,
-            "variables": {**session.variables, **state["variables"], **patch.get("variables", {})},
+            "variables": merge(
+                run.variables.inputs, [state["variables"], patch.get("variables", {})]
+            ),
             "usage": (spent + usage).model_dump(),
             "status": "running" if complete else last["status"],
             "result": result if complete else f"stage {name}: {result}",
@@ -87,15 +90,14 @@ def _stage_node(
     return node
 
 
-def _report(workflow: Workflow, state: State, session: Session) -> dict[str, Any]:
+def _report(workflow: Workflow, state: State, run: RunContext) -> dict[str, Any]:
     if workflow.report is None:
         return {"status": "complete"}
     try:
-        values = {**state["variables"], **session.of_this_machine, **session.secrets}
-        text = fill(workflow.report, values)
+        text = fill(workflow.report, replace(run.variables, state=state["variables"]))
     except MissingVariables as missing:
         return _never_set(missing)
-    return {"status": "complete", "result": session.mask(text).rstrip()}
+    return {"status": "complete", "result": run.mask(text).rstrip()}
 
 
 def _never_set(missing: MissingVariables) -> dict[str, Any]:

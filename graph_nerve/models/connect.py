@@ -8,7 +8,6 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 
 from graph_nerve.core.errors import GraphNerveError, needs_extra
-from graph_nerve.core.home import copies_folder
 from graph_nerve.core.settings import Settings
 from graph_nerve.models.clients import vendors
 from graph_nerve.models.clients.chat_model import ChatModel
@@ -16,6 +15,7 @@ from graph_nerve.models.faults import classify
 from graph_nerve.models.model import ChatRequest, Client, Model
 from graph_nerve.models.prices import context_window_of
 from graph_nerve.models.providers import Generator, parse_generator
+from graph_nerve.system.home import copies_folder
 
 GeneratorLike = str | BaseChatModel | Model
 _DIALECTS: dict[str, Any] = {

@@ -7,7 +7,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from graph_nerve.core.secrets import Mask
-from graph_nerve.core.values import excess
+from graph_nerve.core.values import check_storable
 from graph_nerve.models.replies import without_reasoning
 
 ORIGIN, TOKENS = "origin", "tokens"
@@ -15,11 +15,11 @@ ORIGIN, TOKENS = "origin", "tokens"
 _NOT_SENT_BACK = ("tool_calls", "parsed", "refusal")
 
 
-def whole_reply(reply: AIMessage, calls: list[dict[str, Any]], mask: Mask) -> AIMessage | None:
+def keep_whole(reply: AIMessage, calls: list[dict[str, Any]], mask: Mask) -> AIMessage | None:
     """With its reasoning and signatures. None if it can't be stored as it is."""
     fields = {k: v for k, v in reply.additional_kwargs.items() if k not in _NOT_SENT_BACK}
     written = [reply.content, fields]
-    if excess(*written, reply.usage_metadata) or mask(written) != written:
+    if check_storable(*written, reply.usage_metadata) or mask(written) != written:
         return None
     wanted = ORIGIN, "model_provider", "output_version"
     facts = {key: value for key, value in reply.response_metadata.items() if key in wanted}
@@ -30,7 +30,7 @@ def whole_reply(reply: AIMessage, calls: list[dict[str, Any]], mask: Mask) -> AI
     )
 
 
-def for_origin(messages: Sequence[BaseMessage], origin: str) -> list[BaseMessage]:
+def adapt_history(messages: Sequence[BaseMessage], origin: str) -> list[BaseMessage]:
     """Another model's replies lose all but text and calls, and get ids that every vendor takes."""
     adapted: list[BaseMessage] = []
     ids: dict[str | None, str] = {}

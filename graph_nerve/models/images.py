@@ -6,19 +6,19 @@ from collections.abc import Callable
 from typing import Any
 
 from graph_nerve.core.errors import SetupError, UsageError, needs_extra
-from graph_nerve.core.paths import expanded
 from graph_nerve.core.text import first_line
 from graph_nerve.models.clients.vendors import openai_sdk
 from graph_nerve.models.faults import classify
 from graph_nerve.models.providers import parse_generator
+from graph_nerve.system.paths import expand_user
 
-DEFAULT_PAINTER = "openai://gpt-image-2.6-flare"
+DEFAULT_IMAGE_GENERATOR = "openai://gpt-image-2.6-flare"
 
-Painter = Callable[[str], bytes]
+ImageGenerator = Callable[[str], bytes]
 """From a prompt to a picture file. Raises `SetupError`."""
 
 
-def painter(name: str, size: str | None, steps: str | None) -> Painter:
+def connect_image_generator(name: str, size: str | None, steps: str | None) -> ImageGenerator:
     if name.startswith("diffusers://"):
         return _pipeline(name, size, steps)
     generator = parse_generator(name)
@@ -47,7 +47,7 @@ def painter(name: str, size: str | None, steps: str | None) -> Painter:
     return paint
 
 
-def _pipeline(name: str, size: str | None, steps: str | None) -> Painter:
+def _pipeline(name: str, size: str | None, steps: str | None) -> ImageGenerator:
     try:
         options = (
             dict(zip(("width", "height"), map(int, size.split("x")), strict=True)) if size else {}
@@ -65,7 +65,7 @@ def _pipeline(name: str, size: str | None, steps: str | None) -> Painter:
         library.logging.disable_progress_bar()
 
     try:
-        source = str(expanded(name.removeprefix("diffusers://")))
+        source = str(expand_user(name.removeprefix("diffusers://")))
         pipeline: Any = diffusers.DiffusionPipeline.from_pretrained(source)
     except (OSError, ValueError) as error:
         cause = first_line(error)

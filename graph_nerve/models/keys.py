@@ -15,13 +15,13 @@ KEY_VARIABLES = frozenset(
 _SHORTEST = 8  # Shorter ones are placeholders such as "none", and ordinary words.
 
 
-def withheld() -> frozenset[str]:
+def withheld_variables() -> frozenset[str]:
     """The variables that commands don't inherit."""
     return KEY_VARIABLES | ({"PGPASSWORD"} if os.environ.get("GRAPH_NERVE_DB") else set())
 
 
 def mask_for(secrets: Mapping[str, str]) -> Mask:
-    keys = {name: os.environ.get(name, "") for name in withheld()}
+    keys = {name: os.environ.get(name, "") for name in withheld_variables()}
     if found := re.match(r"\w+://[^:/@]*:([^@]+)@", keys["GRAPH_NERVE_DB"]):
         keys["PGPASSWORD"] = unquote(found[1])
     if keys.get("PGPASSWORD", "").isalpha():  # Such as "postgres", which any text may hold.
@@ -31,7 +31,7 @@ def mask_for(secrets: Mapping[str, str]) -> Mask:
 
 def secret_names(declared: Iterable[str]) -> set[str]:
     """In lower case."""
-    return {name.lower() for name in (*declared, *withheld())}
+    return {name.lower() for name in (*declared, *withheld_variables())}
 
 
 def split_secrets(

@@ -10,7 +10,7 @@ from langchain_core.messages import AIMessage, BaseMessage
 from graph_nerve.core.errors import GraphNerveError
 from graph_nerve.core.events import DeltaSource
 from graph_nerve.models.faults import ProviderFault, classify
-from graph_nerve.models.history import ORIGIN, for_origin
+from graph_nerve.models.history import ORIGIN, adapt_history
 from graph_nerve.models.providers import Generator
 
 REQUEST_NUMBER = "graph_nerve_request"
@@ -67,7 +67,7 @@ class Model:
     def send(self, request: ChatRequest) -> AIMessage:
         """Makes one attempt. Raises `ProviderFault`."""
         origin = f"{self.name} {self.api}"
-        messages = for_origin(request.messages, origin if self.takes_own_fields else "nobody")
+        messages = adapt_history(request.messages, origin if self.takes_own_fields else "nobody")
         if self.load_prompt and [message.type for message in messages] == ["system", "human"]:
             self.load_prompt(messages[0].text, request.tools)
         if request.must_call and request.tools and self.call_opening:

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from graph_nerve.core.errors import SetupError, UsageError
-from graph_nerve.core.paths import expanded
 from graph_nerve.core.text import did_you_mean
+from graph_nerve.system.paths import expand_user
 
 DEFAULT_GENERATOR = "local://HuggingFaceTB/SmolLM3-3B"
 
@@ -200,10 +200,10 @@ def parse_generator(text: str) -> Generator:
     return Generator(text, provider, prefix + rest, address)
 
 
-def anchored(text: str, folder: Path) -> str:
+def make_absolute(text: str, folder: Path) -> str:
     """The generator with any relative path made absolute, so that it means the same on resume."""
     generator = parse_generator(text)
-    client, path = generator.provider.client, folder / expanded(generator.model)
+    client, path = generator.provider.client, folder / expand_user(generator.model)
     if client == "replay" or (client == "local" and path.exists()):
         return f"{client}://{path.absolute()}"
     return text

@@ -79,7 +79,7 @@ def _arguments(value: Any) -> dict[str, Any]:
     """Scalars stay text, as in a tasklet; the action's schema gives them their type."""
     named = value if isinstance(value, dict) else {} if value is None else {"payload": value}
     return {
-        name: str(item) if isinstance(item, str) else document.typed(item)
+        name: str(item) if isinstance(item, str) else document.parse_scalars(item)
         for name, item in named.items()
     }
 

@@ -5,24 +5,23 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
-from graph_nerve.core.record import Record
-from graph_nerve.tools.pictures import data_url
+from graph_nerve.system.run_log import RunLog, data_url
 
-_MOST_PICTURES = 3
+_MAX_PICTURES = 3
 
 
 def with_pictures(
-    messages: Sequence[BaseMessage], names: list[str], record: Record
+    messages: Sequence[BaseMessage], names: list[str], log: RunLog
 ) -> list[BaseMessage]:
     """They go at the end, in a user turn: no provider refuses them there."""
     *earlier, last = messages
     if last.type == "tool":
         earlier, last = [*messages, AIMessage("Show me the pictures.")], HumanMessage("Here:")
     blocks: list[Any] = [{"type": "text", "text": last.text}]
-    for name in names[-_MOST_PICTURES:]:
+    for name in names[-_MAX_PICTURES:]:
         blocks += [
             {"type": "text", "text": name},
-            {"type": "image_url", "image_url": {"url": data_url(name, record)}},
+            {"type": "image_url", "image_url": {"url": data_url(name, log)}},
         ]
     return [*earlier, HumanMessage(blocks)]
 

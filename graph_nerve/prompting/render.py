@@ -6,7 +6,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from graph_nerve.core.changes import plan_text
+from graph_nerve.core.changes import format_plan
 from graph_nerve.core.state import State
 from graph_nerve.core.text import as_text, clip, count_tokens
 from graph_nerve.spec.tasklet import Tasklet
@@ -63,7 +63,7 @@ def system_prompt(
     goal = state.get("goal", "")
     shown = {
         "Goal": clip(goal, tokens // 4) if goal != state.get("prompt") else "",
-        "Plan": clip(plan_text(state.get("plan", [])), tokens // 4),
+        "Plan": clip(format_plan(state.get("plan", [])), tokens // 4),
         "Memories": _memories(state.get("memory", {}), tokens // 2),
         "Thoughts": clip("\n".join(state.get("thoughts", [])), tokens // 4),
     }

@@ -14,13 +14,13 @@ _PER_MESSAGE = 12
 _PER_CALL = 20
 
 
-def request_budget(context_window: int) -> int:
+def request_tokens(context_window: int) -> int:
     """The rest is left for the reply."""
     return context_window - min(context_window // 4, 8192)
 
 
-def output_budget(context_window: int) -> int:
-    return min(request_budget(context_window) // 4, 8000)
+def output_tokens(context_window: int) -> int:
+    return min(request_tokens(context_window) // 4, 8000)
 
 
 def size(messages: Sequence[AnyMessage], per_step: int = 0) -> int:
@@ -37,7 +37,7 @@ def size(messages: Sequence[AnyMessage], per_step: int = 0) -> int:
     )
 
 
-def steps_of(history: Sequence[AnyMessage]) -> list[list[AnyMessage]]:
+def split_steps(history: Sequence[AnyMessage]) -> list[list[AnyMessage]]:
     """Each reply with its results."""
     steps: list[list[AnyMessage]] = []
     for message in history:
@@ -51,7 +51,7 @@ def cut(
     history: Sequence[AnyMessage], tokens: int, most_steps: int | None, per_step: int
 ) -> list[AnyMessage]:
     """The latest steps that fill half the room. The last one stays, shortened if it must be."""
-    steps = steps_of(history)
+    steps = split_steps(history)
     if not steps:
         return []
     kept = _squeezed(steps.pop(), tokens - per_step)
@@ -91,9 +91,9 @@ def _clipped_value(value: object, tokens: int) -> object:
     return value if count_tokens(str(value)) <= tokens else clip(str(value), tokens)
 
 
-def summarised(history: Sequence[AnyMessage]) -> list[AnyMessage]:
+def drop_old_outputs(history: Sequence[AnyMessage]) -> list[AnyMessage]:
     """Every call, but only the last step's outputs."""
-    *earlier, last = steps_of(history) or [[]]
+    *earlier, last = split_steps(history) or [[]]
     return [
         message.model_copy(update={"content": f"[{message.status}; the output is no longer shown]"})
         if isinstance(message, ToolMessage)

@@ -11,8 +11,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from graph_nerve.core.clock import POLL_SECONDS, Stop
-from graph_nerve.core.errors import SetupError, TaskletError, Unreadable
+from graph_nerve.core.errors import SetupError, TaskletError, UnreadableFile
 from graph_nerve.retrieval.documents import Reader, digest
 from graph_nerve.retrieval.embedders import Embedder
 from graph_nerve.retrieval.passage import Passage
@@ -20,6 +19,7 @@ from graph_nerve.retrieval.pending import Pending
 from graph_nerve.retrieval.stored import STEM, Stored, Vectors, write
 from graph_nerve.retrieval.tables import TABLES
 from graph_nerve.spec.rag import Rag
+from graph_nerve.system.stop import POLL_SECONDS, StopSignal
 
 BATCH = 64
 SAVE_SECONDS = 2
@@ -33,7 +33,7 @@ class Build:
     embedder: Embedder
     notify: Callable[[str], None]
     progress: Callable[[int, int], None]
-    stop: Stop
+    stop: StopSignal
     embedded: int = 0
 
     @property
@@ -142,7 +142,7 @@ class Build:
             kept = None if path.suffix.lower() in TABLES else unchanged.get(name)
             try:
                 passages += [(name, passage) for passage in kept or reader.read(name, path)]
-            except Unreadable as problem:
+            except UnreadableFile as problem:
                 skipped[name] = str(problem)
         return passages, skipped
 

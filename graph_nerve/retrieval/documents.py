@@ -5,12 +5,12 @@ import logging
 from collections.abc import Iterator
 from pathlib import Path
 
-from graph_nerve.core.clock import Stop
-from graph_nerve.core.errors import GraphNerveError, Unreadable, needs_extra
-from graph_nerve.core.text import encodable, shorten
+from graph_nerve.core.errors import GraphNerveError, UnreadableFile, needs_extra
+from graph_nerve.core.text import make_encodable, shorten
 from graph_nerve.retrieval.passage import Passage
 from graph_nerve.retrieval.tables import TABLES, rows
 from graph_nerve.spec.rag import Rag
+from graph_nerve.system.stop import StopSignal
 
 SUFFIXES = (".txt", ".md", ".markdown", ".rst", ".pdf", *TABLES)
 
@@ -32,28 +32,28 @@ def digest(path: Path) -> str:
 class Reader:
     """Reads the files of one source in order, since rows are distinct and limited across them."""
 
-    def __init__(self, rag: Rag, stop: Stop) -> None:
+    def __init__(self, rag: Rag, stop: StopSignal) -> None:
         self._rag, self._stop = rag, stop
         self._rows: set[str] = set()
 
     def read(self, name: str, path: Path) -> list[Passage]:
         try:
             if not path.is_file():
-                raise Unreadable("it is a broken link, or not a regular file")
+                raise UnreadableFile("it is a broken link, or not a regular file")
             with needs_extra("rag", f"reading {name}"):
                 return [
                     Passage(chunk, f"{name}{where}")
                     for where, text in self._parts(path)
                     for chunk in self._chunks(text)
                 ]
-        except (Unreadable, GraphNerveError):
+        except (UnreadableFile, GraphNerveError):
             raise
         except UnicodeDecodeError:
-            raise Unreadable("it is not UTF-8 text: save it as UTF-8") from None
+            raise UnreadableFile("it is not UTF-8 text: save it as UTF-8") from None
         except OSError as error:
-            raise Unreadable(error.strerror or shorten(str(error), 200)) from error
+            raise UnreadableFile(error.strerror or shorten(str(error), 200)) from error
         except Exception as error:  # The parsers raise all kinds on a damaged file.
-            raise Unreadable(f"it is damaged or locked ({shorten(str(error), 200)})") from error
+            raise UnreadableFile(f"it is damaged or locked ({shorten(str(error), 200)})") from error
 
     def _parts(self, path: Path) -> list[tuple[str, str]]:
         suffix = path.suffix.lower()
@@ -63,7 +63,7 @@ class Reader:
             return self._pages(path)
         text = path.read_text(encoding="utf-8-sig")
         if "\0" in text:
-            raise Unreadable("it holds NUL bytes: save it as UTF-8 text")
+            raise UnreadableFile("it holds NUL bytes: save it as UTF-8 text")
         return [("", text)]
 
     def _pages(self, path: Path) -> list[tuple[str, str]]:
@@ -77,7 +77,7 @@ class Reader:
             self._stop.check()
             pages.append((f", page {number}", page.extract_text()))
         if not any(text.strip() for _, text in pages):
-            raise Unreadable("it has no text: if it is a scan, run OCR on it")
+            raise UnreadableFile("it has no text: if it is a scan, run OCR on it")
         return pages
 
     def _table(self, path: Path) -> list[tuple[str, str]]:
@@ -95,7 +95,7 @@ class Reader:
 
     def _chunks(self, text: str) -> Iterator[str]:
         self._stop.check()
-        text, size = encodable(text).strip(), self._rag.chunk_size
+        text, size = make_encodable(text).strip(), self._rag.chunk_size
         if len(text) > size:
             from langchain_text_splitters import RecursiveCharacterTextSplitter
 

@@ -8,10 +8,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from graph_nerve.core.clock import Stop
 from graph_nerve.core.errors import SetupError, UsageError, needs_extra
 from graph_nerve.models.providers import parse_generator
 from graph_nerve.retrieval.stored import STEM, Vectors
+from graph_nerve.system.stop import StopSignal
 
 DEFAULT_EMBEDDER = "local://Xenova/all-MiniLM-L6-v2"
 _ALIASES = ("local://all-MiniLM-L6-v2", "local://sentence-transformers/all-MiniLM-L6-v2")
@@ -30,7 +30,7 @@ class Embedder:
         name: str | None,
         folder: Path,
         notify: Callable[[str], None],
-        stop: Stop,
+        stop: StopSignal,
         mask: Callable[[str], str] = str,
     ) -> None:
         name = (name or DEFAULT_EMBEDDER).strip()

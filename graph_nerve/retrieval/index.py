@@ -4,13 +4,13 @@ import hashlib
 from collections.abc import Callable
 from pathlib import Path
 
-from graph_nerve.core.clock import Stop
 from graph_nerve.core.errors import needs_extra
-from graph_nerve.core.home import data_folder
-from graph_nerve.core.paths import expanded
-from graph_nerve.core.text import encodable
+from graph_nerve.core.text import make_encodable
 from graph_nerve.retrieval.passage import Passage
 from graph_nerve.spec.rag import Rag
+from graph_nerve.system.home import data_folder
+from graph_nerve.system.paths import expand_user
+from graph_nerve.system.stop import StopSignal
 
 with needs_extra("rag", "retrieval"):
     import numpy as np
@@ -36,7 +36,7 @@ class Index:
 
     def search(self, query: str, top_k: int) -> list[Passage]:
         """The best passages, best first."""
-        query = encodable(query).strip()
+        query = make_encodable(query).strip()
         if not query or top_k < 1:
             return []
         vectors = self._stored.vectors
@@ -62,7 +62,7 @@ def open_index(
     *,
     notify: Callable[[str], None],
     progress: Callable[[int, int], None],
-    stop: Stop,
+    stop: StopSignal,
     why_hidden: Callable[[Path], str | None] = lambda path: None,
     mask: Callable[[str], str] = str,
 ) -> Index:
@@ -80,10 +80,10 @@ def open_index(
 
 def _place(rag: Rag, folder: Path) -> Path:
     if rag.data_path is not None:
-        return folder / expanded(rag.data_path)
+        return folder / expand_user(rag.data_path)
     source = rag.source_path
     if not is_remote(source):
-        source = str((folder / expanded(source)).resolve())
+        source = str((folder / expand_user(source)).resolve())
     return (
         data_folder("indexes")
         / hashlib.sha256(ascii((source, rag.column)).encode()).hexdigest()[:20]

@@ -8,10 +8,10 @@ from onnxruntime import InferenceSession, SessionOptions
 from tokenizers import Tokenizer
 
 from graph_nerve.core.errors import SetupError
-from graph_nerve.core.paths import expanded
-from graph_nerve.core.settings import chosen_threads
 from graph_nerve.core.text import first_line
 from graph_nerve.retrieval.stored import Vectors
+from graph_nerve.system.cpus import chosen_threads
+from graph_nerve.system.paths import expand_user
 
 _FILES = ("tokenizer.json", "onnx/model.onnx")
 _LONGEST = 256  # Tokens, as sentence-transformers sets for MiniLM.
@@ -26,7 +26,7 @@ class Onnx:
         # Idle threads would spin, and take the cores from a chat model.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         try:
-            local = folder / expanded(name)
+            local = folder / expand_user(name)
             words, model = (str(local / f) if local.is_dir() else _fetch(name, f) for f in _FILES)
             self._tokenizer = Tokenizer.from_file(words)
             self._session = InferenceSession(model, options, ["CPUExecutionProvider"])

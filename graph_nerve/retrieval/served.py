@@ -6,18 +6,20 @@ from typing import Any
 import httpx
 import numpy as np
 
-from graph_nerve.core.clock import Stop
-from graph_nerve.core.network import transport
 from graph_nerve.core.settings import Settings
 from graph_nerve.models.clients.vendors import openai_sdk
 from graph_nerve.models.faults import ProviderFault, classify
 from graph_nerve.models.providers import Generator
 from graph_nerve.models.retry import with_retries
 from graph_nerve.retrieval.stored import Vectors
+from graph_nerve.system.network import make_transport
+from graph_nerve.system.stop import StopSignal
 
 
 class Served:
-    def __init__(self, generator: Generator, notify: Callable[[str], None], stop: Stop) -> None:
+    def __init__(
+        self, generator: Generator, notify: Callable[[str], None], stop: StopSignal
+    ) -> None:
         self._generator, self._notify, self._stop = generator, notify, stop
         self._has_answered = False
         self._client: Any
@@ -25,7 +27,7 @@ class Served:
         if generator.provider.client == "ollama":
             from ollama import Client
 
-            route = transport(httpx.HTTPTransport, generator.url)
+            route = make_transport(httpx.HTTPTransport, generator.url)
             self._client = Client(generator.url, timeout=timeout, transport=route)
         else:
             self._client = openai_sdk(generator, timeout)

@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
-from graph_nerve.core.clock import Stop
-from graph_nerve.core.errors import TaskletError, fetching, needs_extra
-from graph_nerve.core.paths import expanded
-from graph_nerve.core.text import encodable
+from graph_nerve.core.errors import TaskletError, explain_hub_errors, needs_extra
+from graph_nerve.core.text import make_encodable
 from graph_nerve.retrieval.documents import SUFFIXES
 from graph_nerve.retrieval.stored import STEM
 from graph_nerve.retrieval.tables import TABLES
 from graph_nerve.spec.rag import Rag
+from graph_nerve.system.paths import expand_user
+from graph_nerve.system.stop import StopSignal
 
 _DATASET = r"hf://datasets/([\w.-]+/[\w.-]+)(?:@(refs/(?:convert|pr)/\w+|[^/]+))?(?:/(.*))?"
 
@@ -28,7 +28,7 @@ def source_files(
     rag: Rag,
     folder: Path,
     notify: Callable[[str], None],
-    stop: Stop,
+    stop: StopSignal,
     why_hidden: Callable[[Path], str | None],
 ) -> dict[str, Path]:
     """By a name that is the same wherever the source is copied to."""
@@ -37,13 +37,13 @@ def source_files(
         suffixes = tuple(TABLES) if rag.column else SUFFIXES  # A dataset's card is not its data.
         root = stop.within(math.inf, lambda: _download(rag.source_path, suffixes))
     else:
-        root = folder / expanded(rag.source_path)
+        root = folder / expand_user(rag.source_path)
     if not rag.source_path.strip() or not os.path.exists(root):  # noqa: PTH110  # Never raises.
         raise TaskletError(f"source_path '{rag.source_path}': there is no {root}: check the path")
     files = {}
     base = root if root.is_dir() else root.parent
     for path in _walk(root, notify) if root.is_dir() else [root]:
-        name = encodable(path.relative_to(base).as_posix())
+        name = make_encodable(path.relative_to(base).as_posix())
         if why := why_hidden(path):
             notify(f"skipped {name}: it is {why}")
         elif path.suffix.lower() in suffixes:
@@ -81,7 +81,7 @@ def _download(source: str, suffixes: tuple[str, ...]) -> Path:
 
     dataset, revision, path = parts[1], unquote(parts[2] or "main"), (parts[3] or "").strip("/")
     endpoint = os.environ.get("HF_ENDPOINT")
-    with fetching(source):
+    with explain_hub_errors(source):
         if Path(path).suffix.lower() in SUFFIXES:
             found = hf_hub_download(
                 dataset, path, repo_type="dataset", revision=revision, endpoint=endpoint

@@ -21,7 +21,7 @@ STEM = "graph-nerve-index"
 VERSION = 1
 FLOAT = "<f4"
 _BLOCK = 512  # Vectors in a row: one a row is several times slower to load.
-_MOST_WORDS = 100
+_MAX_WORDS = 100
 _SCHEMA = f"""
     PRAGMA journal_mode = OFF;
     PRAGMA page_size = 8192;
@@ -84,7 +84,7 @@ class Stored:
 
     def matches(self, query: str, most: int) -> dict[int, float]:
         """BM25 scores. Each word is quoted, so that nothing in `query` is read as syntax."""
-        words = list(dict.fromkeys(re.findall(r"\w+", query.lower())))[:_MOST_WORDS]
+        words = list(dict.fromkeys(re.findall(r"\w+", query.lower())))[:_MAX_WORDS]
         wanted = " OR ".join(f'"{word}"' for word in words) or '""'
         sql = "SELECT rowid, -bm25(words) FROM words WHERE words MATCH ? ORDER BY 2 DESC LIMIT ?"
         return dict(self._rows(sql, wanted, min(most, len(self.vectors))))

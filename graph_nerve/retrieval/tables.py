@@ -7,12 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from graph_nerve.core.clock import Stop
-from graph_nerve.core.errors import Unreadable
+from graph_nerve.core.errors import UnreadableFile
 from graph_nerve.core.text import as_text, did_you_mean, shorten
 from graph_nerve.spec.rag import Rag
 from graph_nerve.spec.rows import JSON_LINES, SHEETS, json_lines
-from graph_nerve.spec.sheet import plain, read_sheet
+from graph_nerve.spec.sheet import normalise_name, read_sheet
+from graph_nerve.system.stop import StopSignal
 
 Rows = Iterator[tuple[int, Sequence[Any]]]
 """Each row's number, and its cells: the text, then those that `below` names."""
@@ -20,7 +20,7 @@ Rows = Iterator[tuple[int, Sequence[Any]]]
 _NO_NUMBER = {"", "-", "na", "n/a", "null", "none"}
 
 
-def rows(path: Path, rag: Rag, stop: Stop) -> Iterator[tuple[int, str]]:
+def rows(path: Path, rag: Rag, stop: StopSignal) -> Iterator[tuple[int, str]]:
     """The number and text of each row that passes `below`."""
     passed = False
     for number, (cell, *scores) in TABLES[path.suffix.lower()](path, rag):
@@ -31,7 +31,7 @@ def rows(path: Path, rag: Rag, stop: Stop) -> Iterator[tuple[int, str]]:
             passed = True
             yield number, text
     if not passed:
-        raise Unreadable("no row has text" + (" and passes 'below'" if rag.below else ""))
+        raise UnreadableFile("no row has text" + (" and passes 'below'" if rag.below else ""))
 
 
 def _number(cell: Any, column: str, row: int) -> float:
@@ -44,22 +44,24 @@ def _number(cell: Any, column: str, row: int) -> float:
     if not re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text):  # 1,234 has two readings.
         with suppress(ValueError):
             return float(text.replace(",", "."))
-    raise Unreadable(f"row {row} has '{shorten(text, 40)}' in '{column}': write it like 1234.5")
+    raise UnreadableFile(f"row {row} has '{shorten(text, 40)}' in '{column}': write it like 1234.5")
 
 
 def _positions(header: Sequence[str], rag: Rag) -> list[int]:
     names = [name for name in header if name.strip()]
     if not rag.column and len(names) != 1:
-        raise Unreadable(f"set 'column' to the one to index: {shorten(', '.join(names), 200)}")
+        raise UnreadableFile(f"set 'column' to the one to index: {shorten(', '.join(names), 200)}")
     positions = []
     for wanted in (rag.column or names[0], *rag.below):
         found = [n for n, name in enumerate(header) if name == wanted]
-        found = found or [n for n, name in enumerate(header) if plain(name) == plain(wanted)]
+        found = found or [
+            n for n, name in enumerate(header) if normalise_name(name) == normalise_name(wanted)
+        ]
         if not found:
             hint = shorten(did_you_mean(wanted, names), 200)
-            raise Unreadable(f"it has no column '{wanted}': {hint}")
+            raise UnreadableFile(f"it has no column '{wanted}': {hint}")
         if len(found) > 1:
-            raise Unreadable(f"it has {len(found)} columns '{wanted}': rename the others")
+            raise UnreadableFile(f"it has {len(found)} columns '{wanted}': rename the others")
         positions += found
     return positions
 
@@ -72,13 +74,13 @@ def _csv(path: Path, rag: Rag) -> Rows:
 
 
 def _json_lines(path: Path, rag: Rag) -> Rows:
-    lacking: Unreadable | None = None
+    lacking: UnreadableFile | None = None
     found = False
     for number, record in json_lines(path):
         values = list(record.values())
         try:
             cells = [values[n] for n in _positions(list(record), rag)]
-        except Unreadable as problem:  # Writers leave out the keys of empty cells.
+        except UnreadableFile as problem:  # Writers leave out the keys of empty cells.
             lacking = lacking or problem
         else:
             found = True

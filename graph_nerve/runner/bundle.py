@@ -11,10 +11,10 @@ from typing import Any
 
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.secrets import Mask
+from graph_nerve.runtime.config import RunConfig
 from graph_nerve.spec.workflow import parts_of
-from graph_nerve.store.recipe import Recipe
 
-MOST_BYTES, MOST_FILES = 20_000_000, 2000
+MAX_BYTES, MAX_FILES = 20_000_000, 2000
 _REPLAY = "replay://"
 _PRIVATE_KEY = re.compile(r"^-----BEGIN [A-Z ]*PRIVATE KEY", re.MULTILINE)
 _CACHES = ("__pycache__", "node_modules")
@@ -23,12 +23,12 @@ _CACHES = ("__pycache__", "node_modules")
 class Bundle:
     """The folders of a tasklet and of all that it calls or imports, and any replay script."""
 
-    def __init__(self, recipe: Recipe, mask: Mask) -> None:
-        scripts = filter(None, map(_script_of, (recipe.generator, recipe.judge)))
-        folders = (part.folder for part in parts_of(recipe.tasklet))
+    def __init__(self, config: RunConfig, mask: Mask) -> None:
+        scripts = filter(None, map(_script_of, (config.generator, config.judge)))
+        folders = (part.folder for part in parts_of(config.tasklet))
         self._roots = {path.resolve() for path in (*folders, *scripts)}
         self._base = Path(os.path.commonpath(self._roots))
-        self._folder, self._files = recipe.tasklet.folder, 0
+        self._folder, self._files = config.tasklet.folder, 0
         self._left_out: set[str] = set()
         if Path.home().resolve() in self._roots:
             raise UsageError(
@@ -45,8 +45,8 @@ class Bundle:
         left_out = f", without {', '.join(sorted(self._left_out))}" if self._left_out else ""
         return f"sending the folder {self._folder} ({size}){left_out}"
 
-    def portable(self, recipe: Recipe) -> Recipe:
-        """`recipe` with paths that start in the bundle."""
+    def portable(self, config: RunConfig) -> RunConfig:
+        """`config` with paths that start in the bundle."""
 
         def inside(path: Path) -> Path:
             return path.resolve().relative_to(self._base)
@@ -54,17 +54,17 @@ class Bundle:
         def generator(text: str | None) -> str | None:
             return f"{_REPLAY}{inside(script)}" if (script := _script_of(text)) else text
 
-        return relocated(recipe, inside, generator).model_copy(update={"bundle": self.digest})
+        return relocate(config, inside, generator).model_copy(update={"bundle": self.digest})
 
     def _packed(self, mask: Mask) -> bytes:
-        paths, room = [], MOST_BYTES
+        paths, room = [], MAX_BYTES
         outermost = (root for root in self._roots if self._roots.isdisjoint(root.parents))
         for path in (path for root in sorted(outermost) for path in self._walk(root)):
             paths.append(path)
             room -= path.stat().st_size if path.is_file() else 0
-            if room < 0 or len(paths) > MOST_FILES:
+            if room < 0 or len(paths) > MAX_FILES:
                 raise UsageError(
-                    f"the tasklet's folder passes the limit of 20 MB and {MOST_FILES:,} files at "
+                    f"the tasklet's folder passes the limit of 20 MB and {MAX_FILES:,} files at "
                     f"{path}: give the tasklet a folder of its own, without large data"
                 )
         packed = io.BytesIO()
@@ -95,9 +95,9 @@ def _script_of(generator: str | None) -> Path | None:
     return Path(generator.removeprefix(_REPLAY)) if generator and is_script else None
 
 
-def relocated(
-    recipe: Recipe, move: Callable[[Path], Path], generator: Callable[[str | None], str | None]
-) -> Recipe:
+def relocate(
+    config: RunConfig, move: Callable[[Path], Path], generator: Callable[[str | None], str | None]
+) -> RunConfig:
     def moved(definition: Any) -> Any:
         children = {name: moved(child) for name, child in definition.children.items()}
         update = {"folder": move(definition.folder), "children": children}
@@ -105,6 +105,6 @@ def relocated(
             update["packages"] = tuple(map(moved, packages))
         return definition.model_copy(update=update)
 
-    tasklet = moved(recipe.tasklet)
-    models = {"generator": generator(recipe.generator), "judge": generator(recipe.judge)}
-    return recipe.model_copy(update={"tasklet": tasklet, "working_folder": tasklet.folder} | models)
+    tasklet = moved(config.tasklet)
+    models = {"generator": generator(config.generator), "judge": generator(config.judge)}
+    return config.model_copy(update={"tasklet": tasklet, "working_folder": tasklet.folder} | models)

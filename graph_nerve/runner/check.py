@@ -7,13 +7,13 @@ from pathlib import Path
 from graph_nerve.core.errors import TaskletError, UsageError
 from graph_nerve.core.text import did_you_mean
 from graph_nerve.models.providers import parse_generator
-from graph_nerve.spec.checks import Problem, endless, problems
+from graph_nerve.spec.checks import Problem, find_problems, warn_if_endless
 from graph_nerve.spec.load import Loader
 from graph_nerve.spec.locate import locate
 from graph_nerve.spec.namespaces import NAMESPACES
+from graph_nerve.spec.references import machine_variables
 from graph_nerve.spec.section import Findings
 from graph_nerve.spec.tasklet import Package, Tasklet, Toolbox
-from graph_nerve.spec.variables import of_this_machine
 from graph_nerve.spec.workflow import Runnable
 
 
@@ -25,11 +25,11 @@ def check(name: str) -> Findings:
     except TaskletError as error:
         findings.errors.append(str(error))
         return findings
-    findings.warnings += [f"{name}: {text}" for text in endless(definition)]
+    findings.warnings += [f"{name}: {text}" for text in warn_if_endless(definition)]
     if findings.errors and not isinstance(definition, Tasklet):
         return findings  # A stage that could not be read may be what sets a variable.
     needed = {found.name: None for found in definition.references() if found.default is None}
-    needed = {n: None for n in needed if n not in of_this_machine(Path())}
+    needed = {n: None for n in needed if n not in machine_variables(Path())}
     defaults = {n: d for n, d in definition.references() if d and n not in needed}
     if needed:
         findings.notes.append(f"{name}: needs {', '.join(f'${n}' for n in needed)}")
@@ -43,7 +43,7 @@ def check(name: str) -> Findings:
 
 def _rules(definition: Runnable | Package, folder: Path) -> Iterator[Problem]:
     """The loader's rules, and those that a run would only meet later."""
-    yield from problems(definition, folder)
+    yield from find_problems(definition, folder)
     generators: dict[tuple[str, ...], str | None] = {("generator",): definition.generator}
     if isinstance(definition, Tasklet):
         yield from _unknown_links(definition)

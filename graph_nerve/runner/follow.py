@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from graph_nerve.core.events import ActionStarted, Event, Notice, RunQueued
-from graph_nerve.core.run import CANCELLED, UNDER_WAY, Run
+from graph_nerve.core.run import CANCELLED, UNDER_WAY, RunSummary
 from graph_nerve.store.database import RunIsHeld
 from graph_nerve.store.stored_run import StoredRun
 
@@ -15,7 +15,7 @@ _CANCEL_SECONDS = 15
 
 def follow(
     stored: StoredRun, listener: Callable[[Event], object] | None, *, from_start: bool = True
-) -> Run:
+) -> RunSummary:
     """Waits until the run stops. `listener` gets its events, or those since it was last queued."""
     seen = 0
     if not from_start:
@@ -32,14 +32,14 @@ def follow(
         time.sleep(_POLL_SECONDS)
 
 
-def cancel(runs: Sequence[StoredRun]) -> list[Run]:
+def cancel(runs: Sequence[StoredRun]) -> list[RunSummary]:
     """Each once it has stopped. One whose holder doesn't answer stops when it is next seen."""
     for stored in runs:  # All at once, so that none starts while another is waited for.
         stored.request_cancel()
     return [_stopped(stored) for stored in runs]
 
 
-def _stopped(stored: StoredRun) -> Run:
+def _stopped(stored: StoredRun) -> RunSummary:
     deadline = time.monotonic() + _CANCEL_SECONDS
     while time.monotonic() < deadline:
         with suppress(RunIsHeld), stored.database.hold(stored.id, evict=True):

@@ -1,59 +1,71 @@
 """A new run that starts from a step of a stored one."""
 
-from typing import Any, Unpack
+from typing import Any
 
 from graph_nerve.core import events
 from graph_nerve.core.changes import SetGoal
 from graph_nerve.core.errors import UsageError
-from graph_nerve.core.run import Run, through_step
-from graph_nerve.runner.job import Job
-from graph_nerve.runner.options import Options, revised_recipe
+from graph_nerve.core.run import RunSummary, events_through_step
+from graph_nerve.runner.execution import Execution
+from graph_nerve.runner.options import Options, revise_config
+from graph_nerve.runner.result import Run
 from graph_nerve.runner.start import new_run_id
 from graph_nerve.spec.workflow import Workflow
-from graph_nerve.store.lineage import checkpoint_after, inherit
+from graph_nerve.store.forks import checkpoint_after, copy_checkpoints
 from graph_nerve.store.runs import open_store
 
 
 def fork(
-    run: Run | str,
+    run: RunSummary | str,
     /,
     *,
     step: int,
     prompt: str | None = None,
     run_id: str | None = None,
-    **options: Unpack[Options],
+    **options: Any,
 ) -> Run:
-    """Keeps steps 1 to `step` of `run`, adds the instruction `prompt`, and goes on."""
+    """Starts a new run from a step of a stored one, which stays as it is.
+
+    Args:
+        run: A `Run`, its id, or a unique prefix of its id.
+        step: The last step to keep. With 0, the new run starts from the beginning.
+        prompt: An instruction to add.
+        run_id: The new run's id. By default one is generated.
+        **options: As for `run`.
+    """
     with open_store() as store:
         original = store.find(run)
         checkpoint = checkpoint_after(original, step) if step else None
         # Blanket approval was given for the original, not for what a fork might do.
-        recipe = revised_recipe(original.recipe(), options | {"yes": bool(options.get("yes"))})
-        recipe = recipe.model_copy(update={"queue": None})  # A fork runs here.
-        if prompt and isinstance(recipe.tasklet, Workflow):
+        given = Options.of(options | {"yes": bool(options.get("yes"))})
+        config = revise_config(original.config(), given)
+        config = config.model_copy(update={"queue": None})  # A fork runs here.
+        if prompt and isinstance(config.tasklet, Workflow):
             raise UsageError("a workflow is forked between stages, which take no added instruction")
         with store.new(run_id or new_run_id()) as stored:
-            job = Job(stored, recipe, options)
-            history = through_step(original.events(), step)
-            instruction = job.session.mask(f"\n\nNew instruction: {prompt}" if prompt else "")
-            if checkpoint and isinstance(recipe.tasklet, Workflow):
-                state = job.graph.get_state(checkpoint).values
-                job.graph.update_state(job.config, state, as_node=[*recipe.tasklet.tasks][step - 1])
+            execution = Execution(stored, config, given)
+            history = events_through_step(original.events(), step)
+            instruction = execution.run.mask(f"\n\nNew instruction: {prompt}" if prompt else "")
+            if checkpoint and isinstance(config.tasklet, Workflow):
+                state = execution.graph.get_state(checkpoint).values
+                execution.graph.update_state(
+                    execution.thread, state, as_node=[*config.tasklet.tasks][step - 1]
+                )
             elif checkpoint:
-                state = _instructed(job.graph.get_state(checkpoint).values, instruction)
-                job.graph.update_state(job.config, state, as_node="update_state")
+                state = _instructed(execution.graph.get_state(checkpoint).values, instruction)
+                execution.graph.update_state(execution.thread, state, as_node="update_state")
                 goal = state["goal"]
             else:
-                goal = recipe.prompt + instruction
-                recipe = recipe.model_copy(update={"prompt": goal})
-                job.recipe = job.recipe.model_copy(update={"prompt": goal})
+                goal = config.prompt + instruction
+                config = config.model_copy(update={"prompt": goal})
+                execution.run.config = execution.run.config.model_copy(update={"prompt": goal})
             if instruction:
                 history.append(events.StateEdited(changes=[SetGoal(text=goal)], step=step))
-            inherit(stored, original, step)
+            copy_checkpoints(stored, original, step)
             stored.copy_files(original)
-            stored.create(recipe, history)
-            resumed = events.RunResumed(generator=job.generator_name, forked_from=original.id)
-            return job.execute([resumed])
+            stored.create(config, history)
+            resumed = events.RunResumed(generator=execution.generator_name, forked_from=original.id)
+            return Run.of(execution.execute([resumed]))
 
 
 def _instructed(values: dict[str, Any], instruction: str) -> dict[str, Any]:

@@ -5,13 +5,10 @@ from contextlib import closing
 
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.events import Event
-from graph_nerve.core.settings import Settings
-from graph_nerve.graph.assemble import Assembler
-from graph_nerve.graph.session import Session
-from graph_nerve.runner.options import loose_inputs
+from graph_nerve.runner.options import Options, unstored_context
 from graph_nerve.spec.tasklet import Toolbox
 from graph_nerve.spec.workflow import Runnable, parts_of
-from graph_nerve.tools.maker import Maker
+from graph_nerve.tools.catalog import ActionFactory
 
 
 def build_indexes(
@@ -25,9 +22,9 @@ def build_indexes(
     boxes = [box for box in parts_of(definition) if isinstance(box, Toolbox) and box.rag]
     if not boxes:
         raise UsageError(f"{definition.name} has nothing to index: give it a 'rag' section")
-    inputs, settings = loose_inputs(definition, variables), Settings(embedder=embedder)
-    with closing(Session(settings, definition.limits, inputs, listener=listener)) as session:
-        supplies = Assembler(session, generator="").supplies("", pinned=False)
+    options = Options(variables=variables, on_event=listener, settings={"embedder": embedder})
+    with closing(unstored_context(definition, options)) as run:
         for box in boxes:
-            index = Maker(box, supplies).library.open(progress)
+            factory = ActionFactory(box, run, run.variables, None, run.processes)
+            index = factory.retriever.open(progress)
             yield f"{box.name}: {len(index):,} passages, {index.embedded:,} of them newly embedded"

@@ -1,105 +1,92 @@
-"""The keywords that the public functions share, and turning them into a recipe."""
+"""The keywords that the public functions share, and the configuration that follows from them."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, Literal, TypedDict
+from typing import Any
 
-from graph_nerve.core.clock import Stop
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.events import ApprovalRequested, Delta, Event
 from graph_nerve.core.outcome import Verdict
-from graph_nerve.core.settings import Settings
-from graph_nerve.graph.agent import MissingPrompt, task_of
-from graph_nerve.graph.session import Inputs
+from graph_nerve.core.settings import SETTINGS, Settings
+from graph_nerve.graph.agent import MissingPrompt, fill_task
 from graph_nerve.models.connect import GeneratorLike
 from graph_nerve.models.keys import mask_for, split_secrets
-from graph_nerve.models.providers import DEFAULT_GENERATOR, anchored
+from graph_nerve.models.providers import DEFAULT_GENERATOR, make_absolute
+from graph_nerve.runtime.config import RunConfig
+from graph_nerve.runtime.context import RunContext
 from graph_nerve.spec.load import load
+from graph_nerve.spec.references import Reference, resolve, resolve_available
 from graph_nerve.spec.tasklet import Tasklet
-from graph_nerve.spec.variables import Reference, available, resolve
 from graph_nerve.spec.workflow import Runnable
-from graph_nerve.store.recipe import Recipe
+from graph_nerve.system.stop import StopSignal
 from graph_nerve.tools.action import Action
-from graph_nerve.tools.langchain_tool import ToolLike, adopt
+from graph_nerve.tools.langchain_tool import adopt_tool
 
 Source = Runnable | str | Path
 
 
-class GraphOptions(TypedDict, total=False):
-    generator: GeneratorLike | None
-    judge: GeneratorLike | None
-    embedder: str | None
-    variables: Mapping[str, object] | None
-    tools: Sequence[ToolLike] | None
-    call_format: Literal["native", "json", "xml"] | None
-    context_window: int | None
-    window: int | Literal["full", "summary"] | None
-    live_prompt: bool | None
-    user_only: bool | None
-    assist: bool | None
-    max_output_tokens: int | None
-    reasoning_effort: str | None
-    model_options: Mapping[str, Any] | None
-    temperature: float | None
-    sleep: float | str | None
-    request_timeout: float | str | None
-    retries: int | None
-    max_iterations: int | None
-    max_tokens: int | None
-    max_cost: float | None
-    max_time: float | str | None
-    yes: bool | None
-    sandbox: bool | None
+@dataclass(frozen=True)
+class Options:
+    """A caller's keywords. Unlike a `RunConfig`, they hold live objects, and are not stored."""
+
+    generator: GeneratorLike | None = None
+    judge: GeneratorLike | None = None
+    variables: Mapping[str, str] = field(default_factory=dict)
+    tools: Sequence[Action] = ()
+    on_event: Callable[[Event], object] | None = None
+    on_delta: Callable[[Delta], object] | None = None
+    ask: Callable[[ApprovalRequested], bool | Verdict] | None = None
+    working_folder: Path | str = "."
+    pause_after: int | None = None
+    stop: StopSignal | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """The keywords that are fields of `Settings`."""
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any], allowed: Collection[str] | None = None) -> "Options":
+        """Sorts a public function's keywords. Every setting is taken, beside those `allowed`."""
+        allowed = allowed or {one.name for one in fields(cls)} - {"settings"}
+        if unknown := keywords.keys() - {*allowed, *SETTINGS}:
+            raise TypeError(f"unexpected keyword argument '{min(unknown)}'")
+        own = {name: keywords[name] for name in allowed if keywords.get(name) is not None}
+        own["variables"] = {name: str(one) for name, one in own.get("variables", {}).items()}
+        own["tools"] = [adopt_tool(tool) for tool in own.get("tools", ())]
+        return cls(**own, settings={name: keywords[name] for name in SETTINGS if name in keywords})
+
+    def with_variables(self, variables: Mapping[str, str]) -> "Options":
+        return replace(self, variables={**self.variables, **variables})
 
 
-class Options(GraphOptions, total=False):
-    on_event: Callable[[Event], object] | None
-    on_delta: Callable[[Delta], object] | None
-    ask: Callable[[ApprovalRequested], bool | Verdict] | None
-    working_folder: Path
-    pause_after: int | None
-    stop: Stop | None
-
-
-def loaded(source: Source) -> Runnable:
+def ensure_loaded(source: Source) -> Runnable:
     return source if isinstance(source, Runnable) else load(source)
-
-
-def settings_of(options: GraphOptions, base: Settings, known: Any = Options) -> Settings:
-    if unknown := options.keys() - known.__optional_keys__:
-        raise TypeError(f"unexpected keyword argument '{min(unknown)}'")
-    return base.updated(**{k: v for k, v in options.items() if k in Settings.model_fields})
-
-
-def given_variables(options: GraphOptions) -> dict[str, str]:
-    return {name: str(value) for name, value in (options.get("variables") or {}).items()}
 
 
 def choose_generator(tasklet: Runnable, given: GeneratorLike | None) -> GeneratorLike:
     """A flag beats the tasklet, which beats the environment."""
     if given is None and tasklet.generator:
-        return anchored(tasklet.generator, tasklet.folder)
+        return make_absolute(tasklet.generator, tasklet.folder)
     chosen = given or os.environ.get("NERVE_GENERATOR") or DEFAULT_GENERATOR
-    return anchored(chosen, Path()) if isinstance(chosen, str) else chosen
+    return make_absolute(chosen, Path()) if isinstance(chosen, str) else chosen
 
 
-def new_recipe(tasklet: Runnable, prompt: str | None, options: Options) -> Recipe:
-    """Raises `UsageError` for anything that is wrong or missing, before a run is stored."""
-    generator = choose_generator(tasklet, options.get("generator"))
-    settings = settings_of(options, Settings())
-    folder = Path(options.get("working_folder", ".")).absolute()
-    values = resolve(tasklet.references(own_prompt=not prompt), given_variables(options), folder)
+def new_config(tasklet: Runnable, prompt: str | None, options: Options) -> RunConfig:
+    """Configures a new run. Raises `UsageError` for anything that is wrong or missing."""
+    generator = choose_generator(tasklet, options.generator)
+    settings = Settings().update(**options.settings)
+    folder = Path(options.working_folder).absolute()
+    values = resolve(tasklet.references(own_prompt=not prompt), options.variables, folder)
     variables, secrets = split_secrets(values, tasklet.secrets)
-    return Recipe(
+    return RunConfig(
         tasklet=tasklet,
         generator=_storable(generator),
         prompt=mask_for(secrets)(_first_goal(tasklet, prompt, values)),
-        judge=_storable(options.get("judge")),
-        user_set=list(given_variables(options)),
+        judge=_storable(options.judge),
+        user_set=list(options.variables),
         variables=variables,
         secrets=list(secrets),
-        tools=[tool.name for tool in tools_of(options)],
+        tools=[tool.name for tool in options.tools],
         settings=settings,
         working_folder=folder,
     )
@@ -107,7 +94,7 @@ def new_recipe(tasklet: Runnable, prompt: str | None, options: Options) -> Recip
 
 def _first_goal(definition: Runnable, prompt: str | None, values: Mapping[str, str]) -> str:
     if isinstance(definition, Tasklet):
-        return task_of(definition, prompt, values)
+        return fill_task(definition, prompt, values)
     for stage in definition.children.values():
         if not (stage.prompt or prompt):
             raise MissingPrompt(stage)
@@ -115,42 +102,45 @@ def _first_goal(definition: Runnable, prompt: str | None, values: Mapping[str, s
 
 
 def _storable(generator: GeneratorLike | None) -> str | None:
-    return anchored(generator, Path()) if isinstance(generator, str) else None
+    return make_absolute(generator, Path()) if isinstance(generator, str) else None
 
 
-def tools_of(options: GraphOptions) -> list[Action]:
-    return [adopt(tool) for tool in options.get("tools") or ()]
-
-
-def revised_recipe(recipe: Recipe, options: GraphOptions) -> Recipe:
-    """The recipe of a stored run, with what its caller wants changed."""
-    generator = options.get("generator") or recipe.generator
-    if generator is None:
+def revise_config(config: RunConfig, options: Options) -> RunConfig:
+    """Returns a stored run's configuration with the changes that its caller asks for."""
+    if not (options.generator or config.generator):
         raise UsageError("this run used a chat model object: pass it again, or name a generator")
-    given = {tool.name for tool in tools_of(options)}
-    if missing := [name for name in recipe.tools if name not in given]:
+    given = {tool.name for tool in options.tools}
+    if missing := [name for name in config.tools if name not in given]:
         raise UsageError(f"this run used Python tools: pass {', '.join(missing)} in tools= again")
-    variables, _ = split_secrets(given_variables(options), recipe.secrets)
-    if changed := [name for name in variables if variables[name] != recipe.variables.get(name)]:
+    variables, _ = split_secrets(options.variables, config.secrets)
+    if changed := [name for name in variables if variables[name] != config.variables.get(name)]:
         raise UsageError(f"a run keeps its variables, and {changed[0]} is no secret: start anew")
-    return recipe.model_copy(
+    return config.model_copy(
         update={
-            "generator": _storable(generator) if options.get("generator") else generator,
-            "judge": _storable(options["judge"]) if options.get("judge") else recipe.judge,
-            "settings": settings_of(options, recipe.settings),
+            "generator": _storable(options.generator) if options.generator else config.generator,
+            "judge": _storable(options.judge) if options.judge else config.judge,
+            "settings": config.settings.update(**options.settings),
         }
     )
 
 
-def secrets_of(recipe: Recipe, options: GraphOptions) -> dict[str, str]:
-    wanted: Iterable[Reference] = map(Reference, recipe.secrets)
-    if recipe.bundle:  # Whoever submitted it could not know which optional ones are set here.
-        wanted = filter(lambda one: one.name in recipe.secrets, recipe.tasklet.references())
-    values = resolve(wanted, given_variables(options))
-    return split_secrets(values, recipe.secrets)[1]
+def read_secrets(config: RunConfig, options: Options) -> dict[str, str]:
+    """Reads the values of a run's secrets again, since only their names are stored."""
+    wanted: Iterable[Reference] = map(Reference, config.secrets)
+    if config.bundle:  # Whoever submitted it could not know which optional ones are set here.
+        wanted = filter(lambda one: one.name in config.secrets, config.tasklet.references())
+    return split_secrets(resolve(wanted, options.variables), config.secrets)[1]
 
 
-def loose_inputs(definition: Runnable, given: Mapping[str, str]) -> Inputs:
-    """For a graph whose input may bring the variables that are missing now."""
-    values = available((name for name, _ in definition.references()), given)
-    return Inputs(*split_secrets(values, definition.secrets), user_set=given)
+def unstored_context(definition: Runnable, options: Options) -> RunContext:
+    """Returns a context outside any stored run. Variables that are missing may come later."""
+    values = resolve_available((name for name, _ in definition.references()), options.variables)
+    variables, secrets = split_secrets(values, definition.secrets)
+    config = RunConfig(
+        tasklet=definition,
+        variables=variables,
+        user_set=list(options.variables),
+        settings=Settings().update(**options.settings),
+    )
+    generator, judge = options.generator or "", options.judge
+    return RunContext(config, secrets, generator=generator, judge=judge, on_event=options.on_event)

@@ -1,112 +1,142 @@
-"""`run`, `resume` and `compile`."""
+"""The public functions that start a run, carry on with one, or compile its graph."""
 
 import secrets
 import weakref
 from collections.abc import Iterator
-from typing import Unpack
+from dataclasses import replace
+from typing import Any
 
 from langgraph.config import get_stream_writer
 from langgraph.types import Checkpointer
 
 from graph_nerve.core import events
 from graph_nerve.core.outcome import is_yes
-from graph_nerve.core.run import FINAL, Run
-from graph_nerve.core.settings import Settings
-from graph_nerve.graph.assemble import Assembler
+from graph_nerve.core.run import FINAL, RunSummary
+from graph_nerve.graph.assemble import assemble
 from graph_nerve.graph.build import Graph
-from graph_nerve.graph.masking import masked_event
-from graph_nerve.graph.session import Session
 from graph_nerve.models.providers import DEFAULT_GENERATOR
-from graph_nerve.runner.job import Job, answer_to, first_event
+from graph_nerve.runner.execution import Execution, answer_to, first_event
 from graph_nerve.runner.options import (
-    GraphOptions,
     Options,
     Source,
     choose_generator,
-    given_variables,
-    loaded,
-    loose_inputs,
-    new_recipe,
-    revised_recipe,
-    settings_of,
-    tools_of,
+    ensure_loaded,
+    new_config,
+    revise_config,
+    unstored_context,
 )
-from graph_nerve.spec.checks import endless
-from graph_nerve.store.recipe import Recipe
+from graph_nerve.runner.result import Run
+from graph_nerve.runtime.config import RunConfig
+from graph_nerve.runtime.masking import mask_event
+from graph_nerve.spec.checks import warn_if_endless
+from graph_nerve.spec.workflow import Runnable
 from graph_nerve.store.runs import looks_generated, open_store
 
 
 def run(
-    tasklet: Source,
-    *,
-    prompt: str | None = None,
-    run_id: str | None = None,
-    **options: Unpack[Options],
+    tasklet: Source, *, prompt: str | None = None, run_id: str | None = None, **options: Any
 ) -> Run:
-    """Runs a tasklet as a stored run. Raises `UsageError` if nothing could start."""
-    recipe = new_recipe(loaded(tasklet), prompt, options)
+    """Runs a tasklet or workflow, and stores the run.
+
+    Args:
+        tasklet: What `load` returns, or the path or name that it takes.
+        prompt: The task. It overrides the tasklet's own.
+        run_id: The new run's id. By default one is generated.
+        **options: Any of these, and any flag of the command, with `_` for `-`:
+            generator, judge: A generator string, or a LangChain chat model.
+            variables: The values of `$NAME`, as `-D` sets them.
+            tools: Functions or LangChain tools, to offer as actions.
+            model_options: More fields for each request to the model.
+            on_event: Called with each stored event.
+            on_delta: Called with each piece of a reply or of a command's output.
+            ask: Called with each request for approval. Without it, the run pauses.
+            working_folder: Stands for the current folder.
+            pause_after: Take this many steps, then pause.
+
+    Returns:
+        The run once it has stopped. Check its `status`: a failure is not raised.
+
+    Raises:
+        UsageError: Something is wrong or missing, and nothing ran.
+    """
+    return start(ensure_loaded(tasklet), prompt, run_id, Options.of(options))
+
+
+def start(tasklet: Runnable, prompt: str | None, run_id: str | None, options: Options) -> Run:
+    config = new_config(tasklet, prompt, options)
     with open_store() as store, store.new(run_id or new_run_id()) as stored:
-        job = Job(stored, recipe, options)
-        started = masked_event(first_event(recipe, job.generator_name), job.session.mask)
-        stored.create(recipe, [started])
-        job.listener(started)
-        return job.execute(list(_notices(recipe, options)))
+        execution = Execution(stored, config, options)
+        started = mask_event(first_event(config, execution.generator_name), execution.run.mask)
+        stored.create(config, [started])
+        execution.run.on_event(started)
+        return Run.of(execution.execute(list(_notices(config, options))))
 
 
-def resume(run: Run | str, /, *, approve: bool | None = None, **options: Unpack[Options]) -> Run:
-    """Carries on with a stored run. `approve` answers the one call that it is paused on."""
-    approve = None if approve is None else is_yes(approve)
+def resume(run: RunSummary | str, /, *, approve: bool | None = None, **options: Any) -> Run:
+    """Carries on with a stored run from where it stopped.
+
+    Args:
+        run: A `Run`, its id, or a unique prefix of its id.
+        approve: Allows or denies the one call that the run is paused on.
+        **options: As for `run`. Tools and model objects are not stored, so pass them again.
+
+    Returns:
+        The run once it has stopped again. One that had finished is returned as it is.
+    """
+    approve, given = None if approve is None else is_yes(approve), Options.of(options)
     with open_store() as store:
         stored = store.find(run)
-        if stored.recipe().queue:
+        if stored.config().queue:
             from graph_nerve.runner.submit import requeue
 
-            return requeue(stored, approve, options)
+            return Run.of(requeue(stored, approve, given))
         with store.database.hold(stored.id):
             before = stored.summary()
-            answer = answer_to(before, approve, options)
+            answer = answer_to(before, approve, given)
             if before.status in FINAL:
-                return before
-            recipe = revised_recipe(stored.recipe(), options)
-            job = Job(stored, recipe, options)
-            stored.reopen(recipe)
-            return job.execute([events.RunResumed(generator=job.generator_name)], answer)
+                return Run.of(before)
+            config = revise_config(stored.config(), given)
+            execution = Execution(stored, config, given)
+            stored.reopen(config)
+            resumed = events.RunResumed(generator=execution.generator_name)
+            return Run.of(execution.execute([resumed], answer))
 
 
 def compile(
-    tasklet: Source,
-    *,
-    prompt: str | None = None,
-    checkpointer: Checkpointer = None,
-    **options: Unpack[GraphOptions],
+    tasklet: Source, *, prompt: str | None = None, checkpointer: Checkpointer = None, **options: Any
 ) -> Graph:
-    """The tasklet's LangGraph graph. Events go to its `custom` stream; nothing is stored."""
-    tasklet = loaded(tasklet)
-    session = Session(
-        settings_of(options, Settings(), GraphOptions),
-        tasklet.limits,
-        loose_inputs(tasklet, given_variables(options)),
-        listener=lambda event: get_stream_writer()(event),
+    """Returns the LangGraph graph of a tasklet or workflow. Its runs are not stored.
+
+    Args:
+        tasklet: What `load` returns, or the path or name that it takes.
+        prompt: The task, for an input that brings none.
+        checkpointer: A LangGraph checkpointer. Approvals need one.
+        **options: `generator`, `judge`, `variables`, `tools` and the flags, as for `run`.
+            Events go to the graph's `custom` stream.
+    """
+    tasklet = ensure_loaded(tasklet)
+    given = Options.of(options, ("generator", "judge", "variables", "tools"))
+    given = replace(
+        given,
+        generator=choose_generator(tasklet, given.generator),
+        on_event=lambda event: get_stream_writer()(event),
     )
-    weakref.finalize(session, session.processes.close)
-    generator = choose_generator(tasklet, options.get("generator"))
-    assembler = Assembler(session, generator, options.get("judge"), tools_of(options))
-    return assembler.graph(tasklet, checkpointer, prompt)
+    context = unstored_context(tasklet, given)
+    weakref.finalize(context, context.processes.close)
+    return assemble(context, given.tools, checkpointer, prompt)
 
 
 def new_run_id() -> str:
     return next(filter(looks_generated, iter(lambda: secrets.token_hex(4), None)))
 
 
-def _notices(recipe: Recipe, options: Options) -> Iterator[events.Notice]:
-    tasklet = recipe.tasklet
+def _notices(config: RunConfig, options: Options) -> Iterator[events.Notice]:
+    tasklet = config.tasklet
     yield from (events.Notice(text=warning) for warning in tasklet.warnings)
-    if recipe.generator == DEFAULT_GENERATOR and not (
-        options.get("generator") or tasklet.generator
-    ):
+    if config.generator == DEFAULT_GENERATOR and not (options.generator or tasklet.generator):
         yield events.Notice(
             level="info",
             text="this is the small built-in model; for a stronger one pass -G, "
             "such as -G ollama://qwen3 or -G openai://gpt-6-luna, or set NERVE_GENERATOR",
         )
-    yield from (events.Notice(text=text) for text in endless(tasklet))
+    yield from (events.Notice(text=text) for text in warn_if_endless(tasklet))

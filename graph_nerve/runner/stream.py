@@ -4,13 +4,13 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import Future
 from queue import SimpleQueue
-from typing import Unpack
+from typing import Any
 
-from graph_nerve.core.clock import Stop
 from graph_nerve.core.events import Delta, Event
-from graph_nerve.core.run import Run
-from graph_nerve.runner.options import Options, Source
+from graph_nerve.core.run import RunSummary
+from graph_nerve.runner.options import Source
 from graph_nerve.runner.start import run
+from graph_nerve.system.stop import StopSignal
 
 
 def stream(
@@ -18,10 +18,19 @@ def stream(
     *,
     prompt: str | None = None,
     run_id: str | None = None,
-    **options: Unpack[Options],
+    **options: Any,
 ) -> Iterator[Event]:
-    """Like `run`, but yields events and deltas. It waits for its reader; leaving interrupts it."""
-    stop, listener = options.get("stop") or Stop(), options.get("on_event")
+    """Runs a tasklet as `run` does, and yields its events and deltas as they happen.
+
+    The run waits until each event has been taken. Leaving the loop interrupts the run.
+
+    Args:
+        tasklet: What `load` returns, or the path or name that it takes.
+        prompt: The task. It overrides the tasklet's own.
+        run_id: The new run's id. By default one is generated.
+        **options: As for `run`.
+    """
+    stop, listener = options.get("stop") or StopSignal(), options.get("on_event")
     watcher = options.get("on_delta")
     arrivals: SimpleQueue[Event | None] = SimpleQueue()
     wanted, abandoned = threading.Semaphore(0), threading.Event()
@@ -46,7 +55,7 @@ def stream(
         abandoned.set()
 
     options |= {"on_event": hand_over, "on_delta": pass_on, "stop": stop}
-    outcome: Future[Run] = Future()
+    outcome: Future[RunSummary] = Future()
 
     def work() -> None:
         try:

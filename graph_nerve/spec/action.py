@@ -8,13 +8,13 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt
 
 from graph_nerve.core.outcome import SHOWN_OUTPUT
-from graph_nerve.core.settings import Seconds
 from graph_nerve.core.text import did_you_mean
 from graph_nerve.spec.argument import ArgumentOrExample
+from graph_nerve.spec.limits import Seconds
 from graph_nerve.spec.namespaces import BUILTINS
 from graph_nerve.spec.query import Query
+from graph_nerve.spec.references import Reference, find_references
 from graph_nerve.spec.section import Example, Section
-from graph_nerve.spec.variables import Reference, references
 
 
 def _name(name: str) -> str:
@@ -118,7 +118,7 @@ class ActionSpec(Section, frozen=True):
 
     def references(self) -> Iterator[Reference]:
         for text in (*(self.tool or ()), *self.env.values(), *self.define.values()):
-            yield from references(text)
+            yield from find_references(text)
 
     @property
     def examples(self) -> dict[str, str]:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, ValidationInfo, field_validator
 
 from graph_nerve.core.text import as_text
-from graph_nerve.spec.document import typed
+from graph_nerve.spec.document import parse_scalars
 from graph_nerve.spec.section import Example, Section
 
 _TYPES: dict[str, Any] = {
@@ -37,7 +37,7 @@ class Argument(Section, frozen=True):
         if given is None:
             return None
         values = [
-            str(value) if kind == "string" and isinstance(value, str) else typed(value)
+            str(value) if kind == "string" and isinstance(value, str) else parse_scalars(value)
             for value in (given if is_enum else [given])
         ]
         for value in values:

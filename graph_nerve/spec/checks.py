@@ -23,7 +23,7 @@ class Problem(NamedTuple):
     fatal: bool = True
 
 
-def problems(definition: Runnable | Package, folder: Path) -> Iterator[Problem]:
+def find_problems(definition: Runnable | Package, folder: Path) -> Iterator[Problem]:
     boxes = (part for part in parts_of(definition) if isinstance(part, Toolbox))
     pasted = {name for box in boxes for server in box.mcp.values() for name in server.secrets()}
     for name, default in definition.references():
@@ -115,7 +115,7 @@ def _action_problems(action: ActionSpec, folder: Path) -> Iterator[Problem]:
         yield Problem(("tool",), text, fatal=False)
 
 
-def endless(definition: Runnable) -> Iterator[str]:
+def warn_if_endless(definition: Runnable) -> Iterator[str]:
     """A warning for each tasklet that only a limit can end."""
     if isinstance(definition, Tasklet) and not definition.can_finish:
         yield (
@@ -123,4 +123,4 @@ def endless(definition: Runnable) -> Iterator[str]:
             "add 'task' to 'using', or 'complete_task: true' to an action"
         )
     for child in definition.children.values():
-        yield from endless(child)
+        yield from warn_if_endless(child)

@@ -4,25 +4,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
-from pydantic import BeforeValidator, NonNegativeInt
+from pydantic import BeforeValidator
 from pydantic.json_schema import SkipJsonSchema
 
-from graph_nerve.core.settings import Dollars, Seconds
-from graph_nerve.spec.document import typed
+from graph_nerve.spec.document import parse_scalars
+from graph_nerve.spec.limits import Limits
+from graph_nerve.spec.references import Reference
 from graph_nerve.spec.sandbox import SandboxOrSwitch
 from graph_nerve.spec.section import Section, Texts
-from graph_nerve.spec.variables import Reference
-
-
-class Limits(Section, frozen=True):
-    steps: NonNegativeInt | None = None
-    """Model replies. Absent: 100 for the whole run. 0: no limit."""
-    tokens: NonNegativeInt = 0
-    """Input plus output tokens. 0: no limit."""
-    cost: Dollars = 0
-    """US dollars, at list prices. 0: no limit."""
-    time: Seconds = 0
-    """Wall time, not counting pauses. 0: no limit."""
+from graph_nerve.views.html import definition_html
 
 
 class Definition(Section, frozen=True):
@@ -38,10 +28,10 @@ class Definition(Section, frozen=True):
     """What it is for. Only people read this."""
     generator: str | None = None
     """The model. `-G` overrides it, except in a sub-agent or a stage."""
-    model_options: Annotated[dict[str, Any], BeforeValidator(typed)] = {}
+    model_options: Annotated[dict[str, Any], BeforeValidator(parse_scalars)] = {}
     """More fields for each request to the model, passed to the provider as they are."""
     limits: Limits = Limits()
-    """The budget. Flags override that of the run."""
+    """What it may spend. Flags override the run's limits."""
     sandbox: SandboxOrSwitch = None
     """`true`, or a mapping: confine its programs and actions, and those of all that it runs."""
     secrets: Texts = ()
@@ -54,7 +44,17 @@ class Definition(Section, frozen=True):
         """The variables that a run reads. Those that it sets itself come with a default."""
         raise NotImplementedError
 
-    def _repr_html_(self) -> str:
-        from graph_nerve.apps.notebook.html import definition_html
+    def outline(self) -> Iterator[tuple[str, str | None]]:
+        """Yields its main parts for a notebook to show, each with a label."""
+        yield from ()
 
-        return definition_html(self)
+    def _repr_html_(self) -> str:
+        names = dict.fromkeys(one.name for one in self.references() if one.default != "")
+        facts = [
+            ("about", self.description),
+            *self.outline(),
+            ("generator", self.generator),
+            ("variables", ", ".join(names)),
+            ("warnings", "\n".join(self.warnings)),
+        ]
+        return definition_html(type(self).__name__.lower(), self.name, facts)

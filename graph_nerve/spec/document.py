@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from graph_nerve.core.errors import TaskletError
-from graph_nerve.core.paths import read_start
+from graph_nerve.system.paths import read_start
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 50
@@ -38,15 +38,15 @@ class Items(list[Any]):
 
 
 class Bare(str):
-    """A scalar written without quotes, which `typed` may read as a number or a boolean."""
+    """A scalar written without quotes, which `parse_scalars` may read as a number or a boolean."""
 
 
-def typed(value: Any) -> Any:
+def parse_scalars(value: Any) -> Any:
     """Plain JSON data, for the few places where types matter."""
     if isinstance(value, dict):
-        return {str(key): typed(item) for key, item in value.items()}
+        return {str(key): parse_scalars(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [typed(item) for item in value]
+        return [parse_scalars(item) for item in value]
     if not isinstance(value, Bare):
         return value
     if value.lower() in ("true", "false"):

@@ -1,4 +1,4 @@
-"""The schema of a tasklet's import of a tool package."""
+"""The schema of a tasklet's import of a package."""
 
 from typing import Annotated, Any
 

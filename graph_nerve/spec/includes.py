@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from graph_nerve.core.errors import TaskletError
-from graph_nerve.core.paths import expanded, read_start
 from graph_nerve.spec import document
 from graph_nerve.spec.document import MAX_BYTES, Items, Mapping, Place
 from graph_nerve.spec.section import SPELLINGS, Findings, plain_key
+from graph_nerve.system.paths import expand_user, read_start
 
 _INCLUDE = re.compile(
     r"""\$\$ | \$((?:file|https?)://[^\s"'|]*[^\s"'|.,;:!?)]) (?:\|\|([^\s"']*))?""", re.VERBOSE
@@ -44,7 +44,7 @@ _TEMPLATES = {
     "source_path",
     *_COMMANDS,
 }
-_MOST_INCLUDES = 100
+_MAX_INCLUDES = 100
 
 
 @dataclass
@@ -88,13 +88,13 @@ class Includer:
     def _read(self, found: re.Match[str], place: Place) -> tuple[str, str]:
         name, default = found[1], found[2]
         self._count += 1
-        if self._count > _MOST_INCLUDES:
+        if self._count > _MAX_INCLUDES:
             raise TaskletError(f"{place}: more than 100 includes: does a file include itself?")
         try:
             if name.startswith("file://"):
                 if "://" in place.file:
                     raise TaskletError(f"{place}: a remote file can't include a local one")
-                path = Path(place.file).parent / expanded(name.removeprefix("file://"))
+                path = Path(place.file).parent / expand_user(name.removeprefix("file://"))
                 name, data = str(path), read_start(path, MAX_BYTES + 1)
             elif self.offline:
                 self.findings.notes.append(f"{place}: {name} was not fetched, so not checked")

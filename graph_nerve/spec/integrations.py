@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator
 
 from graph_nerve.spec.action import Command, Environment, Name, Timeout
+from graph_nerve.spec.references import Reference, fill, find_references
 from graph_nerve.spec.section import Section, Texts
-from graph_nerve.spec.variables import Reference, fill, references
 
 _KEY_LIKE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|_PAT)\Z", re.IGNORECASE)
 
@@ -68,7 +68,7 @@ class McpServer(Section, frozen=True):
     def references(self) -> Iterator[Reference]:
         texts = *(self.command or ()), *self.args, *self.env.values(), *self.headers.values()
         for text in () if self.is_off else (*texts, self.cwd, self.url or ""):
-            yield from references(text, braces=True)
+            yield from find_references(text, braces=True)
 
     def secrets(self) -> Iterator[str]:
         """A block from another client declares none, so its `${NAME}` variables go by name."""

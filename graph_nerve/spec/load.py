@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 
 from graph_nerve.core.errors import TaskletError, UsageError
 from graph_nerve.spec import document
-from graph_nerve.spec.checks import Problem, problems
+from graph_nerve.spec.checks import Problem, find_problems
 from graph_nerve.spec.imports import Import
 from graph_nerve.spec.includes import Includer
 from graph_nerve.spec.locate import locate
@@ -23,17 +23,29 @@ MAX_FILES = 100
 
 
 def load(path: str | Path) -> Runnable:
-    """Reads a tasklet or workflow from a file, a folder or a name. Raises `TaskletError`."""
+    """Reads a tasklet or workflow, with all that it includes and calls.
+
+    Args:
+        path: A YAML file, a folder that holds one, or the name of a shipped tasklet.
+
+    Raises:
+        TaskletError: A file is wrong. The message gives each problem's line and cure.
+    """
     return Loader().load(locate(path))
 
 
 def loads(text: str, folder: str | Path = ".") -> Runnable:
-    """Reads a tasklet or workflow from YAML text. Its paths start at `folder`."""
+    """Reads a tasklet or workflow from text, as `load` does from a file.
+
+    Args:
+        text: The YAML. Indentation that all its lines share is ignored.
+        folder: Where its relative paths start.
+    """
     return Loader().load(Path(folder, "<text>"), textwrap.dedent(text))
 
 
 class Loader:
-    def __init__(self, *, offline: bool = False, rules: Rules = problems) -> None:
+    def __init__(self, *, offline: bool = False, rules: Rules = find_problems) -> None:
         self._rules = rules
         self.findings = Findings()
         self._includer = Includer(self.findings, offline)

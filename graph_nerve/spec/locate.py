@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from graph_nerve.core.errors import TaskletError
-from graph_nerve.core.paths import expanded
 from graph_nerve.core.text import did_you_mean
+from graph_nerve.system.paths import expand_user
 
-SHIPPED = Path(__file__).parent.parent / "tasklets"
+# In a checkout this is a link to `tasklets/` at the top. The wheel holds a copy.
+SHIPPED = (Path(__file__).parent.parent / "tasklets").resolve()
 # The last is Nerve 1.x's, found only so that it can be explained.
 _FILE_NAMES = ("task.yml", "task.yaml", "workflow.yml", "workflow.yaml", "agent.yml")
 
@@ -16,7 +17,7 @@ def locate(name: str | Path, base: Path = Path()) -> Path:
     libraries = (Path.home() / ".nerve" / "tasklets", SHIPPED)
     try:
         for folder in (base, *libraries):
-            path = folder / expanded(name)
+            path = folder / expand_user(name)
             inside = (path / file for file in _FILE_NAMES)
             for file in (path, *inside, Path(f"{path}.yml"), Path(f"{path}.yaml")):
                 if file.is_file():

@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from graph_nerve.core.errors import UsageError
-from graph_nerve.core.paths import expanded
 from graph_nerve.core.text import did_you_mean
 from graph_nerve.spec import remote
 from graph_nerve.spec.imports import Import
+from graph_nerve.spec.references import find_references
 from graph_nerve.spec.tasklet import Package
-from graph_nerve.spec.variables import references
+from graph_nerve.system.paths import expand_user
 
 SHIPPED = Path(__file__).parent.parent / "packages"
 MANIFEST = "package.yml"
@@ -32,7 +32,7 @@ def manifest_of(entry: Import, base: Path, *, offline: bool) -> Path:
             raise Unavailable(snapshot.distrust)
         root = snapshot.folder
     else:
-        folders = (base / expanded(entry.package), SHIPPED / entry.package)
+        folders = (base / expand_user(entry.package), SHIPPED / entry.package)
         root = next((folder for folder in folders if folder.is_dir()), folders[0])
         remote.require_trust(root)
     manifest = root / entry.path / MANIFEST
@@ -54,7 +54,7 @@ def with_settings(package: Package, entry: Import) -> Package:
         raise UsageError(f"{package.name} needs {', '.join(missing)}: give that under 'settings'")
     secrets = list(package.secrets)
     for name in filter(package.is_secret, settings):  # The value lives under the importer's name.
-        found = list(references(settings[name] or ""))
+        found = list(find_references(settings[name] or ""))
         if (settings[name] and not found) or any(one.default for one in found):
             raise UsageError(f"{name} is a secret, so it can't be written here: give a $VARIABLE")
         secrets += [one.name for one in found]

@@ -12,9 +12,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from graph_nerve.core.errors import SetupError, UsageError, fetching, needs_extra
-from graph_nerve.core.home import data_folder
+from graph_nerve.core.errors import SetupError, UsageError, explain_hub_errors, needs_extra
 from graph_nerve.core.text import first_line
+from graph_nerve.system.home import data_folder
 
 _GIT_SECONDS = 600
 
@@ -115,7 +115,7 @@ def _from_hub(source: str, revision: str, target: Path) -> str:
     name = source.removeprefix("hf://")
     kind = "space" if name.startswith("spaces/") else "model"
     name = name.removeprefix("spaces/")
-    with fetching(f"{source} at {revision}"):
+    with explain_hub_errors(f"{source} at {revision}"):
         commit = str(repo_info(name, repo_type=kind, revision=revision).sha)
         snapshot_download(name, repo_type=kind, revision=commit, local_dir=target)
     return commit

@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from graph_nerve.core.errors import TaskletError, Unreadable
+from graph_nerve.core.errors import TaskletError, UnreadableFile
 from graph_nerve.core.text import as_text
 from graph_nerve.spec.document import MAX_BYTES, Place, read_bytes
-from graph_nerve.spec.sheet import plain, read_sheet
+from graph_nerve.spec.sheet import normalise_name, read_sheet
 
 SHEETS, JSON_LINES = (".csv", ".tsv"), (".jsonl", ".ndjson")
 _SUMS = ("total", "totals", "grand total", "sum")
@@ -23,7 +23,7 @@ def read_rows(file: Path, expected: Collection[str]) -> list[Row]:
         is_json = file.suffix.lower() in JSON_LINES
         rows = json_lines(file) if is_json else _sheet(file, expected)
         return [(Place(str(file), number), row) for number, row in rows]
-    except (Unreadable, UnicodeError) as error:
+    except (UnreadableFile, UnicodeError) as error:
         cure = "save it as UTF-8" if isinstance(error, UnicodeError) else error
         raise TaskletError(f"{file}: {cure}") from None
 
@@ -34,13 +34,13 @@ def variable_rows(
     """Rows whose columns are variables, spelt as in `names`, those that the tasklet reads."""
     if file.suffix.lower() == ".json":
         raise TaskletError(f"{file}:1: write one JSON object a line, and name the file .jsonl")
-    spellings = {plain(name): name for name in names}
+    spellings = {normalise_name(name): name for name in names}
     rows = []
     unread: dict[str, None] = {}
     for place, row in read_rows(file, [*names, *(f"${name}" for name in names)]):
         variables: dict[str, str] = {}
         for column, cell in row.items():
-            name = spellings.get(plain(column.removeprefix("$")))
+            name = spellings.get(normalise_name(column.removeprefix("$")))
             if name in variables:
                 raise TaskletError(f"{place}: two columns set {name}: keep one")
             if name is None:
@@ -49,7 +49,7 @@ def variable_rows(
                 variables[name] = as_text(cell)
         rows.append((place, variables))
     for place, last in rows[-1:] if file.suffix.lower() not in JSON_LINES else ():
-        if any(plain(value).rstrip(":") in _SUMS for value in last.values()):
+        if any(normalise_name(value).rstrip(":") in _SUMS for value in last.values()):
             raise TaskletError(f"{place}: this looks like a total: remove it, or use JSON Lines")
     if not any(variables for _, variables in rows):
         known = ", ".join(sorted(names)) or "it reads none"
@@ -69,7 +69,9 @@ def json_lines(file: Path) -> Iterator[tuple[int, dict[str, Any]]]:
             try:
                 row = {**json.loads(line)}
             except (ValueError, TypeError, RecursionError):
-                raise Unreadable(f"line {number} is not a JSON object: write one a line") from None
+                raise UnreadableFile(
+                    f"line {number} is not a JSON object: write one a line"
+                ) from None
             yield number, row
 
 
@@ -77,7 +79,7 @@ def _sheet(file: Path, expected: Collection[str]) -> Iterator[tuple[int, dict[st
     header, rows = read_sheet(file, expected)
     names = [name.strip() for name in header if name.strip()]
     if repeated := [name for name in names if names.count(name) > 1]:
-        raise Unreadable(f"it has two columns '{repeated[0]}': keep one")
+        raise UnreadableFile(f"it has two columns '{repeated[0]}': keep one")
     for number, cells in rows:
         row = {name.strip(): cell.strip() for name, cell in zip(header, cells, strict=False)}
         yield number, {name: cell for name, cell in row.items() if cell}

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, TypeAdapter, ValidationError
 
+from graph_nerve.spec.references import Reference, find_references
 from graph_nerve.spec.section import Section, Texts
-from graph_nerve.spec.variables import Reference, references
 
 
 def _without_wildcards(paths: tuple[str, ...]) -> tuple[str, ...]:
@@ -28,7 +28,7 @@ class SandboxSpec(Section, frozen=True):
 
     def references(self) -> Iterator[Reference]:
         for text in (*self.write, *self.hide):
-            yield from references(text)
+            yield from find_references(text)
 
 
 def _switch(value: Any) -> Any:

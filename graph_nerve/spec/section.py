@@ -18,7 +18,7 @@ from pydantic_core import ErrorDetails
 
 from graph_nerve.core.errors import TaskletError
 from graph_nerve.core.text import as_text, did_you_mean
-from graph_nerve.spec.document import Items, Mapping, Place, typed
+from graph_nerve.spec.document import Items, Mapping, Place, parse_scalars
 
 SPELLINGS = {
     "tool_box": "functions",
@@ -51,18 +51,18 @@ _CURES = {
 Example = Annotated[
     str,
     BeforeValidator(
-        lambda value: value if isinstance(value, str) else as_text(typed(value)),
+        lambda value: value if isinstance(value, str) else as_text(parse_scalars(value)),
         json_schema_input_type=Any,
     ),
 ]
 """Text, even if it was written as JSON without quotes."""
 
 
-def listed(value: Any) -> Any:
+def as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
-Texts = Annotated[tuple[str, ...], BeforeValidator(listed, json_schema_input_type=str | list[str])]
+Texts = Annotated[tuple[str, ...], BeforeValidator(as_list, json_schema_input_type=str | list[str])]
 
 
 @dataclass

@@ -8,13 +8,13 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from graph_nerve.core.errors import Unreadable
+from graph_nerve.core.errors import UnreadableFile
 
 Records = Iterator[tuple[int, list[str]]]
 _HEADER_WITHIN = 30
 
 
-def plain(name: str) -> str:
+def normalise_name(name: str) -> str:
     return re.sub(r"[\s_-]+", " ", name).strip().casefold()
 
 
@@ -22,10 +22,10 @@ def read_sheet(path: Path, expected: Collection[str]) -> tuple[list[str], Record
     """The header is the widest early row with an `expected` name; with none expected, the first."""
     text = path.read_text(encoding="utf-8-sig")
     if "\0" in text:
-        raise Unreadable("it holds NUL bytes: save it as UTF-8 text")
-    delimiter, start, header = _header(text, set(map(plain, expected)))
+        raise UnreadableFile("it holds NUL bytes: save it as UTF-8 text")
+    delimiter, start, header = _header(text, set(map(normalise_name, expected)))
     if not header:
-        raise Unreadable("it has no header row: name the columns in the first row")
+        raise UnreadableFile("it has no header row: name the columns in the first row")
 
     def rows() -> Records:
         for number, cells in _records(text, delimiter):
@@ -34,7 +34,7 @@ def read_sheet(path: Path, expected: Collection[str]) -> tuple[list[str], Record
             if any(map(str.strip, cells[len(header) :])):
                 if len(header) > 1:
                     cure = f"put text that holds {delimiter!r} in quotes"
-                    raise Unreadable(f"row {number} has more cells than the header: {cure}")
+                    raise UnreadableFile(f"row {number} has more cells than the header: {cure}")
                 cells = [f"{delimiter} ".join(cells)]  # A plain list, whose commas are text.
             yield number, cells
 
@@ -45,12 +45,12 @@ def _header(text: str, expected: set[str]) -> tuple[str, int, list[str]]:
     candidates: list[tuple[str, int, list[str]]] = []
     for delimiter in ",;\t|":
         early = islice(_records(text, delimiter), _HEADER_WITHIN if expected else 1)
-        with suppress(Unreadable):  # Quotes make no sense under the wrong delimiter.
+        with suppress(UnreadableFile):  # Quotes make no sense under the wrong delimiter.
             for number, cells in early:
                 candidates.append((delimiter, number, cells))
 
     def merit(candidate: tuple[str, int, list[str]]) -> tuple[int, int]:
-        names = [plain(cell) for cell in candidate[2] if cell.strip()]
+        names = [normalise_name(cell) for cell in candidate[2] if cell.strip()]
         return len(expected.intersection(names)), len(names)
 
     return max(candidates, key=merit, default=(",", 0, []))
@@ -65,4 +65,4 @@ def _records(text: str, delimiter: str) -> Records:
             if any(map(str.strip, cells)):
                 yield number, cells
     except csv.Error as error:
-        raise Unreadable(f"row {number + 1} is not CSV ({error}): check its quotes") from None
+        raise UnreadableFile(f"row {number + 1} is not CSV ({error}): check its quotes") from None

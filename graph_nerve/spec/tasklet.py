@@ -1,22 +1,24 @@
-"""The schema of a tasklet, and of a tool package."""
+"""The schema of a tasklet, and of a package."""
 
+import shlex
 from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BeforeValidator
 from pydantic.json_schema import SkipJsonSchema
 
-from graph_nerve.core.allow import plain_words
+from graph_nerve.core.allow import split_plain_command
 from graph_nerve.core.text import did_you_mean
 from graph_nerve.spec.action import ActionSpec, Environment, Group, Timeout
-from graph_nerve.spec.definition import Definition, Limits
-from graph_nerve.spec.document import typed
+from graph_nerve.spec.definition import Definition
+from graph_nerve.spec.document import parse_scalars
 from graph_nerve.spec.imports import ImportOrName
 from graph_nerve.spec.integrations import Evaluator, McpServer
+from graph_nerve.spec.limits import Limits
 from graph_nerve.spec.namespaces import DEFAULT_NAMESPACES, HTTP_TARGET, IMAGE_VARIABLES, NAMESPACES
 from graph_nerve.spec.rag import Rag
-from graph_nerve.spec.section import Texts, listed
-from graph_nerve.spec.variables import Reference, optional, references, without
+from graph_nerve.spec.references import Reference, exclude, find_references, make_optional
+from graph_nerve.spec.section import Texts, as_list
 
 STDIN = "STDIN"
 
@@ -28,13 +30,13 @@ def _namespace(name: str) -> str:
 
 
 def _allowed(command: str) -> str:
-    if not plain_words(command):
+    if not split_plain_command(command):
         raise ValueError(f"'{command}' won't do: give a command's first words, such as git status")
     return command
 
 
 Namespaces = Annotated[
-    tuple[Annotated[str, AfterValidator(_namespace)], ...], BeforeValidator(listed)
+    tuple[Annotated[str, AfterValidator(_namespace)], ...], BeforeValidator(as_list)
 ]
 
 
@@ -74,7 +76,7 @@ class Toolbox(Definition, frozen=True):
         """The variables that its servers, processes and indexes are started with."""
         python_env = (text for a in self.actions if a.python for text in a.env.values())
         for text in (*self.env.values(), *python_env, self.rag.source_path if self.rag else ""):
-            yield from references(text)
+            yield from find_references(text)
         for server in self.mcp.values():
             yield from server.references()
         if self._uses("image"):
@@ -85,7 +87,7 @@ class Toolbox(Definition, frozen=True):
 
     def references(self, *, own_prompt: bool = True) -> Iterator[Reference]:
         yield from self.set_up_by()
-        yield from optional(self._read_by_actions(), self.provides)
+        yield from make_optional(self._read_by_actions(), self.provides)
         yield from (Reference(name, "") for name in self.secrets)
 
     def _read_by_actions(self) -> Iterator[Reference]:
@@ -94,11 +96,11 @@ class Toolbox(Definition, frozen=True):
         for action in self.actions:
             yield from (found for found in action.references() if not found.argument)
             if child := self.children.get(action.name):
-                yield from without(child.references(), {STDIN, *action.args})
+                yield from exclude(child.references(), {STDIN, *action.args})
 
 
 class Package(Toolbox, frozen=True):
-    """The manifest of a tool package, `package.yml`."""
+    """The manifest of a package, `package.yml`."""
 
     derived: ClassVar[frozenset[str]] = Toolbox.derived | {
         "generator",
@@ -115,12 +117,12 @@ class Package(Toolbox, frozen=True):
     """Each with its default, or with nothing if the import must give it."""
 
     def set_up_by(self) -> Iterator[Reference]:
-        yield from without(super().set_up_by(), set(self.settings))
+        yield from exclude(super().set_up_by(), set(self.settings))
         for text in self.settings.values():
-            yield from references(text or "")
+            yield from find_references(text or "")
 
     def _read_by_actions(self) -> Iterator[Reference]:
-        return without(super()._read_by_actions(), set(self.settings))
+        return exclude(super()._read_by_actions(), set(self.settings))
 
 
 class Tasklet(Toolbox, frozen=True):
@@ -139,19 +141,19 @@ class Tasklet(Toolbox, frozen=True):
     using: Namespaces = ("*",)
     """Built-in namespaces. `'*'` stands for memory, goal, planning, task and time."""
     imports: tuple[ImportOrName, ...] = ()
-    """Tool packages."""
+    """Packages of actions."""
     timeout: Timeout = 300
     """The time limit of one action."""
     allow_paths: Texts = ()
     """More files and folders that the `filesystem` namespace may use."""
     allow: Annotated[
         tuple[Annotated[str, AfterValidator(_allowed)], ...],
-        BeforeValidator(listed, json_schema_input_type=str | list[str]),
+        BeforeValidator(as_list, json_schema_input_type=str | list[str]),
     ] = ()
     """Commands that need no approval, each given by its first words."""
     evaluator: Evaluator | None = None
     """A program that watches the run."""
-    output: Annotated[dict[str, Any], BeforeValidator(typed)] | None = None
+    output: Annotated[dict[str, Any], BeforeValidator(parse_scalars)] | None = None
     """A JSON Schema that the result must fit."""
 
     @property
@@ -186,13 +188,26 @@ class Tasklet(Toolbox, frozen=True):
 
     def references(self, *, own_prompt: bool = True) -> Iterator[Reference]:
         for text in (self.prompt or "" if own_prompt else "", *self.allow_paths):
-            yield from references(text)
+            yield from find_references(text)
         yield from self.sandbox.references() if self.sandbox else ()
         for word in self.evaluator.command if self.evaluator else ():
-            yield from optional(references(word), self.provides)
+            yield from make_optional(find_references(word), self.provides)
         yield from super().references()
         for package in self.packages:
             yield from package.references()
+
+    def outline(self) -> Iterator[tuple[str, str | None]]:
+        yield "system", self.system_prompt.strip()
+        yield "prompt", (self.prompt or "").strip()
+        yield "guidance", "\n".join(self.guidance)
+        for action in (action for box in self.toolboxes for action in box.actions):
+            command = f"\n$ {shlex.join(action.tool)}" if action.tool else ""
+            asks = " (needs approval)" if action.confirm else ""
+            links = {"replaces": action.replaces, "then": action.then}
+            about = [action.description.strip(), *(f"({k} {to})" for k, to in links.items() if to)]
+            yield "action", f"{action.name}{asks}: {' '.join(about).strip()}{command}"
+        yield "MCP", ", ".join(self.mcp)
+        yield "using", ", ".join(self.namespaces)
 
 
 Toolbox.model_rebuild()

@@ -7,9 +7,9 @@ from pydantic import BeforeValidator
 from pydantic.json_schema import SkipJsonSchema
 
 from graph_nerve.spec.definition import Definition
+from graph_nerve.spec.references import Reference, find_references, make_optional
 from graph_nerve.spec.section import Section
 from graph_nerve.spec.tasklet import Tasklet, Toolbox
-from graph_nerve.spec.variables import Reference, optional, references
 
 
 class Stage(Section, frozen=True):
@@ -39,11 +39,16 @@ class Workflow(Definition, frozen=True):
     def references(self, *, own_prompt: bool = True) -> Iterator[Reference]:
         provided: set[str] = set()
         for name, tasklet in self.children.items():
-            yield from optional(tasklet.references(), provided)
+            yield from make_optional(tasklet.references(), provided)
             provided |= tasklet.provides | {self.tasks[name].store_to or ""}
-        yield from optional(references(self.report or ""), provided)
+        yield from make_optional(find_references(self.report or ""), provided)
         yield from self.sandbox.references() if self.sandbox else ()
         yield from (Reference(name, "") for name in self.secrets)
+
+    def outline(self) -> Iterator[tuple[str, str | None]]:
+        for number, (name, stage) in enumerate(self.children.items(), 1):
+            yield f"{number}. {name}", (stage.prompt or "").strip()
+        yield "report", self.report
 
 
 Runnable = Tasklet | Workflow

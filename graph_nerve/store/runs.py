@@ -9,19 +9,19 @@ from typing import get_args
 
 from graph_nerve.core.changes import Status
 from graph_nerve.core.errors import SetupError, UsageError, needs_extra
-from graph_nerve.core.home import data_folder
-from graph_nerve.core.run import Run
+from graph_nerve.core.run import RunSummary
 from graph_nerve.core.text import did_you_mean
 from graph_nerve.store.database import DamagedRun, Database
 from graph_nerve.store.sqlite import Sqlite
 from graph_nerve.store.stored_run import StoredRun
+from graph_nerve.system.home import data_folder
 
 
 @dataclass(frozen=True)
 class Store:
     database: Database
 
-    def find(self, run: Run | str, *, exactly: bool = False) -> StoredRun:
+    def find(self, run: RunSummary | str, *, exactly: bool = False) -> StoredRun:
         """By id, or by a unique prefix. With `exactly`, only a generated id can be shortened."""
         prefix, execute = run if isinstance(run, str) else run.run_id, self.database.execute
         sql = "SELECT id FROM runs WHERE substr(id, 1, ?) = ? ORDER BY id LIMIT 6"
@@ -36,7 +36,9 @@ class Store:
             raise UsageError(f"'{prefix}' starts several ids ({', '.join(ids)}): give more of it")
         return StoredRun(self.database, prefix if prefix in ids else ids[0])
 
-    def listed(self, statuses: Collection[str] = (), tasklet: str | None = None) -> Iterator[Run]:
+    def listed(
+        self, statuses: Collection[str] = (), tasklet: str | None = None
+    ) -> Iterator[RunSummary]:
         """Newest first. A run that can't be read is listed as failed."""
         for status in set(statuses) - set(get_args(Status)):
             hint = did_you_mean(status, get_args(Status))
@@ -46,7 +48,7 @@ class Store:
             try:
                 run = StoredRun(self.database, run_id).summary()
             except DamagedRun as error:
-                run = Run(run_id=run_id, started=created, status="failed", reason=str(error))
+                run = RunSummary(run_id=run_id, started=created, status="failed", reason=str(error))
             except UsageError:
                 continue  # It has just been removed.
             if (not statuses or run.status in statuses) and tasklet in (None, run.tasklet):

@@ -21,11 +21,11 @@ from graph_nerve.core.events import (
     ModelReplied,
     RunFinished,
 )
-from graph_nerve.core.home import copies_folder, data_folder
-from graph_nerve.core.run import UNDER_WAY, Run, summarise
+from graph_nerve.core.run import UNDER_WAY, RunSummary, summarise
 from graph_nerve.models.keys import mask_for
+from graph_nerve.runtime.config import RunConfig
 from graph_nerve.store.database import DamagedRun, Database
-from graph_nerve.store.recipe import Recipe
+from graph_nerve.system.home import copies_folder, data_folder
 
 T = TypeVar("T")
 
@@ -37,13 +37,15 @@ class StoredRun:
     database: Database
     id: str
 
-    def create(self, recipe: Recipe, events: Iterable[Event], bundle: bytes | None = None) -> None:
+    def create(
+        self, config: RunConfig, events: Iterable[Event], bundle: bytes | None = None
+    ) -> None:
         execute = self.database.execute
         with self.database.transaction():
-            if bundle and not execute("SELECT 1 FROM bundles WHERE digest = ?", [recipe.bundle]):
+            if bundle and not execute("SELECT 1 FROM bundles WHERE digest = ?", [config.bundle]):
                 sql = "INSERT INTO bundles VALUES (?, ?) ON CONFLICT DO NOTHING"
-                execute(sql, [recipe.bundle, bundle])
-            row = [self.id, time.time(), recipe.model_dump_json(), recipe.bundle]
+                execute(sql, [config.bundle, bundle])
+            row = [self.id, time.time(), config.model_dump_json(), config.bundle]
             execute("INSERT INTO runs (id, created, recipe, bundle) VALUES (?, ?, ?, ?)", row)
             for event in events:
                 event.run_id = self.id
@@ -73,16 +75,16 @@ class StoredRun:
     def created(self) -> float:
         return float(self._column("created"))
 
-    def recipe(self) -> Recipe:
-        return self._parsed(Recipe.model_validate, self._column("recipe"))
+    def config(self) -> RunConfig:
+        return self._parsed(RunConfig.model_validate, self._column("recipe"))
 
     def bundle(self, digest: str) -> bytes:
         [(data,)] = self.database.execute("SELECT data FROM bundles WHERE digest = ?", [digest])
         return bytes(data)
 
-    def reopen(self, recipe: Recipe) -> None:
+    def reopen(self, config: RunConfig) -> None:
         sql = "UPDATE runs SET recipe = ?, summary = NULL, cancel = 0 WHERE id = ?"
-        self.database.execute(sql, [recipe.model_dump_json(), self.id])
+        self.database.execute(sql, [config.model_dump_json(), self.id])
 
     def request_cancel(self) -> None:
         """The one write that needs no hold. Whoever holds the run acts on it."""
@@ -91,27 +93,27 @@ class StoredRun:
     def is_cancelled(self) -> bool:
         return bool(self._column("cancel"))
 
-    def settle(self) -> Run:
+    def settle(self) -> RunSummary:
         """Keeps the summary of a run that has stopped, so that listing it reads no events."""
         run = summarise(self.events())
         if run.status not in UNDER_WAY:
             self.keep_summary(run)
         return run
 
-    def keep_summary(self, run: Run) -> None:
+    def keep_summary(self, run: RunSummary) -> None:
         sql = "UPDATE runs SET summary = ? WHERE id = ?"
         self.database.execute(sql, [run.model_dump_json(), self.id], flush=True)
 
-    def end(self, status: Status, reason: str) -> Run:
+    def end(self, status: Status, reason: str) -> RunSummary:
         """For a run that no job is carrying on."""
         self.add(RunFinished.of(status, mask_for({})(reason), run_id=self.id))
         return self.settle()
 
-    def settled(self) -> Run | None:
+    def settled(self) -> RunSummary | None:
         kept = self._column("summary")
-        return self._parsed(Run.model_validate, kept) if kept else None
+        return self._parsed(RunSummary.model_validate, kept) if kept else None
 
-    def summary(self) -> Run:
+    def summary(self) -> RunSummary:
         if run := self.settled():
             return run
         held = self.database.is_held(self.id)  # First, or a run that ends now would look killed.
@@ -119,7 +121,7 @@ class StoredRun:
         if not run.run_id and self.exists():
             raise DamagedRun(f"run {self.id}")
         if run.status == "running" and not held and not self.database.is_held(self.id):
-            if self.recipe().queue:
+            if self.config().queue:
                 run.status, run.reason = "queued", "its worker has gone, and another will take it"
             else:
                 run.status, run.reason = "interrupted", "its process was killed"

@@ -1,22 +1,23 @@
 """An action: a langchain-core tool that reads state and returns an outcome."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.tools import BaseTool
 
 from graph_nerve.core.changes import Status
-from graph_nerve.core.clock import Stop
 from graph_nerve.core.events import DeltaSource
-from graph_nerve.core.outcome import SHOWN_OUTPUT, Outcome, Refusal, failure
-from graph_nerve.core.record import Record, Unstored
-from graph_nerve.core.schemas import portable
+from graph_nerve.core.outcome import SHOWN_OUTPUT, Call, Outcome, Refusal, failure
+from graph_nerve.core.schemas import make_portable
 from graph_nerve.core.state import State
 from graph_nerve.core.text import as_text
-from graph_nerve.core.tracing import is_traced
-from graph_nerve.tools.arguments import Schema, checked, object_of
+from graph_nerve.core.variables import Variables
+from graph_nerve.system.run_log import InMemoryLog, RunLog
+from graph_nerve.system.stop import StopSignal
+from graph_nerve.system.tracing import is_traced
+from graph_nerve.tools.arguments import Schema, check_arguments, object_schema
 from graph_nerve.tools.workspace import Workspace
 
 Args = dict[str, Any]
@@ -24,27 +25,30 @@ _CONTEXT = "graph_nerve_context"
 
 
 @dataclass(frozen=True)
-class Context:
-    """What one call may read."""
+class CallContext:
+    """One call, and all that its action may use."""
 
+    call: Call = field(default_factory=lambda: Call(name="", args={}))
     state: State = field(default_factory=State)
-    variables: Mapping[str, str] = field(default_factory=dict)
-    """The state's variables, and the secret ones."""
-    given: Mapping[str, str] = field(default_factory=dict)
-    """The variables as the user and the author set them, before the model could."""
+    variables: Variables = field(default_factory=Variables)
     timeout: float = 300
     output_tokens: int = 2000
     """How much output the model can be shown at once."""
     request_tokens: int = 8000
     """How long a request to the model may be."""
-    stop: Stop = field(default_factory=Stop)
+    stop: StopSignal = field(default_factory=StopSignal)
     workspace: Workspace = field(default_factory=Workspace)
-    record: Record = field(default_factory=Unstored)
+    log: RunLog = field(default_factory=InMemoryLog)
     on_output: Callable[[DeltaSource, str], None] | None = None
     """Takes a command's output as it comes, if someone is watching."""
+    ask_model: Callable[[str], str] | None = None
+    """Puts a plain question to the agent's model, and returns the answer."""
+
+    def with_variables(self, **layers: Mapping[str, str]) -> "CallContext":
+        return replace(self, variables=replace(self.variables, **layers))
 
 
-Handler = Callable[[Args, Context], Outcome]
+Handler = Callable[[Args, CallContext], Outcome]
 
 
 class Action(BaseTool):
@@ -56,12 +60,12 @@ class Action(BaseTool):
     """Whether arguments that the schema doesn't name are allowed, unless it forbids them."""
     namespace: str = ""
     """The built-in namespace. Empty for a tasklet's own actions."""
-    preview: Callable[[Args, Context], str] | None = None
+    preview: Callable[[Args, CallContext], str] | None = None
     """The exact thing that a person is asked to approve."""
     runs_command: bool = False
     """Whether its preview is a command line, which `allow` can let through."""
     confirm: bool = False
-    risk: Callable[[Args, Context], str | None] | None = None
+    risk: Callable[[Args, CallContext], str | None] | None = None
     """Why one call needs approval, even without `confirm`."""
     read_only: bool = False
     idempotent: bool | Callable[[Args], bool] = False
@@ -78,24 +82,24 @@ class Action(BaseTool):
 
     @property
     def parameters(self) -> dict[str, Schema]:
-        return dict(portable(self.args_schema)["properties"])
+        return dict(make_portable(self.args_schema)["properties"])
 
     @property
     def definition(self) -> dict[str, Any]:
         function = {"name": self.name, "description": self.description}
         return {
             "type": "function",
-            "function": function | {"parameters": portable(self.args_schema)},
+            "function": function | {"parameters": make_portable(self.args_schema)},
         }
 
     def check(self, args: Args) -> Args:
-        return checked(args, self.args_schema, self.main, is_open=self.takes_any_argument)
+        return check_arguments(args, self.args_schema, self.main, is_open=self.takes_any_argument)
 
     def may_repeat(self, args: Args) -> bool:
         repeatable = self.idempotent(args) if callable(self.idempotent) else self.idempotent
         return self.read_only or repeatable
 
-    def describe(self, args: Args, context: Context) -> str:
+    def describe(self, args: Args, context: CallContext) -> str:
         return self.preview(args, context) if self.preview else f"{self.name} {as_text(args)}"
 
     def adapted(self, change: Callable[[Args], Args]) -> "Action":
@@ -109,7 +113,7 @@ class Action(BaseTool):
             }
         )
 
-    def perform(self, args: Args, context: Context) -> Outcome:
+    def perform(self, args: Args, context: CallContext) -> Outcome:
         """Runs as a LangChain tool, so that callbacks and tracing see it."""
         config = ensure_config()
         config["configurable"] = {**config["configurable"], _CONTEXT: context}
@@ -122,7 +126,7 @@ class Action(BaseTool):
         return (tool_input,), {}  # Whole, so that an argument may be named `config` or `self`.
 
     def _run(self, args: Args, config: RunnableConfig) -> Outcome:
-        context = (config or {}).get("configurable", {}).get(_CONTEXT) or Context()
+        context = (config or {}).get("configurable", {}).get(_CONTEXT) or CallContext()
         try:
             return self.handler(self.check(args), context)
         except Refusal as refusal:
@@ -145,7 +149,7 @@ def builtin(main: str | None = None, /, **traits: Any) -> Callable[[Handler], Ac
         description=" ".join((handler.__doc__ or "").split()),
         namespace=handler.__module__.rpartition(".")[2],
         handler=handler,
-        args_schema=object_of(**properties),
+        args_schema=object_schema(**properties),
         main=main,
         **fields,
     )

@@ -9,7 +9,7 @@ from typing import Any
 
 from graph_nerve.core.outcome import Refusal
 from graph_nerve.core.schemas import Schema as Schema
-from graph_nerve.core.schemas import inlined, portable
+from graph_nerve.core.schemas import inline_refs, make_portable
 from graph_nerve.core.text import as_text, shorten
 
 _UNREADABLE = object()
@@ -19,12 +19,12 @@ def text(description: str = "") -> Schema:
     return {"type": "string", "description": description} if description else {"type": "string"}
 
 
-def object_of(**properties: Schema) -> Schema:
+def object_schema(**properties: Schema) -> Schema:
     required = [name for name, schema in properties.items() if "default" not in schema]
     return {"type": "object", "properties": properties, "required": required}
 
 
-def checked(
+def check_arguments(
     args: dict[str, Any], schema: Schema, main: str | None, *, is_open: bool = False
 ) -> dict[str, Any]:
     """`args` as they are if they fit, else with the schema's types, or a `Refusal`.
@@ -33,7 +33,7 @@ def checked(
     """
     properties, given = schema.get("properties", {}), dict(args)
     if is_open:
-        properties = portable(schema)["properties"]
+        properties = make_portable(schema)["properties"]
     is_main = not is_open or (main and main not in given)
     if "payload" in given and "payload" not in properties and is_main:
         payload = given.pop("payload")
@@ -46,18 +46,18 @@ def checked(
             raise Refusal(f"there is no argument '{shorten(unknown[0], 40)}' (it takes {takes})")
     if not any(_errors(given, schema)):
         return given
-    plain = portable(inlined(schema))["properties"]
+    plain = make_portable(inline_refs(schema))["properties"]
     typed = {
         name: _typed(value, plain.get(name, {}))
         for name, value in given.items()
-        if value is not None or not mismatch(None, plain.get(name, {}))
+        if value is not None or not find_mismatch(None, plain.get(name, {}))
     }
-    if problem := mismatch(typed, schema):
+    if problem := find_mismatch(typed, schema):
         raise Refusal(problem)
     return typed
 
 
-def mismatch(value: Any, schema: Schema) -> str | None:
+def find_mismatch(value: Any, schema: Schema) -> str | None:
     """What is wrong with `value`. None too if we can't tell, which leaves it to the tool."""
     from jsonschema.exceptions import best_match
 
@@ -104,25 +104,25 @@ def _lenient(dialect: Any) -> Any:
 
 def only_argument(schema: Schema) -> str | None:
     """The argument that can be an XML call's body, in a schema that names no main one."""
-    schema = portable(schema)
+    schema = make_portable(schema)
     names = schema.get("required") or list(schema.get("properties", {}))
     return str(names[0]) if len(names) == 1 else None
 
 
 def _typed(value: Any, schema: Schema) -> Any:
     """XML has only text, and models send JSON where text was asked for."""
-    if not mismatch(value, schema):
+    if not find_mismatch(value, schema):
         return value
     if not isinstance(value, str):
-        return value if mismatch(as_text(value), schema) else as_text(value)
+        return value if find_mismatch(as_text(value), schema) else as_text(value)
     with suppress(ValueError):
-        read = json_in(value.lower() if value.strip().lower() in ("true", "false") else value)
+        read = parse_json(value.lower() if value.strip().lower() in ("true", "false") else value)
         # If it is wrong either way, the better error comes from the one of the right type.
         return value if schema.get("type") == "string" else read
     return value
 
 
-def json_in(text: str) -> Any:
+def parse_json(text: str) -> Any:
     """JSON that a model wrote, perhaps in a code fence. Raises `ValueError`."""
     try:
         return json.loads(re.sub(r"\A```\w*|```\Z", "", text.strip()), parse_constant=str)

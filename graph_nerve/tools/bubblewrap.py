@@ -10,8 +10,8 @@ from itertools import takewhile
 from pathlib import Path
 
 from graph_nerve.core.errors import SetupError
-from graph_nerve.core.paths import real_path
 from graph_nerve.core.text import first_line
+from graph_nerve.system.paths import real_path
 from graph_nerve.tools import credentials
 from graph_nerve.tools.sandbox import Sandbox, Table, access_in
 
@@ -22,7 +22,7 @@ def require_support(sandbox: Sandbox) -> None:
     """Tries the sandbox once, as a system may have bubblewrap and still forbid what it needs."""
     if sys.platform != "linux":
         raise SetupError(f"a sandbox needs Linux: use a Linux container or VM, {_UNSANDBOXED}")
-    words, env = confined(sandbox, ["/bin/sh", "-c", ":"], Path("/"), {}, {})
+    words, env = wrap_command(sandbox, ["/bin/sh", "-c", ":"], Path("/"), {}, {})
     tried = subprocess.run(words, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if tried.returncode:
         raise SetupError(
@@ -31,7 +31,7 @@ def require_support(sandbox: Sandbox) -> None:
         )
 
 
-def confined(
+def wrap_command(
     sandbox: Sandbox,
     words: Sequence[str],
     folder: Path,

@@ -1,55 +1,247 @@
-"""All the actions of a tasklet, by name."""
+"""Building a tasklet's catalog: all its actions, by name, from their definitions."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from importlib import import_module
+from typing import Any
 
+from graph_nerve.core.changes import SetVariable
 from graph_nerve.core.errors import TaskletError
+from graph_nerve.core.outcome import Outcome
+from graph_nerve.core.text import as_text
+from graph_nerve.core.values import check_storable
+from graph_nerve.core.variables import Variables
+from graph_nerve.runtime.context import RunContext
+from graph_nerve.spec.action import ActionSpec
+from graph_nerve.spec.argument import Argument
 from graph_nerve.spec.namespaces import NAMESPACES
-from graph_nerve.spec.tasklet import Tasklet
-from graph_nerve.tools.action import Action, Catalog
+from graph_nerve.spec.references import fill_all
+from graph_nerve.spec.remote import require_trust
+from graph_nerve.spec.tasklet import Package, Tasklet, Toolbox
+from graph_nerve.tools.action import Action, Args, CallContext, Catalog, Handler
+from graph_nerve.tools.arguments import object_schema
 from graph_nerve.tools.builtin.output import read_output
-from graph_nerve.tools.chains import check_chains, substitute
-from graph_nerve.tools.maker import Maker
-from graph_nerve.tools.supplies import Supplies
+from graph_nerve.tools.chains import check_chains, replace_action
+from graph_nerve.tools.command import Command, fill_template, format_env
+from graph_nerve.tools.output_schema import require_schema
+from graph_nerve.tools.pictures import from_base64
+from graph_nerve.tools.python.host import PythonFile
+from graph_nerve.tools.query import query_handler
+from graph_nerve.tools.retriever import Retriever
+from graph_nerve.tools.sandbox import Sandbox
+
+Spawn = Callable[[ActionSpec, Tasklet], Handler]
+"""Returns the handler that runs a tasklet as a sub-agent."""
 
 
-def build_catalog(tasklet: Tasklet, supplies: Supplies, tools: Iterable[Action] = ()) -> Catalog:
-    """By name, `tools` stand in for other actions, and defined ones hide built-in ones."""
+def build_catalog(
+    tasklet: Tasklet, factories: "list[ActionFactory]", spawn: Spawn, tools: Iterable[Action] = ()
+) -> Catalog:
+    """On a clash of names, the caller's `tools` beat defined actions, which beat built-in ones."""
     given = {action.name: action for action in tools}
-    makers = [Maker(box, supplies) for box in tasklet.toolboxes]
+    warn = factories[-1].run.warn
+    definitions = [(factory, spec) for factory in factories for spec in factory.box.actions]
     catalog: Catalog = {}
-    replacers = []
-    for maker in makers:
-        made = [maker.action(s, given.get(s.name)) for s in maker.box.actions if not s.replaces]
-        replacers += [(maker, spec) for spec in maker.box.actions if spec.replaces]
-        for action in made:
-            if catalog.setdefault(action.name, action) is not action:
-                raise TaskletError(
-                    f"{maker.box.name}: two actions are named '{action.name}': rename one, "
-                    "or use 'replaces'"
-                )
-    defined = {*catalog, *(spec.name for _, spec in replacers)}
+    for factory, spec in definitions:
+        if spec.replaces:
+            continue
+        if spec.name in catalog:
+            raise TaskletError(
+                f"{factory.box.name}: two actions are named '{spec.name}': rename one, "
+                "or use 'replaces'"
+            )
+        catalog[spec.name] = factory.make(spec, spawn, given.get(spec.name))
     for space in tasklet.namespaces:
-        owner = next((m for m in makers[::-1] if space == "rag" and m.box.rag), makers[-1])
+        owner = next((f for f in factories[::-1] if space == "rag" and f.box.rag), factories[-1])
         for name in NAMESPACES[space]:
-            built_in = owner.builtin(f"{space}.{name}")
+            built_in = owner.make_builtin(f"{space}.{name}")
             if catalog.setdefault(name, built_in).confirm < built_in.confirm:
-                supplies.notify(
+                warn(
                     f"'{name}' hides the built-in action of that name, which asks for approval: "
                     "give it 'confirm: true', or another name"
                 )
-    served = [pair for maker in makers for pair in maker.served()]
-    catalog |= _without_clashes(served, {*catalog, read_output.name}, supplies.notify)
+    from_servers = [pair for factory in factories for pair in factory.start_mcp_servers()]
+    catalog |= _without_clashes(from_servers, {*catalog, read_output.name}, warn)
+    defined = {spec.name for _, spec in definitions}
     for name in (name for name in given if name not in defined):
         asks = given[name].confirm or (name in catalog and catalog[name].confirm)
         catalog[name] = given[name].model_copy(update={"confirm": asks})
-    for maker, spec in replacers:
-        substitute(catalog, maker.action(spec, given.get(spec.name)), spec)
+    for factory, spec in definitions:
+        if spec.replaces:
+            replace_action(catalog, factory.make(spec, spawn, given.get(spec.name)), spec)
     check_chains(catalog)
     if any(not action.ends for action in catalog.values()):
         catalog = {read_output.name: read_output} | catalog
     # Built-ins first: tasklets then share a prefix, and their own actions stand nearest the task.
     return dict(sorted(catalog.items(), key=lambda entry: not entry[1].namespace))
+
+
+class ActionFactory:
+    """Makes the actions of one tasklet or package. What it starts ends with `processes`."""
+
+    def __init__(
+        self,
+        box: Toolbox,
+        run: RunContext,
+        variables: Variables,
+        sandbox: Sandbox | None,
+        processes: ExitStack,
+    ) -> None:
+        require_trust(box.folder)
+        templates = box.settings if isinstance(box, Package) else {}
+        settings = fill_all({name: text or "" for name, text in templates.items()}, variables)
+        self.box, self.run, self._sandbox, self._processes = box, run, sandbox, processes
+        self._variables = replace(variables, settings=settings)
+        self._python_files: dict[tuple[str, str], PythonFile] = {}
+        self.retriever = Retriever(box, run, self._variables, sandbox, processes)
+
+    def make(self, spec: ActionSpec, spawn: Spawn, stand_in: Action | None) -> Action:
+        """Makes the action that `spec` defines. A `stand_in` does the work in its place."""
+        action = stand_in or self._implement(spec, spawn)
+        return _apply_spec(action, spec, self.run.user_set, self._variables.settings)
+
+    def make_builtin(self, full_name: str) -> Action:
+        space, _, name = full_name.partition(".")
+        found = getattr(import_module(f"graph_nerve.tools.builtin.{space}"), name)
+        # These two hold an index or a pipeline, so each run makes its own.
+        needs: dict[str, Any] = {
+            "rag": [self.retriever],
+            "image": [self.run, self._variables, self._sandbox],
+        }
+        action: Action = found(*needs[space]) if space in needs else found.model_copy()
+        if name == "task_complete" and isinstance(self.box, Tasklet) and self.box.output:
+            return require_schema(self.box.output, action)
+        return action
+
+    def start_mcp_servers(self) -> Iterator[tuple[str, Action]]:
+        """Yields each tool of each server as an action, with the server's name."""
+        for name, spec in self.box.mcp.items():
+            if spec.is_off:
+                continue
+            from graph_nerve.tools.mcp_connection import McpConnection
+            from graph_nerve.tools.mcp_tools import McpClient
+
+            variables, sandbox = self._variables, self._sandbox
+            if sandbox and spec.url:
+                sandbox.require_network(f"the MCP server '{name}'")
+            env = fill_all(self.box.env, variables)
+            read = {one.name: f"${one.name}||" for one in spec.references()}
+            connect = partial(McpConnection, name, spec, self.box.folder, env, variables, sandbox)
+            client = McpClient(name, spec, connect)
+            self._processes.callback(client.close)
+            for action in client.actions(self.run.stop):
+                if problem := check_storable(
+                    action.args_schema, action.description, is_state=False
+                ):
+                    self.run.warn(f"the MCP tool '{action.name}' is left out: {problem}")
+                else:
+                    yield name, _show_env_in_preview(action, self.box.env | read)
+
+    def _implement(self, spec: ActionSpec, spawn: Spawn) -> Action:
+        """Returns what does the work: a built-in, Python, a query, a sub-agent or a command."""
+        env = self.box.env | spec.env
+        if spec.alias:
+            return self.make_builtin(spec.alias)
+        if spec.python:
+            action = self._load_python(spec.python, env).model_copy(update={"name": spec.name})
+            return _show_env_in_preview(action, env)
+        if spec.query:
+            handler = query_handler(spec.query, self.retriever)
+            return _declare(spec, handler, read_only=True, prepare=lambda: self.retriever.index)
+        if child := self.box.children.get(spec.name):
+            return _declare(spec, spawn(spec, child), idempotent=True)  # It has its own journal.
+        if spec.tool:
+            command = Command(spec, self.box.folder, env)
+            return _declare(spec, command, preview=command.preview, runs_command=True)
+        return _declare(spec, _echo, idempotent=True)
+
+    def _load_python(self, target: str, env: Mapping[str, str]) -> Action:
+        name, _, function = target.rpartition(":")
+        folder, env = self.box.folder, fill_all(env, self._variables)
+        file = PythonFile(folder / name, folder, env, self._variables.settings, self._sandbox)
+        file = self._python_files.setdefault((name, repr(env)), file)
+        self._processes.callback(file.close)
+        return file.action(function, self.run.stop)
+
+
+def _declare(spec: ActionSpec, handler: Handler, **traits: Any) -> Action:
+    """Makes an action that takes the arguments which `spec` declares."""
+    arguments = dict(spec.args)
+    if spec.takes_payload:
+        arguments["payload"] = Argument(example=spec.example_payload or "")
+    return Action(
+        name=spec.name,
+        description="",
+        args_schema=object_schema(**{name: one.json_schema for name, one in arguments.items()}),
+        main="payload" if "payload" in arguments else None,
+        handler=handler,
+        **traits,
+    )
+
+
+def _apply_spec(
+    action: Action, spec: ActionSpec, user_set: Mapping[str, str], settings: Mapping[str, str]
+) -> Action:
+    """Gives `action` the name and the rules of its definition, whatever does its work."""
+    defaults = {name: one.default for name, one in spec.args.items() if one.default is not None}
+    defaults = {name: defaults[name] for name in defaults.keys() & action.parameters.keys()}
+    defines = {name: text for name, text in spec.define.items() if name not in user_set}
+
+    def prepare_call(args: Args, context: CallContext) -> tuple[Args, CallContext]:
+        args, context = defaults | args, context.with_variables(settings=settings)
+        defined = {name: fill_template(text, args, context) for name, text in defines.items()}
+        return args, context.with_variables(defined=defined)
+
+    def handler(args: Args, context: CallContext) -> Outcome:
+        args, context = prepare_call(args, context)
+        outcome = action.handler(args, context)
+        if not outcome.error and spec.returns_picture:
+            outcome = from_base64(outcome.output, context.log)
+        if outcome.error:
+            return outcome
+        stored = dict(context.variables.defined)
+        if spec.store_to:
+            stored[spec.store_to] = outcome.output
+        changes = [SetVariable(name=name, value=value) for name, value in stored.items()]
+        return outcome.with_fields(changes=[*changes, *outcome.changes])
+
+    schema = action.args_schema
+    if spec.alias and spec.example_payload and action.main:
+        main = action.parameters[action.main] | {"description": f"Example: {spec.example_payload}"}
+        schema = schema | {"properties": action.parameters | {action.main: main}}
+    return action.model_copy(
+        update={
+            "name": spec.name,
+            "description": spec.description.strip() or action.description,
+            "namespace": "",
+            "args_schema": schema,
+            "handler": handler,
+            "preview": action.preview and (lambda *call: action.describe(*prepare_call(*call))),
+            "confirm": action.confirm or spec.confirm,
+            "read_only": spec.read_only or action.read_only,
+            "idempotent": spec.idempotent or action.idempotent,
+            "completes": spec.complete_task,
+            "then": spec.then and spec.then.rpartition(".")[2],
+            "hidden": spec.hidden,
+            "timeout": spec.timeout,
+            "max_shown_output": spec.max_shown_output,
+        }
+    )
+
+
+def _show_env_in_preview(action: Action, env: Mapping[str, str]) -> Action:
+    """Makes an approval show the `env` that the action's process was started with."""
+    action.preview = lambda args, context: (
+        f"{format_env(env, {}, context)}{action.name} {as_text(args)}"
+    )
+    return action
+
+
+def _echo(args: Args, context: CallContext) -> Outcome:
+    return Outcome(content=as_text(args.get("payload", args or "")))
 
 
 def _without_clashes(

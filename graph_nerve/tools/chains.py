@@ -9,7 +9,7 @@ from graph_nerve.spec.action import ActionSpec
 from graph_nerve.tools.action import Action, Args, Catalog
 
 
-def substitute(catalog: Catalog, action: Action, spec: ActionSpec) -> None:
+def replace_action(catalog: Catalog, action: Action, spec: ActionSpec) -> None:
     """Gives `action` the place of the one that it replaces, which only its chain still reaches."""
     name = (spec.replaces or "").rpartition(".")[2]
     if name not in catalog:
@@ -62,18 +62,17 @@ def check_chains(catalog: Catalog) -> None:
             action = catalog[following]
 
 
-def continued(
-    call: Call, outcome: Outcome, action: Action | None, catalog: Catalog
-) -> tuple[Outcome, Call | None]:
-    """The next link after a call has succeeded; at the end of the chain, any completion."""
+def follow_chain(call: Call, outcome: Outcome, action: Action | None, catalog: Catalog) -> Outcome:
+    """Adds to a successful outcome the next link of its chain, or the completion at its end."""
+    outcome = outcome.with_fields(then=None)
     if outcome.error or action is None or any(c.kind == "finish" for c in outcome.changes):
-        return outcome, None
+        return outcome
     completes = action.completes or call.get("completes", False)
     if not action.then:
         finish = [Finish(status="complete", result=outcome.output)] if completes else []
-        return outcome.model_copy(update={"changes": [*outcome.changes, *finish]}), None
+        return outcome.with_fields(changes=[*outcome.changes, *finish])
     if is_cut(outcome.output):
-        return failure("The output is over 1 MB, too long to hand on whole."), None
+        return failure("The output is over 1 MB, too long to hand on whole.")
     following = catalog[action.then]
     shared = following.parameters.keys() - {action.main}
     args = {name: value for name, value in call["args"].items() if name in shared}
@@ -81,4 +80,4 @@ def continued(
         args[following.main] = outcome.output
     key, head = f"{call['key']}+", call.get("head", call["name"])
     link = Call(name=action.then, args=args, id=call["id"], key=key, head=head, completes=completes)
-    return outcome, link
+    return outcome.with_fields(then=link)

@@ -10,12 +10,12 @@ from pathlib import Path
 from graph_nerve.core.changes import Finish
 from graph_nerve.core.outcome import Outcome, Refusal, failure
 from graph_nerve.core.text import as_text
-from graph_nerve.core.values import MOST_BYTES
+from graph_nerve.core.values import MAX_BYTES
 from graph_nerve.spec.action import ActionSpec
-from graph_nerve.spec.variables import MissingVariables, fill
-from graph_nerve.tools.action import Args, Context
+from graph_nerve.spec.references import MissingVariables, fill
+from graph_nerve.tools.action import Args, CallContext
 from graph_nerve.tools.pictures import MAX_BASE64
-from graph_nerve.tools.process import Finished, run_program
+from graph_nerve.tools.process import ProcessResult, run_program
 
 COMPLETES_TASK = 65
 _OPTION = re.compile(r"(?!-\d+(\.\d+)?\Z)--?[^\s-]|--\Z")
@@ -27,13 +27,13 @@ class Command:
     folder: Path
     env: Mapping[str, str]
 
-    def preview(self, args: Args, context: Context) -> str:
-        return assignments(self.env, args, context) + shlex.join(self._words(args, context))
+    def preview(self, args: Args, context: CallContext) -> str:
+        return format_env(self.env, args, context) + shlex.join(self._words(args, context))
 
-    def __call__(self, args: Args, context: Context) -> Outcome:
+    def __call__(self, args: Args, context: CallContext) -> Outcome:
         words = self._words(args, context)
-        env = {name: filled(value, args, context) for name, value in self.env.items()}
-        keep = MAX_BASE64 if self.spec.returns_picture else MOST_BYTES
+        env = {name: fill_template(value, args, context) for name, value in self.env.items()}
+        keep = MAX_BASE64 if self.spec.returns_picture else MAX_BYTES
         if self.spec.returns_picture or not self.spec.max_shown_output:
             context = replace(context, on_output=None)
         finished = execute(words, self.folder, env, context, keep)
@@ -41,9 +41,9 @@ class Command:
         stdout = finished.stdout.rstrip("\n")
         if finished.code == COMPLETES_TASK:
             return Outcome(content=stdout, changes=[Finish(status="complete", result=stdout)])
-        return outcome_of(Finished(finished.code, stdout, stderr), context)
+        return outcome_of(ProcessResult(finished.code, stdout, stderr), context)
 
-    def _words(self, args: Args, context: Context) -> list[str]:
+    def _words(self, args: Args, context: CallContext) -> list[str]:
         templates = list(self.spec.tool or ())
         placed = {(found.argument or "").lower() for found in self.spec.references()}
         for name in self.spec.args:
@@ -53,9 +53,9 @@ class Command:
             templates.append("$PAYLOAD")
         words: list[str] = []
         for template in templates:
-            word = filled(template, args, context)
+            word = fill_template(template, args, context)
             # Filled with the author's own examples, the word shows whether a dash is expected.
-            expected = filled(template, self.spec.examples, context).startswith("-")
+            expected = fill_template(template, self.spec.examples, context).startswith("-")
             if _OPTION.match(word) and not expected and "--" not in words:
                 raise Refusal(
                     f"'{word}' starts with a dash, so the command would read it as an option. "
@@ -65,28 +65,34 @@ class Command:
         return words
 
 
-def filled(template: str, args: Args, context: Context) -> str:
+def fill_template(template: str, args: Args, context: CallContext) -> str:
     try:
         return fill(template, context.variables, {name: as_text(v) for name, v in args.items()})
     except MissingVariables as error:
         raise Refusal(f"${error.names[0]} is not set yet: another action sets it.") from None
 
 
-def assignments(env: Mapping[str, str], args: Args, context: Context) -> str:
+def format_env(env: Mapping[str, str], args: Args, context: CallContext) -> str:
     """For an approval: `NAME=value ` for each variable of `env` that the run has had a say in."""
     shown = ""
     for name, template in env.items():
-        value = filled(template, args, context)
+        value = fill_template(template, args, context)
         with suppress(Refusal):
-            if value == filled(template, {}, replace(context, variables=context.given)):
+            if value == fill_template(
+                template, {}, replace(context, variables=context.variables.as_given())
+            ):
                 continue
         shown += f"{name}={shlex.quote(value)} "
     return shown
 
 
 def execute(
-    words: list[str], folder: Path, env: Mapping[str, str], context: Context, keep: int = MOST_BYTES
-) -> Finished:
+    words: list[str],
+    folder: Path,
+    env: Mapping[str, str],
+    context: CallContext,
+    keep: int = MAX_BYTES,
+) -> ProcessResult:
     try:
         return run_program(
             words,
@@ -100,10 +106,10 @@ def execute(
         )
     except (OSError, ValueError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
-        return Finished(127, "", f"can't run {words[0]}: {cause}")
+        return ProcessResult(127, "", f"can't run {words[0]}: {cause}")
 
 
-def outcome_of(finished: Finished, context: Context) -> Outcome:
+def outcome_of(finished: ProcessResult, context: CallContext) -> Outcome:
     """A command fails by its exit code, not because it wrote to stderr."""
     stdout, stderr = finished.stdout.rstrip("\n"), finished.stderr.rstrip("\n")
     parts = list(filter(None, [stdout, stderr and f"[stderr] {stderr}"]))

@@ -12,13 +12,13 @@ from langgraph.errors import GraphBubbleUp
 
 from graph_nerve.core.outcome import Outcome, failure
 from graph_nerve.core.text import as_text
-from graph_nerve.tools.action import Action, Args, Context
+from graph_nerve.tools.action import Action, Args, CallContext
 from graph_nerve.tools.arguments import Schema, only_argument
 
 ToolLike = BaseTool | Callable[..., Any]
 
 
-def adopt(source: ToolLike) -> Action:
+def adopt_tool(source: ToolLike) -> Action:
     """A tool's `metadata` may set `confirm`, `read_only` and `idempotent`."""
     if isinstance(source, Action):
         return source
@@ -26,7 +26,7 @@ def adopt(source: ToolLike) -> Action:
     schema = convert_to_openai_tool(tool)["function"]["parameters"]
     invoke = _invoker(tool, schema, is_ours=tool is not source)
 
-    def handler(args: Args, context: Context) -> Outcome:
+    def handler(args: Args, context: CallContext) -> Outcome:
         try:
             message = context.stop.within(context.timeout, lambda: invoke(args))
         except GraphBubbleUp:

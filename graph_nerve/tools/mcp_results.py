@@ -7,13 +7,13 @@ from typing import Any
 from mcp import types
 
 from graph_nerve.core.outcome import Outcome, failure
-from graph_nerve.core.record import Record
 from graph_nerve.core.text import as_text
+from graph_nerve.system.run_log import RunLog
 from graph_nerve.tools.pictures import from_base64
 
 
-def outcome_of(result: types.CallToolResult, record: Record) -> Outcome:
-    parts = [_part(block, record) for block in result.content]
+def outcome_of(result: types.CallToolResult, log: RunLog) -> Outcome:
+    parts = [_part(block, log) for block in result.content]
     texts = [part.content for part in parts]
     data = result.structured_content
     if data is not None and not _is_spelt_out(data, texts):
@@ -28,7 +28,7 @@ def outcome_of(result: types.CallToolResult, record: Record) -> Outcome:
     return Outcome(content="\n".join(texts), pictures=pictures, show_pictures=True)
 
 
-def _part(block: types.ContentBlock, record: Record) -> Outcome:
+def _part(block: types.ContentBlock, log: RunLog) -> Outcome:
     if isinstance(block, types.ResourceLink):
         return Outcome(content=f"[{block.name}: {block.uri}] {block.description or ''}".strip())
     item = block.resource if isinstance(block, types.EmbeddedResource) else block
@@ -36,7 +36,7 @@ def _part(block: types.ContentBlock, record: Record) -> Outcome:
         return Outcome(content=item.text)
     encoded = _encoded(block)
     name = f"{item.uri}: " if isinstance(item, types.BlobResourceContents) else ""
-    if not (picture := from_base64(encoded, record)).error:
+    if not (picture := from_base64(encoded, log)).error:
         return picture
     size, kind = len(encoded.rstrip("=")) * 3 // 4, item.mime_type or "binary data"
     return Outcome(content=f"[{name}{kind}, {size} bytes, which can't be shown]")

@@ -7,27 +7,29 @@ from collections.abc import Callable, Container
 from mcp import MCPError, SessionNotFoundError
 from mcp.types import CONNECTION_CLOSED, Tool
 
-from graph_nerve.core.clock import Stop
 from graph_nerve.core.errors import SetupError, TaskletError
 from graph_nerve.core.outcome import Outcome, failure
 from graph_nerve.core.text import did_you_mean
 from graph_nerve.spec.integrations import McpServer
-from graph_nerve.tools.action import Action, Args, Context
+from graph_nerve.system.stop import StopSignal
+from graph_nerve.tools.action import Action, Args, CallContext
 from graph_nerve.tools.arguments import only_argument
-from graph_nerve.tools.mcp_link import Link
+from graph_nerve.tools.mcp_connection import McpConnection
 from graph_nerve.tools.mcp_results import outcome_of
 
 _INVALID = re.compile(r"[^A-Za-z0-9_-]")
 
 
-class Server:
+class McpClient:
     """A server that died or went silent is started again for the next call."""
 
-    def __init__(self, name: str, spec: McpServer, connect: Callable[[Stop], Link]) -> None:
+    def __init__(
+        self, name: str, spec: McpServer, connect: Callable[[StopSignal], McpConnection]
+    ) -> None:
         self._name, self._spec, self._connect = name, spec, connect
-        self._link: Link | None = None
+        self._link: McpConnection | None = None
 
-    def actions(self, stop: Stop) -> list[Action]:
+    def actions(self, stop: StopSignal) -> list[Action]:
         self._link = self._connect(stop)
         tools, spec = {tool.name: tool for tool in self._link.tools}, self._spec
         confirmed = spec.confirm if isinstance(spec.confirm, tuple) else ()
@@ -63,13 +65,13 @@ class Server:
             timeout=self._spec.timeout,
         )
 
-    def _call(self, tool: str, args: Args, context: Context, *, again: bool = True) -> Outcome:
+    def _call(self, tool: str, args: Args, context: CallContext, *, again: bool = True) -> Outcome:
         try:
             link = self._link = self._link or self._connect(context.stop)
         except SetupError as error:
             return failure(str(error))
         try:
-            return outcome_of(link.call(tool, args, context.timeout, context.stop), context.record)
+            return outcome_of(link.call(tool, args, context.timeout, context.stop), context.log)
         except Exception as error:
             if again and isinstance(error, SessionNotFoundError):  # So the tool has not run.
                 self.close()

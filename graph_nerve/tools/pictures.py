@@ -5,7 +5,7 @@ import hashlib
 import re
 
 from graph_nerve.core.outcome import Outcome, failure
-from graph_nerve.core.record import Record
+from graph_nerve.system.run_log import RunLog
 
 MAX_BASE64 = 20_000_000
 _SIGNATURES = {
@@ -16,26 +16,21 @@ _SIGNATURES = {
 }
 
 
-def keep_picture(data: bytes, record: Record) -> str | None:
+def keep_picture(data: bytes, log: RunLog) -> str | None:
     """The file's name, or None if `data` is no picture that models and browsers take."""
     kind = next((k for k, start in _SIGNATURES.items() if re.match(start, data, re.DOTALL)), None)
     if kind is None:
         return None
     name = f"picture-{hashlib.sha256(data).hexdigest()[:12]}.{kind}"
-    record.save_file(name, data)
+    log.save_file(name, data)
     return name
 
 
-def from_base64(text: str, record: Record) -> Outcome:
+def from_base64(text: str, log: RunLog) -> Outcome:
     try:
         data = base64.b64decode("".join(text.rpartition("base64,")[2].split()), validate=True)
     except ValueError:
         data = b""
-    if name := keep_picture(data, record):
+    if name := keep_picture(data, log):
         return Outcome(content=f"[{name}]", pictures=[name], show_pictures=True)
     return failure("The output is not a PNG, JPEG, GIF or WebP picture in base64, within 20 MB.")
-
-
-def data_url(name: str, record: Record) -> str:
-    encoded = base64.b64encode(record.read_file(name) or b"").decode()
-    return f"data:image/{name.rpartition('.')[2]};base64,{encoded}"

@@ -13,17 +13,17 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
-from graph_nerve.core.clock import POLL_SECONDS, Stop
 from graph_nerve.core.events import DeltaSource
-from graph_nerve.core.values import MIDDLE_NOT_KEPT, MOST_BYTES
+from graph_nerve.core.values import MAX_BYTES, MIDDLE_NOT_KEPT
+from graph_nerve.system.stop import POLL_SECONDS, StopSignal
 from graph_nerve.tools.sandbox import Sandbox
-from graph_nerve.tools.supervision import GRACE_SECONDS, supervised
+from graph_nerve.tools.supervision import GRACE_SECONDS, supervise
 
 _LINE = 2000
 
 
 @dataclass(frozen=True)
-class Finished:
+class ProcessResult:
     code: int | None
     """None if the time ran out."""
     stdout: str
@@ -67,13 +67,13 @@ def run_program(
     folder: Path,
     env: Mapping[str, str],
     timeout: float,
-    stop: Stop,
+    stop: StopSignal,
     sandbox: Sandbox | None,
     *,
     stdin: bytes | None = None,
-    keep: int = MOST_BYTES,
+    keep: int = MAX_BYTES,
     on_output: Callable[[DeltaSource, str], None] | None = None,
-) -> Finished:
+) -> ProcessResult:
     """Raises `OSError` or `ValueError` if the program can't be started."""
     out = _Capture(keep, on_output and partial(on_output, "stdout"))
     err = _Capture(keep, on_output and partial(on_output, "stderr"))
@@ -83,13 +83,17 @@ def run_program(
             source.write(stdin or b"")
             source.seek(0)
         pipes = {"stdin": source or subprocess.DEVNULL, "stderr": subprocess.PIPE}
-        process = stack.enter_context(supervised(words, folder, env, sandbox, **pipes))
+        process = stack.enter_context(supervise(words, folder, env, sandbox, **pipes))
         code = _collect(process, out, err, time.monotonic() + timeout, stop)
-    return Finished(code, out.text(), err.text())
+    return ProcessResult(code, out.text(), err.text())
 
 
 def _collect(
-    process: subprocess.Popen[bytes], out: _Capture, err: _Capture, deadline: float, stop: Stop
+    process: subprocess.Popen[bytes],
+    out: _Capture,
+    err: _Capture,
+    deadline: float,
+    stop: StopSignal,
 ) -> int | None:
     assert process.stdout and process.stderr
     with selectors.DefaultSelector() as pipes:

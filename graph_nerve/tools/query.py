@@ -6,32 +6,30 @@ from collections import deque
 from graph_nerve.core.outcome import Outcome, Refusal, failure
 from graph_nerve.core.text import count_tokens, head_within
 from graph_nerve.spec.query import Query
-from graph_nerve.tools.action import Args, Context, Handler
-from graph_nerve.tools.library import Library, cited
-from graph_nerve.tools.supplies import Supplies
+from graph_nerve.tools.action import Args, CallContext, Handler
+from graph_nerve.tools.retriever import Retriever, format_passage
 
 _PLACEHOLDER = re.compile(r"\{(context_str|context_msg|query_str|existing_answer)\}")
 _FRAMING = 100  # What a chat template adds.
 _SMALLEST_PACK = 50
 
 
-def querying(spec: Query, library: Library, supplies: Supplies) -> Handler:
-    def handler(args: Args, context: Context) -> Outcome:
+def query_handler(spec: Query, retriever: Retriever) -> Handler:
+    def handler(args: Args, context: CallContext) -> Outcome:
         question = args["payload"]
-        found = library.search(question, spec.top_k)
+        found = retriever.search(question, spec.top_k)
         if not found:
             return failure("Nothing was found.")
-        waiting = deque(cited(one) if spec.sources else one.text for one in found)
-        ask, template, answer = supplies.consult(context), spec.template, ""
+        waiting = deque(format_passage(one) if spec.sources else one.text for one in found)
+        template, answer = spec.template, ""
+        assert context.ask_model
         while waiting:
             fixed = count_tokens(_filled(template, question, answer, "")) + _FRAMING
             places = template.count("{context_")
             pack = _pack(waiting, (context.request_tokens - fixed) // places)
-            answer = ask(_filled(template, question, answer, pack)).strip() or answer
+            answer = context.ask_model(_filled(template, question, answer, pack)).strip() or answer
             template = spec.refine_template
-        if not answer:
-            return Outcome(content="The model wrote no answer.", error="failed", usage=ask.usage)
-        return Outcome(content=answer, usage=ask.usage)
+        return Outcome(content=answer) if answer else failure("The model wrote no answer.")
 
     return handler
 

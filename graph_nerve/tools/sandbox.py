@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Literal
 
 from graph_nerve.core.errors import SetupError
-from graph_nerve.core.home import copies_folder, data_folder
-from graph_nerve.core.paths import expanded, is_inside, real_path
+from graph_nerve.system.home import copies_folder, data_folder
+from graph_nerve.system.paths import expand_user, is_inside, real_path
 from graph_nerve.tools.credentials import find_credentials
 
 Access = Literal["read", "write", "hide", "scratch"]
@@ -111,7 +111,7 @@ class Sandbox:
         table |= {real_path(Path(name)): "hide" for name in temporary}
         table |= {real_path(Path(name)): "scratch" for name in ("/tmp", "/var/tmp", "/dev/shm")}
         code = list(map(real_path, _OUR_CODE))
-        programs = [real_path(expanded(name)) for name in os.get_exec_path()]
+        programs = [real_path(expand_user(name)) for name in os.get_exec_path()]
         names = [real_path(Path("/etc/resolv.conf"))] if self.network else []
         table |= dict.fromkeys(self.writable, "write")
         for path in sorted({*code, *programs, *names} - table.keys()):

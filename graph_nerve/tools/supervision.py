@@ -12,15 +12,15 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from graph_nerve.models.keys import withheld
-from graph_nerve.tools.bubblewrap import confined
+from graph_nerve.models.keys import withheld_variables
+from graph_nerve.tools.bubblewrap import wrap_command
 from graph_nerve.tools.sandbox import Sandbox
 
 GRACE_SECONDS = 1
 
 
 @contextmanager
-def supervised(
+def supervise(
     words: Sequence[str],
     folder: Path,
     env: Mapping[str, str],
@@ -33,7 +33,7 @@ def supervised(
     """
     _require_program(words[0], folder, {**os.environ, **env})
     with watchdog(spare=not sandbox) as pipe:
-        words, env = launcher(words, folder, env, sandbox, pipe)
+        words, env = launch_command(words, folder, env, sandbox, pipe)
         with subprocess.Popen(
             words,
             cwd=folder,
@@ -49,7 +49,7 @@ def supervised(
                     _end_group(process)
 
 
-def launcher(
+def launch_command(
     words: Sequence[str],
     folder: Path,
     added: Mapping[str, str],
@@ -61,10 +61,10 @@ def launcher(
     The child names itself to the watchdog, and doesn't run if it can't. The words are only passed
     on. A `preexec_fn` would need a full fork: 25 ms more.
     """
-    inherited = {name: os.environ[name] for name in os.environ.keys() - withheld()}
+    inherited = {name: os.environ[name] for name in os.environ.keys() - withheld_variables()}
     env = inherited | dict(added)
     if sandbox:
-        words, env = confined(sandbox, words, folder, inherited, added)
+        words, env = wrap_command(sandbox, words, folder, inherited, added)
     script = '[ -p "$1" ] && echo $$ >"$1" || exit 126; shift; exec "$@"'
     return ["/bin/sh", "-c", script, "sh", str(pipe), *words], env
 

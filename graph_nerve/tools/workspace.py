@@ -6,9 +6,9 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from graph_nerve.core.home import data_folder
 from graph_nerve.core.outcome import Refusal
-from graph_nerve.core.paths import expanded, is_inside, real_path
+from graph_nerve.system.home import data_folder
+from graph_nerve.system.paths import expand_user, is_inside, real_path
 from graph_nerve.tools.credentials import holds_credentials
 from graph_nerve.tools.sandbox import Sandbox
 
@@ -54,7 +54,7 @@ class Workspace:
 
     def is_unnamed_credential(self, name: str) -> bool:
         path = self.path(name)
-        as_written = self.folder / expanded(name)
+        as_written = self.folder / expand_user(name)
         is_secret = holds_credentials(path) or holds_credentials(as_written)
         return is_secret and path.is_file() and path not in map(real_path, self.named)
 

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 
@@ -12,16 +12,16 @@ from pydantic import ValidationError
 
 from graph_nerve.apps.evals.suite import Case, read_cases
 from graph_nerve.apps.evals.trial import Trial, attempt
-from graph_nerve.core.clock import Stop
 from graph_nerve.core.errors import UsageError
-from graph_nerve.core.home import data_folder
 from graph_nerve.core.settings import Settings
 from graph_nerve.models.connect import connect
 from graph_nerve.models.model import Model
-from graph_nerve.runner.options import Options, new_recipe, settings_of
+from graph_nerve.runner.options import Options, new_config
 from graph_nerve.spec.load import load
 from graph_nerve.spec.locate import locate
 from graph_nerve.spec.workflow import Runnable
+from graph_nerve.system.home import data_folder
+from graph_nerve.system.stop import StopSignal
 
 _NO_VERDICT = ("failed", "interrupted", "cancelled")  # These say nothing of the tasklet.
 
@@ -59,7 +59,7 @@ class Evaluation:
 
     def run(self, concurrency: int, report: Callable[[Trial, bool], None]) -> list[Trial]:
         """`report` gets each trial, and whether it is from before an interrupt."""
-        done, stop = self._remembered(), Stop()
+        done, stop = self._remembered(), StopSignal()
         for task in self._tasks:
             if task.identity in done:
                 report(done[task.identity], True)
@@ -67,7 +67,7 @@ class Evaluation:
         # One model at a time: two embedded ones would fight over memory and cores.
         for generator in dict.fromkeys(task.generator for task in waiting):
             with ExitStack() as stack:
-                model = connect(generator, settings_of(self._options, Settings()))
+                model = connect(generator, Settings().update(**self._options.settings))
                 pool = ThreadPoolExecutor(concurrency)
                 stack.callback(pool.shutdown, cancel_futures=True)
                 stack.push(
@@ -82,8 +82,8 @@ class Evaluation:
             self.forget()
         return [done[task.identity] for task in self._tasks]
 
-    def _try(self, task: _Task, model: Model, stop: Stop) -> Trial:
-        options = self._options | {"generator": model, "stop": stop}
+    def _try(self, task: _Task, model: Model, stop: StopSignal) -> Trial:
+        options = replace(self._options, generator=model, stop=stop)
         trial = attempt(task.case, task.tasklet, task.generator, task.repeat, self._folder, options)
         if trial.status not in _NO_VERDICT:
             with self._journal.open("a", encoding="utf-8") as journal:
@@ -112,13 +112,14 @@ class Evaluation:
                 raise UsageError(f"{suite}: {case.name} has no tasklet: pass -T, or add 'tasklet:'")
             file = locate(name, Path() if tasklet else suite.parent)
             definition = loaded[file] = loaded.get(file) or load(file)
-            variables = {**(self._options.get("variables") or {}), **case.variables}
             try:
-                options = self._options | {"variables": variables, "generator": given or None}
-                recipe = new_recipe(definition, case.prompt, options)
+                options = replace(
+                    self._options.with_variables(case.variables), generator=given or None
+                )
+                config = new_config(definition, case.prompt, options)
             except UsageError as error:
                 raise UsageError(f"{suite}: {case.name}: {error}") from None
             for repeat in range(1, repeats + 1):
-                facts = f"{number} {repeat} {case.model_dump_json()} {recipe.model_dump_json()}"
+                facts = f"{number} {repeat} {case.model_dump_json()} {config.model_dump_json()}"
                 identity = hashlib.sha256(facts.encode()).hexdigest()
-                yield _Task(case, definition, recipe.generator or "", repeat, identity)
+                yield _Task(case, definition, config.generator or "", repeat, identity)

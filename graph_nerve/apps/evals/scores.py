@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 from pydantic import BaseModel
 
 from graph_nerve.apps.evals.trial import Trial
-from graph_nerve.core.text import printable
+from graph_nerve.core.text import make_printable
 from graph_nerve.core.usage import Usage
 
 _Z = 1.96
@@ -56,18 +56,18 @@ def _wilson(passed: int, trials: int) -> tuple[float, float]:
 def junit(results: Results) -> str:
     root = ElementTree.Element("testsuites")
     for score in results.scores:
-        name, failures = printable(score.generator), str(score.trials - score.passed)
+        name, failures = make_printable(score.generator), str(score.trials - score.passed)
         suite = ElementTree.SubElement(
             root, "testsuite", name=name, tests=str(score.trials), failures=failures
         )
         for trial in (trial for trial in results.trials if trial.generator == score.generator):
-            title = printable(trial.case) + (f" #{trial.repeat}" if trial.repeat > 1 else "")
+            title = make_printable(trial.case) + (f" #{trial.repeat}" if trial.repeat > 1 else "")
             seconds = str(trial.usage.seconds)
             case = ElementTree.SubElement(
                 suite, "testcase", classname=name, name=title, time=seconds
             )
             if not trial.passed:
-                message = printable("; ".join(trial.problems))
+                message = make_printable("; ".join(trial.problems))
                 failure = ElementTree.SubElement(case, "failure", message=message)
                 failure.text = f"graph-nerve show {trial.run_id}"
     return ElementTree.tostring(root, "unicode", xml_declaration=True)

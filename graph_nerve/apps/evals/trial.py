@@ -3,20 +3,20 @@
 import re
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from graph_nerve.apps.evals.suite import Case, Expect
-from graph_nerve.core.clock import Stop
 from graph_nerve.core.events import ActionFinished, Event
-from graph_nerve.core.run import Run
+from graph_nerve.core.run import RunSummary
 from graph_nerve.core.text import as_text, shorten
 from graph_nerve.core.usage import Usage
-from graph_nerve.models.keys import mask_for
-from graph_nerve.runner.options import Options, given_variables, loose_inputs
-from graph_nerve.runner.start import run
+from graph_nerve.runner.options import Options, unstored_context
+from graph_nerve.runner.start import start
 from graph_nerve.spec.workflow import Runnable
+from graph_nerve.system.stop import StopSignal
 from graph_nerve.tools.process import run_program
 
 _CHECK_SECONDS = 300
@@ -53,13 +53,12 @@ def attempt(
         for file, text in case.files.items():
             (scratch / file).parent.mkdir(parents=True, exist_ok=True)
             (scratch / file).write_text(text, encoding="utf-8")
-        variables = {**(options.get("variables") or {}), **case.variables}
-        own = Options(variables=variables, working_folder=scratch, on_event=note)
-        ended = run(tasklet, prompt=case.prompt, **options | own)
+        own = replace(options.with_variables(case.variables), working_folder=scratch, on_event=note)
+        ended = start(tasklet, case.prompt, None, own)
         problems = list(_unmet(case.expect, ended, called))
         if case.expect.command:
-            stop = options.get("stop") or Stop()
-            mask = mask_for(loose_inputs(tasklet, given_variables(own)).secrets)
+            stop = options.stop or StopSignal()
+            mask = unstored_context(tasklet, own).mask
             said = _checked(case.expect.command, ended, folder, scratch, stop)
             problems += [shorten(text, 300) for text in mask(said)]
     return Trial(
@@ -74,7 +73,7 @@ def attempt(
     )
 
 
-def _unmet(expect: Expect, ended: Run, called: set[str]) -> Iterator[str]:
+def _unmet(expect: Expect, ended: RunSummary, called: set[str]) -> Iterator[str]:
     if ended.status != expect.status:
         why = f" ({shorten(ended.reason, 200)})" if ended.reason else ""
         yield f"it ended as {ended.status}, not {expect.status}{why}"
@@ -89,7 +88,7 @@ def _unmet(expect: Expect, ended: Run, called: set[str]) -> Iterator[str]:
 
 
 def _checked(
-    words: tuple[str, ...], ended: Run, folder: Path, scratch: Path, stop: Stop
+    words: tuple[str, ...], ended: RunSummary, folder: Path, scratch: Path, stop: StopSignal
 ) -> list[str]:
     command = [str(folder / word) if word.startswith("./") else word for word in words]
     stdin = ended.model_dump_json().encode()

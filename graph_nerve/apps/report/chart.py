@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
 
-MOST_BARS = 80
+MAX_BARS = 80
 
 
 class Bar(NamedTuple):
@@ -25,7 +25,7 @@ class Chart:
 def chart(values: dict[int, tuple[float, float]]) -> Chart:
     """`values` has two for each step. In a long run, a bar is the mean of several steps."""
     numbers, bars = list(values), []
-    per_bar = math.ceil(len(numbers) / MOST_BARS)
+    per_bar = math.ceil(len(numbers) / MAX_BARS)
     for start in range(0, len(numbers), per_bar):
         group = numbers[start : start + per_bar]
         lower, upper = (fmean(values[number][part] for number in group) for part in (0, 1))

@@ -5,7 +5,7 @@ from difflib import SequenceMatcher
 from typing import NamedTuple
 
 from graph_nerve.core import changes, events
-from graph_nerve.core.run import Run, absorb
+from graph_nerve.core.run import RunSummary, apply_event
 
 
 class Edit(NamedTuple):
@@ -16,7 +16,7 @@ class Edit(NamedTuple):
     new: str | None = None
 
 
-def apply(state: Run, made: list[changes.Change]) -> list[Edit]:
+def apply(state: RunSummary, made: list[changes.Change]) -> list[Edit]:
     """Brings `state` up to date, and says how it differs."""
     edits: list[Edit] = []
     for change in made:
@@ -30,7 +30,7 @@ def apply(state: Run, made: list[changes.Change]) -> list[Edit]:
                 edits += _value("variable", change.name, old, change.value)
             case changes.SetPlan():
                 edits += _plan(state.plan, change.steps)
-        absorb(state, events.StateEdited(changes=[change]))
+        apply_event(state, events.StateEdited(changes=[change]))
     return edits
 
 

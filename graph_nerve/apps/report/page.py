@@ -14,10 +14,10 @@ from markupsafe import Markup
 from graph_nerve.apps.report.chart import chart
 from graph_nerve.apps.report.timeline import Note, timeline
 from graph_nerve.core.events import Event, ModelAsked
-from graph_nerve.core.lines import dollars
-from graph_nerve.core.text import printable
+from graph_nerve.core.text import make_printable
 from graph_nerve.store.stored_run import StoredRun
-from graph_nerve.tools.pictures import data_url
+from graph_nerve.system.run_log import data_url
+from graph_nerve.views.text import format_cost
 
 _TEMPLATES = Path(__file__).parent / "templates"
 
@@ -37,7 +37,7 @@ def render(stored: StoredRun) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        dollars=dollars,
+        dollars=format_cost,
         text=_text,
         number=_number,
         duration=_duration,
@@ -62,12 +62,12 @@ def _requests(history: list[Event]) -> Iterator[dict[str, Any]]:
     for number, asked in enumerate(event for event in history if isinstance(event, ModelAsked)):
         yield {
             "base": latest.get(tuple(asked.scope)),
-            "about": printable(f"{asked.generator}, {asked.call_format} format"),
-            "system": asked.system and printable(asked.system),
-            "tools": asked.tools and printable(_text(asked.tools)),
-            "schema": asked.reply_schema and printable(_text(asked.reply_schema)),
+            "about": make_printable(f"{asked.generator}, {asked.call_format} format"),
+            "system": asked.system and make_printable(asked.system),
+            "tools": asked.tools and make_printable(_text(asked.tools)),
+            "schema": asked.reply_schema and make_printable(_text(asked.reply_schema)),
             "kept": asked.kept,
-            "added": [[said["role"], printable(said["content"])] for said in asked.added],
+            "added": [[said["role"], make_printable(said["content"])] for said in asked.added],
         }
         latest[tuple(asked.scope)] = number
 
@@ -80,7 +80,9 @@ def _asset(name: str) -> dict[str, str]:
 
 
 def _visible(value: object) -> object:
-    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+    return (
+        make_printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+    )
 
 
 def _text(value: object) -> str:

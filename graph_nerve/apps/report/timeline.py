@@ -6,9 +6,9 @@ from typing import Any
 
 from graph_nerve.apps.report import edits
 from graph_nerve.core import events
-from graph_nerve.core.lines import how_it_goes_on
-from graph_nerve.core.run import Run
+from graph_nerve.core.run import RunSummary
 from graph_nerve.core.usage import Usage
+from graph_nerve.views.text import format_resumption
 
 
 @dataclass
@@ -52,7 +52,7 @@ class Step:
 class Track:
     """What one agent, stage or query did."""
 
-    state: Run = field(default_factory=Run)
+    state: RunSummary = field(default_factory=RunSummary)
     start: events.RunStarted | None = None
     items: list[Step | Note] = field(default_factory=list)
     steps: dict[int, Step] = field(default_factory=dict)
@@ -114,7 +114,10 @@ def _place(track: Track, event: events.Event) -> tuple[Track, list[Step]]:
 def _add(track: Track, event: events.Event) -> None:
     match event:
         case events.RunStarted():
-            track.start, track.state = event, Run(goal=event.prompt, variables=event.variables)
+            track.start, track.state = (
+                event,
+                RunSummary(goal=event.prompt, variables=event.variables),
+            )
         case events.ModelReplied():
             step = track.step(event.step)
             step.reply = event
@@ -139,7 +142,7 @@ def _add(track: Track, event: events.Event) -> None:
                 Note("info", "State edited", edits.apply(track.state, event.changes))
             )
         case events.RunQueued() | events.RunResumed():
-            how = how_it_goes_on(event)
+            how = format_resumption(event)
             track.items.append(Note("info", how[0].upper() + how[1:]))
         case events.RunFinished(scope=[]):  # A child's ending is its call's outcome.
             reason = f": {event.reason}" if event.reason else ""

@@ -6,24 +6,25 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from graph_nerve.core import events
-from graph_nerve.core.clock import Stop
-from graph_nerve.core.run import CANCELLED, Run
-from graph_nerve.runner.copy import tidy
-from graph_nerve.runner.job import Job
-from graph_nerve.spec.variables import MissingVariables
+from graph_nerve.core.run import CANCELLED, RunSummary
+from graph_nerve.runner.execution import Execution
+from graph_nerve.runner.options import Options
+from graph_nerve.runner.unpack import remove_unchanged_copy
+from graph_nerve.runtime.config import RunConfig
+from graph_nerve.spec.references import MissingVariables
 from graph_nerve.store.database import DamagedRun, StoreLost
-from graph_nerve.store.recipe import Recipe
 from graph_nerve.store.runs import open_store
 from graph_nerve.store.stored_run import StoredRun
+from graph_nerve.system.stop import StopSignal
 
-_MOST_FALSE_STARTS = 10
+_MAX_FALSE_STARTS = 10
 
 
 def worker_name() -> str:
     return f"{socket.gethostname()}:{os.getpid()}"
 
 
-def attempt(run_id: str, stop: Stop, log: Callable[[str], None]) -> None:
+def attempt(run_id: str, stop: StopSignal, log: Callable[[str], None]) -> None:
     """Raises if another attempt must follow."""
     with open_store() as store:
         stored = StoredRun(store.database, run_id)
@@ -33,33 +34,35 @@ def attempt(run_id: str, stop: Stop, log: Callable[[str], None]) -> None:
                 _take(stored, stop, log)
             except DamagedRun as error:  # Else workers would take it for ever.
                 reason = f"worker {worker_name()}: {error}"
-                run = Run(run_id=run_id, started=stored.created(), status="failed", reason=reason)
+                run = RunSummary(
+                    run_id=run_id, started=stored.created(), status="failed", reason=reason
+                )
                 stored.keep_summary(run)
                 log(f"run {run_id}: failed: {error}")
 
 
-def _take(stored: StoredRun, stop: Stop, log: Callable[[str], None]) -> None:
+def _take(stored: StoredRun, stop: StopSignal, log: Callable[[str], None]) -> None:
     if not stored.exists() or stored.settled():
         return
-    recipe = stored.recipe()
-    if recipe.queue:  # Else the id was used again, by `run`.
+    config = stored.config()
+    if config.queue:  # Else the id was used again, by `run`.
         log(f"run {stored.id}: taken")
-        with _tidied(recipe, stored):
-            run = _carry_on(stored, recipe, stop)
+        with _tidied(config, stored):
+            run = _carry_on(stored, config, stop)
         log(f"run {stored.id}: {run.status}" + (f": {run.reason}" if run.reason else ""))
 
 
 @contextmanager
-def _tidied(recipe: Recipe, stored: StoredRun) -> Iterator[None]:
+def _tidied(config: RunConfig, stored: StoredRun) -> Iterator[None]:
     try:
         yield
     finally:  # After a takeover this fails at the store, and the successor's files are safe.
-        if kept := tidy(recipe, stored):
+        if kept := remove_unchanged_copy(config, stored):
             text = f"the files that the run wrote are on {socket.gethostname()}, in {kept}"
             stored.add(events.Notice(run_id=stored.id, level="info", text=text))
 
 
-def _carry_on(stored: StoredRun, recipe: Recipe, stop: Stop) -> Run:
+def _carry_on(stored: StoredRun, config: RunConfig, stop: StopSignal) -> RunSummary:
     answer, false_starts, ended = None, 0, False
     for event in stored.events():
         match event:
@@ -75,10 +78,10 @@ def _carry_on(stored: StoredRun, recipe: Recipe, stop: Stop) -> Run:
         return stored.settle()
     if stored.is_cancelled():
         return stored.end("cancelled", CANCELLED)
-    if false_starts >= _MOST_FALSE_STARTS:
+    if false_starts >= _MAX_FALSE_STARTS:
         return stored.end("failed", f"{false_starts} workers in a row were lost at the same step")
     try:
-        job = Job(stored, recipe, {"stop": stop})
+        execution = Execution(stored, config, Options(stop=stop))
     except MissingVariables as missing:
         names = ", ".join(missing.names)
         cure = "set that in its environment"
@@ -87,5 +90,5 @@ def _carry_on(stored: StoredRun, recipe: Recipe, stop: Stop) -> Run:
         raise
     except Exception as error:
         return stored.end("failed", f"worker {worker_name()} can't start the run: {error}")
-    taken = events.RunResumed(generator=job.generator_name, worker=worker_name())
-    return job.execute([taken], answer)
+    taken = events.RunResumed(generator=execution.generator_name, worker=worker_name())
+    return execution.execute([taken], answer)

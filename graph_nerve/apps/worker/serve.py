@@ -10,7 +10,6 @@ from datetime import timedelta
 from typing import Any
 
 from graph_nerve.apps.worker.attempt import attempt, worker_name
-from graph_nerve.core.clock import Stop
 from graph_nerve.core.errors import GraphNerveError, Halt, needs_extra
 from graph_nerve.core.run import CANCELLED
 from graph_nerve.core.text import first_line, shorten
@@ -23,6 +22,7 @@ from graph_nerve.runner.temporal import (
 )
 from graph_nerve.store.database import RunIsHeld
 from graph_nerve.store.runs import open_store
+from graph_nerve.system.stop import StopSignal
 
 with needs_extra("cluster", "a worker"):
     from temporalio import activity, workflow
@@ -62,17 +62,17 @@ class _Outages(logging.Handler):
         self._log(f"Temporal: {shorten(record.getMessage(), 120)}")
 
 
-class Shift:
+class WorkerProcess:
     """A worker, from its start to its stop."""
 
     def __init__(self, queue: str, concurrency: int, log: Callable[[str], None]) -> None:
         self._queue, self._concurrency, self._log = queue, concurrency, log
-        self._stop, self._threads = Stop(), ThreadPoolExecutor(concurrency)
+        self._stop, self._threads = StopSignal(), ThreadPoolExecutor(concurrency)
         self._attempts: set[asyncio.Future[None]] = set()
 
     @activity.defn(name=_ACTIVITY)
     async def carry_on(self, run_id: str) -> None:
-        stop = Stop(self._stop)
+        stop = StopSignal(self._stop)
         work = asyncio.create_task(self._attempt(run_id, stop))
         self._attempts.add(work)
         work.add_done_callback(self._attempts.discard)
@@ -93,7 +93,7 @@ class Shift:
         # Without the cause, which is none of Temporal's business.
         raise ApplicationError("the run is not over", category=ApplicationErrorCategory.BENIGN)
 
-    async def _attempt(self, run_id: str, stop: Stop) -> None:
+    async def _attempt(self, run_id: str, stop: StopSignal) -> None:
         try:
             await _put_retries_first()
         except RPCError as error:

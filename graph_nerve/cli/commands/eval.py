@@ -3,7 +3,7 @@
 import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from graph_nerve.cli import flags
 from graph_nerve.cli.printing import print_json, print_out
@@ -38,23 +38,24 @@ def rate(text: str) -> float:
 def main(arguments: Namespace) -> int:
     from graph_nerve.apps.evals.evaluate import Evaluation
     from graph_nerve.apps.evals.scores import junit, results_of
-    from graph_nerve.cli.files import writable, write
+    from graph_nerve.cli.files import require_writable, write
     from graph_nerve.cli.terminal import PlainView
-    from graph_nerve.core.run import Run
+    from graph_nerve.core.run import RunSummary
+    from graph_nerve.runner.options import Options
 
     if min(arguments.repeats, arguments.concurrency) < 1:
         raise UsageError("--repeats and --concurrency must be 1 or more")
-    options: Any = flags.options_of(arguments)
+    options = flags.options_of(arguments)
     generators = options.pop("generator") or []
     evaluation = Evaluation(
-        arguments.suite, arguments.tasklet, generators, arguments.repeats, options
+        arguments.suite, arguments.tasklet, generators, arguments.repeats, Options.of(options)
     )
-    junit_file = arguments.junit and writable(arguments.junit)
+    junit_file = arguments.junit and require_writable(arguments.junit)
     if arguments.fresh:
         evaluation.forget()
     seen: list[Trial] = []
 
-    class Progress(PlainView):
+    class TrialsView(PlainView):
         def status(self) -> str:
             return f"{len(seen)} of {len(evaluation)} trials done"
 
@@ -66,7 +67,7 @@ def main(arguments: Namespace) -> int:
         )
 
     try:
-        with Progress(Run()) as view:
+        with TrialsView(RunSummary()) as view:
             results = results_of(evaluation.run(arguments.concurrency, report))
     except KeyboardInterrupt:
         print("interrupted: the same command goes on from here", file=sys.stderr)
@@ -86,7 +87,7 @@ def main(arguments: Namespace) -> int:
 
 
 def _print(results: "Results") -> None:
-    from graph_nerve.core.lines import dollars, table
+    from graph_nerve.views.text import format_cost, format_table
 
     for trial in (trial for trial in results.trials if not trial.passed):
         problems = "".join(f"\n    {problem}" for problem in trial.problems)
@@ -102,9 +103,9 @@ def _print(results: "Results") -> None:
             f"{score.usage.total_tokens / score.trials:,.0f}",
             f"{score.usage.seconds / score.trials:.1f} s",
             f"{score.usage.cached_tokens / score.trials:,.0f}",
-            dollars(score.usage.cost and score.usage.cost / score.trials),
+            format_cost(score.usage.cost and score.usage.cost / score.trials),
         )
         for score in results.scores
     ]
     averages = "STEPS", "INVALID", "TOKENS", "TIME", "CACHED", "COST"
-    print(table([("GENERATOR", "PASSED", "RATE (95%)", *averages), *rows]))
+    print(format_table([("GENERATOR", "PASSED", "RATE (95%)", *averages), *rows]))

@@ -18,8 +18,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from graph_nerve.cli.attend import attend
+    from graph_nerve.cli.watch import watch_run
 
     where = {"step": arguments.step, "prompt": arguments.prompt, "run_id": arguments.run_id}
     options = flags.options_of(arguments) | where
-    return attend(arguments, lambda **hooks: graph_nerve.fork(arguments.run, **options, **hooks))
+    return watch_run(arguments, lambda **hooks: graph_nerve.fork(arguments.run, **options, **hooks))

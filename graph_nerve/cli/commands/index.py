@@ -10,7 +10,7 @@ from graph_nerve.cli.printing import print_out
 def add_arguments(parser: ArgumentParser) -> None:
     flags.add_tasklet(parser)
     flags.add_variables(parser)
-    flags.add_embedder(parser)
+    flags.add_setting(parser, "embedder")
 
 
 def main(arguments: Namespace) -> int:
@@ -18,11 +18,11 @@ def main(arguments: Namespace) -> int:
     from rich.progress import MofNCompleteColumn, Progress
 
     from graph_nerve.cli.terminal import PlainView
-    from graph_nerve.core.run import Run
+    from graph_nerve.core.run import RunSummary
     from graph_nerve.runner.index import build_indexes
     from graph_nerve.spec.load import load
 
-    definition, view = load(flags.tasklet_of(arguments)), PlainView(Run())
+    definition, view = load(flags.tasklet_of(arguments)), PlainView(RunSummary())
     columns, is_terminal = Progress.get_default_columns(), sys.stderr.isatty()
     bar = Progress(*columns, MofNCompleteColumn(), console=Console(stderr=True), transient=True)
     task, tenths = bar.add_task("Embedding", total=None), set()

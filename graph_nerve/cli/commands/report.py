@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from graph_nerve.cli import flags
 from graph_nerve.core.errors import UsageError
-from graph_nerve.core.paths import expanded
+from graph_nerve.system.paths import expand_user
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -19,7 +19,7 @@ def main(arguments: Namespace) -> int:
     with open_store() as store:
         stored = store.find(arguments.run)
         page = render(stored)
-    path = expanded(arguments.output or f"{stored.id}.html")
+    path = expand_user(arguments.output or f"{stored.id}.html")
     try:
         path.write_text(page, encoding="utf-8")
     except OSError as error:

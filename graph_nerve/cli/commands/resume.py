@@ -19,7 +19,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from graph_nerve.cli.attend import attend
+    from graph_nerve.cli.watch import watch_run
 
     options = flags.options_of(arguments) | {"approve": arguments.approve}
-    return attend(arguments, lambda **hooks: graph_nerve.resume(arguments.run, **options, **hooks))
+    return watch_run(
+        arguments, lambda **hooks: graph_nerve.resume(arguments.run, **options, **hooks)
+    )

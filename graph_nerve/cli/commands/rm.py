@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 
 from graph_nerve.cli import flags
 from graph_nerve.cli.printing import print_err
-from graph_nerve.core.clock import duration
+from graph_nerve.core.durations import parse_duration
 from graph_nerve.core.errors import UsageError
 
 
@@ -14,7 +14,10 @@ def add_arguments(parser: ArgumentParser) -> None:
         "runs", nargs="*", metavar="RUN", help="ids; of a generated one, a unique prefix will do"
     )
     parser.add_argument(
-        "--older-than", type=duration, metavar="TIME", help="runs begun longer ago, such as 30d"
+        "--older-than",
+        type=parse_duration,
+        metavar="TIME",
+        help="runs begun longer ago, such as 30d",
     )
     flags.add_filters(parser)
 

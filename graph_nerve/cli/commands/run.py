@@ -9,7 +9,7 @@ from graph_nerve.cli.printing import print_out
 from graph_nerve.core.errors import UsageError
 
 if TYPE_CHECKING:
-    from graph_nerve.core.run import Run
+    from graph_nerve.core.run import RunSummary
     from graph_nerve.spec.workflow import Runnable
 
 
@@ -30,10 +30,10 @@ def main(arguments: Namespace) -> int:
         raise UsageError("-R (Robopages) is not supported: use 'tool_box' or 'mcp' in the tasklet")
     if arguments.generate_doc:
         return _generate_doc(arguments)
-    from graph_nerve.cli.attend import attend
+    from graph_nerve.cli.watch import watch_run
     from graph_nerve.spec.load import load
 
-    def work(**hooks: Any) -> "Run":
+    def work(**hooks: Any) -> "RunSummary":
         tasklet = load(flags.tasklet_of(arguments, os.environ.get("NERVE_TASKLET")))
         options = flags.options_of(arguments)
         prompt = _ask_for_gaps(tasklet, arguments.prompt, options["variables"])
@@ -41,15 +41,15 @@ def main(arguments: Namespace) -> int:
 
         return run(tasklet, prompt=prompt, run_id=arguments.run_id, **options, **hooks)
 
-    return attend(arguments, work)
+    return watch_run(arguments, work)
 
 
 def _ask_for_gaps(tasklet: "Runnable", prompt: str | None, variables: dict[str, str]) -> str | None:
     from getpass import getpass
 
-    from graph_nerve.cli.terminal import can_ask, question
+    from graph_nerve.cli.terminal import can_ask, read_answer
     from graph_nerve.models.keys import secret_names
-    from graph_nerve.spec.variables import MissingVariables, resolve
+    from graph_nerve.spec.references import MissingVariables, resolve
 
     if not can_ask():
         return prompt
@@ -57,17 +57,17 @@ def _ask_for_gaps(tasklet: "Runnable", prompt: str | None, variables: dict[str, 
         resolve(tasklet.references(own_prompt=not prompt), variables)
     except MissingVariables as missing:
         for name in missing.names:
-            ask = getpass if name.lower() in secret_names(tasklet.secrets) else question
+            ask = getpass if name.lower() in secret_names(tasklet.secrets) else read_answer
             if answer := ask(f"Value for ${name}: "):
                 variables[name] = answer
     needy = [tasklet] if tasklet.kind == "tasklet" else tasklet.children.values()
     has_task = prompt or all(one.prompt for one in needy)
-    return prompt if has_task else question("What is the task? ")
+    return prompt if has_task else read_answer("What is the task? ")
 
 
 def _generate_doc(arguments: Namespace) -> int:
-    from graph_nerve.runner.manual import manual
+    from graph_nerve.runner.manual import describe_actions
 
     name = flags.tasklet_of(arguments) if arguments.words or arguments.tasklet else None
-    print_out(manual(name, flags.variables_of(arguments)))
+    print_out(describe_actions(name, flags.variables_of(arguments)))
     return 0

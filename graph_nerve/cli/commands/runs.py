@@ -16,8 +16,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from graph_nerve.core.lines import runs_table
     from graph_nerve.store.runs import open_store
+    from graph_nerve.views.text import format_runs
 
     if arguments.last is not None and arguments.last < 1:
         raise UsageError("--last must be 1 or more: leave it out to list every run")
@@ -30,5 +30,5 @@ def main(arguments: Namespace) -> int:
     elif not runs:
         print("There are no runs yet. Try: graph-nerve run demo", file=sys.stderr)
     else:
-        print(runs_table(runs))
+        print(format_runs(runs))
     return 0

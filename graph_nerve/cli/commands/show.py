@@ -17,10 +17,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> int:
     from graph_nerve.core.events import ModelAsked
-    from graph_nerve.core.lines import lines_of, state_text
-    from graph_nerve.core.requests import Requests
-    from graph_nerve.core.run import summarise, through_step
+    from graph_nerve.core.requests import RequestHistory
+    from graph_nerve.core.run import events_through_step, summarise
     from graph_nerve.store.runs import open_store
+    from graph_nerve.views.text import format_event, format_state
 
     with open_store() as store:
         stored = store.find(arguments.run)
@@ -30,15 +30,18 @@ def main(arguments: Namespace) -> int:
         last = max(event.step for event in history if not event.scope)
         if not 1 <= step <= last:
             raise UsageError(f"run {run.run_id} has no step {step}: its last is {last}")
-        earlier, history = through_step(history, step - 1), through_step(history, step)
-        shown, requests = history[len(earlier) :], Requests()
+        earlier, history = (
+            events_through_step(history, step - 1),
+            events_through_step(history, step),
+        )
+        shown, requests = history[len(earlier) :], RequestHistory()
         asked = [requests.add(e) for e in history if isinstance(e, ModelAsked) and not e.scope]
         heading = f"--- request ---\n{asked[-1] if asked else ''}\n\n--- step {step} ---\n"
         run = run if step == last else summarise(history)
     if arguments.json:
         print_json(run)
     else:
-        lines = (text for event in shown for _, text in lines_of(event, whole=step is not None))
+        lines = (text for event in shown for _, text in format_event(event, whole=step is not None))
         when = "" if step is None else f"--- the run after step {step} ---\n"
-        print_out(heading + "\n".join(lines) + "\n\n" + when + state_text(run))
+        print_out(heading + "\n".join(lines) + "\n\n" + when + format_state(run))
     return 0

@@ -19,8 +19,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> int:
     from graph_nerve.apps.studio import ORDER
-    from graph_nerve.core.home import data_folder
     from graph_nerve.runner.start import compile
+    from graph_nerve.system.home import data_folder
 
     with needs_extra("studio", "Studio"):
         import_module("langgraph_api")

@@ -11,7 +11,7 @@ from graph_nerve.cli.printing import print_err, print_json
 from graph_nerve.core.errors import UsageError
 
 if TYPE_CHECKING:
-    from graph_nerve.core.run import Run
+    from graph_nerve.core.run import RunSummary
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -30,17 +30,17 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from graph_nerve.cli.attend import attend
+    from graph_nerve.cli.watch import watch_run
     from graph_nerve.runner.follow import follow
     from graph_nerve.store.runs import open_store
 
-    def followed(on_event: Any, **unused: Any) -> "Run":
+    def followed(on_event: Any, **unused: Any) -> "RunSummary":
         [run_id] = _submitted(arguments)
         with open_store() as store:
             return follow(store.find(run_id), on_event)
 
     if arguments.wait:
-        return _wait_for_all(arguments) if arguments.each else attend(arguments, followed)
+        return _wait_for_all(arguments) if arguments.each else watch_run(arguments, followed)
     if not arguments.json:
         for run_id in _submitted(arguments):
             print(run_id, flush=True)
@@ -53,9 +53,9 @@ def main(arguments: Namespace) -> int:
 
 
 def _wait_for_all(arguments: Namespace) -> int:
-    from graph_nerve.core.lines import runs_table
     from graph_nerve.runner.follow import follow
     from graph_nerve.store.runs import open_store
+    from graph_nerve.views.text import format_runs
 
     ids, runs = list(_submitted(arguments)), []
     _note("all are queued, and go on if you stop waiting")
@@ -66,36 +66,37 @@ def _wait_for_all(arguments: Namespace) -> int:
     if arguments.json:
         print_json(runs)
     else:
-        print(runs_table(runs))
+        print(format_runs(runs))
     return max(exit_codes.of_status(run.status) for run in runs)
 
 
 def _submitted(arguments: Namespace) -> Iterator[str]:
+    from graph_nerve.runner.options import Options
     from graph_nerve.runner.start import new_run_id
-    from graph_nerve.runner.submit import recipe_for_workers, submit
-    from graph_nerve.spec.checks import endless
+    from graph_nerve.runner.submit import config_for_workers, submit
+    from graph_nerve.spec.checks import warn_if_endless
     from graph_nerve.spec.load import load
     from graph_nerve.spec.rows import variable_rows
 
     tasklet = load(flags.tasklet_of(arguments))
-    options: Any = flags.options_of(arguments)
-    run_id, recipes = arguments.run_id or new_run_id(), {}
-    warnings = [*tasklet.warnings, *endless(tasklet)]
+    options = Options.of(flags.options_of(arguments))
+    run_id, configs = arguments.run_id or new_run_id(), {}
+    warnings = [*tasklet.warnings, *warn_if_endless(tasklet)]
     if not arguments.each:
-        recipes[run_id] = recipe_for_workers(tasklet, arguments.prompt, options)
+        configs[run_id] = config_for_workers(tasklet, arguments.prompt, options)
     else:
         read = {name for name, _ in tasklet.references()}
         for place, row in variable_rows(arguments.each, read, warnings):
             try:
-                own = options | {"variables": options["variables"] | row}
-                recipe = recipe_for_workers(tasklet, arguments.prompt, own)
+                own = options.with_variables(row)
+                config = config_for_workers(tasklet, arguments.prompt, own)
             except UsageError as error:
                 raise UsageError(f"{place}: {error}") from None
-            recipes[f"{run_id}-{len(recipes) + 1}"] = recipe
-        _note(f"the last id is {run_id}-{len(recipes)}; to repeat this, add --run-id {run_id}")
+            configs[f"{run_id}-{len(configs) + 1}"] = config
+        _note(f"the last id is {run_id}-{len(configs)}; to repeat this, add --run-id {run_id}")
     for warning in warnings:
         print_err(f"warning: {warning}")
-    return submit(recipes, arguments.queue, _note)
+    return submit(configs, arguments.queue, _note)
 
 
 def _note(text: str) -> None:

@@ -6,9 +6,9 @@ from argparse import ArgumentParser, Namespace
 from datetime import datetime
 
 from graph_nerve.cli import flags
-from graph_nerve.core.clock import duration
+from graph_nerve.core.durations import parse_duration
 from graph_nerve.core.errors import UsageError
-from graph_nerve.core.text import printable
+from graph_nerve.core.text import make_printable
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -16,7 +16,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--concurrency", type=int, default=8, metavar="N", help="runs at once (default: 8)")
     add(
         "--grace",
-        type=duration,
+        type=parse_duration,
         default=20,
         metavar="TIME",
         help="how long running actions may take after SIGTERM (default: 20s)",
@@ -29,13 +29,15 @@ def main(arguments: Namespace) -> int:
         raise UsageError("--concurrency must be 1 or more")
     import asyncio
 
-    from graph_nerve.apps.worker.serve import Shift
+    from graph_nerve.apps.worker.serve import WorkerProcess
 
-    if not asyncio.run(Shift(arguments.queue, arguments.concurrency, _log).serve(arguments.grace)):
+    if not asyncio.run(
+        WorkerProcess(arguments.queue, arguments.concurrency, _log).serve(arguments.grace)
+    ):
         os._exit(0)  # Python would wait for their threads. To those runs this is a crash.
     return 0
 
 
 def _log(text: str) -> None:
-    line = printable(" ".join(text.split()))
+    line = make_printable(" ".join(text.split()))
     sys.stderr.write(f"{datetime.now():%Y-%m-%d %H:%M:%S} {line}\n")  # Whole, between threads.

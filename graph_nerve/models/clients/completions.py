@@ -19,12 +19,12 @@ from pydantic_core import to_json
 
 from graph_nerve.core.events import DeltaSource
 from graph_nerve.core.text import as_text
-from graph_nerve.core.tracing import is_traced
 from graph_nerve.models.clients.deltas import join
 from graph_nerve.models.history import ORIGIN
 from graph_nerve.models.model import ChatRequest
 from graph_nerve.models.providers import Provider
 from graph_nerve.models.replies import parse_calls
+from graph_nerve.system.tracing import is_traced
 
 _STANDARD = {"role", "content", "tool_calls", "function_call", "annotations", "index"}
 _CALL_FIELDS = "call_fields"

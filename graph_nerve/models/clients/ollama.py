@@ -14,8 +14,8 @@ import httpx
 from langchain_core.messages import BaseMessage
 from langchain_ollama import ChatOllama
 
-from graph_nerve.core.network import transport
-from graph_nerve.core.schemas import inlined
+from graph_nerve.core.schemas import inline_refs
+from graph_nerve.system.network import make_transport
 
 _BODY_FIELDS = {"think", "keep_alive", "format", "truncate", "shift"}
 
@@ -88,7 +88,7 @@ class Ollama(ChatOllama):
         body["options"] |= others.pop("options", {}) | others
         functions = [tool["function"] for tool in body.get("tools", ())]
         body["tools"] = [  # The server drops a `$ref`.
-            {"type": "function", "function": one | {"parameters": inlined(one["parameters"])}}
+            {"type": "function", "function": one | {"parameters": inline_refs(one["parameters"])}}
             for one in functions
         ]
         for written, message in zip(body["messages"], messages, strict=True):
@@ -101,7 +101,7 @@ def http_client(url: str, timeout: float) -> httpx.Client:
     return httpx.Client(
         base_url=url,
         headers={"Authorization": f"Bearer {key}"} if key else {},
-        transport=transport(httpx.HTTPTransport, url),
+        transport=make_transport(httpx.HTTPTransport, url),
         timeout=timeout,
         follow_redirects=True,
     )

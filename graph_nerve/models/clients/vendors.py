@@ -7,12 +7,11 @@ from typing import Any
 from langchain_core.messages import AIMessage, SystemMessage
 from pydantic import SecretStr
 
-from graph_nerve.core.imports import uncollected
-from graph_nerve.core.network import transport
 from graph_nerve.core.settings import Settings
 from graph_nerve.models.clients.chat_model import ChatModel
 from graph_nerve.models.model import ChatRequest, Client
 from graph_nerve.models.providers import Generator
+from graph_nerve.system.network import make_transport
 
 _CACHED = {"type": "ephemeral"}
 # Any value keeps an async client, and its copy of the certificates, from being made.
@@ -29,11 +28,10 @@ def given(**values: Any) -> dict[str, Any]:
 
 def openai_sdk(generator: Generator, timeout: float, key: str = "") -> Any:
     """`key` is the embedded engine's, which no proxy may stand in front of."""
-    with uncollected():
-        import httpx2
-        import openai
+    import httpx2
+    import openai
 
-    route = httpx2.HTTPTransport() if key else transport(httpx2.HTTPTransport, generator.url)
+    route = httpx2.HTTPTransport() if key else make_transport(httpx2.HTTPTransport, generator.url)
     key, header = key or generator.key(), generator.provider.key_header
     sdk = openai.OpenAI(
         api_key=key,
@@ -72,10 +70,9 @@ def _first_model(sdk: Any) -> str:
 
 def responses(generator: Generator, settings: Settings) -> ChatModel:
     sdk = openai_sdk(generator, timeout_of(generator, settings))
-    with uncollected():
-        from langchain_openai import ChatOpenAI
+    from langchain_openai import ChatOpenAI
 
-        from graph_nerve.models.clients.responses import PlainResponses
+    from graph_nerve.models.clients.responses import PlainResponses
 
     sdk.responses = PlainResponses(sdk)
     chat = ChatOpenAI(
@@ -112,9 +109,8 @@ class Anthropic(ChatModel):
 
 def anthropic(generator: Generator, settings: Settings) -> ChatModel:
     key = generator.key()
-    with uncollected():
-        import httpx2
-        from langchain_anthropic import ChatAnthropic
+    import httpx2
+    from langchain_anthropic import ChatAnthropic
 
     effort = settings.reasoning_effort
     chat = ChatAnthropic(
@@ -124,7 +120,9 @@ def anthropic(generator: Generator, settings: Settings) -> ChatModel:
             api_key=SecretStr(key),
             timeout=timeout_of(generator, settings),
             max_retries=0,
-            http_client=httpx2.Client(transport=transport(httpx2.HTTPTransport, generator.url)),
+            http_client=httpx2.Client(
+                transport=make_transport(httpx2.HTTPTransport, generator.url)
+            ),
             temperature=settings.temperature,
             max_tokens=settings.max_output_tokens,
             thinking={"type": "disabled"} if effort == "none" else None,
@@ -140,17 +138,16 @@ def anthropic(generator: Generator, settings: Settings) -> ChatModel:
 
 def groq(generator: Generator, settings: Settings) -> ChatModel:
     key = generator.key()
-    with uncollected():
-        import httpx
-        from groq import omit
-        from langchain_groq import ChatGroq
+    import httpx
+    from groq import omit
+    from langchain_groq import ChatGroq
 
     chat = ChatGroq(
         model=generator.model,
         base_url=generator.url.rstrip("/").removesuffix("/openai/v1"),  # The SDK adds it.
         api_key=SecretStr(key),
         timeout=timeout_of(generator, settings),
-        http_client=httpx.Client(transport=transport(httpx.HTTPTransport, generator.url)),
+        http_client=httpx.Client(transport=make_transport(httpx.HTTPTransport, generator.url)),
         reasoning_effort=settings.reasoning_effort,
         max_tokens=settings.max_output_tokens,
         **_SYNCHRONOUS,

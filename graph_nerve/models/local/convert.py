@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from graph_nerve.core.errors import SetupError
-from graph_nerve.models.local.progress import Progress
+from graph_nerve.models.local.progress import ProgressBar
 from graph_nerve.models.local.vocabulary import add_vocabulary
 
 # SmolLM3 is Llama with some layers unrotated, which llama.cpp knows by the architecture's name.
@@ -110,7 +110,7 @@ def _tensors(folder: Path, config: dict[str, Any]) -> Iterator[tuple[str, NDArra
     entries = [(shard, key) for shard in shards for key in shard.keys()]  # noqa: SIM118
     if not entries:
         raise ValueError("it has no model*.safetensors")
-    for shard, key in Progress(entries, "Converting the model, once", unit="tensors"):
+    for shard, key in ProgressBar(entries, "Converting the model, once", unit="tensors"):
         if key.endswith("inv_freq"):
             continue
         name = names.get_name(key, try_suffixes=(".weight", ".bias"))

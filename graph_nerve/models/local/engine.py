@@ -21,9 +21,9 @@ from typing import Any
 import httpx
 
 from graph_nerve.core.errors import SetupError
-from graph_nerve.core.home import data_folder
-from graph_nerve.core.settings import chosen_threads
 from graph_nerve.models.local.prompt_cache import PromptCache
+from graph_nerve.system.cpus import chosen_threads
+from graph_nerve.system.home import data_folder
 
 _STARTING = threading.Lock()
 

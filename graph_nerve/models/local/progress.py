@@ -7,7 +7,7 @@ from typing import Any
 from tqdm import tqdm
 
 
-class Progress(tqdm):  # type: ignore[type-arg]  # Generic only in the stubs.
+class ProgressBar(tqdm):  # type: ignore[type-arg]  # Generic only in the stubs.
     """A bar in a terminal. Piped, a plain line at the start, at the end and every few seconds."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
@@ -29,6 +29,6 @@ class Progress(tqdm):  # type: ignore[type-arg]  # Generic only in the stubs.
             super().display(msg, pos)
 
 
-class NoProgress(Progress):
+class HiddenProgressBar(ProgressBar):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options | {"disable": True})

@@ -9,7 +9,7 @@ from typing import Any
 
 import httpx
 
-MOST_BYTES = 1_000_000_000
+MAX_BYTES = 1_000_000_000
 
 
 class PromptCache:
@@ -49,7 +49,7 @@ class PromptCache:
             scratch.replace(self._folder / name)
         finally:
             scratch.unlink(missing_ok=True)
-        room = MOST_BYTES
+        room = MAX_BYTES
         for file in sorted(self._folder.iterdir(), key=lambda file: -file.stat().st_mtime_ns):
             room -= file.stat().st_size
             if room < 0:

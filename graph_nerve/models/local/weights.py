@@ -10,9 +10,9 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from graph_nerve.core.errors import SetupError, fetching
-from graph_nerve.core.home import data_folder
-from graph_nerve.core.paths import expanded
+from graph_nerve.core.errors import SetupError, explain_hub_errors
+from graph_nerve.system.home import data_folder
+from graph_nerve.system.paths import expand_user
 
 _PREFERRED = ("q4_k_m", "q8_0", "q4_0")
 # Ready files of a model whose own repository has only safetensors, three times their size.
@@ -22,7 +22,7 @@ _SOURCES = ("config.json", "tokenizer*.json", "chat_template.jinja", "model*.saf
 
 def gguf_file(name: str) -> Path:
     """`name` is a GGUF file, a folder of weights, or `owner/repository[:quantisation]`."""
-    path = expanded(name)
+    path = expand_user(name)
     if path.is_file():
         return path
     if path.is_dir():
@@ -87,15 +87,15 @@ def _download(name: str, scratch: Path) -> None:
     from huggingface_hub import hf_hub_download, model_info
 
     from graph_nerve.models.local.convert import read_config
-    from graph_nerve.models.local.progress import NoProgress, Progress
+    from graph_nerve.models.local.progress import HiddenProgressBar, ProgressBar
 
     repository, _, quantisation = name.partition(":")
 
     def download(file: str) -> Path:
-        bar = Progress if file.endswith((".gguf", ".safetensors")) else NoProgress
+        bar = ProgressBar if file.endswith((".gguf", ".safetensors")) else HiddenProgressBar
         return Path(hf_hub_download(repository, file, revision=info.sha, tqdm_class=bar)).absolute()
 
-    with fetching(f"local://{name}"):
+    with explain_hub_errors(f"local://{name}"):
         info = model_info(repository, timeout=60)
         files = [file.rfilename for file in info.siblings or ()]
         if quantisation or _models(files) or not _is_convertible(files):

@@ -3,7 +3,7 @@
 from graph_nerve.models.faults import FaultKind
 from graph_nerve.models.model import Model
 from graph_nerve.prompting.formats import constrained, native, xml
-from graph_nerve.prompting.formats.contract import CallFormat
+from graph_nerve.prompting.formats.base import CallFormat
 
 FORMATS: dict[str, CallFormat] = {"native": native, "json": constrained, "xml": xml}
 

@@ -4,10 +4,10 @@ from collections.abc import Collection
 
 from langchain_core.messages import AIMessage
 
-from graph_nerve.core.schemas import inlined, portable
+from graph_nerve.core.schemas import inline_refs, make_portable
 from graph_nerve.core.text import as_text
 from graph_nerve.prompting.formats import json_text
-from graph_nerve.prompting.formats.contract import Ask, Reply, Turn, as_dialogue, native_calls
+from graph_nerve.prompting.formats.base import Prompt, Reply, SendRequest, as_dialogue, native_calls
 from graph_nerve.prompting.render import render
 from graph_nerve.tools.action import Action
 from graph_nerve.tools.arguments import Schema
@@ -16,20 +16,20 @@ HOW_TO_CALL = 'Reply with one JSON object with "action" and "arguments".'
 TOKENS_PER_STEP = 20
 
 
-def instructions(turn: Turn) -> str:
-    return render("json", actions=turn.actions.values())
+def instructions(prompt: Prompt) -> str:
+    return render("json", actions=prompt.actions.values())
 
 
-def reply(turn: Turn, ask: Ask) -> Reply:
-    system = f"{turn.system}\n\n{instructions(turn)}"
-    schema = _schema(turn.actions.values(), allow_text=not turn.must_call)
-    message = ask(system, as_dialogue(turn, _encode), schema=schema)
+def reply(prompt: Prompt, ask: SendRequest) -> Reply:
+    system = f"{prompt.system}\n\n{instructions(prompt)}"
+    schema = _schema(prompt.actions.values(), allow_text=not prompt.must_call)
+    message = ask(system, as_dialogue(prompt, _encode), schema=schema)
     if calls := native_calls(message):
         return Reply(message.text, calls, message)
-    match next(json_text.objects_in(json_text.spoken(message.text)), None):
+    match next(json_text.objects_in(json_text.strip_reasoning(message.text)), None):
         case {"text": str(text), **others} if not others:
             return Reply(text, [], message)
-    calls = json_text.calls_in(message.text, turn.actions)
+    calls = json_text.calls_in(message.text, prompt.actions)
     return Reply("" if calls else message.text, calls, message)
 
 
@@ -49,7 +49,9 @@ def _schema(actions: Collection[Action], *, allow_text: bool) -> Schema:
 
 
 def _arguments(action: Action) -> Schema:
-    return portable(inlined(action.args_schema))  # A `$ref` would start at the reply's root.
+    return make_portable(
+        inline_refs(action.args_schema)
+    )  # A `$ref` would start at the reply's root.
 
 
 def _object(**properties: Schema) -> Schema:

@@ -8,14 +8,14 @@ from graph_nerve.core.outcome import Call
 from graph_nerve.models.replies import after_reasoning, without_reasoning
 
 _DECODER = json.JSONDecoder(strict=False, parse_constant=str)  # Models leave newlines unescaped.
-_MOST_ATTEMPTS = 200
+_MAX_ATTEMPTS = 200
 _NAME_KEYS = ("action", "name", "tool")
 _ARGUMENT_KEYS = ("arguments", "parameters", "args")
 
 
 def objects_in(text: str) -> Iterator[dict[str, Any]]:
     position = 0
-    for _ in range(_MOST_ATTEMPTS):
+    for _ in range(_MAX_ATTEMPTS):
         start = text.find("{", position)
         if start < 0:
             return
@@ -28,11 +28,11 @@ def objects_in(text: str) -> Iterator[dict[str, Any]]:
 
 
 def calls_in(text: str, known: Container[str]) -> list[Call]:
-    entries = (entry for found in objects_in(spoken(text)) for entry in _unwrapped(found))
+    entries = (entry for found in objects_in(strip_reasoning(text)) for entry in _unwrapped(found))
     return [call for entry in entries if (call := _call(entry, known))]
 
 
-def spoken(text: str) -> str:
+def strip_reasoning(text: str) -> str:
     """The part of a reply that can hold calls."""
     return after_reasoning(without_reasoning(text))
 

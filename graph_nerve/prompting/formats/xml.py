@@ -13,7 +13,7 @@ from graph_nerve.core.outcome import Call
 from graph_nerve.core.text import as_text
 from graph_nerve.models.replies import THOUGHT_TAGS, after_reasoning
 from graph_nerve.prompting.formats import json_text
-from graph_nerve.prompting.formats.contract import Ask, Reply, Turn, as_dialogue, native_calls
+from graph_nerve.prompting.formats.base import Prompt, Reply, SendRequest, as_dialogue, native_calls
 from graph_nerve.prompting.render import render
 from graph_nerve.tools.action import Action
 
@@ -26,15 +26,15 @@ _CHILD = re.compile(r"<([\w-]++)>(.*?)</\1>\s*", re.DOTALL)
 _QUOTES = {"&quot;": '"', "&apos;": "'"}
 
 
-def instructions(turn: Turn) -> str:
-    return render("xml", actions=turn.actions.values())
+def instructions(prompt: Prompt) -> str:
+    return render("xml", actions=prompt.actions.values())
 
 
-def reply(turn: Turn, ask: Ask) -> Reply:
-    dialogue = as_dialogue(turn, lambda message: _written(message, turn.actions))
-    message = ask(f"{turn.system}\n\n{instructions(turn)}", dialogue)
-    calls = native_calls(message) or written_calls(message.text, turn.actions)
-    calls = calls or calls_in(message.text, turn.actions)
+def reply(prompt: Prompt, ask: SendRequest) -> Reply:
+    dialogue = as_dialogue(prompt, lambda message: _written(message, prompt.actions))
+    message = ask(f"{prompt.system}\n\n{instructions(prompt)}", dialogue)
+    calls = native_calls(message) or written_calls(message.text, prompt.actions)
+    calls = calls or calls_in(message.text, prompt.actions)
     prose = re.split(r"[<{]|```", after_reasoning(message.text), maxsplit=1)[0].strip()
     return Reply(prose if calls else message.text, calls, message)
 

@@ -2,11 +2,11 @@
 
 from graph_nerve.core.changes import SetGoal
 from graph_nerve.core.outcome import Outcome
-from graph_nerve.tools.action import Args, Context, builtin
+from graph_nerve.tools.action import Args, CallContext, builtin
 from graph_nerve.tools.arguments import text
 
 
 @builtin("goal", goal=text() | {"minLength": 1})
-def update_goal(args: Args, context: Context) -> Outcome:
+def update_goal(args: Args, context: CallContext) -> Outcome:
     """Replace your current goal when what you have learnt changes it."""
     return Outcome(content=f"Goal: {args['goal']}", changes=[SetGoal(text=args["goal"])])

@@ -7,17 +7,17 @@ import re
 import httpx
 
 from graph_nerve.core.changes import SetVariable
-from graph_nerve.core.network import transport
 from graph_nerve.core.outcome import Outcome, Refusal, failure
 from graph_nerve.core.text import as_text
-from graph_nerve.core.values import MOST_BYTES, REST_NOT_READ
+from graph_nerve.core.values import MAX_BYTES, REST_NOT_READ
 from graph_nerve.spec.namespaces import HTTP_TARGET
-from graph_nerve.spec.variables import look_up
-from graph_nerve.tools.action import Args, Context, builtin
+from graph_nerve.spec.references import look_up
+from graph_nerve.system.network import make_transport
+from graph_nerve.tools.action import Args, CallContext, builtin
 from graph_nerve.tools.arguments import text
 
 _HEADERS = "http.headers"
-_MOST_REDIRECTS = 5
+_MAX_REDIRECTS = 5
 
 
 @builtin(
@@ -28,7 +28,7 @@ _MOST_REDIRECTS = 5
     idempotent=lambda args: args["method"].upper() in ("GET", "HEAD", "OPTIONS"),
     preview=lambda args, context: _preview(args, context),
 )
-def http_request(args: Args, context: Context) -> Outcome:
+def http_request(args: Args, context: CallContext) -> Outcome:
     """Send an HTTP request to the target server."""
     if (sandbox := context.workspace.sandbox) and not sandbox.network:
         raise Refusal("The sandbox allows no network.")
@@ -41,7 +41,7 @@ def http_request(args: Args, context: Context) -> Outcome:
 
 
 @builtin("value", name=text() | {"pattern": "^[A-Za-z0-9_-]+$"}, value=text())
-def http_set_header(args: Args, context: Context) -> Outcome:
+def http_set_header(args: Args, context: CallContext) -> Outcome:
     """Set a header for all later HTTP requests."""
     name, value = args["name"].lower(), args["value"].strip()
     if name in ("host", "content-length", "transfer-encoding"):
@@ -52,18 +52,18 @@ def http_set_header(args: Args, context: Context) -> Outcome:
 
 
 @builtin()
-def http_clear_headers(args: Args, context: Context) -> Outcome:
+def http_clear_headers(args: Args, context: CallContext) -> Outcome:
     """Remove all the headers that you set."""
     return _with_headers({})
 
 
-def _preview(args: Args, context: Context) -> str:
+def _preview(args: Args, context: CallContext) -> str:
     target = look_up(HTTP_TARGET, context.variables)
     headers = "".join(f"\n{name}: {value}" for name, value in _headers(context).items())
     return f"http_request {as_text(args)}\nto {target}{headers}"
 
 
-def _headers(context: Context) -> dict[str, str]:
+def _headers(context: CallContext) -> dict[str, str]:
     return dict(json.loads(context.variables.get(_HEADERS, "{}")))
 
 
@@ -72,7 +72,7 @@ def _with_headers(headers: dict[str, str]) -> Outcome:
     return Outcome(content=f"Headers: {', '.join(headers) or 'none'}.", changes=[change])
 
 
-def _exchange(args: Args, context: Context) -> Outcome:
+def _exchange(args: Args, context: CallContext) -> Outcome:
     named = look_up(HTTP_TARGET, context.variables) or ""
     target = httpx.URL(named if "://" in named else f"http://{named}")
     path, body = args.get("path", "/").strip(), args.get("body", "")
@@ -81,12 +81,12 @@ def _exchange(args: Args, context: Context) -> Outcome:
     headers = {"accept-encoding": "identity"}
     if body.lstrip().startswith(("{", "[")):
         headers["content-type"] = "application/json"
-    route = transport(httpx.HTTPTransport, str(target))
+    route = make_transport(httpx.HTTPTransport, str(target))
     with httpx.Client(timeout=context.timeout, transport=route) as client:
         request = client.build_request(
             args["method"], url, content=body or None, headers=headers | _headers(context)
         )
-        for _ in range(_MOST_REDIRECTS + 1):
+        for _ in range(_MAX_REDIRECTS + 1):
             if not _is_on(target, request.url):
                 raise Refusal(f"{request.url} is outside the target, so it was not requested.")
             response = client.send(request, stream=True)
@@ -94,7 +94,7 @@ def _exchange(args: Args, context: Context) -> Outcome:
                 return _outcome(response)
             response.close()
             request = response.next_request
-    return failure(f"Gave up after {_MOST_REDIRECTS} redirects.")
+    return failure(f"Gave up after {_MAX_REDIRECTS} redirects.")
 
 
 def _is_on(target: httpx.URL, url: httpx.URL) -> bool:
@@ -107,8 +107,8 @@ def _outcome(response: httpx.Response) -> Outcome:
     data = bytearray()
     for chunk in response.iter_bytes():
         data += chunk
-        if len(data) > MOST_BYTES:
-            data[MOST_BYTES:] = REST_NOT_READ
+        if len(data) > MAX_BYTES:
+            data[MAX_BYTES:] = REST_NOT_READ
             break
     body = data.decode(response.encoding or "utf-8", errors="replace")
     headers = "".join(f"{name}: {value}\n" for name, value in response.headers.multi_items())

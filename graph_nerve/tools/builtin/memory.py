@@ -2,21 +2,21 @@
 
 from graph_nerve.core.changes import SetMemory
 from graph_nerve.core.outcome import Outcome, Refusal
-from graph_nerve.tools.action import Args, Context, builtin
+from graph_nerve.tools.action import Args, CallContext, builtin
 from graph_nerve.tools.arguments import text
 
 _KEY = text("A short name for the memory.") | {"minLength": 1}
 
 
 @builtin("text", key=_KEY, text=text("What to remember."))
-def save_memory(args: Args, context: Context) -> Outcome:
+def save_memory(args: Args, context: CallContext) -> Outcome:
     """Keep a fact for later steps, under a key."""
     key, value = args["key"], args["text"]
     return Outcome(content=f"Saved {key}: {value}", changes=[SetMemory(key=key, text=value)])
 
 
 @builtin("key", key=_KEY)
-def delete_memory(args: Args, context: Context) -> Outcome:
+def delete_memory(args: Args, context: CallContext) -> Outcome:
     """Forget a saved fact."""
     _recall(args["key"], context)
     change = SetMemory(key=args["key"], text=None)
@@ -24,12 +24,12 @@ def delete_memory(args: Args, context: Context) -> Outcome:
 
 
 @builtin("key", key=_KEY, read_only=True)
-def recall_memory(args: Args, context: Context) -> Outcome:
+def recall_memory(args: Args, context: CallContext) -> Outcome:
     """Read a saved fact."""
     return Outcome(content=_recall(args["key"], context))
 
 
-def _recall(key: str, context: Context) -> str:
+def _recall(key: str, context: CallContext) -> str:
     memory = context.state.get("memory", {})
     if key not in memory:
         raise Refusal(f"Nothing is saved under '{key}'. Keys: {', '.join(memory) or 'none'}.")

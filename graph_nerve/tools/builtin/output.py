@@ -4,16 +4,16 @@ import hashlib
 
 from graph_nerve.core.outcome import Outcome, Refusal
 from graph_nerve.core.text import clip, count_tokens, head_within
-from graph_nerve.tools.action import Args, Context, builtin
+from graph_nerve.tools.action import Args, CallContext, builtin
 from graph_nerve.tools.arguments import text
 
 
-def shortened(content: str, context: Context) -> str:
+def shorten_output(content: str, context: CallContext) -> str:
     if count_tokens(content) <= context.output_tokens:
         return content
     data = content.encode()
     name = hashlib.sha256(data).hexdigest()[:8]
-    context.record.save_file(f"output-{name}", data)
+    context.log.save_file(f"output-{name}", data)
     return clip(
         content,
         context.output_tokens,
@@ -24,9 +24,9 @@ def shortened(content: str, context: Context) -> str:
 @builtin(
     "offset", id=text(), offset={"type": "integer", "minimum": 0, "default": 0}, read_only=True
 )
-def read_output(args: Args, context: Context) -> Outcome:
+def read_output(args: Args, context: CallContext) -> Outcome:
     """Show more of a long output that says it was cut, by the id that it gives."""
-    data = context.record.read_file(f"output-{args['id']}")
+    data = context.log.read_file(f"output-{args['id']}")
     if data is None:
         raise Refusal(f"No output has the id '{args['id']}'.")
     whole, start = data.decode(errors="replace"), int(args.get("offset", 0))

@@ -1,51 +1,51 @@
 """A numbered plan. Each edit answers with the whole of it."""
 
-from graph_nerve.core.changes import PlanStep, SetPlan, plan_text
+from graph_nerve.core.changes import PlanStep, SetPlan, format_plan
 from graph_nerve.core.outcome import Outcome, Refusal
-from graph_nerve.tools.action import Args, Context, builtin
+from graph_nerve.tools.action import Args, CallContext, builtin
 from graph_nerve.tools.arguments import text
 
-_MOST_STEPS = 100
+_MAX_STEPS = 100
 _POSITION = {"type": "integer", "description": "The step's number, from 1."}
 
 
 @builtin("step", step=text() | {"minLength": 1})
-def add_plan_step(args: Args, context: Context) -> Outcome:
+def add_plan_step(args: Args, context: CallContext) -> Outcome:
     """Add a step to the end of your plan."""
     plan = context.state.get("plan", [])
-    if len(plan) >= _MOST_STEPS:  # Each edit stores the whole plan.
-        raise Refusal(f"A plan has {_MOST_STEPS} steps at most: delete some first.")
+    if len(plan) >= _MAX_STEPS:  # Each edit stores the whole plan.
+        raise Refusal(f"A plan has {_MAX_STEPS} steps at most: delete some first.")
     return _replaced([*plan, {"text": args["step"], "done": False}])
 
 
 @builtin("position", position=_POSITION)
-def delete_plan_step(args: Args, context: Context) -> Outcome:
+def delete_plan_step(args: Args, context: CallContext) -> Outcome:
     """Remove a step from your plan."""
     before, _, after = _split(args, context)
     return _replaced(before + after)
 
 
 @builtin("position", position=_POSITION)
-def set_step_completed(args: Args, context: Context) -> Outcome:
+def set_step_completed(args: Args, context: CallContext) -> Outcome:
     """Mark a step of your plan as done."""
     before, step, after = _split(args, context)
     return _replaced([*before, {"text": step, "done": True}, *after])
 
 
 @builtin("position", position=_POSITION)
-def set_step_incomplete(args: Args, context: Context) -> Outcome:
+def set_step_incomplete(args: Args, context: CallContext) -> Outcome:
     """Mark a step of your plan as not done."""
     before, step, after = _split(args, context)
     return _replaced([*before, {"text": step, "done": False}, *after])
 
 
 @builtin()
-def clear_plan(args: Args, context: Context) -> Outcome:
+def clear_plan(args: Args, context: CallContext) -> Outcome:
     """Remove every step of your plan."""
     return _replaced([])
 
 
-def _split(args: Args, context: Context) -> tuple[list[PlanStep], str, list[PlanStep]]:
+def _split(args: Args, context: CallContext) -> tuple[list[PlanStep], str, list[PlanStep]]:
     plan, position = context.state.get("plan", []), int(args["position"])
     if not 1 <= position <= len(plan):
         raise Refusal(f"There is no step {position}. {_shown(plan)}")
@@ -53,7 +53,7 @@ def _split(args: Args, context: Context) -> tuple[list[PlanStep], str, list[Plan
 
 
 def _shown(plan: list[PlanStep]) -> str:
-    return f"Plan:\n{plan_text(plan)}" if plan else "The plan is empty."
+    return f"Plan:\n{format_plan(plan)}" if plan else "The plan is empty."
 
 
 def _replaced(plan: list[PlanStep]) -> Outcome:

@@ -1,18 +1,18 @@
 """Searching the tasklet's documents."""
 
 from graph_nerve.core.outcome import Outcome
-from graph_nerve.tools.action import Action, Args, Context, builtin
+from graph_nerve.tools.action import Action, Args, CallContext, builtin
 from graph_nerve.tools.arguments import text
-from graph_nerve.tools.library import Library, cited
+from graph_nerve.tools.retriever import Retriever, format_passage
 
 
-def search(library: Library) -> Action:
+def search(retriever: Retriever) -> Action:
     @builtin(
-        "query", query=text() | {"minLength": 1}, read_only=True, prepare=lambda: library.index
+        "query", query=text() | {"minLength": 1}, read_only=True, prepare=lambda: retriever.index
     )
-    def search(args: Args, context: Context) -> Outcome:
+    def search(args: Args, context: CallContext) -> Outcome:
         """Search the documents, and get the passages that match best, with their sources."""
-        passages = library.search(args["query"], None)
-        return Outcome(content="\n\n".join(map(cited, passages)) or "Nothing was found.")
+        passages = retriever.search(args["query"], None)
+        return Outcome(content="\n\n".join(map(format_passage, passages)) or "Nothing was found.")
 
     return search

@@ -2,20 +2,20 @@
 
 from graph_nerve.core.changes import SetThoughts
 from graph_nerve.core.outcome import Outcome
-from graph_nerve.tools.action import Args, Context, builtin
+from graph_nerve.tools.action import Args, CallContext, builtin
 from graph_nerve.tools.arguments import text
 
 _KEPT = 5
 
 
 @builtin("thought", thought=text())
-def think(args: Args, context: Context) -> Outcome:
+def think(args: Args, context: CallContext) -> Outcome:
     """Write down your reasoning before you act."""
     thoughts = [*context.state.get("thoughts", []), args["thought"]][-_KEPT:]
     return Outcome(content="Noted.", changes=[SetThoughts(thoughts=thoughts)])
 
 
 @builtin()
-def clear_thoughts(args: Args, context: Context) -> Outcome:
+def clear_thoughts(args: Args, context: CallContext) -> Outcome:
     """Discard the reasoning that you wrote down."""
     return Outcome(content="Your thoughts are cleared.", changes=[SetThoughts(thoughts=[])])

@@ -2,25 +2,25 @@
 
 from graph_nerve.core.changes import Finish
 from graph_nerve.core.outcome import Outcome
-from graph_nerve.tools.action import Args, Context, builtin
+from graph_nerve.tools.action import Args, CallContext, builtin
 from graph_nerve.tools.arguments import text
 
 
 @builtin(
     "result", result=text("What those actions found or did.") | {"default": ""}, ends="complete"
 )
-def task_complete(args: Args, context: Context) -> Outcome:
+def task_complete(args: Args, context: CallContext) -> Outcome:
     """End the task, after other actions have done it. This does no work itself."""
     finish = Finish(status="complete", result=_or_last_text(args.get("result", ""), context))
     return Outcome(content="The task is complete.", changes=[finish])
 
 
 @builtin("reason", reason=text("What stands in the way.") | {"default": ""}, ends="impossible")
-def task_impossible(args: Args, context: Context) -> Outcome:
+def task_impossible(args: Args, context: CallContext) -> Outcome:
     """Give up, if no action can do the task."""
     finish = Finish(status="impossible", result=_or_last_text(args.get("reason", ""), context))
     return Outcome(content="The task was given up.", changes=[finish])
 
 
-def _or_last_text(given: object, context: Context) -> object:
+def _or_last_text(given: object, context: CallContext) -> object:
     return context.state.get("progress", {}).get("text", "") if given == "" else given

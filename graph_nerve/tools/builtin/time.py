@@ -1,11 +1,11 @@
 """Waiting. With this namespace the model is also told the time."""
 
 from graph_nerve.core.outcome import Outcome, failure
-from graph_nerve.tools.action import Args, Context, builtin
+from graph_nerve.tools.action import Args, CallContext, builtin
 
 
 @builtin("seconds", seconds={"type": "number", "minimum": 0})
-def wait(args: Args, context: Context) -> Outcome:
+def wait(args: Args, context: CallContext) -> Outcome:
     """Do nothing for some seconds, for example before checking something again."""
     seconds = min(args["seconds"], context.timeout)
     context.stop.sleep(seconds)

@@ -11,14 +11,14 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from graph_nerve.core.clock import Stop
 from graph_nerve.core.errors import TaskletError
 from graph_nerve.core.outcome import Outcome, failure
-from graph_nerve.core.paths import real_path
-from graph_nerve.tools.action import Action, Args, Context
+from graph_nerve.system.paths import real_path
+from graph_nerve.system.stop import StopSignal
+from graph_nerve.tools.action import Action, Args, CallContext
 from graph_nerve.tools.process import last_line
 from graph_nerve.tools.sandbox import Sandbox
-from graph_nerve.tools.supervision import supervised
+from graph_nerve.tools.supervision import supervise
 
 _IMPORT_SECONDS = 120
 
@@ -38,8 +38,8 @@ class PythonFile:
         self._worker: subprocess.Popen[bytes] | None = None
         self._one_call = threading.Lock()
 
-    def action(self, name: str, stop: Stop) -> Action:
-        def handler(args: Args, context: Context) -> Outcome:
+    def action(self, name: str, stop: StopSignal) -> Action:
+        def handler(args: Args, context: CallContext) -> Outcome:
             try:
                 answer = self._ask({"name": name, "args": args}, context.timeout, context.stop)
             except TimeoutError:
@@ -58,7 +58,7 @@ class PythonFile:
         self._worker = None
         self._running.close()
 
-    def _ask(self, order: dict[str, Any], seconds: float, stop: Stop) -> dict[str, Any]:
+    def _ask(self, order: dict[str, Any], seconds: float, stop: StopSignal) -> dict[str, Any]:
         with self._one_call:
             if self._worker is None or self._worker.poll() is not None:
                 self._start()
@@ -83,7 +83,7 @@ class PythonFile:
         self._log = self._running.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         pipes = {"stdin": subprocess.PIPE, "stderr": self._log}
         self._worker = self._running.enter_context(
-            supervised(words, self._folder, self._env, self._sandbox, **pipes)
+            supervise(words, self._folder, self._env, self._sandbox, **pipes)
         )
 
 

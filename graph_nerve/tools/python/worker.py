@@ -12,9 +12,9 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from graph_nerve.core.values import within_limit
-from graph_nerve.tools.action import Action, Context
-from graph_nerve.tools.langchain_tool import adopt
+from graph_nerve.core.values import cut_to_limit
+from graph_nerve.tools.action import Action, CallContext
+from graph_nerve.tools.langchain_tool import adopt_tool
 from graph_nerve.tools.pictures import MAX_BASE64
 
 _FOREVER = 1e9  # The parent keeps the time.
@@ -33,7 +33,7 @@ def _module(file: Path) -> Any:
 @cache
 def _action(file: Path, name: str, settings: tuple[tuple[str, str], ...]) -> Action:
     found = getattr(_module(file), name)
-    return adopt(_instance(found, dict(settings)) if inspect.isclass(found) else found)
+    return adopt_tool(_instance(found, dict(settings)) if inspect.isclass(found) else found)
 
 
 def _instance(kind: type, settings: dict[str, str]) -> Any:
@@ -55,10 +55,10 @@ def _answer(file: Path, order: dict[str, Any]) -> dict[str, Any]:
         lines = [frame.lineno for frame in frames if frame.filename == str(file)]
         return {"broken": f"{file}:{lines[-1] if lines else 1}: {type(error).__name__}: {error}"}
     if "args" in order:
-        outcome = action.handler(order["args"], Context(timeout=_FOREVER))
+        outcome = action.handler(order["args"], CallContext(timeout=_FOREVER))
         is_huge = len(outcome.content) > MAX_BASE64  # Below that, it may be a picture.
         return outcome.model_dump() | (
-            {"content": within_limit(outcome.content)} if is_huge else {}
+            {"content": cut_to_limit(outcome.content)} if is_huge else {}
         )
     traits = ("description", "args_schema", "main", "confirm", "read_only", "idempotent")
     return {trait: getattr(action, trait) for trait in traits}

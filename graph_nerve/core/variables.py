@@ -1,0 +1,50 @@
+"""The values that `$NAME` can stand for, and which of them wins."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+Layer = Mapping[str, str]
+
+
+@dataclass(frozen=True, eq=False)
+class Variables(Mapping[str, str]):
+    """Layers of variables, read as one mapping. A later layer beats an earlier one."""
+
+    constants: Layer = field(default_factory=dict)
+    """The fixed texts in the tasklet's `define` keys, which hold before their action has run."""
+    inputs: Layer = field(default_factory=dict)
+    """What the run began with, from `-D` and the environment."""
+    state: Layer = field(default_factory=dict)
+    """What the run has set since, or inherited from the agent or stage before it."""
+    machine: Layer = field(default_factory=dict)
+    """Paths such as `$PWD`. They beat the state, which another worker may have written."""
+    secrets: Layer = field(default_factory=dict, repr=False)
+    settings: Layer = field(default_factory=dict, repr=False)
+    """The settings of the package that defines the action being called."""
+    defined: Layer = field(default_factory=dict, repr=False)
+    """What the action being called sets."""
+
+    @cached_property
+    def _merged(self) -> dict[str, str]:
+        layers = (self.constants, self.inputs, self.state, self.machine, self.secrets)
+        layers_of_call = (self.settings, self.defined)
+        return {name: text for one in (*layers, *layers_of_call) for name, text in one.items()}
+
+    def __getitem__(self, name: str) -> str:
+        return self._merged[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._merged)
+
+    def __len__(self) -> int:
+        return len(self._merged)
+
+    def as_given(self) -> "Variables":
+        """Returns only what the user and the author set, which no model can have changed."""
+        return replace(self, state={}, defined={})
+
+    def to_pass_on(self) -> dict[str, str]:
+        """Returns what may go into a sub-agent's or a stage's state. Secrets never do."""
+        stored = replace(self, machine={})
+        return {name: text for name, text in stored.items() if name not in self.secrets}

@@ -1,0 +1,199 @@
+"""Sending one step's requests to the model: masking, retrying and counting them."""
+
+import hashlib
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage
+from langchain_core.messages.ai import UsageMetadata
+
+from graph_nerve.core.errors import Halt, SetupError
+from graph_nerve.core.events import ModelReplied, Notice
+from graph_nerve.core.text import as_text, count_tokens, shorten
+from graph_nerve.core.usage import Usage
+from graph_nerve.core.values import check_storable
+from graph_nerve.graph.agent import Agent
+from graph_nerve.graph.announce import message_text, record_request
+from graph_nerve.models.faults import ProviderFault, classify
+from graph_nerve.models.model import ChatRequest
+from graph_nerve.models.prices import cost_of
+from graph_nerve.models.replies import ending_of, refusal_in
+from graph_nerve.models.retry import with_retries
+from graph_nerve.prompting import window
+from graph_nerve.prompting.pictures import with_pictures, without_pictures
+from graph_nerve.runtime.deltas import DeltaStream
+from graph_nerve.runtime.masking import mask_message, mask_schema
+from graph_nerve.runtime.scope import Scope
+from graph_nerve.spec.limits import Limits
+
+_MAX_COUNTED = 10**9
+
+
+class AgentLimitReached(Exception):
+    """A stage or a sub-agent has reached a limit of its own."""
+
+
+class Requester:
+    def __init__(
+        self, agent: Agent, scope: Scope, step: int, own_spent: Usage, own_limits: Limits
+    ) -> None:
+        """`own_spent` is what has been spent inside `scope`, and `own_limits` hold for that."""
+        self.model = agent.model()
+        self.call_format = "text"
+        self.pictures: list[str] = []
+        self._run, self._options = agent.run, agent.model_options
+        self._scope, self._step, self._spent = scope, step, scope.spent + own_spent
+        self._own_limits, self._own_spent = own_limits, own_spent
+        self._started = time.monotonic()
+        self._used, self._requests = Usage(), 0
+
+    def usage(self, **counts: int) -> Usage:
+        seconds = round(time.monotonic() - self._started, 4)
+        return self._used + Usage(
+            seconds=seconds, requests={self.model.name: self._requests}, **counts
+        )
+
+    def notify(self, text: str, **facts: Any) -> None:
+        place = self._scope.stamp(self._step)
+        self._run.emit(Notice(text=text, **facts, **place))
+
+    def pause(self, seconds: float) -> None:
+        self._run.stop.sleep(min(seconds, self._seconds_left()))
+
+    def give_up(self, reply: AIMessage, why: str) -> ProviderFault:
+        """The fault for a reply that the run can't go on from. The reply is stored and counted."""
+        name, text = self.model.name, refusal_in(reply) or reply.text
+        place = self._scope.stamp(self._step)
+        replied = ModelReplied(generator=name, text=text, calls=[], usage=self.usage(), **place)
+        text = self._run.emit(replied).text
+        quoted = f" ({shorten(' '.join(text.split()), 300)})" if text.strip() else ""
+        return ProviderFault("fatal", f"{name}: {why}{quoted}")
+
+    def __call__(
+        self,
+        system: str,
+        messages: Sequence[AnyMessage],
+        *,
+        tools: list[dict[str, Any]] | None = None,
+        schema: dict[str, Any] | None = None,
+        must_call: bool = False,
+    ) -> AIMessage:
+        """Masks the request, records it and sends it. Every request to a model comes this way."""
+        run, mask = self._run, self._run.mask
+        system, messages = mask(system), [mask_message(one, mask) for one in messages]
+        tools, schema = mask_schema(tools, mask), mask_schema(schema, mask)
+        if system and run.settings.user_only:
+            system, messages = "", [HumanMessage(f"{system}\n\n{messages[0].text}"), *messages[1:]]
+        whole: list[AnyMessage] = [SystemMessage(system), *messages] if system else [*messages]
+        self._check_limits(whole, tools)
+        about = {"generator": self.model.name, "call_format": self.call_format}
+        place = self._scope.stamp(self._step)
+        record_request(run, system, tools or [], schema or {}, messages, **about, **place)
+        number = self._spent.requests.get(self.model.name, 0)
+        cache_key = hashlib.sha256((run.id or system).encode()).hexdigest()[:32]
+        reply = self._send(
+            ChatRequest(whole, number, tools, schema, must_call, self._options, cache_key)
+        )
+        problem = check_storable(
+            reply.text, *(part for c in reply.tool_calls for part in c.values())
+        )
+        self._count(reply.model_copy(update={"tool_calls": []}) if problem else reply, whole)
+        if problem:
+            raise ProviderFault("malformed", problem)
+        if (ending := ending_of(reply)) in ("refusal", "filter"):
+            why = "the model refused" if ending == "refusal" else "a content filter stopped it"
+            raise self.give_up(reply, f"{why}: reword the task, or use another generator")
+        return reply
+
+    def _send(self, request: ChatRequest) -> AIMessage:
+        retries = self._run.settings.retries
+        while True:
+            try:
+                return with_retries(
+                    lambda: self._attempt(request), retries, self.pause, self.notify
+                )
+            except ProviderFault as fault:
+                if fault.kind != "adapted":
+                    raise
+                self.notify(str(fault))
+
+    def _attempt(self, request: ChatRequest) -> AIMessage:
+        run, model = self._run, self.model
+        deltas = DeltaStream(run, **self._scope.stamp(self._step))
+        # The embedded engine always streams, as only that lets us stop a reply that nobody awaits.
+        if run.on_delta or model.dialect == "llama.cpp":
+            request = replace(request, on_delta=deltas)
+        if self.pictures and model.has_vision:
+            shown = with_pictures(request.messages, self.pictures, run.log)
+            request = replace(request, messages=shown)
+        elif self.pictures:
+            request = replace(request, messages=without_pictures(request.messages, self.pictures))
+        limit = run.settings.request_timeout or model.request_timeout
+        self._requests += 1
+        try:
+            reply = run.stop.within(min(limit, self._seconds_left()), lambda: model.send(request))
+            deltas.finish()
+            return reply
+        except TimeoutError as error:
+            self._seconds_left()
+            raise classify(error, model.name, model.generator) from None
+        finally:
+            deltas.close()
+
+    def _count(self, reply: AIMessage, messages: Sequence[AnyMessage]) -> None:
+        # Estimated if the server doesn't count, or a token limit would never be reached.
+        counted = reply.usage_metadata
+        if not counted or not _is_plausible(counted):
+            counted = _tokens(window.size(messages), count_tokens(message_text(reply)))
+        read, billed = counted["input_tokens"], reply.response_metadata.get("cost")
+        cached = counted.get("input_token_details", {}).get("cache_read") or 0
+        is_billed = isinstance(billed, float) and 0 <= billed < _MAX_COUNTED
+        self._used += Usage(
+            input_tokens=read,
+            output_tokens=counted["output_tokens"],
+            cached_tokens=cached,
+            cost=billed if is_billed else cost_of(self.model.generator, counted),
+        )
+        # Every word takes a token at least, and no context window is under 512.
+        may_be_cut = self.model.dialect == "openai" and read >= 512 and not cached
+        if may_be_cut and read < 0.9 * sum(len(message.text.split()) for message in messages):
+            cure = "give it a longer context, or shorten the prompt"
+            problem = f"the server cut the request to {read} tokens: {cure}"
+            raise ProviderFault("overflow", f"{self.model.name}: {problem}")
+
+    def _check_limits(self, messages: Sequence[AnyMessage], tools: object) -> None:
+        """Counts the request that is about to be sent, at four bytes a token and with no cache."""
+        both = self._run.limits, self._own_limits
+        if not any(limits.tokens or limits.cost for limits in both):
+            return
+        size = len("".join([*map(message_text, messages), as_text(tools or "")]).encode()) // 4
+        price = cost_of(self.model.generator, _tokens(size, 0))
+        coming = self._used + Usage(input_tokens=size, cost=price)
+        for limits, spent in zip(both, (self._spent, self._own_spent), strict=True):
+            if limits.cost and (spent + coming).cost is None:
+                subject = self.model.name if price is None else "the run's earlier steps"
+                raise SetupError(
+                    f"the price of {subject} is unknown, so no cost limit can be kept: "
+                    "pass --max-cost 0, and limit the run with --max-tokens"
+                )
+            if reason := limits.check((spent + coming).model_copy(update={"steps": 0})):
+                reason += f", counting the next request's {size:,} tokens"
+                raise Halt("limit", reason) if limits is both[0] else AgentLimitReached(reason)
+
+    def _seconds_left(self) -> float:
+        spent = Usage(seconds=self._spent.seconds + time.monotonic() - self._started)
+        if reason := self._run.limits.check(spent):
+            raise Halt("limit", reason)
+        return self._run.limits.seconds_left(spent)
+
+
+def _is_plausible(counted: UsageMetadata) -> bool:
+    cached = counted.get("input_token_details", {}).get("cache_read") or 0
+    counts = counted["input_tokens"], counted["output_tokens"], cached
+    return all(0 <= count < _MAX_COUNTED for count in counts)
+
+
+def _tokens(read: int, written: int) -> UsageMetadata:
+    return UsageMetadata(input_tokens=read, output_tokens=written, total_tokens=read + written)

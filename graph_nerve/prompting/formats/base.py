@@ -1,0 +1,89 @@
+"""What every call format takes and gives.
+
+History is kept in one form, as native calls with their results. A format rewrites it for each
+request, so a run can change format or model at any step.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
+
+from graph_nerve.core.outcome import Call
+from graph_nerve.models.replies import without_reasoning
+from graph_nerve.prompting.window import split_steps
+from graph_nerve.tools.action import Action
+
+
+@dataclass(frozen=True)
+class Prompt:
+    system: str
+    task: str
+    history: Sequence[AnyMessage]
+    actions: dict[str, Action]
+    must_call: bool = False
+    """Whether the server is to hold the reply to a call."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    calls: list[Call]
+    original: AIMessage | None = None
+    """The reply as it came. None if the server could not read it."""
+
+
+class SendRequest(Protocol):
+    def __call__(
+        self,
+        system: str,
+        messages: Sequence[AnyMessage],
+        *,
+        tools: list[dict[str, Any]] | None = None,
+        schema: dict[str, Any] | None = None,
+        must_call: bool = False,
+    ) -> AIMessage: ...
+
+
+class CallFormat(Protocol):
+    HOW_TO_CALL: str
+    """Follows the explanation of an invalid reply."""
+    TOKENS_PER_STEP: int
+    """What the format adds to each step of the history."""
+
+    def instructions(self, prompt: Prompt) -> str:
+        """What the format adds to every request, for measuring it."""
+
+    def reply(self, prompt: Prompt, ask: SendRequest) -> Reply: ...
+
+
+def native_calls(message: AIMessage) -> list[Call]:
+    calls = [
+        Call(name=call["name"], args=call["args"], id=call["id"] or "")
+        for call in message.tool_calls
+    ]
+    problem = "its arguments are not a valid JSON object"
+    return calls + [
+        Call(name=call["name"] or "unnamed", args={}, id=call["id"] or "", problem=problem)
+        for call in message.invalid_tool_calls
+    ]
+
+
+def as_dialogue(prompt: Prompt, encode: Callable[[AIMessage], str]) -> list[AnyMessage]:
+    """The history as strictly alternating turns, which some chat templates insist on."""
+    dialogue: list[AnyMessage] = [HumanMessage(prompt.task)]
+    for reply, *results in split_steps(prompt.history):
+        said = encode(_plain(reply)) if isinstance(reply, AIMessage) else reply.text
+        dialogue += [AIMessage(said), HumanMessage("\n\n".join(map(_labelled, results)))]
+    return dialogue
+
+
+def _plain(reply: AIMessage) -> AIMessage:
+    return reply.model_copy(update={"content": without_reasoning(reply.text)})
+
+
+def _labelled(result: AnyMessage) -> str:
+    if not isinstance(result, ToolMessage):
+        return result.text
+    return f"Result of {result.name}:\n{result.text}"

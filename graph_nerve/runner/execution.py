@@ -1,0 +1,199 @@
+"""Carrying a stored run on until it stops. The caller holds the run."""
+
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import cached_property
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.types import Command, Interrupt
+
+from graph_nerve.core import events
+from graph_nerve.core.changes import Status
+from graph_nerve.core.errors import GraphNerveError, Halt, UsageError, explain_disk_error
+from graph_nerve.core.events import Answer
+from graph_nerve.core.outcome import Verdict
+from graph_nerve.core.run import CANCELLED, RunSummary
+from graph_nerve.graph.assemble import assemble
+from graph_nerve.graph.build import Graph
+from graph_nerve.models.connect import name_of
+from graph_nerve.runner.options import Options, read_secrets
+from graph_nerve.runner.unpack import unpack
+from graph_nerve.runtime.config import RunConfig
+from graph_nerve.runtime.context import RunContext
+from graph_nerve.store.database import StoreLost
+from graph_nerve.store.stored_run import StoredRun
+from graph_nerve.system.stop import StopSignal
+from graph_nerve.views.notebook import NotebookView
+
+_WATCH_SECONDS = 1
+
+
+class Execution:
+    def __init__(self, stored: StoredRun, config: RunConfig, options: Options) -> None:
+        named, config = config.generator, unpack(config, stored)
+        generator = config.generator or options.generator
+        assert generator
+        self.stored, self._options = stored, options
+        self.generator_name = named or name_of(generator)
+        self.thread: RunnableConfig = {"configurable": {"thread_id": stored.id}}
+        in_notebook = "ipykernel" in sys.modules and not options.on_event
+        view = NotebookView(stored.events, stored) if in_notebook else None
+        self.run = RunContext(
+            config,
+            read_secrets(config, options),
+            generator=generator,
+            judge=config.judge or options.judge,
+            run_id=stored.id,
+            log=stored,
+            on_event=options.on_event or view,
+            on_delta=options.on_delta or view,
+            stop=StopSignal(options.stop),
+        )
+        if self.run.mask(config.settings.model_options) != config.settings.model_options:
+            raise UsageError("model_options are stored with the run: take the secret out of them")
+
+    @cached_property
+    def graph(self) -> Graph:
+        """Made late: that starts servers and builds indexes, which the run should report."""
+        return assemble(self.run, self._options.tools, self.stored.database.checkpointer())
+
+    def execute(self, opening: Sequence[events.Event], given: Answer | None = None) -> RunSummary:
+        """Every ending is a status. A Ctrl-C or a bug is recorded, and then raised.
+
+        What is no ending is only raised: the loss of the store, or of a queued run's worker.
+        """
+        with self._watched(), closing(self.run):
+            try:
+                for event in opening:
+                    self.run.emit(event)
+                return self._finish(*self._drive(given))
+            except StoreLost:
+                raise
+            except Halt as halt:
+                if halt.status == "interrupted" and self.run.config.queue:
+                    raise
+                return self._finish(halt.status, str(halt))
+            except GraphNerveError as error:
+                if isinstance(error, UsageError) and self._is_new():
+                    self.stored.remove()  # Nothing ran.
+                    raise
+                return self._finish("failed", str(error))
+            except KeyboardInterrupt as interrupt:
+                self._finish("interrupted", str(interrupt) or "stopped by Ctrl-C")
+                raise
+            except Exception as error:
+                if said := explain_disk_error(error):
+                    return self._finish("failed", said)
+                self._finish("failed", f"{type(error).__name__}: {error}")
+                raise
+
+    @contextmanager
+    def _watched(self) -> Iterator[None]:
+        """Looks for a cancellation, which also shows a shared store that we are alive."""
+        done, stop = threading.Event(), self.run.stop
+
+        def watch() -> None:
+            try:
+                while not done.wait(_WATCH_SECONDS):
+                    if self.stored.is_cancelled():
+                        stop.request(CANCELLED, "cancelled")
+            except GraphNerveError as error:
+                stop.request(str(error))
+
+        watcher = threading.Thread(target=watch, daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            done.set()
+            watcher.join()
+
+    def _is_new(self) -> bool:
+        earlier = (events.ModelReplied, events.RunResumed)
+        return not any(isinstance(event, earlier) for event in self.stored.events())
+
+    def _drive(self, given: Answer | None) -> tuple[Status, Any]:
+        if self._options.pause_after is not None:
+            self.run.pause_at = self.stored.summary().steps + self._options.pause_after
+        start = {"prompt": self.run.config.prompt, "variables": self.run.config.variables}
+        begun = self.stored.database.checkpointer().get_tuple(self.thread)
+        order: Any = None if begun else start
+        while True:
+            state = self.graph.invoke(order, self.thread, durability="sync")
+            if not state.get("__interrupt__"):
+                return state["status"], state["result"]
+            question: Interrupt = state["__interrupt__"][0]
+            request = events.ApprovalRequested(**question.value)
+            if self.run.config.queue:  # The answer may reach another worker, with other paths.
+                for name, path in self.run.variables.machine.items():
+                    request.command = request.command.replace(path, f"${name}")
+            verdict = self._verdict(request, given)
+            if verdict is None:
+                return "paused", f"waiting for approval of: {request.command}"
+            place = request.model_dump(include={"key", "scope", "step"})
+            answered = self.run.emit(events.ApprovalAnswered(**verdict.model_dump(), **place))
+            answer = answered.model_dump(include={"approved", "reason"})
+            # By id, so that the answer can't be taken for that of a later question.
+            order, given = Command(resume={question.id: answer}), None
+
+    def _verdict(self, request: events.ApprovalRequested, given: Answer | None) -> Verdict | None:
+        if given and (approved := given.to(request)) is not None:
+            return Verdict(approved=approved)
+        self.run.emit(request)
+        if _identity(request) in self._always:
+            return Verdict(approved=True)
+        verdict = Verdict.of(self._options.ask(request)) if self._options.ask else None
+        if verdict and verdict.always:
+            self._always.add(_identity(request))
+        return verdict
+
+    @cached_property
+    def _always(self) -> set[tuple[str, ...]]:
+        """What a person has approved for the rest of the run. A fork inherits none of it."""
+        approved: set[tuple[str, ...]] = set()
+        asked: tuple[str, ...] = ()
+        for event in self.stored.events():
+            match event:
+                case events.ApprovalRequested():
+                    asked = _identity(event)
+                case events.ApprovalAnswered(always=True):
+                    approved.add(asked)
+                case events.RunResumed(forked_from=str()):
+                    approved.clear()
+        return approved
+
+    def _finish(self, status: Status, result: Any) -> RunSummary:
+        try:
+            self.run.emit(events.RunFinished.of(status, result))
+        except GraphNerveError as error:
+            # Else a reader of the events is what failed, and that has been said.
+            if status != "failed" or isinstance(error, StoreLost):
+                raise
+        return self.stored.settle()
+
+
+def _identity(request: events.ApprovalRequested) -> tuple[str, ...]:
+    """With the tasklet, as the same words run another program in another's folder."""
+    return *request.scope, request.name, request.command
+
+
+def first_event(config: RunConfig, generator: str) -> events.RunStarted:
+    return events.RunStarted(
+        tasklet=config.tasklet.name,
+        generator=generator,
+        prompt=config.prompt,
+        variables=config.variables,
+    )
+
+
+def answer_to(run: RunSummary, approve: bool | None, options: Options) -> Answer | None:
+    if approve is None:
+        return None
+    if run.approval is None:
+        raise UsageError(f"run {run.run_id} waits for no approval: resume it without one")
+    if not approve and options.settings.get("yes"):
+        raise UsageError("--yes would approve the call that --deny refuses: deny it first")
+    return Answer(question=run.approval, approved=approve)

@@ -1,0 +1,49 @@
+"""A submitted run's own copy of its tasklet's files, on the machine where it goes on."""
+
+import io
+import shutil
+import tarfile
+import tempfile
+from pathlib import Path
+
+from graph_nerve.models.providers import make_absolute
+from graph_nerve.runner.bundle import relocate
+from graph_nerve.runtime.config import RunConfig
+from graph_nerve.spec.references import machine_variables
+from graph_nerve.store.stored_run import StoredRun
+from graph_nerve.system.home import copies_folder
+
+
+def unpack(config: RunConfig, stored: StoredRun) -> RunConfig:
+    """`config` with the paths of the run's own copy on this machine, which is made if need be."""
+    if not config.bundle:
+        return config
+    copy = _copy_of(config, stored)
+    if not copy.exists():
+        partly = Path(tempfile.mkdtemp(prefix=".", dir=copy.parent))
+        with tarfile.open(fileobj=io.BytesIO(stored.bundle(config.bundle))) as archive:
+            archive.extractall(partly, filter="data")
+        partly.rename(copy)
+    config = relocate(config, copy.joinpath, lambda text: text and make_absolute(text, copy))
+    theirs = config.variables.keys() - config.user_set
+    ours = {n: v for n, v in machine_variables(config.working_folder).items() if n in theirs}
+    return config.model_copy(update={"variables": config.variables | ours})
+
+
+def remove_unchanged_copy(config: RunConfig, stored: StoredRun) -> Path | None:
+    """Removes the run's copy, unless the run wrote to it: then gives its working folder."""
+    copy = _copy_of(config, stored)
+    written = (p for p in copy.rglob("*") if "__pycache__" not in p.parts and not p.is_dir())
+    if not copy.exists():
+        return None
+    with tarfile.open(fileobj=io.BytesIO(stored.bundle(config.bundle or ""))) as archive:
+        sent = {copy / one.name: (one.size, int(one.mtime)) for one in archive if not one.isdir()}
+    if sent != {path: (path.lstat().st_size, int(path.lstat().st_mtime)) for path in written}:
+        return copy / config.working_folder
+    shutil.rmtree(copy, ignore_errors=True)
+    return None
+
+
+def _copy_of(config: RunConfig, stored: StoredRun) -> Path:
+    """With the time in its name, as an id can be removed elsewhere and used again."""
+    return copies_folder() / f"{stored.id}@{config.submitted:.0f}"

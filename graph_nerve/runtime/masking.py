@@ -1,0 +1,61 @@
+"""Masking every event and every request. A new field is masked unless it is named here."""
+
+from typing import Any, TypeVar
+
+from langchain_core.messages import AnyMessage
+
+from graph_nerve.core.events import BaseEvent
+from graph_nerve.core.secrets import Mask
+
+E = TypeVar("E", bound=BaseEvent)
+
+# Our own words and the author's names, which must still match if a secret is a common word.
+_IDENTIFIERS = {"type", "run_id", "scope", "key", "name", "id", "head", "role", "forked_from"}
+_IDENTIFIERS |= {"status", "error", "level", "source", "call_format", "pictures", "assist"}
+_SCHEMA_TEXTS = {"description", "title", "default", "examples", "enum"}
+
+
+def mask_event(event: E, mask: Mask) -> E:
+    return event.model_copy(update=_fields(vars(event), mask))
+
+
+def mask_message(message: AnyMessage, mask: Mask) -> AnyMessage:
+    """For a request. Calls come from the model, and one that held a secret is masked already."""
+    content = mask(message.content) if mask else message.content
+    if content == message.content:
+        return message
+    return message.model_copy(update={"content": content})
+
+
+def mask_schema(schema: Any, mask: Mask) -> Any:
+    """A server may quote its settings where it describes a tool."""
+    if not mask:
+        return schema
+    if isinstance(schema, list):
+        return [mask_schema(item, mask) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    return {
+        key: mask(value)
+        if key in _SCHEMA_TEXTS and not isinstance(value, dict)
+        else mask_schema(value, mask)
+        for key, value in schema.items()
+    }
+
+
+def _fields(fields: dict[str, Any], mask: Mask) -> dict[str, Any]:
+    masked: dict[str, Any] = {}
+    for name, value in fields.items():
+        if name in _IDENTIFIERS or not value:
+            continue
+        if name == "changes":
+            masked[name] = [change.masked(mask) for change in value]
+        elif name in ("calls", "added"):
+            masked[name] = [item | _fields(item, mask) for item in value]
+        elif name == "then":
+            masked[name] = value | _fields(value, mask)
+        elif name in ("tools", "reply_schema"):
+            masked[name] = mask_schema(value, mask)
+        elif name == "result" or not isinstance(value, int | float):  # Other numbers are counts.
+            masked[name] = mask(value)
+    return masked

@@ -1,0 +1,51 @@
+"""What a run, a stage or a sub-agent may spend."""
+
+from typing import Annotated, Self
+
+from pydantic import BeforeValidator, Field, NonNegativeInt
+
+from graph_nerve.core.durations import parse_duration
+from graph_nerve.core.settings import Settings, strip_dollar_sign
+from graph_nerve.core.usage import Usage
+from graph_nerve.spec.section import Section
+
+Seconds = Annotated[float, BeforeValidator(parse_duration, json_schema_input_type=str | float)]
+Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(strip_dollar_sign)]
+
+
+class Limits(Section, frozen=True):
+    steps: NonNegativeInt | None = None
+    """Model replies. Absent: 100 for the whole run. 0: no limit."""
+    tokens: NonNegativeInt = 0
+    """Input plus output tokens. 0: no limit."""
+    cost: Dollars = 0
+    """US dollars, at list prices. 0: no limit."""
+    time: Seconds = 0
+    """Wall time, not counting pauses. 0: no limit."""
+
+    def override(self, settings: Settings, default_steps: int = 0) -> Self:
+        """Returns these limits with the `--max-*` flags applied, which beat the tasklet."""
+        flags = {
+            "steps": settings.max_iterations,
+            "tokens": settings.max_tokens,
+            "cost": settings.max_cost,
+            "time": settings.max_time,
+        }
+        given = {name: value for name, value in flags.items() if value is not None}
+        steps = default_steps if self.steps is None else self.steps
+        return self.model_copy(update={"steps": steps, **given})
+
+    def check(self, spent: Usage) -> str | None:
+        """Says which limit `spent` has reached, or returns None if it has reached none."""
+        if self.steps and self.steps <= spent.steps:
+            return f"reached the step limit of {self.steps} (--max-iterations)"
+        if 0 < self.tokens <= spent.total_tokens:
+            return f"reached the limit of {self.tokens} tokens (--max-tokens)"
+        if 0 < self.cost <= (spent.cost or 0):
+            return f"reached the cost limit of ${self.cost:g} (--max-cost)"
+        if self.seconds_left(spent) <= 0:
+            return f"reached the time limit of {self.time:g} s (--max-time)"
+        return None
+
+    def seconds_left(self, spent: Usage) -> float:
+        return self.time - spent.seconds if self.time else float("inf")

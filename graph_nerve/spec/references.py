@@ -1,0 +1,134 @@
+"""`$NAME` and `$NAME||default`. Text is filled in once: a value is never scanned."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from graph_nerve.core.errors import UsageError
+from graph_nerve.system.paths import expand_user
+
+_REFERENCE = re.compile(
+    r"""\$\$ | \$((?i:attributes)\.\w(?:[\w-]*\w)? | [A-Za-z_]\w*) (?:\|\|([^\s"']*))?""",
+    re.VERBOSE | re.ASCII,
+)
+# As other MCP clients write it: ${NAME}, ${env:NAME}, ${input:NAME} and ${NAME:-default}.
+_OR_BRACED = re.compile(
+    _REFERENCE.pattern + r"| \$\{(?:env:|input:)?([A-Za-z_][\w-]*)(?::-([^}]*))?\}",
+    _REFERENCE.flags,
+)
+
+
+class MissingVariables(UsageError):
+    def __init__(self, names: list[str]) -> None:
+        flags = " ".join(f"-D {name}=..." for name in names)
+        super().__init__(
+            f"no value for {', '.join(f'${name}' for name in names)}: "
+            f"pass {flags} or set it in the environment (write $$ for a plain dollar sign)"
+        )
+        self.names = names
+
+
+class Reference(NamedTuple):
+    name: str
+    default: str | None = None
+
+    @property
+    def argument(self) -> str | None:
+        """The call's argument that this stands for, if it is not a variable."""
+        head, _, attribute = self.name.partition(".")
+        return "payload" if head.upper() == "PAYLOAD" else attribute or None
+
+
+def find_references(text: str, *, braces: bool = False) -> Iterator[Reference]:
+    found = (_OR_BRACED if braces else _REFERENCE).finditer(text)
+    return (_reference(one) for one in found if one[0] != "$$")
+
+
+def _reference(found: re.Match[str]) -> Reference:
+    return Reference(found[1], found[2]) if found[1] else Reference(found[3], found[4])
+
+
+def make_optional(found: Iterator[Reference], provided: set[str]) -> Iterator[Reference]:
+    names = {name.lower() for name in provided}
+    return (Reference(one.name, "") if one.name.lower() in names else one for one in found)
+
+
+def exclude(found: Iterator[Reference], passed: set[str]) -> Iterator[Reference]:
+    names = {name.lower() for name in passed}
+    return (one for one in found if one.name.lower() not in names)
+
+
+def look_up(name: str, values: Mapping[str, str]) -> str | None:
+    """The value under `name`, else under `name` in another letter case."""
+    if name in values:
+        return values[name]
+    return next((value for key, value in values.items() if key.lower() == name.lower()), None)
+
+
+def fill(
+    text: str,
+    values: Mapping[str, str],
+    arguments: Mapping[str, str] | None = None,
+    *,
+    braces: bool = False,
+) -> str:
+    def value_of(found: re.Match[str]) -> str:
+        if found[0] == "$$":
+            return "$"
+        reference = _reference(found)
+        if arguments is not None and reference.argument:
+            return look_up(reference.argument, arguments) or reference.default or ""
+        value = look_up(reference.name, values)
+        if value is None and reference.default is None:
+            raise MissingVariables([reference.name])
+        return reference.default or "" if value is None else value
+
+    return (_OR_BRACED if braces else _REFERENCE).sub(value_of, text)
+
+
+def fill_all(templates: Mapping[str, str], values: Mapping[str, str]) -> dict[str, str]:
+    return {name: fill(text, values) for name, text in templates.items()}
+
+
+def fill_paths(templates: Iterable[str], folder: Path, values: Mapping[str, str]) -> list[Path]:
+    """Relative ones start at `folder`, and empty ones are left out."""
+    return [folder / expand_user(name) for text in templates if (name := fill(text, values))]
+
+
+def fillable(templates: Iterable[str], values: Mapping[str, str]) -> Iterator[str]:
+    for text in templates:
+        with suppress(MissingVariables):
+            fill(text, values)
+            yield text
+
+
+def machine_variables(folder: Path) -> dict[str, str]:
+    return {"PWD": str(folder.absolute()), "GRAPH_NERVE_PYTHON": sys.executable}
+
+
+def resolve_available(names: Iterable[str], given: Mapping[str, str]) -> dict[str, str]:
+    """Like `resolve`, but none need be set."""
+    return resolve((Reference(name, "") for name in names), given)
+
+
+def resolve(
+    wanted: Iterable[Reference], given: Mapping[str, str], folder: Path = Path()
+) -> dict[str, str]:
+    """`given`, plus what `wanted` finds in the environment. Names all that is missing at once."""
+    values = dict(given)
+    missing: dict[str, None] = {}
+    environment = os.environ | machine_variables(folder)
+    for name, default in wanted:
+        if look_up(name, given) is not None:
+            continue
+        if name in environment:
+            values[name] = environment[name]
+        elif default is None:
+            missing[name] = None
+    if missing:
+        raise MissingVariables(list(missing))
+    return values

@@ -1,0 +1,1 @@
+"""What touches the machine: threads, paths, the data folder and the network."""

@@ -1,0 +1,30 @@
+"""Paths as people write them."""
+
+import errno
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+
+def expand_user(name: str | Path) -> Path:
+    """Unlike `Path.expanduser`, which raises, it takes an unknown ~user for a plain name."""
+    return Path(os.path.expanduser(name))  # noqa: PTH111
+
+
+def real_path(folder: Path, name: str = "") -> Path:
+    once = os.path.realpath(folder / expand_user(name))  # Path.resolve raises on a loop of links.
+    return Path(os.path.realpath(once))  # After a loop, the first pass leaves links unfollowed.
+
+
+def is_inside(path: Path, roots: Iterable[Path]) -> bool:
+    return any(map(path.is_relative_to, roots))
+
+
+def read_start(path: Path, size: int) -> bytes:
+    """At most `size` bytes, so a device can't fill the memory. It never waits for a writer."""
+    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+        os.set_blocking(file.fileno(), True)
+        data = file.read(size)
+    if not data and path.is_fifo():
+        raise OSError(errno.ENXIO, "it is a pipe that nothing writes to")
+    return data

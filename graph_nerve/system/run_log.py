@@ -1,0 +1,54 @@
+"""What a running graph needs from wherever its run is kept."""
+
+import base64
+from pathlib import Path
+from typing import Protocol
+
+from graph_nerve.core.events import ActionFinished, ActionStarted, Event
+from graph_nerve.system.home import data_folder
+
+
+class RunLog(Protocol):
+    def add(self, event: Event) -> bool:
+        """Keeps `event` durably. False if a step that is being done again had kept it already."""
+
+    def journal(self, key: str) -> ActionStarted | ActionFinished | None:
+        """The last thing known of a call."""
+
+    def save_file(self, name: str, data: bytes) -> None: ...
+
+    def read_file(self, name: str) -> bytes | None: ...
+
+    def path_of(self, name: str) -> Path:
+        """A copy of a saved file on this machine, for people and commands."""
+
+
+class InMemoryLog:
+    """The record of a graph from `compile`, whose caller keeps the state."""
+
+    _KEPT_FILES = 32
+
+    def __init__(self) -> None:
+        self._files: dict[str, bytes] = {}
+
+    def add(self, event: Event) -> bool:
+        return True
+
+    def journal(self, key: str) -> None:
+        return None
+
+    def save_file(self, name: str, data: bytes) -> None:
+        self._files = dict([*self._files.items(), (name, data)][-self._KEPT_FILES :])
+
+    def read_file(self, name: str) -> bytes | None:
+        return self._files.get(name)
+
+    def path_of(self, name: str) -> Path:
+        path = data_folder("pictures") / name
+        path.write_bytes(self._files[name])
+        return path
+
+
+def data_url(name: str, log: RunLog) -> str:
+    encoded = base64.b64encode(log.read_file(name) or b"").decode()
+    return f"data:image/{name.rpartition('.')[2]};base64,{encoded}"

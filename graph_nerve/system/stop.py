@@ -1,0 +1,63 @@
+"""Stopping a run from another thread, and waits that end early when it is stopped."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextvars import copy_context
+from typing import TypeVar
+
+from graph_nerve.core.errors import Halt, HaltStatus
+
+T = TypeVar("T")
+
+POLL_SECONDS = 0.1
+
+
+class StopSignal:
+    """Lets another thread end a run. Everything that waits checks it, and its `parent`."""
+
+    def __init__(self, parent: "StopSignal | None" = None) -> None:
+        self._parent = parent
+        self._request: tuple[HaltStatus, str, bool] | None = None
+
+    def request(
+        self, reason: str, status: HaltStatus = "interrupted", *, gently: bool = False
+    ) -> None:
+        """`gently` lets the request or action in progress finish."""
+        self._request = status, reason, gently
+
+    def check(self, *, between_nodes: bool = False) -> None:
+        if self._request:
+            status, reason, gently = self._request
+            if between_nodes or not gently:
+                raise Halt(status, reason)
+        if self._parent:
+            self._parent.check(between_nodes=between_nodes)
+
+    def sleep(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        self.check()
+        while (left := deadline - time.monotonic()) > 0:
+            time.sleep(min(left, POLL_SECONDS))
+            self.check()
+
+    def within(self, seconds: float, work: Callable[[], T]) -> T:
+        """The result of `work`, or `TimeoutError`. Late work is abandoned, not killed."""
+        future: Future[T] = Future()
+        done = threading.Event()
+
+        def attempt() -> None:
+            try:
+                future.set_result(work())
+            except BaseException as error:
+                future.set_exception(error)
+            done.set()
+
+        deadline = time.monotonic() + seconds
+        threading.Thread(target=copy_context().run, args=(attempt,), daemon=True).start()
+        while not done.wait(min(POLL_SECONDS, deadline - time.monotonic())):
+            self.check()
+            if time.monotonic() >= deadline:
+                raise TimeoutError(f"no answer within {seconds:g} s")
+        return future.result()

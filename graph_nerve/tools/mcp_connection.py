@@ -1,0 +1,162 @@
+"""A connection to one MCP server, through the official SDK, for synchronous callers."""
+
+import logging
+import math
+import shutil
+import tempfile
+from collections.abc import AsyncIterator, Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import anyio
+import httpx2
+from anyio.from_thread import start_blocking_portal
+from mcp import Client, StdioServerParameters, stdio_client
+from mcp.client.sse import sse_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.types import CallToolResult, Tool
+from pydantic import ValidationError
+
+from graph_nerve.core.errors import SetupError
+from graph_nerve.spec.integrations import McpServer
+from graph_nerve.system.network import make_transport
+from graph_nerve.system.paths import expand_user
+from graph_nerve.system.stop import POLL_SECONDS, StopSignal
+from graph_nerve.tools.process import last_line
+from graph_nerve.tools.sandbox import Sandbox
+from graph_nerve.tools.supervision import launch_command, watchdog
+
+_START_SECONDS = 20
+
+# Else Python prints the SDK's tracebacks, where we give one line.
+logging.getLogger("mcp").addHandler(logging.NullHandler())
+
+
+class McpConnection:
+    """Starts the server and lists its tools, or raises `SetupError`."""
+
+    def __init__(
+        self,
+        name: str,
+        spec: McpServer,
+        folder: Path,
+        env: Mapping[str, str],
+        variables: Mapping[str, str],
+        sandbox: Sandbox | None,
+        stop: StopSignal,
+    ) -> None:
+        self._spec, self._folder, self._env = spec.filled(variables), folder, env
+        self._sandbox, self._refused = sandbox, 0
+        ready: Future[tuple[Client, list[Tool]]] = Future()
+        with ExitStack() as stack:
+            self._log: IO[Any] = stack.enter_context(tempfile.TemporaryFile())
+            self._pipe = stack.enter_context(watchdog())
+            self._portal = stack.enter_context(start_blocking_portal())
+            self._serving = self._portal.start_task_soon(self._serve, ready)
+            stack.callback(self._serving.cancel)
+            try:
+                self._client, self.tools = self._result(ready, stop)
+            except Exception as error:
+                cure = f"check its '{'url' if spec.url else 'command'}', or raise its 'timeout'"
+                cause = self.explain(error)
+                if self._refused:
+                    cause, cure = f"HTTP {self._refused}", "check the key in its 'headers'"
+                raise SetupError(
+                    f"the MCP server '{name}' did not start ({cause}): {cure}"
+                ) from None
+            self.close = stack.pop_all().close
+
+    def call(
+        self, tool: str, args: dict[str, Any], seconds: float, stop: StopSignal
+    ) -> CallToolResult:
+        async def request() -> CallToolResult:
+            with anyio.fail_after(seconds):
+                result: CallToolResult = await self._client.call_tool(tool, args)
+                return result
+
+        answer = self._portal.start_task_soon(request)
+        try:
+            result: CallToolResult = self._result(answer, stop)
+            return result
+        finally:
+            answer.cancel()
+
+    def explain(self, error: BaseException) -> str:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        cause = "it did not answer in time" if isinstance(error, TimeoutError) else str(error)
+        if isinstance(error, ValidationError):
+            first = error.errors()[0]
+            cause = f"its answer is not MCP: {'.'.join(map(str, first['loc']))}: {first['msg']}"
+        said = last_line(self._log)
+        return (cause or type(error).__name__) + (f"; it said: {said}" if said else "")
+
+    def _result(self, future: Future[Any], stop: StopSignal) -> Any:
+        while not wait([future, self._serving], POLL_SECONDS, FIRST_COMPLETED).done:
+            stop.check()
+        return (future if future.done() else self._serving).result()
+
+    async def _serve(self, ready: Future[tuple[Client, list[Tool]]]) -> None:
+        spec = self._spec
+        with anyio.fail_after(spec.timeout or _START_SECONDS) as starting:
+            async with AsyncExitStack() as stack:
+
+                async def connect(pipes: Any) -> Client:
+                    # The SDK would call a tool failed whose output schema it can't read.
+                    client = Client(pipes, validate_tool_results=False)
+                    return await stack.enter_async_context(client)
+
+                if not spec.url:
+                    client = await connect(self._stdio())
+                elif spec.type == "sse":
+                    client = await connect(self._sse(spec.url))
+                else:
+                    try:
+                        client = await connect(self._streamable(spec.url))
+                    except Exception as error:
+                        try:
+                            client = await connect(self._sse(spec.url))
+                        except Exception:
+                            raise error from None
+                page = await client.list_tools()
+                tools = list(page.tools)
+                while page.next_cursor:
+                    page = await client.list_tools(cursor=page.next_cursor)
+                    tools += page.tools
+                starting.deadline = math.inf
+                ready.set_result((client, tools))
+                await anyio.sleep_forever()
+
+    def _http(self, url: str) -> httpx2.AsyncClient:
+        async def note(response: httpx2.Response) -> None:
+            if response.status_code in (401, 403):  # The SDK's error doesn't say so.
+                self._refused = response.status_code
+
+        return httpx2.AsyncClient(
+            event_hooks={"response": [note]},
+            headers=self._spec.headers,
+            transport=make_transport(httpx2.AsyncHTTPTransport, url),
+            timeout=httpx2.Timeout(30, read=None),  # Each call has a limit of its own.
+        )
+
+    @asynccontextmanager
+    async def _streamable(self, url: str) -> AsyncIterator[Any]:
+        async with self._http(url) as http, streamable_http_client(url, http_client=http) as pipes:
+            yield pipes
+
+    def _sse(self, url: str) -> Any:
+        return sse_client(url, httpx_client_factory=lambda *_, **__: self._http(url))
+
+    def _stdio(self) -> Any:
+        spec, command = self._spec, self._spec.command or ()
+        if shutil.which(path := " ".join(command)):  # Other clients don't split it at spaces.
+            command = (path,)
+        words, folder = [*command, *spec.args], self._folder / expand_user(spec.cwd)
+        added = {**self._env, **spec.env}
+        (shell, *args), env = launch_command(words, folder, added, self._sandbox, self._pipe)
+        log: Any = self._log
+        return stdio_client(
+            StdioServerParameters(command=shell, args=args, env=env, cwd=folder), log
+        )

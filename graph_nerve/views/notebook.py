@@ -1,0 +1,50 @@
+"""The view of a run in progress, redrawn in place."""
+
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from graph_nerve.core import events
+from graph_nerve.core.run import RunSummary, apply_event, summarise
+from graph_nerve.system.run_log import RunLog
+from graph_nerve.views.html import run_html
+from graph_nerve.views.text import StreamTail
+
+_BURST, _PER_SECOND = 30, 5  # Jupyter drops output that comes too fast.
+
+
+class NotebookView:
+    def __init__(self, read_events: Callable[[], Iterable[events.Event]], files: RunLog) -> None:
+        self._read_events, self._files, self._run = read_events, files, RunSummary()
+        self._history: list[events.Event] = []
+        self._handle: Any = None
+        self._tail = StreamTail()
+        self._allowance, self._checked = float(_BURST), time.monotonic()
+
+    def __call__(self, event: events.Event) -> None:
+        self._tail.add(event)
+        if isinstance(event, events.Delta):
+            pass
+        elif self._history:
+            self._history.append(event)
+            apply_event(self._run, event)
+        else:  # A resumed or forked run has a past. It includes this event.
+            self._history = list(self._read_events())
+            self._run = summarise(self._history)
+        now = time.monotonic()
+        self._allowance = min(self._allowance + (now - self._checked) * _PER_SECOND, _BURST)
+        self._checked = now
+        least = _BURST / 2 if isinstance(event, events.Delta) else 1  # Deltas leave some to events.
+        if self._allowance >= least or self._run.status != "running":
+            self._allowance -= 1
+            self._draw()
+
+    def _draw(self) -> None:
+        from IPython.display import display
+
+        html = run_html(self._run, self._history, self._files, expanded=True, tail=self._tail.text)
+        bundle = {"text/html": html, "text/plain": f"run {self._run.run_id}: {self._run.status}"}
+        if self._handle:
+            self._handle.update(bundle, raw=True)
+        else:
+            self._handle = display(bundle, raw=True, display_id=True)

@@ -1,0 +1,195 @@
+"""How events and runs read as text. Each line is a style and its words."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+from graph_nerve.core import changes, events
+from graph_nerve.core.run import UNDER_WAY, RunSummary
+from graph_nerve.core.text import as_text, make_printable, shorten
+from graph_nerve.core.usage import Usage
+
+StyledLine = tuple[str, str]
+
+
+def format_event(event: events.Event, *, whole: bool = False) -> Iterator[StyledLine]:
+    """`whole` leaves nothing out."""
+    margin = "  │ " * len(event.scope)
+    for style, text in _describe(event, 10**9 if whole else 0):
+        for line in text.split("\n"):
+            yield style, margin + line
+
+
+def _describe(event: events.Event, at_least: int) -> Iterator[StyledLine]:
+    length = max(at_least, 300)
+    match event:
+        case events.RunStarted():
+            run = "" if event.scope else f"run {event.run_id}: "
+            yield "bold", f"{run}{event.tasklet} on {event.generator}"
+            yield "", _indented(f"goal: {shorten(event.prompt, length)}", "")
+        case events.RunQueued() | events.RunResumed():
+            yield "bold", f"run {event.run_id}: {format_resumption(event)}"
+        case events.ModelReplied():
+            if event.text.strip() and event.calls:  # With none, it is an action's output.
+                yield (
+                    "dim italic",
+                    _indented(shorten(event.text.strip(), length), f"[{event.step}] "),
+                )
+        case events.ActionStarted():
+            yield "bold cyan", f"[{event.step}] {format_call(event.name, event.args, length)}"
+        case events.ApprovalAnswered():
+            said = "approved for the rest of the run" if event.always else "approved"
+            yield "yellow", f"    {said if event.approved else 'denied'}"
+        case events.ActionFinished() if event.name or event.error:
+            if event.error:
+                text = shorten(event.content, max(length, event.max_shown_output))
+                label = "" if event.error == "invalid" else f"{event.name} {event.error}: "
+                yield "red", _indented(label + text)
+            elif not _only_reports_changes(event) and (
+                shown := max(at_least, event.max_shown_output)
+            ):
+                yield "", _indented(shorten(event.content or "(no output)", shown))
+            yield from _changes(event.changes, length)
+        case events.ActionFinished() if event.content:
+            yield "dim", _indented(f"asked the model: {shorten(event.content, length)}")
+        case events.StateEdited():
+            yield from _changes(event.changes, length)
+        case events.Notice():
+            label = "note" if event.level == "info" else "warning"
+            yield "dim" if event.level == "info" else "yellow", f"{label}: {event.text}"
+        case events.RunFinished() if event.scope:
+            yield "dim", event.status
+
+
+def format_resumption(event: events.RunQueued | events.RunResumed) -> str:
+    if isinstance(event, events.RunQueued):
+        return f"queued on '{event.queue}'"
+    if event.worker:
+        return f"taken by worker {event.worker}"
+    how = f"forked from {event.forked_from}" if event.forked_from else "resumed"
+    return f"{how} on {event.generator}"
+
+
+def _only_reports_changes(event: events.ActionFinished) -> bool:
+    return any(change.kind in ("goal", "plan", "memory") for change in event.changes) or (
+        event.name in ("task_complete", "task_impossible")
+    )
+
+
+def _changes(made: list[changes.Change], length: int) -> Iterator[StyledLine]:
+    for change in made:
+        match change:
+            case changes.SetGoal():
+                text = f"goal: {shorten(change.text, length)}"
+            case changes.SetPlan():
+                text = f"plan:\n{changes.format_plan(change.steps) or '(empty)'}"
+            case changes.SetMemory(text=None):
+                text = f"memory: {change.key} deleted"
+            case changes.SetMemory():
+                text = f"memory: {change.key} = {shorten(change.text or '', length)}"
+            case changes.SetVariable():
+                text = f"variable: {change.name} = {shorten(change.value, length)}"
+            case _:
+                continue
+        yield "magenta", _indented(text)
+
+
+def _indented(text: str, first: str = "    ") -> str:
+    return first + text.replace("\n", "\n    ")
+
+
+def format_call(name: str, args: dict[str, object], length: int) -> str:
+    shown = ", ".join(f"{key}={shorten(repr(value), length)}" for key, value in args.items())
+    return f"{name}({shown})"
+
+
+def format_usage(usage: Usage) -> str:
+    def some(number: int, one: str, many: str) -> str:
+        return f"{number:,} {one if number == 1 else many}"
+
+    steps = some(usage.steps, "step", "steps")
+    invalid = some(usage.invalid_replies, "invalid reply", "invalid replies")
+    cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
+    cost = "" if usage.cost == 0 else f", cost {format_cost(usage.cost)}"
+    return f"{steps}, {invalid}, {usage.total_tokens:,} tokens{cached}{cost}"
+
+
+def format_cost(cost: float | None) -> str:
+    if cost is None:
+        return "unknown"
+    return "<$0.0001" if 0 < cost < 0.0001 else f"${cost:,.{4 if 0 < cost < 1 else 2}f}"
+
+
+class StreamTail:
+    """The last lines of what is being streamed."""
+
+    def __init__(self) -> None:
+        self.text, self._source = "", ""
+
+    def add(self, event: events.Event) -> None:
+        if not isinstance(event, events.Delta):
+            self.text = ""
+            return
+        if event.source != self._source and self.text[-1:] not in ("", "\n"):
+            self.text += "\n"
+        # A progress bar redraws its line after a carriage return.
+        lines = (self.text + event.text)[-1000:].replace("\r\n", "\n").split("\n")[-8:]
+        self.text = "\n".join(line[line.rfind("\r", 0, -1) + 1 :] for line in lines)
+        self._source = event.source
+
+
+def format_ending(run: RunSummary) -> Iterator[StyledLine]:
+    if run.status in UNDER_WAY:
+        yield "bold", f"run {run.run_id} goes on without you: `resume` follows it, `cancel` ends it"
+        return
+    style = {"complete": "bold green", "paused": "bold yellow"}.get(run.status, "bold red")
+    status = f"{run.status}: {run.reason}" if run.reason else run.status
+    yield style, status
+    yield "dim", f"{format_usage(run.usage)}, {run.usage.seconds:.1f} s"
+    extra = {
+        "paused": " --approve (or --deny)" * bool(run.approval),
+        "limit": " with a higher limit",
+    }
+    if run.status in ("paused", "limit", "failed", "interrupted", "cancelled"):
+        yield "dim", f"to go on: graph-nerve resume {run.run_id}{extra.get(run.status, '')}"
+
+
+def format_state(run: RunSummary) -> str:
+    def pairs(values: dict[str, str]) -> str:
+        return "\n".join(f"{key} = {value}" for key, value in values.items())
+
+    sections = {
+        "run": f"{run.run_id}: {run.tasklet} on {run.generator}",
+        "status": f"{run.status} ({format_usage(run.usage)})",
+        "reason": run.reason,
+        "result": as_text(run.result) if run.status == "complete" else "",
+        "goal": run.goal,
+        "plan": changes.format_plan(run.plan),
+        "memory": pairs(run.memory),
+        "variables": pairs(run.variables),
+    }
+    return "\n".join(
+        f"{name + ':':<11}" + text.replace("\n", "\n" + " " * 11)
+        for name, text in sections.items()
+        if text
+    )
+
+
+def format_table(rows: Sequence[Sequence[object]]) -> str:
+    cells = [[make_printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def format_runs(runs: Sequence[RunSummary]) -> str:
+    rows = [
+        (
+            run.run_id,
+            f"{datetime.fromtimestamp(run.started):%Y-%m-%d %H:%M}",
+            run.status,
+            run.steps,
+            run.tasklet,
+            shorten(" ".join(run.goal.split()), 40),
+        )
+        for run in runs
+    ]
+    return format_table([("RUN", "STARTED", "STATUS", "STEPS", "TASKLET", "GOAL"), *rows])
