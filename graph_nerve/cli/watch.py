@@ -18,7 +18,10 @@ from graph_nerve.views.text import format_ending
 
 
 def watch_run(arguments: Namespace, work: Callable[..., RunSummary]) -> int:
-    """Calls `work(on_event=, on_delta=, ask=)`. `--json` prints one object however it ends."""
+    """Calls `work(on_event=, on_delta=, ask=)`, shows the run, and returns the exit code.
+
+    With `--json` it prints one object, however the run ends.
+    """
     run = RunSummary()
     view = TerminalView(run) if sys.stderr.isatty() else PlainView(run)
     seen: set[str] = set()

@@ -12,7 +12,7 @@ from graph_nerve.core.usage import Usage
 _OF_OUTCOME = ("content", "cut", "error", "changes", "then", "pictures", "show_pictures")
 
 
-class BaseEvent(BaseModel):
+class BaseEvent(BaseModel, defer_build=True):
     version: Literal[1] = 1
     run_id: str = ""
     time: float = Field(default_factory=clock.time)
@@ -79,7 +79,7 @@ class ApprovalAnswered(BaseEvent):
     reason: str = ""
 
 
-class Answer(BaseModel):
+class Answer(BaseModel, defer_build=True):
     question: ApprovalRequested
     approved: bool
 
@@ -186,4 +186,4 @@ Event = Annotated[
     | RunFinished,
     Field(discriminator="type"),
 ]
-EVENT: TypeAdapter[Event] = TypeAdapter(Event)
+EVENT: TypeAdapter[Event] = TypeAdapter(Event, config={"defer_build": True})

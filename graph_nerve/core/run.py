@@ -15,7 +15,7 @@ UNDER_WAY = ("queued", "running")
 CANCELLED = "stopped on request"
 
 
-class RunSummary(BaseModel):
+class RunSummary(BaseModel, defer_build=True):
     """The state of a run, as `--json` prints it."""
 
     run_id: str = ""

@@ -66,7 +66,7 @@ def _callers_own(chat: BaseChatModel, settings: Settings) -> Model:
 
 
 def _hosted(generator: Generator, settings: Settings, client: Client) -> Model:
-    """LangChain's profiles and the price list each know models that the other doesn't."""
+    """Looks the model up in LangChain's profiles and the price list, as each has its gaps."""
     profile = (client.chat.profile if isinstance(client, ChatModel) else None) or {}
     window = (
         settings.context_window

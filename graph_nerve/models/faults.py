@@ -5,7 +5,6 @@ import time
 from email.utils import parsedate_to_datetime
 from typing import Literal
 
-import httpx
 from langchain_core.exceptions import (
     ContextOverflowError,
     ModelConnectionError,
@@ -43,6 +42,7 @@ _NO_TOOLS = (
     r"|\b(tools?|function.calling)\W+(\w+\W+){0,2}(not (supported|enabled)|unsupported)"
     r"|tools param requires --jinja|enable-auto-tool-choice|no endpoints.{0,30}tool use"
 )
+_TIMEOUTS = ("APITimeoutError", "ConnectTimeout", "ReadTimeout", "WriteTimeout", "PoolTimeout")
 _NO_SCHEMA = r"response_format|json.schema|grammar"
 _FILTERED = r"content_filter|content.(management )?policy|content exists risk|flagged"
 _NO_MODEL = r"model_decommissioned|model_not_found|model \S+ not found"
@@ -117,8 +117,7 @@ def classify(
         # A server that was there a moment ago may be restarting; one never seen is stopped.
         kind: FaultKind = "transient" if has_answered else "fatal"
         return ProviderFault(kind, f"{name}: can't reach the server{where}: {cure}")
-    timeouts = TimeoutError | ModelTimeoutError | httpx.TimeoutException
-    if isinstance(error, timeouts) or _caused_by(error, "APITimeoutError"):
+    if isinstance(error, TimeoutError | ModelTimeoutError) or _caused_by(error, *_TIMEOUTS):
         return fault("transient", "the server is too slow: try later, or raise --request-timeout")
     if isinstance(status, int):
         # An error inside a stream has the stream's status, or -1 from Ollama.

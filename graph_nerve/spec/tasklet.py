@@ -208,7 +208,3 @@ class Tasklet(Toolbox, frozen=True):
             yield "action", f"{action.name}{asks}: {' '.join(about).strip()}{command}"
         yield "MCP", ", ".join(self.mcp)
         yield "using", ", ".join(self.namespaces)
-
-
-Toolbox.model_rebuild()
-Package.model_rebuild()

@@ -1,4 +1,4 @@
-"""OpenAI's chat completions, which most vendors speak, through OpenAI's SDK.
+"""OpenAI's chat completions, which most vendors speak.
 
 LangChain's client drops every field that OpenAI itself doesn't send, and those hold the reasoning
 and the signatures that the other vendors need back.
@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import httpx2
-import openai
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.messages.ai import UsageMetadata
 from langchain_core.outputs import ChatGeneration, LLMResult
@@ -20,6 +19,7 @@ from pydantic_core import to_json
 from graph_nerve.core.events import DeltaSource
 from graph_nerve.core.text import as_text
 from graph_nerve.models.clients.deltas import join
+from graph_nerve.models.clients.endpoint import Endpoint, ServerError
 from graph_nerve.models.history import ORIGIN
 from graph_nerve.models.model import ChatRequest
 from graph_nerve.models.providers import Provider
@@ -33,7 +33,7 @@ _ROLES = {"human": "user", "system": "system"}
 
 @dataclass(frozen=True)
 class Completions:
-    sdk: openai.OpenAI
+    endpoint: Endpoint
     provider: Provider
     parameters: Mapping[str, Any]
     """The model's name and its settings, as fields of the body."""
@@ -55,19 +55,13 @@ class Completions:
 
     def _ask(self, request: ChatRequest) -> AIMessage:
         header = self.provider.cache_header
-        response = self.sdk.post(
-            "/chat/completions",
-            cast_to=httpx2.Response,
-            content=to_json(self._body(request)),
-            options={"headers": {header: request.cache_key} if header else {}},
-            stream=True,
-        )
-        try:
-            if "event-stream" in response.headers.get("content-type", ""):
-                return _reply(_joined(response, request.on_delta), response.request)
-            return _reply(json.loads(response.read()), response.request)
-        finally:
-            response.close()
+        headers, body = {header: request.cache_key} if header else {}, to_json(self._body(request))
+        with self.endpoint.request(
+            "POST", "chat/completions", content=body, headers=headers
+        ) as got:
+            if "event-stream" in got.headers.get("content-type", ""):
+                return _read_reply(_join_stream(got, request.on_delta))
+            return _read_reply(json.loads(got.read()))
 
     def _body(self, request: ChatRequest) -> dict[str, Any]:
         body = dict(self.parameters)
@@ -99,7 +93,7 @@ class Completions:
         own = fields.pop(_CALL_FIELDS, [{}] * len(message.tool_calls))
         calls = []
         for call, extra in zip(message.tool_calls, own, strict=True):
-            function = {"name": call["name"], "arguments": as_text(call["args"])}
+            function = {"name": call["name"], "arguments": to_json(call["args"]).decode()}
             if ORIGIN not in message.response_metadata:
                 extra = self.provider.foreign_call
             calls.append({"id": call["id"], "type": "function", "function": function, **extra})
@@ -107,7 +101,7 @@ class Completions:
         return written | {"tool_calls": calls} if calls else written
 
 
-def _joined(
+def _join_stream(
     response: httpx2.Response, on_delta: Callable[[DeltaSource, str], None] | None
 ) -> dict[str, Any]:
     message: dict[str, Any] = {}
@@ -142,18 +136,18 @@ def _pieces(delta: dict[str, Any]) -> Iterator[tuple[DeltaSource, object]]:
 
 
 def _error_in(body: dict[str, Any]) -> Any:
-    """Of a reply or a chunk that came with status 200."""
+    """Returns the error inside a reply or a chunk that came with status 200, if there is one."""
     choice = (body.get("choices") or [{}])[0]
     if choice.get("finish_reason") in ("error", "abort", "insufficient_system_resource"):
         return body.get("error") or choice.get("error") or f"it ended as {choice['finish_reason']}"
     return body.get("error") or (body if body.get("object") == "error" else None)
 
 
-def _reply(body: dict[str, Any], sent: httpx2.Request) -> AIMessage:
+def _read_reply(body: dict[str, Any]) -> AIMessage:
     choice = (body.get("choices") or [{}])[0]
     reason = choice.get("finish_reason")
     if said := _error_in(body):
-        raise openai.APIError(as_text(said), sent, body=said)
+        raise ServerError(said)
     if not (choice.get("message") is not None or reason):
         raise ValueError(f"the reply has no message: {as_text(body)}")
     message = choice.get("message") or {}

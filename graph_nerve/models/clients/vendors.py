@@ -22,17 +22,16 @@ def timeout_of(generator: Generator, settings: Settings) -> float:
     return settings.request_timeout or generator.provider.request_timeout
 
 
-def given(**values: Any) -> dict[str, Any]:
+def without_none(**values: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def openai_sdk(generator: Generator, timeout: float, key: str = "") -> Any:
-    """`key` is the embedded engine's, which no proxy may stand in front of."""
+def openai_sdk(generator: Generator, timeout: float) -> Any:
     import httpx2
     import openai
 
-    route = httpx2.HTTPTransport() if key else make_transport(httpx2.HTTPTransport, generator.url)
-    key, header = key or generator.key(), generator.provider.key_header
+    route = make_transport(httpx2.HTTPTransport, generator.url)
+    key, header = generator.key(), generator.provider.key_header
     sdk = openai.OpenAI(
         api_key=key,
         base_url=generator.url,
@@ -46,37 +45,33 @@ def openai_sdk(generator: Generator, timeout: float, key: str = "") -> Any:
     return sdk
 
 
-def completions(generator: Generator, settings: Settings, key: str = "") -> Client:
-    sdk, provider = openai_sdk(generator, timeout_of(generator, settings), key), generator.provider
+def completions(generator: Generator, settings: Settings, engine_key: str = "") -> Client:
     from graph_nerve.models.clients.completions import Completions
+    from graph_nerve.models.clients.endpoint import Endpoint
 
-    parameters = given(
-        model=generator.model or _first_model(sdk),
+    endpoint = Endpoint(generator, timeout_of(generator, settings), engine_key)
+    provider = generator.provider
+    parameters = without_none(
+        model=generator.model or endpoint.first_model(),
         temperature=settings.temperature,
         reasoning_effort=settings.reasoning_effort,
         **{provider.output_limit: settings.max_output_tokens},
     )
     if generator.model.startswith(provider.caches_on_request):
         parameters["cache_control"] = _CACHED
-    return Completions(sdk, provider, parameters)
-
-
-def _first_model(sdk: Any) -> str:
-    try:
-        return str(sdk.models.list().data[0].id)
-    except Exception:
-        return "default"  # A server with one model takes any name; others say what is wrong.
+    return Completions(endpoint, provider, parameters)
 
 
 def responses(generator: Generator, settings: Settings) -> ChatModel:
     sdk = openai_sdk(generator, timeout_of(generator, settings))
     from langchain_openai import ChatOpenAI
 
+    from graph_nerve.models.clients.endpoint import Endpoint
     from graph_nerve.models.clients.responses import PlainResponses
 
     sdk.responses = PlainResponses(sdk)
     chat = ChatOpenAI(
-        model=generator.model or _first_model(sdk),
+        model=generator.model or Endpoint(generator, sdk.timeout).first_model(),
         api_key=SecretStr(sdk.api_key),
         root_client=sdk,
         client=sdk.chat.completions,
@@ -100,7 +95,7 @@ def responses(generator: Generator, settings: Settings) -> ChatModel:
 
 class Anthropic(ChatModel):
     def __call__(self, request: ChatRequest) -> AIMessage:
-        """The system prompt gets a cache mark of its own, which outlasts a cut of the history."""
+        """Gives the system prompt a cache mark of its own, which outlasts a cut of the history."""
         first, *rest = request.messages
         if first.type == "system":
             first = SystemMessage([{"type": "text", "text": first.text, "cache_control": _CACHED}])
@@ -114,7 +109,7 @@ def anthropic(generator: Generator, settings: Settings) -> ChatModel:
 
     effort = settings.reasoning_effort
     chat = ChatAnthropic(
-        **given(
+        **without_none(
             model=generator.model,
             base_url=generator.url.rstrip("/").removesuffix("/v1"),  # The SDK adds it.
             api_key=SecretStr(key),
@@ -158,7 +153,7 @@ def groq(generator: Generator, settings: Settings) -> ChatModel:
 
 
 def in_body(request: ChatRequest, own: Mapping[str, Any]) -> dict[str, Any]:
-    """Not as arguments: given a schema, the clients parse the reply and raise on a bad one."""
+    """Puts the schema in the body. Given it as an argument, a client raises on a bad reply."""
     body = dict(own)
     if request.schema:
         named = {"name": "reply", "schema": request.schema}
