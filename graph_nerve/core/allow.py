@@ -4,12 +4,12 @@ import re
 import shlex
 from collections.abc import Iterable
 
-# Unquoted, only characters that mean nothing to a shell. In double quotes, no substitution.
+# A command that a shell would only split into words: no operator, glob or substitution.
 _PLAIN = re.compile(r"""(?:[\w@%+=:,./^ \t-]|(?<=\w)~|'[^'\n]*+'|"[^"$`\\\n]*+")*+""")
 
 
 def split_plain_command(command: str) -> list[str] | None:
-    """The words that a shell would run. None if it would do anything more, such as expand them."""
+    """Splits a command into words. Returns None if a shell would do more, such as expand them."""
     return shlex.split(command) if _PLAIN.fullmatch(command.strip(" \t\n")) else None
 
 

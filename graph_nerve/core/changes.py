@@ -1,4 +1,4 @@
-"""The closed set of changes that an action can ask for."""
+"""The changes to the state that an action can ask for. There are no others."""
 
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -11,7 +11,7 @@ from graph_nerve.core.secrets import Marks, Mask
 T = TypeVar("T")
 
 RESULT = ""
-"""The result's key among the marks of the variables."""
+"""The key under which the state's `marks` holds the marks of the result."""
 Status = Literal[
     "queued",
     "running",
@@ -68,7 +68,7 @@ class SetVariable(_Change, frozen=True):
     name: str
     value: str
     marks: Marks | None = None
-    """Where the value has a placeholder that we made, and not only text that looks like one."""
+    """Where a secret was masked in `value`, as opposed to text that looks like a placeholder."""
 
     def masked(self, mask: Mask) -> Self:
         value, marks = mask.mask_and_mark(self.value)
@@ -92,7 +92,7 @@ Change = Annotated[
 
 
 def to_state_update(changes: Iterable[Change]) -> dict[str, Any]:
-    """The state update for `changes`. Its `memory`, `variables` and `marks` get `merge`d."""
+    """Returns the state update for `changes`. `memory`, `variables` and `marks` are patches."""
     patch: dict[str, Any] = {}
     for change in changes:
         match change:
@@ -114,6 +114,7 @@ def to_state_update(changes: Iterable[Change]) -> dict[str, Any]:
 
 
 def merge(current: Mapping[str, T], patches: Iterable[Mapping[str, T | None]]) -> dict[str, T]:
+    """Returns `current` with the patches applied in order. A value of None deletes its key."""
     merged = dict(current)
     for patch in patches:
         for key, value in patch.items():

@@ -7,7 +7,7 @@ _PART = r"(\d+(?:\.\d+)?)\s*(ms|s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?)
 
 
 def parse_duration(value: object) -> float:
-    """Seconds in `30s`, `2m`, `1h30m`, `500ms` or a bare number."""
+    """Returns the seconds in a duration such as `30s`, `1h30m`, `500ms` or a bare number."""
     text = str(value).strip().lower()
     if re.fullmatch(r"\d+(\.\d+)?", text):
         return float(text)

@@ -1,4 +1,4 @@
-"""Errors, typed by who acts next. What the model can fix is an outcome, not an error."""
+"""Errors, classed by who must fix them. What the model can fix is an outcome, not an error."""
 
 import errno
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ class UsageError(GraphNerveError):
 
 
 class TaskletError(UsageError):
-    """A file is wrong. The message has one `file:line: cure` line a problem."""
+    """A file is wrong. The message has one line for each problem: `file:line: how to fix it`."""
 
 
 class SetupError(GraphNerveError):
@@ -27,13 +27,13 @@ class SetupError(GraphNerveError):
 
 
 class UnreadableFile(Exception):
-    """What is wrong with a file, and the cure. Whoever catches it names the file."""
+    """A file can't be read. The message says why, and whoever catches it adds the file's name."""
 
 
 class Halt(BaseException):
     """Unwinds a run, through any depth of sub-agents, and leaves it resumable.
 
-    Not an `Exception`, so that no tool's catch-all can swallow it.
+    It is not an `Exception`, so that an action's `except Exception` can't swallow it.
     """
 
     def __init__(self, status: HaltStatus, reason: str) -> None:
@@ -42,7 +42,7 @@ class Halt(BaseException):
 
 
 def explain_disk_error(error: BaseException) -> str | None:
-    """The line for a disk that is full or failing, whichever write found that out."""
+    """Returns a message if `error` means that a disk is full or failing, else None."""
     codes = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO
     if not isinstance(error, OSError) or error.errno not in codes:
         return None
@@ -52,7 +52,7 @@ def explain_disk_error(error: BaseException) -> str | None:
 
 @contextmanager
 def needs_extra(extra: str, purpose: str) -> Iterator[None]:
-    """Wraps the imports of an optional dependency."""
+    """Turns a missing optional dependency into a `SetupError` that names the extra to install."""
     try:
         yield
     except ModuleNotFoundError as error:
@@ -64,7 +64,7 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
 
 @contextmanager
 def explain_hub_errors(name: str) -> Iterator[None]:
-    """Wraps calls to Hugging Face, whose client raises many kinds of error, of many lines."""
+    """Turns the many kinds of error that Hugging Face's client raises into a short `SetupError`."""
     try:
         yield
     except GraphNerveError:

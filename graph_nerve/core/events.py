@@ -1,4 +1,4 @@
-"""Typed, versioned events. Every view of a run is a reader of these."""
+"""The typed, versioned events of a run. Every view of a run is built from them."""
 
 import time as clock
 from typing import Annotated, Any, Literal, Self
@@ -20,7 +20,7 @@ class BaseEvent(BaseModel):
     """The stages and sub-agents that this happened inside, outermost first."""
     step: int = 0
     key: str = ""
-    """Names the step or call within the run. Only a question or an answer can repeat one."""
+    """Identifies the step or call. Stored once for each event type, except for approvals."""
 
 
 class RunStarted(BaseEvent):
@@ -36,11 +36,11 @@ class RunResumed(BaseEvent):
     generator: str
     forked_from: str | None = None
     worker: str | None = None
-    """The host and process that took it from a queue."""
+    """The host and process of the worker that took the run from a queue."""
 
 
 class ModelAsked(BaseEvent):
-    """A request, as its difference from the one before in this scope, so storage stays linear."""
+    """A request, as a diff from the previous one in its scope, so that storage grows linearly."""
 
     type: Literal["model_asked"] = "model_asked"
     generator: str
@@ -50,8 +50,9 @@ class ModelAsked(BaseEvent):
     tools: list[dict[str, Any]] | None = None
     """None: unchanged."""
     reply_schema: dict[str, Any] | None = None
-    """The JSON Schema that the reply is held to. None: unchanged."""
+    """The JSON Schema that the reply must fit. None: unchanged."""
     kept: int = 0
+    """How many of the previous request's messages come before `added`."""
     added: list[dict[str, str]] = []
 
 
@@ -84,7 +85,10 @@ class Answer(BaseModel):
     approved: bool
 
     def to(self, request: ApprovalRequested) -> bool | None:
-        """The world may have changed since, and a yes holds only for what was shown."""
+        """Returns the answer if it applies to `request`, else None.
+
+        An approval holds only for the command that was shown, which may have changed since.
+        """
         same = request.command == self.question.command or not self.approved
         return self.approved if same and request.key == self.question.key else None
 
@@ -111,9 +115,9 @@ class ActionFinished(BaseEvent):
     changes: list[Change] = []
     usage: Usage = Usage()
     nested_usage: Usage | None = None
-    """What a sub-agent or a stage spent. Its own events have reported that already."""
+    """What a sub-agent or a stage spent. It is apart from `usage`, as their events count it too."""
     then: Call | None = None
-    """The next link of a chain."""
+    """The next call of a `then` chain."""
     pictures: list[str] = []
     show_pictures: bool = False
     max_shown_output: int = SHOWN_OUTPUT
@@ -141,7 +145,7 @@ class Notice(BaseEvent):
     level: Literal["info", "warning"] = "warning"
     text: str
     assist: str | None = None
-    """The rule of help for small models that was used."""
+    """The name of the `--assist` rule that was applied, if the notice is about one."""
 
 
 DeltaSource = Literal["reply", "reasoning", "call", "stdout", "stderr"]
@@ -163,7 +167,7 @@ class RunFinished(BaseEvent):
 
     @classmethod
     def of(cls, status: Status, said: Any, **place: Any) -> Self:
-        """`said` is the result of a complete run, and the reason for any other ending."""
+        """Builds the event. `said` is the reason, the result if complete, or both if impossible."""
         result = said if status in ("complete", "impossible") else None
         return cls(
             status=status, result=result, reason=None if status == "complete" else said, **place

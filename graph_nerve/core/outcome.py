@@ -16,16 +16,16 @@ SHOWN_OUTPUT = 256
 
 
 class Call(TypedDict):
-    """One call of a reply. A reply with no call is kept as one call with no name."""
+    """One call in a model's reply. A reply without calls is kept as one call with an empty name."""
 
     name: str
     args: dict[str, Any]
     id: NotRequired[str]
     """Pairs the call with its result for the provider."""
     key: NotRequired[str]
-    """Names the call within the run, for the journal."""
+    """Identifies the call within the run, for the journal."""
     head: NotRequired[str]
-    """For a later link of a chain: the action that the model called."""
+    """For a later call of a `then` chain: the action that the model called."""
     completes: NotRequired[bool]
     problem: NotRequired[str]
     """Why the call can't be run, written for the model."""
@@ -38,14 +38,14 @@ class Outcome(BaseModel, frozen=True):
     usage: Usage = Usage()
     """What a sub-agent spent."""
     pictures: list[str] = []
-    """Names of files of the run."""
+    """The names under which its pictures are saved with the run."""
     show_pictures: bool = False
-    """Whether the model is given them."""
+    """Whether the pictures are sent to the model."""
     value: str | None = Field(default=None, exclude=True)
     """The output alone, if `content` holds more, such as stderr."""
     # The act node sets these three, whatever the action returned.
     then: Call | None = None
-    """The next link of a chain."""
+    """The next call of a `then` chain."""
     cut: bool = False
     """Whether `content` is the head and tail of a longer output."""
     clock: str = ""
@@ -59,11 +59,11 @@ class Outcome(BaseModel, frozen=True):
         return self.model_copy(update=fields)
 
     def to_state(self) -> dict[str, Any]:
-        """Returns plain data for the state, since checkpoints revive no class of ours."""
+        """Returns plain data for the state, since checkpoints don't deserialise our classes."""
         return self.model_dump(exclude={"usage"})
 
     def within_limit(self, mask: Mask) -> "Outcome":
-        """With the middle cut out of an output that is too long, wherever that output goes."""
+        """Returns a copy in which each text over 1 MB has its middle cut out, in `changes` too."""
 
         def kept(text: str) -> str:
             return mask.without_halves(cut_to_limit(text))
@@ -82,7 +82,7 @@ def failure(content: str, kind: ErrorKind = "failed") -> Outcome:
 
 
 def is_yes(answer: object) -> bool:
-    """Whatever is not plainly an approval is a denial, even the truthy text "no"."""
+    """Checks for an explicit approval. Anything else is a denial, even the truthy text "no"."""
     return str(answer).strip().lower() in ("y", "yes", "approve", "true")
 
 
@@ -91,12 +91,12 @@ class Verdict(BaseModel, frozen=True):
 
     approved: bool
     always: bool = False
-    """It holds for the same command, for the rest of the run."""
+    """Whether the approval also covers the same command for the rest of the run."""
     reason: str = ""
 
     @classmethod
     def of(cls, answer: object) -> Self:
-        if isinstance(answer, dict):  # As the runner hands it to the graph.
+        if isinstance(answer, dict):  # The runner resumes the graph with a dict.
             return cls(
                 approved=answer.get("approved") is True, reason=str(answer.get("reason", ""))
             )

@@ -1,4 +1,4 @@
-"""A run as its readers see it: a fold over its events."""
+"""The summary of a run, computed by folding over its events."""
 
 from collections.abc import Iterable
 from itertools import takewhile
@@ -44,7 +44,7 @@ def summarise(history: Iterable[events.Event]) -> RunSummary:
 
 
 def events_through_step(history: Iterable[events.Event], step: int) -> list[events.Event]:
-    """The events up to the end of one of the run's own steps, without any ending of the run."""
+    """Returns the events up to the end of a top-level step, without the run's `RunFinished`."""
     kept = takewhile(lambda event: event.scope or event.step <= step, history)
     return [event for event in kept if event.scope or not isinstance(event, events.RunFinished)]
 

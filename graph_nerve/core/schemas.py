@@ -1,6 +1,6 @@
-"""A JSON Schema in the form that every model server takes.
+"""Rewriting a JSON Schema into a portable form, which every model server accepts.
 
-That form only describes arguments to a model, and never allows less than the schema itself.
+That form only describes arguments to a model. It allows at least all that the original allows.
 """
 
 import re
@@ -15,16 +15,16 @@ _SHAPES = dict.fromkeys((*_CHOICES, "required", "prefixItems"), list) | dict.fro
 
 
 def make_portable(schema: Schema) -> Schema:
-    """Vendors refuse a root that is not one plain object."""
+    """Returns the portable form of `schema`. Its root is one plain object, as providers require."""
     if "$ref" in schema or any(key in schema for key in _CHOICES):
-        schema = _merged(inline_refs(schema))
+        schema = _merge_branches(inline_refs(schema))
     refused = ("$schema", "not", "enum", "const")
-    root = {key: value for key, value in _well_formed(schema).items() if key not in refused}
-    return _plain(root | {"type": "object", "properties": root.get("properties", {})})
+    root = {key: value for key, value in _drop_malformed(schema).items() if key not in refused}
+    return _simplify(root | {"type": "object", "properties": root.get("properties", {})})
 
 
 def inline_refs(schema: Schema) -> Schema:
-    """With each `$ref` replaced by its target. One that is circular or remote allows anything."""
+    """Replaces each `$ref` with its target. A circular or remote one then allows any value."""
 
     def expand(value: Any, path: tuple[str, ...]) -> Any:
         if isinstance(value, list):
@@ -35,7 +35,7 @@ def inline_refs(schema: Schema) -> Schema:
         if not isinstance(reference, str):
             return {key: expand(item, path) for key, item in value.items()}
         rest = expand({key: item for key, item in value.items() if key != "$ref"}, path)
-        if reference in path or len(path) > 5:  # Depth is limited, as the size can double with it.
+        if reference in path or len(path) > 5:  # The size can double with each level.
             return rest
         return expand(_target(schema, reference), (*path, reference)) | rest
 
@@ -55,12 +55,14 @@ def _target(schema: Schema, reference: str) -> Schema:
     return found if isinstance(found, dict) else {}
 
 
-def _merged(schema: Schema) -> Schema:
-    """One object with the properties of all its branches."""
-    schema = _well_formed(schema)
+def _merge_branches(schema: Schema) -> Schema:
+    """Merges `anyOf`, `oneOf` and `allOf` branches into one object with all their properties."""
+    schema = _drop_malformed(schema)
     properties, required = dict(schema.get("properties", {})), list(schema.get("required", []))
     for key in _CHOICES:
-        for branch in (_merged(one) for one in schema.get(key, ()) if isinstance(one, dict)):
+        for branch in (
+            _merge_branches(one) for one in schema.get(key, ()) if isinstance(one, dict)
+        ):
             required += branch["required"] if key == "allOf" else []
             for name, one in branch["properties"].items():
                 other = properties.setdefault(name, one)
@@ -69,40 +71,40 @@ def _merged(schema: Schema) -> Schema:
     return rest | {"properties": properties, "required": list(dict.fromkeys(required))}
 
 
-def _well_formed(schema: Schema) -> Schema:
-    """Without keywords of the wrong type, such as the nulls that some generators write."""
+def _drop_malformed(schema: Schema) -> Schema:
+    """Drops keywords of the wrong type, such as the nulls that some schema generators write."""
     return {key: one for key, one in schema.items() if isinstance(one, _SHAPES.get(key, object))}
 
 
-def _plain(schema: Any) -> Schema:
+def _simplify(schema: Any) -> Schema:
     if not isinstance(schema, dict):
         return {}
-    plain = _well_formed(schema)
+    plain = _drop_malformed(schema)
     for key in plain.keys() & _NAMED:
-        plain[key] = {name: _plain(one) for name, one in plain[key].items()}
+        plain[key] = {name: _simplify(one) for name, one in plain[key].items()}
     for key in plain.keys() & _CHOICES:
-        plain[key] = [_plain(one) for one in plain[key]]
+        plain[key] = [_simplify(one) for one in plain[key]]
     if isinstance(plain.get("additionalProperties"), dict):
-        plain["additionalProperties"] = _plain(plain["additionalProperties"])
+        plain["additionalProperties"] = _simplify(plain["additionalProperties"])
     if "pattern" in plain and not _is_common_pattern(plain["pattern"]):
         del plain["pattern"]
     kinds = plain.get("type")
     kinds = kinds if isinstance(kinds, list) else [kinds]
     if "object" in kinds and "properties" not in plain:
         plain = plain | {"properties": {}}
-        plain.setdefault("additionalProperties", True)  # A grammar would allow only {}.
+        plain.setdefault("additionalProperties", True)  # Else a grammar allows only {}.
     if "array" in kinds or "items" in plain:
         if isinstance(plain.get("items"), list):  # A tuple, as draft 7 writes it.
             plain["prefixItems"] = plain.pop("items")
             plain.pop("additionalItems", None)
         if "prefixItems" in plain:
-            plain["prefixItems"] = [_plain(one) for one in plain["prefixItems"]]
-        plain["items"] = _plain(plain.get("items"))
+            plain["prefixItems"] = [_simplify(one) for one in plain["prefixItems"]]
+        plain["items"] = _simplify(plain.get("items"))
     return plain
 
 
 def _is_common_pattern(pattern: str) -> bool:
-    """JavaScript has more than Python, and vendors refuse what their own library can't read."""
+    """Checks that Python can compile the regex. Providers may refuse JavaScript-only syntax."""
     with suppress(re.error, TypeError):
         return bool(re.compile(pattern))
     return False

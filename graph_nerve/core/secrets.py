@@ -14,7 +14,7 @@ PLACEHOLDER = re.compile(r"\[secret ([\w.-]+)\]")
 Spelling = Sequence[Sequence[str]]
 """For each character of a secret, the ways to write it."""
 Marks = dict[str, str]
-"""By a placeholder's offset, how the secret was escaped there."""
+"""Maps the offset of each placeholder in a text to the way the secret was escaped there."""
 _ESCAPES: dict[str, Callable[[str], str]] = {
     "plain": str,
     "url": lambda text: quote(text, safe=""),
@@ -59,7 +59,7 @@ class Mask:
         return value
 
     def mask_and_mark(self, text: str) -> tuple[str, Marks]:
-        """The masked text, and the placeholders in it that this call has made."""
+        """Returns the masked text, and the marks of the placeholders that this call put into it."""
         text, growth = make_encodable(text), 0
         marks: Marks = {}
 
@@ -89,30 +89,30 @@ class Mask:
         return PLACEHOLDER.sub(replace, text)
 
     def settled(self, text: str) -> int:
-        """How much of `text` can be masked now, whatever text follows it."""
-        return self._clear_of_secrets(text, _start_of_half(text, self._spellings))[0]
+        """Returns how many characters of a streamed `text` can be masked now, whatever follows."""
+        return self._find_safe_cuts(text, _start_of_half(text, self._spellings))[0]
 
     def without_halves(self, text: str) -> str:
         """Widens each cut in an output by the length of a secret, which the cut may have split.
 
-        It does so whatever stands there: else a guess at a secret's start could be checked.
+        It does so whatever text is there. Otherwise a model could test guesses at a secret's start.
         """
         reach = max((sum(len(ways[0]) for ways in one) for one in self._spellings), default=0)
         parts = CUT_NOTE.split(text) if self else [text]
         for note in range(1, len(parts), 2):
             head, tail = parts[note - 1], parts[note + 1]
-            parts[note - 1] = head[: self._clear_of_secrets(head, max(len(head) - reach, 0))[0]]
-            parts[note + 1] = tail[self._clear_of_secrets(tail, reach)[1] :]
+            parts[note - 1] = head[: self._find_safe_cuts(head, max(len(head) - reach, 0))[0]]
+            parts[note + 1] = tail[self._find_safe_cuts(tail, reach)[1] :]
         return "".join(parts)
 
-    def _clear_of_secrets(self, text: str, place: int) -> tuple[int, int]:
-        """The nearest places before and after `place` at which a cut splits no secret."""
+    def _find_safe_cuts(self, text: str, place: int) -> tuple[int, int]:
+        """Returns the nearest offsets before and after `place` at which a cut splits no secret."""
         spans = (found.span() for found in self._pattern.finditer(text)) if self else ()
         return next(((start, end) for start, end in spans if start < place < end), (place, place))
 
 
 def _ways_to_write(character: str) -> list[str]:
-    """As it is, or as a URL, JSON, HTML, a shell or Python would escape it. Longest first."""
+    """Lists `character` and its URL, JSON, HTML, shell and Python escapes, longest first."""
     if character.isascii() and character.isalnum():
         return [character]
     code, data = ord(character), character.encode(errors="replace")
@@ -128,7 +128,7 @@ def _pattern(spelling: Spelling) -> str:
 
 
 def _start_of_half(text: str, spellings: Sequence[Spelling]) -> int:
-    """Where a secret begins that `text` breaks off, else the length of `text`."""
+    """Returns the offset of an incomplete secret at the end of `text`, else the text's length."""
     end = len(text)
     for spelling in spellings:
         earliest = max(len(text) - sum(len(ways[0]) for ways in spelling), 0)
@@ -139,6 +139,7 @@ def _start_of_half(text: str, spellings: Sequence[Spelling]) -> int:
 
 
 def _breaks_off(text: str, spelling: Spelling) -> bool:
+    """Checks whether `text` is the start of the secret, but not all of it."""
     places = {0}
     for ways in spelling:
         pairs = [(place, way) for place in places for way in ways]

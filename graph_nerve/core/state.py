@@ -15,7 +15,7 @@ from graph_nerve.core.usage import Usage
 T = TypeVar("T")
 
 
-def _latest(current: T, writes: Sequence[T]) -> T:
+def _take_latest(current: T, writes: Sequence[T]) -> T:
     return writes[-1]
 
 
@@ -40,7 +40,7 @@ class Output(TypedDict, total=False):
 
 
 class Progress(TypedDict, total=False):
-    """Bookkeeping for the guards against loops, and of what had to be cut."""
+    """What the loop guards count, and what has been cut short to fit."""
 
     recent: list[int]
     """Checksums of the latest distinct steps: their calls and results."""
@@ -48,11 +48,11 @@ class Progress(TypedDict, total=False):
     invalid: int
     """Invalid replies in a row."""
     told: int
-    """A checksum of the goal, plan and memory that the model knows of."""
+    """A checksum of the goal, plan and memory as the model last knew them."""
     texts: int
     """Replies in a row that had text and no call."""
     text: str
-    """What they said, kept for an ending that brings no words of its own."""
+    """The text of those replies, used as the result if the run ends without one."""
     calls_left: int
     """How many of the state's `calls` come after the pending one."""
     cut_reply: bool
@@ -62,7 +62,7 @@ class Progress(TypedDict, total=False):
 
 
 class ModelUse(TypedDict):
-    """What the run has learnt about its model. It holds while `identity` does."""
+    """What the run has learnt about its model. It is valid until `identity` changes."""
 
     identity: str
     call_format: str
@@ -70,23 +70,23 @@ class ModelUse(TypedDict):
 
 
 class State(TypedDict, total=False):
-    # A delta channel stores what was written, not its whole value in every checkpoint.
-    prompt: Annotated[str, DeltaChannel(_latest)]
+    # A delta channel stores only the writes, so that checkpoints don't each repeat the whole value.
+    prompt: Annotated[str, DeltaChannel(_take_latest)]
     variables: Annotated[dict[str, str], DeltaChannel(merge)]
     marks: Annotated[dict[str, Marks], DeltaChannel(merge)]
     """For a variable, the places in its value where a secret was masked."""
-    goal: Annotated[str, DeltaChannel(_latest)]
-    plan: Annotated[list[PlanStep], DeltaChannel(_latest)]
+    goal: Annotated[str, DeltaChannel(_take_latest)]
+    plan: Annotated[list[PlanStep], DeltaChannel(_take_latest)]
     memory: Annotated[dict[str, str], DeltaChannel(merge)]
-    thoughts: Annotated[list[str], DeltaChannel(_latest)]
+    thoughts: Annotated[list[str], DeltaChannel(_take_latest)]
     messages: Annotated[list[AnyMessage], DeltaChannel(_extend, snapshot_frequency=500)]
     """The system prompt, the task, then as much history as fits a request."""
     status: Status
     result: Any
     step: int
     usage: dict[str, Any]
-    calls: Annotated[list[Call], DeltaChannel(_latest)]
-    """The calls of the latest reply that had several."""
+    calls: Annotated[list[Call], DeltaChannel(_take_latest)]
+    """The calls of the most recent reply that made more than one."""
     pending: list[Call]
     """The call to run now. In checkpoints of format 002, the reply's later calls follow it."""
     outcome: dict[str, Any] | None

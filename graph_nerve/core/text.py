@@ -1,4 +1,4 @@
-"""Measuring, shortening and defusing text."""
+"""Measuring, shortening and escaping text."""
 
 import json
 import re
@@ -13,14 +13,14 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u206
 
 
 def count_tokens(text: str) -> int:
-    """An estimate that errs high: small tokenizers spend a token on each digit or rare byte."""
+    """Estimates tokens, erring high: small tokenizers spend one on each digit or rare byte."""
     data = text.encode(errors="replace")
     dense = len(data.translate(None, _WORDLIKE))
     return dense + (len(data) - dense + 2) // 3
 
 
 def clip(text: str, tokens: int, hint: Callable[[int], str] = lambda offset: "") -> str:
-    """`text` within about `tokens`: its head and tail, around a note that `hint` may add to."""
+    """Cuts the middle out of `text` to fit about `tokens`, leaving a note that `hint` adds to."""
     if count_tokens(text) <= tokens:
         return text
     half = max(tokens - 50, 0) // 2
@@ -37,12 +37,12 @@ def head_within(text: str, tokens: int) -> str:
 
 
 def make_printable(text: str) -> str:
-    """`text` with anything that could steer a terminal spelt out as an escape."""
+    """Escapes the characters that could control a terminal."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def make_encodable(text: str) -> str:
-    """A lone surrogate, which JSON and argv can carry, could be neither stored nor sent."""
+    """Replaces lone surrogates, which JSON and argv can carry but which can't be stored or sent."""
     return text.encode(errors="replace").decode()
 
 
@@ -59,7 +59,7 @@ def shorten(text: str, length: int) -> str:
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """A hint to append to a message: the likely choice, else all of them."""
+    """Returns a hint for an error message: the closest choice, or else all of them."""
     names = list(choices)
     likely = get_close_matches(word.lower(), names, n=1)
     return f"did you mean '{likely[0]}'?" if likely else f"choose from: {', '.join(names)}"

@@ -16,12 +16,12 @@ class Usage(BaseModel, frozen=True):
     """In US dollars. None: the price of some request is unknown."""
     seconds: float = 0
     requests: dict[str, int] = Field(default_factory=dict)
-    """Model calls, by generator."""
+    """The number of requests, by generator."""
 
     @model_validator(mode="before")
     @classmethod
-    def _unpriced(cls, data: Any) -> Any:
-        """Tokens that were stored with no cost were not free."""
+    def _default_to_unknown_cost(cls, data: Any) -> Any:
+        """Marks the cost as unknown, rather than 0, if the data has input tokens but no `cost`."""
         return (
             {"cost": None} | data if isinstance(data, dict) and data.get("input_tokens") else data
         )

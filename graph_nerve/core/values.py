@@ -1,4 +1,4 @@
-"""The one limit on what a model, a tool or a server puts into a run, so that it can be stored."""
+"""Limits on the data that a model, an action or a server puts into a run, so it can be stored."""
 
 import math
 import re
@@ -12,11 +12,14 @@ REST_NOT_READ = b"\n[the rest was not read]"
 CUT_NOTE = re.compile(
     r"(\n\[\.\.\. \d+ bytes (?:were not kept|not read) \.\.\.\]\n|\n\[the rest was not read\])"
 )
-_RESERVED = "__overwrite__"  # In a state update, LangGraph takes it for an order.
+_RESERVED = "__overwrite__"  # In a state update, LangGraph reads this key as a command.
 
 
 def check_storable(*values: Any, is_state: bool = True) -> str | None:
-    """Says how plain data passes the limit, if it does. Checkpoints hold less than events do."""
+    """Says why the values can't be stored, or returns None if they can.
+
+    `is_state` also checks each scalar, since checkpoints accept fewer values than events do.
+    """
     room, waiting = MAX_BYTES, [(value, 0) for value in values]
     while waiting:
         value, depth = waiting.pop()
@@ -28,14 +31,14 @@ def check_storable(*values: Any, is_state: bool = True) -> str | None:
                 return "it has a key that is not text"
             items = [*value, *value.values()] if isinstance(value, dict) else value
             waiting += [(item, depth + 1) for item in items]
-        elif is_state and (problem := _unstorable(value)):
+        elif is_state and (problem := _check_scalar(value)):
             return problem
         if room < 0:
             return "it is larger than 1 MB"
     return None
 
 
-def _unstorable(value: Any) -> str | None:
+def _check_scalar(value: Any) -> str | None:
     if isinstance(value, int | float):
         fits = -(2**63) <= value < 2**64 if isinstance(value, int) else math.isfinite(value)
         return None if fits else "it holds a number that doesn't fit 64 bits: send that as text"

@@ -12,7 +12,7 @@ class Variables(Mapping[str, str]):
     """Layers of variables, read as one mapping. A later layer beats an earlier one."""
 
     constants: Layer = field(default_factory=dict)
-    """The fixed texts in the tasklet's `define` keys, which hold before their action has run."""
+    """The `define` values that use no variable. They apply even before their action has run."""
     inputs: Layer = field(default_factory=dict)
     """What the run began with, from `-D` and the environment."""
     state: Layer = field(default_factory=dict)
@@ -23,22 +23,22 @@ class Variables(Mapping[str, str]):
     settings: Layer = field(default_factory=dict, repr=False)
     """The settings of the package that defines the action being called."""
     defined: Layer = field(default_factory=dict, repr=False)
-    """What the action being called sets."""
+    """The variables that the action being called defines."""
 
     @cached_property
-    def _merged(self) -> dict[str, str]:
+    def _values(self) -> dict[str, str]:
         layers = (self.constants, self.inputs, self.state, self.machine, self.secrets)
         layers_of_call = (self.settings, self.defined)
         return {name: text for one in (*layers, *layers_of_call) for name, text in one.items()}
 
     def __getitem__(self, name: str) -> str:
-        return self._merged[name]
+        return self._values[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._merged)
+        return iter(self._values)
 
     def __len__(self) -> int:
-        return len(self._merged)
+        return len(self._values)
 
     def as_given(self) -> "Variables":
         """Returns only what the user and the author set, which no model can have changed."""

@@ -47,10 +47,10 @@ class Build:
             "files": self._digests(),
         }
         try:
-            stored = self._current(wanted)
+            stored = self._open_if_current(wanted)
             if stored is None:
-                with self._locked():  # Whoever held the lock may have done the work.
-                    stored = self._current(wanted) or self._rebuilt(wanted)
+                with self._hold_lock():  # Whoever held the lock may have done the work.
+                    stored = self._open_if_current(wanted) or self._rebuild(wanted)
         except (OSError, sqlite3.Error) as error:
             raise SetupError(
                 f"can't update the index in {self.place} ({error}): "
@@ -67,20 +67,20 @@ class Build:
             digests[name] = digest(path)
         return digests
 
-    def _stored(self) -> Stored | None:
+    def _open_stored(self) -> Stored | None:
         with suppress(sqlite3.DatabaseError):
             return Stored(self._file)
         return None
 
-    def _current(self, wanted: dict[str, Any]) -> Stored | None:
-        stored = self._stored()
+    def _open_if_current(self, wanted: dict[str, Any]) -> Stored | None:
+        stored = self._open_stored()
         if stored is not None and stored.facts | wanted != stored.facts:
             stored.close()
             return None
         return stored
 
     @contextmanager
-    def _locked(self) -> Iterator[None]:
+    def _hold_lock(self) -> Iterator[None]:
         self.place.mkdir(parents=True, exist_ok=True)
         lock, told = FileLock(self._file.with_suffix(".lock")), False
         while not lock.is_locked:
@@ -96,8 +96,8 @@ class Build:
         finally:
             lock.release()
 
-    def _rebuilt(self, wanted: dict[str, Any]) -> Stored:
-        unchanged, vectors = self._reusable(wanted)
+    def _rebuild(self, wanted: dict[str, Any]) -> Stored:
+        unchanged, vectors = self._find_reusable(wanted)
         passages, skipped = self._read(unchanged)
         if not passages:
             reasons = [f"{name}: {problem}" for name, problem in skipped.items()]
@@ -113,11 +113,11 @@ class Build:
         pending.discard()
         return Stored(self._file)
 
-    def _reusable(
+    def _find_reusable(
         self, wanted: dict[str, Any]
     ) -> tuple[dict[str, list[Passage]], dict[str, Vectors]]:
-        """From the old index: the passages of each unchanged file, and each text's vector."""
-        old = self._stored()
+        """Returns the old index's passages of unchanged files, and its vector for each text."""
+        old = self._open_stored()
         if old is None:
             if self._file.exists():
                 self.notify(f"{self._file} is damaged: rebuilding it")
@@ -138,7 +138,7 @@ class Build:
     ) -> tuple[list[tuple[str, Passage]], dict[str, str]]:
         reader, passages, skipped = Reader(self.rag, self.stop), [], {}
         for name, path in self.files.items():
-            # Which rows a table gives depends on the tables before it.
+            # Tables are always read again: which rows are kept depends on the tables before.
             kept = None if path.suffix.lower() in TABLES else unchanged.get(name)
             try:
                 passages += [(name, passage) for passage in kept or reader.read(name, path)]

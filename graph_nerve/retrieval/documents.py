@@ -1,4 +1,4 @@
-"""From a file to its passages."""
+"""Reading a file and splitting it into passages."""
 
 import hashlib
 import logging
@@ -16,21 +16,21 @@ SUFFIXES = (".txt", ".md", ".markdown", ".rst", ".pdf", *TABLES)
 
 
 def digest(path: Path) -> str:
-    """Empty for a file that can't be read."""
+    """Returns the SHA-256 of a file, or an empty string if it can't be read."""
     try:
         if not path.is_file():
             return ""
         with path.open("rb") as file:
             if path.suffix.lower() in (".pdf", ".parquet"):
                 return hashlib.file_digest(file, "sha256").hexdigest()
-            # Git may change line ends at checkout, and a shipped index must outlive that.
+            # Git may change line ends at checkout, which must not make a shipped index stale.
             return hashlib.sha256(file.read().replace(b"\r\n", b"\n")).hexdigest()
     except OSError:
         return ""
 
 
 class Reader:
-    """Reads the files of one source in order, since rows are distinct and limited across them."""
+    """Reads the files of one source in order, as row deduplication and `limit` span all of them."""
 
     def __init__(self, rag: Rag, stop: StopSignal) -> None:
         self._rag, self._stop = rag, stop
@@ -69,7 +69,7 @@ class Reader:
     def _pages(self, path: Path) -> list[tuple[str, str]]:
         from pypdf import PdfReader
 
-        # Else Python prints each flaw that pypdf gets past, with no file name.
+        # Without a handler, Python prints each flaw that pypdf recovers from, with no file name.
         if not (log := logging.getLogger("pypdf")).handlers:
             log.addHandler(logging.NullHandler())
         pages = []

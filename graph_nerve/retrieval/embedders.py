@@ -1,4 +1,4 @@
-"""From an embedder string to vectors of length one."""
+"""Embedding texts as unit vectors, with the model that an embedder string names."""
 
 import math
 import threading
@@ -23,7 +23,7 @@ class Engine(Protocol):
 
 
 class Embedder:
-    """Starts on first use, so that opening an unchanged index needs no model."""
+    """An embedding model. It starts on first use, so opening an unchanged index doesn't load it."""
 
     def __init__(
         self,
@@ -57,7 +57,7 @@ class Embedder:
             return self._stop.within(math.inf, lambda: Onnx(self._generator.model, self._folder))
 
     def embed(self, texts: list[str], width: int | None) -> Vectors:
-        """`width` is that of the vectors that these will be compared with."""
+        """Returns a unit vector for each text. Raises if `width` is given and theirs differs."""
         with self._starting:
             engine = self._engine = self._engine or self._start()
         vectors: Vectors = np.asarray(engine.embed(list(map(self._mask, texts))), np.float32)

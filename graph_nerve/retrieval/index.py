@@ -24,18 +24,18 @@ WORD_MATCHES = 200
 
 
 class Index:
-    """The passages as they were at opening. Any number of threads may search."""
+    """A snapshot of the passages, taken at opening. Any number of threads may search it."""
 
     def __init__(self, stored: Stored, embedder: Embedder, embedded: int) -> None:
         self.embedded = embedded
-        """How many passages this opening had to embed."""
+        """How many passages had to be embedded when the index was opened."""
         self._stored, self._embedder = stored, embedder
 
     def __len__(self) -> int:
         return len(self._stored.vectors)
 
     def search(self, query: str, top_k: int) -> list[Passage]:
-        """The best passages, best first."""
+        """Returns the `top_k` best passages, best first, by embedding similarity plus BM25."""
         query = make_encodable(query).strip()
         if not query or top_k < 1:
             return []
@@ -66,7 +66,7 @@ def open_index(
     why_hidden: Callable[[Path], str | None] = lambda path: None,
     mask: Callable[[str], str] = str,
 ) -> Index:
-    """The index of `rag`, brought up to date. `folder` is the tasklet's; `embedder` is `-E`."""
+    """Updates and opens the index of `rag`. `folder` is the tasklet's; `embedder` is from `-E`."""
     model = Embedder(embedder or rag.embedder, Path() if embedder else folder, notify, stop, mask)
     files = source_files(rag, folder, notify, stop, why_hidden)
     place = _place(rag, folder)

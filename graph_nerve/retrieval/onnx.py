@@ -15,12 +15,12 @@ from graph_nerve.system.paths import expand_user
 
 _FILES = ("tokenizer.json", "onnx/model.onnx")
 _LONGEST = 256  # Tokens, as sentence-transformers sets for MiniLM.
-_TOKENS_A_RUN = 512  # Larger runs fall out of the processor's cache, and are slower.
+_TOKENS_A_RUN = 512  # Larger batches overflow the processor's cache, and are slower.
 
 
 class Onnx:
     def __init__(self, name: str, folder: Path) -> None:
-        """`name` is a folder, relative to `folder`, or a repository on Hugging Face."""
+        """Loads the model `name`: a folder relative to `folder`, or a Hugging Face repository."""
         options = SessionOptions()
         options.intra_op_num_threads = chosen_threads()
         # Idle threads would spin, and take the cores from a chat model.
@@ -64,7 +64,9 @@ class Onnx:
         states = self._session.run(
             None, {i.name: given[i.name] for i in self._session.get_inputs()}
         )
-        sums: Vectors = (states[0] * mask[..., None]).sum(axis=1)  # A mean, once normalised.
+        sums: Vectors = (states[0] * mask[..., None]).sum(
+            axis=1
+        )  # Equals the mean, once normalised.
         return sums
 
     def close(self) -> None:

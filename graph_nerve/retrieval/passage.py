@@ -1,4 +1,4 @@
-"""What reading a file gives."""
+"""A piece of a document, which is what the index stores and a search returns."""
 
 from typing import NamedTuple
 

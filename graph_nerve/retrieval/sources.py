@@ -31,7 +31,7 @@ def source_files(
     stop: StopSignal,
     why_hidden: Callable[[Path], str | None],
 ) -> dict[str, Path]:
-    """By a name that is the same wherever the source is copied to."""
+    """Returns the files to index, keyed by relative path, so the source can be moved or copied."""
     suffixes = SUFFIXES
     if is_remote(rag.source_path):
         suffixes = tuple(TABLES) if rag.column else SUFFIXES  # A dataset's card is not its data.
@@ -70,7 +70,7 @@ def _walk(root: Path, notify: Callable[[str], None]) -> Iterator[Path]:
 
 
 def _download(source: str, suffixes: tuple[str, ...]) -> Path:
-    """Into Hugging Face's cache, which answers alone when there is no network."""
+    """Downloads a dataset into Hugging Face's cache, which also works with no network."""
     parts = re.fullmatch(_DATASET, source)
     if not parts or ".." in source.split("/"):
         raise TaskletError(

@@ -20,7 +20,7 @@ Vectors = NDArray[np.float32]
 STEM = "graph-nerve-index"
 VERSION = 1
 FLOAT = "<f4"
-_BLOCK = 512  # Vectors in a row: one a row is several times slower to load.
+_BLOCK = 512  # Vectors in each table row. One in each is several times slower to load.
 _MAX_WORDS = 100
 _SCHEMA = f"""
     PRAGMA journal_mode = OFF;
@@ -37,7 +37,7 @@ _SCHEMA = f"""
 
 class Stored:
     def __init__(self, file: Path) -> None:
-        """Raises `sqlite3.DatabaseError` for a damaged file."""
+        """Opens the index read-only. Raises `sqlite3.DatabaseError` if the file is damaged."""
         self._file, self._in_use = file, threading.Lock()
         self._connection = sqlite3.connect(
             f"{file.absolute().as_uri()}?immutable=1&mode=ro", uri=True, check_same_thread=False
@@ -78,12 +78,12 @@ class Stored:
         return Passage(*self._rows("SELECT text, source FROM passages WHERE number = ?", number)[0])
 
     def passages(self) -> list[tuple[str, Passage]]:
-        """Each with its file's name, in the order of `vectors`."""
+        """Returns each passage with its file's name, in the order of `vectors`."""
         rows = self._rows("SELECT file, text, source FROM passages ORDER BY number")
         return [(file, Passage(text, source)) for file, text, source in rows]
 
     def matches(self, query: str, most: int) -> dict[int, float]:
-        """BM25 scores. Each word is quoted, so that nothing in `query` is read as syntax."""
+        """Returns BM25 scores by passage number. Quotes each word, so none is read as syntax."""
         words = list(dict.fromkeys(re.findall(r"\w+", query.lower())))[:_MAX_WORDS]
         wanted = " OR ".join(f'"{word}"' for word in words) or '""'
         sql = "SELECT rowid, -bm25(words) FROM words WHERE words MATCH ? ORDER BY 2 DESC LIMIT ?"
@@ -100,7 +100,7 @@ def write(
     passages: Sequence[tuple[str, Passage]],
     vectors: Sequence[Vectors],
 ) -> None:
-    """The caller holds the folder's lock."""
+    """Writes the index file and swaps it in atomically. The caller must hold the folder's lock."""
     scratch = file.with_suffix(".partial")
     scratch.unlink(missing_ok=True)
     rows = ((number, name, *passage) for number, (name, passage) in enumerate(passages))

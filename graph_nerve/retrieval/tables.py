@@ -21,7 +21,7 @@ _NO_NUMBER = {"", "-", "na", "n/a", "null", "none"}
 
 
 def rows(path: Path, rag: Rag, stop: StopSignal) -> Iterator[tuple[int, str]]:
-    """The number and text of each row that passes `below`."""
+    """Yields the number and text of each row that has text and passes `below`."""
     passed = False
     for number, (cell, *scores) in TABLES[path.suffix.lower()](path, rag):
         stop.check()
@@ -35,13 +35,13 @@ def rows(path: Path, rag: Rag, stop: StopSignal) -> Iterator[tuple[int, str]]:
 
 
 def _number(cell: Any, column: str, row: int) -> float:
-    """NaN, which is below nothing, if the cell is empty."""
+    """Parses a cell as a number. An empty cell gives NaN, which is below no bound."""
     if isinstance(cell, int | float):
         return cell
     text = str(cell).strip().replace("\N{MINUS SIGN}", "-")
     if text.lower() in _NO_NUMBER or re.fullmatch(r"#N/A|#[A-Z/0]+[!?]", text):  # Or #DIV/0!
         return math.nan
-    if not re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text):  # 1,234 has two readings.
+    if not re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text):  # 1,234 is ambiguous.
         with suppress(ValueError):
             return float(text.replace(",", "."))
     raise UnreadableFile(f"row {row} has '{shorten(text, 40)}' in '{column}': write it like 1234.5")

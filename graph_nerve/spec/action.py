@@ -68,7 +68,7 @@ Timeout = Annotated[Seconds, Field(gt=0)]
 
 class ActionSpec(Section, frozen=True):
     name: Name
-    """What the model calls it."""
+    """The name by which the model calls it."""
     description: str = ""
     """What the model is told about it."""
     example_payload: Example | None = None
@@ -84,7 +84,7 @@ class ActionSpec(Section, frozen=True):
     tasklet: str | None = None
     """Another tasklet, run as a sub-agent with the payload in `$STDIN`."""
     judge: str | None = None
-    """The same, on the `-J` model."""
+    """Like `tasklet`, but run on the `-J` model."""
     query: Query | None = None
     """Has the model answer the payload from the passages that `rag` finds for it."""
     then: str | None = None
@@ -100,7 +100,7 @@ class ActionSpec(Section, frozen=True):
     env: Environment = {}
     """Environment variables for the command, added to the tasklet's."""
     timeout: Timeout | None = None
-    """Overrides the tasklet's time limit."""
+    """Overrides the tasklet's `timeout`."""
     max_shown_output: NonNegativeInt = SHOWN_OUTPUT
     """Characters shown in the terminal. It does not limit what the model sees."""
     ignore_stderr: bool = False

@@ -20,7 +20,7 @@ _TYPES: dict[str, Any] = {
 
 class Argument(Section, frozen=True):
     type: Literal["string", "integer", "number", "boolean", "array", "object"] = "string"
-    """What the model must send. A command gets it as text, JSON if it is no string."""
+    """The type that the model must send. A command gets any type but a string as JSON."""
     description: str = ""
     """What the model is told about it."""
     enum: tuple[Any, ...] = ()
@@ -32,7 +32,7 @@ class Argument(Section, frozen=True):
 
     @field_validator("enum", "default")
     @classmethod
-    def _has_the_type(cls, given: Any, info: ValidationInfo) -> Any:
+    def _check_type(cls, given: Any, info: ValidationInfo) -> Any:
         kind, is_enum = info.data.get("type", "string"), info.field_name == "enum"
         if given is None:
             return None
@@ -61,16 +61,16 @@ class Argument(Section, frozen=True):
 
     @property
     def sample(self) -> str:
-        """A value of the author's. One with a leading dash wins: then dashes are meant."""
+        """An example value. One that starts with a dash wins, as it shows that dashes are fine."""
         values = map(as_text, (self.example, *self.enum, self.default or ""))
         return max(values, key=lambda value: value.startswith("-"))
 
 
-def _described(value: Any) -> Any:
+def _expand_example(value: Any) -> Any:
     is_typed = isinstance(value, dict) and {key.lower() for key in value} & {*Argument.model_fields}
     return value if is_typed or isinstance(value, Argument) else {"example": value or ""}
 
 
 ArgumentOrExample = Annotated[
-    Argument, BeforeValidator(_described, json_schema_input_type=Argument | str | float | bool)
+    Argument, BeforeValidator(_expand_example, json_schema_input_type=Argument | str | float | bool)
 ]

@@ -81,7 +81,7 @@ def _output_problems(schema: dict[str, Any]) -> Iterator[Problem]:
 
 
 def _python_problem(target: str, folder: Path) -> str | None:
-    """Reads the file, and runs none of it."""
+    """Says what is wrong with a `file.py:name` target, if anything, without running the file."""
     file, _, name = target.rpartition(":")
     if (folder / file).exists() and not (folder / file).is_file():
         return f"{file} is a folder, a device or a pipe: name a Python file"
@@ -116,7 +116,7 @@ def _action_problems(action: ActionSpec, folder: Path) -> Iterator[Problem]:
 
 
 def warn_if_endless(definition: Runnable) -> Iterator[str]:
-    """A warning for each tasklet that only a limit can end."""
+    """Yields a warning for each tasklet that only a limit can end."""
     if isinstance(definition, Tasklet) and not definition.can_finish:
         yield (
             f"{definition.name} has no way to finish, so it will run until a limit: "

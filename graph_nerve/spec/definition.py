@@ -23,7 +23,7 @@ class Definition(Section, frozen=True):
     warnings: SkipJsonSchema[tuple[str, ...]] = ()
 
     name: str = ""
-    """How it is shown. Absent: the name of its file or folder."""
+    """The display name. Absent: the name of its file or folder."""
     description: str = ""
     """What it is for. Only people read this."""
     generator: str | None = None
@@ -41,7 +41,7 @@ class Definition(Section, frozen=True):
         return variable.lower() in map(str.lower, self.secrets)
 
     def references(self, *, own_prompt: bool = True) -> Iterator[Reference]:
-        """The variables that a run reads. Those that it sets itself come with a default."""
+        """Yields the variables that a run reads. Those that it sets itself get an empty default."""
         raise NotImplementedError
 
     def outline(self) -> Iterator[tuple[str, str | None]]:

@@ -1,4 +1,4 @@
-"""Reading YAML within limits, into text that remembers its line.
+"""Parsing YAML, with limits on size and depth, into mappings and lists that know their lines.
 
 Scalars stay text, so that `no`, `010` and `1.10` reach a command as they were written.
 """
@@ -42,7 +42,7 @@ class Bare(str):
 
 
 def parse_scalars(value: Any) -> Any:
-    """Plain JSON data, for the few places where types matter."""
+    """Returns plain JSON data, with unquoted numbers and booleans converted from text."""
     if isinstance(value, dict):
         return {str(key): parse_scalars(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -96,7 +96,7 @@ def _explain(error: yaml.MarkedYAMLError, file: str) -> str:
 
 
 def _check_size(source: bytes | str, file: str) -> None:
-    """Measures the document with its aliases expanded, before anything is built."""
+    """Raises if the document, with its aliases expanded, is too large or deep. Builds nothing."""
     size = 0
     anchors: dict[str | None, int] = {}
     opened: list[tuple[str | None, int]] = []

@@ -18,8 +18,8 @@ class Import(Section, frozen=True):
     """Values for the package's settings."""
 
 
-def _by_name(entry: Any) -> Any:
+def _expand_name(entry: Any) -> Any:
     return {"package": entry} if isinstance(entry, str) else entry
 
 
-ImportOrName = Annotated[Import, BeforeValidator(_by_name, json_schema_input_type=Import | str)]
+ImportOrName = Annotated[Import, BeforeValidator(_expand_name, json_schema_input_type=Import | str)]

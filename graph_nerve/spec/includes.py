@@ -29,7 +29,7 @@ _STRUCTURES = {
     "imports",
 }
 _COMMANDS = {"tool", "command"}
-# These are scanned for variables later, which included text must not be.
+# Variables are filled into these keys later, so each `$` in included text is escaped.
 _TEMPLATES = {
     "prompt",
     "report",
@@ -55,7 +55,7 @@ class Includer:
     _bytes: int = 0
 
     def expand(self, value: Any, place: Place, key: str = "") -> Any:
-        """`value`, which stands under `key`, with its includes read in."""
+        """Returns `value` with its includes read in. `key` decides how included text is treated."""
         if isinstance(value, Mapping):
             for name, item in value.items():
                 inner = SPELLINGS.get(plain_key(name), plain_key(name))
@@ -64,13 +64,13 @@ class Includer:
                 inner = key if key in _TEMPLATES else "" if key == "args" else inner
                 value[name] = self.expand(item, value.places[name], inner)
         elif isinstance(value, Items):
-            key = "command" if key == "args" else key  # A list of them is an MCP server's.
+            key = "command" if key == "args" else key  # Only an MCP server's args are a list.
             value[:] = [self.expand(*pair, key) for pair in zip(value, value.places, strict=True)]
         elif isinstance(value, str) and any(found[1] for found in _INCLUDE.finditer(value)):
-            return self._included(value, place, key)
+            return self._expand_text(value, place, key)
         return value
 
-    def _included(self, text: str, place: Place, key: str) -> Any:
+    def _expand_text(self, text: str, place: Place, key: str) -> Any:
         whole = _INCLUDE.fullmatch(text.strip())
         is_yaml = whole and (key == "guidance" and whole[1].endswith((".yml", ".yaml")))
         if whole and (key in _STRUCTURES or is_yaml):
@@ -114,8 +114,8 @@ class Includer:
 
 
 def _split(command: str, place: Place) -> str | Items:
-    """Into words first, so that included text stays inside its word."""
-    with suppress(ValueError):  # Validation explains it.
+    """Splits a command into words before includes are read, so included text stays in one word."""
+    with suppress(ValueError):  # Validation reports bad quoting later.
         words = Items(shlex.split(command))
         words.places = [place] * len(words)
         return words

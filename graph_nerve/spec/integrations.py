@@ -23,11 +23,11 @@ def _transport(name: Any) -> Any:
     return {"streamablehttp": "http", "local": "stdio"}.get(word, word)
 
 
-def _filled(templates: Any, values: Mapping[str, str]) -> Any:
+def _fill_templates(templates: Any, values: Mapping[str, str]) -> Any:
     if isinstance(templates, dict):
-        return {name: _filled(text, values) for name, text in templates.items()}
+        return {name: _fill_templates(text, values) for name, text in templates.items()}
     if isinstance(templates, tuple):
-        return tuple(_filled(text, values) for text in templates)
+        return tuple(_fill_templates(text, values) for text in templates)
     return templates and fill(templates, values, braces=True)
 
 
@@ -59,7 +59,7 @@ class McpServer(Section, frozen=True):
     disabled: bool = False
     """Leave this server out."""
     enabled: bool = True
-    """With `false`, the same."""
+    """`false` leaves this server out, as `disabled` does."""
 
     @property
     def is_off(self) -> bool:
@@ -71,11 +71,11 @@ class McpServer(Section, frozen=True):
             yield from find_references(text, braces=True)
 
     def secrets(self) -> Iterator[str]:
-        """A block from another client declares none, so its `${NAME}` variables go by name."""
+        """Yields each `${NAME}` that is named like a secret: other MCP clients declare none."""
         for name, _ in self.references():
             if _KEY_LIKE.search(name) and re.search(rf"[{{:]{name}(}}|:-)", self.model_dump_json()):
                 yield name
 
     def filled(self, values: Mapping[str, str]) -> Self:
         names = "command", "args", "cwd", "env", "url", "headers"
-        return self.model_copy(update={n: _filled(getattr(self, n), values) for n in names})
+        return self.model_copy(update={n: _fill_templates(getattr(self, n), values) for n in names})

@@ -1,4 +1,4 @@
-"""From files to a validated tasklet or workflow, with all that it includes and calls."""
+"""Loading and validating a tasklet or workflow, with all that it includes and calls."""
 
 import textwrap
 from collections.abc import Callable, Iterator
@@ -29,7 +29,7 @@ def load(path: str | Path) -> Runnable:
         path: A YAML file, a folder that holds one, or the name of a shipped tasklet.
 
     Raises:
-        TaskletError: A file is wrong. The message gives each problem's line and cure.
+        TaskletError: A file is wrong. The message gives each problem's line and how to fix it.
     """
     return Loader().load(locate(path))
 
@@ -60,12 +60,12 @@ class Loader:
     def read(
         self, file: Path, callers: tuple[Path, ...] = (), source: str | None = None
     ) -> Runnable:
-        """As much of the file as is right. What is not goes to `findings`."""
+        """Returns the valid parts of the file, and adds the problems of the rest to `findings`."""
         data = document.parse(document.read_bytes(file) if source is None else source, str(file))
-        definition: Runnable = self._built(_model_for(data, file), data, file, callers)
+        definition: Runnable = self._build(_model_for(data, file), data, file, callers)
         return definition
 
-    def _built(self, model: type[D], data: Any, file: Path, callers: tuple[Path, ...]) -> D:
+    def _build(self, model: type[D], data: Any, file: Path, callers: tuple[Path, ...]) -> D:
         data = self._includer.expand(data, data.place)
         definition = model.model_validate(data, context=self.findings)
         folder, callers = file.absolute().parent, (*callers, file)
@@ -103,7 +103,7 @@ class Loader:
             data = document.parse(document.read_bytes(file), str(file))
             if not isinstance(data, document.Mapping):
                 raise TaskletError(f"{file}:1: a manifest is a mapping: give it a 'tool_box'")
-            return with_settings(self._built(Package, data, file, callers), entry)
+            return with_settings(self._build(Package, data, file, callers), entry)
         except UsageError as error:
             for_later = offline and isinstance(error, Unavailable)
             (self.findings.notes if for_later else self.findings.errors).append(f"{place}: {error}")
@@ -148,7 +148,7 @@ def _model_for(data: Any, file: Path) -> type[Tasklet] | type[Workflow]:
 
 
 def _calls(definition: Runnable | Package) -> Iterator[tuple[str, str, tuple[str | int, ...]]]:
-    """The name, the file and the place in the document of each tasklet that this one runs."""
+    """Yields the name, the file and the path in the document of each tasklet that this one runs."""
     if isinstance(definition, Workflow):
         yield from ((name, name, ("tasks", name)) for name in definition.tasks)
         return

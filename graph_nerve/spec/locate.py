@@ -8,12 +8,12 @@ from graph_nerve.system.paths import expand_user
 
 # In a checkout this is a link to `tasklets/` at the top. The wheel holds a copy.
 SHIPPED = (Path(__file__).parent.parent / "tasklets").resolve()
-# The last is Nerve 1.x's, found only so that it can be explained.
+# The last is Nerve 1.x's name. It is looked for only so that loading can say how to convert it.
 _FILE_NAMES = ("task.yml", "task.yaml", "workflow.yml", "workflow.yaml", "agent.yml")
 
 
 def locate(name: str | Path, base: Path = Path()) -> Path:
-    """A YAML file, a folder that holds one, or a name in `~/.nerve/tasklets` or the package."""
+    """Finds the YAML file for a path or a name: in `base`, `~/.nerve/tasklets`, then `SHIPPED`."""
     libraries = (Path.home() / ".nerve" / "tasklets", SHIPPED)
     try:
         for folder in (base, *libraries):

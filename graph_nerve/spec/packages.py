@@ -19,7 +19,10 @@ class Unavailable(UsageError):
 
 
 def manifest_of(entry: Import, base: Path, *, offline: bool) -> Path:
-    """A remote manifest is not even read before it is trusted, as it may include other files."""
+    """Returns the path of a package's manifest, and fetches a remote package unless `offline`.
+
+    Raises for an untrusted package before its manifest is read, as that may include other files.
+    """
     if remote.is_remote(entry.package):
         if not entry.revision:
             raise UsageError(
@@ -53,7 +56,7 @@ def with_settings(package: Package, entry: Import) -> Package:
     if missing := [name for name, value in settings.items() if value is None]:
         raise UsageError(f"{package.name} needs {', '.join(missing)}: give that under 'settings'")
     secrets = list(package.secrets)
-    for name in filter(package.is_secret, settings):  # The value lives under the importer's name.
+    for name in filter(package.is_secret, settings):  # The variables that fill it are secret too.
         found = list(find_references(settings[name] or ""))
         if (settings[name] and not found) or any(one.default for one in found):
             raise UsageError(f"{name} is a secret, so it can't be written here: give a $VARIABLE")

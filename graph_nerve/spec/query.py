@@ -17,21 +17,21 @@ REFINE_TEMPLATE = (
 )
 
 
-def _has_passages(template: str) -> str:
+def _require_passages(template: str) -> str:
     if "{context_str}" not in template and "{context_msg}" not in template:
         raise ValueError("it has no place for the passages: add {context_str}")
     return template
 
 
-Template = Annotated[str, AfterValidator(_has_passages)]
+Template = Annotated[str, AfterValidator(_require_passages)]
 
 
 class Query(Section, frozen=True):
     top_k: PositiveInt | None = None
     """How many passages to use. Absent: the `top_k` of `rag`."""
     template: Template = TEMPLATE
-    """Asks for an answer from the first pack. It has `{context_str}` and `{query_str}`."""
+    """The prompt for the first batch of passages. It has `{context_str}` and `{query_str}`."""
     refine_template: Template = REFINE_TEMPLATE
-    """Asks again for each further pack. It also has `{existing_answer}` and `{context_msg}`."""
+    """The prompt for each further batch. It also has `{existing_answer}` and `{context_msg}`."""
     sources: bool = True
     """Put each passage's source before it."""

@@ -9,7 +9,7 @@ class Rag(Section, frozen=True):
     source_path: str
     """A file or folder, relative to the tasklet, or `hf://datasets/OWNER/NAME[@REVISION][/PATH]`."""
     data_path: str | None = None
-    """The folder for the index, relative to the tasklet. Absent: one in the data home."""
+    """The folder for the index, relative to the tasklet. Absent: one in the data folder."""
     chunk_size: PositiveInt = 1000
     """The most characters in a passage."""
     column: str | None = None
@@ -17,7 +17,7 @@ class Rag(Section, frozen=True):
     below: dict[str, FiniteFloat] = {}
     """Keep only the rows whose named columns are below these numbers."""
     limit: PositiveInt | None = None
-    """Index at most so many distinct rows, the first that pass `below`."""
+    """Index at most this many distinct rows: the first that pass `below`."""
     embedder: str | None = None
     """The embedder, unless `-E` names one. Absent: all-MiniLM-L6-v2, embedded."""
     top_k: PositiveInt = 5

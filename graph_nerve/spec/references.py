@@ -1,4 +1,4 @@
-"""`$NAME` and `$NAME||default`. Text is filled in once: a value is never scanned."""
+"""Finding and filling in `$NAME` and `$NAME||default`. A `$` inside a value is never expanded."""
 
 import os
 import re
@@ -63,7 +63,7 @@ def exclude(found: Iterator[Reference], passed: set[str]) -> Iterator[Reference]
 
 
 def look_up(name: str, values: Mapping[str, str]) -> str | None:
-    """The value under `name`, else under `name` in another letter case."""
+    """Returns the value of `name`, preferring an exact match to one in another letter case."""
     if name in values:
         return values[name]
     return next((value for key, value in values.items() if key.lower() == name.lower()), None)
@@ -95,7 +95,7 @@ def fill_all(templates: Mapping[str, str], values: Mapping[str, str]) -> dict[st
 
 
 def fill_paths(templates: Iterable[str], folder: Path, values: Mapping[str, str]) -> list[Path]:
-    """Relative ones start at `folder`, and empty ones are left out."""
+    """Fills in path templates. Relative paths start at `folder`, and empty ones are left out."""
     return [folder / expand_user(name) for text in templates if (name := fill(text, values))]
 
 
@@ -111,14 +111,14 @@ def machine_variables(folder: Path) -> dict[str, str]:
 
 
 def resolve_available(names: Iterable[str], given: Mapping[str, str]) -> dict[str, str]:
-    """Like `resolve`, but none need be set."""
+    """Works like `resolve`, but skips the variables that are not set."""
     return resolve((Reference(name, "") for name in names), given)
 
 
 def resolve(
     wanted: Iterable[Reference], given: Mapping[str, str], folder: Path = Path()
 ) -> dict[str, str]:
-    """`given`, plus what `wanted` finds in the environment. Names all that is missing at once."""
+    """Returns `given` plus the `wanted` environment variables. One error names all missing ones."""
     values = dict(given)
     missing: dict[str, None] = {}
     environment = os.environ | machine_variables(folder)

@@ -38,7 +38,7 @@ class Snapshot:
 
     @property
     def trust_mark(self) -> Path:
-        """Exists if the user trusts this commit of this source."""
+        """A file that exists if the user trusts this commit of this source."""
         return data_folder("trusted") / self.folder.name
 
     @property
@@ -49,7 +49,7 @@ class Snapshot:
 
 
 def cached(source: str, revision: str) -> Snapshot | None:
-    """A tag keeps the commit that it had when it was first fetched."""
+    """Returns the snapshot if it was fetched before. A tag stays pinned to its first commit."""
     if not re.fullmatch(r"\w[\w./-]*", revision):
         raise UsageError(f"'{revision}' is not a revision: give a commit or a tag")
     if re.match(r"[\w+]+://[^/]*:[^/]*@|(git\+)?https?://[^/]*@", source):
@@ -60,7 +60,7 @@ def cached(source: str, revision: str) -> Snapshot | None:
 
 
 def fetch(source: str, revision: str) -> Snapshot:
-    """Copies the whole repository. It runs none of it."""
+    """Downloads the whole repository at `revision`, unless it is cached. Runs none of its code."""
     if snapshot := cached(source, revision):
         return snapshot
     home = data_folder("packages")
@@ -122,7 +122,7 @@ def _from_hub(source: str, revision: str, target: Path) -> str:
 
 
 def require_trust(folder: Path) -> None:
-    """For a folder inside a fetched package, however it was named and whenever it was loaded."""
+    """Raises if `folder` is inside an untrusted fetched package, whatever path names it."""
     real, cache = folder.resolve(), data_folder("packages").resolve()
     inside = real.relative_to(cache).parts if real.is_relative_to(cache) else ()
     if inside and not (data_folder("trusted") / inside[0]).exists():

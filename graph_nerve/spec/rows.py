@@ -1,4 +1,4 @@
-"""A small CSV or JSON Lines file, as one mapping a row."""
+"""Reading a small CSV or JSON Lines file into one mapping for each row."""
 
 import json
 from collections.abc import Collection, Iterator
@@ -16,7 +16,7 @@ Row = tuple[Place, dict[str, Any]]
 
 
 def read_rows(file: Path, expected: Collection[str]) -> list[Row]:
-    """`expected` names columns that the header may have. An empty cell is left out."""
+    """Reads the rows. In a CSV file, `expected` names find the header; empty cells are dropped."""
     if not file.is_fifo() and len(read_bytes(file)) > MAX_BYTES:  # A pipe can be read once.
         raise TaskletError(f"{file}:1: is larger than 1 MB: split it")
     try:
@@ -31,7 +31,7 @@ def read_rows(file: Path, expected: Collection[str]) -> list[Row]:
 def variable_rows(
     file: Path, names: Collection[str], warnings: list[str]
 ) -> list[tuple[Place, dict[str, str]]]:
-    """Rows whose columns are variables, spelt as in `names`, those that the tasklet reads."""
+    """Reads each row as variables, matching its columns loosely to the tasklet's `names`."""
     if file.suffix.lower() == ".json":
         raise TaskletError(f"{file}:1: write one JSON object a line, and name the file .jsonl")
     spellings = {normalise_name(name): name for name in names}

@@ -9,13 +9,13 @@ from graph_nerve.spec.references import Reference, find_references
 from graph_nerve.spec.section import Section, Texts
 
 
-def _without_wildcards(paths: tuple[str, ...]) -> tuple[str, ...]:
+def _reject_wildcards(paths: tuple[str, ...]) -> tuple[str, ...]:
     if pattern := next((path for path in paths if "*" in path), None):
         raise ValueError(f"'{pattern}' would match nothing: name each file, or their folder")
     return paths
 
 
-Paths = Annotated[Texts, AfterValidator(_without_wildcards)]
+Paths = Annotated[Texts, AfterValidator(_reject_wildcards)]
 
 
 class SandboxSpec(Section, frozen=True):

@@ -1,4 +1,4 @@
-"""Validating a YAML document against a model, with a place and a cure for each problem."""
+"""Validating YAML against a pydantic model, and reporting each problem's line and how to fix it."""
 
 import re
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ SPELLINGS = {
     "transport": "type",
     "transporttype": "type",
 }
-_SAFEGUARDS = {"confirm", "secrets", "sandbox", "hide"}  # To run on without one would do harm.
+_SAFEGUARDS = {"confirm", "secrets", "sandbox", "hide"}  # A typo in one of these is an error.
 _TEXT = "must be text: put it in quotes if it holds ': ' or starts with { or ["
 _LIST = "must be a list: start each entry with '- '"
 _KEYS = "must be a mapping: write 'key: value' lines"
@@ -136,7 +136,7 @@ def _describe(error: ErrorDetails, data: Mapping) -> str:
 
 
 def place_of(data: Any, path: Sequence[str | int]) -> Place:
-    """The place of the deepest part of `path` that the document has."""
+    """Returns the file and line of the deepest part of `path` that the document has."""
     place: Place = data.place
     for part in path:
         if isinstance(data, Items) and isinstance(part, int) and part < len(data):

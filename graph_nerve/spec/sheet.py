@@ -19,7 +19,11 @@ def normalise_name(name: str) -> str:
 
 
 def read_sheet(path: Path, expected: Collection[str]) -> tuple[list[str], Records]:
-    """The header is the widest early row with an `expected` name; with none expected, the first."""
+    """Returns the header and the numbered rows below it.
+
+    The header is the early row with the most `expected` names, and then with the most cells.
+    If nothing is expected, it is the first row.
+    """
     text = path.read_text(encoding="utf-8-sig")
     if "\0" in text:
         raise UnreadableFile("it holds NUL bytes: save it as UTF-8 text")
@@ -57,7 +61,7 @@ def _header(text: str, expected: set[str]) -> tuple[str, int, list[str]]:
 
 
 def _records(text: str, delimiter: str) -> Records:
-    """Numbered as a spreadsheet shows them."""
+    """Yields the rows that are not blank, numbered as a spreadsheet shows them."""
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     number = 0
     try:

@@ -29,7 +29,7 @@ def _namespace(name: str) -> str:
     return name.lower()
 
 
-def _allowed(command: str) -> str:
+def _check_allow_entry(command: str) -> str:
     if not split_plain_command(command):
         raise ValueError(f"'{command}' won't do: give a command's first words, such as git status")
     return command
@@ -62,7 +62,7 @@ class Toolbox(Definition, frozen=True):
         return [action for _, action in self.placed_actions()]
 
     def placed_actions(self) -> Iterator[tuple[tuple[str | int, ...], ActionSpec]]:
-        """Each action, with its path in the document."""
+        """Yields each action with its path in the document."""
         for g, group in enumerate(self.functions):
             for a, action in enumerate(group.actions):
                 yield ("functions", g, "actions", a), action
@@ -73,7 +73,7 @@ class Toolbox(Definition, frozen=True):
         return {name for a in self.actions for name in (a.store_to, *a.define) if name}
 
     def set_up_by(self) -> Iterator[Reference]:
-        """The variables that its servers, processes and indexes are started with."""
+        """Yields the variables needed to start its servers, processes and indexes."""
         python_env = (text for a in self.actions if a.python for text in a.env.values())
         for text in (*self.env.values(), *python_env, self.rag.source_path if self.rag else ""):
             yield from find_references(text)
@@ -87,10 +87,10 @@ class Toolbox(Definition, frozen=True):
 
     def references(self, *, own_prompt: bool = True) -> Iterator[Reference]:
         yield from self.set_up_by()
-        yield from make_optional(self._read_by_actions(), self.provides)
+        yield from make_optional(self._action_references(), self.provides)
         yield from (Reference(name, "") for name in self.secrets)
 
-    def _read_by_actions(self) -> Iterator[Reference]:
+    def _action_references(self) -> Iterator[Reference]:
         if self._uses("http"):
             yield Reference(HTTP_TARGET)
         for action in self.actions:
@@ -114,15 +114,15 @@ class Package(Toolbox, frozen=True):
     model_options: SkipJsonSchema[dict[str, Any]] = {}
 
     settings: dict[str, str | None] = {}
-    """Each with its default, or with nothing if the import must give it."""
+    """The settings, each with its default, or with no value if the import must give one."""
 
     def set_up_by(self) -> Iterator[Reference]:
         yield from exclude(super().set_up_by(), set(self.settings))
         for text in self.settings.values():
             yield from find_references(text or "")
 
-    def _read_by_actions(self) -> Iterator[Reference]:
-        return exclude(super()._read_by_actions(), set(self.settings))
+    def _action_references(self) -> Iterator[Reference]:
+        return exclude(super()._action_references(), set(self.settings))
 
 
 class Tasklet(Toolbox, frozen=True):
@@ -130,7 +130,7 @@ class Tasklet(Toolbox, frozen=True):
 
     kind: SkipJsonSchema[Literal["tasklet"]] = "tasklet"
     packages: SkipJsonSchema[tuple[Package, ...]] = ()
-    """What `imports` brought, with their settings filled in."""
+    """The packages that `imports` names, with their settings filled in."""
 
     system_prompt: str
     """The agent's background."""
@@ -147,7 +147,7 @@ class Tasklet(Toolbox, frozen=True):
     allow_paths: Texts = ()
     """More files and folders that the `filesystem` namespace may use."""
     allow: Annotated[
-        tuple[Annotated[str, AfterValidator(_allowed)], ...],
+        tuple[Annotated[str, AfterValidator(_check_allow_entry)], ...],
         BeforeValidator(as_list, json_schema_input_type=str | list[str]),
     ] = ()
     """Commands that need no approval, each given by its first words."""
@@ -182,7 +182,7 @@ class Tasklet(Toolbox, frozen=True):
 
     @property
     def constants(self) -> dict[str, str]:
-        """What `define` sets without a variable, which holds before its action has run too."""
+        """The `define` values that use no variable. They apply even before their action has run."""
         defined = (pair for action in self.actions for pair in action.define.items())
         return {name: text for name, text in defined if "$" not in text}
 

@@ -19,7 +19,7 @@ class Stage(Section, frozen=True):
     """Keep the stage's result in this variable."""
 
 
-def _or_empty(stage: Any) -> Any:
+def _default_to_empty(stage: Any) -> Any:
     return {} if stage is None else stage
 
 
@@ -30,7 +30,8 @@ class Workflow(Definition, frozen=True):
     children: SkipJsonSchema[dict[str, Tasklet]] = {}
 
     tasks: dict[
-        str, Annotated[Stage, BeforeValidator(_or_empty, json_schema_input_type=Stage | None)]
+        str,
+        Annotated[Stage, BeforeValidator(_default_to_empty, json_schema_input_type=Stage | None)],
     ] = {}
     """The stages in order, each named after a tasklet beside this file."""
     report: str | None = None
@@ -55,7 +56,7 @@ Runnable = Tasklet | Workflow
 
 
 def parts_of(definition: Workflow | Toolbox) -> Iterator[Workflow | Toolbox]:
-    """The definition, and all that it imports or runs, at any depth."""
+    """Yields the definition and all that it imports or runs, at any depth."""
     for part in definition.toolboxes if isinstance(definition, Tasklet) else (definition,):
         yield part
         for child in part.children.values():

@@ -11,9 +11,9 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from graph_nerve.core.errors import SetupError, UsageError
 
 HOLD_WAIT = 1
-"""Seconds that `hold` waits, since looking at a run or queueing it holds it briefly."""
+"""Seconds that `hold` waits for a run's lock, which inspecting or queueing it takes briefly."""
 
-# Named and forward-only. A release never edits one: it adds the next, and a fixture in tests.
+# Migrations only go forward. Never edit a released one: add the next, and a fixture in tests.
 MIGRATIONS = {
     "001_runs": [
         "CREATE TABLE runs (id TEXT PRIMARY KEY, created DOUBLE PRECISION NOT NULL,"
@@ -33,7 +33,8 @@ MIGRATIONS = {
         "CREATE TABLE store (id TEXT NOT NULL)",
         "INSERT INTO store VALUES ('{random}')",
     ],
-    # With it, checkpoints keep a reply's later calls apart, and forks copy their original's.
+    # From this format on, checkpoints keep a reply's later calls apart from the pending one,
+    # and a fork copies its original's checkpoints.
     "003_history": ["CREATE TABLE removed (id TEXT PRIMARY KEY)"],
 }
 
@@ -44,7 +45,7 @@ class RunIsHeld(UsageError):
 
 
 class StoreLost(SetupError):
-    """Nothing more of the run can be written, so it stops as it would in a crash."""
+    """The store can no longer be written, so the run stops as it would in a crash."""
 
 
 class DamagedRun(SetupError):
@@ -57,23 +58,23 @@ class DamagedRun(SetupError):
 
 class Database(Protocol):
     def execute(self, sql: str, values: Sequence[Any] = (), *, flush: bool = False) -> list[Any]:
-        """One statement, with `?` for each value. With `flush` it survives a power cut."""
+        """Runs one statement, with `?` for each value. With `flush` it survives a power cut."""
 
     def transaction(self) -> AbstractContextManager[object]:
-        """It flushes itself, and all that was written before."""
+        """Opens a transaction. Its commit flushes it to disk, along with all earlier writes."""
 
     def checkpointer(self) -> BaseCheckpointSaver[Any]: ...
 
     def hold(self, run_id: str, *, evict: bool = False) -> AbstractContextManager[object]:
-        """The sole right to write a run, or `RunIsHeld`. It ends with the process at the latest.
+        """Locks a run for writing, or raises `RunIsHeld`. The lock never outlives the process.
 
-        With `evict`, a shared database takes it from a holder that has gone silent.
+        With `evict`, a shared database takes the lock from a holder that has gone silent.
         """
 
     def is_held(self, run_id: str) -> bool: ...
 
     def shrink(self) -> None:
-        """Gives back the space of removed runs."""
+        """Frees the disk space of removed runs."""
 
     def close(self) -> None: ...
 
@@ -87,12 +88,12 @@ class _Serializer(JsonPlusSerializer):
 
 
 def strict_serializer() -> JsonPlusSerializer:
-    """Revives only LangGraph's and LangChain's own types, never a class that the data names."""
+    """Returns a serializer that loads LangGraph's and LangChain's types, and no other class."""
     return _Serializer(allowed_msgpack_modules=None)
 
 
 def migrate(database: Database, **types: str) -> None:
-    """The caller keeps other processes from migrating at the same time."""
+    """Applies the missing migrations. The caller must keep other processes from doing so too."""
     database.execute("CREATE TABLE IF NOT EXISTS migrations (name TEXT PRIMARY KEY)")
     applied = {name for (name,) in database.execute("SELECT name FROM migrations")}
     if applied - MIGRATIONS.keys():

@@ -1,4 +1,4 @@
-"""The checkpoints of a fork's earlier steps, of which it keeps a copy of its own."""
+"""Finding the checkpoint to fork a run from, and copying the earlier ones to the fork."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -48,7 +48,7 @@ def copy_checkpoints(fork: StoredRun, original: StoredRun, step: int) -> None:
 
 
 def _checkpoints(run: StoredRun) -> Iterator[CheckpointTuple]:
-    """Newest first. Read a page at a time, as the saver holds its lock while it lists."""
+    """Yields the checkpoints, newest first. Reads in pages, as the saver locks while it lists."""
     saver, earliest = run.database.checkpointer(), 0
     for thread in (run.id, run.inherited_thread):
         before = None
@@ -60,7 +60,7 @@ def _checkpoints(run: StoredRun) -> Iterator[CheckpointTuple]:
 
 
 def _original_of(fork: StoredRun) -> StoredRun | None:
-    """None if it was removed, even if another run has its id now."""
+    """Returns the run that was forked, or None if it was removed, even if its id was reused."""
     names = [e.forked_from for e in fork.events() if isinstance(e, RunResumed) and e.forked_from]
     original = StoredRun(fork.database, names[-1]) if names else None
     if original and original.exists() and original.created() < fork.created():

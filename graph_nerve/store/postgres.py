@@ -32,15 +32,15 @@ from graph_nerve.store.postgres_saver import Saver, without_nul
 T = TypeVar("T")
 
 PATIENCE = 60
-"""Seconds for which a server that has gone away is waited for."""
+"""Seconds to wait for a server that has gone away."""
 _KEY = "hashtextextended(current_schema() || ' ' || %s, 0)"
-# A holder that is alive asks every second whether its run was cancelled.
+# A live holder polls for cancellation every second, so one that is idle this long is gone.
 _LATELY = "now() - interval '8 seconds'"
 _EVICT = f"""
     SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
     WHERE locktype = 'advisory' AND (classid::bigint << 32 | objid::bigint) = {_KEY}
     AND datname = current_database() AND state_change < {_LATELY}"""
-# A restart of the server ends every lock, and holders get that long to take theirs again.
+# A server restart drops every lock. Holders get the same time to take theirs again.
 _MAY_RETURN = f"SELECT 1 FROM holds WHERE run_id = %s AND pg_postmaster_start_time() > {_LATELY}"
 _MINE = "SELECT 1 FROM holds WHERE run_id = %s AND token = %s"
 # Both ends must notice a machine that vanished without closing its connection.
@@ -58,10 +58,10 @@ class Postgres:
         try:
             self._connection = self._connect()
         except psycopg.Error as error:
-            raise _unreachable(error) from None
+            raise _explain_outage(error) from None
         self._saver = Saver(self._connection, serde=strict_serializer())
-        self._saver.lock, self._saver.patiently = self._in_use, self._patiently
-        self._patiently(self._set_up)
+        self._saver.lock, self._saver.patiently = self._in_use, self._run_with_retries
+        self._run_with_retries(self._set_up)
 
     def _connect(self) -> psycopg.Connection[Any]:
         connection = psycopg.Connection.connect(autocommit=True, **self._settings)
@@ -69,12 +69,12 @@ class Postgres:
         return connection
 
     def _set_up(self) -> None:
-        """Takes no lock once the tables are up to date: a frozen worker would stop all others."""
+        """Migrates the tables. Locks only if needed, or a frozen worker could block the rest."""
         counts = "SELECT count(*), (SELECT count(*) FROM checkpoint_migrations) FROM migrations"
         with suppress(psycopg.errors.UndefinedTable):
             if self._query(counts) == [(len(MIGRATIONS), len(self._saver.MIGRATIONS))]:
                 return
-        while not self._lock("the tables", evict=False):  # A wait in SQL would block the indexing.
+        while not self._lock("the tables", evict=False):  # Waiting in SQL blocks CREATE INDEX.
             time.sleep(0.1)
         self._query("CREATE TABLE IF NOT EXISTS holds (run_id TEXT PRIMARY KEY, token TEXT)")
         self._saver.setup()
@@ -85,8 +85,8 @@ class Postgres:
         cursor = self._connection.execute(sql, [without_nul(value) for value in values])
         return cursor.fetchall() if cursor.description else []
 
-    def _patiently(self, work: Callable[[], T]) -> T:
-        """Does `work` again after a restart of the server, if our runs are still ours."""
+    def _run_with_retries(self, work: Callable[[], T]) -> T:
+        """Runs `work`, and retries it after a lost connection if we still hold all our runs."""
         with self._in_use:
             deadline = time.monotonic() + PATIENCE
             while not self._lost:
@@ -96,9 +96,9 @@ class Postgres:
                     return work()
                 except psycopg.Error as error:
                     if not self._connection.closed:
-                        raise _refused(error) from error
+                        raise _explain_refusal(error) from error
                     if self._in_transaction or time.monotonic() > deadline:
-                        self._lost = _unreachable(error)
+                        self._lost = _explain_outage(error)
                     else:
                         time.sleep(0.25)
             raise self._lost
@@ -117,7 +117,7 @@ class Postgres:
             unless_all_are_ours.pop_all()
 
     def execute(self, sql: str, values: Sequence[Any] = (), *, flush: bool = False) -> list[Any]:
-        return self._patiently(lambda: self._query(sql.replace("?", "%s"), *values))
+        return self._run_with_retries(lambda: self._query(sql.replace("?", "%s"), *values))
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -149,7 +149,7 @@ class Postgres:
             return locked
 
         deadline = time.monotonic() + HOLD_WAIT
-        while not self._patiently(take):
+        while not self._run_with_retries(take):
             if time.monotonic() > deadline:
                 raise RunIsHeld(run_id)
             time.sleep(0.02)
@@ -183,7 +183,7 @@ class Postgres:
 
 
 def _settings_in(url: str) -> dict[str, Any]:
-    """A wrong address is not quoted: it may hold a password."""
+    """Parses the URL into connection settings. The error omits it, as it may hold a password."""
     with suppress(psycopg.Error, ValueError):
         parts = urlsplit(url)
         if parts.scheme in ("postgresql", "postgres") and url.count("@") <= ("@" in parts.netloc):
@@ -194,11 +194,11 @@ def _settings_in(url: str) -> dict[str, Any]:
     )
 
 
-def _refused(error: psycopg.Error) -> StoreLost:
+def _explain_refusal(error: psycopg.Error) -> StoreLost:
     cure = "check that the role owns the database, and that the server has space"
     return StoreLost(f"PostgreSQL refused ({first_line(error)}): {cure}")
 
 
-def _unreachable(error: psycopg.Error) -> StoreLost:
+def _explain_outage(error: psycopg.Error) -> StoreLost:
     cause = first_line(error).rpartition("failed: ")[2]
     return StoreLost(f"can't use PostgreSQL ({cause}): start it, or check GRAPH_NERVE_DB")

@@ -1,4 +1,4 @@
-"""LangGraph's PostgreSQL saver, on a connection that may have to be made again."""
+"""LangGraph's PostgreSQL saver, made to retry after a lost connection."""
 
 from collections.abc import Callable
 from functools import partial
@@ -27,5 +27,5 @@ class Saver(PostgresSaver):
 
 
 def without_nul(value: Any) -> Any:
-    """PostgreSQL's text and JSON can't hold one."""
+    """Replaces the NUL characters in a string, which PostgreSQL's text and JSON can't hold."""
     return value.replace("\0", "\N{REPLACEMENT CHARACTER}") if isinstance(value, str) else value

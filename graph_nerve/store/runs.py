@@ -22,7 +22,7 @@ class Store:
     database: Database
 
     def find(self, run: RunSummary | str, *, exactly: bool = False) -> StoredRun:
-        """By id, or by a unique prefix. With `exactly`, only a generated id can be shortened."""
+        """Finds a run by id or unique prefix. With `exactly`, only generated ids take a prefix."""
         prefix, execute = run if isinstance(run, str) else run.run_id, self.database.execute
         sql = "SELECT id FROM runs WHERE substr(id, 1, ?) = ? ORDER BY id LIMIT 6"
         ids = [run_id for (run_id,) in execute(sql, [len(prefix), prefix])]
@@ -39,7 +39,7 @@ class Store:
     def listed(
         self, statuses: Collection[str] = (), tasklet: str | None = None
     ) -> Iterator[RunSummary]:
-        """Newest first. A run that can't be read is listed as failed."""
+        """Yields the matching runs, newest first. A run that can't be read is listed as failed."""
         for status in set(statuses) - set(get_args(Status)):
             hint = did_you_mean(status, get_args(Status))
             raise UsageError(f"there is no status '{status}': {hint}")
@@ -63,7 +63,7 @@ class Store:
 
     @contextmanager
     def new(self, run_id: str) -> Iterator[StoredRun]:
-        """Holds an unused id, for the caller to `create`."""
+        """Locks an unused id, and yields its run for the caller to `create`."""
         check_id(run_id)
         run = StoredRun(self.database, run_id)
         with self.database.hold(run_id):
@@ -74,7 +74,7 @@ class Store:
 
 
 def looks_generated(run_id: str) -> bool:
-    """Digits alone are more likely a date."""
+    """Checks for eight hex digits, not all decimal: those are more likely a date."""
     return bool(re.fullmatch("[0-9a-f]{8}", run_id)) and not run_id.isdigit()
 
 

@@ -29,7 +29,7 @@ _INCREMENTAL = 2
 
 
 @contextmanager
-def _explained(file: Path) -> Iterator[None]:
+def _explain_errors(file: Path) -> Iterator[None]:
     try:
         yield
     except sqlite3.Error as error:
@@ -45,11 +45,11 @@ class _Saver(SqliteSaver):
 
     @contextmanager
     def cursor(self, transaction: bool = True) -> Iterator[sqlite3.Cursor]:
-        with _explained(self.file), super().cursor(transaction) as cursor:
+        with _explain_errors(self.file), super().cursor(transaction) as cursor:
             yield cursor
 
     def get_next_version(self, current: Any, channel: None) -> Any:
-        """Plain numbers: the default's 50-digit versions were most of every checkpoint."""
+        """Counts in plain integers: the default 50-digit versions took up most of a checkpoint."""
         return (current or 0) + 1
 
 
@@ -57,10 +57,10 @@ class Sqlite:
     def __init__(self, file: Path) -> None:
         self._file, self._in_use = file, threading.RLock()
         file.touch(mode=0o600)
-        with self._lock("store"), _explained(file):
-            # One for the saver too: each write would empty a second connection's page cache.
+        with self._lock("store"), _explain_errors(file):
+            # The saver shares this connection, as each write would empty a second one's page cache.
             self._connection = sqlite3.connect(file, timeout=60, check_same_thread=False)
-            # A damaged byte then spoils one run, and not every query that meets it.
+            # With lenient decoding, a damaged byte spoils one run, not every query that reads it.
             self._connection.text_factory = lambda data: data.decode(errors="replace")
             if not file.stat().st_size:
                 self._connection.execute(f"PRAGMA auto_vacuum = {_INCREMENTAL}")
@@ -72,7 +72,7 @@ class Sqlite:
             self._saver.setup()
 
     def execute(self, sql: str, values: Sequence[Any] = (), *, flush: bool = False) -> list[Any]:
-        with self._in_use, _explained(self._file):
+        with self._in_use, _explain_errors(self._file):
             if self._connection.in_transaction:
                 return self._connection.execute(sql, values).fetchall()
             with self.transaction() if flush else self._connection:
@@ -80,7 +80,7 @@ class Sqlite:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        with self._in_use, _explained(self._file):
+        with self._in_use, _explain_errors(self._file):
             self._connection.execute("PRAGMA synchronous = FULL")
             try:
                 with self._connection:
@@ -102,7 +102,7 @@ class Sqlite:
         with held:
             try:
                 yield
-            finally:  # Whoever waits on the old file notices, and makes a new one.
+            finally:  # A process waiting on the deleted file notices, and makes a new one.
                 Path(lock.lock_file).unlink(missing_ok=True)
 
     def is_held(self, run_id: str) -> bool:
@@ -113,8 +113,8 @@ class Sqlite:
             return True
 
     def shrink(self) -> None:
-        with self._in_use, _explained(self._file):
-            # A store of an earlier format is rebuilt once, which turns the cheap way on.
+        with self._in_use, _explain_errors(self._file):
+            # A store of an earlier format needs one full VACUUM to turn incremental vacuuming on.
             is_ready = self.execute("PRAGMA auto_vacuum") == [(_INCREMENTAL,)]
             rebuild = f"PRAGMA auto_vacuum = {_INCREMENTAL}; VACUUM"
             self._connection.executescript("PRAGMA incremental_vacuum" if is_ready else rebuild)

@@ -32,7 +32,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class StoredRun:
-    """Its events are also its journal of actions."""
+    """A run in the store. Its events also serve as its journal of calls."""
 
     database: Database
     id: str
@@ -59,24 +59,23 @@ class StoredRun:
             return value
         raise UsageError(f"run {self.id} was removed")
 
-    def _parsed(self, validate: Callable[[Any], T], text: str) -> T:
+    def _parse(self, validate: Callable[[Any], T], text: str) -> T:
         try:
-            return validate(
-                json.loads(text)
-            )  # Pydantic's own parser reads less deep than it writes.
+            # Pydantic's own JSON parser can't read all the nesting that it writes.
+            return validate(json.loads(text))
         except (ValueError, TypeError, RecursionError) as error:
             raise DamagedRun(f"run {self.id}") from error
 
     @property
     def inherited_thread(self) -> str:
-        """Names the checkpoints that a fork has from its original. No run's id has a space."""
+        """The thread of a fork's copied checkpoints. The space keeps it apart from any run's id."""
         return f"{self.id} inherited"
 
     def created(self) -> float:
         return float(self._column("created"))
 
     def config(self) -> RunConfig:
-        return self._parsed(RunConfig.model_validate, self._column("recipe"))
+        return self._parse(RunConfig.model_validate, self._column("recipe"))
 
     def bundle(self, digest: str) -> bytes:
         [(data,)] = self.database.execute("SELECT data FROM bundles WHERE digest = ?", [digest])
@@ -87,14 +86,14 @@ class StoredRun:
         self.database.execute(sql, [config.model_dump_json(), self.id])
 
     def request_cancel(self) -> None:
-        """The one write that needs no hold. Whoever holds the run acts on it."""
+        """Asks the run's holder to cancel it. This is the only write that needs no `hold`."""
         self.database.execute("UPDATE runs SET cancel = 1 WHERE id = ?", [self.id])
 
     def is_cancelled(self) -> bool:
         return bool(self._column("cancel"))
 
     def settle(self) -> RunSummary:
-        """Keeps the summary of a run that has stopped, so that listing it reads no events."""
+        """Returns the summary, and stores it if the run has stopped, so listing reads no events."""
         run = summarise(self.events())
         if run.status not in UNDER_WAY:
             self.keep_summary(run)
@@ -105,18 +104,19 @@ class StoredRun:
         self.database.execute(sql, [run.model_dump_json(), self.id], flush=True)
 
     def end(self, status: Status, reason: str) -> RunSummary:
-        """For a run that no job is carrying on."""
+        """Ends a run that no process is executing, and returns its summary."""
         self.add(RunFinished.of(status, mask_for({})(reason), run_id=self.id))
         return self.settle()
 
     def settled(self) -> RunSummary | None:
+        """Returns the summary that was stored when the run stopped, or None if there is none."""
         kept = self._column("summary")
-        return self._parsed(RunSummary.model_validate, kept) if kept else None
+        return self._parse(RunSummary.model_validate, kept) if kept else None
 
     def summary(self) -> RunSummary:
         if run := self.settled():
             return run
-        held = self.database.is_held(self.id)  # First, or a run that ends now would look killed.
+        held = self.database.is_held(self.id)  # Ask first, or a run ending now looks killed.
         run = summarise(self.events())
         if not run.run_id and self.exists():
             raise DamagedRun(f"run {self.id}")
@@ -150,15 +150,15 @@ class StoredRun:
         sql = "SELECT seq, body FROM events WHERE run_id = ? AND seq > ? ORDER BY seq LIMIT 500"
         while rows := self.database.execute(sql, [self.id, after]):
             after = rows[-1][0]
-            yield from ((n, self._parsed(EVENT.validate_python, body)) for n, body in rows)
+            yield from ((n, self._parse(EVENT.validate_python, body)) for n, body in rows)
 
     def journal(self, key: str) -> ActionStarted | ActionFinished | None:
         sql = "SELECT type, body FROM events WHERE run_id = ? AND key = ?"
         entries = dict(self.database.execute(sql, [self.id, key]))
         if finished := entries.get("action_finished"):
-            return self._parsed(ActionFinished.model_validate, finished)
+            return self._parse(ActionFinished.model_validate, finished)
         started = entries.get("action_started")
-        return self._parsed(ActionStarted.model_validate, started) if started else None
+        return self._parse(ActionStarted.model_validate, started) if started else None
 
     def save_file(self, name: str, data: bytes) -> None:
         sql = "INSERT INTO files VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
@@ -178,7 +178,7 @@ class StoredRun:
         self.database.execute(sql, [self.id, source.id])
 
     def remove(self) -> None:
-        """The row goes first: without it, whatever a crash leaves behind is not a run."""
+        """Deletes the run. Its row goes first, so that what a crash leaves behind is not a run."""
         execute = self.database.execute
         with self.database.transaction():
             for (digest,) in execute("DELETE FROM runs WHERE id = ? RETURNING bundle", [self.id]):

@@ -1,4 +1,4 @@
-"""Where data lives."""
+"""The data folder, where runs and models are kept."""
 
 import os
 from pathlib import Path
@@ -9,7 +9,7 @@ from graph_nerve.system.paths import expand_user
 
 
 def data_folder(*parts: str) -> Path:
-    """A folder under the data home, made on demand and private to its user."""
+    """Returns the data folder or a subfolder, and creates it if needed, private to the user."""
     home = Path(os.environ.get("GRAPH_NERVE_HOME") or user_data_path("graph-nerve"))
     folder = expand_user(home).absolute()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -20,5 +20,5 @@ def data_folder(*parts: str) -> Path:
 
 
 def copies_folder() -> Path:
-    """Holds a copy of its tasklet's files for each submitted run that was carried on here."""
+    """Returns the folder into which the tasklet files of submitted runs are unpacked."""
     return data_folder("folders")

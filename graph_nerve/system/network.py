@@ -1,7 +1,7 @@
 """Choosing the proxy for an address.
 
 The HTTP libraries set up every proxy in the environment, and fail on one that they can't read even
-if it would never be used. Given a transport with this choice, they leave the environment alone.
+if it would never be used. Given a transport from `make_transport`, they skip that step.
 """
 
 import ipaddress
@@ -25,7 +25,7 @@ def proxy_for(url: str) -> str | None:
 
 
 def make_transport(kind: Any, url: str) -> Any:
-    """`kind` is the transport class of httpx or httpx2, as the SDKs differ in which they use."""
+    """Builds a transport with `url`'s proxy. `kind` is from httpx or httpx2, as SDKs differ."""
     try:
         return kind(proxy=proxy_for(url))
     except Exception:

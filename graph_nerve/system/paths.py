@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def expand_user(name: str | Path) -> Path:
-    """Unlike `Path.expanduser`, which raises, it takes an unknown ~user for a plain name."""
+    """Expands `~`. An unknown `~user` stays as it is, where `Path.expanduser` would raise."""
     return Path(os.path.expanduser(name))  # noqa: PTH111
 
 
@@ -21,7 +21,7 @@ def is_inside(path: Path, roots: Iterable[Path]) -> bool:
 
 
 def read_start(path: Path, size: int) -> bytes:
-    """At most `size` bytes, so a device can't fill the memory. It never waits for a writer."""
+    """Reads at most `size` bytes, so a device can't fill memory. A pipe with no writer raises."""
     with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
         os.set_blocking(file.fileno(), True)
         data = file.read(size)

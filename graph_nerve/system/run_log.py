@@ -1,4 +1,4 @@
-"""What a running graph needs from wherever its run is kept."""
+"""The interface through which a running graph stores its events and files."""
 
 import base64
 from pathlib import Path
@@ -10,21 +10,21 @@ from graph_nerve.system.home import data_folder
 
 class RunLog(Protocol):
     def add(self, event: Event) -> bool:
-        """Keeps `event` durably. False if a step that is being done again had kept it already."""
+        """Stores `event`. Returns False if an earlier attempt at the step already stored it."""
 
     def journal(self, key: str) -> ActionStarted | ActionFinished | None:
-        """The last thing known of a call."""
+        """Returns the latest event of the call with this key, or None if it never started."""
 
     def save_file(self, name: str, data: bytes) -> None: ...
 
     def read_file(self, name: str) -> bytes | None: ...
 
     def path_of(self, name: str) -> Path:
-        """A copy of a saved file on this machine, for people and commands."""
+        """Copies a saved file to this machine, for people and commands, and returns its path."""
 
 
 class InMemoryLog:
-    """The record of a graph from `compile`, whose caller keeps the state."""
+    """The log of a graph from `compile`. It keeps no events, and only the latest files."""
 
     _KEPT_FILES = 32
 

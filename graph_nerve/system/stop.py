@@ -24,7 +24,7 @@ class StopSignal:
     def request(
         self, reason: str, status: HaltStatus = "interrupted", *, gently: bool = False
     ) -> None:
-        """`gently` lets the request or action in progress finish."""
+        """Asks the run to stop. With `gently`, the model request or action in progress finishes."""
         self._request = status, reason, gently
 
     def check(self, *, between_nodes: bool = False) -> None:
@@ -43,7 +43,7 @@ class StopSignal:
             self.check()
 
     def within(self, seconds: float, work: Callable[[], T]) -> T:
-        """The result of `work`, or `TimeoutError`. Late work is abandoned, not killed."""
+        """Runs `work` in a thread. Raises on a timeout or a stop, leaving the thread running."""
         future: Future[T] = Future()
         done = threading.Event()
 

@@ -1,4 +1,4 @@
-"""Whether LangChain's callbacks have a listener. Without one, their upkeep can be skipped."""
+"""Detecting whether LangChain's callbacks have a handler. If not, their overhead can be skipped."""
 
 from langchain_core.runnables import RunnableConfig
 

@@ -1,4 +1,4 @@
-"""A graph as SVG. Ours are a row of nodes, with edges that skip ahead or loop back."""
+"""Drawing a graph as SVG: one row of nodes, with edges that skip ahead or loop back."""
 
 from html import escape
 

@@ -54,7 +54,7 @@ def run_html(
         ("plan", format_plan(run.plan)),
         ("memory", "\n".join(f"{key} = {text}" for key, text in run.memory.items())),
     ]
-    # The heading has said how the run started.
+    # The heading already shows what the run's `RunStarted` says.
     shown = [
         e for e in history[-_LATEST_EVENTS:] if e.scope or not isinstance(e, events.RunStarted)
     ]

@@ -28,13 +28,13 @@ class NotebookView:
         elif self._history:
             self._history.append(event)
             apply_event(self._run, event)
-        else:  # A resumed or forked run has a past. It includes this event.
+        else:  # A resumed or forked run has earlier events. The stored ones include this one.
             self._history = list(self._read_events())
             self._run = summarise(self._history)
         now = time.monotonic()
         self._allowance = min(self._allowance + (now - self._checked) * _PER_SECOND, _BURST)
         self._checked = now
-        least = _BURST / 2 if isinstance(event, events.Delta) else 1  # Deltas leave some to events.
+        least = _BURST / 2 if isinstance(event, events.Delta) else 1  # Keep redraws for events.
         if self._allowance >= least or self._run.status != "running":
             self._allowance -= 1
             self._draw()

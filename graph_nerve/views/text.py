@@ -1,4 +1,4 @@
-"""How events and runs read as text. Each line is a style and its words."""
+"""Formatting events and runs as text. A `StyledLine` is a pair of a style and a text."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -12,7 +12,7 @@ StyledLine = tuple[str, str]
 
 
 def format_event(event: events.Event, *, whole: bool = False) -> Iterator[StyledLine]:
-    """`whole` leaves nothing out."""
+    """Yields the lines that show `event`. Long texts are shortened unless `whole` is set."""
     margin = "  │ " * len(event.scope)
     for style, text in _describe(event, 10**9 if whole else 0):
         for line in text.split("\n"):
@@ -25,14 +25,14 @@ def _describe(event: events.Event, at_least: int) -> Iterator[StyledLine]:
         case events.RunStarted():
             run = "" if event.scope else f"run {event.run_id}: "
             yield "bold", f"{run}{event.tasklet} on {event.generator}"
-            yield "", _indented(f"goal: {shorten(event.prompt, length)}", "")
+            yield "", _indent(f"goal: {shorten(event.prompt, length)}", "")
         case events.RunQueued() | events.RunResumed():
             yield "bold", f"run {event.run_id}: {format_resumption(event)}"
         case events.ModelReplied():
-            if event.text.strip() and event.calls:  # With none, it is an action's output.
+            if event.text.strip() and event.calls:  # Else an action's output shows it.
                 yield (
                     "dim italic",
-                    _indented(shorten(event.text.strip(), length), f"[{event.step}] "),
+                    _indent(shorten(event.text.strip(), length), f"[{event.step}] "),
                 )
         case events.ActionStarted():
             yield "bold cyan", f"[{event.step}] {format_call(event.name, event.args, length)}"
@@ -43,14 +43,14 @@ def _describe(event: events.Event, at_least: int) -> Iterator[StyledLine]:
             if event.error:
                 text = shorten(event.content, max(length, event.max_shown_output))
                 label = "" if event.error == "invalid" else f"{event.name} {event.error}: "
-                yield "red", _indented(label + text)
+                yield "red", _indent(label + text)
             elif not _only_reports_changes(event) and (
                 shown := max(at_least, event.max_shown_output)
             ):
-                yield "", _indented(shorten(event.content or "(no output)", shown))
+                yield "", _indent(shorten(event.content or "(no output)", shown))
             yield from _changes(event.changes, length)
         case events.ActionFinished() if event.content:
-            yield "dim", _indented(f"asked the model: {shorten(event.content, length)}")
+            yield "dim", _indent(f"asked the model: {shorten(event.content, length)}")
         case events.StateEdited():
             yield from _changes(event.changes, length)
         case events.Notice():
@@ -90,10 +90,10 @@ def _changes(made: list[changes.Change], length: int) -> Iterator[StyledLine]:
                 text = f"variable: {change.name} = {shorten(change.value, length)}"
             case _:
                 continue
-        yield "magenta", _indented(text)
+        yield "magenta", _indent(text)
 
 
-def _indented(text: str, first: str = "    ") -> str:
+def _indent(text: str, first: str = "    ") -> str:
     return first + text.replace("\n", "\n    ")
 
 
