@@ -1,4 +1,4 @@
-"""The exit code of each way to end."""
+"""The exit code for each run status and each error."""
 
 from graph_nerve.core.errors import UsageError
 

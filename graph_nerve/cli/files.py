@@ -12,7 +12,7 @@ from graph_nerve.views.text import format_state
 
 
 def require_writable(name: str) -> Path:
-    """Checked without emptying it: the run may yet be refused, or be a replay of this file."""
+    """Checks that a file is writable, but keeps its text: the run may be refused, or replay it."""
     path = expand_user(name)
     try:
         path.open("a").close()
@@ -32,7 +32,7 @@ def write(path: Path, mode: str, text: str) -> None:
 
 
 class EventRecorder:
-    """Leaves the file alone until the run has begun, and appends for one that goes on."""
+    """Writes events for `--record-to`, but only once the run has begun. A resumed run appends."""
 
     def __init__(self, name: str) -> None:
         self._path = require_writable(name)

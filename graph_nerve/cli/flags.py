@@ -33,7 +33,7 @@ def add_filters(parser: ArgumentParser) -> None:
 
 
 def nonempty(text: str) -> str:
-    """An empty one is mostly a shell variable that was not set."""
+    """Rejects an empty argument, which usually comes from an unset shell variable."""
     if not text.strip():
         raise ValueError
     return text
@@ -99,7 +99,7 @@ def add_tasklet(parser: ArgumentParser) -> None:
 
 
 def tasklet_of(arguments: Namespace, default: str | None = None) -> str:
-    """Also moves the `B=2` of `-D A=1 B=2` to the definitions."""
+    """Returns the tasklet's name. Also moves the `B=2` of `-D A=1 B=2` to the definitions."""
     more = [word for word in arguments.words if arguments.define and _DEFINITION.fullmatch(word)]
     arguments.define += more
     names = [word for word in (*arguments.words, arguments.tasklet) if word and word not in more]

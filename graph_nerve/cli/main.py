@@ -1,7 +1,7 @@
 """The entry point: picks a command, and turns errors and signals into exit codes.
 
-A command is a module of `commands/` with `add_arguments` and `main`. It imports what is heavy
-inside `main`.
+A command is a module of `commands/` with `add_arguments` and `main`. It keeps its slow imports
+inside `main`, so that start-up stays fast.
 """
 
 import argparse
@@ -80,7 +80,7 @@ def _terminate(number: int, frame: object) -> None:
 
 
 def status_of(words: list[str]) -> int:
-    """Runs the command, and gives its exit code."""
+    """Runs the command, and returns its exit code."""
     try:
         code = dispatch(words)
         sys.stdout.flush()

@@ -1,4 +1,4 @@
-"""Printing what may hold a model's or a command's text, so that it can't steer a terminal."""
+"""Printing untrusted text, such as a model's or a command's, without its control characters."""
 
 import json
 import sys
@@ -15,5 +15,5 @@ def print_err(text: str) -> None:
 
 
 def print_json(value: object) -> None:
-    """`value` may hold pydantic models. ASCII only, so no control character gets through."""
+    """Prints JSON, of pydantic models too. It is ASCII, so no control character gets through."""
     print(json.dumps(value, indent=2, default=lambda model: model.model_dump(mode="json")))

@@ -17,7 +17,7 @@ QUIET_SECONDS = 10
 
 
 class PlainView:
-    """`run` is kept up to date by the caller."""
+    """Prints events as plain lines. The caller keeps `run` up to date."""
 
     def __init__(self, run: RunSummary) -> None:
         self.run = run
@@ -103,15 +103,15 @@ class TerminalView(PlainView):
         if isinstance(event, events.ModelAsked | events.ActionStarted | events.RunQueued):
             self._live.start()
         elif isinstance(event, events.RunStarted | events.RunResumed | events.RunFinished):
-            self._live.stop()  # A model may have to be fetched, with progress bars of its own.
+            self._live.stop()  # A model download may follow, with its own progress bars.
 
     def ask(self, request: events.ApprovalRequested) -> Verdict:
         self._live.stop()
         # Line breaks are marked, so that no part of the command can pose as our own text.
-        command = "\n    ┆ ".join(map(_visible, request.command.split("\n")))
+        command = "\n    ┆ ".join(map(_escape_invisible, request.command.split("\n")))
         self.write([("bold yellow", f"{request.name} wants to run:"), ("bold", f"    {command}")])
         self.write([("dim", "y: once; a: always in this run; other words: no, and tell the model")])
-        termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed ahead is no answer to this.
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)  # Discard typed-ahead text: it is no answer.
         answer = read_answer("Allow it? [y/N] ")
         if answer.lower() in ("y", "yes", "a", "always"):
             return Verdict(approved=True, always=answer.lower() in ("a", "always"))
@@ -121,8 +121,8 @@ class TerminalView(PlainView):
         self._console.print(text, style=style, soft_wrap=True)
 
 
-def _visible(line: str) -> str:
-    """With escapes for the characters that a terminal shows as nothing."""
+def _escape_invisible(line: str) -> str:
+    """Escapes the characters that a terminal would not show."""
     return "".join(c if c.isprintable() or c == "\t" else ascii(c)[1:-1] for c in line)
 
 

@@ -62,7 +62,7 @@ def _run_once(agent: Agent, state: State, call: Call, action: Action | None) -> 
     outcome = _attempt(agent, action, context, was_started=bool(known)).within_limit(run.mask)
     outcome = follow_chain(call, outcome, action, agent.actions(state, hidden=True))
     outcome = _check_completion(outcome, agent, call, state)
-    content = run.mask(outcome.content)  # Before it is cut, or saved as a file.
+    content = run.mask(outcome.content)  # Mask first: the text may be cut or saved to a file.
     shown = shorten_output(content, context)
     nested = outcome.usage + questions.usage
     finished = ActionFinished.of(
@@ -79,7 +79,7 @@ def _run_once(agent: Agent, state: State, call: Call, action: Action | None) -> 
 def _attempt(
     agent: Agent, action: Action | None, context: CallContext, *, was_started: bool
 ) -> Outcome:
-    """Runs the call, unless something stands in its way, which the outcome then explains."""
+    """Runs the call, or returns an outcome that says why it was not run."""
     run, state, call = agent.run, context.state, context.call
     if "problem" in call:
         return failure(call["problem"], "invalid")
@@ -106,9 +106,9 @@ def _attempt(
 
 
 def _check_completion(outcome: Outcome, agent: Agent, call: Call, state: State) -> Outcome:
-    """Takes a completion back if it follows a failure, or if its result has the wrong shape."""
+    """Rejects a completion that follows a failed call, or whose result doesn't fit the schema."""
     completes = to_state_update(outcome.changes).get("status") == "complete"
-    by_the_model = "id" in call  # The evaluator's call has none, and its word stands.
+    by_the_model = "id" in call  # The evaluator's call has no id, and may overrule a failure.
     if completes and by_the_model and _an_earlier_call_failed(state):
         note = "The task is not complete, because an earlier call of this reply failed."
         return Outcome(content=f"{outcome.content}\n{note}", usage=outcome.usage)

@@ -1,4 +1,4 @@
-"""Recording a request, as its difference from the one before."""
+"""Recording each request as an event that holds only what changed since the one before."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -22,7 +22,7 @@ def record_request(
 ) -> None:
     place = "/".join(facts["scope"])
     old_system, old_tools, old_schema, old = run.last_requests.get(place, (*[None] * 3, []))
-    if run.is_stored:  # Else several threads of a server may share the session.
+    if run.is_stored:  # A compiled graph's context may be shared by several threads of a server.
         run.last_requests[place] = system, tools, schema, messages
     pairs = enumerate(zip(old, messages, strict=False))
     differing = (i for i, (a, b) in pairs if a is not b and message_text(a) != message_text(b))

@@ -1,4 +1,4 @@
-"""Asking a person before an action runs, by a LangGraph interrupt, which every front end gets."""
+"""Asking a person to approve a call. It is a LangGraph interrupt, so any front end can answer."""
 
 from langgraph.types import interrupt
 
@@ -11,7 +11,7 @@ from graph_nerve.tools.action import Action, Args, CallContext
 
 
 def get_approval(agent: Agent, action: Action, context: CallContext) -> Outcome | None:
-    """Gets any approval that the call needs. Gives its failure if it may not go ahead."""
+    """Asks for approval if the call needs it. Returns None to go ahead, or else the failure."""
     run, call, args = agent.run, context.call, context.call["args"]
     if run.settings.yes:
         return None
@@ -19,7 +19,7 @@ def get_approval(agent: Agent, action: Action, context: CallContext) -> Outcome 
         risk = action.risk and action.risk(args, context)
         if not (action.confirm or risk):
             return None
-        command = _with_all_arguments(action.describe(args, context), args)
+        command = _add_missing_arguments(action.describe(args, context), args)
     except Refusal as refusal:
         return failure(str(refusal), "refused")
     if action.runs_command and is_allowed(command, agent.tasklet.allow):
@@ -33,7 +33,7 @@ def get_approval(agent: Agent, action: Action, context: CallContext) -> Outcome 
     return failure(f"The user did not allow this call, so it was not run.{reason}", "denied")
 
 
-def _with_all_arguments(shown: str, args: Args) -> str:
+def _add_missing_arguments(shown: str, args: Args) -> str:
     """Adds any argument that the action's own preview leaves out."""
     for name, value in args.items():
         text = as_text(value)

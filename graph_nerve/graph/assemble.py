@@ -76,7 +76,7 @@ def _spawn(parent: Agent, spec: ActionSpec, child: Tasklet) -> Handler:
 
 
 def _apply_own_keys(agent: Agent, own_generator: GeneratorLike | None) -> Agent:
-    """Lays a child's generator, model options and sandbox over those that it has inherited."""
+    """Overrides what a child has inherited with its own generator, model options and sandbox."""
     inherited_options = {} if own_generator else agent.model_options
     return replace(
         agent,
@@ -110,7 +110,7 @@ def _add_actions(agent: Agent, tools: Sequence[Action] = ()) -> Agent:
         identity = tuple(look_up(one.name, variables) for one in wanted)
         with building, run.masking_errors():
             if identity not in catalogs:
-                if run.is_stored:  # It takes one step at a time, so no other catalog is in use.
+                if run.is_stored:  # A stored run uses only one catalog at a time.
                     catalogs.clear()
                     processes.close()
                 factories = [
@@ -119,12 +119,12 @@ def _add_actions(agent: Agent, tools: Sequence[Action] = ()) -> Agent:
                 ]
                 catalog = build_catalog(tasklet, factories, partial(_spawn, agent), tools)
                 for action in catalog.values():
-                    if action.prepare and run.generator:  # Else they are only described.
+                    if action.prepare and run.generator:  # Without one, we only list them.
                         action.prepare()
                 catalogs[identity] = catalog
             return catalogs[identity]
 
     needed = (one.name for one in wanted if one.default is None)
     if run.is_stored and all(look_up(name, run.variables) is not None for name in needed):
-        catalog_for(run.variables)  # Now, so that a fault shows before the first step.
+        catalog_for(run.variables)  # Build it now, so that an error shows before the first step.
     return replace(agent, catalog_for=catalog_for)

@@ -20,7 +20,7 @@ RULES = {
 
 
 def apply(prompt: Prompt, progress: Progress, requester: Requester, wanted: bool | None) -> Prompt:
-    """The turn under the rules that apply to it. By default only the embedded model gets them."""
+    """Applies the rules to the prompt. If `wanted` is None, only the embedded model gets them."""
     if not (requester.model.dialect == "llama.cpp" if wanted is None else wanted):
         return prompt
     others = {name: one for name, one in prompt.actions.items() if one is not read_output}
@@ -28,13 +28,13 @@ def apply(prompt: Prompt, progress: Progress, requester: Requester, wanted: bool
         prompt = replace(prompt, actions=others)
         if not prompt.history:
             requester.notify(RULES["no_pager"], level="info", assist="no_pager")
-    if (rule := _after_last_step(prompt)) in RULES and _can_require_call(prompt, requester):
+    if (rule := _pick_rule(prompt)) in RULES and _can_require_call(prompt, requester):
         requester.notify(RULES[rule], level="info", assist=rule)
         return replace(prompt, must_call=True)
     return prompt
 
 
-def _after_last_step(prompt: Prompt) -> str:
+def _pick_rule(prompt: Prompt) -> str:
     if not prompt.history:
         return ""
     statuses = [
@@ -44,7 +44,7 @@ def _after_last_step(prompt: Prompt) -> str:
 
 
 def _can_require_call(prompt: Prompt, requester: Requester) -> bool:
-    """Only if the server can hold a reply to a call, and one of the calls gives up."""
+    """Checks that the server can force a call, and that some action lets the model give up."""
     model = requester.model
     by_format = {"json": model.dialect, "native": model.dialect == "openai" or model.call_opening}
     can_give_up = any(action.ends == "impossible" for action in prompt.actions.values())

@@ -1,4 +1,4 @@
-"""START -> think -> act -> update_state -> act | think | END."""
+"""An agent's graph: START -> think -> act -> update_state -> act | think | END."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ from graph_nerve.graph.update_state import update_state
 from graph_nerve.views.diagram import draw_svg
 
 Graph = CompiledStateGraph[Any, Any, Any, Any]
-_NO_RECURSION_LIMIT = 10**9  # Limits end a run.
+_NO_RECURSION_LIMIT = 10**9  # The run's own limits end it, not LangGraph's.
 
 
 @dataclass
@@ -31,15 +31,15 @@ class GraphContext:
 
 
 def build_agent_graph(agent: Agent, checkpointer: Checkpointer = None) -> Graph:
-    def halting(node: Callable[[State], dict[str, Any]]) -> Any:
+    def catch_halt(node: Callable[[State], dict[str, Any]]) -> Any:
         def guarded(state: State) -> dict[str, Any]:
             try:
                 agent.run.stop.check(between_nodes=True)
                 return node(state)
             except Halt as halt:
                 if agent.run.is_stored:
-                    raise  # The checkpoint stays as it is, to go on from.
-                return _ending(halt)
+                    raise  # Leave the checkpoint as it is, so that the run can be resumed.
+                return _finish_with(halt)
 
         return guarded
 
@@ -52,16 +52,16 @@ def build_agent_graph(agent: Agent, checkpointer: Checkpointer = None) -> Graph:
         except AgentLimitReached as limit:
             if agent.role == "stage":
                 raise Halt("limit", f"stage {agent.tasklet.name} {limit}") from None
-            return _ending(Halt("limit", "it used up its own budget"))
+            return _finish_with(Halt("limit", "it used up its own budget"))
 
     graph = StateGraph(State, GraphContext, input_schema=Input, output_schema=Output)
-    graph.add_node("think", halting(think_node))
-    graph.add_node("act", halting(lambda state: act(agent, state)))
+    graph.add_node("think", catch_halt(think_node))
+    graph.add_node("act", catch_halt(lambda state: act(agent, state)))
     graph.add_node("update_state", lambda state: update_state(state, agent.run.variables.inputs))
     graph.add_edge(START, "think")
     graph.add_edge("think", "act")
     graph.add_edge("act", "update_state")
-    graph.add_conditional_edges("update_state", _next, ["act", "think", END])
+    graph.add_conditional_edges("update_state", _choose_next, ["act", "think", END])
     return compile_graph(graph, agent.tasklet.name, checkpointer)
 
 
@@ -79,12 +79,12 @@ def compile_graph(
     return _OfflineGraph(**vars(ready))  # As LangGraph's own `copy` does it.
 
 
-def _ending(halt: Halt) -> dict[str, Any]:
+def _finish_with(halt: Halt) -> dict[str, Any]:
     finish = Finish(status=halt.status, result=str(halt))
     return {"outcome": Outcome(content=str(halt), changes=[finish]).to_state()}
 
 
-def _next(state: State) -> str:
+def _choose_next(state: State) -> str:
     if state["status"] != "running":
         return END
     return "act" if state.get("pending") else "think"

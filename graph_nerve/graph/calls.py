@@ -1,4 +1,4 @@
-"""Readying a reply's calls for `act` and for the history."""
+"""Preparing a reply's calls for `act` and for the history."""
 
 import re
 
@@ -15,17 +15,17 @@ from graph_nerve.tools.action import Catalog
 def check_calls(
     calls: list[Call], actions: Catalog, step_key: str, how_to_call: str, mask: Mask
 ) -> list[Call]:
-    """Each call with a key, an id, and either checked arguments or its problem."""
+    """Gives each call a key and an id, and validates it. An invalid call gets a `problem`."""
     ready: list[Call] = []
     for number, call in enumerate(calls or [Call(name="", args={})], 1):
         key = f"{step_key}.{number}"
         name = call["name"] if call["name"] in actions else mask(call["name"])
-        name = re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]  # Providers refuse others.
+        name = re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]  # Providers refuse any other name.
         identity = call.get("id")
         if not identity or any(other["id"] == identity for other in ready):
             identity = call_id(key)
-        if too_much := check_storable(call["args"]):
-            call = Call(name=name, args={}, problem=too_much)
+        if unstorable := check_storable(call["args"]):
+            call = Call(name=name, args={}, problem=unstorable)
         ready.append(Call(name=name, args=mask(call["args"]), id=identity, key=key))
         try:
             if ready[-1]["args"] != call["args"]:
@@ -46,7 +46,7 @@ def _check_call(call: Call, actions: Catalog) -> dict[str, object]:
     if call["name"] not in actions:
         raise Refusal(f"there is no such action: {did_you_mean(call['name'], actions)}")
     args = actions[call["name"]].check(call["args"])
-    if problem := check_storable(args):  # Text may have been read as JSON.
+    if problem := check_storable(args):  # Again: a text may have been parsed as JSON.
         raise Refusal(problem)
     return args
 
@@ -54,10 +54,10 @@ def _check_call(call: Call, actions: Catalog) -> dict[str, object]:
 def to_history_message(
     text: str, calls: list[Call], original: AIMessage | None, mask: Mask
 ) -> AIMessage:
-    """The reply for the history: whole, unless its calls were read out of its text."""
+    """Builds the history's message. It keeps the original reply only if its calls were native."""
     named = [{"name": c["name"], "args": c["args"], "id": c["id"]} for c in calls if c["name"]]
     if not (named or text.strip()):
-        return AIMessage("(empty)")  # Providers refuse an empty turn.
+        return AIMessage("(empty)")  # Providers refuse an empty message.
     is_native = original and len(named) == len([*original.tool_calls, *original.invalid_tool_calls])
     whole = keep_whole(original, named, mask) if original and is_native else None
     return whole or AIMessage(text if named else text.strip(), tool_calls=named)

@@ -24,7 +24,7 @@ COMPLETES_TASK = 42
 
 
 def evaluator_action(agent: Agent, call: Call, latest: Outcome) -> Action:
-    """As an action, so that it is journalled, timed, masked and shown like one."""
+    """Wraps the evaluator as an action, so that it is journalled, timed, masked and shown."""
     return Action(
         name="evaluator",
         description="",
@@ -39,7 +39,7 @@ def _evaluate(agent: Agent, call: Call, latest: Outcome, context: CallContext) -
     assert tasklet.evaluator
     system, task, *history = state["messages"]
     variables = merge(state["variables"], [to_state_update(latest.changes).get("variables", {})])
-    seen = {
+    report = {
         "globals": context.variables.inputs,
         "variables": dict(Variables(inputs=context.variables.inputs, state=variables)),
         "chat": {
@@ -52,17 +52,17 @@ def _evaluate(agent: Agent, call: Call, latest: Outcome, context: CallContext) -
         fill(word, replace(context.variables, defined=variables))
         for word in tasklet.evaluator.command
     ]
-    env, stdin = fill_all(tasklet.env, context.variables), json.dumps(seen).encode()
-    limits = context.timeout, context.stop, context.workspace.sandbox
+    env, stdin = fill_all(tasklet.env, context.variables), json.dumps(report).encode()
+    controls = context.timeout, context.stop, context.workspace.sandbox
     try:
-        ran = run_program(words, tasklet.folder, env, *limits, stdin=stdin)
+        ran = run_program(words, tasklet.folder, env, *controls, stdin=stdin)
     except OSError as error:
         raise SetupError(f"can't run the evaluator {words[0]}: {error.strerror}") from None
     feedback = ran.stdout.strip()
     if ran.code == COMPLETES_TASK:
-        ending = to_state_update(latest.changes)
-        said = "" if "status" in ending else latest.content if call["name"] else history[-1].text
-        result = ending["result"] if ending.get("status") == "complete" else feedback or said
+        update = to_state_update(latest.changes)
+        said = "" if "status" in update else latest.content if call["name"] else history[-1].text
+        result = update["result"] if update.get("status") == "complete" else feedback or said
         return Outcome(content=feedback, changes=[Finish(status="complete", result=result)])
     if ran.code is None:
         return failure("The evaluator ran out of time.", "timeout")
@@ -72,7 +72,7 @@ def _evaluate(agent: Agent, call: Call, latest: Outcome, context: CallContext) -
 
 
 def _messages(actions: Catalog, history: list[AnyMessage], latest: str) -> Iterator[dict[str, Any]]:
-    """Nerve's form of the history: each call, then its feedback."""
+    """Yields the history in Nerve's format: each call, then its feedback."""
     steps = split_steps(history)
     for step in steps:
         reply, *results = step

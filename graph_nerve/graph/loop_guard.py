@@ -1,4 +1,4 @@
-"""Telling when a run goes round in circles."""
+"""Detecting a model that keeps repeating its calls, or keeps sending invalid replies."""
 
 import zlib
 from collections.abc import Mapping
@@ -19,14 +19,14 @@ def after_reply(progress: Progress, invalid: bool, cut_history: bool) -> Progres
 
 
 def after_step(progress: Progress, step: list[AnyMessage]) -> Progress:
-    """`repeats` counts a step that brought news, and each since that only repeated a recent one."""
+    """Updates `repeats`: a new step sets it to 1, and each repeat of a recent step adds 1."""
     reply, *results = step
     calls = reply.tool_calls if isinstance(reply, AIMessage) else []
     if any(call["name"] == "wait" for call in calls):  # Polling is meant to repeat.
         return progress | {"recent": [], "repeats": 0}
-    said = [(call["name"], call["args"]) for call in calls] or reply.text
-    heard = [CLOCK_LINE.sub("", result.text) for result in results]
-    digest, recent = zlib.crc32(repr((said, heard)).encode()), progress.get("recent", [])
+    sent = [(call["name"], call["args"]) for call in calls] or reply.text
+    received = [CLOCK_LINE.sub("", result.text) for result in results]
+    digest, recent = zlib.crc32(repr((sent, received)).encode()), progress.get("recent", [])
     if digest in recent:
         return progress | {"repeats": progress["repeats"] + 1}
     return progress | {"recent": [*recent, digest][-_REMEMBERED_STEPS:], "repeats": 1}
@@ -49,5 +49,5 @@ def why_stuck(progress: Progress) -> str | None:
 
 
 def checksum(state: Mapping[str, Any]) -> int:
-    """Differs from `told` once a person has edited the state, which the model must see."""
+    """Hashes goal, plan and memory, to detect a person's edit that the model has not been told."""
     return zlib.crc32(repr([state.get(key) for key in ("goal", "plan", "memory")]).encode())

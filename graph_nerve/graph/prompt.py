@@ -20,7 +20,7 @@ class FittedPrompt:
     prompt: Prompt
     tokens: int
     rewritten: list[AnyMessage] | None
-    """The state's messages, if they are new or had to be cut."""
+    """The messages to replace the state's, if the prompt was rendered anew or had to be cut."""
     was_cut: bool
     """Whether the history has been cut, now or earlier."""
 
@@ -28,12 +28,12 @@ class FittedPrompt:
 def fit_prompt(agent: Agent, state: State, use: ModelUse) -> FittedPrompt:
     settings, tasklet, messages = agent.run.settings, agent.tasklet, state["messages"]
     call_format, actions = FORMATS[use["call_format"]], agent.actions(state)
-    budget = window.request_tokens(use["context_window"])
+    room = window.request_tokens(use["context_window"])
     most_steps = settings.window if isinstance(settings.window, int) else None
     was_cut = state["progress"].get("cut_history", False)
 
-    def rendered(cut: bool) -> str:
-        system = system_prompt(tasklet, state, budget // 4, cut=cut, has_actions=bool(actions))
+    def render_system(cut: bool) -> str:
+        system = system_prompt(tasklet, state, room // 4, cut=cut, has_actions=bool(actions))
         return str(agent.run.mask(system))
 
     def fixed_size(prompt: Prompt) -> int:
@@ -44,7 +44,7 @@ def fit_prompt(agent: Agent, state: State, use: ModelUse) -> FittedPrompt:
         window.drop_old_outputs(messages[2:]) if settings.window == "summary" else messages[2:]
     )
     prompt = Prompt(
-        system=rendered(was_cut) if renew or settings.live_prompt else messages[0].text,
+        system=render_system(was_cut) if renew or settings.live_prompt else messages[0].text,
         task=messages[1].text if messages else task_prompt(tasklet, state["prompt"]),
         history=history,
         actions=actions,
@@ -52,13 +52,13 @@ def fit_prompt(agent: Agent, state: State, use: ModelUse) -> FittedPrompt:
     per_step = call_format.TOKENS_PER_STEP
     tokens = fixed_size(prompt) + window.size(history, per_step)
     steps = sum(message.type == "ai" for message in history)
-    must_cut = bool(history) and (tokens > budget or steps > (most_steps or steps))
+    must_cut = bool(history) and (tokens > room or steps > (most_steps or steps))
     if must_cut:
-        prompt = replace(prompt, system=rendered(True))
-        kept = window.cut(history, budget - fixed_size(prompt), most_steps, per_step)
+        prompt = replace(prompt, system=render_system(True))
+        kept = window.cut(history, room - fixed_size(prompt), most_steps, per_step)
         prompt = replace(prompt, history=kept)
         tokens = fixed_size(prompt) + window.size(kept, per_step)
-    if tokens > budget or (history and not prompt.history):
+    if tokens > room or (history and not prompt.history):
         raise SetupError(
             f"the task, the system prompt and the actions take about {fixed_size(prompt)} tokens, "
             f"too many for a context window of {use['context_window']}: "

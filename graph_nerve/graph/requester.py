@@ -39,7 +39,7 @@ class Requester:
     def __init__(
         self, agent: Agent, scope: Scope, step: int, own_spent: Usage, own_limits: Limits
     ) -> None:
-        """`own_spent` is what has been spent inside `scope`, and `own_limits` hold for that."""
+        """`own_limits` apply to `own_spent`, which is the usage inside `scope` so far."""
         self.model = agent.model()
         self.call_format = "text"
         self.pictures: list[str] = []
@@ -63,7 +63,7 @@ class Requester:
         self._run.stop.sleep(min(seconds, self._seconds_left()))
 
     def give_up(self, reply: AIMessage, why: str) -> ProviderFault:
-        """The fault for a reply that the run can't go on from. The reply is stored and counted."""
+        """Records a reply that ends the run, with its usage, and returns the fault to raise."""
         name, text = self.model.name, refusal_in(reply) or reply.text
         place = self._scope.stamp(self._step)
         replied = ModelReplied(generator=name, text=text, calls=[], usage=self.usage(), **place)
@@ -122,7 +122,7 @@ class Requester:
     def _attempt(self, request: ChatRequest) -> AIMessage:
         run, model = self._run, self.model
         deltas = DeltaStream(run, **self._scope.stamp(self._step))
-        # The embedded engine always streams, as only that lets us stop a reply that nobody awaits.
+        # Always stream from the embedded engine: it is the only way to stop a reply midway.
         if run.on_delta or model.dialect == "llama.cpp":
             request = replace(request, on_delta=deltas)
         if self.pictures and model.has_vision:
@@ -130,23 +130,23 @@ class Requester:
             request = replace(request, messages=shown)
         elif self.pictures:
             request = replace(request, messages=without_pictures(request.messages, self.pictures))
-        limit = run.settings.request_timeout or model.request_timeout
+        timeout = run.settings.request_timeout or model.request_timeout
         self._requests += 1
         try:
-            reply = run.stop.within(min(limit, self._seconds_left()), lambda: model.send(request))
+            reply = run.stop.within(min(timeout, self._seconds_left()), lambda: model.send(request))
             deltas.finish()
             return reply
         except TimeoutError as error:
-            self._seconds_left()
+            self._seconds_left()  # Raises `Halt` if it is the run's time that ran out.
             raise classify(error, model.name, model.generator) from None
         finally:
             deltas.close()
 
     def _count(self, reply: AIMessage, messages: Sequence[AnyMessage]) -> None:
-        # Estimated if the server doesn't count, or a token limit would never be reached.
+        # Estimate if the server gives no usable counts, or a token limit would never be reached.
         counted = reply.usage_metadata
         if not counted or not _is_plausible(counted):
-            counted = _tokens(window.size(messages), count_tokens(message_text(reply)))
+            counted = _usage_metadata(window.size(messages), count_tokens(message_text(reply)))
         read, billed = counted["input_tokens"], reply.response_metadata.get("cost")
         cached = counted.get("input_token_details", {}).get("cache_read") or 0
         is_billed = isinstance(billed, float) and 0 <= billed < _MAX_COUNTED
@@ -156,7 +156,7 @@ class Requester:
             cached_tokens=cached,
             cost=billed if is_billed else cost_of(self.model.generator, counted),
         )
-        # Every word takes a token at least, and no context window is under 512.
+        # Fewer tokens than words means that the server cut the request. No window is under 512.
         may_be_cut = self.model.dialect == "openai" and read >= 512 and not cached
         if may_be_cut and read < 0.9 * sum(len(message.text.split()) for message in messages):
             cure = "give it a longer context, or shorten the prompt"
@@ -164,12 +164,12 @@ class Requester:
             raise ProviderFault("overflow", f"{self.model.name}: {problem}")
 
     def _check_limits(self, messages: Sequence[AnyMessage], tools: object) -> None:
-        """Counts the request that is about to be sent, at four bytes a token and with no cache."""
+        """Raises if this request would reach a limit, assuming four bytes a token and no cache."""
         both = self._run.limits, self._own_limits
         if not any(limits.tokens or limits.cost for limits in both):
             return
         size = len("".join([*map(message_text, messages), as_text(tools or "")]).encode()) // 4
-        price = cost_of(self.model.generator, _tokens(size, 0))
+        price = cost_of(self.model.generator, _usage_metadata(size, 0))
         coming = self._used + Usage(input_tokens=size, cost=price)
         for limits, spent in zip(both, (self._spent, self._own_spent), strict=True):
             if limits.cost and (spent + coming).cost is None:
@@ -195,5 +195,5 @@ def _is_plausible(counted: UsageMetadata) -> bool:
     return all(0 <= count < _MAX_COUNTED for count in counts)
 
 
-def _tokens(read: int, written: int) -> UsageMetadata:
+def _usage_metadata(read: int, written: int) -> UsageMetadata:
     return UsageMetadata(input_tokens=read, output_tokens=written, total_tokens=read + written)

@@ -1,4 +1,4 @@
-"""The sandbox of each tasklet of a run: its own, inside that of whatever runs it."""
+"""Building each tasklet's sandbox, which never allows more than its parent's does."""
 
 from graph_nerve.runtime.context import RunContext
 from graph_nerve.spec.references import fill_paths
@@ -11,7 +11,7 @@ from graph_nerve.tools.sandbox import Sandbox
 
 
 def flag_sandbox(definition: Runnable, run: RunContext) -> Sandbox | None:
-    """`--sandbox` is the user's, so nothing that the tasklet names widens it."""
+    """Returns the sandbox that `--sandbox` asks for. The tasklet's keys can't widen it."""
     if not run.settings.sandbox:
         return None
     return _make_sandbox(SandboxSpec(), (), definition, run)
@@ -35,7 +35,7 @@ def sandbox_for(definition: Runnable, run: RunContext, outer: Sandbox | None) ->
 def _make_sandbox(
     spec: SandboxSpec, allow_paths: tuple[str, ...], definition: Runnable, run: RunContext
 ) -> Sandbox:
-    """Its paths come from the variables that the run began with, which no model has set."""
+    """Builds a sandbox. Its paths use only the run's first variables, which no model has set."""
     values, working = run.variables, run.config.working_folder
     named = run.named_paths(allow_paths, definition.folder)
     pictures = data_folder("files", run.id) if run.id else data_folder("pictures")
@@ -44,7 +44,7 @@ def _make_sandbox(
         [*(part.folder for part in parts_of(definition)), pictures],
         network=spec.network,
         write=fill_paths(spec.write, definition.folder, values),
-        # An author could mean either folder, and to miss the one that was meant would do harm.
+        # A relative path could mean either folder, so hide both: a miss would expose it.
         hide=[
             p for base in (definition.folder, working) for p in fill_paths(spec.hide, base, values)
         ],

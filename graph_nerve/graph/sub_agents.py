@@ -28,7 +28,10 @@ from graph_nerve.tools.action import Args, CallContext, Handler
 def run_child(
     agent: Agent, graph: Graph, key: str, spent: Usage, prompt: str, variables: Mapping[str, str]
 ) -> State:
-    """The child's last state, unmasked, as `variables` are. `spent` is its parent's."""
+    """Runs a child's graph and returns its last state. `spent` is the parent's usage so far.
+
+    The variables, in and out, and the result are unmasked.
+    """
     run, outer, name = agent.run, Scope.current(), agent.tasklet.name
     marked = {n: run.mask.mask_and_mark(value) for n, value in variables.items()}
     marks = {n: places for n, (_, places) in marked.items()}
@@ -57,7 +60,7 @@ def sub_agent_handler(agent: Agent) -> Handler:
         variables = context.variables.to_pass_on() | named | {STDIN: payload}
         try:
             own = fill(tasklet.prompt or "", replace(context.variables, defined=variables)).strip()
-            # A child that doesn't place the payload itself gets it as, or after, its prompt.
+            # Unless the child reads $STDIN, the payload is added to its prompt.
             prompt = own if own and reads_stdin else f"{own}\n\n{payload}".strip()
             key, spent = context.call["key"], usage_of(context.state)
             state = run_child(agent, graph, key, spent, prompt or as_text(named), variables)

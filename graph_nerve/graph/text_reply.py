@@ -1,7 +1,7 @@
-"""What becomes of a reply that has text and no call.
+"""Handling a reply that has text and no call.
 
-With no actions on offer it is the result. Otherwise the model is asked once what it means to do,
-and the text is kept for the action that ends the task.
+If the agent has no actions, the text is the result. Otherwise the model is asked once to choose an
+action, and the text is kept for the action that ends the task.
 """
 
 from graph_nerve.core.changes import Finish, Status
@@ -21,25 +21,27 @@ def track_text(
     if text and not named:
         if not in_a_row or not actions or is_evaluated:  # Each text is then judged on its own.
             return progress | {"texts": 1, "text": text}
-        return progress | {"texts": in_a_row + 1, "text": _both(kept, text)}
+        return progress | {"texts": in_a_row + 1, "text": _join_texts(kept, text)}
     if any(action and action.namespace not in _BOOKKEEPING and not action.ends for action in named):
         kept = text = ""
     is_ending = any(action and action.ends for action in named)
-    return progress | {"texts": 0, "text": _both(kept, text) if is_ending else kept or text}
+    return progress | {"texts": 0, "text": _join_texts(kept, text) if is_ending else kept or text}
 
 
-def _both(kept: str, text: str) -> str:
-    """Either may be the answer, and we don't read them to find out."""
+def _join_texts(kept: str, text: str) -> str:
+    """Joins two texts, unless the new one is a repeat. Either of them may be the answer."""
     return kept if text in kept else f"{kept}\n\n{text}".strip()
 
 
 def is_accepted(progress: Progress, actions: Catalog) -> bool:
-    """Whether the latest reply is a valid text. A second in a row is not, if it could give up."""
-    return progress["texts"] == 1 or (progress["texts"] > 1 and not _ending(actions, "impossible"))
+    """Checks for a valid text reply. A second in a row is invalid if an action can give up."""
+    return progress["texts"] == 1 or (
+        progress["texts"] > 1 and not _find_ending(actions, "impossible")
+    )
 
 
 def outcome_of_text(progress: Progress, actions: Catalog, *, is_evaluated: bool) -> Outcome:
-    can_give_up = _ending(actions, "impossible")
+    can_give_up = _find_ending(actions, "impossible")
     if is_evaluated and not can_give_up:
         return Outcome()  # The evaluator alone decides.
     if not actions:
@@ -50,7 +52,7 @@ def outcome_of_text(progress: Progress, actions: Catalog, *, is_evaluated: bool)
 
 
 def ask_to_choose(actions: Catalog) -> str:
-    complete, give_up = _ending(actions, "complete"), _ending(actions, "impossible")
+    complete, give_up = _find_ending(actions, "complete"), _find_ending(actions, "impossible")
     done = f"If the task is done, call {complete} with empty arguments to send that reply. "
     cannot = f"call {give_up}" if give_up else "say why in plain text, which ends the task"
     return (
@@ -59,5 +61,5 @@ def ask_to_choose(actions: Catalog) -> str:
     )
 
 
-def _ending(actions: Catalog, status: Status) -> str | None:
+def _find_ending(actions: Catalog, status: Status) -> str | None:
     return next((name for name, action in actions.items() if action.ends == status), None)

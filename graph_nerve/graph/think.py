@@ -23,7 +23,7 @@ from graph_nerve.runtime.scope import Scope
 
 def think(agent: Agent, state: State) -> dict[str, Any]:
     run, scope = agent.run, Scope.current()
-    opening = State() if state.get("status") == "running" else _opening(agent, state)
+    opening = State() if state.get("status") == "running" else _start_task(agent, state)
     state = state | opening
     step, spent = state["step"] + 1, scope.spent + usage_of(state)
     if reason := run.limits.check(spent):
@@ -39,22 +39,22 @@ def think(agent: Agent, state: State) -> dict[str, Any]:
         requester.notify(f"warned the model: {warning}")
     if step > 1:
         requester.pause(run.settings.sleep)
-    reply, request, use = _ask(agent, state, requester)
+    reply, fitted, use = _ask(agent, state, requester)
 
     is_cut = bool(reply.original and ending_of(reply.original) == "length")
     if is_cut:
-        reply = _cut_off(reply, requester, is_second=state["progress"].get("cut_reply", False))
+        reply = _reject_cut(reply, requester, is_second=state["progress"].get("cut_reply", False))
     key = f"{scope.key}{step}"
-    actions = request.prompt.actions
+    actions = fitted.prompt.actions
     hint = FORMATS[use["call_format"]].HOW_TO_CALL if actions else "Answer in plain text."
     calls = check_calls(reply.calls, actions, key, hint, run.mask)
     said = without_reasoning(reply.text)
     text, written = run.mask(said), reply.original.text if reply.original else ""
     is_evaluated = bool(agent.tasklet.evaluator)
-    tally = text_reply.track_text(
+    progress = text_reply.track_text(
         state["progress"], text, calls, actions, is_evaluated=is_evaluated
     )
-    if text_reply.is_accepted(tally, actions):
+    if text_reply.is_accepted(progress, actions):
         del calls[0]["problem"]
     invalid = any("problem" in call for call in calls)
     usage = requester.usage(steps=1, invalid_replies=int(invalid))
@@ -73,20 +73,20 @@ def think(agent: Agent, state: State) -> dict[str, Any]:
     message = to_history_message(text, calls, reply.original if is_native else None, run.mask)
     return {
         **opening,
-        "messages": Overwrite([*request.rewritten, message]) if request.rewritten else [message],
-        # Every checkpoint holds `pending` whole, so the other calls are kept apart.
+        "messages": Overwrite([*fitted.rewritten, message]) if fitted.rewritten else [message],
+        # Each checkpoint stores all of `pending`, so the later calls wait in `calls`.
         "pending": calls[:1],
         **({"calls": calls} if calls[1:] else {}),
         "step": step,
         "usage": (usage_of(state) + usage).model_dump(),
-        "progress": loop_guard.after_reply(tally, invalid, request.was_cut)
+        "progress": loop_guard.after_reply(progress, invalid, fitted.was_cut)
         | {"told": loop_guard.checksum(state), "cut_reply": is_cut, "calls_left": len(calls) - 1},
         "model": use,
     }
 
 
-def _cut_off(reply: Reply, requester: Requester, *, is_second: bool) -> Reply:
-    """Half a reply is neither an answer nor a call. The model gets one chance to write less."""
+def _reject_cut(reply: Reply, requester: Requester, *, is_second: bool) -> Reply:
+    """Turns a cut-off reply into an invalid one, so the model retries. Raises on the second."""
     if reply.original and is_second:
         cure = "raise --max-output-tokens or --context-window, or lower --reasoning-effort"
         raise requester.give_up(reply.original, f"two replies in a row were cut off: {cure}")
@@ -94,14 +94,14 @@ def _cut_off(reply: Reply, requester: Requester, *, is_second: bool) -> Reply:
     return Reply("", [Call(name="", args={}, problem=problem)], reply.original)
 
 
-def _opening(agent: Agent, state: State) -> State:
-    """A new task. On a thread that had one before, plan, memory and variables carry over."""
+def _start_task(agent: Agent, state: State) -> State:
+    """Returns a new task's state. Plan, memory and variables carry over from an earlier task."""
     task = agent.task(state)
     return State(prompt=task, messages=[], step=0, usage=Usage().model_dump(), progress={})
 
 
 def _ask(agent: Agent, state: State, requester: Requester) -> tuple[Reply, FittedPrompt, ModelUse]:
-    """Asks until the server takes the request, changing its format or size as it demands."""
+    """Asks the model, and retries with another call format or a shorter prompt if refused."""
     model, forced = requester.model, agent.run.settings.call_format
     identity = f"{model.name} {model.context_window} {forced}"
     use = state.get("model")
@@ -115,22 +115,22 @@ def _ask(agent: Agent, state: State, requester: Requester) -> tuple[Reply, Fitte
     overflow: ProviderFault | None = None
     while True:
         try:
-            request = fit_prompt(agent, state, use)
+            fitted = fit_prompt(agent, state, use)
         except SetupError as error:
             raise overflow or error from None
         requester.call_format = use["call_format"]
         prompt = assist.apply(
-            request.prompt, state["progress"], requester, agent.run.settings.assist
+            fitted.prompt, state["progress"], requester, agent.run.settings.assist
         )
         try:
-            return FORMATS[use["call_format"]].reply(prompt, requester), request, use
+            return FORMATS[use["call_format"]].reply(prompt, requester), fitted, use
         except ProviderFault as fault:
             other = None if forced else next_format(use["call_format"], fault.kind, model)
             if fault.kind == "malformed":
                 problem = f"we could not read your call: {fault}"
-                return Reply("", [Call(name="", args={}, problem=problem)]), request, use
+                return Reply("", [Call(name="", args={}, problem=problem)]), fitted, use
             if fault.kind == "overflow":
-                overflow, use = fault, use | {"context_window": request.tokens}
+                overflow, use = fault, use | {"context_window": fitted.tokens}
                 requester.notify(f"shortening the request, because {fault}")
             elif other:
                 requester.notify(

@@ -25,35 +25,35 @@ def update_state(state: State, default_variables: Mapping[str, str]) -> dict[str
         return update
 
     call, *rest = state["pending"]
-    tally = state["progress"]
-    left = tally.get("calls_left", 0)
-    if update.keys() & {"goal", "plan", "memory"} and tally.get("told") == loop_guard.checksum(
+    progress = state["progress"]
+    left = progress.get("calls_left", 0)
+    if update.keys() & {"goal", "plan", "memory"} and progress.get("told") == loop_guard.checksum(
         state
     ):
         memory = merge(state["memory"], [update.get("memory", {})])
-        tally = tally | {"told": loop_guard.checksum({**state, **update, "memory": memory})}
+        progress = progress | {"told": loop_guard.checksum({**state, **update, "memory": memory})}
     if outcome.then:
-        return update | {"pending": [outcome.then, *rest], "progress": tally}
+        return update | {"pending": [outcome.then, *rest], "progress": progress}
     content = outcome.content or "(no output)"
     if outcome.error and call["name"]:
-        content = f"Error: {content}"  # Most providers have no field that says so.
+        content = f"Error: {content}"  # Most providers have no error flag on a result.
     results = [_result(call, content + outcome.clock, bool(outcome.error))]
     if outcome.show_pictures and outcome.pictures:
         results[0].additional_kwargs["pictures"] = outcome.pictures
-    tally = tally | ({"cut_output": True} if outcome.cut else {})
+    progress = progress | ({"cut_output": True} if outcome.cut else {})
     if update.get("status", "running") != "running":
         rest = state["calls"][-left:] if left else rest
         results += [_result(other, "Not run: the task had ended.", True) for other in rest]
-        rest, tally = [], tally | {"calls_left": 0}
+        rest, progress = [], progress | {"calls_left": 0}
     elif left:
-        rest, tally = [state["calls"][-left]], tally | {"calls_left": left - 1}
+        rest, progress = [state["calls"][-left]], progress | {"calls_left": left - 1}
     elif not rest:
-        tally = loop_guard.after_step(tally, _last_step(state["messages"]) + results)
-        if reason := loop_guard.why_stuck(tally):
+        progress = loop_guard.after_step(progress, _last_step(state["messages"]) + results)
+        if reason := loop_guard.why_stuck(progress):
             update |= {"status": "stuck", "result": reason}
-        elif warning := loop_guard.warning_for(tally):
+        elif warning := loop_guard.warning_for(progress):
             results[0].content = f"{content}\n\n{warning}{outcome.clock}"
-    return update | {"messages": results, "pending": rest, "progress": tally}
+    return update | {"messages": results, "pending": rest, "progress": progress}
 
 
 def _result(call: Call, content: str, failed: bool) -> AnyMessage:

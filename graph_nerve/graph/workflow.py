@@ -36,12 +36,12 @@ def build_workflow(
     graph.add_node(report, lambda state: _report(workflow, state, run))
     graph.add_edge(START, next(iter(stages)))
     for name, following in pairwise([*stages, report]):
-        graph.add_conditional_edges(name, _went_well, {True: following, False: END})
+        graph.add_conditional_edges(name, _should_continue, {True: following, False: END})
     graph.add_edge(report, END)
     return compile_graph(graph, workflow.name, checkpointer)
 
 
-def _went_well(state: State) -> bool:
+def _should_continue(state: State) -> bool:
     return state["status"] == "running"
 
 
@@ -57,7 +57,7 @@ def _stage_node(
             fallback = "" if agent.tasklet.prompt else state["prompt"] or prompt or ""
             task = agent.task(state | State(prompt=fallback))
         except MissingVariables as missing:
-            return _never_set(missing) | {"step": number}
+            return _end_on_missing(missing) | {"step": number}
         run.emit(ActionStarted(key=key, step=number, name=name, args={}))
         last = run_child(agent, stage, key, spent, task, before)
         complete, usage = last["status"] == "complete", usage_of(last)
@@ -96,10 +96,10 @@ def _report(workflow: Workflow, state: State, run: RunContext) -> dict[str, Any]
     try:
         text = fill(workflow.report, replace(run.variables, state=state["variables"]))
     except MissingVariables as missing:
-        return _never_set(missing)
+        return _end_on_missing(missing)
     return {"status": "complete", "result": run.mask(text).rstrip()}
 
 
-def _never_set(missing: MissingVariables) -> dict[str, Any]:
+def _end_on_missing(missing: MissingVariables) -> dict[str, Any]:
     names = ", ".join(f"${name}" for name in missing.names)
     return {"status": "impossible", "result": f"no earlier stage set {names}"}

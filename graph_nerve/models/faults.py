@@ -1,4 +1,4 @@
-"""What went wrong with a request, and whether it can pass."""
+"""Classifying a failed request: what went wrong, and whether a retry can help."""
 
 import re
 import time
@@ -58,10 +58,10 @@ class ProviderFault(SetupError):
 def classify(
     error: Exception, name: str, generator: Generator | None, *, has_answered: bool = False
 ) -> ProviderFault:
-    """Reads the clients' errors by status and text, which is all that they have in common."""
+    """Turns a client's error into a fault, by status and text: all that the clients share."""
     status = getattr(error, "status_code", None)
     body = getattr(error, "body", None)
-    said = _vendors_words(body) or error
+    said = _extract_message(body) or error
     proxy = proxy_for(generator.url) if generator else None
     variables = generator.provider.keys if generator else ()
     # Masked before it is shortened: half a key would no longer be recognised.
@@ -79,7 +79,7 @@ def classify(
 
     if says(_MALFORMED) or isinstance(error, OutputParserException):
         return ProviderFault("malformed", summary)
-    if isinstance(error, ValidationError) and says("tool_calls"):  # The client choked on it.
+    if isinstance(error, ValidationError) and says("tool_calls"):  # The client can't parse it.
         return ProviderFault("malformed", "its arguments are not a JSON object")
     is_long = says("request too large") if status == 429 else says(_OVERFLOW)
     if status == 413 or is_long or isinstance(error, ContextOverflowError):
@@ -90,8 +90,8 @@ def classify(
         return fault("fatal", "a content filter stopped it: reword the task")
     is_unreachable = _caused_by(error, "ConnectError", "ConnectionRefusedError", "ProxyError")
     # A vendor's error is JSON, so any other page is the proxy's own.
-    is_proxys = status in (403, 407, 502, 503, 504) and not isinstance(body, dict | list)
-    if proxy and (is_unreachable or is_proxys or status == 407):
+    is_from_proxy = status in (403, 407, 502, 503, 504) and not isinstance(body, dict | list)
+    if proxy and (is_unreachable or is_from_proxy or status == 407):
         where = proxy.rpartition("@")[2].rpartition("//")[2]
         cure = f"the proxy {where} is in the way: check it, or name the server in NO_PROXY"
         return fault("transient" if has_answered else "fatal", cure)
@@ -114,7 +114,7 @@ def classify(
     if is_unreachable or type(error) is ConnectionError:
         where = f" at {generator.url}" if generator and generator.url else ""
         cure = "start it with `ollama serve`" if ollama else "start it, or check the address"
-        # A server that was there a moment ago may be restarting; one never seen is stopped.
+        # A server that has answered may be restarting. One that never has is probably not running.
         kind: FaultKind = "transient" if has_answered else "fatal"
         return ProviderFault(kind, f"{name}: can't reach the server{where}: {cure}")
     timeouts = TimeoutError | ModelTimeoutError | httpx.TimeoutException
@@ -122,28 +122,28 @@ def classify(
         return fault("transient", "the server is too slow: try later, or raise --request-timeout")
     if isinstance(status, int):
         # An error inside a stream has the stream's status, or -1 from Ollama.
-        passing = status in (-1, 200, 408, 409, 429) or status >= 500
+        is_transient = status in (-1, 200, 408, 409, 429) or status >= 500
     else:
         # With a client of ours, an error that has no status is a reply cut off or garbled.
-        passing = generator is not None or isinstance(error, ModelConnectionError | OSError)
-    if passing:
+        is_transient = generator is not None or isinstance(error, ModelConnectionError | OSError)
+    if is_transient:
         return fault("transient", "the server is failing or busy: try again later")
     return fault("fatal", "the request was refused")
 
 
-def _vendors_words(body: object) -> str:
-    """The message in an error's body, however the vendor wraps it."""
+def _extract_message(body: object) -> str:
+    """Returns the message in an error's body, however the vendor wraps it."""
     if isinstance(body, list):
-        return "; ".join(map(_vendors_words, body))
+        return "; ".join(map(_extract_message, body))
     if not isinstance(body, dict):
         return str(body or "")
     said = next((body[key] for key in ("error", "message", "detail") if body.get(key)), None)
     passed_on = body["metadata"].get("raw") if isinstance(body.get("metadata"), dict) else None
-    return f"{_vendors_words(said) if said else as_text(body)} {passed_on or ''}".strip()
+    return f"{_extract_message(said) if said else as_text(body)} {passed_on or ''}".strip()
 
 
 def _caused_by(error: BaseException | None, *names: str) -> bool:
-    """By name, because the clients use two HTTP libraries with twin exceptions."""
+    """Checks an error's causes by class name, since two HTTP libraries use the same names."""
     return error is not None and (
         type(error).__name__ in names or _caused_by(error.__cause__ or error.__context__, *names)
     )

@@ -1,4 +1,4 @@
-"""Keeping a reply whole for the model that wrote it, and plain for any other."""
+"""Preparing history for a model: its own replies stay whole, and others' are simplified."""
 
 import hashlib
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ _NOT_SENT_BACK = ("tool_calls", "parsed", "refusal")
 
 
 def keep_whole(reply: AIMessage, calls: list[dict[str, Any]], mask: Mask) -> AIMessage | None:
-    """With its reasoning and signatures. None if it can't be stored as it is."""
+    """Copies a reply with its reasoning and signatures. Returns None if that can't be stored."""
     fields = {k: v for k, v in reply.additional_kwargs.items() if k not in _NOT_SENT_BACK}
     written = [reply.content, fields]
     if check_storable(*written, reply.usage_metadata) or mask(written) != written:
@@ -31,7 +31,7 @@ def keep_whole(reply: AIMessage, calls: list[dict[str, Any]], mask: Mask) -> AIM
 
 
 def adapt_history(messages: Sequence[BaseMessage], origin: str) -> list[BaseMessage]:
-    """Another model's replies lose all but text and calls, and get ids that every vendor takes."""
+    """Strips other models' replies to text and calls, with call ids that every vendor accepts."""
     adapted: list[BaseMessage] = []
     ids: dict[str | None, str] = {}
     for position, message in enumerate(messages):

@@ -15,12 +15,12 @@ from graph_nerve.system.paths import expand_user
 DEFAULT_IMAGE_GENERATOR = "openai://gpt-image-2.6-flare"
 
 ImageGenerator = Callable[[str], bytes]
-"""From a prompt to a picture file. Raises `SetupError`."""
+"""Takes a prompt and returns the bytes of a picture file. Raises `SetupError`."""
 
 
 def connect_image_generator(name: str, size: str | None, steps: str | None) -> ImageGenerator:
     if name.startswith("diffusers://"):
-        return _pipeline(name, size, steps)
+        return _load_pipeline(name, size, steps)
     generator = parse_generator(name)
     if generator.provider.client != "openai":
         raise UsageError(f"{name} makes no pictures: use openai://, http:// or diffusers://")
@@ -47,7 +47,7 @@ def connect_image_generator(name: str, size: str | None, steps: str | None) -> I
     return paint
 
 
-def _pipeline(name: str, size: str | None, steps: str | None) -> ImageGenerator:
+def _load_pipeline(name: str, size: str | None, steps: str | None) -> ImageGenerator:
     try:
         options = (
             dict(zip(("width", "height"), map(int, size.split("x")), strict=True)) if size else {}
@@ -60,7 +60,7 @@ def _pipeline(name: str, size: str | None, steps: str | None) -> ImageGenerator:
         import torch
         import transformers
 
-    for library in (diffusers, transformers):  # Their advice is for their own users, not ours.
+    for library in (diffusers, transformers):  # Their warnings are of no use to our users.
         library.logging.set_verbosity_error()
         library.logging.disable_progress_bar()
 

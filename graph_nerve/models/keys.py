@@ -16,7 +16,7 @@ _SHORTEST = 8  # Shorter ones are placeholders such as "none", and ordinary word
 
 
 def withheld_variables() -> frozenset[str]:
-    """The variables that commands don't inherit."""
+    """Returns the names of the variables that commands don't inherit."""
     return KEY_VARIABLES | ({"PGPASSWORD"} if os.environ.get("GRAPH_NERVE_DB") else set())
 
 
@@ -30,14 +30,14 @@ def mask_for(secrets: Mapping[str, str]) -> Mask:
 
 
 def secret_names(declared: Iterable[str]) -> set[str]:
-    """In lower case."""
+    """Returns the names of the declared and built-in secrets, in lower case."""
     return {name.lower() for name in (*declared, *withheld_variables())}
 
 
 def split_secrets(
     values: Mapping[str, str], declared: Iterable[str]
 ) -> tuple[dict[str, str], dict[str, str]]:
-    """The variables that may be stored, and those that are a secret or hold one."""
+    """Splits variables into those that may be stored, and those that are a secret or hold one."""
     names = secret_names(declared)
     secrets = {name: value for name, value in values.items() if name.lower() in names}
     mask = mask_for(secrets)

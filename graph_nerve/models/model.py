@@ -23,14 +23,14 @@ class ChatRequest:
     """How many requests the run has sent to this model before."""
     tools: list[dict[str, Any]] | None = None
     schema: dict[str, Any] | None = None
-    """A JSON Schema that the reply is held to."""
+    """A JSON Schema that the reply must match."""
     must_call: bool = False
     options: Mapping[str, Any] = field(default_factory=dict)
     """The user's own fields for the request's body."""
     cache_key: str = ""
     """The same for a whole run, so that a vendor can route it to the server that has its prefix."""
     on_delta: Callable[[DeltaSource, str], None] | None = None
-    """If set, the reply is streamed. What this raises ends the request."""
+    """If set, the reply is streamed to it. It can raise to end the request."""
 
 
 Client = Callable[[ChatRequest], AIMessage]
@@ -55,7 +55,7 @@ class Model:
     other_api: tuple[str, Callable[[], Client]] | None = None
     """A pattern for the error that asks for another API, and how to connect to that."""
     api: str = ""
-    """With the name, this says whose replies can go back whole."""
+    """Marks each reply's origin, with `name`. Only replies of the same origin go back whole."""
     takes_own_fields: bool = True
     """Whether the server accepts the extra fields of its replies when they are sent back."""
     has_answered: bool = False
@@ -65,7 +65,7 @@ class Model:
         return self.generator.provider.request_timeout if self.generator else 900
 
     def send(self, request: ChatRequest) -> AIMessage:
-        """Makes one attempt. Raises `ProviderFault`."""
+        """Sends the request once, with no retry. Raises `ProviderFault`."""
         origin = f"{self.name} {self.api}"
         messages = adapt_history(request.messages, origin if self.takes_own_fields else "nobody")
         if self.load_prompt and [message.type for message in messages] == ["system", "human"]:
@@ -90,7 +90,7 @@ class Model:
         return reply
 
     def _adapt(self, error: Exception, request: ChatRequest) -> str | None:
-        """Learns from a refusal that a different request would avoid, and says what has changed."""
+        """Turns off or changes what the server refused, if it can, and returns a note about it."""
         status = getattr(error, "status_code", None)
 
         def says(pattern: str) -> bool:

@@ -8,12 +8,12 @@ from graph_nerve.models.providers import Generator, parse_generator
 
 
 def cost_of(generator: Generator | None, usage: UsageMetadata) -> float | None:
-    """In US dollars. None if the price is unknown."""
+    """Returns the cost in US dollars, or None if the price is unknown."""
     if generator and generator.provider.is_free:
         return 0
     details: dict[str, Any] = dict(usage.get("input_token_details", {}))
     written = sum(count or 0 for kind, count in details.items() if kind.startswith("ephemeral"))
-    priced = _priced(
+    priced = _look_up_price(
         generator,
         input_tokens=usage["input_tokens"],
         output_tokens=usage["output_tokens"],
@@ -24,21 +24,21 @@ def cost_of(generator: Generator | None, usage: UsageMetadata) -> float | None:
 
 
 def context_window_of(generator: Generator) -> int | None:
-    """OpenRouter's entry for the same model fills many gaps in its maker's."""
+    """Looks up the context window. If the maker's entry lacks it, OpenRouter's often has it."""
     listings = [generator]
     if seller := generator.provider.seller:
         listings.append(parse_generator(f"openrouter://{seller}/{generator.model}"))
-    found = filter(None, map(_priced, listings))
+    found = filter(None, map(_look_up_price, listings))
     return next(filter(None, (priced.model.context_window for priced in found)), None)
 
 
-def _priced(generator: Generator | None, **counts: int | None) -> Any:
+def _look_up_price(generator: Generator | None, **counts: int | None) -> Any:
     if generator is None:
         return None
     seller: dict[str, Any] = {"provider_id": generator.provider.seller}
     if not generator.provider.seller:
         if not generator.url.startswith("https://"):
-            return None  # A server of one's own, which is not worth the slow import.
+            return None  # Probably self-hosted and unlisted, so skip the slow import.
         seller = {"provider_api_url": generator.url}
     from genai_prices import Usage, calc_price
 

@@ -21,26 +21,26 @@ class Provider:
     client: Literal["openai", "anthropic", "groq", "ollama", "local", "replay"] = "openai"
     url_variable: str = ""
     path: str = "/v1"
-    """Follows `@host:port`."""
+    """The URL path to append when a generator names its own `@host:port`."""
     model_prefix: str = ""
     context_window: int = 128_000
     request_timeout: float = 300
     seller: str = ""
-    """Its name in the price list."""
+    """The provider's id in `genai-prices`."""
     is_free: bool = False
     key_header: str = ""
-    """A header that takes the key too."""
+    """An extra header in which to send the key."""
     output_limit: str = "max_tokens"
     takes_stream_options: bool = True
     cache_header: str = ""
     cache_field: str = ""
     """The header, or the field of the body, that keeps a run's requests on one server's cache."""
     caches_on_request: tuple[str, ...] = ()
-    """How the names of the models begin that cache only when they are asked to."""
+    """Name prefixes of the models that cache a prompt only when the request asks for it."""
     reply_defaults: Mapping[str, Any] = field(default_factory=dict)
-    """Fields that every earlier reply must have."""
+    """Default fields for each earlier reply, which the server requires."""
     foreign_call: Mapping[str, Any] = field(default_factory=dict)
-    """Fields for a call that another model made."""
+    """Fields to add to a call in the history that another model made."""
 
 
 _ANY_SERVER = Provider(keys=("GRAPH_NERVE_API_KEY",), context_window=32_768, request_timeout=900)
@@ -157,7 +157,7 @@ class Generator:
         if named and provider.client == "ollama" and "://" not in named:  # As `ollama` reads it.
             host = f"127.0.0.1{named}" if named.startswith(":") else named
             named = f"http://{host}" if re.search(r":\d+(/|$)", host) else f"http://{host}:11434"
-        if named and provider is PROVIDERS["azure"]:  # The portal shows several forms of it.
+        if named and provider is PROVIDERS["azure"]:  # Azure's portal shows several forms.
             named = re.split(r"/openai(/|$)", named)[0] + provider.path
         return self.address or named or provider.url
 
@@ -201,7 +201,7 @@ def parse_generator(text: str) -> Generator:
 
 
 def make_absolute(text: str, folder: Path) -> str:
-    """The generator with any relative path made absolute, so that it means the same on resume."""
+    """Makes any path in a generator absolute, so that it means the same on resume."""
     generator = parse_generator(text)
     client, path = generator.provider.client, folder / expand_user(generator.model)
     if client == "replay" or (client == "local" and path.exists()):

@@ -18,7 +18,7 @@ from graph_nerve.spec import document
 
 
 class Replay(BaseChatModel):
-    """It keeps no position: each request says which it is, so a resumed run carries on."""
+    """A model that plays back replies. Each request carries its number, so a run can resume."""
 
     file: Path
     replies: list[AIMessage]
@@ -27,7 +27,9 @@ class Replay(BaseChatModel):
     def of(cls, file: Path) -> Self:
         source = document.read_bytes(file)
         recorded = source.startswith(b'{"version"')
-        return cls(file=file, replies=_recorded(file) if recorded else _scripted(source, file))
+        return cls(
+            file=file, replies=_read_recording(file) if recorded else _read_script(source, file)
+        )
 
     @property
     def _llm_type(self) -> str:
@@ -57,7 +59,7 @@ class Replay(BaseChatModel):
         return ChatResult(generations=[ChatGeneration(message=reply)])
 
 
-def _scripted(source: bytes, file: Path) -> list[AIMessage]:
+def _read_script(source: bytes, file: Path) -> list[AIMessage]:
     script = document.parse(source, str(file))
     if not isinstance(script, document.Items):
         raise TaskletError(f"{file}:1: a script is a list of replies, like '- task_complete: done'")
@@ -76,7 +78,7 @@ def _scripted(source: bytes, file: Path) -> list[AIMessage]:
 
 
 def _arguments(value: Any) -> dict[str, Any]:
-    """Scalars stay text, as in a tasklet; the action's schema gives them their type."""
+    """Returns a call's arguments. Top-level scalars stay text, for the action's schema to type."""
     named = value if isinstance(value, dict) else {} if value is None else {"payload": value}
     return {
         name: str(item) if isinstance(item, str) else document.parse_scalars(item)
@@ -84,7 +86,7 @@ def _arguments(value: Any) -> dict[str, Any]:
     }
 
 
-def _recorded(file: Path) -> list[AIMessage]:
+def _read_recording(file: Path) -> list[AIMessage]:
     replies = []
     with file.open("rb") as lines:
         for number, line in enumerate(lines, 1):
@@ -92,7 +94,7 @@ def _recorded(file: Path) -> list[AIMessage]:
                 event = EVENT.validate_json(line) if line.strip() else None
             except ValidationError:
                 raise TaskletError(f"{file}:{number}: not an event: record the run again") from None
-            if isinstance(event, ModelReplied) and event.key:  # With none, no step took it.
+            if isinstance(event, ModelReplied) and event.key:  # No key: the reply went unused.
                 calls = [(call["name"], call["args"]) for call in event.calls if call["name"]]
                 replies.append(_message(event.text, calls))
     return replies

@@ -28,14 +28,14 @@ _ENDINGS: dict[str, Ending] = {
 
 
 def without_reasoning(text: str) -> str:
-    """The answer in a reply. A closing tag after a space or a quote is a word of its prose."""
+    """Strips leading reasoning. A `</think>` after a space or a quote counts as prose."""
     if thought := _THOUGHT.match(text):
         return text[thought.end() :]
     return text if re.search(r"""[ `'"]</think>""", text) else after_reasoning(text)
 
 
 def after_reasoning(text: str) -> str:
-    """The text after a `</think>` whose opening tag the chat template wrote."""
+    """Returns the text after a lone `</think>`, whose opening tag the chat template wrote."""
     before, closed, after = text.partition("</think>")
     if not closed or "<think>" in before or _is_quoted(before, after):
         return text
@@ -43,7 +43,7 @@ def after_reasoning(text: str) -> str:
 
 
 def _is_quoted(before: str, after: str) -> bool:
-    """Whether what stands between the two is inside a code block, an element or a JSON object."""
+    """Checks whether the tag between the two texts is in a code block, an element or JSON."""
     closed = set(re.findall(r"</([\w-]+)>", after))
     around = (f"<{n}" in before and f"<{n}" not in after.partition(f"</{n}>")[0] for n in closed)
     if before.count("```") % 2 or any(islice(around, 200)):
@@ -63,7 +63,7 @@ def refusal_in(reply: AIMessage) -> str:
 
 
 def ending_of(reply: AIMessage) -> Ending | None:
-    """None if the model finished what it had to say."""
+    """Returns why a reply ended early, or None if the model finished it."""
     if refusal_in(reply):
         return "refusal"
     keys = "normalized_finish_reason", "finish_reason", "done_reason"
@@ -72,9 +72,9 @@ def ending_of(reply: AIMessage) -> Ending | None:
 
 
 def parse_calls(calls: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """The `tool_calls` and `invalid_tool_calls` of a message, from each name, args and id.
+    """Parses raw calls into a message's `tool_calls` and `invalid_tool_calls`.
 
-    Strictly: LangChain completes the JSON of a streamed call, so half a command would be run.
+    Unfinished JSON is invalid. LangChain would complete it, and half a command would be run.
     """
     valid, invalid = [], []
     for call in calls:

@@ -25,7 +25,7 @@ def with_retries(
     sleep: Callable[[float], None],
     notify: Callable[[str], None],
 ) -> T:
-    """Repeats `request` while it raises a `ProviderFault` that can pass."""
+    """Calls `request`, and retries it after each transient `ProviderFault`."""
 
     def give_up(state: RetryCallState) -> bool:
         fault = _fault(state)

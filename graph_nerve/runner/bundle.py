@@ -1,4 +1,4 @@
-"""A tasklet's files, packed to travel through the store."""
+"""Packing a tasklet's files into an archive, which workers read from the store."""
 
 import hashlib
 import io
@@ -35,7 +35,7 @@ class Bundle:
                 "your whole home folder would be sent: give the tasklet one of its own"
             )
         try:
-            self.data = self._packed(mask)
+            self.data = self._pack(mask)
         except OSError as error:
             raise UsageError(f"can't send {error.filename}: {error.strerror}") from None
         self.digest = hashlib.sha256(self.data).hexdigest()
@@ -46,7 +46,7 @@ class Bundle:
         return f"sending the folder {self._folder} ({size}){left_out}"
 
     def portable(self, config: RunConfig) -> RunConfig:
-        """`config` with paths that start in the bundle."""
+        """Returns `config` with its paths relative to the bundle."""
 
         def inside(path: Path) -> Path:
             return path.resolve().relative_to(self._base)
@@ -56,7 +56,7 @@ class Bundle:
 
         return relocate(config, inside, generator).model_copy(update={"bundle": self.digest})
 
-    def _packed(self, mask: Mask) -> bytes:
+    def _pack(self, mask: Mask) -> bytes:
         paths, room = [], MAX_BYTES
         outermost = (root for root in self._roots if self._roots.isdisjoint(root.parents))
         for path in (path for root in sorted(outermost) for path in self._walk(root)):
@@ -98,13 +98,13 @@ def _script_of(generator: str | None) -> Path | None:
 def relocate(
     config: RunConfig, move: Callable[[Path], Path], generator: Callable[[str | None], str | None]
 ) -> RunConfig:
-    def moved(definition: Any) -> Any:
-        children = {name: moved(child) for name, child in definition.children.items()}
+    def relocate_part(definition: Any) -> Any:
+        children = {name: relocate_part(child) for name, child in definition.children.items()}
         update = {"folder": move(definition.folder), "children": children}
         if packages := getattr(definition, "packages", ()):
-            update["packages"] = tuple(map(moved, packages))
+            update["packages"] = tuple(map(relocate_part, packages))
         return definition.model_copy(update=update)
 
-    tasklet = moved(config.tasklet)
+    tasklet = relocate_part(config.tasklet)
     models = {"generator": generator(config.generator), "judge": generator(config.judge)}
     return config.model_copy(update={"tasklet": tasklet, "working_folder": tasklet.folder} | models)

@@ -18,7 +18,7 @@ from graph_nerve.spec.workflow import Runnable
 
 
 def check(name: str) -> Findings:
-    loader = Loader(offline=True, rules=_rules)
+    loader = Loader(offline=True, rules=_find_all_problems)
     findings = loader.findings
     try:
         definition = loader.read(locate(name))
@@ -41,12 +41,12 @@ def check(name: str) -> Findings:
     return findings
 
 
-def _rules(definition: Runnable | Package, folder: Path) -> Iterator[Problem]:
-    """The loader's rules, and those that a run would only meet later."""
+def _find_all_problems(definition: Runnable | Package, folder: Path) -> Iterator[Problem]:
+    """Yields the loader's problems, and those that would otherwise show only during a run."""
     yield from find_problems(definition, folder)
     generators: dict[tuple[str, ...], str | None] = {("generator",): definition.generator}
     if isinstance(definition, Tasklet):
-        yield from _unknown_links(definition)
+        yield from _find_unknown_links(definition)
     if isinstance(definition, Toolbox):
         for path, action in definition.placed_actions():
             program = action.tool[0] if action.tool else "$"
@@ -65,8 +65,8 @@ def _rules(definition: Runnable | Package, folder: Path) -> Iterator[Problem]:
             yield Problem(place, str(error))
 
 
-def _unknown_links(tasklet: Tasklet) -> Iterator[Problem]:
-    """Only a warning: a server or a Python caller may bring the action."""
+def _find_unknown_links(tasklet: Tasklet) -> Iterator[Problem]:
+    """Warns of an unknown `then` or `replaces` target. A server or a caller may yet supply it."""
     names = [action.name for box in tasklet.toolboxes for action in box.actions]
     names += [name for space in tasklet.namespaces for name in NAMESPACES[space]]
     placed = [(("imports", n), a) for n, box in enumerate(tasklet.packages) for a in box.actions]

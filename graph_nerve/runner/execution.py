@@ -1,4 +1,4 @@
-"""Carrying a stored run on until it stops. The caller holds the run."""
+"""Executing a stored run until it stops. The caller must hold the run's lock."""
 
 import sys
 import threading
@@ -57,15 +57,17 @@ class Execution:
 
     @cached_property
     def graph(self) -> Graph:
-        """Made late: that starts servers and builds indexes, which the run should report."""
+        """Builds the graph on first use, so the run can report on starting servers and indexing."""
         return assemble(self.run, self._options.tools, self.stored.database.checkpointer())
 
     def execute(self, opening: Sequence[events.Event], given: Answer | None = None) -> RunSummary:
-        """Every ending is a status. A Ctrl-C or a bug is recorded, and then raised.
+        """Runs the graph until it stops, stores the status, and returns the run's summary.
 
-        What is no ending is only raised: the loss of the store, or of a queued run's worker.
+        A Ctrl-C or a bug is stored and then raised. Losing the store, or a queued run's worker,
+        is raised without a status, as the run has not ended. A `UsageError` before the first
+        reply removes a new run, and is raised.
         """
-        with self._watched(), closing(self.run):
+        with self._watch_for_cancel(), closing(self.run):
             try:
                 for event in opening:
                     self.run.emit(event)
@@ -91,8 +93,8 @@ class Execution:
                 raise
 
     @contextmanager
-    def _watched(self) -> Iterator[None]:
-        """Looks for a cancellation, which also shows a shared store that we are alive."""
+    def _watch_for_cancel(self) -> Iterator[None]:
+        """Polls for a cancellation in a thread. That also tells a shared store we are alive."""
         done, stop = threading.Event(), self.run.stop
 
         def watch() -> None:
@@ -120,9 +122,9 @@ class Execution:
             self.run.pause_at = self.stored.summary().steps + self._options.pause_after
         start = {"prompt": self.run.config.prompt, "variables": self.run.config.variables}
         begun = self.stored.database.checkpointer().get_tuple(self.thread)
-        order: Any = None if begun else start
+        graph_input: Any = None if begun else start
         while True:
-            state = self.graph.invoke(order, self.thread, durability="sync")
+            state = self.graph.invoke(graph_input, self.thread, durability="sync")
             if not state.get("__interrupt__"):
                 return state["status"], state["result"]
             question: Interrupt = state["__interrupt__"][0]
@@ -130,29 +132,29 @@ class Execution:
             if self.run.config.queue:  # The answer may reach another worker, with other paths.
                 for name, path in self.run.variables.machine.items():
                     request.command = request.command.replace(path, f"${name}")
-            verdict = self._verdict(request, given)
+            verdict = self._decide(request, given)
             if verdict is None:
                 return "paused", f"waiting for approval of: {request.command}"
             place = request.model_dump(include={"key", "scope", "step"})
             answered = self.run.emit(events.ApprovalAnswered(**verdict.model_dump(), **place))
             answer = answered.model_dump(include={"approved", "reason"})
-            # By id, so that the answer can't be taken for that of a later question.
-            order, given = Command(resume={question.id: answer}), None
+            # Answer by id, so that a later question can't receive this answer.
+            graph_input, given = Command(resume={question.id: answer}), None
 
-    def _verdict(self, request: events.ApprovalRequested, given: Answer | None) -> Verdict | None:
+    def _decide(self, request: events.ApprovalRequested, given: Answer | None) -> Verdict | None:
         if given and (approved := given.to(request)) is not None:
             return Verdict(approved=approved)
         self.run.emit(request)
-        if _identity(request) in self._always:
+        if _identity(request) in self._standing_approvals:
             return Verdict(approved=True)
         verdict = Verdict.of(self._options.ask(request)) if self._options.ask else None
         if verdict and verdict.always:
-            self._always.add(_identity(request))
+            self._standing_approvals.add(_identity(request))
         return verdict
 
     @cached_property
-    def _always(self) -> set[tuple[str, ...]]:
-        """What a person has approved for the rest of the run. A fork inherits none of it."""
+    def _standing_approvals(self) -> set[tuple[str, ...]]:
+        """Returns the calls approved for the rest of the run. A fork inherits none of them."""
         approved: set[tuple[str, ...]] = set()
         asked: tuple[str, ...] = ()
         for event in self.stored.events():
@@ -169,14 +171,14 @@ class Execution:
         try:
             self.run.emit(events.RunFinished.of(status, result))
         except GraphNerveError as error:
-            # Else a reader of the events is what failed, and that has been said.
+            # If the run failed, a broken event listener is the cause, and is already reported.
             if status != "failed" or isinstance(error, StoreLost):
                 raise
         return self.stored.settle()
 
 
 def _identity(request: events.ApprovalRequested) -> tuple[str, ...]:
-    """With the tasklet, as the same words run another program in another's folder."""
+    """Identifies a call to approve. Its scope counts: a command can differ by tasklet folder."""
     return *request.scope, request.name, request.command
 
 

@@ -1,4 +1,4 @@
-"""Watching a run that another process carries on, and asking it to end."""
+"""Following or cancelling a run that another process is executing."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -22,24 +22,24 @@ def follow(
         seen = max(n for n, event in stored.numbered_events() if isinstance(event, RunQueued)) - 1
     while True:
         run = stored.settled()
-        let_go = run and not stored.database.is_held(stored.id)
+        is_released = run and not stored.database.is_held(stored.id)
         if listener:
             for number, event in stored.numbered_events(seen):
                 listener(event)
                 seen = number
-        if run and let_go:
+        if run and is_released:
             return run
         time.sleep(_POLL_SECONDS)
 
 
 def cancel(runs: Sequence[StoredRun]) -> list[RunSummary]:
-    """Each once it has stopped. One whose holder doesn't answer stops when it is next seen."""
-    for stored in runs:  # All at once, so that none starts while another is waited for.
+    """Cancels the runs and waits for them. One whose process doesn't answer may stop later."""
+    for stored in runs:  # Ask all first, so that none starts while we wait for another.
         stored.request_cancel()
-    return [_stopped(stored) for stored in runs]
+    return [_wait_for_cancel(stored) for stored in runs]
 
 
-def _stopped(stored: StoredRun) -> RunSummary:
+def _wait_for_cancel(stored: StoredRun) -> RunSummary:
     deadline = time.monotonic() + _CANCEL_SECONDS
     while time.monotonic() < deadline:
         with suppress(RunIsHeld), stored.database.hold(stored.id, evict=True):

@@ -36,10 +36,10 @@ def fork(
     with open_store() as store:
         original = store.find(run)
         checkpoint = checkpoint_after(original, step) if step else None
-        # Blanket approval was given for the original, not for what a fork might do.
+        # `yes` is not inherited: it approved the original's calls, not the fork's.
         given = Options.of(options | {"yes": bool(options.get("yes"))})
         config = revise_config(original.config(), given)
-        config = config.model_copy(update={"queue": None})  # A fork runs here.
+        config = config.model_copy(update={"queue": None})  # A fork runs in this process.
         if prompt and isinstance(config.tasklet, Workflow):
             raise UsageError("a workflow is forked between stages, which take no added instruction")
         with store.new(run_id or new_run_id()) as stored:
@@ -52,7 +52,7 @@ def fork(
                     execution.thread, state, as_node=[*config.tasklet.tasks][step - 1]
                 )
             elif checkpoint:
-                state = _instructed(execution.graph.get_state(checkpoint).values, instruction)
+                state = _add_instruction(execution.graph.get_state(checkpoint).values, instruction)
                 execution.graph.update_state(execution.thread, state, as_node="update_state")
                 goal = state["goal"]
             else:
@@ -68,8 +68,8 @@ def fork(
             return Run.of(execution.execute([resumed]))
 
 
-def _instructed(values: dict[str, Any], instruction: str) -> dict[str, Any]:
-    """The instruction joins the task, which is never cut, and the last result, read last."""
+def _add_instruction(values: dict[str, Any], instruction: str) -> dict[str, Any]:
+    """Appends the instruction to the task, which is never cut, and to the latest message."""
     system, task, *history, last = values["messages"]
     task, last = (m.model_copy(update={"content": m.text + instruction}) for m in (task, last))
     return values | {

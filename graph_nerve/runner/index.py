@@ -18,7 +18,7 @@ def build_indexes(
     listener: Callable[[Event], object],
     progress: Callable[[int, int], None],
 ) -> Iterator[str]:
-    """A line about each index, once it is up to date."""
+    """Brings each index up to date, and yields a line that describes it."""
     boxes = [box for box in parts_of(definition) if isinstance(box, Toolbox) and box.rag]
     if not boxes:
         raise UsageError(f"{definition.name} has nothing to index: give it a 'rag' section")

@@ -12,7 +12,7 @@ from graph_nerve.tools.action import Catalog
 
 
 def describe_actions(name: str | None, variables: dict[str, str]) -> str:
-    """With no name, it describes every built-in. Python tools and MCP servers are started."""
+    """Describes a tasklet's actions, or all built-ins. It starts Python workers and MCP servers."""
     definition = load(name) if name else Tasklet(system_prompt="", using=tuple(NAMESPACES))
     with closing(unstored_context(definition, Options(variables=variables))) as run:
         actions: Catalog = {}

@@ -46,7 +46,7 @@ class Options:
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any], allowed: Collection[str] | None = None) -> "Options":
-        """Sorts a public function's keywords. Every setting is taken, beside those `allowed`."""
+        """Builds options from keywords. It accepts those in `allowed`, and every setting."""
         allowed = allowed or {one.name for one in fields(cls)} - {"settings"}
         if unknown := keywords.keys() - {*allowed, *SETTINGS}:
             raise TypeError(f"unexpected keyword argument '{min(unknown)}'")
@@ -64,7 +64,7 @@ def ensure_loaded(source: Source) -> Runnable:
 
 
 def choose_generator(tasklet: Runnable, given: GeneratorLike | None) -> GeneratorLike:
-    """A flag beats the tasklet, which beats the environment."""
+    """Returns the caller's generator, else the tasklet's, `$NERVE_GENERATOR` or the default."""
     if given is None and tasklet.generator:
         return make_absolute(tasklet.generator, tasklet.folder)
     chosen = given or os.environ.get("NERVE_GENERATOR") or DEFAULT_GENERATOR
@@ -80,9 +80,9 @@ def new_config(tasklet: Runnable, prompt: str | None, options: Options) -> RunCo
     variables, secrets = split_secrets(values, tasklet.secrets)
     return RunConfig(
         tasklet=tasklet,
-        generator=_storable(generator),
+        generator=_to_stored(generator),
         prompt=mask_for(secrets)(_first_goal(tasklet, prompt, values)),
-        judge=_storable(options.judge),
+        judge=_to_stored(options.judge),
         user_set=list(options.variables),
         variables=variables,
         secrets=list(secrets),
@@ -101,7 +101,7 @@ def _first_goal(definition: Runnable, prompt: str | None, values: Mapping[str, s
     return prompt or definition.description.strip() or definition.name
 
 
-def _storable(generator: GeneratorLike | None) -> str | None:
+def _to_stored(generator: GeneratorLike | None) -> str | None:
     return make_absolute(generator, Path()) if isinstance(generator, str) else None
 
 
@@ -117,8 +117,8 @@ def revise_config(config: RunConfig, options: Options) -> RunConfig:
         raise UsageError(f"a run keeps its variables, and {changed[0]} is no secret: start anew")
     return config.model_copy(
         update={
-            "generator": _storable(options.generator) if options.generator else config.generator,
-            "judge": _storable(options.judge) if options.judge else config.judge,
+            "generator": _to_stored(options.generator) if options.generator else config.generator,
+            "judge": _to_stored(options.judge) if options.judge else config.judge,
             "settings": config.settings.update(**options.settings),
         }
     )
@@ -127,7 +127,7 @@ def revise_config(config: RunConfig, options: Options) -> RunConfig:
 def read_secrets(config: RunConfig, options: Options) -> dict[str, str]:
     """Reads the values of a run's secrets again, since only their names are stored."""
     wanted: Iterable[Reference] = map(Reference, config.secrets)
-    if config.bundle:  # Whoever submitted it could not know which optional ones are set here.
+    if config.bundle:  # The submitter could not know which optional secrets are set on this worker.
         wanted = filter(lambda one: one.name in config.secrets, config.tasklet.references())
     return split_secrets(resolve(wanted, options.variables), config.secrets)[1]
 

@@ -50,7 +50,7 @@ def run(
             on_event: Called with each stored event.
             on_delta: Called with each piece of a reply or of a command's output.
             ask: Called with each request for approval. Without it, the run pauses.
-            working_folder: Stands for the current folder.
+            working_folder: The folder to use in place of the current one.
             pause_after: Take this many steps, then pause.
 
     Returns:

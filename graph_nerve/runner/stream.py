@@ -39,13 +39,13 @@ def stream(
         if listener:
             listener(event)
         arrivals.put(event)
-        # The reader may never come back, and the interpreter waits for this thread at exit.
+        # Poll: the reader may never come back, and Python waits for this thread at exit.
         while not (abandoned.is_set() or wanted.acquire(timeout=0.1)):
             if not threading.main_thread().is_alive():
                 leave()
 
     def pass_on(delta: Delta) -> None:
-        """With no wait, which would count against the time limit of the request or command."""
+        """Queues a delta without waiting, which would count against the call's timeout."""
         if watcher:
             watcher(delta)
         arrivals.put(delta)

@@ -24,7 +24,7 @@ from graph_nerve.store.stored_run import StoredRun
 
 
 def config_for_workers(tasklet: Runnable, prompt: str | None, options: Options) -> RunConfig:
-    """Like `new_config`, but no secret need be known here, and none may be given."""
+    """Configures a run for workers. They read the secrets, so none is needed or accepted here."""
     given, local = options.variables, resolve_available(tasklet.secrets, {})
     _refuse_secrets(given, split_secrets({**local, **given}, tasklet.secrets)[1])
     hidden = secret_names(tasklet.secrets)
@@ -39,11 +39,11 @@ def config_for_workers(tasklet: Runnable, prompt: str | None, options: Options) 
 def submit(
     configs: Mapping[str, RunConfig], queue: str, notify: Callable[[str], object]
 ) -> Iterator[str]:
-    """Queues each config of one tasklet under its id, and yields the id once that is certain."""
+    """Queues runs of one tasklet, and yields each id once its run is stored."""
     require_shared_store()
     first = next(iter(configs.values()))
     bundle = Bundle(first, mask_for(resolve_available(first.tasklet.secrets, {})))
-    for text in (str(bundle), *_left_behind(first)):
+    for text in (str(bundle), *_warn_of_local_paths(first)):
         notify(text)
     for run_id in configs:
         check_id(run_id)
@@ -57,7 +57,7 @@ def submit(
             history = first_event(config, portable.generator or ""), events.RunQueued(queue=queue)
             while not _was_submitted(store, run_id, config):
                 stored = StoredRun(store.database, run_id)
-                with suppress(RunIsHeld), store.database.hold(run_id):  # By a twin, perhaps.
+                with suppress(RunIsHeld), store.database.hold(run_id):  # Another submit may.
                     if not stored.exists():
                         stored.remove()
                         call_worker(run_id)
@@ -66,7 +66,7 @@ def submit(
 
 
 def requeue(stored: StoredRun, approve: bool | None, options: Options) -> RunSummary:
-    """`resume`, for a run that belongs to workers."""
+    """Resumes a submitted run: queues it again if need be, and follows it until it stops."""
     given, earlier = options.variables, stored.config()
     _refuse_secrets(given, split_secrets(given, earlier.secrets)[1])
     config = revise_config(earlier, options)
@@ -88,8 +88,8 @@ def requeue(stored: StoredRun, approve: bool | None, options: Options) -> RunSum
     return follow(stored, options.on_event, from_start=False)
 
 
-def _left_behind(config: RunConfig) -> Iterator[str]:
-    """What means something else on a worker."""
+def _warn_of_local_paths(config: RunConfig) -> Iterator[str]:
+    """Yields a note for each path that will mean something else on a worker."""
     folder = config.tasklet.folder
     if "PWD" in config.variables.keys() - config.user_set and not folder.samefile("."):
         yield "on a worker $PWD is its copy of the tasklet's folder, not the folder that you are in"

@@ -1,4 +1,4 @@
-"""The connection to Temporal, which is told nothing of a run but its id."""
+"""The connection to Temporal. It only ever sees a run's id."""
 
 import logging
 import os
@@ -23,7 +23,7 @@ with needs_extra("cluster", "a queue"):
 
 WORKFLOW = "graph-nerve-run"
 
-# Else Python prints the SDK's warnings, where we give one line.
+# Without a handler Python prints the SDK's warnings. We report errors in one line instead.
 logging.getLogger("temporalio").addHandler(logging.NullHandler())
 
 
@@ -36,7 +36,7 @@ def require_shared_store() -> None:
 
 
 def task_queue(name: str, database: Database) -> str:
-    """With the store's id, so that no worker of another store takes a run and finds nothing."""
+    """Returns Temporal's queue name. The store's id in it keeps other stores' workers away."""
     [(store_id,)] = database.execute("SELECT id FROM store")
     return f"{name}@{store_id}"
 
@@ -58,7 +58,7 @@ def explained() -> Iterator[None]:
     try:
         yield
     except (RPCError, RuntimeError, ValueError, OSError) as error:
-        quoted = re.findall(r'(?:message|error): "?([^"{}]+)', str(error))  # A Rust value's core.
+        quoted = re.findall(r'(?:message|error): "?([^"{}]+)', str(error))  # The SDK's Rust text.
         cause = shorten(first_line(quoted[-1] if quoted else error), 200)
         raise SetupError(
             f"can't use Temporal ({cause}): start it, or check TEMPORAL_ADDRESS, "
@@ -68,19 +68,19 @@ def explained() -> Iterator[None]:
 
 @contextmanager
 def open_queue(name: str, database: Database) -> Iterator[Callable[[str], None]]:
-    """A function that has a worker sent to a run.
+    """Yields a function that asks for a worker to take a run.
 
-    Call it while holding the run, and then store that the run is queued: the worker waits for
-    that, and leaves alone a run that is not. So a crash in between strands nothing.
+    Call it while holding the run, and only then store the run as queued. The worker waits for the
+    hold to end and skips a run that is not queued, so a crash in between leaves no run stuck.
     """
     with start_blocking_portal() as portal:
         client, queue = portal.call(connect), task_queue(name, database)
 
         def call_worker(run_id: str) -> None:
-            call = f"{run_id}/{secrets.token_hex(4)}"  # An earlier one may not have closed yet.
+            call_id = f"{run_id}/{secrets.token_hex(4)}"  # The last one may still be open.
             with explained():
                 portal.call(
-                    partial(client.start_workflow, WORKFLOW, run_id, id=call, task_queue=queue)
+                    partial(client.start_workflow, WORKFLOW, run_id, id=call_id, task_queue=queue)
                 )
 
         yield call_worker

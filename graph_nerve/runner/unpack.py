@@ -1,4 +1,4 @@
-"""A submitted run's own copy of its tasklet's files, on the machine where it goes on."""
+"""Unpacking a submitted run's files into its own folder on this machine."""
 
 import io
 import shutil
@@ -15,15 +15,15 @@ from graph_nerve.system.home import copies_folder
 
 
 def unpack(config: RunConfig, stored: StoredRun) -> RunConfig:
-    """`config` with the paths of the run's own copy on this machine, which is made if need be."""
+    """Unpacks the run's files unless they are here, and returns `config` with paths to them."""
     if not config.bundle:
         return config
     copy = _copy_of(config, stored)
     if not copy.exists():
-        partly = Path(tempfile.mkdtemp(prefix=".", dir=copy.parent))
+        scratch = Path(tempfile.mkdtemp(prefix=".", dir=copy.parent))
         with tarfile.open(fileobj=io.BytesIO(stored.bundle(config.bundle))) as archive:
-            archive.extractall(partly, filter="data")
-        partly.rename(copy)
+            archive.extractall(scratch, filter="data")
+        scratch.rename(copy)
     config = relocate(config, copy.joinpath, lambda text: text and make_absolute(text, copy))
     theirs = config.variables.keys() - config.user_set
     ours = {n: v for n, v in machine_variables(config.working_folder).items() if n in theirs}
@@ -31,19 +31,19 @@ def unpack(config: RunConfig, stored: StoredRun) -> RunConfig:
 
 
 def remove_unchanged_copy(config: RunConfig, stored: StoredRun) -> Path | None:
-    """Removes the run's copy, unless the run wrote to it: then gives its working folder."""
+    """Removes the run's copy. If the run changed it, keeps it and returns its working folder."""
     copy = _copy_of(config, stored)
-    written = (p for p in copy.rglob("*") if "__pycache__" not in p.parts and not p.is_dir())
+    files = (p for p in copy.rglob("*") if "__pycache__" not in p.parts and not p.is_dir())
     if not copy.exists():
         return None
     with tarfile.open(fileobj=io.BytesIO(stored.bundle(config.bundle or ""))) as archive:
         sent = {copy / one.name: (one.size, int(one.mtime)) for one in archive if not one.isdir()}
-    if sent != {path: (path.lstat().st_size, int(path.lstat().st_mtime)) for path in written}:
+    if sent != {path: (path.lstat().st_size, int(path.lstat().st_mtime)) for path in files}:
         return copy / config.working_folder
     shutil.rmtree(copy, ignore_errors=True)
     return None
 
 
 def _copy_of(config: RunConfig, stored: StoredRun) -> Path:
-    """With the time in its name, as an id can be removed elsewhere and used again."""
+    """Returns the copy's folder. Its name has the time, since a removed run's id can be reused."""
     return copies_folder() / f"{stored.id}@{config.submitted:.0f}"

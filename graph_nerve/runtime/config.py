@@ -1,4 +1,4 @@
-"""A run's stored configuration: all that it takes to carry on with the run."""
+"""A run's stored configuration: everything that is needed to resume it."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -11,7 +11,7 @@ from graph_nerve.spec.workflow import Runnable
 
 class RunConfig(BaseModel, frozen=True, defer_build=True):
     version: Literal[1, 2] = 2
-    """1: its variables don't say which of their placeholders stand for a secret."""
+    """In version 1, variables don't record which of their placeholders stand for a secret."""
     tasklet: Annotated[Runnable, Field(discriminator="kind")]
     generator: str | None = None
     """None for a chat model object, which a caller must pass again."""
@@ -21,13 +21,13 @@ class RunConfig(BaseModel, frozen=True, defer_build=True):
     user_set: list[str] = []
     """The names of the variables that came from `-D`."""
     secrets: list[str] = []
-    """Only their names. The values are read again."""
+    """The names of the secrets. Their values are never stored, but read again on resume."""
     tools: list[str] = []
-    """Names of the tools given in Python, which a caller must pass again."""
+    """The names of the actions passed as `tools=`, which a caller must pass again."""
     settings: Settings = Settings()
     working_folder: Path = Field(default_factory=Path.cwd)
     bundle: str | None = None
-    """The digest of the tasklet's files, if they are in the store. Paths then start there."""
+    """The digest of the tasklet's files, if they are stored. Paths are then relative to those."""
     queue: str | None = None
-    """Set if workers carry the run on."""
+    """The name of the queue, if the run was submitted to workers."""
     submitted: float = 0

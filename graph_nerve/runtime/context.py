@@ -116,7 +116,7 @@ class RunContext:
 
 
 def _paths_in(variables: Mapping[str, str], folder: Path) -> list[Path]:
-    """The files and folders that the user named, which the tasklet may therefore use."""
+    """Returns the files and folders that the user named, which the tasklet may therefore use."""
     named = {
         n: folder / expand_user(text) for n, text in variables.items() if text and "\0" not in text
     }

@@ -1,4 +1,4 @@
-"""Passing on a reply or a command's output as it comes, with its secrets masked."""
+"""Streaming a reply or a command's output as it arrives, with its secrets masked."""
 
 import re
 from collections import defaultdict
@@ -13,11 +13,11 @@ _OPENINGS = [f"<{tag}>" for tag in THOUGHT_TAGS]
 
 
 class Abandoned(Exception):
-    """Nobody waits for the rest."""
+    """Raised to stop a reply that is still arriving after its stream was closed."""
 
 
 class DeltaStream:
-    """The pieces of one reply or one call. Text that may be the start of a secret is held back."""
+    """Emits the deltas of one reply or call. It holds back text that may begin a secret."""
 
     def __init__(self, run: RunContext, **place: Any) -> None:
         self._run, self._place = run, place
@@ -31,7 +31,7 @@ class DeltaStream:
             raise Abandoned
         if self._run.on_delta and self._room > 0:
             if source == "reply" and self._undecided is not None:
-                self._sort(self._undecided + text)
+                self._split_reasoning(self._undecided + text)
             else:
                 self._add(source, text)
 
@@ -43,14 +43,14 @@ class DeltaStream:
     def close(self) -> None:
         self._is_open = False
 
-    def _sort(self, text: str) -> None:
-        """Tells the reasoning that a model writes at the start of its text from what follows."""
+    def _split_reasoning(self, text: str) -> None:
+        """Separates a leading block of reasoning, such as `<think>`, from the reply after it."""
         start = text.lstrip()
         if not self._closing_tag and (tag := re.match("|".join(_OPENINGS), start)):
             self._closing_tag, text = f"</{tag[0][1:]}", start[tag.end() :]
         if self._closing_tag:
             thought, closed, text = text.partition(self._closing_tag)
-            kept = 0 if closed else len(self._closing_tag)  # It may be arriving in pieces.
+            kept = 0 if closed else len(self._closing_tag)  # The tag may arrive in pieces.
             self._add("reasoning", thought[: -kept or None])
             self._undecided = None if closed else thought[-kept:]
             self._add("reply", text)

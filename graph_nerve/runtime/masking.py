@@ -1,4 +1,4 @@
-"""Masking every event and every request. A new field is masked unless it is named here."""
+"""Masking secrets in events and requests. Every field is masked unless it is exempted here."""
 
 from typing import Any, TypeVar
 
@@ -9,18 +9,18 @@ from graph_nerve.core.secrets import Mask
 
 E = TypeVar("E", bound=BaseEvent)
 
-# Our own words and the author's names, which must still match if a secret is a common word.
+# Never masked: our keywords and the author's names must match even if a secret is a common word.
 _IDENTIFIERS = {"type", "run_id", "scope", "key", "name", "id", "head", "role", "forked_from"}
 _IDENTIFIERS |= {"status", "error", "level", "source", "call_format", "pictures", "assist"}
 _SCHEMA_TEXTS = {"description", "title", "default", "examples", "enum"}
 
 
 def mask_event(event: E, mask: Mask) -> E:
-    return event.model_copy(update=_fields(vars(event), mask))
+    return event.model_copy(update=_mask_fields(vars(event), mask))
 
 
 def mask_message(message: AnyMessage, mask: Mask) -> AnyMessage:
-    """For a request. Calls come from the model, and one that held a secret is masked already."""
+    """Masks a message's content. Its calls were masked when the model made them."""
     content = mask(message.content) if mask else message.content
     if content == message.content:
         return message
@@ -28,7 +28,7 @@ def mask_message(message: AnyMessage, mask: Mask) -> AnyMessage:
 
 
 def mask_schema(schema: Any, mask: Mask) -> Any:
-    """A server may quote its settings where it describes a tool."""
+    """Masks the texts in a schema, since a server may quote its settings in a description."""
     if not mask:
         return schema
     if isinstance(schema, list):
@@ -43,7 +43,7 @@ def mask_schema(schema: Any, mask: Mask) -> Any:
     }
 
 
-def _fields(fields: dict[str, Any], mask: Mask) -> dict[str, Any]:
+def _mask_fields(fields: dict[str, Any], mask: Mask) -> dict[str, Any]:
     masked: dict[str, Any] = {}
     for name, value in fields.items():
         if name in _IDENTIFIERS or not value:
@@ -51,9 +51,9 @@ def _fields(fields: dict[str, Any], mask: Mask) -> dict[str, Any]:
         if name == "changes":
             masked[name] = [change.masked(mask) for change in value]
         elif name in ("calls", "added"):
-            masked[name] = [item | _fields(item, mask) for item in value]
+            masked[name] = [item | _mask_fields(item, mask) for item in value]
         elif name == "then":
-            masked[name] = value | _fields(value, mask)
+            masked[name] = value | _mask_fields(value, mask)
         elif name in ("tools", "reply_schema"):
             masked[name] = mask_schema(value, mask)
         elif name == "result" or not isinstance(value, int | float):  # Other numbers are counts.

@@ -1,4 +1,4 @@
-"""Where a graph sits in its run."""
+"""A graph's position in its run: which stages and sub-agents it is nested in."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -22,7 +22,7 @@ class Scope:
     spent: Usage = field(default_factory=Usage)
     """What the run had spent when this graph began."""
     marks: Mapping[str, Marks] = field(default_factory=dict)
-    """Where its first variables hold masked secrets. As graph input, a caller could forge this."""
+    """Where its first variables hold masked secrets. Not graph input, which callers could forge."""
 
     @staticmethod
     def current() -> "Scope":

@@ -30,7 +30,7 @@ def main(arguments: Namespace) -> int:
     def progress(done: int, total: int) -> None:
         bar.update(task, completed=done, total=total)
         if is_terminal:
-            bar.start()  # Not before: a download has a bar of its own.
+            bar.start()  # Only now, since a model download before this has its own bar.
         elif total and 10 * done // total not in tenths:
             tenths.add(10 * done // total)
             print(f"embedded {done:,} of {total:,} passages", file=sys.stderr)

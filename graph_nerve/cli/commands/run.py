@@ -60,8 +60,8 @@ def _ask_for_gaps(tasklet: "Runnable", prompt: str | None, variables: dict[str, 
             ask = getpass if name.lower() in secret_names(tasklet.secrets) else read_answer
             if answer := ask(f"Value for ${name}: "):
                 variables[name] = answer
-    needy = [tasklet] if tasklet.kind == "tasklet" else tasklet.children.values()
-    has_task = prompt or all(one.prompt for one in needy)
+    tasklets = [tasklet] if tasklet.kind == "tasklet" else tasklet.children.values()
+    has_task = prompt or all(one.prompt for one in tasklets)
     return prompt if has_task else read_answer("What is the task? ")
 
 

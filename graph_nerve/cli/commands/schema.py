@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    """It takes none."""
+    """Adds nothing, since this command has no arguments."""
 
 
 def main(arguments: Namespace) -> int:

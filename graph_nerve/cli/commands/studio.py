@@ -24,12 +24,12 @@ def main(arguments: Namespace) -> int:
 
     with needs_extra("studio", "Studio"):
         import_module("langgraph_api")
-    order = {"tasklet": flags.tasklet_of(arguments), **flags.options_of(arguments)}
-    name = compile(**order).name  # Its mistakes get our messages, not the server's traceback.
+    options = {"tasklet": flags.tasklet_of(arguments), **flags.options_of(arguments)}
+    name = compile(**options).name  # Fail here with our message, not a server traceback.
     config = data_folder("studio") / f"{arguments.port}.json"
     graphs = {name: "graph_nerve.apps.studio.chosen:graph"}
     config.write_text(json.dumps({"dependencies": ["graph_nerve"], "graphs": graphs}))
     words = ["dev", "--config", str(config), "--port", str(arguments.port), "--no-reload"]
     words += ["--no-browser"] * arguments.no_browser
-    env = {"LANGGRAPH_CLI_NO_ANALYTICS": "1", **os.environ, ORDER: json.dumps(order)}
+    env = {"LANGGRAPH_CLI_NO_ANALYTICS": "1", **os.environ, ORDER: json.dumps(options)}
     os.execve(sys.executable, [sys.executable, "-P", "-m", "langgraph_cli", *words], env)

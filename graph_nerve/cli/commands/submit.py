@@ -34,18 +34,18 @@ def main(arguments: Namespace) -> int:
     from graph_nerve.runner.follow import follow
     from graph_nerve.store.runs import open_store
 
-    def followed(on_event: Any, **unused: Any) -> "RunSummary":
-        [run_id] = _submitted(arguments)
+    def work(on_event: Any, **unused: Any) -> "RunSummary":
+        [run_id] = _submit_runs(arguments)
         with open_store() as store:
             return follow(store.find(run_id), on_event)
 
     if arguments.wait:
-        return _wait_for_all(arguments) if arguments.each else watch_run(arguments, followed)
+        return _wait_for_all(arguments) if arguments.each else watch_run(arguments, work)
     if not arguments.json:
-        for run_id in _submitted(arguments):
+        for run_id in _submit_runs(arguments):
             print(run_id, flush=True)
         return 0
-    ids = list(_submitted(arguments))
+    ids = list(_submit_runs(arguments))
     with open_store() as store:
         runs = [store.find(run_id).summary() for run_id in ids]
     print_json(runs if arguments.each else runs[0])
@@ -57,7 +57,7 @@ def _wait_for_all(arguments: Namespace) -> int:
     from graph_nerve.store.runs import open_store
     from graph_nerve.views.text import format_runs
 
-    ids, runs = list(_submitted(arguments)), []
+    ids, runs = list(_submit_runs(arguments)), []
     _note("all are queued, and go on if you stop waiting")
     with open_store() as store:
         for run_id in ids:
@@ -70,7 +70,7 @@ def _wait_for_all(arguments: Namespace) -> int:
     return max(exit_codes.of_status(run.status) for run in runs)
 
 
-def _submitted(arguments: Namespace) -> Iterator[str]:
+def _submit_runs(arguments: Namespace) -> Iterator[str]:
     from graph_nerve.runner.options import Options
     from graph_nerve.runner.start import new_run_id
     from graph_nerve.runner.submit import config_for_workers, submit

@@ -34,10 +34,10 @@ def main(arguments: Namespace) -> int:
     if not asyncio.run(
         WorkerProcess(arguments.queue, arguments.concurrency, _log).serve(arguments.grace)
     ):
-        os._exit(0)  # Python would wait for their threads. To those runs this is a crash.
+        os._exit(0)  # A normal exit would wait for the stuck runs. To them this is a crash.
     return 0
 
 
 def _log(text: str) -> None:
     line = make_printable(" ".join(text.split()))
-    sys.stderr.write(f"{datetime.now():%Y-%m-%d %H:%M:%S} {line}\n")  # Whole, between threads.
+    sys.stderr.write(f"{datetime.now():%Y-%m-%d %H:%M:%S} {line}\n")  # One write: no interleaving.

@@ -19,7 +19,7 @@ from graph_nerve.models.replies import parse_calls
 class ChatModel:
     chat: BaseChatModel
     keywords: Callable[[ChatRequest], dict[str, Any]]
-    """How this model is given a request's schema, options and cache key."""
+    """Turns a request's schema, options and cache key into this model's keyword arguments."""
 
     def __call__(self, request: ChatRequest) -> AIMessage:
         bound: Runnable[Any, AIMessage] = self.chat

@@ -1,9 +1,9 @@
-"""Joining the chunks of a streamed chat completion into the message that they spell."""
+"""Joining the chunks of a streamed chat completion into one message."""
 
 import json
 from typing import Any
 
-# Servers repeat these in each chunk, where other text comes in pieces.
+# Servers repeat these fields whole in each chunk, so they must not be concatenated.
 _WHOLE = {"id", "type", "role", "name", "format", "signature", "thought_signature"}
 _TEXTS = {"text", "summary", "thinking"}
 
@@ -29,7 +29,10 @@ def join(message: dict[str, Any], delta: dict[str, Any]) -> None:
 
 
 def _add_call(calls: list[dict[str, Any]], delta: dict[str, Any]) -> None:
-    """Servers give no index, or the same one to all, and they repeat or renew ids and names."""
+    """Merges a delta into its call, or starts a new call.
+
+    Some servers send no index, or the same one for every call, and repeat or change ids and names.
+    """
     new = dict(delta.get("function") or {})
     call = next((c for c in calls[::-1] if delta.get("index") in (None, c.get("index"))), None)
     if call is not None:
@@ -39,9 +42,9 @@ def _add_call(calls: list[dict[str, Any]], delta: dict[str, Any]) -> None:
         has_same_id = bool(delta.get("id")) and not has_new_id
         is_renamed = bool(name) and old.get("name", name) != name
         if has_same_id and not is_renamed and more == had and _is_whole(had):
-            return  # The finished call, once more.
+            return  # The server has repeated the finished call.
         if had == "{}" and more and not is_renamed and (has_same_id or not name):
-            old["arguments"] = ""  # It only held the place.
+            old["arguments"] = ""  # The "{}" was a placeholder.
         elif is_renamed and not had and not has_new_id:
             new["name"] = old["name"] + name
         elif is_renamed or (name and _is_whole(had) and (more or not has_same_id)):

@@ -32,14 +32,14 @@ class OllamaError(Exception):
 class Ollama(ChatOllama):
     http: Any
     reasoning: bool | str | None = True
-    """Only makes LangChain keep the thinking that comes. `options` asks for it or not."""
+    """Makes LangChain keep any reasoning that arrives. Only the model options can ask for it."""
 
     def facts(self) -> dict[str, Any]:
-        """What the server says of the model. If it won't say, the first request tells why."""
+        """Returns the server's facts on the model, or {} on an error, which a request will show."""
         return self._ask("POST", "/api/show", json={"model": self.model})
 
     def served_window(self, facts: dict[str, Any]) -> int:
-        """The context that the model's file or the server's settings give it. 0: unknown."""
+        """Returns the context window that the Modelfile or the server sets, or 0 if unknown."""
         if own := re.search(r"(?m)^num_ctx\s+(\d+)", facts.get("parameters") or ""):
             return int(own[1])
         window = self._loaded_window()

@@ -6,7 +6,7 @@ from openai.resources.responses import Responses
 
 
 class PlainResponses(Responses):
-    """LangChain gives plain JSON, which `extra_body` sends as it is, at a fraction of the CPU."""
+    """Sends the history and tools through `extra_body`, which skips the SDK's slow conversion."""
 
     def create(self, **fields: Any) -> Any:
         plain = {name: fields.pop(name) for name in ("input", "tools") if name in fields}

@@ -89,7 +89,7 @@ def _add_shape(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
 
 
 def _rope_factors(config: dict[str, Any]) -> NDArray[np.float32] | None:
-    """Llama 3 stretches long wavelengths, keeps short ones, and blends those between."""
+    """Returns Llama 3's RoPE factors: stretch long wavelengths, keep short ones, blend the rest."""
     rope = _rope(config)
     kind = rope.get("rope_type", rope.get("type", "default"))
     if kind == "default":

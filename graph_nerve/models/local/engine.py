@@ -1,7 +1,7 @@
 """Starting and stopping llama.cpp's server.
 
 It is a child process, so a crash in native code or a Ctrl-C in mid-reply can't take the run down.
-It ends when our end of its stdin closes, which even `kill -9` does.
+It exits when its stdin closes, which happens even if this process gets `kill -9`.
 """
 
 import json
@@ -29,16 +29,16 @@ _STARTING = threading.Lock()
 
 
 def engine_for(weights: Path, context_window: int) -> "Engine":
-    """The latest engine stays up for later runs. One that is replaced ends with its last user."""
+    """Returns a running engine. The latest is reused, and an older one ends once it is unused."""
     if find_spec("xllamacpp") is None:
         raise ModuleNotFoundError(name="xllamacpp")
     file = weights.stat()
     identity = f"{weights.absolute()} {file.st_size} {file.st_mtime_ns} {version('xllamacpp')}"
-    wanted = weights, identity, context_window, _threads(), data_folder("prompts")
+    wanted = weights, identity, context_window, _count_threads(), data_folder("prompts")
     with _STARTING:
-        if not _latest(*wanted).is_running():
-            _latest.cache_clear()
-        return _latest(*wanted)
+        if not _get_engine(*wanted).is_running():
+            _get_engine.cache_clear()
+        return _get_engine(*wanted)
 
 
 class Engine:
@@ -46,7 +46,7 @@ class Engine:
         self, weights: Path, identity: str, context_window: int, threads: int, prompts: Path
     ) -> None:
         self.key = secrets.token_urlsafe()  # Other users of this machine can reach the port.
-        order = {
+        options = {
             "path": str(weights),
             "key": self.key,
             "context_window": context_window,
@@ -64,7 +64,7 @@ class Engine:
             )
             self._end = weakref.finalize(self, _end, process)
             assert process.stdin and process.stdout
-            print(json.dumps(order), file=process.stdin, flush=True)
+            print(json.dumps(options), file=process.stdin, flush=True)
             self.url = process.stdout.readline().strip()
             if not self.url:
                 self._end()
@@ -87,7 +87,7 @@ class Engine:
         return self._process.poll() is None
 
     def abilities(self) -> tuple[bool, str, int]:
-        """Whether the chat template has tool calls, how they begin if we know, and the context."""
+        """Returns whether the template has tool calls, their opening if known, and the window."""
         facts = self._http.get("/props").json()
         template = facts["chat_template_caps"]
         # A template may list the tools, yet drop the model's own calls from the history.
@@ -96,11 +96,11 @@ class Engine:
         return has_tools, opening, facts["default_generation_settings"]["n_ctx"]
 
 
-_latest = lru_cache(maxsize=1)(Engine)
+_get_engine = lru_cache(maxsize=1)(Engine)
 
 
-def _threads() -> int:
-    """Half the CPUs, which are mostly hyper-threads, but two on a small machine."""
+def _count_threads() -> int:
+    """Returns the chosen count, or half the CPUs (most are hyper-threads) but two if possible."""
     if chosen := chosen_threads():
         return chosen
     cpus = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

@@ -1,4 +1,4 @@
-"""Keeping the engine's work on a system prompt and its tools on disk, for the next process."""
+"""Saving the engine's KV cache of a system prompt and its tools to disk, for later processes."""
 
 import hashlib
 import secrets
@@ -13,16 +13,16 @@ MAX_BYTES = 1_000_000_000
 
 
 class PromptCache:
-    """It only saves time, so a file that can't be read or written is passed over."""
+    """A cache of processed prompts. It only saves time, so read and write errors are ignored."""
 
     def __init__(self, server: httpx.Client, folder: Path, identity: str) -> None:
-        """`identity` names the weights and the engine, as a file fits no others."""
+        """`identity` names the weights and engine version, the only ones that a file fits."""
         self._server, self._folder, self._identity = server, folder, identity
         self._in_memory: set[str] = set()
         self._in_use = threading.Lock()
 
     def load(self, system: str, tools: list[dict[str, Any]] | None) -> None:
-        """Puts the prompt in the engine: from its file, or by reading it and writing that file."""
+        """Restores the prompt from its file, or has the engine process it and saves that file."""
         # With no task in it, a file serves every run of the tasklet and keeps no run's data.
         messages = [{"role": "system", "content": system}, {"role": "user", "content": ""}]
         opening = {"messages": messages, "tools": tools or [], "add_generation_prompt": False}
@@ -37,7 +37,7 @@ class PromptCache:
     def _restore(self, name: str) -> bool:
         if not (self._folder / name).exists():
             return False
-        if self._in_memory:  # Another prompt makes the engine put aside the conversation it holds.
+        if self._in_memory:  # A dummy prompt makes the engine set aside its current conversation.
             self._post("/completion", {"prompt": ".", "n_predict": 0})
         (self._folder / name).touch()
         return self._server.post("/slots/0?action=restore", json={"filename": name}).is_success

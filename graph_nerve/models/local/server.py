@@ -13,24 +13,24 @@ from pathlib import Path
 def serve() -> None:
     import xllamacpp
 
-    order = json.loads(sys.stdin.readline())
+    options = json.loads(sys.stdin.readline())
     params = xllamacpp.CommonParams()
-    params.model.path = order["path"]
+    params.model.path = options["path"]
     params.hostnames = ["127.0.0.1"]
     params.port = 0
-    params.api_keys = [order["key"]]
+    params.api_keys = [options["key"]]
     params.ui = False
-    params.n_ctx = order["context_window"]
+    params.n_ctx = options["context_window"]
     params.n_parallel = 1
-    params.n_predict = order["context_window"] // 4
+    params.n_predict = options["context_window"] // 4
     params.cache_ram_mib = 1024
-    params.slot_save_path = order["prompts"] + os.sep
-    if _is_smollm3(order["path"]):
+    params.slot_save_path = options["prompts"] + os.sep
+    if _is_smollm3(options["path"]):
         params.chat_template = Path(__file__).with_name("smollm3.jinja").read_text()
     params.warmup = False
     params.verbosity = 1
     params.sampling.temp = 0
-    params.cpuparams.n_threads = params.cpuparams_batch.n_threads = order["threads"]
+    params.cpuparams.n_threads = params.cpuparams_batch.n_threads = options["threads"]
     answer = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # llama.cpp logs to stdout too.
     server = xllamacpp.Server(params)
@@ -40,7 +40,7 @@ def serve() -> None:
 
 
 def _is_smollm3(path: str) -> bool:
-    """By the GGUF key for the architecture, then its type (8, text), its length and its value."""
+    """Searches the GGUF header for the architecture's key, type (8, text), length and value."""
     with Path(path).open("rb") as file:
         return b"general.architecture" + struct.pack("<IQ", 8, 7) + b"smollm3" in file.read(1 << 16)
 

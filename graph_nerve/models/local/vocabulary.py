@@ -31,7 +31,7 @@ def add_vocabulary(writer: gguf.GGUFWriter, folder: Path, config: dict[str, Any]
     writer.add_token_list(tokens)
     writer.add_token_types(kinds)
     if pieces:
-        # Pieces are numbered in the order that they merge, which is all that a score says.
+        # A score only gives the order of merging, and the pieces are numbered in that order.
         writer.add_token_scores([-float(number) for number in range(len(tokens))])
     special = gguf.SpecialVocab(folder, load_merges=not pieces)
     if config["model_type"] == "smollm3":  # It has Llama 3's tokenizer, but no opening token.
@@ -40,7 +40,7 @@ def add_vocabulary(writer: gguf.GGUFWriter, folder: Path, config: dict[str, Any]
 
 
 def _pre_tokenizer(tokenizer: dict[str, Any]) -> str:
-    """llama.cpp's name for the way that text is split before merging."""
+    """Returns llama.cpp's name for the way that text is split before merging."""
     described = tokenizer["pre_tokenizer"] or {"type": "none"}
     steps = described.get("pretokenizers", [described])
     kinds = [step["type"] for step in steps]

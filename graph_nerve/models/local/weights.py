@@ -15,13 +15,13 @@ from graph_nerve.system.home import data_folder
 from graph_nerve.system.paths import expand_user
 
 _PREFERRED = ("q4_k_m", "q8_0", "q4_0")
-# Ready files of a model whose own repository has only safetensors, three times their size.
+# Ready-made GGUF files for models whose own repository has only safetensors, three times larger.
 _READY_MADE = {"HuggingFaceTB/SmolLM3-3B": "ggml-org/SmolLM3-3B-GGUF"}
 _SOURCES = ("config.json", "tokenizer*.json", "chat_template.jinja", "model*.safetensors")
 
 
 def gguf_file(name: str) -> Path:
-    """`name` is a GGUF file, a folder of weights, or `owner/repository[:quantisation]`."""
+    """Returns the GGUF file for a file, a folder of weights, or `owner/repository[:quant]`."""
     path = expand_user(name)
     if path.is_file():
         return path
@@ -31,7 +31,7 @@ def gguf_file(name: str) -> Path:
         raise SetupError(f"local://{name}: no such file: check the path")
     if not re.fullmatch(r"\w[\w.-]*/[\w.-]+(:[\w.-]+)?", name):
         raise SetupError(f"local://{name}: name a GGUF file, a folder, or owner/repository")
-    return _cached(name, name, partial(_fetch, name))
+    return _get_or_make(name, name, partial(_fetch, name))
 
 
 def _from_folder(folder: Path) -> Path:
@@ -40,11 +40,11 @@ def _from_folder(folder: Path) -> Path:
         return folder / _choose(files, "", str(folder))[0]
     stats = {file: (folder / file).stat() for file in _sources(files)}
     versions = [(file, stat.st_size, stat.st_mtime_ns) for file, stat in stats.items()]
-    return _cached(folder.name, f"{folder} {versions}", partial(_convert, folder))
+    return _get_or_make(folder.name, f"{folder} {versions}", partial(_convert, folder))
 
 
-def _cached(name: str, identity: str, make: Callable[[Path], None]) -> Path:
-    """One process at a time may `make` an entry, under a scratch name until it is whole."""
+def _get_or_make(name: str, identity: str, make: Callable[[Path], None]) -> Path:
+    """Returns a cached file. If it is missing, one process makes it, under a scratch name."""
     label = re.sub(r"[^\w.-]+", "--", name)
     stem = f"{label}-{hashlib.sha256(identity.encode()).hexdigest()[:10]}"
     target = data_folder("models") / f"{stem}.gguf"
@@ -63,7 +63,7 @@ def _cached(name: str, identity: str, make: Callable[[Path], None]) -> Path:
         finally:
             scratch.unlink(missing_ok=True)
             lock.release()
-    # One link only: llama.cpp finds a split model's parts by name, and the hub's blobs have none.
+    # Follow one link only: llama.cpp finds a split model's parts by name, and hub blobs have none.
     return target.readlink() if target.is_symlink() else target
 
 
@@ -79,7 +79,7 @@ def _fetch(name: str, scratch: Path) -> None:
 
 
 def _was_refused(error: BaseException | None) -> bool:
-    """A dropped connection is no refusal, and no reason to start a much larger download."""
+    """Checks for an HTTP refusal. A dropped connection is no reason for a much larger download."""
     return getattr(getattr(error, "response", None), "status_code", None) in (401, 403, 404)
 
 
@@ -98,7 +98,7 @@ def _download(name: str, scratch: Path) -> None:
     with explain_hub_errors(f"local://{name}"):
         info = model_info(repository, timeout=60)
         files = [file.rfilename for file in info.siblings or ()]
-        if quantisation or _models(files) or not _is_convertible(files):
+        if quantisation or _gguf_files(files) or not _is_convertible(files):
             parts = [download(file) for file in _choose(files, quantisation, name)]
             scratch.symlink_to(parts[0])
             return
@@ -110,7 +110,7 @@ def _download(name: str, scratch: Path) -> None:
 
 
 def _sources(files: Iterable[str]) -> list[str]:
-    """What a conversion reads."""
+    """Returns the files that a conversion reads."""
     return sorted(f for f in files if "/" not in f and any(fnmatch(f, p) for p in _SOURCES))
 
 
@@ -118,13 +118,13 @@ def _is_convertible(files: Iterable[str]) -> bool:
     return any(file.endswith(".safetensors") for file in _sources(files))
 
 
-def _models(files: Iterable[str]) -> list[str]:
+def _gguf_files(files: Iterable[str]) -> list[str]:
     return sorted(file for file in files if file.endswith(".gguf") and "mmproj" not in file)
 
 
 def _choose(files: list[str], quantisation: str, name: str) -> list[str]:
-    """The parts of one quantisation, first part first."""
-    models = _models(files)
+    """Returns the files of one quantisation, in order. A split model has several."""
+    models = _gguf_files(files)
     for wanted in [quantisation] if quantisation else [*_PREFERRED, "gguf"]:
         word = re.compile(rf"(?<![a-z\d]){re.escape(wanted)}(?![a-z\d])", re.IGNORECASE)
         if first := next(filter(word.search, models), None):
