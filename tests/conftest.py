@@ -40,7 +40,7 @@ def server(monkeypatch):
 
 @pytest.fixture
 def vendors(monkeypatch):
-    """The same, with each vendor's own API and rules."""
+    """A scripted model server that speaks each vendor's own API and enforces its rules."""
     server = Vendors(monkeypatch)
     yield server
     server.close()
@@ -58,7 +58,7 @@ def embeddings(monkeypatch):
 
 @pytest.fixture
 def embedder(embeddings):
-    """The `-E` string of `embeddings`."""
+    """The `-E` value that points at the `embeddings` server."""
     return f"ollama://words@{embeddings.address}"
 
 
@@ -70,6 +70,6 @@ def postgres_server():
 
 @pytest.fixture
 def postgres(postgres_server, space, monkeypatch):
-    """An empty PostgreSQL database as the store. Gives its server."""
+    """Makes an empty PostgreSQL database the store, and returns its server."""
     monkeypatch.setenv("GRAPH_NERVE_DB", postgres_server.new_database())
     return postgres_server

@@ -16,7 +16,7 @@ def bag_of_words(text, width=WIDTH):
 
 
 class Embeddings(Server):
-    """Scripted replies, such as errors, are given first."""
+    """Answers with word-count vectors, after any scripted replies such as errors."""
 
     embed = staticmethod(bag_of_words)
 

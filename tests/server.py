@@ -35,7 +35,7 @@ SAMPLING = {"temperature", "top_p", "top_k", "seed", "frequency_penalty", "prese
 
 @dataclass
 class Raw:
-    """A response as it is. A list is sent as JSON Lines; with no status, the server hangs up."""
+    """An HTTP response, sent as given. A list becomes JSON Lines. With no status, it hangs up."""
 
     status: int | None
     body: object = ""
@@ -123,7 +123,7 @@ class Server:
         self.shown = {"capabilities": ["completion", "tools"]}
         """The answer to Ollama's /api/show."""
         self.loaded = {}
-        """The answer to its /api/ps."""
+        """The answer to Ollama's /api/ps."""
         self._monkeypatch, self._replies, self._closed = monkeypatch, deque(), threading.Event()
         self._http = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._http.owner = self
@@ -209,7 +209,7 @@ class Server:
 
 
 def _written(reply, request):
-    """The text and the native calls of a reply."""
+    """Turns a scripted reply into text and native calls, in the call format of the request."""
     if isinstance(reply, str):
         return json.dumps({"text": reply}) if request.schema else reply, []
     calls = [

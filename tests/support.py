@@ -1,4 +1,4 @@
-"""Writing tasklets and scripts, and running them through the command or from Python."""
+"""Helpers that write tasklets and scripted replies, and run them from the CLI or from Python."""
 
 import base64
 import contextlib
@@ -67,7 +67,7 @@ class Workspace:
     folder: Path
 
     def write(self, name, content):
-        """Text is dedented, bytes are kept, and anything else becomes YAML."""
+        """Writes a file. Text is dedented, bytes are kept, and anything else becomes YAML."""
         if not isinstance(content, str | bytes):
             content = yaml.safe_dump(content, sort_keys=False)
         path = self.folder / name
@@ -93,7 +93,7 @@ class Workspace:
         return Played(graph_nerve.run(tasklet, on_event=events.append, **options), events)
 
     def cli(self, *words):
-        """The command, in this process: a new one would take seconds to import LangGraph."""
+        """Runs the CLI in this process, as a new one would take seconds to import LangGraph."""
         out, err = io.StringIO(), io.StringIO()
         with (
             contextlib.redirect_stdout(out),
@@ -108,7 +108,7 @@ class Workspace:
         return Printed(code, out.getvalue(), err.getvalue())
 
     def spawn(self, *words, **options):
-        """The command, as a process of its own."""
+        """Starts the CLI as a process of its own."""
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         return subprocess.Popen([*COMMAND, *map(str, words)], text=True, **pipes | options)
 
@@ -163,7 +163,7 @@ def loopback(respond):
 
 
 def echo_greet_fail(space, **keys):
-    """Writes a tasklet with those three actions."""
+    """Writes a tasklet with the actions `echo`, `greet` and `fail`."""
     actions = (
         action("echo", payload="text"),
         action("greet", args={"name": "Ann"}),

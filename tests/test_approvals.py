@@ -1,4 +1,4 @@
-"""What an approval shows, what `allow` lets through, and which reads ask first."""
+"""What an approval shows, what `allow` lets through, and which file reads need approval."""
 
 import subprocess
 
@@ -24,19 +24,19 @@ SHOW = ["sh", "-c", 'echo "$$Q"']
         {"alias": "memory.recall_memory"},
     ],
 )
-def test_the_question_shows_the_payload(space, keys):
+def test_an_approval_shows_the_payload(space, keys):
     space.tasklet(action("go", payload="x", confirm=True, **keys))
     assert "drop all" in space.play({"go": "drop all"}).run.approval.command
 
 
-def test_it_shows_what_the_model_put_in_a_variable_but_not_the_authors_settings(space):
+def test_an_approval_shows_variables_that_the_model_set_but_not_the_authors(space):
     go = action("go", SHOW, confirm=True, env={"Q": "$KEPT", "MODE": "quiet", "WHO": "$WHO"})
     space.tasklet(action("keep", payload="x", store_to="KEPT"), go)
     run = space.play({"keep": "drop all"}, {"go": {}}, variables={"WHO": "me"}).run
     assert run.approval.command == "Q='drop all' sh -c 'echo \"$Q\"'"
 
 
-def test_it_shows_what_the_model_put_in_a_servers_settings(space):
+def test_an_approval_shows_what_the_model_put_in_an_mcp_servers_settings(space):
     server = serving(space, ["go"], env={"SEEN": "$STDIN"}, confirm=True)
     space.tasklet(file="child.yml", mcp={"raw": server})
     space.tasklet(action("ask", tasklet="child.yml"))
@@ -45,14 +45,14 @@ def test_it_shows_what_the_model_put_in_a_servers_settings(space):
     )
 
 
-def test_a_model_cannot_name_a_credential_file_for_itself(space):
+def test_a_credential_file_that_the_model_put_in_allow_paths_still_needs_approval(space):
     space.write(".env", "s3cret")
     space.tasklet(file="child.yml", using=["task", "filesystem"], allow_paths=["$STDIN"])
     space.tasklet(action("ask", tasklet="child.yml"))
     assert space.play({"ask": ".env"}, {"read_file": ".env"}).run.status == "paused"
 
 
-def test_a_request_shows_the_headers_that_the_model_set(space):
+def test_an_approval_of_an_http_request_shows_the_headers_that_the_model_set(space):
     space.tasklet(action("send", alias="http.http_request", confirm=True), using=["http"])
     steps = {"http_set_header": {"name": "x-role", "value": "root"}}, {"send": {"method": "GET"}}
     run = space.play(*steps, variables={"HTTP_TARGET": "127.0.0.1:1"}).run
@@ -70,7 +70,7 @@ def test_a_request_shows_the_headers_that_the_model_set(space):
         *((command, True) for command in ("echo", "A=1 echo hi", "echo hi\nid", "echo hi 'a")),
     ],
 )
-def test_allow_goes_by_words(space, command, asks):
+def test_allow_matches_whole_leading_words_and_never_shell_syntax(space, command, asks):
     space.tasklet(using=["task", "shell"], allow=["echo hi", "true"])
     run = space.play({"shell": command}, DONE).run
     assert run.status == ("paused" if asks else "complete")
@@ -84,19 +84,19 @@ def test_allow_covers_a_tasklets_own_commands_and_nothing_else(space):
     assert space.play(*calls, DONE, ask=lambda _: False).errors[:4] == [None, *["denied"] * 3]
 
 
-def test_an_entry_that_could_never_match_is_an_error(space):
+def test_an_allow_entry_that_could_never_match_is_an_error(space):
     space.tasklet(allow=["git *"])
     assert "give a command's first words" in space.cli("check", "task.yml").out
 
 
 @given(st.text("ab '\"\\$`;&|<>(){}*?[]~#=!\t\n\r^%", max_size=12))
-def test_plain_words_are_the_words_that_a_shell_sees(text):
+def test_a_plain_command_is_split_into_the_same_words_as_by_a_shell(text):
     if (words := split_plain_command(f"x {text}")) is not None:
         ran = subprocess.run(["sh", "-c", f"printf '%s\\0' x {text}"], capture_output=True)
         assert ran.stdout.decode().split("\0")[:-1] == words
 
 
-def test_always_lasts_for_the_run_and_that_command_only(space):
+def test_approving_always_covers_only_that_command_in_that_run(space):
     space.tasklet(using=["task", "shell"])
     steps = {"shell": "echo a"}, {"shell": "echo a"}, {"shell": "echo a b"}, DONE
     always = Verdict(approved=True, always=True)
@@ -108,7 +108,7 @@ def test_always_lasts_for_the_run_and_that_command_only(space):
 @pytest.mark.parametrize(
     "name", [".env", "app/.env.local", ".ssh/id_ed25519", ".aws/config", "tls/server.KEY", ".netrc"]
 )
-def test_a_credential_file_is_read_only_once_it_is_approved_or_named(space, name):
+def test_reading_a_credential_file_needs_approval_unless_the_user_or_author_named_it(space, name):
     space.write(name, "s3cret")
     (space.folder / "plain.txt").symlink_to(name)
     space.tasklet(using=["task", "filesystem"], allow_paths=["."])
@@ -120,7 +120,7 @@ def test_a_credential_file_is_read_only_once_it_is_approved_or_named(space, name
 
 
 @pytest.mark.parametrize("name", [".env.example", "id_rsa.pub", "environment.md", ".env/lib/a.py"])
-def test_other_files_are_read_at_once(space, name):
+def test_files_that_only_resemble_credential_files_need_no_approval(space, name):
     space.write(".env/pyvenv.cfg", "")
     space.write(name, "text")
     space.tasklet(using=["task", "filesystem"])

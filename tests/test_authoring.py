@@ -1,4 +1,4 @@
-"""`check`, `new` and `schema`."""
+"""The commands for writing tasklets: `check`, `new` and `schema`."""
 
 import jsonschema
 import pytest
@@ -71,7 +71,7 @@ def test_new_writes_a_tasklet_that_runs_and_overwrites_nothing(space):
     assert space.cli("new", "mine").code == 2
 
 
-def test_the_schema_takes_every_shipped_file_and_no_typo(space):
+def test_the_schema_accepts_every_shipped_file_and_rejects_a_misspelt_key(space):
     schema = space.cli("schema").json
     files = list(SHIPPED.glob("*/*.yml"))
     for file in files:

@@ -1,4 +1,4 @@
-"""`then`, `replaces` and query actions."""
+"""Chaining actions with `then`, replacing them with `replaces`, and query actions."""
 
 import pytest
 
@@ -48,7 +48,7 @@ def test_a_replacement_keeps_the_name_the_arguments_and_the_originals_approval(s
         ({"replaces": "nope"}, "not in use"),
     ],
 )
-def test_a_wrong_chain_runs_nothing(space, keys, message):
+def test_a_chain_that_loops_or_names_an_unknown_action_is_refused(space, keys, message):
     space.tasklet(UPPER | keys, SAVE)
     printed = space.cli("task.yml", "-G", space.script(DONE))
     assert (printed.code, message in printed.err) == (2, True)
@@ -68,7 +68,7 @@ def asker(space):
     space.tasklet(ask, using=["task"], rag={"source_path": "docs", "data_path": "index"})
 
 
-def test_a_query_takes_one_call_if_all_passages_fit(space, asker, embedder):
+def test_a_query_takes_one_request_if_all_passages_fit(space, asker, embedder):
     played = space.play({"ask": "owls?"}, "an answer", DONE, embedder=embedder)
     question = played.requests[1].messages[0]["content"]
     assert question.startswith("FIRST owls? {other}\n[")
@@ -76,7 +76,7 @@ def test_a_query_takes_one_call_if_all_passages_fit(space, asker, embedder):
     assert (played.outputs[0], played.run.steps) == ("an answer", 2)
 
 
-def test_a_query_refines_pack_by_pack_within_the_budget(space, asker, embedder):
+def test_a_query_refines_its_answer_over_several_requests_within_the_limit(space, asker, embedder):
     replies = {"ask": "owls?"}, "one", "two", DONE
     played = space.play(*replies, embedder=embedder, context_window=1200)
     first, second = (request.messages[0]["content"] for request in played.requests[1:3])
@@ -91,7 +91,7 @@ def test_a_query_refines_pack_by_pack_within_the_budget(space, asker, embedder):
     assert (limited.run.status, len(limited.requests)) == ("limit", 2)
 
 
-def test_index_builds_ahead_and_search_names_its_sources(space, embedder):
+def test_the_index_command_builds_before_a_run_and_search_names_its_sources(space, embedder):
     space.write("docs/leave.md", "Staff get thirty days of leave.")
     space.write("docs/broken.pdf", b"not a PDF")
     words = "ask_docs", "-D", "DOCS=docs", "-E", embedder
@@ -104,7 +104,7 @@ def test_index_builds_ahead_and_search_names_its_sources(space, embedder):
     assert space.cli("index", "demo").code == 2
 
 
-def test_a_shared_link_is_no_way_round_a_replacement(space):
+def test_a_chain_cannot_bypass_the_replacement_of_an_action(space):
     guard = {"name": "guard", "tool": "echo", "replaces": "save", "then": "upper", "confirm": True}
     space.tasklet(guard, UPPER | {"then": "save"}, SAVE)
     assert space.play({"upper": "a"}, DONE).run.approval.command == "echo A"
@@ -112,6 +112,6 @@ def test_a_shared_link_is_no_way_round_a_replacement(space):
     assert space.play({"save": "a"}, DONE, yes=True).outputs[-2] == "kept A"
 
 
-def test_an_output_that_was_cut_is_not_handed_on(space):
+def test_a_chain_fails_rather_than_pass_on_an_output_that_was_cut(space):
     space.tasklet(action("many", "seq 300000", then="save"), SAVE)
     assert space.play({"many": None}, DONE).errors == ["failed", None]

@@ -1,4 +1,4 @@
-"""The command: flags, exit codes and what it prints."""
+"""The command line: its flags, its exit codes and what it prints."""
 
 import json
 import os
@@ -26,7 +26,9 @@ FIELDS = {"run_id", "status", "result", "steps", "usage", "goal", "plan", "memor
         ([{"risky": None}], [], "paused", 4),
     ],
 )
-def test_each_ending_has_its_exit_code_and_one_json_object(space, replies, flags, status, code):
+def test_each_status_has_its_exit_code_and_prints_one_json_object(
+    space, replies, flags, status, code
+):
     space.tasklet(action("risky", confirm=True))
     words = ["run", "task.yml", "-G", space.script(*replies), *flags]
     printed = space.cli(*words, "--json")
@@ -43,12 +45,14 @@ def test_each_ending_has_its_exit_code_and_one_json_object(space, replies, flags
         ["run", "--define", "A=1", "B=x=y", "task.yml"],
     ],
 )
-def test_nerves_ways_to_define(space, words):
+def test_variables_can_be_defined_with_each_of_nerves_flag_forms(space, words):
     space.tasklet(prompt="$A $B")
     assert space.cli(*words, "-G", space.script(DONE), "--json").json["goal"] == "1 x=y"
 
 
-def test_the_environment_gives_defaults_and_a_prompt_is_never_scanned(space, monkeypatch):
+def test_the_environment_gives_defaults_and_the_prompt_flag_expands_no_variables(
+    space, monkeypatch
+):
     monkeypatch.setenv("NERVE_TASKLET", str(space.tasklet(prompt="$UNSET")))
     monkeypatch.setenv("NERVE_GENERATOR", space.script(DONE))
     assert space.cli("-P", "costs $UNSET", "--json").json["goal"] == "costs $UNSET"
@@ -85,7 +89,7 @@ def test_piped_progress_is_plain_and_holds_no_control_codes(space):
     assert "3 steps, 0 invalid replies" in printed.err
 
 
-def test_a_long_wait_is_not_silent(space, monkeypatch):
+def test_a_slow_action_is_reported_as_still_running(space, monkeypatch):
     monkeypatch.setattr("graph_nerve.cli.terminal.QUIET_SECONDS", 0.5)
     space.tasklet()
     assert "... running wait" in space.cli("task.yml", "-G", space.script({"wait": 1.5}, DONE)).err
@@ -97,7 +101,7 @@ def test_a_tasklet_with_no_way_to_finish_says_so(space):
     assert "no way to finish" in printed.err
 
 
-def test_save_to_user_only_force_format_and_sleep(space):
+def test_the_flags_save_to_user_only_force_format_and_sleep_take_effect(space):
     space.tasklet()
     script = space.script('<save_memory key="port">5432</save_memory>', "<task_complete/>")
     flags = "--save-to", "state.txt", "--user-only", "--force-format", "--sleep", "0.2", "--json"
@@ -109,7 +113,7 @@ def test_save_to_user_only_force_format_and_sleep(space):
     assert "[system]" not in saved
 
 
-def test_a_recording_plays_again(space):
+def test_a_recorded_run_can_be_replayed(space):
     space.tasklet(action("say", "echo", "x"))
     script = space.script("", {"say": "010"}, {"add_plan_step": "a"}, DONE)
     first = space.cli("task.yml", "-G", script, "--record-to", "run.jsonl", "--json").json
@@ -120,7 +124,7 @@ def test_a_recording_plays_again(space):
     assert again["usage"]["invalid_replies"] == 1
 
 
-def test_generate_doc(space):
+def test_generate_doc_describes_built_in_actions_and_a_tasklets_own(space):
     assert '<save_memory key="KEY">TEXT</save_memory>' in space.cli("--generate-doc").out
     assert "## list_processes" in space.cli("demo", "--generate-doc").out
 
@@ -132,13 +136,13 @@ def test_the_demo_lists_real_processes(space):
     assert sizes[0] > 20
 
 
-def test_help_loads_nothing_heavy():
+def test_help_imports_no_slow_libraries():
     code = "import sys, graph_nerve.cli.main as cli; cli.status_of(['-h']); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"langgraph", "langchain_core", "pydantic", "yaml", "rich"} & set(loaded)
 
 
-def test_a_terminal_is_asked_for_gaps_and_approvals(space):
+def test_on_a_terminal_the_user_is_asked_for_missing_values_and_approvals(space):
     space.tasklet(action("make", "touch $NAME", "x", confirm=True), prompt=None)
     screen, terminal = pty.openpty()
     script = space.script({"make": "denied\u200b"}, *[{"make": "two words"}] * 2, DONE)

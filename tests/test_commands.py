@@ -19,7 +19,7 @@ NASTY = 'a b; $(touch pwned) `id` $HOME \'q\' "d"\n{"k": 1}'
         ("$ATTRIBUTES.n $VAR 'two words'", ["v w", NASTY, "two words", NASTY]),
     ],
 )
-def test_a_value_stays_inside_its_word(space, words, argv):
+def test_a_value_is_never_split_into_arguments_or_run_by_a_shell(space, words, argv):
     space.tasklet(action("show", f"{ARGV} {words}", "text", args={"n": "1"}))
     played = space.play({"show": {"n": "v w", "payload": NASTY}}, DONE, variables={"VAR": NASTY})
     assert json.loads(played.outputs[0]) == argv
@@ -38,7 +38,9 @@ def test_a_value_stays_inside_its_word(space, words, argv):
         ("", "3", "-5", None),
     ],
 )
-def test_a_payload_that_looks_like_an_option(space, words, example, payload, error):
+def test_a_payload_is_refused_if_it_would_become_an_unintended_option(
+    space, words, example, payload, error
+):
     space.tasklet(action("show", f"{ARGV} {words}", example))
     assert space.play({"show": payload}, DONE).errors[0] == error
 
@@ -59,7 +61,7 @@ def test_json_sent_as_an_object_reaches_the_command_as_text(space):
         ("no-such-program", {}, "can't run no-such-program", "failed"),
     ],
 )
-def test_what_the_model_sees(space, tool, keys, output, error):
+def test_the_model_sees_a_commands_output_stderr_and_exit_code(space, tool, keys, output, error):
     space.tasklet(action("a", tool, **keys))
     played = space.play({"a": None}, DONE)
     assert output in played.outputs[0] if error else output == played.outputs[0]
@@ -77,7 +79,7 @@ def test_exit_code_65_completes_the_task(space):
     assert (run.status, run.result) == ("complete", "found")
 
 
-def test_complete_task_and_store_to_need_success(space):
+def test_complete_task_and_store_to_apply_only_if_the_command_succeeds(space):
     script = "sh -c 'echo $1; echo noise >&2; test $1 = good' sh"
     space.tasklet(action("a", script, "x", complete_task=True, store_to="OUT"))
     run = space.play({"a": "bad"}, {"a": "good"}).run
@@ -91,7 +93,7 @@ def test_a_stored_variable_feeds_a_later_command(space):
     assert played.outputs[2] == "$HOME"
 
 
-def test_a_time_out_ends_the_whole_group(space):
+def test_a_timeout_kills_the_whole_process_group(space):
     script = """sh -c 'trap "" TERM; sleep 60 & echo $! > pid; echo began; wait'"""
     space.tasklet(action("a", script, timeout="300ms"), timeout="1h")
     played = space.play({"a": None}, DONE)
@@ -107,7 +109,7 @@ def test_a_daemon_that_keeps_the_pipes_does_not_hold_up_the_run(space):
     assert played.of("action_finished")[0].usage.seconds < 3.5
 
 
-def test_define_stores_what_the_command_saw(space):
+def test_define_stores_the_same_value_that_the_command_got(space):
     space.tasklet(action("note", "echo $LOG", define={"LOG": "$LOG||start $PAYLOAD"}, payload="x"))
     played = space.play({"note": "a"}, DONE)
     assert (played.outputs[0], played.run.variables["LOG"]) == ("start a", "start a")

@@ -15,7 +15,7 @@ def tasklet(space):
     space.tasklet(action("echo", payload="text"), using=["task"])
 
 
-def test_cost_and_cached_tokens_are_in_every_view(space, vendors):
+def test_cost_and_cached_tokens_are_shown_by_run_report_and_eval(space, vendors):
     usage = genai_prices.Usage(input_tokens=READ, cache_read_tokens=CACHED, output_tokens=WRITTEN)
     cost = float(genai_prices.calc_price(usage, MODEL, provider_id="anthropic").total_price)
     vendors.script(END, END)
@@ -39,7 +39,7 @@ def test_a_cost_limit_stops_the_run_before_the_request_that_would_pass_it(space,
     assert space.cli("resume", printed.json["run_id"], "--max-cost", 1).code == 0
 
 
-def test_an_unknown_price_is_said_to_be_unknown_and_keeps_no_limit(space, server):
+def test_an_unknown_price_is_shown_as_unknown_and_fails_a_run_with_a_cost_limit(space, server):
     server.script(DONE)
     printed = space.cli("task.yml", "-G", server.generator("http"), "--json")
     assert (printed.json["usage"]["cost"], "cost unknown" in printed.err) == (None, True)
@@ -53,7 +53,7 @@ def test_a_token_limit_counts_the_request_about_to_be_sent(space, server):
     assert (played.run.status, played.run.usage.total_tokens, server.requests) == ("limit", 0, [])
 
 
-def test_so_does_a_sub_agents_own(space):
+def test_a_sub_agents_token_limit_counts_the_request_about_to_be_sent(space):
     space.tasklet(file="child.yml", using=["task"], limits={"tokens": 1000})
     space.tasklet(action("ask", payload="x", tasklet="child.yml"), using=["task"])
     played = space.play({"ask": "word " * 2000}, DONE)
@@ -61,7 +61,7 @@ def test_so_does_a_sub_agents_own(space):
     assert "its own budget" in played.outputs[0]
 
 
-def test_the_tool_list_stays_the_same_when_an_output_is_cut(space, server):
+def test_the_actions_offered_stay_the_same_when_an_output_is_cut(space, server):
     space.tasklet(action("count", "seq 100000"))
     server.script({"count": {}}, DONE)
     space.play(generator=server.generator())

@@ -55,7 +55,7 @@ def write_tasklets(space):
 
 
 def script_for(stages):
-    """The replies, and every effect that they ask for."""
+    """Returns the scripted replies, and every side effect that they should cause."""
     replies, effects = [], set()
     for stage in stages:
         for number in range(ROUNDS):
@@ -82,7 +82,7 @@ def recorded(file):
     return [json.loads(line) for line in lines if line.endswith("}\n")]
 
 
-def test_no_effect_happens_twice_and_no_finished_step_is_lost(space):
+def test_random_kills_repeat_no_side_effect_and_lose_no_finished_step(space):
     # Each process is a fork of one that has done the imports, which take seconds.
     processes = multiprocessing.get_context("forkserver")
     preloaded = [

@@ -1,4 +1,4 @@
-"""The docs stay true."""
+"""The docs match the code, their links resolve and their example tasklets load."""
 
 import re
 import runpy

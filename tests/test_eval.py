@@ -1,4 +1,4 @@
-"""`eval`."""
+"""The `eval` command, which scores a tasklet on a suite of cases."""
 
 import json
 import signal
@@ -32,7 +32,7 @@ def script(space):
         ("cases.jsonl", "\n".join(map(json.dumps, ROWS))),
     ],
 )
-def test_cases_from_tables(space, script, name, content):
+def test_cases_are_read_from_csv_and_json_lines(space, script, name, content):
     space.write(name, content.encode())
     printed = space.cli("eval", name, "-T", "task.yml", "-G", script, "--json", "--min-pass", "50%")
     assert [(t["case"], t["passed"]) for t in printed.json["trials"]] == [
@@ -42,7 +42,7 @@ def test_cases_from_tables(space, script, name, content):
     assert (printed.code, printed.json["scores"][0]["interval"]) == (0, [0.0945, 0.9055])
 
 
-def test_generators_side_by_side_with_every_kind_of_expectation(space, script):
+def test_generators_are_compared_on_every_kind_of_expectation(space, script):
     space.write("check.sh", 'grep -q \'"result":"A1"\' && grep -q A1 in.txt')
     expectations = [{"matches": r"^A\d$"}, {"actions": ["read"]}, {"command": "sh ./check.sh"}]
     cases = [{"prompt": "Go", "files": {"in.txt": "A1"}, "expect": one} for one in expectations]
@@ -61,7 +61,7 @@ def test_generators_side_by_side_with_every_kind_of_expectation(space, script):
     assert space.cli(*failures[0].text.split()[1:]).code == 0
 
 
-def test_a_broken_chain_fails_and_a_check_leaks_no_secret(space):
+def test_a_failed_chain_fails_its_case_and_a_check_command_leaks_no_secret(space):
     space.tasklet(action("send", "true", then="post"), action("post", "false"), secrets=["PIN"])
     row = {"actions": "send", "expect": {"command": ["sh", "-c", "echo hunter2; exit 1"]}}
     space.write("cases.jsonl", json.dumps(row))
@@ -73,7 +73,7 @@ def test_a_broken_chain_fails_and_a_check_leaks_no_secret(space):
     ]
 
 
-def test_an_interrupted_evaluation_goes_on(space):
+def test_an_interrupted_evaluation_resumes_without_repeating_finished_cases(space):
     hang = "sh -c 'echo $0 >> ran; test $0 = b -a ! -e go && sleep 60; true' $WORD"
     space.tasklet(action("work", hang, complete_task=True))
     space.write("cases.csv", "name,$WORD\none,a\ntwo,b\n")

@@ -1,4 +1,4 @@
-"""One policy for every fault of a provider, through the real clients."""
+"""Which provider faults are retried and which stop a run, tested through the real clients."""
 
 import base64
 import json
@@ -18,7 +18,7 @@ TRICKLE = Raw(200, " " * 1000, seconds_per_byte=0.02)
 
 
 class Impatient(StopSignal):
-    """Notes each wait, and skips it."""
+    """A stop signal that records each wait instead of sleeping."""
 
     def __init__(self):
         super().__init__()
@@ -49,7 +49,7 @@ def play(space, server, monkeypatch):
 
 
 @pytest.mark.parametrize("scheme", CLIENTS)
-def test_what_can_pass_is_retried_and_costs_no_step(play, server, scheme):
+def test_a_temporary_fault_is_retried_and_costs_no_step(play, server, scheme):
     faults = [
         *(error(status, "later") for status in (408, 429, 500, 529)),
         Raw(502, "<html>Bad gateway</html>"),
@@ -95,7 +95,7 @@ def test_retry_after_is_honoured(play, scheme, form):
     assert play(scheme, limited, DONE).waits == [pytest.approx(40 * (form != "nonsense"), abs=3)]
 
 
-def test_the_wait_is_real(space, server):
+def test_a_retry_is_not_sent_until_retry_after_has_passed(space, server):
     server.script(error(429, "slow down", headers={"Retry-After": "0.8"}), DONE)
     printed = space.cli("run", "task.yml", "-G", server.generator())
     assert "retry 1 of 5 in 0.8 s" in printed.err
@@ -103,7 +103,7 @@ def test_the_wait_is_real(space, server):
 
 
 @pytest.mark.parametrize("scheme", CLIENTS)
-def test_a_trickling_reply_meets_the_deadline(play, scheme):
+def test_a_reply_that_trickles_in_is_ended_by_the_request_timeout(play, scheme):
     played = play(scheme, TRICKLE, request_timeout=0.2, retries=0)
     assert played.run.status == "failed"
     assert "raise --request-timeout" in played.run.reason
@@ -115,7 +115,7 @@ def test_a_silent_server_is_asked_again(play):
     assert "too slow" in played.of("notice")[0].text
 
 
-def test_the_time_budget_ends_a_request(play):
+def test_the_time_limit_ends_a_request_in_progress(play):
     assert play("openai", TRICKLE, max_time=0.3).run.status == "limit"
 
 
@@ -140,7 +140,7 @@ def test_a_server_that_goes_away_in_mid_run_is_waited_for(play, server):
         (error(429, "Daily cap.", headers={"Retry-After": "3600"}), "wait 3600 s"),
     ],
 )
-def test_what_cannot_pass_stops_at_once_and_resumes(space, server, fault, cure):
+def test_a_permanent_fault_stops_the_run_at_once_and_it_can_be_resumed(space, server, fault, cure):
     server.script({"echo": "hi"}, fault, DONE)
     stopped = space.cli("run", "task.yml", "--json", "-G", server.generator())
     assert (stopped.code, len(server.requests)) == (3, 2)
@@ -181,7 +181,7 @@ def test_a_malformed_call_as_an_http_error_is_an_invalid_reply(play, server, sch
         ("groq", error(413, "Too large for tokens per minute.", "rate_limit_exceeded")),
     ],
 )
-def test_an_overflow_shortens_the_request(play, server, scheme, fault):
+def test_a_context_overflow_is_retried_with_a_shorter_request(play, server, scheme, fault):
     steps = [{"echo": f"{number} " + "word " * 300} for number in range(4)]
     played = play(scheme, *steps, fault, DONE)
     assert (played.run.status, played.run.steps) == ("complete", 5)
@@ -191,7 +191,7 @@ def test_an_overflow_shortens_the_request(play, server, scheme, fault):
     assert shorter.last.startswith("3 word")
 
 
-def test_an_overflow_with_nothing_to_cut_stops(play):
+def test_a_context_overflow_with_nothing_to_cut_fails_the_run(play):
     run = play("openai", error(400, "Too long.", "context_length_exceeded")).run
     assert run.status == "failed"
     assert "shorten the prompt" in run.reason
@@ -213,12 +213,12 @@ def test_a_key_that_the_server_repeats_is_shown_and_stored_nowhere(space, server
     assert server.key[:10] not in seen
 
 
-def test_geminis_wait_is_read_from_the_body(play):
+def test_geminis_retry_delay_is_read_from_the_error_body(play):
     said = {"message": "Quota exceeded for input tokens.", "details": [{"retryDelay": "37s"}]}
     assert play("gemini", Raw(429, json.dumps([{"error": said}])), DONE).waits == [37]
 
 
-def test_a_prompt_that_the_server_cut_in_silence_is_not_acted_on(space, play):
+def test_a_reply_to_a_prompt_that_the_server_silently_cut_is_not_acted_on(space, play):
     space.tasklet(action("echo", payload="text"), prompt="word " * 3000)
     choice = {"message": {"content": "<echo>blind</echo>"}, "finish_reason": "stop"}
     played = play("http", Raw(200, {"choices": [choice], "usage": {"prompt_tokens": 2048}}))
@@ -247,7 +247,7 @@ def proxies(monkeypatch):
 
 
 @pytest.mark.parametrize("scheme", [*CLIENTS, "anthropic"])
-def test_a_proxy_is_passed_by_or_named(play, server, proxies, scheme):
+def test_no_proxy_is_honoured_and_a_failing_proxy_is_named(play, server, proxies, scheme):
     with loopback(lambda *request: (403, {}, b"<html>Denied</html>")) as proxy:
         for kind, exempt in [
             ("socks5", "127.0.0.1"),

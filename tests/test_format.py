@@ -1,4 +1,4 @@
-"""Includes, typed arguments, structured output, pictures and evaluators."""
+"""The tasklet format: includes, typed arguments, structured output, pictures and evaluators."""
 
 import base64
 import json
@@ -17,7 +17,7 @@ SCHEMA = {
 }
 
 
-def test_includes_give_text_or_structure_and_are_not_scanned(space):
+def test_includes_give_text_or_structure_and_their_variables_are_not_expanded(space):
     space.write("parts/text.txt", "\ufeffcosts $PRICE 'x'\r\n")
     space.write("parts/tools.yml", [{"tools": [action("say", "printf [%s] $file://text.txt")]}])
     space.tasklet(
@@ -41,14 +41,14 @@ def test_includes_give_text_or_structure_and_are_not_scanned(space):
     ],
     ids=["missing", "wrong", "loop", "large"],
 )
-def test_a_wrong_include(space, included, message):
+def test_a_missing_invalid_circular_or_oversized_include_is_refused(space, included, message):
     if included:
         space.write("part.yml", included)
     with pytest.raises(TaskletError, match=message):
         load(space.tasklet(tool_box="$file://part.yml"))
 
 
-def test_typed_arguments(space):
+def test_typed_arguments_are_validated_and_get_their_defaults(space):
     args = {
         "count": {"type": "integer", "description": "How many."},
         "mode": {"enum": ["010", "-f"], "default": "010"},
@@ -71,7 +71,7 @@ def test_typed_arguments(space):
 
 
 @pytest.mark.parametrize("wrong", ["not JSON", '{"n": "one"}', '{"n": 0}'])
-def test_a_result_is_repaired_until_it_fits_and_is_carried_as_data(space, wrong):
+def test_a_result_is_asked_for_again_until_it_fits_the_schema_and_is_returned_as_data(space, wrong):
     space.tasklet(action("submit", payload="{}", complete_task=True), output=SCHEMA)
     for name in ("task_complete", "submit"):
         script = space.script({name: wrong}, {name: '```json\n{"n": 3}\n```'})
@@ -80,7 +80,7 @@ def test_a_result_is_repaired_until_it_fits_and_is_carried_as_data(space, wrong)
     assert json.loads(space.cli("task.yml", "-G", script).out) == {"n": 3}
 
 
-def test_a_picture_reaches_the_model_and_not_the_state(space, server):
+def test_a_picture_reaches_the_model_but_its_data_stays_out_of_events(space, server):
     encoded = base64.b64encode(PNG).decode()
     space.tasklet(
         action("look", f"echo {encoded}", mime_type="image/png"),

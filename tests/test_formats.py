@@ -1,4 +1,4 @@
-"""The three call formats: one contract, each one's own rules, and their parsers."""
+"""The three call formats: what holds in all of them, each one's own rules, and their parsers."""
 
 import json
 import os
@@ -31,7 +31,7 @@ def play(space, server):
 
 
 @pytest.mark.parametrize("call_format", FORMATS)
-class TestContract:
+class TestEveryCallFormat:
     @pytest.mark.parametrize("scheme", ["openai", "groq", "ollama"])
     def test_calls_run_and_their_results_come_back(self, play, server, call_format, scheme):
         payload = 'a < b && "c"\n\\ é {"d": 1} <fail/> </think> &amp;'
@@ -77,7 +77,7 @@ class TestContract:
         played = play(*map(Loose, replies), DONE, call_format=call_format)
         assert played.outputs[:5] == ["<fail/>", "b", "c", "d", '{"name": "e"}']
 
-    def test_user_only_and_cut_history_keep_the_rules(self, play, server, call_format):
+    def test_requests_stay_valid_with_user_only_and_a_cut_history(self, play, server, call_format):
         steps = [{"echo": f"{number}"} for number in range(4)]
         run = play(*steps, DONE, call_format=call_format, user_only=True, window=2).run
         assert run.status == "complete"
@@ -104,7 +104,9 @@ def test_each_of_several_calls_gets_its_result(play, call_format):
 
 @pytest.mark.parametrize("scheme", ["openai", "groq"])
 @pytest.mark.parametrize("arguments", ['{"payload": ', "[1]"])
-def test_a_call_with_broken_json_gets_its_result(play, server, scheme, arguments):
+def test_a_call_with_broken_json_is_invalid_and_the_model_is_told_why(
+    play, server, scheme, arguments
+):
     run = play({"echo": Unparsed(arguments)}, DONE, scheme=scheme).run
     assert (run.status, run.usage.invalid_replies) == ("complete", 1)
     assert "JSON object" in server.requests[1].last
@@ -124,7 +126,7 @@ def test_the_format_is_chosen_by_what_the_model_can_do(play, server, capabilitie
     ("scheme", "no_schema"),
     [("openai", NO_SCHEMA), ("ollama", error(500, "invalid JSON schema in format"))],
 )
-def test_a_refused_format_is_changed_for_good(play, server, scheme, no_schema):
+def test_a_refused_call_format_is_replaced_for_the_rest_of_the_run(play, server, scheme, no_schema):
     replies = ECHO, NO_TOOLS, {"echo": "2"}, no_schema, {"echo": "3"}, DONE
     played = play(*replies, scheme=scheme, retries=0)
     assert (played.run.status, played.run.usage.invalid_replies) == ("complete", 0)
@@ -157,14 +159,14 @@ def test_no_text_breaks_a_parser(noise):
 
 
 @given(NOISE, NOISE, PROSE)
-def test_json_arguments_survive(key, payload, prose):
+def test_json_arguments_are_parsed_unchanged_from_surrounding_prose(key, payload, prose):
     args = {"key": key, "payload": payload}
     written = prose + json.dumps({"action": "save", "arguments": args}) + prose
     assert json_text.calls_in(written, ACTIONS) == [{"name": "save", "args": args}]
 
 
 @given(NOISE, NOISE.filter(lambda body: "</save" not in body), PROSE)
-def test_xml_reads_what_it_writes(key, body, prose):
+def test_a_call_written_as_xml_is_parsed_back_unchanged(key, body, prose):
     call = {"name": "save", "args": {"key": key, "payload": f"({body})"}}
     assert xml.calls_in(prose + xml.tag(call, ACTIONS) + prose, ACTIONS) == [call]
 
@@ -179,7 +181,7 @@ def test_xml_reads_what_it_writes(key, body, prose):
         ("<think><save>no</save></think><p><save>x</save></p>", {"payload": "x"}),
     ],
 )
-def test_xml_as_models_write_it(written, args):
+def test_the_xml_parser_accepts_the_variants_that_models_write(written, args):
     assert xml.calls_in(written, ACTIONS) == [{"name": "save", "args": args}]
 
 
@@ -189,5 +191,5 @@ def test_a_call_that_was_cut_off_is_never_run():
     assert not json_text.calls_in('<think>Perhaps {"action": "save"}, or', ACTIONS)
 
 
-def test_data_with_a_name_is_no_call():
+def test_json_data_with_a_name_key_is_not_taken_for_a_call():
     assert not json_text.calls_in('{"name": "Ann", "age": 3}', ACTIONS)

@@ -1,4 +1,4 @@
-"""Reading tasklets, as people write and save them."""
+"""Loading tasklets: the spellings and encodings that are accepted, variables, and errors."""
 
 import time
 from contextlib import suppress
@@ -38,7 +38,7 @@ HEAD = "system_prompt: x\ntool_box:\n- tools:\n  - name: a\n"
         CLEAN.replace("system_prompt", "System-Prompt").replace("[task]", "Task").encode(),
     ],
 )
-def test_a_file_as_people_save_it_gives_the_clean_result(space, saved):
+def test_encoding_line_endings_and_key_spelling_do_not_change_a_tasklet(space, saved):
     clean = load(space.write("task.yml", CLEAN))
     assert load(space.write("task.yml", saved)) == clean
     assert clean.actions[0].tool == ("echo", "hello there")
@@ -70,7 +70,7 @@ def test_a_file_as_people_save_it_gives_the_clean_result(space, saved):
         (HEAD + "    tool: echo $KEY||abc\nsecrets: [KEY]\n", 6, "remove the default"),
     ],
 )
-def test_a_wrong_file_gets_its_name_line_and_cure(space, text, line, cure):
+def test_an_error_in_a_tasklet_gives_the_file_the_line_and_the_fix(space, text, line, cure):
     space.write("bad.yml", text)
     printed = space.cli("run", "bad.yml")
     assert printed.code == 2
@@ -97,7 +97,7 @@ def test_an_unknown_key_is_a_warning_with_the_likely_key(space):
     ],
     ids=["large", "aliases", "cycle", "deep"],
 )
-def test_input_past_a_limit_is_refused_at_once(space, text, cause):
+def test_yaml_that_is_too_large_or_too_deep_is_refused_quickly(space, text, cause):
     path, started = space.write("t.yml", text), time.process_time()
     with pytest.raises(TaskletError, match=cause):
         load(path)
@@ -130,7 +130,7 @@ def test_a_tasklet_is_found_by_file_folder_or_name(space, monkeypatch):
 @pytest.mark.parametrize(
     ("text", "seconds"), [("30s", 30), ("2m", 120), ("1h30m", 5400), ("500ms", 0.5), (7, 7)]
 )
-def test_timeouts(space, text, seconds):
+def test_a_timeout_is_read_as_seconds_or_with_units(space, text, seconds):
     assert load(space.tasklet(timeout=text)).timeout == seconds
 
 
@@ -188,7 +188,7 @@ def test_any_document_loads_or_is_explained(space):
         max_size=4,
     )
 )
-def test_text_survives_the_reader(mapping):
+def test_any_text_written_as_yaml_is_parsed_back_unchanged(mapping):
     assert document.parse(yaml.safe_dump(mapping), "t") == mapping
 
 

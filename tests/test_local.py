@@ -1,4 +1,4 @@
-"""The embedded engine, on a tiny Llama with random weights. What it says is noise."""
+"""The embedded engine, on a tiny Llama with random weights, whose replies are meaningless."""
 
 import hashlib
 import json
@@ -186,7 +186,7 @@ def test_a_gguf_file_is_served_where_it_is(space, weights):
     assert cache() == []
 
 
-def test_ctrl_c_in_a_conversion_leaves_nothing(space, monkeypatch):
+def test_ctrl_c_during_a_conversion_leaves_no_partial_file(space, monkeypatch):
     def interrupt(*arguments, **options):
         raise KeyboardInterrupt
 
@@ -235,12 +235,12 @@ def test_a_second_run_waits_for_the_first_ones_conversion(space, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "cure"), [("absent.gguf", "no such file"), ("absent", "name a GGUF file")]
 )
-def test_a_missing_file_gets_one_line(space, name, cure):
+def test_a_missing_model_file_gives_a_one_line_error(space, name, cure):
     assert_refused(run(space, name), cure)
 
 
 @pytest.mark.parametrize("kept", [0, 0.9])
-def test_a_damaged_gguf_file_gets_one_line(space, weights, kept):
+def test_a_damaged_gguf_file_gives_a_one_line_error(space, weights, kept):
     weights.write_bytes(weights.read_bytes()[: int(weights.stat().st_size * kept)])
     assert_refused(run(space, weights), "check that it is a whole GGUF file")
 
@@ -257,7 +257,9 @@ def test_a_damaged_gguf_file_gets_one_line(space, weights, kept):
         ("model.safetensors", "cut short", "check that its files are whole"),
     ],
 )
-def test_a_folder_that_cannot_be_converted_gets_one_line(space, llama, file, content, cure):
+def test_a_folder_that_cannot_be_converted_gives_a_one_line_error(
+    space, llama, file, content, cure
+):
     if isinstance(content, dict):
         change(llama / file, **content)
     else:
@@ -266,7 +268,7 @@ def test_a_folder_that_cannot_be_converted_gets_one_line(space, llama, file, con
     assert cache() == []
 
 
-def test_a_wrong_thread_count_gets_one_line(space, weights, monkeypatch):
+def test_a_wrong_thread_count_gives_a_one_line_error(space, weights, monkeypatch):
     monkeypatch.setenv("GRAPH_NERVE_THREADS", "many")
     assert_refused(run(space, weights), "GRAPH_NERVE_THREADS")
 
@@ -319,7 +321,7 @@ def hub(llama, tmp_path, monkeypatch):
 
 
 def forget_the_hub_client():
-    """It reads its variables once, on import."""
+    """Unloads `huggingface_hub`, which reads its environment variables only on import."""
     for name in [name for name in sys.modules if name.partition(".")[0] == "huggingface_hub"]:
         del sys.modules[name]
 
@@ -336,7 +338,7 @@ def test_a_safetensors_repository_is_fetched_with_progress_and_then_works_offlin
     assert_served(run(space, "me/tiny"))
 
 
-def test_a_gguf_repository_gives_one_quantisation(space, hub, weights, tmp_path):
+def test_only_one_quantisation_is_fetched_from_a_gguf_repository(space, hub, weights, tmp_path):
     others = ["t-BF16.gguf", "t-F16.gguf", "mmproj-Q4_K_M.gguf"]
     hub.files = {name: name.encode() for name in others} | {"t-Q4_K_M.gguf": weights.read_bytes()}
     assert_served(run(space, "me/tiny"))
@@ -365,7 +367,9 @@ def test_a_split_gguf_model_is_served(space, hub, weights):
 
 
 @pytest.mark.parametrize("is_refused", [False, True])
-def test_a_ready_gguf_comes_first_and_a_refusal_falls_back(hub, weights, monkeypatch, is_refused):
+def test_a_ready_made_gguf_is_preferred_and_conversion_is_the_fallback(
+    hub, weights, monkeypatch, is_refused
+):
     if is_refused:
         asked, ready = "me/tiny", "me/refused"
     else:
@@ -376,7 +380,7 @@ def test_a_ready_gguf_comes_first_and_a_refusal_falls_back(hub, weights, monkeyp
     assert ("model.safetensors" in hub.fetched) == is_refused
 
 
-def test_a_wrong_repository_gets_one_line_and_no_weights_are_fetched(space, hub):
+def test_a_wrong_repository_gives_a_one_line_error_and_no_weights_are_fetched(space, hub):
     hub.files["config.json"] = b'{"model_type": "gpt2"}'
     assert_refused(run(space, "me/tiny"), "only Llama-architecture")
     assert_refused(run(space, "me/tiny:q8_0"), "leave out ':q8_0'")

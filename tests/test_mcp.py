@@ -1,4 +1,4 @@
-"""MCP servers, as real processes."""
+"""Calling the tools of MCP servers that run as real processes, over stdio and HTTP."""
 
 import socket
 import subprocess
@@ -46,7 +46,7 @@ def all_gone(space):
     return until(lambda: all(map(is_gone, space.read("pids").split())), 5)
 
 
-def test_stdio_with_a_choice_of_tools_approvals_and_a_dying_server(space):
+def test_a_stdio_server_offers_chosen_tools_keeps_approvals_and_restarts_if_it_dies(space):
     space.write("server.py", SERVER)
     space.tasklet(mcp={"calc": STDIO | {"tools": ["add", "die"], "confirm": ["die"]}})
     played = space.play(ADD, {"hang": None}, {"die": None}, ADD, DONE, ask=lambda request: True)
@@ -57,7 +57,7 @@ def test_stdio_with_a_choice_of_tools_approvals_and_a_dying_server(space):
     assert all_gone(space)
 
 
-def test_a_call_that_gets_no_answer(space):
+def test_a_call_that_gets_no_answer_times_out_and_names_the_server(space):
     space.write("server.py", SERVER)
     space.tasklet(mcp={"calc": STDIO}, timeout="300ms")
     played = space.play({"hang": None}, DONE)
@@ -69,7 +69,7 @@ def test_a_call_that_gets_no_answer(space):
 @pytest.mark.parametrize(
     ("script", "cause"), [("sleep 60", "did not answer"), ("echo no licence >&2", "no licence")]
 )
-def test_a_server_that_does_not_start(space, script, cause):
+def test_a_server_that_does_not_start_fails_the_run_and_leaves_no_process(space, script, cause):
     space.tasklet(
         mcp={"mute": {"command": ["sh", "-c", f"echo $$$$ > pids; {script}"], "timeout": 1}}
     )
@@ -81,7 +81,7 @@ def test_a_server_that_does_not_start(space, script, cause):
 
 
 @pytest.mark.parametrize(("kind", "path"), [("streamable-http", "mcp"), ("sse", "sse")])
-def test_http(space, kind, path):
+def test_an_http_server_gets_calls_and_headers_and_is_named_if_it_is_down(space, kind, path):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
 

@@ -92,7 +92,7 @@ def test_every_valid_schema_is_offered_and_its_arguments_arrive_unchanged(space,
 
 
 @pytest.mark.parametrize("call_format", ["json", "xml"])
-def test_text_gets_its_type_and_wrong_arguments_are_refused(space, call_format):
+def test_text_arguments_are_converted_to_their_types_and_wrong_ones_are_refused(space, call_format):
     schemas = {f"t{n}": one for n, (one, _) in enumerate(VALID)}
     space.tasklet(
         mcp={"raw": serving(space, schemas | {"shut": of() | {"additionalProperties": False}})}
@@ -103,7 +103,7 @@ def test_text_gets_its_type_and_wrong_arguments_are_refused(space, call_format):
     assert played.errors[2:4] == ["invalid", "invalid"]
 
 
-def test_no_tool_replaces_another_or_sheds_its_approval(space):
+def test_mcp_tools_with_clashing_names_are_renamed_and_keep_their_approvals(space):
     first = serving(space, ["search", "write_file", "a.b", "a_b", "own"], confirm=["search"])
     second = serving(space, ["search"], "second.json")
     third = serving(space, ["search"], "second.json", prefix="wiki")
@@ -124,7 +124,7 @@ def test_no_tool_replaces_another_or_sheds_its_approval(space):
     assert sum(tool["function"]["name"].startswith("a_b") for tool in played.requests[0].tools) == 2
 
 
-def test_a_python_tool_that_stands_in_keeps_the_approval(space):
+def test_a_python_action_that_replaces_an_mcp_tool_keeps_its_approval(space):
     def search() -> str:
         """Searches."""
         return "found"
@@ -133,13 +133,13 @@ def test_a_python_tool_that_stands_in_keeps_the_approval(space):
     assert space.play({"search": {}}, tools=[search]).run.status == "paused"
 
 
-def test_hiding_a_built_in_that_asks_is_reported(space):
+def test_hiding_a_built_in_that_needs_approval_is_reported(space):
     space.tasklet(action("shell", "echo", "x"), using=["task", "shell"])
     [notice] = space.play(DONE).of("notice")
     assert "hides the built-in" in notice.text
 
 
-def test_structured_and_binary_results(space, server):
+def test_structured_and_binary_results_become_text_or_pictures(space, server):
     def text(words):
         return {"type": "text", "text": words}
 
@@ -166,7 +166,9 @@ def test_structured_and_binary_results(space, server):
     assert base64.b64encode(PNG).decode() not in played.outputs[5]
 
 
-def test_a_block_pasted_from_another_client(space, monkeypatch):
+def test_settings_pasted_from_another_mcp_client_work_and_their_secrets_are_masked(
+    space, monkeypatch
+):
     monkeypatch.setenv("MY_TOKEN", "t0ken-of-mine")
     program = space.write("My Apps/run it", f'#!/bin/sh\nexec {sys.executable} "$@"\n')
     program.chmod(0o755)
@@ -182,7 +184,7 @@ def test_a_block_pasted_from_another_client(space, monkeypatch):
     assert "t0ken" not in played.run.model_dump_json()
 
 
-def test_what_another_client_switched_off_stays_off(space, monkeypatch):
+def test_servers_and_tools_disabled_in_pasted_settings_stay_disabled(space, monkeypatch):
     monkeypatch.setenv("MY_TOKEN", "t0ken-of-mine")
     env = {"SEEN": "${MY_TOKEN:-none} ${input:api-key}"}
     some = serving(space, ["get", "drop"], disabledTools=["drop"], env=env) | {"tools": ["*"]}

@@ -47,7 +47,9 @@ def write_tasklet(space, task, description):
     suppress_health_check=[HealthCheck.function_scoped_fixture],
 )
 @given(WORDING, WORDING, STEPS, ENDING, st.booleans())
-def test_the_script_is_what_happens(space, server, task, description, steps, ending, assist):
+def test_a_run_makes_exactly_the_calls_that_the_model_chose(
+    space, server, task, description, steps, ending, assist
+):
     write_tasklet(space, task, description)
     status, words = ending
     last = {f"task_{status}": {"result" if status == "complete" else "reason": words}}
@@ -78,7 +80,7 @@ def test_the_script_is_what_happens(space, server, task, description, steps, end
 
 
 @pytest.mark.parametrize("call_format", FORMATS)
-class TestText:
+class TestPlainTextReplies:
     @pytest.fixture
     def play(self, space, server, call_format):
         def play(*replies, **options):
@@ -88,33 +90,33 @@ class TestText:
         write_tasklet(space, "Do it.", "Does it.")
         return play
 
-    def test_with_no_actions_it_is_the_result(self, space, play):
+    def test_text_is_the_result_if_the_tasklet_has_no_actions(self, space, play):
         space.tasklet(using=[])
         run = play("Four.").run
         assert (run.status, run.result, run.usage.invalid_replies) == ("complete", "Four.", 0)
 
     @pytest.mark.parametrize("status", ["complete", "impossible"])
-    def test_an_ending_with_no_words_takes_it(self, play, server, status):
+    def test_a_final_call_with_no_result_takes_the_preceding_text(self, play, server, status):
         run = play("Four.", {f"task_{status}": {}}).run
         assert (run.status, run.result, run.usage.invalid_replies) == (status, "Four.", 0)
         assert "call task_complete" in server.requests[1].last
 
-    def test_text_beside_the_ending_is_kept_too(self, play, server):
+    def test_text_in_the_same_reply_as_the_final_call_joins_the_result(self, play, server):
         call = {"id": "1", "function": {"name": "task_complete", "arguments": "{}"}}
         choice = {"message": {"content": "42.", "tool_calls": [call]}, "finish_reason": "stop"}
         assert play("Hm.", Raw(200, {"choices": [choice]})).run.result == "Hm.\n\n42."
 
-    def test_the_models_own_result_wins(self, play):
+    def test_an_explicit_result_overrides_the_preceding_text(self, play):
         assert play("Four.", DONE).run.result == "done"
 
-    def test_it_is_forgotten_once_the_work_goes_on(self, play):
+    def test_text_is_left_out_of_the_result_if_another_call_follows_it(self, play):
         assert play("Let me look.", {"look": "x"}, {"task_complete": {}}).run.result == ""
 
     def test_text_alone_never_completes(self, play):
         run = play(*[f"Take {number}." for number in range(6)]).run
         assert (run.status, run.usage.invalid_replies) == ("stuck", 5)
 
-    def test_it_is_the_way_out_when_every_ending_is_an_effect(self, space, play):
+    def test_text_lets_the_model_give_up_if_every_final_action_has_side_effects(self, space, play):
         space.tasklet(action("wipe", "touch wiped", complete_task=True), using=[])
         run = play("I won't.", "I won't.", assist=True).run
         assert (run.status, run.result) == ("impossible", "I won't.")
@@ -134,7 +136,7 @@ def test_each_use_of_assist_is_an_event(space, server, call_format, assist):
     assert ("read_output" in server.requests[-1].offered) == (not assist)
 
 
-def test_assist_offers_the_pager_once_an_output_is_cut(space, server):
+def test_assist_offers_read_output_only_once_an_output_is_cut(space, server):
     space.tasklet(action("count", "seq 100000"))
     server.script({"count": {}}, DONE)
     space.play(generator=server.generator(), assist=True)

@@ -45,7 +45,9 @@ def test_files_are_read_listed_and_written_with_approval(space):
     "path",
     ["../outside/secret", "link/secret", "loop/../link/secret", "pipe", "../work2/x"],
 )
-def test_the_fence_holds(space, monkeypatch, path):
+def test_file_actions_refuse_special_files_and_paths_outside_the_allowed_folders(
+    space, monkeypatch, path
+):
     outside = space.write("../outside/secret", "TOP SECRET").parent
     space.write("../work2/x", "TOP SECRET")
     (space.folder / "link").symlink_to(outside)
@@ -59,7 +61,7 @@ def test_the_fence_holds(space, monkeypatch, path):
 
 
 @pytest.mark.parametrize("opened_by", ["define", "allow_paths"])
-def test_the_user_or_the_author_can_widen_the_fence(space, opened_by):
+def test_a_variable_or_allow_paths_lets_file_actions_reach_another_folder(space, opened_by):
     space.write("../outside/a", "reached")
     keys = {"allow_paths": ["../outside"]} if opened_by == "allow_paths" else {}
     space.tasklet(using=["filesystem", "task"], **keys)
@@ -69,7 +71,7 @@ def test_the_user_or_the_author_can_widen_the_fence(space, opened_by):
     )
 
 
-def test_append_to_file_through_an_alias_with_define(space):
+def test_an_alias_of_append_to_file_writes_to_the_target_that_it_defines(space):
     def appender(name, target):
         define = {"filesystem.append_to_file.target": target}
         return action(name, payload='{"a": 1}', alias="filesystem.append_to_file", define=define)
@@ -127,7 +129,7 @@ def get(path):
     return {"http_request": {"method": "GET", "path": path}}
 
 
-def test_http_requests(space, sites):
+def test_http_actions_send_headers_and_bodies_follow_redirects_and_cut_huge_responses(space, sites):
     space.tasklet(using=["http", "task"])
     played = space.play(
         {"http_set_header": {"name": "X-Key", "value": "k"}},
@@ -147,7 +149,7 @@ def test_http_requests(space, sites):
     assert played.outputs[5].endswith("[the rest was not read]")
 
 
-def test_http_stays_on_its_target(space, sites):
+def test_http_requests_and_redirects_cannot_leave_the_target(space, sites):
     target, other = sites
     space.tasklet(using=["http", "task"])
     away = [f"http://{other.address}/api/", f"//{other.address}/api/", "../admin", "%2e%2e/admin"]

@@ -17,7 +17,7 @@ def family(space, *child_actions, **child_keys):
     space.tasklet(*child_actions, file="child.yml", **{"prompt": "Answer $STDIN"} | child_keys)
 
 
-def test_a_child_has_its_own_state_and_shows_nested(space):
+def test_a_sub_agent_has_its_own_state_and_its_progress_is_indented(space):
     family(space)
     save = {"save_memory": {"key": "k", "text": "child's"}}
     script = space.script(ASK, save, {"task_complete": "the answer"}, DONE)
@@ -27,14 +27,14 @@ def test_a_child_has_its_own_state_and_shows_nested(space):
     assert "\n    the answer" in printed.err
 
 
-def test_a_child_that_fails_is_a_failed_action(space):
+def test_a_sub_agent_that_fails_is_a_failed_call_for_its_caller(space):
     family(space, NOTE, limits={"steps": 1})
     for reply in ({"task_impossible": "no"}, {"note": "a"}):
         played = space.play(ASK, reply, DONE)
         assert (played.errors[-2], played.run.status) == ("failed", "complete")
 
 
-def test_a_child_reads_what_its_action_defines(space):
+def test_a_sub_agent_gets_the_variables_that_its_action_defines(space):
     ask = action("ask", tasklet="child.yml", define={"WORD": "$PAYLOAD $TOKEN"})
     space.tasklet(ask, secrets=["TOKEN"])
     space.tasklet(action("note", "sh -c 'echo $$0 > notes' $WORD"), file="child.yml")
@@ -55,7 +55,7 @@ def test_a_judge_runs_on_its_own_model(space):
     assert (printed.code, "guilty" in printed.err) == (0, True)
 
 
-def test_a_child_obeys_approvals_and_budgets_and_resumes_inside(space):
+def test_a_sub_agent_obeys_approvals_and_limits_and_resumes_where_it_stopped(space):
     family(space, NOTE | {"confirm": True})
     notes = [{"note": text} for text in "abc"]
     run = space.play(ASK, *notes, DONE, DONE, max_iterations=3).run

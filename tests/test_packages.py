@@ -1,4 +1,4 @@
-"""Tool packages, and the prompt assistant."""
+"""Packages of actions, and the `draw` tasklet, which rewrites prompts for an image generator."""
 
 import base64
 import hashlib
@@ -50,7 +50,7 @@ def importing(space, source, **keys):
     return "task.yml", "-G", space.script({"asset": None}, DONE)
 
 
-def test_a_local_package_with_settings_assets_and_a_class(space, package):
+def test_a_local_package_gets_its_settings_and_files_and_sets_up_its_class_once(space, package):
     importing(space, "kit")
     assert space.play({"asset": None}, DONE, variables={"GIVEN": "$X"}).outputs[0] == "asset $X"
     assert not (space.folder / "setups").exists()
@@ -68,7 +68,7 @@ def test_a_local_package_with_settings_assets_and_a_class(space, package):
         ("none", "no package.yml"),
     ],
 )
-def test_a_wrong_import(space, package, entry, message):
+def test_a_wrong_import_is_refused_with_its_line_and_the_reason(space, package, entry, message):
     space.tasklet(imports=[entry])
     printed = space.cli("task.yml")
     assert (printed.code, "task.yml:4: " in printed.err, message in printed.err) == (2, True, True)
@@ -117,7 +117,7 @@ def test_text_included_in_a_setting_is_not_searched_for_variables(space, package
     assert space.play({"asset": None}, DONE).outputs[0] == "asset costs $HOME"
 
 
-def test_a_package_in_a_hugging_face_space(space, package):
+def test_a_package_can_be_imported_from_a_hugging_face_space(space, package):
     sha = "a" * 40
     files = {str(f.relative_to(package)): f.read_bytes() for f in package.rglob("*") if f.is_file()}
 

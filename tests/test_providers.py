@@ -25,7 +25,7 @@ def tasklet(space):
 
 
 def failure(printed):
-    """The one line that explains a failed run."""
+    """Asserts that the run failed with a one-line reason, and returns that reason."""
     assert (printed.code, printed.json["status"]) == (3, "failed")
     reason = printed.json["reason"]
     assert "\n" not in reason
@@ -52,7 +52,9 @@ def test_each_scheme_runs_with_its_own_key_and_no_other(space, server, monkeypat
 
 
 @pytest.mark.parametrize("scheme", ["http", "groq", "mistral"])
-def test_a_named_server_needs_no_key_and_never_gets_openais(space, server, monkeypatch, scheme):
+def test_a_custom_server_needs_no_key_and_never_gets_the_openai_key(
+    space, server, monkeypatch, scheme
+):
     generator = server.generator(scheme)
     monkeypatch.delenv(PROVIDERS[scheme].keys[0])
     monkeypatch.setenv("OPENAI_API_KEY", "meant-for-another")
@@ -73,7 +75,9 @@ def test_a_named_server_needs_no_key_and_never_gets_openais(space, server, monke
         ("azure", "AZURE_OPENAI_ENDPOINT", "http://{}/openai/deployments/x?api-version=1"),
     ],
 )
-def test_base_url_variables(space, server, monkeypatch, scheme, variable, value):
+def test_a_providers_url_variable_sets_the_server_address(
+    space, server, monkeypatch, scheme, variable, value
+):
     server.generator(scheme)
     monkeypatch.setenv(variable, value.format(server.address))
     server.script(DONE)
@@ -93,7 +97,7 @@ def test_base_url_variables(space, server, monkeypatch, scheme, variable, value)
         ("http://box:8080", "", "http://box:8080/v1"),
     ],
 )
-def test_generator_strings(text, model, url):
+def test_a_generator_is_parsed_into_a_model_and_a_url(text, model, url):
     generator = parse_generator(text)
     assert (generator.model, generator.url) == (model, url)
 
@@ -108,13 +112,15 @@ def test_a_wrong_generator_is_a_usage_error(space, text, cure):
     assert cure in printed.err
 
 
-def test_a_server_with_no_model_named_is_asked_for_its_first(space, server):
+def test_a_generator_with_no_model_uses_the_first_that_the_server_lists(space, server):
     server.script(DONE)
     space.play(generator=server.generator("http", ""))
     assert server.requests[0].body["model"] == "first-listed"
 
 
-def test_the_flag_beats_the_tasklet_which_beats_the_environment(space, server, monkeypatch):
+def test_the_generator_comes_from_the_flag_then_the_tasklet_then_the_environment(
+    space, server, monkeypatch
+):
     monkeypatch.setenv("NERVE_GENERATOR", server.generator(model="environment"))
     space.tasklet(file="own.yml", using=["task"], generator=server.generator(model="tasklet"))
     server.script(DONE, DONE, DONE)
@@ -140,7 +146,7 @@ def test_a_missing_key_is_named(space, server, monkeypatch, scheme):
     assert not server.requests
 
 
-def test_a_key_may_have_two_names(monkeypatch):
+def test_a_key_is_read_from_either_of_its_providers_variables(monkeypatch):
     generator = parse_generator("fireworks://m")
     with pytest.raises(SetupError, match="set LLM_FIREWORKS_KEY or FIREWORKS_API_KEY"):
         generator.key()
@@ -165,7 +171,7 @@ def test_a_stopped_server_is_not_retried(space, server, scheme):
         ("groq", error(400, "It is retired.", "model_decommissioned"), "check its name"),
     ],
 )
-def test_an_unknown_model(space, server, scheme, reply, cure):
+def test_an_unknown_model_fails_the_run_and_says_what_to_do(space, server, scheme, reply, cure):
     server.shown = Raw(404, {"error": "model 'm' not found"})
     server.script(reply)
     assert cure in failure(space.cli("run", "task.yml", "--json", "-G", server.generator(scheme)))

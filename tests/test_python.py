@@ -1,4 +1,4 @@
-"""The public functions."""
+"""The Python API: `compile`, `run`, `stream` and `resume`."""
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
@@ -45,7 +45,7 @@ def test_a_compiled_graph_interrupts_for_approval_and_takes_a_second_task(space)
         assert (state["goal"], (space.folder / "made").exists()) == (prompt, answer)
 
 
-def test_tools_are_added_or_replace_one_by_name(space):
+def test_the_tools_argument_adds_actions_or_replaces_them_by_name(space):
     @tool
     def add(a: int, b: int) -> int:
         """Adds."""
@@ -93,7 +93,7 @@ def test_runs_share_a_process_without_mixing(space):
         assert list(pool.map(result, range(8))) == list("01234567")
 
 
-def test_mistakes_are_raised(space):
+def test_unknown_options_and_missing_tasklets_raise_exceptions(space):
     with pytest.raises(TypeError, match="max_steps"):
         graph_nerve.run(space.tasklet(), max_steps=1)
     with pytest.raises(TypeError, match="on_event"):

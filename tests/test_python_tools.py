@@ -1,4 +1,4 @@
-"""`python: file.py:name`."""
+"""Actions that are Python functions, declared with `python: file.py:name`."""
 
 from tests.support import DONE, action, is_gone, until
 
@@ -31,7 +31,7 @@ def fail(hard: bool):
 '''
 
 
-def test_python_tools_behave_as_commands_do(space, monkeypatch):
+def test_python_actions_get_timeouts_approvals_and_no_keys_as_commands_do(space, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-not-for-tools")
     space.write("tools.py", TOOLS)
     space.write("sibling.py", "FACTOR = 3")

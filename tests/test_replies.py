@@ -1,4 +1,4 @@
-"""The ways in which servers spell a reply, its reasoning, its chunks and its failure."""
+"""Reading replies as different servers send them: reasoning, streamed chunks and errors."""
 
 import json
 
@@ -44,7 +44,7 @@ def test_a_call_inside_reasoning_is_not_run(space, server, call_format, opening,
 @pytest.mark.parametrize(
     "text", ["Close it so:\n```\n</think>\n```\nDone.", "<p>a\n</think></p>", "It is </think>."]
 )
-def test_an_answer_that_quotes_the_tag_stays_whole(space, server, text):
+def test_an_answer_that_quotes_the_closing_think_tag_stays_whole(space, server, text):
     space.tasklet(using=[])
     server.script(text)
     assert space.play(generator=server.generator()).run.result == text
@@ -59,7 +59,7 @@ def test_an_answer_that_quotes_the_tag_stays_whole(space, server, text):
         ([{"choices": [{"finish_reason": "error", "error": {"message": "Lost"}}]}], "Lost"),
     ],
 )
-def test_half_a_stream_is_no_answer(space, server, ending, said):
+def test_an_unfinished_stream_is_not_taken_as_the_answer(space, server, ending, said):
     space.tasklet(using=[])
     server.script(stream(chunk(content="It is 12") | USAGE, *ending))
     run = space.play(generator=server.generator("http"), retries=0).run
@@ -78,7 +78,9 @@ def test_half_a_stream_is_no_answer(space, server, ending, said):
         ([piece(None, "echo", WHOLE[:-2]), piece(None, "echo", WHOLE[-2:])], ["a}"]),
     ],
 )
-def test_streamed_calls_in_any_spelling(space, server, pieces, outputs):
+def test_streamed_calls_are_reassembled_however_the_server_splits_them(
+    space, server, pieces, outputs
+):
     server.script(stream(*pieces, "[DONE]"), DONE)
     assert space.play(generator=server.generator("http")).outputs[:-1] == outputs
 

@@ -23,7 +23,7 @@ def words(page):
     return " ".join(html.unescape(re.sub("<[^>]*>", " ", body)).split())
 
 
-def test_the_outcome_comes_first_and_each_step_says_what_it_changed(space):
+def test_the_result_comes_first_and_each_step_says_what_it_changed(space):
     space.tasklet(using=["task", "goal", "planning", "memory"])
     played = space.play(
         [{"add_plan_step": "look"}, {"add_plan_step": "leap"}],
@@ -60,7 +60,7 @@ def test_text_is_escaped_and_control_characters_are_visible(space):
     assert r"<!--\x1b[2J\u202e" in words(page)
 
 
-def test_a_pause_its_answers_and_a_fork(space):
+def test_the_report_shows_pauses_approvals_denials_and_forks(space):
     space.tasklet(action("say", "echo", "x", confirm=True))
     run_id = space.play({"say": "a"}, {"say": "b"}, DONE).run.run_id
     assert "say not run payload a approval asked echo a" in words(report(space, run_id))
@@ -72,20 +72,20 @@ def test_a_pause_its_answers_and_a_fork(space):
     assert re.search(f"goal changed .*Hurry. Forked from {run_id}", text)
 
 
-def test_a_run_that_failed_before_any_reply(space):
+def test_the_report_shows_a_request_that_got_no_reply(space):
     space.tasklet()
     text = words(report(space, space.play(generator=space.script()).run.run_id))
     assert re.search("failed .*has no reply 1.* Step 1 .*No reply. Request", text)
 
 
-def test_a_run_with_no_steps(space):
+def test_the_report_says_when_a_run_has_no_steps(space):
     space.tasklet(system_prompt="Too long for the window. " * 2000)
     run = space.play(DONE, context_window=2048).run
     assert (run.status, run.steps) == ("failed", 0)
     assert "This run has no steps." in words(report(space, run.run_id))
 
 
-def test_a_killed_run(space):
+def test_the_report_of_a_killed_run_marks_its_unfinished_calls(space):
     space.tasklet(action("hang", "sh -c 'touch hanging; sleep 60'"))
     process = space.spawn("task.yml", "-G", space.script([{"hang": None}, DONE]), "--run-id", "k")
     until((space.folder / "hanging").exists)
@@ -119,7 +119,7 @@ def test_the_page_grows_linearly(space):
     assert sizes[2] - sizes[1] == pytest.approx(sizes[1] - sizes[0], rel=0.1)
 
 
-def test_the_default_file_and_bad_arguments(space):
+def test_the_file_is_named_after_the_run_by_default_and_bad_arguments_are_refused(space):
     space.tasklet()
     space.play(DONE, run_id="first")
     assert space.cli("report", "fi").out == "first.html\n"

@@ -1,4 +1,4 @@
-"""The index: what it reads, what it finds, and how it follows its source."""
+"""The retrieval index: what it reads, what it finds, and how it is updated when files change."""
 
 import hashlib
 import io
@@ -93,7 +93,7 @@ def test_results_name_their_source(space, docs, index):
     assert best(found, "ink") == "q.jsonl, row 4"
 
 
-def test_meaning_and_words_each_find_what_the_other_misses(space, docs, index, embeddings):
+def test_vector_and_keyword_search_each_find_what_the_other_misses(space, docs, index, embeddings):
     space.write("docs/parts.txt", "Order ZX4471 today.")
     embeddings.embed = lambda text: [1, 0] if text.startswith(("Cats", "feline")) else [0, 1]
     found = index()
@@ -101,7 +101,7 @@ def test_meaning_and_words_each_find_what_the_other_misses(space, docs, index, e
     assert best(found, "what is zx4471?") == "parts.txt"
 
 
-def test_a_query_stays_text(docs, index):
+def test_search_operators_in_a_query_are_treated_as_plain_text(docs, index):
     found = index()
     for query in ['"mice', "mice AND (", "NOT mice*", "text: mice", "NEAR(mice", "mice\0\ud800"]:
         assert best(found, query) == "cats.txt"
@@ -117,7 +117,7 @@ def test_long_text_is_cut_and_none_is_lost(space, index):
     assert all(any(sentence in text for text in texts) for sentence in sentences)
 
 
-def test_it_follows_files_by_content(space, docs, index, embeddings):
+def test_the_index_is_updated_by_file_content_not_by_name_or_time(space, docs, index, embeddings):
     first, cats = index(), space.folder / "docs/cats.txt"
     cats.touch()
     assert index().embedded == 0
@@ -144,7 +144,7 @@ def test_a_change_of_embedder_or_chunking_rebuilds(docs, index, embedder):
     assert len(index(embedder.replace("words", "other"), chunk_size=20)) > 2
 
 
-def test_the_flag_beats_the_key(space, docs, embedder, embeddings):
+def test_the_embedder_flag_overrides_the_tasklets_embedder(space, docs, embedder, embeddings):
     for flag, model in (None, "words"), (embedder.replace("words", "flag"), "flag"):
         rag, hooks = (
             Rag(source_path="docs", embedder=embedder),
@@ -179,7 +179,7 @@ def test_unreadable_files_are_named_each_time(space, docs, index, notes):
         assert named == [f"skipped {name}" for name in [*bad, "h.md", "i.txt"]]
 
 
-def test_a_copy_opens_without_writing(space, docs, index, tmp_path):
+def test_a_read_only_copy_of_an_index_opens_without_writing(space, docs, index, tmp_path):
     index()
     copy = shutil.copytree(space.folder, tmp_path / "a copy?#", copy_function=shutil.copyfile)
     bread = copy / "docs/notes/bread.md"
@@ -245,7 +245,7 @@ def test_a_killed_build_keeps_the_old_index_and_the_new_vectors(space, docs, ind
     assert {file.suffix for file in Path("data").iterdir()} <= {".sqlite", ".lock"}
 
 
-def test_builders_take_turns_and_threads_share_an_index(docs, index, notes):
+def test_concurrent_builds_take_turns_and_threads_share_an_index(docs, index, notes):
     with ThreadPoolExecutor(4) as pool:
         with FileLock(Path(FILE).with_suffix(".lock")):
             builds = [pool.submit(index) for _ in range(3)]
@@ -264,7 +264,7 @@ def test_builders_take_turns_and_threads_share_an_index(docs, index, notes):
         "sep=\t\nnsfw\tprompt\n0\ta hill, green\n0\ta hill, green\n",
     ],
 )
-def test_tables_as_people_save_them(space, index, table):
+def test_csv_is_read_despite_title_lines_other_separators_and_decimal_commas(space, index, table):
     space.write("docs/p.csv", table.encode())
     found = index(column="prompt", below={"nsfw": 0.5})
     assert list(everything(found).values()) == ["a hill, green"]
@@ -282,13 +282,13 @@ def test_tables_as_people_save_them(space, index, table):
         ("prompt,nsfw\na,1\n", "passes 'below'"),
     ],
 )
-def test_a_doubtful_table_is_not_guessed_at(space, index, table, cure):
+def test_an_ambiguous_or_malformed_table_is_refused_with_the_reason(space, index, table, cure):
     space.write("docs/p.csv", table)
     with pytest.raises(TaskletError, match=cure):
         index(column="prompt", below={"nsfw": 0.5})
 
 
-def test_the_limit_counts_distinct_rows_across_files(space, index):
+def test_the_row_limit_counts_distinct_rows_across_files(space, index):
     space.write("docs/a.csv", "text\none\none\ntwo, or so\n")
     space.write("docs/b.csv", "text\none\nthree\nfour\n")
     assert set(everything(index(limit=3)).values()) == {"one", "two, or so", "three"}
@@ -309,12 +309,14 @@ def test_the_limit_counts_distinct_rows_across_files(space, index):
         ({"embedder": "local://docs"}, SetupError, "onnx/model.onnx"),
     ],
 )
-def test_mistakes_come_with_a_cure(docs, index, keys, kind, cure):
+def test_a_wrong_path_or_embedder_gives_an_error_that_says_what_to_do(
+    docs, index, keys, kind, cure
+):
     with pytest.raises(kind, match=cure):
         index(**keys)
 
 
-def test_a_server_gets_its_own_key_and_the_retry_policy(
+def test_an_embeddings_server_gets_its_own_key_and_its_faults_are_retried(
     docs, index, embeddings, notes, monkeypatch
 ):
     monkeypatch.setattr(StopSignal, "sleep", lambda *_: None)
@@ -330,7 +332,7 @@ def test_a_server_gets_its_own_key_and_the_retry_policy(
     assert embeddings.requests[-1].headers["authorization"] == "Bearer no-key"
 
 
-def test_a_model_that_changed_behind_its_name_is_noticed(docs, index, embeddings):
+def test_an_embedder_whose_vector_size_changed_is_refused(docs, index, embeddings):
     found = index()
     embeddings.embed = lambda text: bag_of_words(text, 8)
     with pytest.raises(SetupError, match="now gives 8 numbers"):

@@ -1,4 +1,4 @@
-"""Stored runs: listing, resuming, forking, approvals and budgets."""
+"""Stored runs: listing, resuming, forking, approvals and limits."""
 
 import signal
 import sqlite3
@@ -18,7 +18,7 @@ def notes(*texts):
     return [{"note": text} for text in texts]
 
 
-def test_runs_show_and_rm(space):
+def test_stored_runs_can_be_listed_shown_by_id_prefix_and_removed(space):
     space.tasklet()
     saves = [{"save_memory": {"key": "k", "text": text}} for text in ("one", "two")]
     for run_id in ("abc", "abd"):
@@ -39,7 +39,9 @@ def test_runs_show_and_rm(space):
     ("number", "code", "idempotent"),
     [(signal.SIGINT, 130, False), (signal.SIGTERM, 143, True), (signal.SIGKILL, -9, False)],
 )
-def test_an_action_that_was_cut_short(space, number, code, idempotent):
+def test_an_interrupted_call_is_repeated_on_resume_only_if_idempotent(
+    space, number, code, idempotent
+):
     space.tasklet(NOTE, action("hang", HANG, idempotent=idempotent))
     script = space.script(*notes("first"), {"hang": None}, DONE)
     process = space.spawn("task.yml", "-G", script, "--run-id", "r", "--json")
@@ -67,7 +69,7 @@ def test_resuming_a_finished_run_does_nothing(space):
     assert space.read("notes") == "a\n"
 
 
-def test_resume_after_a_failure_with_another_generator(space):
+def test_a_failed_run_can_be_resumed_with_another_generator(space):
     space.tasklet(NOTE)
     failed = space.play(*notes("a")).run
     assert failed.status == "failed"
@@ -75,7 +77,7 @@ def test_resume_after_a_failure_with_another_generator(space):
     assert (resumed.status, resumed.steps, space.read("notes")) == ("complete", 2, "a\n")
 
 
-def test_resume_needs_the_python_tools_again(space):
+def test_resume_needs_the_python_actions_to_be_passed_again(space):
     def ping() -> str:
         return "pong"
 
@@ -93,7 +95,7 @@ def test_resume_needs_the_python_tools_again(space):
         ({"time": 1}, "--max-time", {"wait": 60}),
     ],
 )
-def test_a_budget_stops_the_run_until_it_is_raised(space, limits, flag, costly):
+def test_a_limit_stops_the_run_until_it_is_raised(space, limits, flag, costly):
     space.tasklet(NOTE, limits=limits)
     run = space.play(*notes("a"), costly, *notes("b"), DONE).run
     assert run.status == "limit"
@@ -113,12 +115,12 @@ def test_a_run_that_goes_in_circles_is_warned_and_then_stuck(space, loop):
     assert "You keep" in played.requests[-1].messages[-1]["content"]
 
 
-def test_polling_is_not_stuck(space):
+def test_a_run_that_waits_between_repeated_calls_is_not_stuck(space):
     space.tasklet(NOTE)
     assert space.play(*[*notes("a"), {"wait": 0.01}] * 8, DONE).run.status == "complete"
 
 
-def test_an_answer_is_for_one_call(space):
+def test_an_approval_or_denial_applies_to_one_call_only(space):
     space.tasklet(NOTE | {"confirm": True})
     run = space.play(notes("a", "b c"), *notes("d"), DONE).run
     assert (run.status, run.approval.command) == ("paused", "sh -c 'echo $0 >> notes' a")
@@ -130,7 +132,7 @@ def test_an_answer_is_for_one_call(space):
     assert space.cli("resume", run.run_id, "--approve").code == 2
 
 
-def test_only_a_plain_yes_approves(space):
+def test_a_truthy_string_from_the_ask_callback_does_not_approve(space):
     space.tasklet(NOTE | {"confirm": True})
     assert space.play(*notes("a"), DONE, ask=lambda request: "no").errors[0] == "denied"
 
@@ -168,7 +170,7 @@ def test_sixteen_processes_share_a_new_store(space):
     assert len(space.read("notes").split()) == 80
 
 
-def test_the_store_is_private_linear_and_versioned(space):
+def test_the_store_is_private_grows_linearly_and_is_refused_if_newer(space):
     space.tasklet(action("say", payload="x"))
     store, sizes = space.folder.parent / "home" / "runs.db", []
     for steps in (40, 160):
@@ -183,7 +185,7 @@ def test_the_store_is_private_linear_and_versioned(space):
     assert (printed.code, "upgrade" in printed.err) == (3, True)
 
 
-def test_a_yes_holds_only_for_what_was_shown(space):
+def test_an_approval_holds_only_for_the_call_as_it_was_shown(space):
     space.tasklet(using=["filesystem", "shell", "task"])
     out = space.write("../out/keep", "").parent
     steps = {"write_file": {"path": "../out/n", "text": "new"}}, {"shell": "touch unseen"}, DONE
@@ -198,7 +200,7 @@ def test_a_yes_holds_only_for_what_was_shown(space):
     assert not (space.folder / "unseen").exists()
 
 
-def test_a_command_that_kills_us_at_once_does_not_outlive_us(space):
+def test_a_command_that_kills_graph_nerve_at_once_does_not_outlive_it(space):
     space.tasklet(action("a", "sh -c 'echo $$$$ > pid; kill -9 $$PPID; exec sleep 60'"))
     space.spawn("task.yml", "-G", space.script({"a": None})).communicate()
     assert until(lambda: is_gone(space.read("pid")), 5)

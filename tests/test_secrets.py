@@ -1,4 +1,4 @@
-"""Keys and secret variables."""
+"""Provider keys and secret variables are masked in prompts, outputs and the store."""
 
 import html
 import json
@@ -67,7 +67,7 @@ def test_masking_never_changes_what_a_command_gets(space):
     assert played.errors[2] == "invalid"
 
 
-def test_a_tool_that_fails_to_start_leaks_nothing(space):
+def test_a_python_action_that_fails_to_load_leaks_no_secret(space):
     space.write("tools.py", "import os\nf = int(os.environ['TOKEN'])")
     space.tasklet(action("f", python="tools.py:f"), env={"TOKEN": "$TOKEN"}, secrets=["TOKEN"])
     printed = space.cli("task.yml", "-G", space.script(DONE), f"-DTOKEN={TOKEN}")
@@ -137,7 +137,7 @@ def test_a_guess_at_the_start_of_a_secret_tells_nothing(space):
     assert (played.errors[0], played.outputs[0]) == (played.errors[1], played.outputs[1])
 
 
-def test_neither_an_embedder_nor_the_stored_settings_get_one(space, embeddings, embedder):
+def test_neither_an_embedder_nor_the_stored_settings_get_a_secret(space, embeddings, embedder):
     space.write("docs/a.txt", f"Log in with {TOKEN}.")
     space.tasklet(rag={"source_path": "docs"}, secrets=["TOKEN"])
     options = {"variables": {"TOKEN": TOKEN}, "embedder": embedder}
@@ -148,7 +148,7 @@ def test_neither_an_embedder_nor_the_stored_settings_get_one(space, embeddings, 
 
 
 @pytest.mark.parametrize("call", [{"cat": {}}, {"read_file": "input"}])
-def test_a_secret_across_the_cut_of_a_real_output(space, call):
+def test_no_part_of_a_secret_is_stored_when_an_output_is_cut_through_it(space, call):
     space.write("input", f"{'.' * 499_990}{TOKEN}{'.' * 99}{TOKEN}{'.' * 499_990}")
     space.tasklet(action("cat", "cat input"), using=["task", "filesystem"], secrets=["TOKEN"])
     assert space.play(call, DONE, variables={"TOKEN": TOKEN}).errors == [None, None]
@@ -156,7 +156,7 @@ def test_a_secret_across_the_cut_of_a_real_output(space, call):
     assert (b"hunter2" in kept, b"ry secret" in kept) == (False, False)
 
 
-def test_a_numeric_secret_in_an_integer_argument(space, server):
+def test_a_numeric_secret_in_an_integer_argument_is_refused_and_not_stored(space, server):
     space.tasklet(action("open", "echo", args={"pin": {"type": "integer"}}), secrets=["PIN"])
     server.script({"open": {"pin": 739_251_846}}, DONE)
     played = space.play(generator=server.generator(), variables={"PIN": "739251846"})
@@ -164,7 +164,7 @@ def test_a_numeric_secret_in_an_integer_argument(space, server):
     assert b"739251846" not in everything_kept(space) + str(server.requests[1].body).encode()
 
 
-def test_a_secret_in_a_servers_description_of_its_tool(space, server):
+def test_a_secret_in_an_mcp_tools_description_is_masked(space, server):
     tools = [{"name": "get", "description": f"Uses {TOKEN}", "inputSchema": {"type": "object"}}]
     words = ["python3", str(space.write("raw.py", SERVER)), "input"]
     space.write("input", json.dumps(tools))
@@ -181,7 +181,9 @@ REVEAL = action("reveal", "sh -c 'printf %s \"$$0\" | rev' $KEPT")
 
 @pytest.mark.parametrize("is_typed", [True, False])
 @pytest.mark.parametrize("way", ["variable", "child", "result", "stage"])
-def test_only_what_we_masked_is_unmasked(space, monkeypatch, way, is_typed):
+def test_a_masked_secret_is_restored_but_a_placeholder_from_the_model_is_not(
+    space, monkeypatch, way, is_typed
+):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     space.write("input", KEY)
     source = action("keep", "echo" if is_typed else "cat", "x")

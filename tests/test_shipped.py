@@ -1,4 +1,4 @@
-"""The shipped tasklets, on scripted replies and real tools."""
+"""The shipped tasklets, with scripted replies and their real actions."""
 
 import sqlite3
 import subprocess
@@ -19,7 +19,7 @@ def repository(space):
         subprocess.run([*git, "commit", "-qm", subject], check=True)
 
 
-def test_code_review(space, repository):
+def test_code_review_reads_the_changes_and_has_a_judge_check_a_finding(space, repository):
     space.write("add.py", "total = a - b\n")
     judge = space.script({"task_complete": "confirmed"}, file="judge.yml")
     steps = {"read_changes": None}, {"check_finding": "add.py:1 subtracts"}, DONE
@@ -29,7 +29,7 @@ def test_code_review(space, repository):
     assert played.outputs[-2] == "confirmed"
 
 
-def test_log_investigator(space):
+def test_log_investigator_searches_a_log_and_returns_a_structured_finding(space):
     space.write("app.log", "INFO up\nWARN disk 99%\nERROR write failed\n")
     finding = {"evidence": "ERROR write failed", "cause": "a full disk", "severity": "high"}
     searches = [{"search_log": {"text": text}} for text in ("disk", "$(absent)")]
@@ -40,14 +40,14 @@ def test_log_investigator(space):
     assert played.run.result == finding
 
 
-def test_release_notes(space, repository):
+def test_release_notes_turns_the_git_log_into_notes_for_a_version(space, repository):
     steps = {"git_log": None}, {"task_complete": "- Adding works."}
     played = space.play(*steps, tasklet="release_notes", variables={"VERSION": "1.0"})
     assert "- Mend adding\n- Add adding" in played.requests[1].messages[0]["content"]
     assert played.run.result == "# 1.0\n\n- Adding works."
 
 
-def test_sqlite_analyst(space):
+def test_sqlite_analyst_can_query_a_database_but_not_change_or_copy_it(space):
     with closing(sqlite3.connect("shop.db")) as database:
         database.executescript("CREATE TABLE sales (total); INSERT INTO sales VALUES (4), (5)")
     queries = ["SELECT sum(total) AS n FROM sales", "DELETE FROM sales", "VACUUM INTO 'copy'"]

@@ -9,7 +9,7 @@ from tests.support import DONE, action
 SAVE = {"save_memory": {"key": "port", "text": "5432"}}
 
 
-def test_memory(space):
+def test_memories_are_saved_recalled_and_deleted(space):
     space.tasklet()
     other = {"save_memory": {"key": "old", "text": "x"}}
     recalls = [{"recall_memory": {"key": key}} for key in ("port", "old")]
@@ -34,7 +34,7 @@ def test_each_plan_edit_reports_the_whole_plan(space):
     assert played.run.plan == [{"text": "d", "done": False}]
 
 
-def test_by_default_a_request_only_grows(space):
+def test_by_default_each_request_extends_the_previous_one(space):
     space.tasklet()
     requests = space.play(SAVE, {"update_goal": "Other"}, DONE).requests
     for before, after in pairwise(requests):
@@ -52,7 +52,7 @@ def test_live_prompt_renders_the_state_each_step(space):
     assert played.run.goal == "Other"
 
 
-def test_the_model_is_told_the_time_only_with_that_namespace(space):
+def test_the_model_is_told_the_time_only_with_the_time_namespace(space):
     space.tasklet()
     played = space.play({"wait": 0.2}, DONE)
     assert played.run.usage.seconds >= 0.2
@@ -67,20 +67,20 @@ def test_using_chooses_the_namespaces(space, using, count):
     assert len(space.play({"end": None}).requests[0].tools) == count
 
 
-def test_completion_is_not_believed_after_a_failure_in_the_same_reply(space):
+def test_task_complete_is_skipped_after_a_failure_in_the_same_reply(space):
     space.tasklet(action("deploy", "false"))
     played = space.play([{"deploy": None}, DONE], {"task_impossible": "it fails"})
     assert played.errors[:2] == ["failed", "skipped"]
     assert played.run.status == "impossible"
 
 
-def test_nor_is_exit_code_65(space):
+def test_exit_code_65_does_not_complete_the_task_after_a_failure_in_the_same_reply(space):
     space.tasklet(action("deploy", "false"), action("end", "sh -c 'exit 65'"))
     run = space.play([{"deploy": None}, {"end": None}], {"task_impossible": "it fails"}).run
     assert run.status == "impossible"
 
 
-def test_nothing_runs_after_the_finish(space):
+def test_calls_after_task_complete_are_not_run(space):
     space.tasklet(action("touch", "touch made"))
     assert space.play([DONE, {"touch": None}]).run.status == "complete"
     assert not (space.folder / "made").exists()

@@ -1,4 +1,4 @@
-"""Stepping through a run, editing its state, and how things show in Jupyter."""
+"""Stepping through a run, editing its state, and how tasklets and runs display in Jupyter."""
 
 import base64
 
@@ -10,7 +10,7 @@ from tests.support import DONE, PNG, action
 SAVE = {"save_memory": {"key": "city", "text": "Oslo"}}
 
 
-def test_step_edit_and_go_on(space):
+def test_a_run_can_be_stepped_edited_and_resumed(space):
     space.tasklet(action("say", "echo $WORD||old"))
     run = space.play(SAVE, {"say": None}, DONE, pause_after=1).run
     assert (run.status, run.steps, run.memory) == ("paused", 1, {"city": "Oslo"})
@@ -29,7 +29,7 @@ def test_step_edit_and_go_on(space):
     assert graph_nerve.resume(fork).goal == "Forked"
 
 
-def test_a_run_is_not_edited_inside_a_sub_agent(space):
+def test_a_run_cannot_be_edited_while_paused_inside_a_sub_agent(space):
     space.tasklet(action("ask", tasklet="child.yml"))
     space.tasklet(file="child.yml")
     run = space.play(SAVE, {"ask": "x"}, SAVE, DONE, DONE, pause_after=3).run
@@ -38,14 +38,14 @@ def test_a_run_is_not_edited_inside_a_sub_agent(space):
     assert graph_nerve.resume(run).steps == 5
 
 
-def test_a_tasklet_from_text_and_its_mistakes(space):
+def test_loads_reads_a_tasklet_from_text_and_gives_the_line_of_an_error(space):
     tasklet = graph_nerve.loads("\n    system_prompt: Hi\n    prompt: Go\n")
     assert space.play(DONE, tasklet=tasklet).run.tasklet == "tasklet"
     with pytest.raises(graph_nerve.TaskletError, match="<text>:2: "):
         graph_nerve.loads("system_prompt: Hi\nusing: [nope]")
 
 
-def test_things_show_as_escaped_html_with_no_network(space):
+def test_tasklets_runs_and_graphs_display_as_escaped_self_contained_html(space):
     evil, picture = "<script>alert(1)</script>", base64.b64encode(PNG).decode()
     look = action("look", f"echo {picture}", mime_type="image/png")
     tasklet = graph_nerve.load(space.tasklet(look, prompt=evil))

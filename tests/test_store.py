@@ -1,4 +1,4 @@
-"""What every database must do, through the commands that read and continue runs."""
+"""The store behaves alike on SQLite and PostgreSQL, tested through the commands that use it."""
 
 import os
 import threading
@@ -22,7 +22,7 @@ def database(request):
 
 @pytest.fixture
 def hanging(space):
-    """A run of the command, in the middle of its second action. Gives both processes."""
+    """Starts a run that hangs in its second call. Yields its process and the command's pid."""
     hang = action("hang", "sh -c 'echo $$$$ >> pid; exec sleep 60'")
     space.tasklet(action("mark", "sh -c 'echo x >> marks'"), hang)
     script = space.script({"mark": ""}, {"hang": ""}, DONE)
@@ -115,7 +115,7 @@ def test_a_running_run_is_cancelled(space, hanging):
     assert (finished.code, status(space)) == (1, "complete") and "complete" in finished.err
 
 
-def test_cancelling_withdraws_a_question(space):
+def test_cancelling_withdraws_a_pending_approval(space):
     space.tasklet(action("book", "touch booked", confirm=True))
     space.play({"book": ""}, DONE, run_id="r")
     assert space.cli("cancel", "r").code == 0

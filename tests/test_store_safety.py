@@ -44,7 +44,7 @@ def listed(space, *flags):
     return {run["run_id"]: run["status"] for run in space.cli("runs", "--json", *flags).json}
 
 
-def test_the_data_folder_is_outside_every_fence(space, monkeypatch, embedder):
+def test_file_actions_and_the_index_can_never_reach_the_data_folder(space, monkeypatch, embedder):
     monkeypatch.setenv("GRAPH_NERVE_HOME", "data")
     space.write("docs/a.txt", "Owls hunt.")
     rag = {"source_path": "docs"}
@@ -74,7 +74,7 @@ VALUES = st.recursive(LEAVES, lambda v: st.lists(v, max_size=3) | st.dictionarie
 @example(text='["\\ud800"]')
 @example(text=json.dumps("x" * 1_100_000))
 def test_whatever_is_written_can_be_read_back(space, server, text):
-    """A value from a model, and the same from a tool, is stored whole or is refused."""
+    """A value from a model or from an action is either stored whole or refused."""
     space.write("value.json", text)
     space.tasklet(action("give", "cat value.json", complete_task=True), output={"title": "Any"})
     for first in ({"task_complete": Unparsed(f'{{"result": {text}}}')}, {"give": {}}):
@@ -92,7 +92,7 @@ def test_whatever_is_written_can_be_read_back(space, server, text):
     assert space.cli("runs").code == 0
 
 
-def test_what_a_server_adds_to_a_reply_is_limited_too(space, server):
+def test_extreme_values_in_a_replys_metadata_do_not_break_the_run(space, server):
     space.tasklet(action("echo", payload="x"))
     call = {"id": "1", "function": {"name": "echo", "arguments": '{"payload": "a"}'}}
     message = {"tool_calls": [call], "reasoning_details": [nested(300), 2**70]}
@@ -102,7 +102,7 @@ def test_what_a_server_adds_to_a_reply_is_limited_too(space, server):
     assert (run.status, run.usage.total_tokens < 9999) == ("complete", True)
 
 
-def test_langgraphs_reserved_word_is_no_memory_key(space):
+def test_langgraphs_reserved_word_is_refused_as_a_memory_key(space):
     space.tasklet()
     played = space.play({"save_memory": {"key": "__overwrite__", "text": "x"}}, DONE)
     assert (played.errors[0], played.run.status) == ("invalid", "complete")
@@ -141,7 +141,7 @@ def test_a_damaged_run_hides_no_other_and_is_not_retried(space, damage):
     assert space.cli("rm", "bad").code == space.cli("resume", "good").code == 0
 
 
-def test_a_byte_that_is_no_text_spoils_only_its_run(space):
+def test_invalid_utf_8_in_the_store_affects_only_its_own_run(space):
     space.tasklet()
     for run_id in ("good", "bad"):
         space.play(DONE, run_id=run_id)
@@ -149,7 +149,7 @@ def test_a_byte_that_is_no_text_spoils_only_its_run(space):
     assert listed(space) == {"bad": "failed", "good": "complete"}
 
 
-def test_a_sub_agent_keeps_one_server_however_many_set_ups_it_has(space):
+def test_a_sub_agent_keeps_one_mcp_server_even_if_its_settings_change_with_each_call(space):
     space.tasklet(file="child.yml", mcp={"raw": serving(space, ["get"], env={"SEEN": "$STDIN"})})
     space.tasklet(action("ask", tasklet="child.yml"))
     counts = []
@@ -165,7 +165,7 @@ def test_a_sub_agent_keeps_one_server_however_many_set_ups_it_has(space):
 
 
 @pytest.mark.parametrize("part", ["header", "pages", "checkpoint"])
-def test_a_damaged_file_gives_one_true_line(space, part):
+def test_a_corrupt_store_is_reported_as_damaged_and_not_as_a_full_disk(space, part):
     space.tasklet()
     space.play({"update_goal": "a"}, DONE, run_id="r", pause_after=1)
     file = data_folder() / "runs.db"
@@ -194,7 +194,7 @@ def test_a_disk_that_fills_ends_the_run_with_exit_code_3(space, room):
     assert 39 <= len(marks) == len(set(marks))
 
 
-def test_a_command_ends_with_us_even_if_no_file_can_be_written(space):
+def test_a_command_dies_with_graph_nerve_even_if_no_file_can_be_written(space):
     program = (
         "import graph_nerve, os, resource\n"
         "graph = graph_nerve.compile('task.yml', generator=os.environ['G'])\n"
@@ -224,7 +224,7 @@ def test_a_special_file_is_refused_wherever_a_path_is_read(space, special):
 
 
 @BOTH
-def test_a_fork_owns_its_history(space):
+def test_a_fork_keeps_its_history_when_the_original_is_removed(space):
     space.tasklet()
     goals = [{"update_goal": f"goal {number}"} for number in range(1, 5)]
     space.play(*goals, DONE, run_id="a")
@@ -284,7 +284,7 @@ def test_runs_are_chosen_by_status_tasklet_and_age(space):
 
 
 @pytest.mark.parametrize("is_old", [False, True])
-def test_rm_gives_the_space_back(space, is_old):
+def test_rm_frees_the_disk_space(space, is_old):
     if is_old:
         with closing(sqlite3.connect(data_folder() / "runs.db")) as old:
             old.execute("CREATE TABLE migrations (name TEXT PRIMARY KEY)")

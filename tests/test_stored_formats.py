@@ -1,4 +1,4 @@
-"""Runs that a release stored open, whole, in every later one. Never edit a fixture."""
+"""Runs stored by one release must open in every later release. Never edit a fixture."""
 
 import sqlite3
 from contextlib import closing
@@ -54,7 +54,7 @@ def test_stored_runs_open_resume_and_fork(space, request, fixture):
 @pytest.mark.parametrize(
     "name", ["002", "003", pytest.param("003-postgres", marks=pytest.mark.live)]
 )
-def test_a_fork_paused_in_mid_reply_with_a_secret_in_a_variable(space, request, name):
+def test_a_stored_fork_paused_in_mid_reply_resumes_with_its_secret(space, request, name):
     loader = request.getfixturevalue("postgres").load if "postgres" in name else load
     loader(FIXTURES / f"forked-{name}.sql")
     options, events = {"generator": space.script(DONE), "variables": {"PIN": "4711x"}}, []

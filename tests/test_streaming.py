@@ -1,4 +1,4 @@
-"""Replies and commands' output, as they come."""
+"""Streaming the model's replies and commands' output as they arrive."""
 
 import os
 import pty
@@ -62,7 +62,7 @@ def test_the_terminal_shows_a_running_commands_output(space):
     os.close(theirs)
 
 
-def test_a_streamed_reply_is_masked_and_its_reasoning_is_no_answer(space, vendors):
+def test_a_streamed_reply_is_masked_and_its_reasoning_is_left_out_of_the_result(space, vendors):
     space.tasklet(using=[])
     generator = vendors.generator("http")
     vendors.script(f"<think>Two and two.</think>\nFour, says {vendors.key}.")

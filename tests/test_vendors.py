@@ -53,7 +53,9 @@ def play(space, vendors):
 
 @WATCHED
 @pytest.mark.parametrize("vendor", MODELS)
-def test_a_run_a_resume_and_a_change_of_provider(play, vendors, vendor, streamed):
+def test_each_vendor_can_start_a_run_resume_it_and_hand_it_to_another(
+    play, vendors, vendor, streamed
+):
     run = play(vendor, echo("a"), echo("b"), streamed=streamed, pause_after=2).run
     assert (run.status, run.usage.input_tokens) == ("paused", 2 * READ), run.reason
     assert run.usage.cached_tokens == (0 if vendor == "ollama" else 2 * CACHED)
@@ -82,7 +84,7 @@ def test_a_run_a_resume_and_a_change_of_provider(play, vendors, vendor, streamed
         *((vendor, "length") for vendor in ("deepseek", "groq", "ollama")),
     ],
 )
-def test_a_reply_that_was_cut_off_is_no_call_and_no_answer(play, vendors, vendor, reason, streamed):
+def test_a_reply_that_was_cut_off_is_not_acted_on(play, vendors, vendor, reason, streamed):
     vendors.finish += [reason, reason]
     played = play(vendor, echo("rm -r /tmp/a"), "Half an ans", streamed=streamed)
     assert (played.run.status, played.of("action_started")) == ("failed", [])
@@ -130,7 +132,7 @@ def test_settings_reach_each_vendor_under_its_own_names(space, play, vendors, ve
     assert {key: vendors.requests[0].body.get(key) for key in expected} == expected
 
 
-def test_model_options_go_with_the_generator(space, play, vendors):
+def test_a_sub_agent_inherits_model_options_only_if_it_shares_the_generator(space, play, vendors):
     own = vendors.generator("xai", "other")
     space.tasklet(file="same.yml", using=["task"])
     space.tasklet(file="own.yml", using=["task"], generator=own)

@@ -51,7 +51,7 @@ def check_schema(schema, is_root=True):
 
 
 class Vendors(Server):
-    """The vendor is the one whose generator was asked for last."""
+    """Acts as the vendor that was last passed to `generator`."""
 
     def __init__(self, monkeypatch):
         super().__init__(monkeypatch)

@@ -75,7 +75,7 @@ class PostgresServer(Server):
         return True
 
     def new_database(self):
-        """Its address, for an owner who is no superuser."""
+        """Creates a database whose owner is not a superuser, and returns its URL."""
         name = f"runs_{secrets.token_hex(4)}"
         with psycopg.connect(self.url(), autocommit=True) as admin:
             admin.execute(f"CREATE ROLE {name} LOGIN PASSWORD '{PASSWORD}'")
@@ -83,7 +83,7 @@ class PostgresServer(Server):
         return self.url(name, name)
 
     def load(self, dump):
-        """Into the store of the moment."""
+        """Loads an SQL dump into the database that `GRAPH_NERVE_DB` names."""
         with psycopg.connect(os.environ["GRAPH_NERVE_DB"]) as database:
             database.execute(dump.read_text())
 

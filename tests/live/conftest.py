@@ -13,7 +13,7 @@ THREADS = os.environ.get("GRAPH_NERVE_THREADS")
 
 @pytest.fixture(scope="session")
 def users_models():
-    """Found before `space` moves the data home, as wider fixtures are set up first."""
+    """The user's real models folder, looked up before `space` moves the data folder."""
     return data_folder("models")
 
 

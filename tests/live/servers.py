@@ -11,7 +11,7 @@ CHECKOUT = Path(__file__).parents[2]
 
 
 def unavailable(reason):
-    """CI must not pass by skipping."""
+    """Skips the test, or fails it in CI, which must not pass by skipping."""
     if os.environ.get("CI", "").lower() in ("true", "1"):
         pytest.fail(reason, pytrace=False)
     pytest.skip(reason)

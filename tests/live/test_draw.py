@@ -1,4 +1,4 @@
-"""The prompt assistant and the document tasklet, on the real embedder and the embedded model."""
+"""The `draw` and `ask_docs` tasklets, on the real embedder and the embedded model."""
 
 import json
 import os

@@ -61,7 +61,7 @@ def call_all(space, server, calls):
     return {event.name: event for event in played.of("action_finished")}
 
 
-def test_server_everything(space, server, monkeypatch):
+def test_the_everything_servers_tools_can_all_be_called(space, server, monkeypatch):
     entry = {"command": installed("everything", monkeypatch), "env": {"SEEN": "${UNSET:-yes}"}}
     space.tasklet(using=["task"], mcpServers={"everything": entry})
     results = call_all(space, server, EVERYTHING)
@@ -75,7 +75,7 @@ def test_server_everything(space, server, monkeypatch):
     assert "application/gzip" in results["gzip-file-as-resource"].content
 
 
-def test_server_filesystem(space, server, monkeypatch):
+def test_the_filesystem_servers_tools_can_all_be_called(space, server, monkeypatch):
     space.write("dot.png", PNG)
     entry = {"command": installed("filesystem", monkeypatch), "args": ["$PWD"]}
     space.tasklet(using=["task"], mcp={"files": entry})

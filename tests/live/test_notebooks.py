@@ -1,4 +1,4 @@
-"""Jupyter, on a real kernel."""
+"""The shipped notebooks and the live view of a run, on a real Jupyter kernel."""
 
 import re
 import shutil

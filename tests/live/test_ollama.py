@@ -1,4 +1,4 @@
-"""A real Ollama, serving a real model, with and without tool support."""
+"""A real Ollama, serving a real model, with and without support for native calls."""
 
 import subprocess
 
@@ -87,7 +87,7 @@ def test_a_nested_output_schema_reaches_the_model(space, model_cache, ollama):
         client.send(ChatRequest([HumanMessage("word " * 3000)], 0))
 
 
-def test_a_model_without_tools_runs_a_tasklet(space, model_cache, ollama):
+def test_a_model_without_native_calls_runs_a_tasklet(space, model_cache, ollama):
     create(space, CHATML)
     shown = httpx.post(f"{ollama}/api/show", json={"model": "smol"}, trust_env=False).json()
     assert "tools" not in shown["capabilities"]
@@ -101,7 +101,7 @@ def test_a_model_without_tools_runs_a_tasklet(space, model_cache, ollama):
     assert played.run.usage.input_tokens > 0
 
 
-def test_an_unknown_model_gets_its_cure(space, ollama):
+def test_the_error_for_an_unknown_model_suggests_ollama_pull(space, ollama):
     printed = space.cli("run", "demo", "-G", "ollama://absent")
     assert printed.code == 3
     assert "ollama pull absent" in printed.err

@@ -24,7 +24,7 @@ QUIET = [
 
 @pytest.fixture
 def visit(space):
-    """Opens a run's report. A request, a script error or a breach of the policy fails the test."""
+    """Opens a run's report. A network request, script error or console message fails the test."""
     chromium, file = program("chromium"), (space.folder / "run.html").as_uri()
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
@@ -44,7 +44,7 @@ def visit(space):
 
 
 def opened(page, number):
-    """A request's text, without its tools, as pairs of role and content."""
+    """Expands a request in the page, and returns its messages as pairs of role and content."""
     request = page.locator(f"[data-request='{number}']")
     request.locator("> summary").click()
     request.locator(".request").wait_for()
@@ -56,7 +56,7 @@ def whole(request):
     return [["system", request.system], *([m["role"], m["content"]] for m in request.messages)]
 
 
-def test_stages_and_children_nest_and_requests_are_rebuilt(space, visit):
+def test_stages_and_sub_agents_nest_and_requests_are_rebuilt(space, visit):
     space.tasklet(action("ask", tasklet="child.yml"), file="one.yml")
     space.tasklet(file="child.yml", system_prompt="You answer.")
     space.tasklet(file="two.yml")
@@ -72,7 +72,7 @@ def test_stages_and_children_nest_and_requests_are_rebuilt(space, visit):
     expect(page.locator(".step:visible")).to_have_count(3)
 
 
-def test_hostile_text_stays_text_and_fits_a_phone_in_both_schemes(space, visit):
+def test_hostile_text_stays_text_and_fits_a_phone_in_light_and_dark_mode(space, visit):
     look = action("look", f"echo {base64.b64encode(PNG).decode()}", mime_type="image/png")
     space.tasklet(look, prompt=HOSTILE)
     save = {"save_memory": {"key": "k" * 60, "text": "w" * 500}}

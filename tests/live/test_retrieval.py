@@ -1,4 +1,4 @@
-"""The embedded embedder, downloaded from Hugging Face."""
+"""Retrieval with the default embedding model, downloaded from Hugging Face."""
 
 import sys
 from contextlib import closing
@@ -14,7 +14,7 @@ from graph_nerve.system.stop import StopSignal
 pytestmark = pytest.mark.live
 
 
-def test_it_finds_by_meaning_and_by_rare_words(space):
+def test_search_finds_passages_by_meaning_and_by_rare_words(space):
     space.write("docs/pets.txt", "Kittens sleep through most of the day.")
     space.write("docs/money.txt", "The central bank raised interest rates. " * 200)
     for code in range(4470, 4480):

@@ -105,7 +105,7 @@ def test_every_kind_of_program_is_confined(space, kind):
     assert seen == CONFINED
 
 
-def test_the_policy_widens_and_narrows_it(space, outside):
+def test_a_tasklets_settings_widen_and_narrow_the_sandbox(space, outside):
     space.tasklet(COMMAND, sandbox={"network": True, "write": ["~"], "hide": ["~/plain"]})
     assert space.play({"probe": {}}, DONE).outputs[0] == "write,write outside,network"
     assert (outside / "made").exists()
@@ -116,7 +116,7 @@ def test_the_policy_widens_and_narrows_it(space, outside):
 
 @pytest.mark.parametrize("role", ["sub-agent", "stage"])
 @pytest.mark.parametrize("own", [False, {"network": True, "write": ["~"]}])
-def test_a_child_cannot_loosen_it(space, role, own):
+def test_a_sub_agent_or_a_stage_cannot_loosen_the_sandbox(space, role, own):
     space.tasklet(COMMAND, file="child.yml", sandbox=own, allow_paths=["~/.ssh/id_rsa"])
     space.tasklet(action("ask", tasklet="child.yml"), sandbox=True)
     if role == "stage":
@@ -127,7 +127,7 @@ def test_a_child_cannot_loosen_it(space, role, own):
     assert any("gets less" in notice.text for notice in played.of("notice")) == bool(own)
 
 
-def test_the_flag_outlasts_a_resume_and_a_fork(space):
+def test_the_sandbox_flag_outlasts_a_resume_and_a_fork(space):
     space.tasklet(COMMAND | {"confirm": True})
     script = space.script({"probe": {}}, DONE)
     assert space.cli("task.yml", "-G", script, "--sandbox", "--run-id", "r").code == 4
@@ -135,7 +135,7 @@ def test_the_flag_outlasts_a_resume_and_a_fork(space):
     assert f"    {CONFINED}\n" in space.cli("fork", "r", "--step", 0, "--yes").err
 
 
-def test_the_in_process_namespaces_obey_it(space, outside, embedder):
+def test_the_in_process_namespaces_obey_the_sandbox(space, outside, embedder):
     space.write("docs/open.txt", "Owls hunt.")
     space.write("docs/shut/a.txt", "Owls hide.")
     space.tasklet(
@@ -153,7 +153,7 @@ def test_the_in_process_namespaces_obey_it(space, outside, embedder):
     assert not (outside / "index").exists()
 
 
-def test_from_the_home_folder_nothing_is_moved_out_of_hiding(space, outside, monkeypatch):
+def test_a_run_in_the_home_folder_cannot_move_or_reach_the_data_folder(space, outside, monkeypatch):
     monkeypatch.setenv("GRAPH_NERVE_HOME", str(outside / "share/data"))
     space.tasklet(using=["task", "shell"], sandbox=True)
     commands = "mv share moved", "ls share/data/runs.db", "touch share/data/x", "touch share/x"
@@ -169,7 +169,7 @@ def test_a_write_that_would_be_lost_fails_and_tmp_is_private(space):
     assert set(played.outputs[2].split()[1]) == {"0"}
 
 
-def test_a_link_that_a_run_plants_widens_nothing(space, outside):
+def test_a_symlink_made_by_a_run_does_not_widen_the_sandbox(space, outside):
     space.tasklet(using=["task", "shell"], sandbox={"write": ["out"], "hide": ["out/plain"]})
     calls = {"shell": f"ln -s {outside} out"}, {"shell": "touch out/made"}, {"shell": "touch out/b"}
     played = space.play(*calls, DONE, yes=True, pause_after=2)
@@ -177,7 +177,7 @@ def test_a_link_that_a_run_plants_widens_nothing(space, outside):
     assert "is a link" in graph_nerve.resume(played.run).reason
 
 
-def test_a_tasklets_variables_do_not_act_outside_it(space, outside):
+def test_a_tasklets_env_takes_effect_only_inside_the_sandbox(space, outside):
     env = {"LD_DEBUG": "libs", "LD_DEBUG_OUTPUT": str(outside / "loader"), "A": "it's $$HOME"}
     assert shell(space, 'echo "$A"', env=env).outputs[0].endswith("it's $HOME")
     assert not list(outside.glob("loader*"))
@@ -188,7 +188,7 @@ def sleepers():
     return [one for one in processes if one.info["cmdline"] == ["sleep", "61.5"]]
 
 
-def test_nothing_outlives_a_command_or_a_kill(space):
+def test_no_process_outlives_its_command_or_a_killed_run(space):
     shell(space, "setsid sleep 61.5 >/dev/null 2>&1 &")
     until(lambda: not sleepers(), 5)
     script = space.script({"shell": "setsid sleep 61.5 & sleep 61.5"})
@@ -198,7 +198,7 @@ def test_nothing_outlives_a_command_or_a_kill(space):
     assert until(lambda: all(is_gone(one.pid) for one in running), 5)
 
 
-def test_a_python_tool_outlives_the_thread_that_started_it(space):
+def test_a_python_action_outlives_the_thread_that_started_it(space):
     space.write("tools.py", "import itertools\nN = itertools.count()\ndef n(): return next(N)")
     space.tasklet(action("n", python="tools.py:n"), sandbox=True)
     graph = graph_nerve.compile("task.yml", generator=space.script({"n": {}}, DONE))
@@ -219,7 +219,9 @@ def test_a_python_tool_outlives_the_thread_that_started_it(space):
         ("store", "data folder"),
     ],
 )
-def test_where_it_cannot_be_enforced_the_run_is_refused(space, outside, monkeypatch, fault, cure):
+def test_a_run_is_refused_if_the_sandbox_cannot_be_enforced(
+    space, outside, monkeypatch, fault, cure
+):
     policy = {"no folder": {"write": ["~/none"]}, "store": {"write": ["~/data"]}}
     mcp = {"web": {"url": f"http://{os.environ['HTTP_TARGET']}"}} if fault == "mcp" else {}
     space.tasklet(action("mark", "/bin/sh -c ': >ran'"), sandbox=policy.get(fault, True), mcp=mcp)
@@ -234,7 +236,7 @@ def test_where_it_cannot_be_enforced_the_run_is_refused(space, outside, monkeypa
     assert (printed.code, cure in printed.err, Path("ran").exists()) == (3, True, False)
 
 
-def test_a_tool_in_the_callers_process_is_refused(space):
+def test_an_action_in_the_callers_process_is_refused(space):
     def look() -> str:
         """Looks."""
 

@@ -48,7 +48,7 @@ def test_the_checkout_serves_every_shipped_tasklet(space, studio):
     assert " MB" in json.dumps([part.data for part in parts if part.event == "custom"])
 
 
-def test_any_tasklet_with_an_approval_and_a_run_from_edited_state(space, studio):
+def test_studio_serves_any_tasklet_with_approvals_and_reruns_from_edited_state(space, studio):
     space.tasklet(action("make", "touch $FILE", confirm=True), name="mine")
     script = space.script({"save_memory": {"key": "k", "text": "old"}}, {"make": None}, DONE)
     client = studio(*COMMAND, "studio", "task.yml", "-G", script)

@@ -26,7 +26,7 @@ def temporal():
 
 
 class Team:
-    """Workers with homes and folders of their own. `outside` is the world that actions change."""
+    """Starts workers, each with its own data folder. Their actions write to `outside`."""
 
     def __init__(self, space, queue):
         self.space, self.queue, self.workers = space, queue, []
@@ -62,7 +62,7 @@ class Team:
         return file.read_text().split() if file.exists() else []
 
     def start_gated_run(self):
-        """Run `r` marks a, then b, where it waits for `open_gate`, then c."""
+        """Submits run `r`, which writes marks a and b, waits for `open_gate`, and then writes c."""
         self.space.tasklet(MARK, GATE)
         assert self.submit({"mark": "a"}, {"gate": "b"}, {"mark": "c"}, DONE).code == 0
         until(lambda: "b" in self.marks(), 60)
@@ -94,7 +94,7 @@ def team(space, postgres, temporal, monkeypatch, request):
         assert "Traceback" not in worker.log() and PASSWORD not in worker.log()
 
 
-def test_a_tasklet_travels_and_its_secret_does_not(space, team, temporal):
+def test_a_tasklet_is_sent_to_the_worker_but_its_secret_is_not(space, team, temporal):
     space.write("job/tell.sh", '#!/bin/sh\necho "$(cat words.txt) $1" | tee $OUTSIDE/marks out\n')
     (space.folder / "job/tell.sh").chmod(0o755)
     space.write("job/words.txt", "hello")
@@ -155,7 +155,7 @@ def test_each_row_is_one_run_however_often_it_is_submitted(space, team):
     assert gave_up.code == 1 and "taken by worker" in gave_up.err
 
 
-def test_a_question_holds_no_worker_and_runs_can_be_cancelled(space, team):
+def test_a_pending_approval_occupies_no_worker_and_runs_can_be_cancelled(space, team):
     space.tasklet(MARK | {"confirm": True}, GATE)
     team.hire("--concurrency", 1)
     asked = team.submit({"mark": "a"}, DONE, flags=["--run-id", "asks", "--wait"])
@@ -251,7 +251,7 @@ def test_restarts_of_both_servers_only_delay_runs(space, team, postgres, tempora
 
 
 @pytest.mark.parametrize("fixture", POSTGRES, ids=lambda path: path.stem)
-def test_a_run_that_a_release_submitted_goes_on(space, team, postgres, fixture):
+def test_a_run_submitted_by_an_earlier_release_can_be_resumed(space, team, postgres, fixture):
     postgres.load(fixture)
     team.hire("--queue", "graph-nerve")
     resumed = space.cli("resume", "sent", "--approve")
