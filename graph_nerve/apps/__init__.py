@@ -1,1 +1,1 @@
-"""Ways to see and serve a run: the report, notebooks and Studio."""
+"""Applications built on runs: evaluations, the HTML report, Studio and the worker."""

@@ -13,7 +13,7 @@ _MAX_PICTURES = 3
 def with_pictures(
     messages: Sequence[BaseMessage], names: list[str], log: RunLog
 ) -> list[BaseMessage]:
-    """They go at the end, in a user turn: no provider refuses them there."""
+    """Adds the latest pictures to a final user message, where no provider refuses them."""
     *earlier, last = messages
     if last.type == "tool":
         earlier, last = [*messages, AIMessage("Show me the pictures.")], HumanMessage("Here:")
@@ -27,7 +27,7 @@ def with_pictures(
 
 
 def without_pictures(messages: Sequence[BaseMessage], names: list[str]) -> list[BaseMessage]:
-    """Tells a model with no vision so, in each result that had a picture."""
+    """Adds a note to each result that had a picture, for a model that can't see pictures."""
     note = "[The picture was left out, because you can't see pictures.]"
     return [
         message.model_copy(update={"content": f"{message.text}\n{note}"})

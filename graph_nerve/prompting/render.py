@@ -59,7 +59,7 @@ def render(template: str, **values: Any) -> str:
 def system_prompt(
     tasklet: Tasklet, state: State, tokens: int, *, cut: bool, has_actions: bool
 ) -> str:
-    """The tasklet's background, with the state in about `tokens`."""
+    """Renders the tasklet's system prompt, with the state clipped to about `tokens`."""
     goal = state.get("goal", "")
     shown = {
         "Goal": clip(goal, tokens // 4) if goal != state.get("prompt") else "",
@@ -72,12 +72,12 @@ def system_prompt(
 
 
 def task_prompt(tasklet: Tasklet, task: str) -> str:
-    """The time goes here, so that the system prompt is the same in every run, and can be cached."""
+    """Adds the time to the task if `time` is used. In the system prompt it would defeat caching."""
     return f"It is now {_now()}.\n\n{task}" if "time" in tasklet.namespaces else task
 
 
 def _memories(memory: dict[str, str], tokens: int) -> str:
-    """The newest that fit are shown whole; recall_memory reads the others."""
+    """Lists the newest memories that fit, and only the keys of the rest, for `recall_memory`."""
     lines, hidden, room = [], [], tokens * 3 // 4
     for key, value in reversed(memory.items()):
         line = f"- {key}: {value}"

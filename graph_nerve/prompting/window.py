@@ -15,7 +15,7 @@ _PER_CALL = 20
 
 
 def request_tokens(context_window: int) -> int:
-    """The rest is left for the reply."""
+    """Returns the most tokens that a request may have, which leaves room for the reply."""
     return context_window - min(context_window // 4, 8192)
 
 
@@ -24,8 +24,8 @@ def output_tokens(context_window: int) -> int:
 
 
 def size(messages: Sequence[AnyMessage], per_step: int = 0) -> int:
-    """`per_step` is what the call format adds to each step."""
-    # A reply with reasoning has its size from the server, as the reasoning may be encrypted.
+    """Estimates the tokens in `messages`. `per_step` is what the call format adds to each step."""
+    # For a reply with reasoning we use the server's count, as the reasoning may be encrypted.
     known = sum(m.response_metadata.get(TOKENS, 0) for m in messages)
     calls = [call for m in messages if isinstance(m, AIMessage) for call in m.tool_calls]
     texts = [m.content if isinstance(m.content, str) else m.text for m in messages] + [
@@ -38,7 +38,7 @@ def size(messages: Sequence[AnyMessage], per_step: int = 0) -> int:
 
 
 def split_steps(history: Sequence[AnyMessage]) -> list[list[AnyMessage]]:
-    """Each reply with its results."""
+    """Splits the history into steps, each a reply with its results."""
     steps: list[list[AnyMessage]] = []
     for message in history:
         if isinstance(message, AIMessage) or not steps:
@@ -50,11 +50,14 @@ def split_steps(history: Sequence[AnyMessage]) -> list[list[AnyMessage]]:
 def cut(
     history: Sequence[AnyMessage], tokens: int, most_steps: int | None, per_step: int
 ) -> list[AnyMessage]:
-    """The latest steps that fill half the room. The last one stays, shortened if it must be."""
+    """Returns the latest steps that fit in half of `tokens`, and of `most_steps`.
+
+    The last step may take all of `tokens`, and is shortened if it needs more.
+    """
     steps = split_steps(history)
     if not steps:
         return []
-    kept = _squeezed(steps.pop(), tokens - per_step)
+    kept = _shrink_step(steps.pop(), tokens - per_step)
     room = tokens // 2 - size(kept, per_step)
     for step in steps[::-1][: (most_steps + 1) // 2 - 1 if most_steps else None]:
         room -= size(step, per_step)
@@ -64,35 +67,36 @@ def cut(
     return kept
 
 
-def _squeezed(step: list[AnyMessage], tokens: int) -> list[AnyMessage]:
+def _shrink_step(step: list[AnyMessage], tokens: int) -> list[AnyMessage]:
+    """Clips the step's messages until it fits in `tokens`. Returns no messages if it can't."""
     share, squeezed = tokens, step
     while size(squeezed) > tokens:
         share = share * 2 // 3
         if share < 20:
             return []
-        squeezed = [_clipped(message, share) for message in step]
+        squeezed = [_clip_message(message, share) for message in step]
     return squeezed
 
 
-def _clipped(message: AnyMessage, tokens: int) -> AnyMessage:
+def _clip_message(message: AnyMessage, tokens: int) -> AnyMessage:
     if size([message]) <= tokens:
         return message
     clipped = message.model_copy(update={"content": clip(message.text, tokens)})
     if isinstance(clipped, AIMessage):
-        clipped.additional_kwargs, clipped.response_metadata = {}, {}  # It is no longer whole.
+        clipped.additional_kwargs, clipped.response_metadata = {}, {}  # They describe the original.
         clipped.tool_calls = [
-            {**call, "args": {k: _clipped_value(v, tokens) for k, v in call["args"].items()}}
+            {**call, "args": {k: _clip_value(v, tokens) for k, v in call["args"].items()}}
             for call in clipped.tool_calls
         ]
     return clipped
 
 
-def _clipped_value(value: object, tokens: int) -> object:
+def _clip_value(value: object, tokens: int) -> object:
     return value if count_tokens(str(value)) <= tokens else clip(str(value), tokens)
 
 
 def drop_old_outputs(history: Sequence[AnyMessage]) -> list[AnyMessage]:
-    """Every call, but only the last step's outputs."""
+    """Replaces the outputs of all steps but the last with a note, and keeps every call."""
     *earlier, last = split_steps(history) or [[]]
     return [
         message.model_copy(update={"content": f"[{message.status}; the output is no longer shown]"})

@@ -26,21 +26,21 @@ _CONTEXT = "graph_nerve_context"
 
 @dataclass(frozen=True)
 class CallContext:
-    """One call, and all that its action may use."""
+    """The context of one call: everything that its action may use."""
 
     call: Call = field(default_factory=lambda: Call(name="", args={}))
     state: State = field(default_factory=State)
     variables: Variables = field(default_factory=Variables)
     timeout: float = 300
     output_tokens: int = 2000
-    """How much output the model can be shown at once."""
+    """The most tokens of output that the model is shown at once."""
     request_tokens: int = 8000
-    """How long a request to the model may be."""
+    """The most tokens that a request to the model may have."""
     stop: StopSignal = field(default_factory=StopSignal)
     workspace: Workspace = field(default_factory=Workspace)
     log: RunLog = field(default_factory=InMemoryLog)
     on_output: Callable[[DeltaSource, str], None] | None = None
-    """Takes a command's output as it comes, if someone is watching."""
+    """Receives a command's output as it arrives. None if nobody is watching."""
     ask_model: Callable[[str], str] | None = None
     """Puts a plain question to the agent's model, and returns the answer."""
 
@@ -55,24 +55,24 @@ class Action(BaseTool):
     handler: Handler
     args_schema: Schema
     main: str | None = None
-    """The argument that is an XML call's body."""
+    """The name of the payload argument, which an XML call writes as its body."""
     takes_any_argument: bool = False
     """Whether arguments that the schema doesn't name are allowed, unless it forbids them."""
     namespace: str = ""
     """The built-in namespace. Empty for a tasklet's own actions."""
     preview: Callable[[Args, CallContext], str] | None = None
-    """The exact thing that a person is asked to approve."""
+    """Returns the text that a person is asked to approve for a call."""
     runs_command: bool = False
-    """Whether its preview is a command line, which `allow` can let through."""
+    """Whether its preview is a command line, which an `allow` rule can approve."""
     confirm: bool = False
     risk: Callable[[Args, CallContext], str | None] | None = None
-    """Why one call needs approval, even without `confirm`."""
+    """Returns why a call needs approval even without `confirm`, or None if it doesn't."""
     read_only: bool = False
     idempotent: bool | Callable[[Args], bool] = False
     ends: Status | None = None
     """The status with which it ends the task, if that is all it does."""
     completes: bool = False
-    """The task is complete once it, and any chain that follows it, has succeeded."""
+    """Whether the task is complete once this action, and any chain after it, has succeeded."""
     then: str | None = None
     hidden: bool = False
     prepare: Callable[[], object] | None = None
@@ -103,7 +103,7 @@ class Action(BaseTool):
         return self.preview(args, context) if self.preview else f"{self.name} {as_text(args)}"
 
     def adapted(self, change: Callable[[Args], Args]) -> "Action":
-        """The same action, with its arguments changed before it sees them."""
+        """Returns a copy of the action that passes its arguments through `change` first."""
         risk = self.risk
         return self.model_copy(
             update={
@@ -114,7 +114,7 @@ class Action(BaseTool):
         )
 
     def perform(self, args: Args, context: CallContext) -> Outcome:
-        """Runs as a LangChain tool, so that callbacks and tracing see it."""
+        """Runs a call. If it is traced, it runs as a LangChain tool, so that callbacks see it."""
         config = ensure_config()
         config["configurable"] = {**config["configurable"], _CONTEXT: context}
         if not is_traced(config):
@@ -123,7 +123,7 @@ class Action(BaseTool):
         return outcome
 
     def _to_args_and_kwargs(self, tool_input: Any, tool_call_id: str | None) -> Any:
-        return (tool_input,), {}  # Whole, so that an argument may be named `config` or `self`.
+        return (tool_input,), {}  # Not as keywords, so an argument may be `config` or `self`.
 
     def _run(self, args: Args, config: RunnableConfig) -> Outcome:
         context = (config or {}).get("configurable", {}).get(_CONTEXT) or CallContext()
@@ -137,9 +137,9 @@ Catalog = dict[str, Action]
 
 
 def builtin(main: str | None = None, /, **traits: Any) -> Callable[[Handler], Action]:
-    """Makes an action of a function in `builtin/`, named and described by it.
+    """Turns a function in `builtin/` into an action, with the function's name and docstring.
 
-    Keywords that are schemas are its arguments; the others are fields of `Action`.
+    Keywords whose values are schemas declare its arguments; the others set fields of `Action`.
     """
     properties = {name: value for name, value in traits.items() if isinstance(value, dict)}
     fields = {name: value for name, value in traits.items() if name not in properties}

@@ -27,9 +27,9 @@ def object_schema(**properties: Schema) -> Schema:
 def check_arguments(
     args: dict[str, Any], schema: Schema, main: str | None, *, is_open: bool = False
 ) -> dict[str, Any]:
-    """`args` as they are if they fit, else with the schema's types, or a `Refusal`.
+    """Validates `args`, converting them to the schema's types if needed. Raises `Refusal`.
 
-    A main argument may be sent as `payload`.
+    The model may send the `main` argument under the name `payload`.
     """
     properties, given = schema.get("properties", {}), dict(args)
     if is_open:
@@ -48,7 +48,7 @@ def check_arguments(
         return given
     plain = make_portable(inline_refs(schema))["properties"]
     typed = {
-        name: _typed(value, plain.get(name, {}))
+        name: _coerce(value, plain.get(name, {}))
         for name, value in given.items()
         if value is not None or not find_mismatch(None, plain.get(name, {}))
     }
@@ -58,7 +58,7 @@ def check_arguments(
 
 
 def find_mismatch(value: Any, schema: Schema) -> str | None:
-    """What is wrong with `value`. None too if we can't tell, which leaves it to the tool."""
+    """Returns why `value` doesn't fit `schema`, or None if it fits or the schema is unreadable."""
     from jsonschema.exceptions import best_match
 
     error = best_match(error for error in _errors(value, schema) if error is not _UNREADABLE)
@@ -74,8 +74,8 @@ def _errors(value: Any, schema: Schema) -> Iterator[Any]:
     from referencing import Registry
 
     try:
-        # An empty registry, or a `$ref` in a server's schema would be fetched from the network.
-        validator = _lenient(validator_for(schema, Draft202012Validator))(
+        # Without an empty registry, a `$ref` in a server's schema would be fetched remotely.
+        validator = _make_lenient(validator_for(schema, Draft202012Validator))(
             schema, registry=Registry()
         )
         yield from validator.iter_errors(value)
@@ -84,8 +84,8 @@ def _errors(value: Any, schema: Schema) -> Iterator[Any]:
 
 
 @cache
-def _lenient(dialect: Any) -> Any:
-    """Passes over what OpenAPI and draft 4 mean otherwise, and what floats can't decide."""
+def _make_lenient(dialect: Any) -> Any:
+    """Returns a validator that tolerates OpenAPI and draft 4 usage, and a float `multipleOf`."""
     from jsonschema.validators import extend
 
     unsure: dict[str, Callable[[Any, Any, Schema], object]] = {
@@ -103,27 +103,27 @@ def _lenient(dialect: Any) -> Any:
 
 
 def only_argument(schema: Schema) -> str | None:
-    """The argument that can be an XML call's body, in a schema that names no main one."""
+    """Returns the only required argument, or else the only one, to serve as the payload."""
     schema = make_portable(schema)
     names = schema.get("required") or list(schema.get("properties", {}))
     return str(names[0]) if len(names) == 1 else None
 
 
-def _typed(value: Any, schema: Schema) -> Any:
-    """XML has only text, and models send JSON where text was asked for."""
+def _coerce(value: Any, schema: Schema) -> Any:
+    """Converts `value` to the schema's type: XML has only text, and models send JSON for text."""
     if not find_mismatch(value, schema):
         return value
     if not isinstance(value, str):
         return value if find_mismatch(as_text(value), schema) else as_text(value)
     with suppress(ValueError):
         read = parse_json(value.lower() if value.strip().lower() in ("true", "false") else value)
-        # If it is wrong either way, the better error comes from the one of the right type.
+        # If neither fits, the one of the right type gives the better error message.
         return value if schema.get("type") == "string" else read
     return value
 
 
 def parse_json(text: str) -> Any:
-    """JSON that a model wrote, perhaps in a code fence. Raises `ValueError`."""
+    """Parses JSON that a model wrote, perhaps in a code fence. Raises `ValueError`."""
     try:
         return json.loads(re.sub(r"\A```\w*|```\Z", "", text.strip()), parse_constant=str)
     except RecursionError:

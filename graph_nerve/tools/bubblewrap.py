@@ -38,17 +38,17 @@ def wrap_command(
     inherited: Mapping[str, str],
     added: Mapping[str, str],
 ) -> tuple[list[str], dict[str, str]]:
-    """The words and the environment that run `words` in the sandbox.
+    """Returns the command line and the environment that run `words` in the sandbox.
 
-    It stays in our process group, whose end takes its whole PID namespace along. That is why there
-    is no `--die-with-parent`, which fires when the thread that started it ends.
+    bwrap stays in the process group that we supervise, and killing that ends its PID namespace.
+    So we don't need `--die-with-parent`, which would fire when the starting thread ends.
     """
     env = {
         name: value
         for name, value in inherited.items()
         if name not in sandbox.secrets and not credentials.VARIABLES.search(name)
     }
-    # A tasklet's own variables take effect only inside: LD_PRELOAD would act on bwrap itself.
+    # The tasklet's variables are set only inside, or LD_PRELOAD would act on bwrap itself.
     assignments = [f"{name}={value}" for name, value in added.items() if name.isidentifier()]
     carriers = {f"GRAPH_NERVE_SET_{n}": one for n, one in enumerate(["TMPDIR=/tmp", *assignments])}
     exports = " ".join(f'"${name}"' for name in carriers)
@@ -68,7 +68,7 @@ def wrap_command(
 
 
 def _program(sandbox: Sandbox) -> str:
-    """Never one that a run could have written."""
+    """Returns the path of `bwrap`, skipping any copy that a run could have written."""
     for folder in os.get_exec_path():
         found = shutil.which("bwrap", path=folder)
         if found and sandbox.access(real_path(Path(found))) != "write":
@@ -79,7 +79,7 @@ def _program(sandbox: Sandbox) -> str:
 
 
 def _mounts(sandbox: Sandbox) -> Iterator[str]:
-    table, sealed = _present(sandbox), []
+    table, sealed = _build_mount_table(sandbox), []
     for path in sorted(table):
         access, name = table[path], str(path)
         if access in ("read", "write"):
@@ -96,28 +96,28 @@ def _mounts(sandbox: Sandbox) -> Iterator[str]:
     yield from sealed
 
 
-def _present(sandbox: Sandbox) -> Table:
-    """The table for the files as they are now."""
+def _build_mount_table(sandbox: Sandbox) -> Table:
+    """Returns the access table to mount, adjusted to the files and sockets that exist now."""
     wanted: Table = dict.fromkeys(_sockets(), "hide")
     wanted |= sandbox.table
     table: Table = {Path("/"): wanted.pop(Path("/"))}
     for path in sorted(wanted):
         outer = access_in(table, path)
         is_covered = wanted[path] == "hide" and outer in ("hide", "scratch")
-        # A link where there was none has been planted, and a mount would follow it.
+        # These paths had no links, so a link was planted since, and a mount would follow it.
         if is_covered or not os.path.exists(path) or real_path(path) != path:  # noqa: PTH110
             continue
         between = list(takewhile(lambda folder: folder not in table, path.parents))  # noqa: B023
-        if outer == "write":  # A mount point can't be renamed, so nothing is moved out of hiding.
+        if outer == "write":  # Mounted parents can't be renamed to expose a hidden path.
             table |= dict.fromkeys(between, "write")
-        elif outer == "scratch" and between:  # So that a write beside a shown folder fails.
+        elif outer == "scratch" and between:  # Makes a write next to a visible folder fail.
             table[between[-1]] = "hide"
         table[path] = wanted[path]
     return table
 
 
 def _sockets() -> Iterator[Path]:
-    """A read-only mount doesn't stop a program from connecting to a socket in it."""
+    """Yields the Unix sockets to hide, since a read-only mount doesn't prevent connecting."""
     listed = os.fsdecode(Path("/proc/net/unix").read_bytes())
     for name in set(re.findall(r"^(?:\S+ +){7}(/.*)$", listed, re.MULTILINE)):
         if not name.startswith("/dev/"):

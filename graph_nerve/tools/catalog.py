@@ -40,7 +40,7 @@ Spawn = Callable[[ActionSpec, Tasklet], Handler]
 def build_catalog(
     tasklet: Tasklet, factories: "list[ActionFactory]", spawn: Spawn, tools: Iterable[Action] = ()
 ) -> Catalog:
-    """On a clash of names, the caller's `tools` beat defined actions, which beat built-in ones."""
+    """Builds the catalog. In a name clash, `tools` beat defined actions, which beat built-ins."""
     given = {action.name: action for action in tools}
     warn = factories[-1].run.warn
     definitions = [(factory, spec) for factory in factories for spec in factory.box.actions]
@@ -64,7 +64,7 @@ def build_catalog(
                     "give it 'confirm: true', or another name"
                 )
     from_servers = [pair for factory in factories for pair in factory.start_mcp_servers()]
-    catalog |= _without_clashes(from_servers, {*catalog, read_output.name}, warn)
+    catalog |= _resolve_clashes(from_servers, {*catalog, read_output.name}, warn)
     defined = {spec.name for _, spec in definitions}
     for name in (name for name in given if name not in defined):
         asks = given[name].confirm or (name in catalog and catalog[name].confirm)
@@ -75,7 +75,7 @@ def build_catalog(
     check_chains(catalog)
     if any(not action.ends for action in catalog.values()):
         catalog = {read_output.name: read_output} | catalog
-    # Built-ins first: tasklets then share a prefix, and their own actions stand nearest the task.
+    # Built-ins go first, so tasklets share a prompt prefix and their own actions are near the task.
     return dict(sorted(catalog.items(), key=lambda entry: not entry[1].namespace))
 
 
@@ -141,7 +141,7 @@ class ActionFactory:
                     yield name, _show_env_in_preview(action, self.box.env | read)
 
     def _implement(self, spec: ActionSpec, spawn: Spawn) -> Action:
-        """Returns what does the work: a built-in, Python, a query, a sub-agent or a command."""
+        """Returns the underlying action: a built-in, Python, a query, a sub-agent or a command."""
         env = self.box.env | spec.env
         if spec.alias:
             return self.make_builtin(spec.alias)
@@ -185,7 +185,7 @@ def _declare(spec: ActionSpec, handler: Handler, **traits: Any) -> Action:
 def _apply_spec(
     action: Action, spec: ActionSpec, user_set: Mapping[str, str], settings: Mapping[str, str]
 ) -> Action:
-    """Gives `action` the name and the rules of its definition, whatever does its work."""
+    """Returns a copy of `action` with the name and the options that `spec` defines."""
     defaults = {name: one.default for name, one in spec.args.items() if one.default is not None}
     defaults = {name: defaults[name] for name in defaults.keys() & action.parameters.keys()}
     defines = {name: text for name, text in spec.define.items() if name not in user_set}
@@ -244,10 +244,10 @@ def _echo(args: Args, context: CallContext) -> Outcome:
     return Outcome(content=as_text(args.get("payload", args or "")))
 
 
-def _without_clashes(
+def _resolve_clashes(
     served: list[tuple[str, Action]], taken: set[str], notify: Callable[[str], None]
 ) -> Catalog:
-    """An MCP tool whose name another action has too gets its server's name as a prefix."""
+    """Returns the MCP tools by name, prefixing the server's name to any name that clashes."""
     uses = Counter([*taken, *(action.name for _, action in served)])
     catalog: Catalog = {}
     for server, action in served:

@@ -1,4 +1,4 @@
-"""`then` and `replaces`. Each link of a chain is a call of its own, approved and journalled."""
+"""Chains, from `then` and `replaces`. Each link is a separate call, approved and journalled."""
 
 from graph_nerve.core.changes import Finish
 from graph_nerve.core.errors import TaskletError
@@ -10,7 +10,7 @@ from graph_nerve.tools.action import Action, Args, Catalog
 
 
 def replace_action(catalog: Catalog, action: Action, spec: ActionSpec) -> None:
-    """Gives `action` the place of the one that it replaces, which only its chain still reaches."""
+    """Puts `action` in place of the one it replaces, which then only its chain can reach."""
     name = (spec.replaces or "").rpartition(".")[2]
     if name not in catalog:
         hint = did_you_mean(name, catalog)
@@ -63,7 +63,7 @@ def check_chains(catalog: Catalog) -> None:
 
 
 def follow_chain(call: Call, outcome: Outcome, action: Action | None, catalog: Catalog) -> Outcome:
-    """Adds to a successful outcome the next link of its chain, or the completion at its end."""
+    """Adds the chain's next call to a successful outcome, or completes the task if it should."""
     outcome = outcome.with_fields(then=None)
     if outcome.error or action is None or any(c.kind == "finish" for c in outcome.changes):
         return outcome

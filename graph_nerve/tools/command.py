@@ -1,4 +1,4 @@
-"""An action that runs a command. A value stays inside its word, whatever it holds."""
+"""An action that runs a command. A value is never split into words or read by a shell."""
 
 import re
 import shlex
@@ -54,7 +54,7 @@ class Command:
         words: list[str] = []
         for template in templates:
             word = fill_template(template, args, context)
-            # Filled with the author's own examples, the word shows whether a dash is expected.
+            # A leading dash is allowed only if the word has one with the author's example values.
             expected = fill_template(template, self.spec.examples, context).startswith("-")
             if _OPTION.match(word) and not expected and "--" not in words:
                 raise Refusal(
@@ -73,7 +73,7 @@ def fill_template(template: str, args: Args, context: CallContext) -> str:
 
 
 def format_env(env: Mapping[str, str], args: Args, context: CallContext) -> str:
-    """For an approval: `NAME=value ` for each variable of `env` that the run has had a say in."""
+    """Returns `NAME=value ` for each variable that a model may have changed, for an approval."""
     shown = ""
     for name, template in env.items():
         value = fill_template(template, args, context)
@@ -110,7 +110,7 @@ def execute(
 
 
 def outcome_of(finished: ProcessResult, context: CallContext) -> Outcome:
-    """A command fails by its exit code, not because it wrote to stderr."""
+    """Turns a command's result into an outcome. Its exit code decides failure, not its stderr."""
     stdout, stderr = finished.stdout.rstrip("\n"), finished.stderr.rstrip("\n")
     parts = list(filter(None, [stdout, stderr and f"[stderr] {stderr}"]))
     if finished.code is None:

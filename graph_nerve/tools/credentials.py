@@ -1,4 +1,4 @@
-"""The usual places of keys and passwords."""
+"""Recognising the files and environment variables that usually hold keys and passwords."""
 
 import os
 import re
@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 SEARCH_DEPTH = 3
-# Git's settings go together, or it fails on the one that is missing.
+# Git's COUNT and VALUE variables must be dropped with its KEY ones, or it fails on the gap.
 VARIABLES = re.compile(
     r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|_PAT\Z|SSH_AUTH_SOCK|GIT_CONFIG_(COUNT|VALUE)", re.I
 )
@@ -17,7 +17,7 @@ _NAMES = re.compile(
     r"|id_(rsa|dsa|ecdsa|ed25519)[^.]*|credentials(\.json|\.toml|\.ya?ml|\.tfrc\.json)",
     re.IGNORECASE,
 )
-# Programs need their public certificates, which end the same, so these only ask for approval.
+# These need approval but aren't hidden: programs need public certificates with the same suffixes.
 _KEY_FILES = re.compile(r".*\.(pem|key|p12|pfx|jks|kdbx)|/proc/.*/environ", re.IGNORECASE)
 _IN_HOME = (
     *(f".config/{name}" for name in ("gcloud", "gh", "rclone", "op", "google-chrome", "chromium")),
@@ -30,24 +30,24 @@ _NOT_SEARCHED = {".git", "node_modules", "site-packages", "__pycache__"}
 
 def holds_credentials(path: Path) -> bool:
     return (
-        any(_is_named_so(one) for one in (path, *path.parents))
+        any(_has_credential_name(one) for one in (path, *path.parents))
         or bool(_KEY_FILES.fullmatch(str(path)))
-        or any(map(path.is_relative_to, _known()))
+        or any(map(path.is_relative_to, _list_known_paths()))
     )
 
 
 def find_credentials(*folders: Path) -> list[Path]:
-    """In their known places, at the top of the home folder, and a few levels into `folders`."""
-    found = [*_known(), *_search(Path.home(), 0)]
+    """Finds credentials in their usual places, at the top of the home folder, and in `folders`."""
+    found = [*_list_known_paths(), *_search(Path.home(), 0)]
     return found + [path for folder in set(folders) for path in _search(folder, SEARCH_DEPTH)]
 
 
-def _is_named_so(path: Path) -> bool:
-    """Some people name a Python environment `.env`."""
+def _has_credential_name(path: Path) -> bool:
+    """Checks for a credential's name, except on a Python environment, which may be named `.env`."""
     return bool(_NAMES.fullmatch(path.name)) and not os.path.exists(path / "pyvenv.cfg")  # noqa: PTH110
 
 
-def _known() -> list[Path]:
+def _list_known_paths() -> list[Path]:
     host_keys = Path("/etc/ssh").glob("ssh_host_*_key")
     return [*(Path.home() / name for name in _IN_HOME), *map(Path, _IN_SYSTEM), *host_keys]
 
@@ -55,7 +55,7 @@ def _known() -> list[Path]:
 def _search(folder: str | Path, depth: int) -> Iterator[Path]:
     with suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:
-            if _NAMES.fullmatch(entry.name) and _is_named_so(Path(entry)):
+            if _NAMES.fullmatch(entry.name) and _has_credential_name(Path(entry)):
                 yield Path(entry)
             elif depth and entry.name not in _NOT_SEARCHED and entry.is_dir(follow_symlinks=False):
                 yield from _search(entry.path, depth - 1)

@@ -19,7 +19,7 @@ ToolLike = BaseTool | Callable[..., Any]
 
 
 def adopt_tool(source: ToolLike) -> Action:
-    """A tool's `metadata` may set `confirm`, `read_only` and `idempotent`."""
+    """Makes an action of `source`. Its `metadata` may set `confirm`, `read_only`, `idempotent`."""
     if isinstance(source, Action):
         return source
     tool = source if isinstance(source, BaseTool) else _tool_of(_function_of(source))
@@ -60,7 +60,7 @@ def _invoker(tool: BaseTool, schema: Schema, *, is_ours: bool) -> Callable[[Args
         and set(inspect.signature(function).parameters) == set(schema["properties"])
     ):
         fields: Any = tool.args_schema
-        # It takes nothing from LangChain, whose `invoke` inspects it anew for each call.
+        # It needs no injected arguments, so skip `invoke`, which inspects it on every call.
         return lambda args: function(**dict(fields.model_validate(args)))
 
     def invoke(args: Args) -> Any:
@@ -73,11 +73,11 @@ def _invoker(tool: BaseTool, schema: Schema, *, is_ours: bool) -> Callable[[Args
 
 
 def _function_of(source: Any) -> Callable[..., Any]:
-    """A function as it is, or an object's `forward` or `__call__`, set up on first use."""
+    """Returns a function unchanged, or wraps an object's `forward` or `__call__`."""
     if inspect.isroutine(source):
         return source
     method = getattr(source, "forward", None) or source.__call__
-    set_up = cache(getattr(source, "setup", lambda: None))
+    set_up = cache(getattr(source, "setup", lambda: None))  # Runs once, on first use.
 
     @wraps(method)
     def call(**args: Any) -> Any:

@@ -30,7 +30,7 @@ from graph_nerve.tools.supervision import launch_command, watchdog
 
 _START_SECONDS = 20
 
-# Else Python prints the SDK's tracebacks, where we give one line.
+# Without a handler, Python prints the SDK's tracebacks. We report each error in one line.
 logging.getLogger("mcp").addHandler(logging.NullHandler())
 
 
@@ -104,7 +104,7 @@ class McpConnection:
             async with AsyncExitStack() as stack:
 
                 async def connect(pipes: Any) -> Client:
-                    # The SDK would call a tool failed whose output schema it can't read.
+                    # With validation, the SDK fails a tool whose output schema it can't read.
                     client = Client(pipes, validate_tool_results=False)
                     return await stack.enter_async_context(client)
 
@@ -114,7 +114,7 @@ class McpConnection:
                     client = await connect(self._sse(spec.url))
                 else:
                     try:
-                        client = await connect(self._streamable(spec.url))
+                        client = await connect(self._open_streamable_http(spec.url))
                     except Exception as error:
                         try:
                             client = await connect(self._sse(spec.url))
@@ -131,18 +131,18 @@ class McpConnection:
 
     def _http(self, url: str) -> httpx2.AsyncClient:
         async def note(response: httpx2.Response) -> None:
-            if response.status_code in (401, 403):  # The SDK's error doesn't say so.
+            if response.status_code in (401, 403):  # The SDK's error omits the status.
                 self._refused = response.status_code
 
         return httpx2.AsyncClient(
             event_hooks={"response": [note]},
             headers=self._spec.headers,
             transport=make_transport(httpx2.AsyncHTTPTransport, url),
-            timeout=httpx2.Timeout(30, read=None),  # Each call has a limit of its own.
+            timeout=httpx2.Timeout(30, read=None),  # Each call has its own time limit.
         )
 
     @asynccontextmanager
-    async def _streamable(self, url: str) -> AsyncIterator[Any]:
+    async def _open_streamable_http(self, url: str) -> AsyncIterator[Any]:
         async with self._http(url) as http, streamable_http_client(url, http_client=http) as pipes:
             yield pipes
 
@@ -151,7 +151,7 @@ class McpConnection:
 
     def _stdio(self) -> Any:
         spec, command = self._spec, self._spec.command or ()
-        if shutil.which(path := " ".join(command)):  # Other clients don't split it at spaces.
+        if shutil.which(path := " ".join(command)):  # A path with spaces, as other clients allow.
             command = (path,)
         words, folder = [*command, *spec.args], self._folder / expand_user(spec.cwd)
         added = {**self._env, **spec.env}

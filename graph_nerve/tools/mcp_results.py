@@ -19,7 +19,7 @@ def outcome_of(result: types.CallToolResult, log: RunLog) -> Outcome:
     if data is not None and not _is_spelt_out(data, texts):
         spelt = as_text(data)
         for block, part in zip(result.content, parts, strict=True):
-            if encoded := _encoded(block):  # Else the model would read a picture's base64.
+            if encoded := _get_base64(block):  # Else the model would read a picture's base64.
                 spelt = spelt.replace(encoded, part.content)
         texts.append(spelt)
     if result.is_error:
@@ -34,7 +34,7 @@ def _part(block: types.ContentBlock, log: RunLog) -> Outcome:
     item = block.resource if isinstance(block, types.EmbeddedResource) else block
     if isinstance(item, types.TextContent | types.TextResourceContents):
         return Outcome(content=item.text)
-    encoded = _encoded(block)
+    encoded = _get_base64(block)
     name = f"{item.uri}: " if isinstance(item, types.BlobResourceContents) else ""
     if not (picture := from_base64(encoded, log)).error:
         return picture
@@ -42,17 +42,18 @@ def _part(block: types.ContentBlock, log: RunLog) -> Outcome:
     return Outcome(content=f"[{name}{kind}, {size} bytes, which can't be shown]")
 
 
-def _encoded(block: types.ContentBlock) -> str:
-    """The base64 of a binary block."""
+def _get_base64(block: types.ContentBlock) -> str:
+    """Returns the base64 data of a binary block, or "" for any other block."""
     item = block.resource if isinstance(block, types.EmbeddedResource) else block
     return getattr(item, "blob", "") or getattr(item, "data", "")
 
 
 def _is_spelt_out(data: Any, texts: list[str]) -> bool:
-    """Servers often send the same twice. They wrap what is no object in one with a single key."""
+    """Checks whether `texts` already hold `data`, since servers often send a result both ways."""
     values = list(texts)
     for number, text in enumerate(texts):
         with suppress(ValueError, RecursionError):
             values[number] = json.loads(text)
+    # Servers wrap a value that is not an object in an object with a single key.
     inner = next(iter(data.values())) if isinstance(data, dict) and len(data) == 1 else data
     return data in values or inner in (*texts, *values, texts, values)

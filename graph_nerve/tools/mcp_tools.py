@@ -21,7 +21,7 @@ _INVALID = re.compile(r"[^A-Za-z0-9_-]")
 
 
 class McpClient:
-    """A server that died or went silent is started again for the next call."""
+    """Offers a server's tools as actions. If it dies or times out, the next call restarts it."""
 
     def __init__(
         self, name: str, spec: McpServer, connect: Callable[[StopSignal], McpConnection]
@@ -39,7 +39,7 @@ class McpClient:
                 hint = did_you_mean(name, tools)
                 raise TaskletError(f"the MCP server '{self._name}' has no tool '{name}': {hint}")
         actions: dict[str, Action] = {}
-        # Names that are valid as they are come first, so that no other takes their place.
+        # Valid names go first, so that a corrected name can't take one of them.
         for name in sorted((n for n in chosen if n not in spec.disabled_tools), key=_needs_change):
             action = self._action(tools[name], spec.confirm is True or name in confirmed)
             action.name = free_name(spec.prefix, name, actions)
@@ -73,7 +73,7 @@ class McpClient:
         try:
             return outcome_of(link.call(tool, args, context.timeout, context.stop), context.log)
         except Exception as error:
-            if again and isinstance(error, SessionNotFoundError):  # So the tool has not run.
+            if again and isinstance(error, SessionNotFoundError):  # The tool has not run yet.
                 self.close()
                 return self._call(tool, args, context, again=False)
             text = f"The MCP server '{self._name}' failed: {link.explain(error)}"
@@ -83,7 +83,7 @@ class McpClient:
 
 
 def free_name(prefix: str | None, name: str, taken: Container[str]) -> str:
-    """A name that providers accept, and that is not taken."""
+    """Returns `name` with its prefix, changed so that providers accept it and it isn't `taken`."""
     if prefix:
         name = f"{prefix}{'' if prefix.endswith(('_', '-')) else '_'}{name}"
     valid = _INVALID.sub("_", name)[:64]

@@ -1,4 +1,4 @@
-"""Holding a run's result to the tasklet's `output` schema, whichever action ends the run."""
+"""Checking a run's result against the tasklet's `output` schema, whichever action ends the run."""
 
 from contextlib import suppress
 from typing import Any
@@ -12,7 +12,7 @@ from graph_nerve.tools.arguments import Schema, find_mismatch, object_schema, pa
 
 
 def require_schema(schema: Schema, task_complete: Action) -> Action:
-    """`task_complete` with the schema as its argument, so that servers can enforce it."""
+    """Returns `task_complete` with `schema` for its result, so that servers can enforce it."""
     shared = {key: schema[key] for key in ("$defs", "definitions") if key in schema}
     result = {key: value for key, value in schema.items() if key not in (*shared, "$schema", "$id")}
     return task_complete.model_copy(update={"args_schema": object_schema(result=result) | shared})

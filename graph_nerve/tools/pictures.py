@@ -17,7 +17,7 @@ _SIGNATURES = {
 
 
 def keep_picture(data: bytes, log: RunLog) -> str | None:
-    """The file's name, or None if `data` is no picture that models and browsers take."""
+    """Saves a picture and returns its file name, or None if it isn't PNG, JPEG, GIF or WebP."""
     kind = next((k for k, start in _SIGNATURES.items() if re.match(start, data, re.DOTALL)), None)
     if kind is None:
         return None

@@ -25,13 +25,13 @@ _LINE = 2000
 @dataclass(frozen=True)
 class ProcessResult:
     code: int | None
-    """None if the time ran out."""
+    """The exit code, or None if the program timed out."""
     stdout: str
     stderr: str
 
 
 class _Capture:
-    """The first and last bytes of a stream."""
+    """Keeps the first and last bytes of a stream, up to `limit` in all."""
 
     def __init__(self, limit: int, show: Callable[[str], None] | None) -> None:
         self._show, self._decoder = show, codecs.getincrementaldecoder("utf-8")("replace")
@@ -54,11 +54,11 @@ class _Capture:
 
 
 def last_line(log: IO[Any]) -> str:
-    """Of a file that a program writes to, read without moving its offset."""
+    """Returns the last line of a program's log, without moving the offset that it writes at."""
     size = os.fstat(log.fileno()).st_size
     tail = os.pread(log.fileno(), _LINE, max(size - _LINE, 0)).strip()
     if size > _LINE and b"\n" not in tail:
-        return "a very long line"  # Its end could be half of a secret.
+        return "a very long line"  # Cutting it could leave half a secret, which isn't masked.
     return tail.rpartition(b"\n")[2].decode(errors="replace")
 
 
@@ -74,7 +74,7 @@ def run_program(
     keep: int = MAX_BYTES,
     on_output: Callable[[DeltaSource, str], None] | None = None,
 ) -> ProcessResult:
-    """Raises `OSError` or `ValueError` if the program can't be started."""
+    """Runs a program, capturing its output. Raises `OSError` or `ValueError` if it can't start."""
     out = _Capture(keep, on_output and partial(on_output, "stdout"))
     err = _Capture(keep, on_output and partial(on_output, "stderr"))
     with ExitStack() as stack:

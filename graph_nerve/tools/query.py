@@ -1,4 +1,4 @@
-"""A query action: answer from the first pack of passages, and refine with each further one."""
+"""A query action: it answers from the first batch of passages, and refines with each later one."""
 
 import re
 from collections import deque
@@ -10,7 +10,7 @@ from graph_nerve.tools.action import Args, CallContext, Handler
 from graph_nerve.tools.retriever import Retriever, format_passage
 
 _PLACEHOLDER = re.compile(r"\{(context_str|context_msg|query_str|existing_answer)\}")
-_FRAMING = 100  # What a chat template adds.
+_FRAMING = 100  # The tokens that a chat template adds.
 _SMALLEST_PACK = 50
 
 
@@ -24,24 +24,27 @@ def query_handler(spec: Query, retriever: Retriever) -> Handler:
         template, answer = spec.template, ""
         assert context.ask_model
         while waiting:
-            fixed = count_tokens(_filled(template, question, answer, "")) + _FRAMING
+            fixed = count_tokens(_fill_template(template, question, answer, "")) + _FRAMING
             places = template.count("{context_")
             pack = _pack(waiting, (context.request_tokens - fixed) // places)
-            answer = context.ask_model(_filled(template, question, answer, pack)).strip() or answer
+            answer = (
+                context.ask_model(_fill_template(template, question, answer, pack)).strip()
+                or answer
+            )
             template = spec.refine_template
         return Outcome(content=answer) if answer else failure("The model wrote no answer.")
 
     return handler
 
 
-def _filled(template: str, question: str, answer: str, pack: str) -> str:
-    """In one pass, so that braces in a passage or a question stay text."""
+def _fill_template(template: str, question: str, answer: str, pack: str) -> str:
+    """Fills the template in one pass, so that braces in a passage or a question stay text."""
     values = {"query_str": question, "existing_answer": answer}
     return _PLACEHOLDER.sub(lambda found: values.get(found[1], pack), template)
 
 
 def _pack(waiting: deque[str], room: int) -> str:
-    """Takes as many passages as fit. One that fits no pack by itself is split."""
+    """Takes as many passages as fit in `room` tokens, splitting one that is too long by itself."""
     if room < _SMALLEST_PACK:
         raise Refusal(
             "The question and the template leave no room for passages: ask in fewer words."

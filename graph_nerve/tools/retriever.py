@@ -40,11 +40,12 @@ class Retriever:
         source, working_folder = fill(rag.source_path, self.variables), run.config.working_folder
         from_outside = replace(self.variables, settings={}).values()
         if source in from_outside and "://" not in source:
-            source = str(real_path(working_folder, source))  # As the user meant it.
+            # A path that the user gave is relative to the working folder, not the tasklet's.
+            source = str(real_path(working_folder, source))
         rag = rag.model_copy(update={"source_path": source})
         place = Workspace(working_folder, (self.owner.folder,), sandbox=sandbox)
         if sandbox:
-            rag = rag.model_copy(update={"data_path": None})  # Where no action can reach it.
+            rag = rag.model_copy(update={"data_path": None})  # No action can reach the default.
             if "://" in source:
                 sandbox.require_network(source)
         index = open_index(

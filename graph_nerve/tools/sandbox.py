@@ -15,7 +15,7 @@ from graph_nerve.system.paths import expand_user, is_inside, real_path
 from graph_nerve.tools.credentials import find_credentials
 
 Access = Literal["read", "write", "hide", "scratch"]
-"""`scratch` is an empty folder of the program's own, which ends with it."""
+"""`scratch` is an empty folder that is private to the program, and is discarded when it ends."""
 Table = dict[Path, Access]
 
 _OUR_CODE = (Path(sys.prefix), Path(sys.base_prefix), Path(__file__).parent.parent)
@@ -23,15 +23,15 @@ _OUR_CODE = (Path(sys.prefix), Path(sys.base_prefix), Path(__file__).parent.pare
 
 @dataclass(frozen=True)
 class Sandbox:
-    """All its paths are real ones, with no links."""
+    """What actions may read, write and reach. All its paths are real ones, with no links."""
 
     network: bool
     writable: frozenset[Path]
     hidden: frozenset[Path]
     named: frozenset[Path]
-    """What the user or the author has named, which can be read even if it holds credentials."""
+    """The paths that the user or the author named, which are readable even with credentials."""
     folders: frozenset[Path]
-    """The run's own, which can be read even inside the data folder or a temporary one."""
+    """The run's own folders, which are readable even inside the data folder or a temporary one."""
     credentials: frozenset[Path]
     secrets: Collection[str] = ()
     """The variables that a program doesn't inherit."""
@@ -77,7 +77,7 @@ class Sandbox:
         return sandbox
 
     def inside(self, outer: "Sandbox") -> "Sandbox":
-        """A child's sandbox: only what both allow."""
+        """Returns this sandbox nested in `outer`, which allows only what both allow."""
 
         def common(ours: frozenset[Path], theirs: frozenset[Path]) -> frozenset[Path]:
             return frozenset(
@@ -105,7 +105,7 @@ class Sandbox:
 
     @cached_property
     def table(self) -> Table:
-        """For a path, its nearest entry holds."""
+        """Returns the access by path. A path with no entry has that of its nearest parent."""
         table: Table = {Path("/"): "read"}
         temporary = tempfile.gettempdir(), os.environ.get("XDG_RUNTIME_DIR") or "/run", "/run"
         table |= {real_path(Path(name)): "hide" for name in temporary}
@@ -117,7 +117,7 @@ class Sandbox:
         for path in sorted({*code, *programs, *names} - table.keys()):
             if access_in(table, path) in ("hide", "scratch"):
                 table[path] = "read"
-        # Else a run could change the code that carries it on, outside the sandbox.
+        # Otherwise a run could change our own code, which runs outside the sandbox.
         table |= {path: "read" for path in code if path not in self.writable}
         table |= dict.fromkeys(self.credentials - self.named - self.writable, "hide")
         table[data := real_path(data_folder())] = "hide"
@@ -133,7 +133,7 @@ def access_in(table: Mapping[Path, Access], path: Path) -> Access:
 
 
 def _may_be_planted(path: Path, writable: Collection[Path]) -> bool:
-    """Whether `path` leads out of a writable folder, through a link that a run may have made."""
+    """Checks whether `path` leaves a writable folder through a link that a run may have made."""
     passed = (real_path(one) for one in path.parents)
     return any(is_inside(one, writable) for one in passed) and (
         real_path(path) != Path(os.path.normpath(path)) and not is_inside(real_path(path), writable)

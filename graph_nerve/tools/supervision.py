@@ -27,7 +27,7 @@ def supervise(
     sandbox: Sandbox | None,
     **pipes: Any,
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """A program whose group is ended if it still runs when the block is left, or when we die.
+    """Starts a program, and kills its group if it still runs when the block exits or we die.
 
     In a sandbox, what it left running in the background is ended too.
     """
@@ -56,10 +56,10 @@ def launch_command(
     sandbox: Sandbox | None,
     pipe: Path,
 ) -> tuple[list[str], dict[str, str]]:
-    """The words and the environment to start a program with. Every program of a run gets them here.
+    """Returns the command line and the environment with which a run starts any program.
 
-    The child names itself to the watchdog, and doesn't run if it can't. The words are only passed
-    on. A `preexec_fn` would need a full fork: 25 ms more.
+    A shell writes its pid to the watchdog's pipe, and exits if it can't. It then executes `words`
+    without interpreting them. A `preexec_fn` would need a full fork, which takes 25 ms more.
     """
     inherited = {name: os.environ[name] for name in os.environ.keys() - withheld_variables()}
     env = inherited | dict(added)
@@ -70,7 +70,7 @@ def launch_command(
 
 
 def _require_program(name: str, folder: Path, env: Mapping[str, str]) -> None:
-    """Checked here, as the exit code of a failed `exec` could be the program's own."""
+    """Raises `OSError` if `name` can't be run, since a failed `exec` looks like any exit code."""
     places = [folder] if "/" in name else [folder / place for place in os.get_exec_path(env)]
     if not any(shutil.which(place.absolute() / name) for place in places):
         code = errno.EACCES if "/" in name and (folder / name).exists() else errno.ENOENT
@@ -89,9 +89,9 @@ def _end_group(process: subprocess.Popen[bytes]) -> None:
 
 @contextmanager
 def watchdog(*, spare: bool = False) -> Iterator[Path]:
-    """Ends the group whose id is written to this pipe, when the block is left or when we die.
+    """Yields a pipe, and kills the group whose id is written to it when the block exits or we die.
 
-    With `spare`, only when we die. Unlike a file, a pipe needs no space on the disk.
+    With `spare`, it kills the group only if we die. Unlike a file, a pipe needs no disk space.
     """
     script = (
         'read -r group && [ "$group" != done ] && ! read -r done && kill -s KILL -- "-$group"; '

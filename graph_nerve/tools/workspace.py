@@ -20,15 +20,15 @@ class Workspace:
     own: tuple[Path, ...] = ()
     """The tasklet's folders."""
     allowed: Sequence[Path] = ()
-    """What `allow_paths` adds to the fence."""
+    """The further paths that `allow_paths` lets actions use."""
     named: Sequence[Path] = ()
-    """What the user and the author have named themselves."""
+    """The paths that the user or the author named, and that no model could have set."""
     env: Mapping[str, str] = field(default_factory=dict)
-    """The tasklet's, with its variables still to be filled in."""
+    """The tasklet's `env`, with its variables still to be filled in."""
     sandbox: Sandbox | None = None
 
     def path(self, name: str, *, to_write: bool = False) -> Path:
-        """The real path of `name`, with links and `..` followed, if that is inside the fence."""
+        """Resolves links and `..` in `name`. Raises `Refusal` unless actions may use that path."""
         if "\0" in name:
             raise Refusal("A path can't hold a NUL character.")
         path = real_path(self.folder, name)
@@ -46,7 +46,7 @@ class Workspace:
         return path
 
     def why_hidden(self, path: Path) -> str | None:
-        if _is_the_stores(path, [real_path(one) for one in (self.folder, *self.own)]):
+        if _belongs_to_store(path, [real_path(one) for one in (self.folder, *self.own)]):
             return "in graph-nerve's data folder, which no action may use"
         if self.sandbox and self.sandbox.access(path) in ("hide", "scratch"):
             return "hidden by the sandbox"
@@ -59,28 +59,28 @@ class Workspace:
         return is_secret and path.is_file() and path not in map(real_path, self.named)
 
 
-def _is_the_stores(path: Path, own: Collection[Path]) -> bool:
-    """Even a read does harm: closing the database's file would drop this process's locks on it."""
+def _belongs_to_store(path: Path, own: Collection[Path]) -> bool:
+    """Checks for a file of the store. Even a read harms: closing the database drops our locks."""
     data = real_path(data_folder())
     with suppress(OSError):
         if path.stat().st_nlink > 1 and any(map(path.samefile, data.glob("runs.db*"))):
             return True
-    copies = [folder for folder in own if data in folder.parents]  # A worker's, or a package.
+    copies = [folder for folder in own if data in folder.parents]  # Worker copies and packages.
     if is_inside(path, copies):
         return False
-    # By identity, as a file system may ignore letter case, or show the folder twice.
+    # Compares files, not names: a file system may ignore case, or mount the folder twice.
     return any(os.path.exists(one) and one.samefile(data) for one in (path, *path.parents))  # noqa: PTH110
 
 
 def open_exactly(path: str | Path, flags: int) -> int:
-    """An opener for a real path. It follows no link that was put there since the fence's check."""
+    """Opens a real path without following links, as one may have appeared since it was checked."""
     *folders, name = Path(path).parts
     through = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
     with ExitStack() as stack:
         parent = None
         for folder in folders:
             if flags & os.O_CREAT:
-                with suppress(OSError):  # It is there, or the next line says what is wrong.
+                with suppress(OSError):  # Either it exists, or the `open` below raises the error.
                     os.mkdir(folder, dir_fd=parent)
             stack.callback(os.close, parent := os.open(folder, through, dir_fd=parent))
         return os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666, dir_fd=parent)

@@ -23,7 +23,7 @@ from graph_nerve.spec.workflow import Runnable
 from graph_nerve.system.home import data_folder
 from graph_nerve.system.stop import StopSignal
 
-_NO_VERDICT = ("failed", "interrupted", "cancelled")  # These say nothing of the tasklet.
+_NO_VERDICT = ("failed", "interrupted", "cancelled")  # These don't judge the tasklet.
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class _Task:
     generator: str
     repeat: int
     identity: str
-    """Changes with anything that could change the trial."""
+    """A hash of the case, the repeat and the configuration, to recognise a finished trial."""
 
 
 class Evaluation:
@@ -45,7 +45,7 @@ class Evaluation:
         repeats: int,
         options: Options,
     ) -> None:
-        """Raises `UsageError` for any case that could not start, before anything runs."""
+        """Plans the trials. Raises `UsageError` for a case that can't start, before any runs."""
         self._folder, self._options = suite.absolute().parent, options
         self._tasks = list(self._plan(read_cases(suite), suite, tasklet, generators, repeats))
         digest = hashlib.sha256(str(suite.resolve()).encode()).hexdigest()[:20]
@@ -58,8 +58,8 @@ class Evaluation:
         self._journal.unlink(missing_ok=True)
 
     def run(self, concurrency: int, report: Callable[[Trial, bool], None]) -> list[Trial]:
-        """`report` gets each trial, and whether it is from before an interrupt."""
-        done, stop = self._remembered(), StopSignal()
+        """Runs the missing trials. `report` gets every trial, and whether it was done earlier."""
+        done, stop = self._load_finished_trials(), StopSignal()
         for task in self._tasks:
             if task.identity in done:
                 report(done[task.identity], True)
@@ -90,11 +90,11 @@ class Evaluation:
                 journal.write(f"\n{task.identity} {trial.model_dump_json()}")
         return trial
 
-    def _remembered(self) -> dict[str, Trial]:
+    def _load_finished_trials(self) -> dict[str, Trial]:
         trials = {}
         for line in self._journal.read_bytes().split(b"\n") if self._journal.exists() else ():
             identity, _, body = line.partition(b" ")
-            with suppress(ValidationError):  # A crash cut it off.
+            with suppress(ValidationError):  # A crash may have cut the line short.
                 trials[identity.decode()] = Trial.model_validate_json(body)
         return trials
 

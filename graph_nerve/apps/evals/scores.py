@@ -46,7 +46,7 @@ def results_of(trials: Sequence[Trial]) -> Results:
 
 
 def _wilson(passed: int, trials: int) -> tuple[float, float]:
-    """The 95% interval that stays sensible at few trials, and at 0% and 100%."""
+    """Returns the 95% Wilson interval, which stays sensible with few trials, and at 0% or 100%."""
     scale = trials + _Z**2
     centre = (passed + _Z**2 / 2) / scale
     spread = _Z * math.sqrt(passed * (trials - passed) / trials + _Z**2 / 4) / scale

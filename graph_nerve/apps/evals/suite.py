@@ -21,7 +21,7 @@ def _pattern(text: str) -> str:
         raise ValueError(f"it is no regular expression ({error}): mend it") from None
 
 
-def _inside(files: dict[str, str]) -> dict[str, str]:
+def _check_file_paths(files: dict[str, str]) -> dict[str, str]:
     paths = set(map(PurePosixPath, files))
     for path in paths:
         if path.is_absolute() or ".." in path.parts or not path.parts:
@@ -51,7 +51,7 @@ class Case(Section, frozen=True):
     tasklet: str | None = None
     prompt: str | None = None
     variables: dict[str, str] = {}
-    files: Annotated[dict[str, str], AfterValidator(_inside)] = {}
+    files: Annotated[dict[str, str], AfterValidator(_check_file_paths)] = {}
     expect: Expect = Expect()
 
 
@@ -61,7 +61,7 @@ class Suite(Section, frozen=True):
 
 
 def read_cases(file: Path) -> list[Case]:
-    """An unknown key is an error here: a misspelt expectation would pass every case."""
+    """Reads a suite. An unknown key is an error, since a misspelt expectation would always pass."""
     data: Any
     if file.suffix.lower() in (*SHEETS, *JSON_LINES):
         rows = read_rows(file, [*Case.model_fields, *Expect.model_fields])
@@ -69,7 +69,11 @@ def read_cases(file: Path) -> list[Case]:
     else:
         data = document.parse(document.read_bytes(file), str(file))
     findings = Findings()
-    whole = data if isinstance(data, dict) else _placed({"cases": data}, document.Place(str(file)))
+    whole = (
+        data
+        if isinstance(data, dict)
+        else _attach_place({"cases": data}, document.Place(str(file)))
+    )
     suite = Suite.model_validate(whole, context=findings)
     findings.errors += findings.warnings
     findings.raise_errors()
@@ -84,7 +88,7 @@ def read_cases(file: Path) -> list[Case]:
 
 
 def _case(row: dict[str, Any], place: document.Place) -> Any:
-    """A flat row names a variable `$NAME`, a file `file:NAME`, and an expectation by its key."""
+    """Turns a flat row into a case. Its columns may be `$VARIABLE`, `file:NAME` or expectations."""
     case: dict[str, Any] = {}
     for key, value in row.items():
         if key.startswith("$"):
@@ -97,17 +101,17 @@ def _case(row: dict[str, Any], place: document.Place) -> Any:
             case[plain_key(key)] = case.get(plain_key(key), {}) | value
         else:
             case[key] = value
-    return _placed(case, place)
+    return _attach_place(case, place)
 
 
-def _placed(value: Any, place: document.Place) -> Any:
-    """Data as the YAML reader would give it, all on one line."""
+def _attach_place(value: Any, place: document.Place) -> Any:
+    """Converts data to what the YAML reader returns, with `place` as the source of every key."""
     if isinstance(value, document.Mapping | document.Items | None):
         return value
     if isinstance(value, list):
-        return [_placed(item, place) for item in value]
+        return [_attach_place(item, place) for item in value]
     if not isinstance(value, dict):
         return as_text(value)
-    mapping = document.Mapping({key: _placed(item, place) for key, item in value.items()})
+    mapping = document.Mapping({key: _attach_place(item, place) for key, item in value.items()})
     mapping.place, mapping.places = place, dict.fromkeys(value, place)
     return mapping

@@ -36,7 +36,7 @@ class Trial(BaseModel, frozen=True):
 def attempt(
     case: Case, tasklet: Runnable, generator: str, repeat: int, folder: Path, options: Options
 ) -> Trial:
-    """`folder` is the suite's, where a checking command's relative path starts."""
+    """Runs one case and checks the result. A check's `./` paths start at the suite's `folder`."""
     called: set[str] = set()
     chains: dict[str, list[str]] = {}
 
@@ -55,11 +55,11 @@ def attempt(
             (scratch / file).write_text(text, encoding="utf-8")
         own = replace(options.with_variables(case.variables), working_folder=scratch, on_event=note)
         ended = start(tasklet, case.prompt, None, own)
-        problems = list(_unmet(case.expect, ended, called))
+        problems = list(_check_expectations(case.expect, ended, called))
         if case.expect.command:
             stop = options.stop or StopSignal()
             mask = unstored_context(tasklet, own).mask
-            said = _checked(case.expect.command, ended, folder, scratch, stop)
+            said = _run_check(case.expect.command, ended, folder, scratch, stop)
             problems += [shorten(text, 300) for text in mask(said)]
     return Trial(
         case=case.name,
@@ -73,7 +73,7 @@ def attempt(
     )
 
 
-def _unmet(expect: Expect, ended: RunSummary, called: set[str]) -> Iterator[str]:
+def _check_expectations(expect: Expect, ended: RunSummary, called: set[str]) -> Iterator[str]:
     if ended.status != expect.status:
         why = f" ({shorten(ended.reason, 200)})" if ended.reason else ""
         yield f"it ended as {ended.status}, not {expect.status}{why}"
@@ -87,7 +87,7 @@ def _unmet(expect: Expect, ended: RunSummary, called: set[str]) -> Iterator[str]
     yield from (f"no call of {name} succeeded" for name in expect.actions if name not in called)
 
 
-def _checked(
+def _run_check(
     words: tuple[str, ...], ended: RunSummary, folder: Path, scratch: Path, stop: StopSignal
 ) -> list[str]:
     command = [str(folder / word) if word.startswith("./") else word for word in words]

@@ -23,7 +23,7 @@ class Chart:
 
 
 def chart(values: dict[int, tuple[float, float]]) -> Chart:
-    """`values` has two for each step. In a long run, a bar is the mean of several steps."""
+    """Lays out two stacked values for each step. In a long run, a bar is the mean of several."""
     numbers, bars = list(values), []
     per_bar = math.ceil(len(numbers) / MAX_BARS)
     for start in range(0, len(numbers), per_bar):

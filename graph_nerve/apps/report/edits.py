@@ -1,4 +1,4 @@
-"""What a change did to the state: events carry only the new value."""
+"""Working out what each change did to the state, since events carry only the new value."""
 
 from collections.abc import Iterator
 from difflib import SequenceMatcher
@@ -17,7 +17,7 @@ class Edit(NamedTuple):
 
 
 def apply(state: RunSummary, made: list[changes.Change]) -> list[Edit]:
-    """Brings `state` up to date, and says how it differs."""
+    """Applies the changes to `state`, and returns what they added, changed or removed."""
     edits: list[Edit] = []
     for change in made:
         match change:

@@ -31,7 +31,7 @@ def render(stored: StoredRun) -> str:
     environment = Environment(
         loader=FileSystemLoader(_TEMPLATES),
         autoescape=True,
-        finalize=_visible,
+        finalize=_reveal_unprintable,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -57,7 +57,7 @@ def render(stored: StoredRun) -> str:
 
 
 def _requests(history: list[Event]) -> Iterator[dict[str, Any]]:
-    """Each request as a difference from the one at `base`: whole ones would be quadratic."""
+    """Yields each request as a difference from the one at `base`, to avoid quadratic growth."""
     latest: dict[tuple[str, ...], int] = {}
     for number, asked in enumerate(event for event in history if isinstance(event, ModelAsked)):
         yield {
@@ -73,13 +73,13 @@ def _requests(history: list[Event]) -> Iterator[dict[str, Any]]:
 
 
 def _asset(name: str) -> dict[str, str]:
-    """With its hash, so that the page's policy can allow this and nothing else."""
+    """Returns an asset and its hash, so that the content security policy can allow only it."""
     text = (_TEMPLATES / name).read_text(encoding="utf-8")
     digest = base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
     return {"text": Markup(text), "hash": Markup(f"'sha256-{digest}'")}
 
 
-def _visible(value: object) -> object:
+def _reveal_unprintable(value: object) -> object:
     return (
         make_printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
     )

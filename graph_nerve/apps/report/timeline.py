@@ -1,4 +1,4 @@
-"""Folding flat events into a tree: a track holds steps, a step calls, and a call a track."""
+"""Folding events into a tree: a track holds steps, a step holds calls, a call may hold a track."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -23,7 +23,7 @@ class Action:
     name: str
     args: dict[str, Any] = field(default_factory=dict)
     command: str | None = None
-    """What approval was asked for."""
+    """The text that a person was asked to approve."""
     approved: bool | None = None
     notes: list[Note] = field(default_factory=list)
     started: bool = False
@@ -37,15 +37,15 @@ class Step:
     number: int
     stage: bool = False
     requests: list[int] = field(default_factory=list)
-    """Places among the run's `model_asked` events."""
+    """The indexes of its requests among the run's `model_asked` events."""
     notes: list[Note] = field(default_factory=list)
     reply: events.ModelReplied | None = None
     actions: dict[str, Action] = field(default_factory=dict)
     unreached: dict[str, Action] = field(default_factory=dict)
-    """The reply's calls with no event yet. Kept apart, as a chain's links come before them."""
+    """The reply's calls with no event yet. Kept apart, so that a chain's links show before them."""
     model: Usage = field(default_factory=Usage)
     action_seconds: float = 0
-    """This and `model` count what is nested in the step too."""
+    """The time spent in actions. Like `model`, it includes the tracks nested in the step."""
 
 
 @dataclass
@@ -65,7 +65,7 @@ class Track:
         return self.steps[number]
 
     def take_notes(self) -> list[Note]:
-        """If the last step goes on, the notes after it, such as a pause, happened inside it."""
+        """Pops the notes after the last step, such as a pause: if it goes on, they belong in it."""
         notes: list[Note] = []
         while isinstance(last := self.items[-1], Note):
             notes.insert(0, last)
@@ -101,10 +101,10 @@ def timeline(history: Iterable[events.Event]) -> Track:
 
 
 def _place(track: Track, event: events.Event) -> tuple[Track, list[Step]]:
-    """The event's track, and the steps around it. Calls run in turn, so it is in the latest."""
+    """Returns the event's track and the steps that enclose it."""
     around = []
     for _ in event.scope:
-        if track.latest:
+        if track.latest:  # Calls run one at a time, so a nested event belongs to the latest.
             step, action = track.latest
             around.append(step)
             track = action.child = action.child or Track()

@@ -6,4 +6,4 @@ import os
 from graph_nerve.apps.studio import ORDER
 from graph_nerve.runner.start import compile
 
-graph = compile(**json.loads(os.environ.pop(ORDER)))  # Popped, or commands would inherit secrets.
+graph = compile(**json.loads(os.environ.pop(ORDER)))  # Popped: commands would inherit secrets.

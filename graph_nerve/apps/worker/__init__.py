@@ -1,1 +1,1 @@
-"""The worker: it takes queued runs from Temporal and carries them on."""
+"""The worker: it takes queued runs from Temporal and carries them out."""

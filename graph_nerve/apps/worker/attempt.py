@@ -25,14 +25,14 @@ def worker_name() -> str:
 
 
 def attempt(run_id: str, stop: StopSignal, log: Callable[[str], None]) -> None:
-    """Raises if another attempt must follow."""
+    """Takes a queued run and executes it. Raises if the run needs another attempt."""
     with open_store() as store:
         stored = StoredRun(store.database, run_id)
-        # Until the run exists, its holder is the submitter, whose upload may be slow.
+        # Until the run exists, the submitter holds it and may still be uploading, so don't evict.
         with store.database.hold(run_id, evict=stored.exists()):
             try:
                 _take(stored, stop, log)
-            except DamagedRun as error:  # Else workers would take it for ever.
+            except DamagedRun as error:  # Mark it failed, or workers would retry it for ever.
                 reason = f"worker {worker_name()}: {error}"
                 run = RunSummary(
                     run_id=run_id, started=stored.created(), status="failed", reason=reason
@@ -45,18 +45,18 @@ def _take(stored: StoredRun, stop: StopSignal, log: Callable[[str], None]) -> No
     if not stored.exists() or stored.settled():
         return
     config = stored.config()
-    if config.queue:  # Else the id was used again, by `run`.
+    if config.queue:  # With no queue, `run` has reused the id.
         log(f"run {stored.id}: taken")
-        with _tidied(config, stored):
+        with _clean_up_after(config, stored):
             run = _carry_on(stored, config, stop)
         log(f"run {stored.id}: {run.status}" + (f": {run.reason}" if run.reason else ""))
 
 
 @contextmanager
-def _tidied(config: RunConfig, stored: StoredRun) -> Iterator[None]:
+def _clean_up_after(config: RunConfig, stored: StoredRun) -> Iterator[None]:
     try:
         yield
-    finally:  # After a takeover this fails at the store, and the successor's files are safe.
+    finally:  # After a takeover the store raises here, so the new worker's files aren't removed.
         if kept := remove_unchanged_copy(config, stored):
             text = f"the files that the run wrote are on {socket.gethostname()}, in {kept}"
             stored.add(events.Notice(run_id=stored.id, level="info", text=text))
@@ -74,7 +74,7 @@ def _carry_on(stored: StoredRun, config: RunConfig, stop: StopSignal) -> RunSumm
                 false_starts += 1
             case events.ModelReplied() | events.ActionFinished():
                 false_starts = 0
-    if ended:  # Its worker was lost at the last moment.
+    if ended:  # The run finished, but its worker was lost before it could settle it.
         return stored.settle()
     if stored.is_cancelled():
         return stored.end("cancelled", CANCELLED)

@@ -37,7 +37,7 @@ _HEARTBEAT = timedelta(seconds=1)
 _SILENCE = timedelta(seconds=8)
 _FOREVER = timedelta(days=3650)  # A run has limits of its own.
 _LAST_SECONDS = 5
-_FIRST = 1  # Of Temporal's priorities.
+_FIRST = 1  # The highest of Temporal's priorities.
 
 
 @workflow.defn(name=WORKFLOW, sandboxed=False)
@@ -81,7 +81,7 @@ class WorkerProcess:
             try:
                 await asyncio.wait([work], timeout=_HEARTBEAT.total_seconds())
             except asyncio.CancelledError:
-                # For any other cause Temporal only lost sight of us, and the run is still ours.
+                # Any other cause means that Temporal lost contact with us; the run is still ours.
                 if (cause := activity.cancellation_details()) and cause.cancel_requested:
                     stop.request(CANCELLED, "cancelled")
         error = work.exception()
@@ -90,7 +90,7 @@ class WorkerProcess:
         if not isinstance(error, RunIsHeld):
             told = isinstance(error, GraphNerveError | Halt)
             self._log(f"run {run_id}: let go: {error if told else type(error).__name__}")
-        # Without the cause, which is none of Temporal's business.
+        # Makes Temporal retry. The cause is left out, as Temporal has no need to see it.
         raise ApplicationError("the run is not over", category=ApplicationErrorCategory.BENIGN)
 
     async def _attempt(self, run_id: str, stop: StopSignal) -> None:
@@ -102,7 +102,10 @@ class WorkerProcess:
         await loop.run_in_executor(self._threads, attempt, run_id, stop, self._log)
 
     async def serve(self, grace: float) -> bool:
-        """Whether every run was let go. One that waits for a lost store can only be left."""
+        """Serves runs until a signal comes. Returns whether every run was released.
+
+        A run that is waiting for a lost store can't be released, only abandoned.
+        """
         require_shared_store()
         with open_store() as store:
             queue = task_queue(self._queue, store.database)
@@ -132,25 +135,27 @@ class WorkerProcess:
             self._log(f"stopping: running actions have {grace:g} s to finish")
             signalled.clear()
             self._stop.request("the worker is stopping", gently=True)
-            await _first_of(worker.shutdown(), signalled.wait(), self._idle(), timeout=grace)
+            await _first_of(
+                worker.shutdown(), signalled.wait(), self._wait_until_idle(), timeout=grace
+            )
         self._stop.request("the worker is stopping")
-        await _first_of(self._idle(), timeout=_LAST_SECONDS)
-        # Temporal may be down, and needs no goodbye.
+        await _first_of(self._wait_until_idle(), timeout=_LAST_SECONDS)
+        # Wait only briefly: Temporal may be down, and doesn't need a clean shutdown.
         await _first_of(serving, timeout=_LAST_SECONDS)
         with explained(), suppress(asyncio.InvalidStateError):
             serving.result()
         self._log("stopped")
         return not self._attempts
 
-    async def _idle(self) -> None:
+    async def _wait_until_idle(self) -> None:
         while self._attempts:
             await asyncio.wait(self._attempts)
 
 
 async def _put_retries_first() -> None:
-    """Else a lost worker's run waits behind all that have not started.
+    """Raises this activity's priority, or a lost worker's run would wait behind all new ones.
 
-    The workflow could schedule it anew instead, but its own tasks have a backlog too.
+    The workflow could schedule the activity again instead, but workflow tasks have a backlog too.
     """
     this = activity.info()
     if this.priority.priority_key == _FIRST:

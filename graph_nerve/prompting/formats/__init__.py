@@ -1,1 +1,1 @@
-"""The three ways to write a call, behind the contract in `contract`."""
+"""The three call formats. Each implements `CallFormat`, from `base`."""

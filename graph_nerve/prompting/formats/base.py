@@ -1,4 +1,4 @@
-"""What every call format takes and gives.
+"""The interface of a call format, and the helpers that the formats share.
 
 History is kept in one form, as native calls with their results. A format rewrites it for each
 request, so a run can change format or model at any step.
@@ -23,7 +23,7 @@ class Prompt:
     history: Sequence[AnyMessage]
     actions: dict[str, Action]
     must_call: bool = False
-    """Whether the server is to hold the reply to a call."""
+    """Whether the server should force the reply to be a call."""
 
 
 @dataclass(frozen=True)
@@ -48,12 +48,12 @@ class SendRequest(Protocol):
 
 class CallFormat(Protocol):
     HOW_TO_CALL: str
-    """Follows the explanation of an invalid reply."""
+    """The hint that the model gets after it is told why its reply was invalid."""
     TOKENS_PER_STEP: int
-    """What the format adds to each step of the history."""
+    """The tokens that the format adds to each step of the history."""
 
     def instructions(self, prompt: Prompt) -> str:
-        """What the format adds to every request, for measuring it."""
+        """Returns the text that the format adds to every request, so that it can be measured."""
 
     def reply(self, prompt: Prompt, ask: SendRequest) -> Reply: ...
 
@@ -71,19 +71,19 @@ def native_calls(message: AIMessage) -> list[Call]:
 
 
 def as_dialogue(prompt: Prompt, encode: Callable[[AIMessage], str]) -> list[AnyMessage]:
-    """The history as strictly alternating turns, which some chat templates insist on."""
+    """Returns the history as alternating user and model turns, as some chat templates require."""
     dialogue: list[AnyMessage] = [HumanMessage(prompt.task)]
     for reply, *results in split_steps(prompt.history):
-        said = encode(_plain(reply)) if isinstance(reply, AIMessage) else reply.text
-        dialogue += [AIMessage(said), HumanMessage("\n\n".join(map(_labelled, results)))]
+        said = encode(_drop_reasoning(reply)) if isinstance(reply, AIMessage) else reply.text
+        dialogue += [AIMessage(said), HumanMessage("\n\n".join(map(_label_result, results)))]
     return dialogue
 
 
-def _plain(reply: AIMessage) -> AIMessage:
+def _drop_reasoning(reply: AIMessage) -> AIMessage:
     return reply.model_copy(update={"content": without_reasoning(reply.text)})
 
 
-def _labelled(result: AnyMessage) -> str:
+def _label_result(result: AnyMessage) -> str:
     if not isinstance(result, ToolMessage):
         return result.text
     return f"Result of {result.name}:\n{result.text}"

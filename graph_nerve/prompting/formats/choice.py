@@ -9,15 +9,15 @@ FORMATS: dict[str, CallFormat] = {"native": native, "json": constrained, "xml": 
 
 
 def first_format(model: Model) -> str:
-    return "native" if model.has_tools else _without_tools(model)
+    return "native" if model.has_tools else _choose_text_format(model)
 
 
 def next_format(current: str, fault: FaultKind, model: Model) -> str | None:
-    """What to change over to when the server refuses the current format."""
+    """Returns the format to fall back on when the server refuses the current one, if any."""
     if (current, fault) == ("native", "no_tools"):
-        return _without_tools(model)
+        return _choose_text_format(model)
     return "xml" if (current, fault) == ("json", "no_schema") else None
 
 
-def _without_tools(model: Model) -> str:
+def _choose_text_format(model: Model) -> str:
     return "json" if model.dialect else "xml"

@@ -41,7 +41,7 @@ def _encode(message: AIMessage) -> str:
 
 
 def _schema(actions: Collection[Action], *, allow_text: bool) -> Schema:
-    """One call, several calls, or text: whatever a model with native calls could reply."""
+    """Returns the schema of a reply: one call, several calls or text, as with native calls."""
     calls = [_object(action={"const": one.name}, arguments=_arguments(one)) for one in actions]
     several = _object(tool_calls={"type": "array", "items": {"anyOf": calls}, "minItems": 2})
     text = [_object(text={"type": "string"})] if allow_text else []
@@ -49,9 +49,8 @@ def _schema(actions: Collection[Action], *, allow_text: bool) -> Schema:
 
 
 def _arguments(action: Action) -> Schema:
-    return make_portable(
-        inline_refs(action.args_schema)
-    )  # A `$ref` would start at the reply's root.
+    # A `$ref` would be resolved from the root of the reply's schema, so it is inlined.
+    return make_portable(inline_refs(action.args_schema))
 
 
 def _object(**properties: Schema) -> Schema:

@@ -28,16 +28,18 @@ def objects_in(text: str) -> Iterator[dict[str, Any]]:
 
 
 def calls_in(text: str, known: Container[str]) -> list[Call]:
-    entries = (entry for found in objects_in(strip_reasoning(text)) for entry in _unwrapped(found))
+    entries = (
+        entry for found in objects_in(strip_reasoning(text)) for entry in _unwrap_calls(found)
+    )
     return [call for entry in entries if (call := _call(entry, known))]
 
 
 def strip_reasoning(text: str) -> str:
-    """The part of a reply that can hold calls."""
+    """Returns a reply without its reasoning, which leaves the part that can hold calls."""
     return after_reasoning(without_reasoning(text))
 
 
-def _unwrapped(found: dict[str, Any]) -> list[dict[str, Any]]:
+def _unwrap_calls(found: dict[str, Any]) -> list[dict[str, Any]]:
     listed = found.get("tool_calls")
     return [e for e in listed if isinstance(e, dict)] if isinstance(listed, list) else [found]
 

@@ -1,6 +1,6 @@
 """Calls as XML-like tags in plain text, for any model.
 
-This is no XML parser on purpose: models don't escape a body, and put prose around the calls.
+An XML parser would not do: models don't escape a body, and put prose around the calls.
 """
 
 import re
@@ -31,7 +31,7 @@ def instructions(prompt: Prompt) -> str:
 
 
 def reply(prompt: Prompt, ask: SendRequest) -> Reply:
-    dialogue = as_dialogue(prompt, lambda message: _written(message, prompt.actions))
+    dialogue = as_dialogue(prompt, lambda message: _encode(message, prompt.actions))
     message = ask(f"{prompt.system}\n\n{instructions(prompt)}", dialogue)
     calls = native_calls(message) or written_calls(message.text, prompt.actions)
     calls = calls or calls_in(message.text, prompt.actions)
@@ -40,7 +40,7 @@ def reply(prompt: Prompt, ask: SendRequest) -> Reply:
 
 
 def written_calls(text: str, actions: Mapping[str, Action]) -> list[Call]:
-    """Calls as tags or as JSON. If one kind is inside the other, it is only an argument."""
+    """Finds calls written as tags or as JSON. The first kind wins: the other may be an argument."""
     tagged = [call for call in calls_in(text, actions) if call["name"] in actions]
     as_json = json_text.calls_in(text, actions)
     if tagged and as_json:
@@ -50,7 +50,7 @@ def written_calls(text: str, actions: Mapping[str, Action]) -> list[Call]:
 
 
 def calls_in(text: str, actions: Mapping[str, Action]) -> list[Call]:
-    """The calls of known actions; failing those, an unknown tag that opens the reply."""
+    """Returns the calls of known actions, or else of an unknown tag that opens the reply."""
     calls: list[Call] = []
     unknown: list[Call] = []
     text = after_reasoning(text)  # A whole `<think>` element may be the action of that name.
@@ -93,7 +93,7 @@ def _arguments(named: str, body: str, action: Action) -> dict[str, str]:
     return args | {action.main: body}
 
 
-def _written(message: AIMessage, actions: Mapping[str, Action]) -> str:
+def _encode(message: AIMessage, actions: Mapping[str, Action]) -> str:
     tags = [tag(call, actions) for call in message.tool_calls]
     return "\n".join(filter(None, [message.text, *tags]))
 
@@ -101,10 +101,10 @@ def _written(message: AIMessage, actions: Mapping[str, Action]) -> str:
 def tag(call: ToolCall, actions: Mapping[str, Action]) -> str:
     name, args = call["name"], {key: as_text(value) for key, value in call["args"].items()}
     body = args.pop(actions[name].main or "", None) if name in actions else None
-    named = "".join(f' {key}="{_escaped(value)}"' for key, value in args.items())
+    named = "".join(f' {key}="{_escape(value)}"' for key, value in args.items())
     return f"<{name}{named}/>" if body is None else f"<{name}{named}>{body}</{name}>"
 
 
-def _escaped(value: str) -> str:
-    """No more than reading it back needs, because the model imitates what it sees."""
+def _escape(value: str) -> str:
+    """Escapes an attribute as little as parsing needs, because the model imitates what it sees."""
     return re.sub(r"&(?=(?:amp|lt|gt|quot|apos);)", "&amp;", value).replace('"', "&quot;")

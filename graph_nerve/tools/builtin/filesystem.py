@@ -1,4 +1,4 @@
-"""Files, inside the workspace's fence."""
+"""Reading and writing files, within the paths that the workspace allows."""
 
 import json
 import os
@@ -15,7 +15,8 @@ from graph_nerve.tools.workspace import open_exactly
 
 
 @contextmanager
-def _reaching(name: str, context: CallContext, *, to_write: bool = False) -> Iterator[Path]:
+def _access_path(name: str, context: CallContext, *, to_write: bool = False) -> Iterator[Path]:
+    """Yields the checked path of `name`, and turns an `OSError` in the block into a `Refusal`."""
     try:
         path = context.workspace.path(name, to_write=to_write)
         if path.exists() and not (path.is_file() or path.is_dir()):
@@ -26,7 +27,7 @@ def _reaching(name: str, context: CallContext, *, to_write: bool = False) -> Ite
 
 
 def _risk_of_reading(args: Args, context: CallContext) -> str | None:
-    with _reaching(args["path"], context) as path:
+    with _access_path(args["path"], context) as path:
         is_risky = context.workspace.is_unnamed_credential(args["path"])
     return f"{path} may hold credentials, which the model would see" if is_risky else None
 
@@ -34,7 +35,7 @@ def _risk_of_reading(args: Args, context: CallContext) -> str | None:
 @builtin("path", path=text(), read_only=True, risk=_risk_of_reading)
 def read_file(args: Args, context: CallContext) -> Outcome:
     """Read a text file."""
-    with _reaching(args["path"], context) as path, open(path, "rb", opener=open_exactly) as file:
+    with _access_path(args["path"], context) as path, open(path, "rb", opener=open_exactly) as file:
         data = file.read(MAX_BYTES)
         if file.read(1):
             half = MAX_BYTES // 2
@@ -46,7 +47,7 @@ def read_file(args: Args, context: CallContext) -> Outcome:
 @builtin("path", path=text() | {"default": "."}, read_only=True)
 def list_folder_contents(args: Args, context: CallContext) -> Outcome:
     """List the files and folders in a folder."""
-    with _reaching(args.get("path", "."), context) as folder:
+    with _access_path(args.get("path", "."), context) as folder:
         lines = [
             f"{path.name}/" if path.is_dir() else f"{path.name} ({path.lstat().st_size} bytes)"
             for path in sorted(folder.iterdir())
@@ -73,14 +74,14 @@ def append_to_file(args: Args, context: CallContext) -> Outcome:
 
 def _write(name: str, mode: str, content: str, context: CallContext) -> None:
     with (
-        _reaching(name, context, to_write=True) as path,
+        _access_path(name, context, to_write=True) as path,
         open(path, mode, encoding="utf-8", newline="", opener=open_exactly) as file,
     ):
         file.write(content)
 
 
 def _preview_write(args: Args, context: CallContext) -> str:
-    with _reaching(args["path"], context, to_write=True) as path:
+    with _access_path(args["path"], context, to_write=True) as path:
         return f"{'overwrite' if path.exists() else 'create'} {path} with:\n{args['text']}"
 
 

@@ -48,13 +48,13 @@ def http_set_header(args: Args, context: CallContext) -> Outcome:
         raise Refusal(f"The {name} header can't be set.")
     if not (value.isascii() and value.isprintable()):
         raise Refusal("A header's value must be one line of ASCII.")
-    return _with_headers(_headers(context) | {name: value})
+    return _set_headers(_headers(context) | {name: value})
 
 
 @builtin()
 def http_clear_headers(args: Args, context: CallContext) -> Outcome:
     """Remove all the headers that you set."""
-    return _with_headers({})
+    return _set_headers({})
 
 
 def _preview(args: Args, context: CallContext) -> str:
@@ -67,7 +67,7 @@ def _headers(context: CallContext) -> dict[str, str]:
     return dict(json.loads(context.variables.get(_HEADERS, "{}")))
 
 
-def _with_headers(headers: dict[str, str]) -> Outcome:
+def _set_headers(headers: dict[str, str]) -> Outcome:
     change = SetVariable(name=_HEADERS, value=json.dumps(headers))
     return Outcome(content=f"Headers: {', '.join(headers) or 'none'}.", changes=[change])
 

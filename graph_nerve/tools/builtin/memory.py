@@ -1,4 +1,4 @@
-"""Notes that outlast the history."""
+"""Notes that are kept when the history is cut."""
 
 from graph_nerve.core.changes import SetMemory
 from graph_nerve.core.outcome import Outcome, Refusal

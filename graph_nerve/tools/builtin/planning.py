@@ -1,4 +1,4 @@
-"""A numbered plan. Each edit answers with the whole of it."""
+"""A numbered plan. Each edit returns the whole plan."""
 
 from graph_nerve.core.changes import PlanStep, SetPlan, format_plan
 from graph_nerve.core.outcome import Outcome, Refusal
@@ -15,46 +15,46 @@ def add_plan_step(args: Args, context: CallContext) -> Outcome:
     plan = context.state.get("plan", [])
     if len(plan) >= _MAX_STEPS:  # Each edit stores the whole plan.
         raise Refusal(f"A plan has {_MAX_STEPS} steps at most: delete some first.")
-    return _replaced([*plan, {"text": args["step"], "done": False}])
+    return _replace_plan([*plan, {"text": args["step"], "done": False}])
 
 
 @builtin("position", position=_POSITION)
 def delete_plan_step(args: Args, context: CallContext) -> Outcome:
     """Remove a step from your plan."""
     before, _, after = _split(args, context)
-    return _replaced(before + after)
+    return _replace_plan(before + after)
 
 
 @builtin("position", position=_POSITION)
 def set_step_completed(args: Args, context: CallContext) -> Outcome:
     """Mark a step of your plan as done."""
     before, step, after = _split(args, context)
-    return _replaced([*before, {"text": step, "done": True}, *after])
+    return _replace_plan([*before, {"text": step, "done": True}, *after])
 
 
 @builtin("position", position=_POSITION)
 def set_step_incomplete(args: Args, context: CallContext) -> Outcome:
     """Mark a step of your plan as not done."""
     before, step, after = _split(args, context)
-    return _replaced([*before, {"text": step, "done": False}, *after])
+    return _replace_plan([*before, {"text": step, "done": False}, *after])
 
 
 @builtin()
 def clear_plan(args: Args, context: CallContext) -> Outcome:
     """Remove every step of your plan."""
-    return _replaced([])
+    return _replace_plan([])
 
 
 def _split(args: Args, context: CallContext) -> tuple[list[PlanStep], str, list[PlanStep]]:
     plan, position = context.state.get("plan", []), int(args["position"])
     if not 1 <= position <= len(plan):
-        raise Refusal(f"There is no step {position}. {_shown(plan)}")
+        raise Refusal(f"There is no step {position}. {_describe_plan(plan)}")
     return plan[: position - 1], plan[position - 1]["text"], plan[position:]
 
 
-def _shown(plan: list[PlanStep]) -> str:
+def _describe_plan(plan: list[PlanStep]) -> str:
     return f"Plan:\n{format_plan(plan)}" if plan else "The plan is empty."
 
 
-def _replaced(plan: list[PlanStep]) -> Outcome:
-    return Outcome(content=_shown(plan), changes=[SetPlan(steps=plan)])
+def _replace_plan(plan: list[PlanStep]) -> Outcome:
+    return Outcome(content=_describe_plan(plan), changes=[SetPlan(steps=plan)])

@@ -1,4 +1,4 @@
-"""A scratch pad. The latest thoughts outlast a cut of the history."""
+"""A scratch pad. The latest thoughts stay in the prompt when the history is cut."""
 
 from graph_nerve.core.changes import SetThoughts
 from graph_nerve.core.outcome import Outcome

@@ -1,1 +1,1 @@
-"""Python tools named in a tasklet. They run in a process of their own, as commands do."""
+"""A tasklet's Python actions. They run in a process of their own, as commands do."""

@@ -1,4 +1,4 @@
-"""Calling the tools of a Python file. A call that overruns is killed with its process."""
+"""Calling the actions of a Python file. A call that times out is killed with its process."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""The process that holds one file of Python tools. It answers JSON lines until stdin closes."""
+"""The process that runs one Python file's actions. It answers JSON lines until stdin closes."""
 
 import importlib.util
 import inspect
@@ -17,7 +17,7 @@ from graph_nerve.tools.action import Action, CallContext
 from graph_nerve.tools.langchain_tool import adopt_tool
 from graph_nerve.tools.pictures import MAX_BASE64
 
-_FOREVER = 1e9  # The parent keeps the time.
+_FOREVER = 1e9  # The parent process enforces the time limit.
 
 
 @cache
@@ -37,7 +37,7 @@ def _action(file: Path, name: str, settings: tuple[tuple[str, str], ...]) -> Act
 
 
 def _instance(kind: type, settings: dict[str, str]) -> Any:
-    """The constructor gets the package's settings that it has a parameter for, in its type."""
+    """Instantiates `kind` with the package settings that it accepts, converted to their types."""
     parameters = inspect.signature(kind, eval_str=True).parameters
     arguments = {}
     for name, text in settings.items():
@@ -56,7 +56,7 @@ def _answer(file: Path, order: dict[str, Any]) -> dict[str, Any]:
         return {"broken": f"{file}:{lines[-1] if lines else 1}: {type(error).__name__}: {error}"}
     if "args" in order:
         outcome = action.handler(order["args"], CallContext(timeout=_FOREVER))
-        is_huge = len(outcome.content) > MAX_BASE64  # Below that, it may be a picture.
+        is_huge = len(outcome.content) > MAX_BASE64  # Anything shorter may be a picture.
         return outcome.model_dump() | (
             {"content": cut_to_limit(outcome.content)} if is_huge else {}
         )
@@ -67,7 +67,7 @@ def _answer(file: Path, order: dict[str, Any]) -> dict[str, Any]:
 def serve(file: Path) -> None:
     orders, answers = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)  # What a tool prints is not its result.
+    os.dup2(2, 1)  # What an action prints goes to stderr, so it isn't taken for its result.
     for line in orders:
         print(json.dumps(_answer(file, json.loads(line)), default=str), file=answers, flush=True)
 
