@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from graph_nerve.cli.main import COMMANDS, parser_for
+from graph_nerve.core.settings import SETTINGS
 from graph_nerve.spec.editor_schema import editor_schema
 from graph_nerve.spec.section import SPELLINGS
 
@@ -52,6 +53,8 @@ def format_page() -> Iterator[str]:
 
 def flags_page() -> Iterator[str]:
     yield f"# Flag reference\n\n{NOTE}"
+    yield "\n## Settings\n\nA run stores these flags of `run`. In Python they are keywords:\n"
+    yield ", ".join(f"`{name}`" for name, one in SETTINGS.items() if "help" in one.metadata) + "."
     first_seen: dict[tuple[str, str], str] = {}
     for name in COMMANDS:
         parser = parser_for(name)

@@ -18,7 +18,7 @@ import psutil
 import yaml
 
 import graph_nerve
-from graph_nerve.cli.main import status_of
+from graph_nerve.cli.main import run_command
 from graph_nerve.core.requests import RequestHistory
 
 COMMAND = [sys.executable, "-m", "graph_nerve"]
@@ -101,7 +101,7 @@ class Workspace:
             mock.patch("sys.stdin", io.StringIO()),
         ):
             try:
-                code = status_of([str(word) for word in words])
+                code = run_command([str(word) for word in words])
             except SystemExit as exit:
                 code = exit.code
         assert "Traceback" not in err.getvalue(), err.getvalue()

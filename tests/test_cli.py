@@ -137,7 +137,7 @@ def test_the_demo_lists_real_processes(space):
 
 
 def test_help_imports_no_slow_libraries():
-    code = "import sys, graph_nerve.cli.main as cli; cli.status_of(['-h']); print(*sys.modules)"
+    code = "import sys, graph_nerve.cli.main as cli; cli.run_command(['-h']); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"langgraph", "langchain_core", "pydantic", "yaml", "rich"} & set(loaded)
 

@@ -13,7 +13,7 @@ from collections import Counter
 from contextlib import redirect_stderr, redirect_stdout
 from itertools import cycle
 
-from graph_nerve.cli.main import status_of
+from graph_nerve.cli.main import run_command
 from tests.support import DONE, action, until
 
 ROUNDS = 6
@@ -74,7 +74,7 @@ def command(words, folder, environment):
     os.chdir(folder)
     os.environ.update(environment)
     with open(os.devnull, "w") as quiet, redirect_stdout(quiet), redirect_stderr(quiet):  # noqa: PTH123
-        status_of(words)
+        run_command(words)
 
 
 def recorded(file):

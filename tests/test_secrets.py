@@ -119,7 +119,7 @@ def test_no_half_of_a_secret_is_left_beside_a_cut(secret, escape, data):
     whole = escape(secret).strip("'\"").encode()
     place = data.draw(st.integers(1, len(whole) - 1))
     cut = b"a " + whole[:place] + MIDDLE_NOT_KEPT % 1 + whole[place:] + b" b"
-    kept = Mask({"S": secret}).without_halves(cut.decode(errors="replace"))
+    kept = Mask({"S": secret}).widen_cuts(cut.decode(errors="replace"))
     assert kept.strip("ab ") == (MIDDLE_NOT_KEPT % 1).decode()
 
 

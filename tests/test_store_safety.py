@@ -15,7 +15,7 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 import graph_nerve
-from graph_nerve.apps.worker.attempt import attempt
+from graph_nerve.apps.worker.attempt import attempt_run
 from graph_nerve.store.runs import open_store
 from graph_nerve.system.home import data_folder
 from graph_nerve.system.stop import StopSignal
@@ -137,7 +137,7 @@ def test_a_damaged_run_hides_no_other_and_is_not_retried(space, damage):
     assert listed(space)["good"] == "paused"
     printed = space.cli("resume", "bad")
     assert (printed.code, printed.err.count("\n"), "damaged" in printed.err) == (3, 1, True)
-    attempt("bad", StopSignal(), print)  # It would raise to be tried again.
+    attempt_run("bad", StopSignal(), print)  # It would raise to be tried again.
     assert space.cli("rm", "bad").code == space.cli("resume", "good").code == 0
 
 

@@ -79,7 +79,7 @@ def _terminate(number: int, frame: object) -> None:
     raise exit_codes.Terminated("stopped by SIGTERM")
 
 
-def status_of(words: list[str]) -> int:
+def run_command(words: list[str]) -> int:
     """Runs the command, and returns its exit code."""
     try:
         code = dispatch(words)
@@ -106,4 +106,4 @@ def main() -> NoReturn:
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's `&` turns it off.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # For a locale that is not UTF-8.
-    sys.exit(status_of(sys.argv[1:]))
+    sys.exit(run_command(sys.argv[1:]))

@@ -94,11 +94,11 @@ class TerminalView(PlainView):
     def __exit__(self, *error: object) -> None:
         self._live.stop()
 
-    def show(self, event: events.Event) -> None:
+    def add_to_tail(self, event: events.Event) -> None:
         self._tail.add(event)
 
     def __call__(self, event: events.Event) -> None:
-        self.show(event)
+        self.add_to_tail(event)
         super().__call__(event)
         if isinstance(event, events.ModelAsked | events.ActionStarted | events.RunQueued):
             self._live.start()

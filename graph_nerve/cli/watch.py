@@ -37,7 +37,7 @@ def watch_run(arguments: Namespace, work: Callable[..., RunSummary]) -> int:
             ask = view.ask if isinstance(view, TerminalView) and can_ask() else None
             run = work(
                 on_event=lambda event: [read(event) for read in readers],
-                on_delta=view.show if isinstance(view, TerminalView) else None,
+                on_delta=view.add_to_tail if isinstance(view, TerminalView) else None,
                 ask=ask,
             )
         code = exit_codes.of_status(run.status)

@@ -32,7 +32,7 @@ class PlanStep(TypedDict):
 
 
 class _Change(BaseModel, frozen=True):
-    def masked(self, mask: Mask) -> Self:
+    def mask(self, mask: Mask) -> Self:
         texts = self.model_dump(exclude={"kind"})
         return self.model_copy(update={name: mask(value) for name, value in texts.items()})
 
@@ -46,7 +46,7 @@ class SetPlan(_Change, frozen=True):
     kind: Literal["plan"] = "plan"
     steps: list[PlanStep]
 
-    def masked(self, mask: Mask) -> Self:
+    def mask(self, mask: Mask) -> Self:
         steps = [step | {"text": mask(step["text"])} for step in self.steps]
         return self.model_copy(update={"steps": steps})
 
@@ -70,7 +70,7 @@ class SetVariable(_Change, frozen=True):
     marks: Marks | None = None
     """Where a secret was masked in `value`, as opposed to text that looks like a placeholder."""
 
-    def masked(self, mask: Mask) -> Self:
+    def mask(self, mask: Mask) -> Self:
         value, marks = mask.mask_and_mark(self.value)
         return self.model_copy(update={"value": value, "marks": marks})
 
@@ -81,7 +81,7 @@ class Finish(_Change, frozen=True):
     result: Any
     marks: Marks | None = None
 
-    def masked(self, mask: Mask) -> Self:
+    def mask(self, mask: Mask) -> Self:
         marks = mask.mask_and_mark(self.result)[1] if isinstance(self.result, str) else {}
         return self.model_copy(update={"result": mask(self.result), "marks": marks})
 

@@ -84,7 +84,7 @@ class Answer(BaseModel, defer_build=True):
     question: ApprovalRequested
     approved: bool
 
-    def to(self, request: ApprovalRequested) -> bool | None:
+    def decision_for(self, request: ApprovalRequested) -> bool | None:
         """Returns the answer if it applies to `request`, else None.
 
         An approval holds only for the command that was shown, which may have changed since.

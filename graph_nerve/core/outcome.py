@@ -62,11 +62,11 @@ class Outcome(BaseModel, frozen=True):
         """Returns plain data for the state, since checkpoints don't deserialise our classes."""
         return self.model_dump(exclude={"usage"})
 
-    def within_limit(self, mask: Mask) -> "Outcome":
+    def truncate(self, mask: Mask) -> "Outcome":
         """Returns a copy in which each text over 1 MB has its middle cut out, in `changes` too."""
 
         def kept(text: str) -> str:
-            return mask.without_halves(cut_to_limit(text))
+            return mask.widen_cuts(cut_to_limit(text))
 
         changes = [
             change.model_copy(update={n: kept(v) for n, v in change if isinstance(v, str)})

@@ -88,11 +88,11 @@ class Mask:
 
         return PLACEHOLDER.sub(replace, text)
 
-    def settled(self, text: str) -> int:
+    def safe_length(self, text: str) -> int:
         """Returns how many characters of a streamed `text` can be masked now, whatever follows."""
         return self._find_safe_cuts(text, _start_of_half(text, self._spellings))[0]
 
-    def without_halves(self, text: str) -> str:
+    def widen_cuts(self, text: str) -> str:
         """Widens each cut in an output by the length of a secret, which the cut may have split.
 
         It does so whatever text is there. Otherwise a model could test guesses at a secret's start.

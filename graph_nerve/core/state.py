@@ -61,7 +61,7 @@ class Progress(TypedDict, total=False):
     cut_history: bool
 
 
-class ModelUse(TypedDict):
+class ModelProfile(TypedDict):
     """What the run has learnt about its model. It is valid until `identity` changes."""
 
     identity: str
@@ -91,7 +91,7 @@ class State(TypedDict, total=False):
     """The call to run now. In checkpoints of format 002, the reply's later calls follow it."""
     outcome: dict[str, Any] | None
     progress: Progress
-    model: ModelUse
+    model: ModelProfile
 
 
 def pending_call(state: State) -> Call | None:

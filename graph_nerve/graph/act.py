@@ -59,7 +59,7 @@ def _run_once(agent: Agent, state: State, call: Call, action: Action | None) -> 
         return known.outcome
     questions = ModelQuestions(agent, state, call)
     context = replace(agent.call_context(state, call, action), ask_model=questions)
-    outcome = _attempt(agent, action, context, was_started=bool(known)).within_limit(run.mask)
+    outcome = _attempt(agent, action, context, was_started=bool(known)).truncate(run.mask)
     outcome = follow_chain(call, outcome, action, agent.actions(state, hidden=True))
     outcome = _check_completion(outcome, agent, call, state)
     content = run.mask(outcome.content)  # Mask first: the text may be cut or saved to a file.

@@ -13,7 +13,7 @@ from graph_nerve.core.errors import UsageError
 from graph_nerve.core.variables import Variables
 from graph_nerve.graph.agent import Agent
 from graph_nerve.graph.build import Graph, build_agent_graph
-from graph_nerve.graph.sandboxes import flag_sandbox, sandbox_for
+from graph_nerve.graph.sandboxes import sandbox_for, sandbox_from_flag
 from graph_nerve.graph.sub_agents import sub_agent_handler
 from graph_nerve.graph.workflow import build_workflow
 from graph_nerve.models.connect import GeneratorLike, name_of
@@ -51,7 +51,7 @@ def make_agents(run: RunContext, tools: Sequence[Action] = ()) -> dict[str, Agen
     # A tasklet's `model_options` are for its own provider, and another would refuse them.
     fits = (definition.generator or chosen).partition("://")[0] == chosen.partition("://")[0]
     options = (definition.model_options if fits else {}) | run.settings.model_options
-    sandbox = sandbox_for(definition, run, flag_sandbox(definition, run))
+    sandbox = sandbox_for(definition, run, sandbox_from_flag(definition, run))
     if isinstance(definition, Tasklet):
         agent = Agent(definition, run, run.generator, options, sandbox)
         return {definition.name: _add_actions(agent, tools)}
@@ -102,7 +102,7 @@ def _add_actions(agent: Agent, tools: Sequence[Action] = ()) -> Agent:
             f"{tools[0].name} would run in this process, outside the sandbox: "
             "put it in a file, and name that with 'python:' in the tasklet"
         )
-    wanted = [one for box in tasklet.toolboxes for one in box.set_up_by()]
+    wanted = [one for box in tasklet.toolboxes for one in box.startup_references()]
     catalogs: dict[tuple[str | None, ...], Catalog] = {}
     building, processes = threading.Lock(), run.processes.enter_context(ExitStack())
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from langchain_core.messages import AnyMessage, HumanMessage, SystemMessage
 
 from graph_nerve.core.errors import SetupError
-from graph_nerve.core.state import ModelUse, State
+from graph_nerve.core.state import ModelProfile, State
 from graph_nerve.core.text import count_tokens
 from graph_nerve.graph import loop_guard
 from graph_nerve.graph.agent import Agent
@@ -25,7 +25,7 @@ class FittedPrompt:
     """Whether the history has been cut, now or earlier."""
 
 
-def fit_prompt(agent: Agent, state: State, use: ModelUse) -> FittedPrompt:
+def fit_prompt(agent: Agent, state: State, use: ModelProfile) -> FittedPrompt:
     settings, tasklet, messages = agent.run.settings, agent.tasklet, state["messages"]
     call_format, actions = FORMATS[use["call_format"]], agent.actions(state)
     room = window.request_tokens(use["context_window"])
@@ -50,14 +50,14 @@ def fit_prompt(agent: Agent, state: State, use: ModelUse) -> FittedPrompt:
         actions=actions,
     )
     per_step = call_format.TOKENS_PER_STEP
-    tokens = fixed_size(prompt) + window.size(history, per_step)
+    tokens = fixed_size(prompt) + window.count_message_tokens(history, per_step)
     steps = sum(message.type == "ai" for message in history)
     must_cut = bool(history) and (tokens > room or steps > (most_steps or steps))
     if must_cut:
         prompt = replace(prompt, system=render_system(True))
-        kept = window.cut(history, room - fixed_size(prompt), most_steps, per_step)
+        kept = window.trim_history(history, room - fixed_size(prompt), most_steps, per_step)
         prompt = replace(prompt, history=kept)
-        tokens = fixed_size(prompt) + window.size(kept, per_step)
+        tokens = fixed_size(prompt) + window.count_message_tokens(kept, per_step)
     if tokens > room or (history and not prompt.history):
         raise SetupError(
             f"the task, the system prompt and the actions take about {fixed_size(prompt)} tokens, "

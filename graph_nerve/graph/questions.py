@@ -9,7 +9,7 @@ from graph_nerve.core.state import State, usage_of
 from graph_nerve.core.usage import Usage
 from graph_nerve.graph.agent import Agent
 from graph_nerve.graph.requester import Requester
-from graph_nerve.models.replies import ending_of, without_reasoning
+from graph_nerve.models.replies import stop_reason, without_reasoning
 from graph_nerve.runtime.scope import Scope
 from graph_nerve.spec.limits import Limits
 
@@ -31,7 +31,7 @@ class ModelQuestions:
         requester = Requester(self._agent, scope, self._asked, self.usage, Limits())
         reply = requester("", [HumanMessage(prompt)])
         text = without_reasoning(reply.text)
-        if ending_of(reply) == "length":
+        if stop_reason(reply) == "length":
             requester.notify("the answer was cut off at the output limit")
             text += "\n[cut off at the output limit]"
         usage, key = requester.usage(), f"{scope.key}{self._asked}"

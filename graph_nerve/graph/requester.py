@@ -15,14 +15,14 @@ from graph_nerve.core.text import as_text, count_tokens, shorten
 from graph_nerve.core.usage import Usage
 from graph_nerve.core.values import check_storable
 from graph_nerve.graph.agent import Agent
-from graph_nerve.graph.announce import message_text, record_request
+from graph_nerve.graph.request_log import message_text, record_request
 from graph_nerve.models.faults import ProviderFault, classify
 from graph_nerve.models.model import ChatRequest
 from graph_nerve.models.prices import cost_of
-from graph_nerve.models.replies import ending_of, refusal_in
+from graph_nerve.models.replies import refusal_in, stop_reason
 from graph_nerve.models.retry import with_retries
 from graph_nerve.prompting import window
-from graph_nerve.prompting.pictures import with_pictures, without_pictures
+from graph_nerve.prompting.pictures import attach_pictures, note_omitted_pictures
 from graph_nerve.runtime.deltas import DeltaStream
 from graph_nerve.runtime.masking import mask_message, mask_schema
 from graph_nerve.runtime.scope import Scope
@@ -59,10 +59,10 @@ class Requester:
         place = self._scope.stamp(self._step)
         self._run.emit(Notice(text=text, **facts, **place))
 
-    def pause(self, seconds: float) -> None:
+    def sleep(self, seconds: float) -> None:
         self._run.stop.sleep(min(seconds, self._seconds_left()))
 
-    def give_up(self, reply: AIMessage, why: str) -> ProviderFault:
+    def fatal_fault(self, reply: AIMessage, why: str) -> ProviderFault:
         """Records a reply that ends the run, with its usage, and returns the fault to raise."""
         name, text = self.model.name, refusal_in(reply) or reply.text
         place = self._scope.stamp(self._step)
@@ -102,9 +102,9 @@ class Requester:
         self._count(reply.model_copy(update={"tool_calls": []}) if problem else reply, whole)
         if problem:
             raise ProviderFault("malformed", problem)
-        if (ending := ending_of(reply)) in ("refusal", "filter"):
+        if (ending := stop_reason(reply)) in ("refusal", "filter"):
             why = "the model refused" if ending == "refusal" else "a content filter stopped it"
-            raise self.give_up(reply, f"{why}: reword the task, or use another generator")
+            raise self.fatal_fault(reply, f"{why}: reword the task, or use another generator")
         return reply
 
     def _send(self, request: ChatRequest) -> AIMessage:
@@ -112,7 +112,7 @@ class Requester:
         while True:
             try:
                 return with_retries(
-                    lambda: self._attempt(request), retries, self.pause, self.notify
+                    lambda: self._attempt(request), retries, self.sleep, self.notify
                 )
             except ProviderFault as fault:
                 if fault.kind != "adapted":
@@ -126,14 +126,18 @@ class Requester:
         if run.on_delta or model.dialect == "llama.cpp":
             request = replace(request, on_delta=deltas)
         if self.pictures and model.has_vision:
-            shown = with_pictures(request.messages, self.pictures, run.log)
+            shown = attach_pictures(request.messages, self.pictures, run.log)
             request = replace(request, messages=shown)
         elif self.pictures:
-            request = replace(request, messages=without_pictures(request.messages, self.pictures))
+            request = replace(
+                request, messages=note_omitted_pictures(request.messages, self.pictures)
+            )
         timeout = run.settings.request_timeout or model.request_timeout
         self._requests += 1
         try:
-            reply = run.stop.within(min(timeout, self._seconds_left()), lambda: model.send(request))
+            reply = run.stop.run_with_timeout(
+                min(timeout, self._seconds_left()), lambda: model.send(request)
+            )
             deltas.finish()
             return reply
         except TimeoutError as error:
@@ -146,7 +150,9 @@ class Requester:
         # Estimate if the server gives no usable counts, or a token limit would never be reached.
         counted = reply.usage_metadata
         if not counted or not _is_plausible(counted):
-            counted = _usage_metadata(window.size(messages), count_tokens(message_text(reply)))
+            counted = _usage_metadata(
+                window.count_message_tokens(messages), count_tokens(message_text(reply))
+            )
         read, billed = counted["input_tokens"], reply.response_metadata.get("cost")
         cached = counted.get("input_token_details", {}).get("cache_read") or 0
         is_billed = isinstance(billed, float) and 0 <= billed < _MAX_COUNTED

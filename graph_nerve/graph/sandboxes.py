@@ -10,7 +10,7 @@ from graph_nerve.tools.bubblewrap import require_support
 from graph_nerve.tools.sandbox import Sandbox
 
 
-def flag_sandbox(definition: Runnable, run: RunContext) -> Sandbox | None:
+def sandbox_from_flag(definition: Runnable, run: RunContext) -> Sandbox | None:
     """Returns the sandbox that `--sandbox` asks for. The tasklet's keys can't widen it."""
     if not run.settings.sandbox:
         return None
@@ -24,7 +24,7 @@ def sandbox_for(definition: Runnable, run: RunContext, outer: Sandbox | None) ->
     own = _make_sandbox(definition.sandbox, allow_paths, definition, run)
     if outer is None:
         return own
-    both = own.inside(outer)
+    both = own.restrict_to(outer)
     is_narrowed = own.network > both.network or own.writable - both.writable
     if is_narrowed and run.is_stored:
         text = f"{definition.name} asks for more than the sandbox around it allows, and gets less"
@@ -39,7 +39,7 @@ def _make_sandbox(
     values, working = run.variables, run.config.working_folder
     named = run.named_paths(allow_paths, definition.folder)
     pictures = data_folder("files", run.id) if run.id else data_folder("pictures")
-    sandbox = Sandbox.around(
+    sandbox = Sandbox.build(
         working,
         [*(part.folder for part in parts_of(definition)), pictures],
         network=spec.network,

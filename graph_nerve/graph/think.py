@@ -7,7 +7,7 @@ from langgraph.types import Overwrite
 from graph_nerve.core.errors import Halt, SetupError
 from graph_nerve.core.events import ModelReplied
 from graph_nerve.core.outcome import Call
-from graph_nerve.core.state import ModelUse, State, usage_of
+from graph_nerve.core.state import ModelProfile, State, usage_of
 from graph_nerve.core.usage import Usage
 from graph_nerve.graph import assist, loop_guard, text_reply
 from graph_nerve.graph.agent import Agent
@@ -15,7 +15,7 @@ from graph_nerve.graph.calls import check_calls, to_history_message
 from graph_nerve.graph.prompt import FittedPrompt, fit_prompt
 from graph_nerve.graph.requester import Requester
 from graph_nerve.models.faults import ProviderFault
-from graph_nerve.models.replies import ending_of, without_reasoning
+from graph_nerve.models.replies import stop_reason, without_reasoning
 from graph_nerve.prompting.formats.base import Reply
 from graph_nerve.prompting.formats.choice import FORMATS, first_format, next_format
 from graph_nerve.runtime.scope import Scope
@@ -38,10 +38,10 @@ def think(agent: Agent, state: State) -> dict[str, Any]:
     if warning := loop_guard.warning_for(state["progress"]):
         requester.notify(f"warned the model: {warning}")
     if step > 1:
-        requester.pause(run.settings.sleep)
+        requester.sleep(run.settings.sleep)
     reply, fitted, use = _ask(agent, state, requester)
 
-    is_cut = bool(reply.original and ending_of(reply.original) == "length")
+    is_cut = bool(reply.original and stop_reason(reply.original) == "length")
     if is_cut:
         reply = _reject_cut(reply, requester, is_second=state["progress"].get("cut_reply", False))
     key = f"{scope.key}{step}"
@@ -89,7 +89,7 @@ def _reject_cut(reply: Reply, requester: Requester, *, is_second: bool) -> Reply
     """Turns a cut-off reply into an invalid one, so the model retries. Raises on the second."""
     if reply.original and is_second:
         cure = "raise --max-output-tokens or --context-window, or lower --reasoning-effort"
-        raise requester.give_up(reply.original, f"two replies in a row were cut off: {cure}")
+        raise requester.fatal_fault(reply.original, f"two replies in a row were cut off: {cure}")
     problem = "it was cut off at the output limit, so nothing was done. Write less at a time"
     return Reply("", [Call(name="", args={}, problem=problem)], reply.original)
 
@@ -100,14 +100,16 @@ def _start_task(agent: Agent, state: State) -> State:
     return State(prompt=task, messages=[], step=0, usage=Usage().model_dump(), progress={})
 
 
-def _ask(agent: Agent, state: State, requester: Requester) -> tuple[Reply, FittedPrompt, ModelUse]:
+def _ask(
+    agent: Agent, state: State, requester: Requester
+) -> tuple[Reply, FittedPrompt, ModelProfile]:
     """Asks the model, and retries with another call format or a shorter prompt if refused."""
     model, forced = requester.model, agent.run.settings.call_format
     identity = f"{model.name} {model.context_window} {forced}"
     use = state.get("model")
     if use is None or use["identity"] != identity:
         call_format = (forced or first_format(model)) if agent.actions(state) else "native"
-        use = ModelUse(
+        use = ModelProfile(
             identity=identity, call_format=call_format, context_window=model.context_window
         )
     if state.get("status") != "running":

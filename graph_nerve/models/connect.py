@@ -136,7 +136,7 @@ def _local(generator: Generator, settings: Settings) -> Model:
 
         engine = engine_for(gguf_file(generator.model), window)
     served = replace(generator, model="local", address=f"{engine.url}/v1")
-    has_tools, opening, longest = engine.abilities()
+    has_tools, opening, longest = engine.capabilities()
     return Model(
         generator.text,
         vendors.completions(served, settings, engine.key),

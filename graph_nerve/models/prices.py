@@ -26,8 +26,8 @@ def cost_of(generator: Generator | None, usage: UsageMetadata) -> float | None:
 def context_window_of(generator: Generator) -> int | None:
     """Looks up the context window. If the maker's entry lacks it, OpenRouter's often has it."""
     listings = [generator]
-    if seller := generator.provider.seller:
-        listings.append(parse_generator(f"openrouter://{seller}/{generator.model}"))
+    if price_id := generator.provider.price_id:
+        listings.append(parse_generator(f"openrouter://{price_id}/{generator.model}"))
     found = filter(None, map(_look_up_price, listings))
     return next(filter(None, (priced.model.context_window for priced in found)), None)
 
@@ -35,14 +35,14 @@ def context_window_of(generator: Generator) -> int | None:
 def _look_up_price(generator: Generator | None, **counts: int | None) -> Any:
     if generator is None:
         return None
-    seller: dict[str, Any] = {"provider_id": generator.provider.seller}
-    if not generator.provider.seller:
+    price_id: dict[str, Any] = {"provider_id": generator.provider.price_id}
+    if not generator.provider.price_id:
         if not generator.url.startswith("https://"):
             return None  # Probably self-hosted and unlisted, so skip the slow import.
-        seller = {"provider_api_url": generator.url}
+        price_id = {"provider_api_url": generator.url}
     from genai_prices import Usage, calc_price
 
     try:
-        return calc_price(Usage(**counts), generator.model, **seller)
+        return calc_price(Usage(**counts), generator.model, **price_id)
     except (LookupError, ValueError):
         return None

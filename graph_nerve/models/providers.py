@@ -25,12 +25,12 @@ class Provider:
     model_prefix: str = ""
     context_window: int = 128_000
     request_timeout: float = 300
-    seller: str = ""
+    price_id: str = ""
     """The provider's id in `genai-prices`."""
     is_free: bool = False
     key_header: str = ""
     """An extra header in which to send the key."""
-    output_limit: str = "max_tokens"
+    max_tokens_field: str = "max_tokens"
     takes_stream_options: bool = True
     cache_header: str = ""
     cache_field: str = ""
@@ -49,12 +49,12 @@ _ANTHROPIC = Provider(
     ("ANTHROPIC_API_KEY",),
     "anthropic",
     url_variable="ANTHROPIC_BASE_URL",
-    seller="anthropic",
+    price_id="anthropic",
 )
 _GEMINI = Provider(
     "https://generativelanguage.googleapis.com/v1beta/openai",
     ("GEMINI_API_KEY",),
-    seller="google",
+    price_id="google",
     foreign_call={
         "extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}
     },
@@ -77,22 +77,22 @@ PROVIDERS = {
         "https://api.openai.com/v1",
         ("OPENAI_API_KEY",),
         url_variable="OPENAI_BASE_URL",
-        seller="openai",
-        output_limit="max_completion_tokens",
+        price_id="openai",
+        max_tokens_field="max_completion_tokens",
     ),
     "azure": Provider(
         keys=("AZURE_OPENAI_API_KEY",),
         url_variable="AZURE_OPENAI_ENDPOINT",
         path="/openai/v1",
-        seller="azure",
+        price_id="azure",
         key_header="api-key",
-        output_limit="max_completion_tokens",
+        max_tokens_field="max_completion_tokens",
     ),
     "openrouter": Provider(
         "https://openrouter.ai/api/v1",
         ("OPENROUTER_API_KEY",),
         path="/api/v1",
-        seller="openrouter",
+        price_id="openrouter",
         cache_field="session_id",
         caches_on_request=("anthropic/",),
     ),
@@ -102,14 +102,14 @@ PROVIDERS = {
         "groq",
         url_variable="GROQ_BASE_URL",
         path="",
-        seller="groq",
+        price_id="groq",
     ),
     "fireworks": Provider(
         "https://api.fireworks.ai/inference/v1",
         ("LLM_FIREWORKS_KEY", "FIREWORKS_API_KEY"),
         path="/inference/v1",
         model_prefix="accounts/fireworks/models/",
-        seller="fireworks",
+        price_id="fireworks",
         cache_header="x-session-affinity",
     ),
     "anthropic": _ANTHROPIC,
@@ -119,20 +119,20 @@ PROVIDERS = {
     "mistral": Provider(
         "https://api.mistral.ai/v1",
         ("MISTRAL_API_KEY",),
-        seller="mistral",
+        price_id="mistral",
         takes_stream_options=False,
         cache_field="prompt_cache_key",
     ),
     "deepseek": Provider(
         "https://api.deepseek.com/v1",
         ("DEEPSEEK_API_KEY",),
-        seller="deepseek",
+        price_id="deepseek",
         reply_defaults={"reasoning_content": ""},
     ),
     "xai": Provider(
-        "https://api.x.ai/v1", ("XAI_API_KEY",), seller="x-ai", cache_header="x-grok-conv-id"
+        "https://api.x.ai/v1", ("XAI_API_KEY",), price_id="x-ai", cache_header="x-grok-conv-id"
     ),
-    "novita": Provider("https://api.novita.ai/v3/openai", ("NOVITA_API_KEY",), seller="novita"),
+    "novita": Provider("https://api.novita.ai/v3/openai", ("NOVITA_API_KEY",), price_id="novita"),
     "nim": _NIM,
     "nvidia": _NIM,
     "hf": Provider("https://router.huggingface.co/v1", ("HF_API_TOKEN", "HF_TOKEN")),

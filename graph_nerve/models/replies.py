@@ -9,12 +9,12 @@ from typing import Any, Literal
 
 from langchain_core.messages import AIMessage
 
-Ending = Literal["length", "refusal", "filter"]
+StopReason = Literal["length", "refusal", "filter"]
 
 THOUGHT_TAGS = ("think", "thinking", "thought", "reasoning")
 _THOUGHT = re.compile(rf"\s*<({'|'.join(THOUGHT_TAGS)})>.*?(</\1>\s*|\Z)", re.DOTALL)
 _DECODER = json.JSONDecoder(strict=False)
-_ENDINGS: dict[str, Ending] = {
+_ENDINGS: dict[str, StopReason] = {
     "length": "length",
     "max_tokens": "length",
     "model_length": "length",
@@ -62,7 +62,7 @@ def refusal_in(reply: AIMessage) -> str:
     return "".join(filter(None, words))
 
 
-def ending_of(reply: AIMessage) -> Ending | None:
+def stop_reason(reply: AIMessage) -> StopReason | None:
     """Returns why a reply ended early, or None if the model finished it."""
     if refusal_in(reply):
         return "refusal"

@@ -10,7 +10,7 @@ from graph_nerve.system.run_log import RunLog, data_url
 _MAX_PICTURES = 3
 
 
-def with_pictures(
+def attach_pictures(
     messages: Sequence[BaseMessage], names: list[str], log: RunLog
 ) -> list[BaseMessage]:
     """Adds the latest pictures to a final user message, where no provider refuses them."""
@@ -26,7 +26,7 @@ def with_pictures(
     return [*earlier, HumanMessage(blocks)]
 
 
-def without_pictures(messages: Sequence[BaseMessage], names: list[str]) -> list[BaseMessage]:
+def note_omitted_pictures(messages: Sequence[BaseMessage], names: list[str]) -> list[BaseMessage]:
     """Adds a note to each result that had a picture, for a model that can't see pictures."""
     note = "[The picture was left out, because you can't see pictures.]"
     return [

@@ -23,7 +23,7 @@ def output_tokens(context_window: int) -> int:
     return min(request_tokens(context_window) // 4, 8000)
 
 
-def size(messages: Sequence[AnyMessage], per_step: int = 0) -> int:
+def count_message_tokens(messages: Sequence[AnyMessage], per_step: int = 0) -> int:
     """Estimates the tokens in `messages`. `per_step` is what the call format adds to each step."""
     # For a reply with reasoning we use the server's count, as the reasoning may be encrypted.
     known = sum(m.response_metadata.get(TOKENS, 0) for m in messages)
@@ -47,7 +47,7 @@ def split_steps(history: Sequence[AnyMessage]) -> list[list[AnyMessage]]:
     return steps
 
 
-def cut(
+def trim_history(
     history: Sequence[AnyMessage], tokens: int, most_steps: int | None, per_step: int
 ) -> list[AnyMessage]:
     """Returns the latest steps that fit in half of `tokens`, and of `most_steps`.
@@ -58,9 +58,9 @@ def cut(
     if not steps:
         return []
     kept = _shrink_step(steps.pop(), tokens - per_step)
-    room = tokens // 2 - size(kept, per_step)
+    room = tokens // 2 - count_message_tokens(kept, per_step)
     for step in steps[::-1][: (most_steps + 1) // 2 - 1 if most_steps else None]:
-        room -= size(step, per_step)
+        room -= count_message_tokens(step, per_step)
         if room < 0:
             break
         kept = step + kept
@@ -70,7 +70,7 @@ def cut(
 def _shrink_step(step: list[AnyMessage], tokens: int) -> list[AnyMessage]:
     """Clips the step's messages until it fits in `tokens`. Returns no messages if it can't."""
     share, squeezed = tokens, step
-    while size(squeezed) > tokens:
+    while count_message_tokens(squeezed) > tokens:
         share = share * 2 // 3
         if share < 20:
             return []
@@ -79,7 +79,7 @@ def _shrink_step(step: list[AnyMessage], tokens: int) -> list[AnyMessage]:
 
 
 def _clip_message(message: AnyMessage, tokens: int) -> AnyMessage:
-    if size([message]) <= tokens:
+    if count_message_tokens([message]) <= tokens:
         return message
     clipped = message.model_copy(update={"content": clip(message.text, tokens)})
     if isinstance(clipped, AIMessage):

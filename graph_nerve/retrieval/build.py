@@ -15,8 +15,8 @@ from graph_nerve.core.errors import SetupError, TaskletError, UnreadableFile
 from graph_nerve.retrieval.documents import Reader, digest
 from graph_nerve.retrieval.embedders import Embedder
 from graph_nerve.retrieval.passage import Passage
-from graph_nerve.retrieval.pending import Pending
-from graph_nerve.retrieval.stored import STEM, Stored, Vectors, write
+from graph_nerve.retrieval.pending import PendingVectors
+from graph_nerve.retrieval.stored import STEM, IndexFile, Vectors, write
 from graph_nerve.retrieval.tables import TABLES
 from graph_nerve.spec.rag import Rag
 from graph_nerve.system.stop import POLL_SECONDS, StopSignal
@@ -40,7 +40,7 @@ class Build:
     def _file(self) -> Path:
         return self.place / f"{STEM}.sqlite"
 
-    def up_to_date(self) -> Stored:
+    def update(self) -> IndexFile:
         wanted = {
             "embedder": self.embedder.name,
             "reading": self.rag.model_dump(include={"chunk_size", "column", "below", "limit"}),
@@ -67,12 +67,12 @@ class Build:
             digests[name] = digest(path)
         return digests
 
-    def _open_stored(self) -> Stored | None:
+    def _open_stored(self) -> IndexFile | None:
         with suppress(sqlite3.DatabaseError):
-            return Stored(self._file)
+            return IndexFile(self._file)
         return None
 
-    def _open_if_current(self, wanted: dict[str, Any]) -> Stored | None:
+    def _open_if_current(self, wanted: dict[str, Any]) -> IndexFile | None:
         stored = self._open_stored()
         if stored is not None and stored.facts | wanted != stored.facts:
             stored.close()
@@ -96,14 +96,14 @@ class Build:
         finally:
             lock.release()
 
-    def _rebuild(self, wanted: dict[str, Any]) -> Stored:
+    def _rebuild(self, wanted: dict[str, Any]) -> IndexFile:
         unchanged, vectors = self._find_reusable(wanted)
         passages, skipped = self._read(unchanged)
         if not passages:
             reasons = [f"{name}: {problem}" for name, problem in skipped.items()]
             cure = "\n".join(reasons) or "add text, Markdown, PDF, CSV, JSON Lines or Parquet files"
             raise TaskletError(f"{self.rag.source_path} has nothing to index: {cure}")
-        pending = Pending(self._file.with_suffix(".pending"), self.embedder.name)
+        pending = PendingVectors(self._file.with_suffix(".pending"), self.embedder.name)
         vectors.update(pending.read())
         texts = [passage.text for _, passage in passages]
         self._embed(
@@ -111,7 +111,7 @@ class Build:
         )
         write(self._file, wanted | {"skipped": skipped}, passages, [vectors[t] for t in texts])
         pending.discard()
-        return Stored(self._file)
+        return IndexFile(self._file)
 
     def _find_reusable(
         self, wanted: dict[str, Any]
@@ -146,7 +146,9 @@ class Build:
                 skipped[name] = str(problem)
         return passages, skipped
 
-    def _embed(self, texts: list[str], vectors: dict[str, Vectors], pending: Pending) -> None:
+    def _embed(
+        self, texts: list[str], vectors: dict[str, Vectors], pending: PendingVectors
+    ) -> None:
         texts.sort(key=len)  # A batch is padded to its longest text.
         saved, saved_at = 0, time.monotonic()
 

@@ -48,13 +48,15 @@ class Embedder:
 
     def _start(self) -> Engine:
         if self._generator.provider.client != "local":
-            from graph_nerve.retrieval.served import Served
+            from graph_nerve.retrieval.served import ServerEngine
 
-            return Served(self._generator, self._notify, self._stop)
+            return ServerEngine(self._generator, self._notify, self._stop)
         with needs_extra("rag", "the embedded embedder"):
             from graph_nerve.retrieval.onnx import Onnx
 
-            return self._stop.within(math.inf, lambda: Onnx(self._generator.model, self._folder))
+            return self._stop.run_with_timeout(
+                math.inf, lambda: Onnx(self._generator.model, self._folder)
+            )
 
     def embed(self, texts: list[str], width: int | None) -> Vectors:
         """Returns a unit vector for each text. Raises if `width` is given and theirs differs."""

@@ -18,7 +18,7 @@ with needs_extra("rag", "retrieval"):
     from graph_nerve.retrieval.build import Build
     from graph_nerve.retrieval.embedders import Embedder
     from graph_nerve.retrieval.sources import is_remote, source_files
-    from graph_nerve.retrieval.stored import Stored
+    from graph_nerve.retrieval.stored import IndexFile
 
 WORD_MATCHES = 200
 
@@ -26,7 +26,7 @@ WORD_MATCHES = 200
 class Index:
     """A snapshot of the passages, taken at opening. Any number of threads may search it."""
 
-    def __init__(self, stored: Stored, embedder: Embedder, embedded: int) -> None:
+    def __init__(self, stored: IndexFile, embedder: Embedder, embedded: int) -> None:
         self.embedded = embedded
         """How many passages had to be embedded when the index was opened."""
         self._stored, self._embedder = stored, embedder
@@ -72,7 +72,7 @@ def open_index(
     place = _place(rag, folder)
     build = Build(rag, files, place, model, notify, progress, stop)
     try:
-        return Index(build.up_to_date(), model, build.embedded)
+        return Index(build.update(), model, build.embedded)
     except BaseException:
         model.close()
         raise

@@ -11,7 +11,7 @@ import numpy as np
 from graph_nerve.retrieval.stored import FLOAT, Vectors
 
 
-class Pending:
+class PendingVectors:
     def __init__(self, file: Path, embedder: str) -> None:
         self._file, self._embedder = file, embedder
 

@@ -16,7 +16,7 @@ from graph_nerve.system.network import make_transport
 from graph_nerve.system.stop import StopSignal
 
 
-class Served:
+class ServerEngine:
     def __init__(
         self, generator: Generator, notify: Callable[[str], None], stop: StopSignal
     ) -> None:
@@ -39,7 +39,9 @@ class Served:
     def _attempt(self, texts: list[str]) -> Vectors:
         generator = self._generator
         try:
-            answer = self._stop.within(generator.provider.request_timeout, lambda: self._ask(texts))
+            answer = self._stop.run_with_timeout(
+                generator.provider.request_timeout, lambda: self._ask(texts)
+            )
             vectors = np.array(answer, np.float32)
             if vectors.ndim != 2 or len(vectors) != len(texts) or not vectors.size:
                 raise ValueError("the reply is not one vector a text")

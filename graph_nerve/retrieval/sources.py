@@ -35,7 +35,7 @@ def source_files(
     suffixes = SUFFIXES
     if is_remote(rag.source_path):
         suffixes = tuple(TABLES) if rag.column else SUFFIXES  # A dataset's card is not its data.
-        root = stop.within(math.inf, lambda: _download(rag.source_path, suffixes))
+        root = stop.run_with_timeout(math.inf, lambda: _download(rag.source_path, suffixes))
     else:
         root = folder / expand_user(rag.source_path)
     if not rag.source_path.strip() or not os.path.exists(root):  # noqa: PTH110  # Never raises.

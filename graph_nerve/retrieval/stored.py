@@ -35,7 +35,7 @@ _SCHEMA = f"""
 """
 
 
-class Stored:
+class IndexFile:
     def __init__(self, file: Path) -> None:
         """Opens the index read-only. Raises `sqlite3.DatabaseError` if the file is damaged."""
         self._file, self._in_use = file, threading.Lock()

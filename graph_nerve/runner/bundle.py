@@ -45,7 +45,7 @@ class Bundle:
         left_out = f", without {', '.join(sorted(self._left_out))}" if self._left_out else ""
         return f"sending the folder {self._folder} ({size}){left_out}"
 
-    def portable(self, config: RunConfig) -> RunConfig:
+    def make_portable(self, config: RunConfig) -> RunConfig:
         """Returns `config` with its paths relative to the bundle."""
 
         def inside(path: Path) -> Path:

@@ -7,7 +7,7 @@ from pathlib import Path
 from graph_nerve.core.errors import TaskletError, UsageError
 from graph_nerve.core.text import did_you_mean
 from graph_nerve.models.providers import parse_generator
-from graph_nerve.spec.checks import Problem, find_problems, warn_if_endless
+from graph_nerve.spec.checks import Problem, endless_warnings, find_problems
 from graph_nerve.spec.load import Loader
 from graph_nerve.spec.locate import locate
 from graph_nerve.spec.namespaces import NAMESPACES
@@ -25,7 +25,7 @@ def check(name: str) -> Findings:
     except TaskletError as error:
         findings.errors.append(str(error))
         return findings
-    findings.warnings += [f"{name}: {text}" for text in warn_if_endless(definition)]
+    findings.warnings += [f"{name}: {text}" for text in endless_warnings(definition)]
     if findings.errors and not isinstance(definition, Tasklet):
         return findings  # A stage that could not be read may be what sets a variable.
     needed = {found.name: None for found in definition.references() if found.default is None}
@@ -48,7 +48,7 @@ def _find_all_problems(definition: Runnable | Package, folder: Path) -> Iterator
     if isinstance(definition, Tasklet):
         yield from _find_unknown_links(definition)
     if isinstance(definition, Toolbox):
-        for path, action in definition.placed_actions():
+        for path, action in definition.actions_with_paths():
             program = action.tool[0] if action.tool else "$"
             if "$" not in program and not shutil.which(
                 folder / program if "/" in program else program
@@ -70,7 +70,7 @@ def _find_unknown_links(tasklet: Tasklet) -> Iterator[Problem]:
     names = [action.name for box in tasklet.toolboxes for action in box.actions]
     names += [name for space in tasklet.namespaces for name in NAMESPACES[space]]
     placed = [(("imports", n), a) for n, box in enumerate(tasklet.packages) for a in box.actions]
-    for path, action in (*placed, *tasklet.placed_actions()):
+    for path, action in (*placed, *tasklet.actions_with_paths()):
         for key, target in (("then", action.then), ("replaces", action.replaces)):
             if target and target.rpartition(".")[2] not in names and not tasklet.mcp:
                 text = f"{action.name}: no action '{target}': {did_you_mean(target, names)}"

@@ -72,5 +72,5 @@ def edit(
         patch = changes.to_state_update(mask_event(edited, context.mask).changes)
         graph.update_state(thread, patch, as_node="update_state")
         context.emit(edited)
-        stored.settle()
+        stored.save_final_summary()
         return Run.of(stored.summary())

@@ -3,7 +3,7 @@
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
@@ -23,6 +23,8 @@ from graph_nerve.runner.options import Options, read_secrets
 from graph_nerve.runner.unpack import unpack
 from graph_nerve.runtime.config import RunConfig
 from graph_nerve.runtime.context import RunContext
+from graph_nerve.spec.tasklet import Toolbox
+from graph_nerve.spec.workflow import parts_of
 from graph_nerve.store.database import StoreLost
 from graph_nerve.store.stored_run import StoredRun
 from graph_nerve.system.stop import StopSignal
@@ -58,7 +60,17 @@ class Execution:
     @cached_property
     def graph(self) -> Graph:
         """Builds the graph on first use, so the run can report on starting servers and indexing."""
+        threading.Thread(target=self._connect_early, daemon=True).start()
         return assemble(self.run, self._options.tools, self.stored.database.checkpointer())
+
+    def _connect_early(self) -> None:
+        """Loads the model's client while the run waits for its MCP servers and Python files."""
+        boxes = (part for part in parts_of(self.run.config.tasklet) if isinstance(part, Toolbox))
+        has_to_wait = any(box.mcp or any(one.python for one in box.actions) for box in boxes)
+        # The embedded model may have to be fetched, which must not go on behind an error.
+        if has_to_wait and not self.generator_name.startswith("local://"):
+            with suppress(GraphNerveError):  # The first step meets it again, and reports it.
+                self.run.connect(self.run.generator)
 
     def execute(self, opening: Sequence[events.Event], given: Answer | None = None) -> RunSummary:
         """Runs the graph until it stops, stores the status, and returns the run's summary.
@@ -142,7 +154,7 @@ class Execution:
             graph_input, given = Command(resume={question.id: answer}), None
 
     def _decide(self, request: events.ApprovalRequested, given: Answer | None) -> Verdict | None:
-        if given and (approved := given.to(request)) is not None:
+        if given and (approved := given.decision_for(request)) is not None:
             return Verdict(approved=approved)
         self.run.emit(request)
         if _identity(request) in self._standing_approvals:
@@ -174,7 +186,7 @@ class Execution:
             # If the run failed, a broken event listener is the cause, and is already reported.
             if status != "failed" or isinstance(error, StoreLost):
                 raise
-        return self.stored.settle()
+        return self.stored.save_final_summary()
 
 
 def _identity(request: events.ApprovalRequested) -> tuple[str, ...]:
@@ -191,7 +203,7 @@ def first_event(config: RunConfig, generator: str) -> events.RunStarted:
     )
 
 
-def answer_to(run: RunSummary, approve: bool | None, options: Options) -> Answer | None:
+def make_answer(run: RunSummary, approve: bool | None, options: Options) -> Answer | None:
     if approve is None:
         return None
     if run.approval is None:

@@ -21,7 +21,7 @@ def follow(
     if not from_start:
         seen = max(n for n, event in stored.numbered_events() if isinstance(event, RunQueued)) - 1
     while True:
-        run = stored.settled()
+        run = stored.final_summary()
         is_released = run and not stored.database.is_held(stored.id)
         if listener:
             for number, event in stored.numbered_events(seen):
@@ -45,7 +45,7 @@ def _wait_for_cancel(stored: StoredRun) -> RunSummary:
         with suppress(RunIsHeld), stored.database.hold(stored.id, evict=True):
             if stored.summary().status in (*UNDER_WAY, "paused"):
                 return stored.end("cancelled", _reason(stored))
-            return stored.settle()
+            return stored.save_final_summary()
     return stored.summary()
 
 

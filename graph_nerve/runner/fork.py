@@ -42,7 +42,7 @@ def fork(
         config = config.model_copy(update={"queue": None})  # A fork runs in this process.
         if prompt and isinstance(config.tasklet, Workflow):
             raise UsageError("a workflow is forked between stages, which take no added instruction")
-        with store.new(run_id or new_run_id()) as stored:
+        with store.reserve(run_id or new_run_id()) as stored:
             execution = Execution(stored, config, given)
             history = events_through_step(original.events(), step)
             instruction = execution.run.mask(f"\n\nNew instruction: {prompt}" if prompt else "")

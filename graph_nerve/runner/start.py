@@ -15,7 +15,7 @@ from graph_nerve.core.run import FINAL, RunSummary
 from graph_nerve.graph.assemble import assemble
 from graph_nerve.graph.build import Graph
 from graph_nerve.models.providers import DEFAULT_GENERATOR
-from graph_nerve.runner.execution import Execution, answer_to, first_event
+from graph_nerve.runner.execution import Execution, first_event, make_answer
 from graph_nerve.runner.options import (
     Options,
     Source,
@@ -28,7 +28,7 @@ from graph_nerve.runner.options import (
 from graph_nerve.runner.result import Run
 from graph_nerve.runtime.config import RunConfig
 from graph_nerve.runtime.masking import mask_event
-from graph_nerve.spec.checks import warn_if_endless
+from graph_nerve.spec.checks import endless_warnings
 from graph_nerve.spec.workflow import Runnable
 from graph_nerve.store.runs import looks_generated, open_store
 
@@ -64,7 +64,7 @@ def run(
 
 def start(tasklet: Runnable, prompt: str | None, run_id: str | None, options: Options) -> Run:
     config = new_config(tasklet, prompt, options)
-    with open_store() as store, store.new(run_id or new_run_id()) as stored:
+    with open_store() as store, store.reserve(run_id or new_run_id()) as stored:
         execution = Execution(stored, config, options)
         started = mask_event(first_event(config, execution.generator_name), execution.run.mask)
         stored.create(config, [started])
@@ -92,7 +92,7 @@ def resume(run: RunSummary | str, /, *, approve: bool | None = None, **options: 
             return Run.of(requeue(stored, approve, given))
         with store.database.hold(stored.id):
             before = stored.summary()
-            answer = answer_to(before, approve, given)
+            answer = make_answer(before, approve, given)
             if before.status in FINAL:
                 return Run.of(before)
             config = revise_config(stored.config(), given)
@@ -139,4 +139,4 @@ def _notices(config: RunConfig, options: Options) -> Iterator[events.Notice]:
             text="this is the small built-in model; for a stronger one pass -G, "
             "such as -G ollama://qwen3 or -G openai://gpt-6-luna, or set NERVE_GENERATOR",
         )
-    yield from (events.Notice(text=text) for text in warn_if_endless(tasklet))
+    yield from (events.Notice(text=text) for text in endless_warnings(tasklet))

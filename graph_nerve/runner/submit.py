@@ -11,7 +11,7 @@ from graph_nerve.core.errors import UsageError
 from graph_nerve.core.run import FINAL, RunSummary
 from graph_nerve.models.keys import mask_for, secret_names, split_secrets
 from graph_nerve.runner.bundle import Bundle
-from graph_nerve.runner.execution import answer_to, first_event
+from graph_nerve.runner.execution import first_event, make_answer
 from graph_nerve.runner.follow import follow
 from graph_nerve.runner.options import Options, new_config, revise_config
 from graph_nerve.runner.temporal import open_queue, require_shared_store
@@ -53,7 +53,7 @@ def submit(
             notify(f"submitted before, so not queued again: {len(known)} of {len(configs)}")
         for run_id, config in configs.items():
             sent = {"queue": queue, "submitted": time.time()}
-            portable = bundle.portable(config).model_copy(update=sent)
+            portable = bundle.make_portable(config).model_copy(update=sent)
             history = first_event(config, portable.generator or ""), events.RunQueued(queue=queue)
             while not _was_submitted(store, run_id, config):
                 stored = StoredRun(store.database, run_id)
@@ -76,7 +76,7 @@ def requeue(stored: StoredRun, approve: bool | None, options: Options) -> RunSum
     if approve is not None or config != earlier or not stored.database.is_held(stored.id):
         with stored.database.hold(stored.id):
             before = stored.summary()
-            answer = answer_to(before, approve, options)
+            answer = make_answer(before, approve, options)
             if before.status in FINAL:
                 return before
             queued = events.RunQueued(run_id=stored.id, queue=config.queue, answer=answer)

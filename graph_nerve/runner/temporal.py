@@ -44,7 +44,7 @@ def task_queue(name: str, database: Database) -> str:
 async def connect() -> Client:
     forwarding = LogForwardingConfig(logging.getLogger("temporalio.core"))
     telemetry = TelemetryConfig(logging=LoggingConfig("ERROR", forwarding))
-    with explained():
+    with explain_errors():
         settings = ClientConfig.load_client_connect_config()
         settings.setdefault("target_host", "localhost:7233")
         client = await Client.connect(**settings, runtime=Runtime(telemetry=telemetry))
@@ -54,7 +54,7 @@ async def connect() -> Client:
 
 
 @contextmanager
-def explained() -> Iterator[None]:
+def explain_errors() -> Iterator[None]:
     try:
         yield
     except (RPCError, RuntimeError, ValueError, OSError) as error:
@@ -78,7 +78,7 @@ def open_queue(name: str, database: Database) -> Iterator[Callable[[str], None]]
 
         def call_worker(run_id: str) -> None:
             call_id = f"{run_id}/{secrets.token_hex(4)}"  # The last one may still be open.
-            with explained():
+            with explain_errors():
                 portal.call(
                     partial(client.start_workflow, WORKFLOW, run_id, id=call_id, task_queue=queue)
                 )

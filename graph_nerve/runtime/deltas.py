@@ -62,7 +62,7 @@ class DeltaStream:
 
     def _add(self, source: DeltaSource, text: str) -> None:
         text = self._held[source] + text
-        safe = self._run.mask.settled(text)
+        safe = self._run.mask.safe_length(text)
         self._held[source] = text[safe:]
         self._send(source, text[:safe])
 

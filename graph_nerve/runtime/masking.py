@@ -49,7 +49,7 @@ def _mask_fields(fields: dict[str, Any], mask: Mask) -> dict[str, Any]:
         if name in _IDENTIFIERS or not value:
             continue
         if name == "changes":
-            masked[name] = [change.masked(mask) for change in value]
+            masked[name] = [change.mask(mask) for change in value]
         elif name in ("calls", "added"):
             masked[name] = [item | _mask_fields(item, mask) for item in value]
         elif name == "then":

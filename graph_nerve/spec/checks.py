@@ -51,7 +51,7 @@ def _toolbox_problems(box: Toolbox, folder: Path) -> Iterator[Problem]:
     if isinstance(box, Tasklet) and box.output is not None:
         yield from _output_problems(box.output)
     names: set[str] = set()
-    for path, action in box.placed_actions():
+    for path, action in box.actions_with_paths():
         if action.name in names:
             yield Problem(path, f"there are two actions named '{action.name}': rename one")
         names.add(action.name)
@@ -115,7 +115,7 @@ def _action_problems(action: ActionSpec, folder: Path) -> Iterator[Problem]:
         yield Problem(("tool",), text, fatal=False)
 
 
-def warn_if_endless(definition: Runnable) -> Iterator[str]:
+def endless_warnings(definition: Runnable) -> Iterator[str]:
     """Yields a warning for each tasklet that only a limit can end."""
     if isinstance(definition, Tasklet) and not definition.can_finish:
         yield (
@@ -123,4 +123,4 @@ def warn_if_endless(definition: Runnable) -> Iterator[str]:
             "add 'task' to 'using', or 'complete_task: true' to an action"
         )
     for child in definition.children.values():
-        yield from warn_if_endless(child)
+        yield from endless_warnings(child)

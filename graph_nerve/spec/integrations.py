@@ -76,6 +76,6 @@ class McpServer(Section, frozen=True):
             if _KEY_LIKE.search(name) and re.search(rf"[{{:]{name}(}}|:-)", self.model_dump_json()):
                 yield name
 
-    def filled(self, values: Mapping[str, str]) -> Self:
+    def fill_in(self, values: Mapping[str, str]) -> Self:
         names = "command", "args", "cwd", "env", "url", "headers"
         return self.model_copy(update={n: _fill_templates(getattr(self, n), values) for n in names})

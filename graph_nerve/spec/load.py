@@ -152,6 +152,6 @@ def _calls(definition: Runnable | Package) -> Iterator[tuple[str, str, tuple[str
     if isinstance(definition, Workflow):
         yield from ((name, name, ("tasks", name)) for name in definition.tasks)
         return
-    for path, action in definition.placed_actions():
+    for path, action in definition.actions_with_paths():
         if target := action.tasklet or action.judge:
             yield action.name, target, (*path, "tasklet" if action.tasklet else "judge")

@@ -28,7 +28,7 @@ def manifest_of(entry: Import, base: Path, *, offline: bool) -> Path:
             raise UsageError(
                 "a remote package must be pinned: add 'revision:' with a commit or tag"
             )
-        snapshot = (remote.cached if offline else remote.fetch)(entry.package, entry.revision)
+        snapshot = (remote.find_cached if offline else remote.fetch)(entry.package, entry.revision)
         if snapshot is None:
             raise Unavailable(f"{entry.package} is not fetched yet, so it was not checked")
         if not snapshot.trust_mark.exists():

@@ -48,7 +48,7 @@ class Snapshot:
         return f"this package can run code, and is not trusted: {cure}"
 
 
-def cached(source: str, revision: str) -> Snapshot | None:
+def find_cached(source: str, revision: str) -> Snapshot | None:
     """Returns the snapshot if it was fetched before. A tag stays pinned to its first commit."""
     if not re.fullmatch(r"\w[\w./-]*", revision):
         raise UsageError(f"'{revision}' is not a revision: give a commit or a tag")
@@ -61,7 +61,7 @@ def cached(source: str, revision: str) -> Snapshot | None:
 
 def fetch(source: str, revision: str) -> Snapshot:
     """Downloads the whole repository at `revision`, unless it is cached. Runs none of its code."""
-    if snapshot := cached(source, revision):
+    if snapshot := find_cached(source, revision):
         return snapshot
     home = data_folder("packages")
     with FileLock(home / "lock"), tempfile.TemporaryDirectory(dir=home) as scratch:

@@ -59,9 +59,9 @@ class Toolbox(Definition, frozen=True):
 
     @property
     def actions(self) -> list[ActionSpec]:
-        return [action for _, action in self.placed_actions()]
+        return [action for _, action in self.actions_with_paths()]
 
-    def placed_actions(self) -> Iterator[tuple[tuple[str | int, ...], ActionSpec]]:
+    def actions_with_paths(self) -> Iterator[tuple[tuple[str | int, ...], ActionSpec]]:
         """Yields each action with its path in the document."""
         for g, group in enumerate(self.functions):
             for a, action in enumerate(group.actions):
@@ -72,7 +72,7 @@ class Toolbox(Definition, frozen=True):
         """The variables that its actions set."""
         return {name for a in self.actions for name in (a.store_to, *a.define) if name}
 
-    def set_up_by(self) -> Iterator[Reference]:
+    def startup_references(self) -> Iterator[Reference]:
         """Yields the variables needed to start its servers, processes and indexes."""
         python_env = (text for a in self.actions if a.python for text in a.env.values())
         for text in (*self.env.values(), *python_env, self.rag.source_path if self.rag else ""):
@@ -86,7 +86,7 @@ class Toolbox(Definition, frozen=True):
         return space in (*self.using, *((a.alias or "").partition(".")[0] for a in self.actions))
 
     def references(self, *, own_prompt: bool = True) -> Iterator[Reference]:
-        yield from self.set_up_by()
+        yield from self.startup_references()
         yield from make_optional(self._action_references(), self.provides)
         yield from (Reference(name, "") for name in self.secrets)
 
@@ -116,8 +116,8 @@ class Package(Toolbox, frozen=True):
     settings: dict[str, str | None] = {}
     """The settings, each with its default, or with no value if the import must give one."""
 
-    def set_up_by(self) -> Iterator[Reference]:
-        yield from exclude(super().set_up_by(), set(self.settings))
+    def startup_references(self) -> Iterator[Reference]:
+        yield from exclude(super().startup_references(), set(self.settings))
         for text in self.settings.values():
             yield from find_references(text or "")
 

@@ -60,7 +60,7 @@ class Postgres:
         except psycopg.Error as error:
             raise _explain_outage(error) from None
         self._saver = Saver(self._connection, serde=strict_serializer())
-        self._saver.lock, self._saver.patiently = self._in_use, self._run_with_retries
+        self._saver.lock, self._saver.run_with_retries = self._in_use, self._run_with_retries
         self._run_with_retries(self._set_up)
 
     def _connect(self) -> psycopg.Connection[Any]:

@@ -36,7 +36,7 @@ class Store:
             raise UsageError(f"'{prefix}' starts several ids ({', '.join(ids)}): give more of it")
         return StoredRun(self.database, prefix if prefix in ids else ids[0])
 
-    def listed(
+    def list_runs(
         self, statuses: Collection[str] = (), tasklet: str | None = None
     ) -> Iterator[RunSummary]:
         """Yields the matching runs, newest first. A run that can't be read is listed as failed."""
@@ -62,7 +62,7 @@ class Store:
             StoredRun(self.database, run_id).remove()
 
     @contextmanager
-    def new(self, run_id: str) -> Iterator[StoredRun]:
+    def reserve(self, run_id: str) -> Iterator[StoredRun]:
         """Locks an unused id, and yields its run for the caller to `create`."""
         check_id(run_id)
         run = StoredRun(self.database, run_id)

@@ -92,7 +92,7 @@ class StoredRun:
     def is_cancelled(self) -> bool:
         return bool(self._column("cancel"))
 
-    def settle(self) -> RunSummary:
+    def save_final_summary(self) -> RunSummary:
         """Returns the summary, and stores it if the run has stopped, so listing reads no events."""
         run = summarise(self.events())
         if run.status not in UNDER_WAY:
@@ -106,15 +106,15 @@ class StoredRun:
     def end(self, status: Status, reason: str) -> RunSummary:
         """Ends a run that no process is executing, and returns its summary."""
         self.add(RunFinished.of(status, mask_for({})(reason), run_id=self.id))
-        return self.settle()
+        return self.save_final_summary()
 
-    def settled(self) -> RunSummary | None:
+    def final_summary(self) -> RunSummary | None:
         """Returns the summary that was stored when the run stopped, or None if there is none."""
         kept = self._column("summary")
         return self._parse(RunSummary.model_validate, kept) if kept else None
 
     def summary(self) -> RunSummary:
-        if run := self.settled():
+        if run := self.final_summary():
             return run
         held = self.database.is_held(self.id)  # Ask first, or a run ending now looks killed.
         run = summarise(self.events())

@@ -42,7 +42,7 @@ class StopSignal:
             time.sleep(min(left, POLL_SECONDS))
             self.check()
 
-    def within(self, seconds: float, work: Callable[[], T]) -> T:
+    def run_with_timeout(self, seconds: float, work: Callable[[], T]) -> T:
         """Runs `work` in a thread. Raises on a timeout or a stop, leaving the thread running."""
         future: Future[T] = Future()
         done = threading.Event()

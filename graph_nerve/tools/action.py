@@ -102,7 +102,7 @@ class Action(BaseTool):
     def describe(self, args: Args, context: CallContext) -> str:
         return self.preview(args, context) if self.preview else f"{self.name} {as_text(args)}"
 
-    def adapted(self, change: Callable[[Args], Args]) -> "Action":
+    def map_arguments(self, change: Callable[[Args], Args]) -> "Action":
         """Returns a copy of the action that passes its arguments through `change` first."""
         risk = self.risk
         return self.model_copy(

@@ -252,9 +252,9 @@ def _resolve_clashes(
     catalog: Catalog = {}
     for server, action in served:
         if uses[name := action.name] > 1:
-            from graph_nerve.tools.mcp_tools import free_name
+            from graph_nerve.tools.mcp_tools import make_unique_name
 
-            action.name = free_name(server, name, {*uses, *catalog})
+            action.name = make_unique_name(server, name, {*uses, *catalog})
             notify(
                 f"another action is named '{name}' too, so that of the MCP server '{server}' is "
                 f"offered as '{action.name}': set its 'prefix' or 'tools' to choose otherwise"

@@ -26,7 +26,7 @@ def replace_action(catalog: Catalog, action: Action, spec: ActionSpec) -> None:
         def as_payload(args: Args) -> Args:
             return {**args, "payload": args.get(main, "")}
 
-        catalog[name] = action.adapted(as_payload).model_copy(
+        catalog[name] = action.map_arguments(as_payload).model_copy(
             update=taken | {"args_schema": original.args_schema, "main": original.main}
         )
     else:

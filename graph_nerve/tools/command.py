@@ -41,7 +41,7 @@ class Command:
         stdout = finished.stdout.rstrip("\n")
         if finished.code == COMPLETES_TASK:
             return Outcome(content=stdout, changes=[Finish(status="complete", result=stdout)])
-        return outcome_of(ProcessResult(finished.code, stdout, stderr), context)
+        return process_outcome(ProcessResult(finished.code, stdout, stderr), context)
 
     def _words(self, args: Args, context: CallContext) -> list[str]:
         templates = list(self.spec.tool or ())
@@ -109,7 +109,7 @@ def execute(
         return ProcessResult(127, "", f"can't run {words[0]}: {cause}")
 
 
-def outcome_of(finished: ProcessResult, context: CallContext) -> Outcome:
+def process_outcome(finished: ProcessResult, context: CallContext) -> Outcome:
     """Turns a command's result into an outcome. Its exit code decides failure, not its stderr."""
     stdout, stderr = finished.stdout.rstrip("\n"), finished.stderr.rstrip("\n")
     parts = list(filter(None, [stdout, stderr and f"[stderr] {stderr}"]))

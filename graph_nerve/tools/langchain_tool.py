@@ -28,7 +28,7 @@ def adopt_tool(source: ToolLike) -> Action:
 
     def handler(args: Args, context: CallContext) -> Outcome:
         try:
-            message = context.stop.within(context.timeout, lambda: invoke(args))
+            message = context.stop.run_with_timeout(context.timeout, lambda: invoke(args))
         except GraphBubbleUp:
             raise
         except TimeoutError as error:

@@ -26,7 +26,7 @@ from graph_nerve.system.paths import expand_user
 from graph_nerve.system.stop import POLL_SECONDS, StopSignal
 from graph_nerve.tools.process import last_line
 from graph_nerve.tools.sandbox import Sandbox
-from graph_nerve.tools.supervision import launch_command, watchdog
+from graph_nerve.tools.supervision import build_command, watchdog
 
 _START_SECONDS = 20
 
@@ -47,7 +47,7 @@ class McpConnection:
         sandbox: Sandbox | None,
         stop: StopSignal,
     ) -> None:
-        self._spec, self._folder, self._env = spec.filled(variables), folder, env
+        self._spec, self._folder, self._env = spec.fill_in(variables), folder, env
         self._sandbox, self._refused = sandbox, 0
         ready: Future[tuple[Client, list[Tool]]] = Future()
         with ExitStack() as stack:
@@ -155,7 +155,7 @@ class McpConnection:
             command = (path,)
         words, folder = [*command, *spec.args], self._folder / expand_user(spec.cwd)
         added = {**self._env, **spec.env}
-        (shell, *args), env = launch_command(words, folder, added, self._sandbox, self._pipe)
+        (shell, *args), env = build_command(words, folder, added, self._sandbox, self._pipe)
         log: Any = self._log
         return stdio_client(
             StdioServerParameters(command=shell, args=args, env=env, cwd=folder), log

@@ -12,7 +12,7 @@ from graph_nerve.system.run_log import RunLog
 from graph_nerve.tools.pictures import from_base64
 
 
-def outcome_of(result: types.CallToolResult, log: RunLog) -> Outcome:
+def mcp_outcome(result: types.CallToolResult, log: RunLog) -> Outcome:
     parts = [_part(block, log) for block in result.content]
     texts = [part.content for part in parts]
     data = result.structured_content

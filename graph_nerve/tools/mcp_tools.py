@@ -15,7 +15,7 @@ from graph_nerve.system.stop import StopSignal
 from graph_nerve.tools.action import Action, Args, CallContext
 from graph_nerve.tools.arguments import only_argument
 from graph_nerve.tools.mcp_connection import McpConnection
-from graph_nerve.tools.mcp_results import outcome_of
+from graph_nerve.tools.mcp_results import mcp_outcome
 
 _INVALID = re.compile(r"[^A-Za-z0-9_-]")
 
@@ -42,7 +42,7 @@ class McpClient:
         # Valid names go first, so that a corrected name can't take one of them.
         for name in sorted((n for n in chosen if n not in spec.disabled_tools), key=_needs_change):
             action = self._action(tools[name], spec.confirm is True or name in confirmed)
-            action.name = free_name(spec.prefix, name, actions)
+            action.name = make_unique_name(spec.prefix, name, actions)
             actions[action.name] = action
         return list(actions.values())
 
@@ -71,7 +71,7 @@ class McpClient:
         except SetupError as error:
             return failure(str(error))
         try:
-            return outcome_of(link.call(tool, args, context.timeout, context.stop), context.log)
+            return mcp_outcome(link.call(tool, args, context.timeout, context.stop), context.log)
         except Exception as error:
             if again and isinstance(error, SessionNotFoundError):  # The tool has not run yet.
                 self.close()
@@ -82,7 +82,7 @@ class McpClient:
             return failure(text, "timeout" if isinstance(error, TimeoutError) else "failed")
 
 
-def free_name(prefix: str | None, name: str, taken: Container[str]) -> str:
+def make_unique_name(prefix: str | None, name: str, taken: Container[str]) -> str:
     """Returns `name` with its prefix, changed so that providers accept it and it isn't `taken`."""
     if prefix:
         name = f"{prefix}{'' if prefix.endswith(('_', '-')) else '_'}{name}"

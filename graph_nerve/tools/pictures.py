@@ -16,7 +16,7 @@ _SIGNATURES = {
 }
 
 
-def keep_picture(data: bytes, log: RunLog) -> str | None:
+def save_picture(data: bytes, log: RunLog) -> str | None:
     """Saves a picture and returns its file name, or None if it isn't PNG, JPEG, GIF or WebP."""
     kind = next((k for k, start in _SIGNATURES.items() if re.match(start, data, re.DOTALL)), None)
     if kind is None:
@@ -31,6 +31,6 @@ def from_base64(text: str, log: RunLog) -> Outcome:
         data = base64.b64decode("".join(text.rpartition("base64,")[2].split()), validate=True)
     except ValueError:
         data = b""
-    if name := keep_picture(data, log):
+    if name := save_picture(data, log):
         return Outcome(content=f"[{name}]", pictures=[name], show_pictures=True)
     return failure("The output is not a PNG, JPEG, GIF or WebP picture in base64, within 20 MB.")

@@ -37,7 +37,7 @@ class Sandbox:
     """The variables that a program doesn't inherit."""
 
     @staticmethod
-    def around(
+    def build(
         working_folder: Path,
         folders: Iterable[Path],
         *,
@@ -76,7 +76,7 @@ class Sandbox:
             raise SetupError(f"sandbox: the working folder {working} is hidden: work in another")
         return sandbox
 
-    def inside(self, outer: "Sandbox") -> "Sandbox":
+    def restrict_to(self, outer: "Sandbox") -> "Sandbox":
         """Returns this sandbox nested in `outer`, which allows only what both allow."""
 
         def common(ours: frozenset[Path], theirs: frozenset[Path]) -> frozenset[Path]:

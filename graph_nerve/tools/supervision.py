@@ -33,7 +33,7 @@ def supervise(
     """
     _require_program(words[0], folder, {**os.environ, **env})
     with watchdog(spare=not sandbox) as pipe:
-        words, env = launch_command(words, folder, env, sandbox, pipe)
+        words, env = build_command(words, folder, env, sandbox, pipe)
         with subprocess.Popen(
             words,
             cwd=folder,
@@ -49,7 +49,7 @@ def supervise(
                     _end_group(process)
 
 
-def launch_command(
+def build_command(
     words: Sequence[str],
     folder: Path,
     added: Mapping[str, str],

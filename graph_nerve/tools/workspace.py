@@ -72,7 +72,7 @@ def _belongs_to_store(path: Path, own: Collection[Path]) -> bool:
     return any(os.path.exists(one) and one.samefile(data) for one in (path, *path.parents))  # noqa: PTH110
 
 
-def open_exactly(path: str | Path, flags: int) -> int:
+def open_without_links(path: str | Path, flags: int) -> int:
     """Opens a real path without following links, as one may have appeared since it was checked."""
     *folders, name = Path(path).parts
     through = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW

@@ -92,6 +92,11 @@ def test_the_embedded_model_finds_the_process_with_the_most_ram(space, model_cac
     largest = max(
         psutil.process_iter(["name", "memory_info"]), key=lambda p: p.info["memory_info"].rss
     )
-    print(played.outputs, played.run.result, played.run.usage.seconds)
+    print(
+        [e.args for e in played.of("action_started")],
+        played.outputs,
+        played.run.result,
+        played.run.usage.seconds,
+    )
     assert played.run.status == "complete"
     assert largest.info["name"] in played.run.result or str(largest.pid) in played.run.result

@@ -11,7 +11,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from graph_nerve.apps.evals.suite import Case, read_cases
-from graph_nerve.apps.evals.trial import Trial, attempt
+from graph_nerve.apps.evals.trial import Trial, run_trial
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.settings import Settings
 from graph_nerve.models.connect import connect
@@ -84,7 +84,9 @@ class Evaluation:
 
     def _try(self, task: _Task, model: Model, stop: StopSignal) -> Trial:
         options = replace(self._options, generator=model, stop=stop)
-        trial = attempt(task.case, task.tasklet, task.generator, task.repeat, self._folder, options)
+        trial = run_trial(
+            task.case, task.tasklet, task.generator, task.repeat, self._folder, options
+        )
         if trial.status not in _NO_VERDICT:
             with self._journal.open("a", encoding="utf-8") as journal:
                 journal.write(f"\n{task.identity} {trial.model_dump_json()}")

@@ -33,7 +33,7 @@ class Trial(BaseModel, frozen=True):
     usage: Usage
 
 
-def attempt(
+def run_trial(
     case: Case, tasklet: Runnable, generator: str, repeat: int, folder: Path, options: Options
 ) -> Trial:
     """Runs one case and checks the result. A check's `./` paths start at the suite's `folder`."""

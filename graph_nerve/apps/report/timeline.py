@@ -19,7 +19,7 @@ class Note:
 
 
 @dataclass
-class Action:
+class CallEntry:
     name: str
     args: dict[str, Any] = field(default_factory=dict)
     command: str | None = None
@@ -40,8 +40,8 @@ class Step:
     """The indexes of its requests among the run's `model_asked` events."""
     notes: list[Note] = field(default_factory=list)
     reply: events.ModelReplied | None = None
-    actions: dict[str, Action] = field(default_factory=dict)
-    unreached: dict[str, Action] = field(default_factory=dict)
+    actions: dict[str, CallEntry] = field(default_factory=dict)
+    unreached: dict[str, CallEntry] = field(default_factory=dict)
     """The reply's calls with no event yet. Kept apart, so that a chain's links show before them."""
     model: Usage = field(default_factory=Usage)
     action_seconds: float = 0
@@ -56,7 +56,7 @@ class Track:
     start: events.RunStarted | None = None
     items: list[Step | Note] = field(default_factory=list)
     steps: dict[int, Step] = field(default_factory=dict)
-    latest: tuple[Step, Action] | None = None
+    latest: tuple[Step, CallEntry] | None = None
 
     def step(self, number: int) -> Step:
         if number not in self.steps:
@@ -72,10 +72,10 @@ class Track:
             self.items.pop()
         return notes
 
-    def action(self, event: events.BaseEvent, name: str = "") -> Action:
+    def action(self, event: events.BaseEvent, name: str = "") -> CallEntry:
         step = self.step(event.step)
         if event.key not in step.actions:
-            step.actions[event.key] = step.unreached.pop(event.key, Action(name))
+            step.actions[event.key] = step.unreached.pop(event.key, CallEntry(name))
         step.actions[event.key].notes += self.take_notes()
         self.latest = step, step.actions[event.key]
         return step.actions[event.key]
@@ -121,7 +121,7 @@ def _add(track: Track, event: events.Event) -> None:
         case events.ModelReplied():
             step = track.step(event.step)
             step.reply = event
-            step.unreached = {c["key"]: Action(c["name"], c["args"]) for c in event.calls}
+            step.unreached = {c["key"]: CallEntry(c["name"], c["args"]) for c in event.calls}
         case events.ApprovalRequested():
             action = track.action(event, event.name)
             action.command, action.approved = event.command, None

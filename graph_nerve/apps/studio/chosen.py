@@ -3,7 +3,9 @@
 import json
 import os
 
-from graph_nerve.apps.studio import ORDER
+from graph_nerve.apps.studio import OPTIONS_VARIABLE
 from graph_nerve.runner.start import compile
 
-graph = compile(**json.loads(os.environ.pop(ORDER)))  # Popped: commands would inherit secrets.
+graph = compile(
+    **json.loads(os.environ.pop(OPTIONS_VARIABLE))
+)  # Popped: commands would inherit secrets.

@@ -24,7 +24,7 @@ def worker_name() -> str:
     return f"{socket.gethostname()}:{os.getpid()}"
 
 
-def attempt(run_id: str, stop: StopSignal, log: Callable[[str], None]) -> None:
+def attempt_run(run_id: str, stop: StopSignal, log: Callable[[str], None]) -> None:
     """Takes a queued run and executes it. Raises if the run needs another attempt."""
     with open_store() as store:
         stored = StoredRun(store.database, run_id)
@@ -42,7 +42,7 @@ def attempt(run_id: str, stop: StopSignal, log: Callable[[str], None]) -> None:
 
 
 def _take(stored: StoredRun, stop: StopSignal, log: Callable[[str], None]) -> None:
-    if not stored.exists() or stored.settled():
+    if not stored.exists() or stored.final_summary():
         return
     config = stored.config()
     if config.queue:  # With no queue, `run` has reused the id.
@@ -75,7 +75,7 @@ def _carry_on(stored: StoredRun, config: RunConfig, stop: StopSignal) -> RunSumm
             case events.ModelReplied() | events.ActionFinished():
                 false_starts = 0
     if ended:  # The run finished, but its worker was lost before it could settle it.
-        return stored.settle()
+        return stored.save_final_summary()
     if stored.is_cancelled():
         return stored.end("cancelled", CANCELLED)
     if false_starts >= _MAX_FALSE_STARTS:

@@ -9,14 +9,14 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
-from graph_nerve.apps.worker.attempt import attempt, worker_name
+from graph_nerve.apps.worker.attempt import attempt_run, worker_name
 from graph_nerve.core.errors import GraphNerveError, Halt, needs_extra
 from graph_nerve.core.run import CANCELLED
 from graph_nerve.core.text import first_line, shorten
 from graph_nerve.runner.temporal import (
     WORKFLOW,
     connect,
-    explained,
+    explain_errors,
     require_shared_store,
     task_queue,
 )
@@ -99,7 +99,7 @@ class WorkerProcess:
         except RPCError as error:
             self._log(f"run {run_id}: a takeover would wait its turn: {first_line(error)}")
         loop = asyncio.get_running_loop()
-        await loop.run_in_executor(self._threads, attempt, run_id, stop, self._log)
+        await loop.run_in_executor(self._threads, attempt_run, run_id, stop, self._log)
 
     async def serve(self, grace: float) -> bool:
         """Serves runs until a signal comes. Returns whether every run was released.
@@ -142,7 +142,7 @@ class WorkerProcess:
         await _first_of(self._wait_until_idle(), timeout=_LAST_SECONDS)
         # Wait only briefly: Temporal may be down, and doesn't need a clean shutdown.
         await _first_of(serving, timeout=_LAST_SECONDS)
-        with explained(), suppress(asyncio.InvalidStateError):
+        with explain_errors(), suppress(asyncio.InvalidStateError):
             serving.result()
         self._log("stopped")
         return not self._attempts

@@ -32,7 +32,7 @@ def main(arguments: Namespace) -> int:
         raise UsageError("name runs, or choose them with --older-than, --status or --tasklet")
     with open_store() as store:
         ids = [store.find(name, exactly=True).id for name in arguments.runs]
-        for run in () if ids else store.listed(status, tasklet):
+        for run in () if ids else store.list_runs(status, tasklet):
             if run.started < time.time() - (age or 0):
                 if run.status in UNDER_WAY:
                     print_err(f"kept {run.run_id}, which is {run.status}: cancel it first")

@@ -22,7 +22,7 @@ def main(arguments: Namespace) -> int:
     if arguments.last is not None and arguments.last < 1:
         raise UsageError("--last must be 1 or more: leave it out to list every run")
     with open_store() as store:
-        runs = list(islice(store.listed(arguments.status, arguments.tasklet), arguments.last))
+        runs = list(islice(store.list_runs(arguments.status, arguments.tasklet), arguments.last))
     if arguments.json:
         print_json(runs)
     elif not runs and (arguments.status or arguments.tasklet):

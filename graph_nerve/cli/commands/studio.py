@@ -18,7 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from graph_nerve.apps.studio import ORDER
+    from graph_nerve.apps.studio import OPTIONS_VARIABLE
     from graph_nerve.runner.start import compile
     from graph_nerve.system.home import data_folder
 
@@ -31,5 +31,5 @@ def main(arguments: Namespace) -> int:
     config.write_text(json.dumps({"dependencies": ["graph_nerve"], "graphs": graphs}))
     words = ["dev", "--config", str(config), "--port", str(arguments.port), "--no-reload"]
     words += ["--no-browser"] * arguments.no_browser
-    env = {"LANGGRAPH_CLI_NO_ANALYTICS": "1", **os.environ, ORDER: json.dumps(options)}
+    env = {"LANGGRAPH_CLI_NO_ANALYTICS": "1", **os.environ, OPTIONS_VARIABLE: json.dumps(options)}
     os.execve(sys.executable, [sys.executable, "-P", "-m", "langgraph_cli", *words], env)

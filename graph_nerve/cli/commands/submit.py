@@ -74,14 +74,14 @@ def _submit_runs(arguments: Namespace) -> Iterator[str]:
     from graph_nerve.runner.options import Options
     from graph_nerve.runner.start import new_run_id
     from graph_nerve.runner.submit import config_for_workers, submit
-    from graph_nerve.spec.checks import warn_if_endless
+    from graph_nerve.spec.checks import endless_warnings
     from graph_nerve.spec.load import load
     from graph_nerve.spec.rows import variable_rows
 
     tasklet = load(flags.tasklet_of(arguments))
     options = Options.of(flags.options_of(arguments))
     run_id, configs = arguments.run_id or new_run_id(), {}
-    warnings = [*tasklet.warnings, *warn_if_endless(tasklet)]
+    warnings = [*tasklet.warnings, *endless_warnings(tasklet)]
     if not arguments.each:
         configs[run_id] = config_for_workers(tasklet, arguments.prompt, options)
     else:

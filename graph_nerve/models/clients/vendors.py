@@ -40,7 +40,9 @@ def openai_sdk(generator: Generator, timeout: float) -> Any:
         default_headers={header: key} if header else None,
         http_client=openai.DefaultHttpxClient(transport=route),
     )
-    if generator.provider.seller != "openai":  # OPENAI_* variables are no other vendor's business.
+    if (
+        generator.provider.price_id != "openai"
+    ):  # OPENAI_* variables are no other vendor's business.
         sdk.organization = sdk.project = None
     return sdk
 
@@ -55,7 +57,7 @@ def completions(generator: Generator, settings: Settings, engine_key: str = "") 
         model=generator.model or endpoint.first_model(),
         temperature=settings.temperature,
         reasoning_effort=settings.reasoning_effort,
-        **{provider.output_limit: settings.max_output_tokens},
+        **{provider.max_tokens_field: settings.max_output_tokens},
     )
     if generator.model.startswith(provider.caches_on_request):
         parameters["cache_control"] = _CACHED

@@ -86,7 +86,7 @@ class Engine:
     def is_running(self) -> bool:
         return self._process.poll() is None
 
-    def abilities(self) -> tuple[bool, str, int]:
+    def capabilities(self) -> tuple[bool, str, int]:
         """Returns whether the template has tool calls, their opening if known, and the window."""
         facts = self._http.get("/props").json()
         template = facts["chat_template_caps"]

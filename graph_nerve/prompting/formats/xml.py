@@ -33,13 +33,13 @@ def instructions(prompt: Prompt) -> str:
 def reply(prompt: Prompt, ask: SendRequest) -> Reply:
     dialogue = as_dialogue(prompt, lambda message: _encode(message, prompt.actions))
     message = ask(f"{prompt.system}\n\n{instructions(prompt)}", dialogue)
-    calls = native_calls(message) or written_calls(message.text, prompt.actions)
+    calls = native_calls(message) or find_text_calls(message.text, prompt.actions)
     calls = calls or calls_in(message.text, prompt.actions)
     prose = re.split(r"[<{]|```", after_reasoning(message.text), maxsplit=1)[0].strip()
     return Reply(prose if calls else message.text, calls, message)
 
 
-def written_calls(text: str, actions: Mapping[str, Action]) -> list[Call]:
+def find_text_calls(text: str, actions: Mapping[str, Action]) -> list[Call]:
     """Finds calls written as tags or as JSON. The first kind wins: the other may be an argument."""
     tagged = [call for call in calls_in(text, actions) if call["name"] in actions]
     as_json = json_text.calls_in(text, actions)

@@ -11,7 +11,7 @@ from graph_nerve.core.values import MAX_BYTES, MIDDLE_NOT_READ
 from graph_nerve.spec.namespaces import APPEND_TARGET
 from graph_nerve.tools.action import Args, CallContext, builtin
 from graph_nerve.tools.arguments import parse_json, text
-from graph_nerve.tools.workspace import open_exactly
+from graph_nerve.tools.workspace import open_without_links
 
 
 @contextmanager
@@ -35,7 +35,10 @@ def _risk_of_reading(args: Args, context: CallContext) -> str | None:
 @builtin("path", path=text(), read_only=True, risk=_risk_of_reading)
 def read_file(args: Args, context: CallContext) -> Outcome:
     """Read a text file."""
-    with _access_path(args["path"], context) as path, open(path, "rb", opener=open_exactly) as file:
+    with (
+        _access_path(args["path"], context) as path,
+        open(path, "rb", opener=open_without_links) as file,
+    ):
         data = file.read(MAX_BYTES)
         if file.read(1):
             half = MAX_BYTES // 2
@@ -75,7 +78,7 @@ def append_to_file(args: Args, context: CallContext) -> Outcome:
 def _write(name: str, mode: str, content: str, context: CallContext) -> None:
     with (
         _access_path(name, context, to_write=True) as path,
-        open(path, mode, encoding="utf-8", newline="", opener=open_exactly) as file,
+        open(path, mode, encoding="utf-8", newline="", opener=open_without_links) as file,
     ):
         file.write(content)
 

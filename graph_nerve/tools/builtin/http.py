@@ -33,7 +33,7 @@ def http_request(args: Args, context: CallContext) -> Outcome:
     if (sandbox := context.workspace.sandbox) and not sandbox.network:
         raise Refusal("The sandbox allows no network.")
     try:
-        return context.stop.within(context.timeout, lambda: _exchange(args, context))
+        return context.stop.run_with_timeout(context.timeout, lambda: _exchange(args, context))
     except (TimeoutError, httpx.TimeoutException):
         return failure(f"No whole response came within {context.timeout:g} s.", "timeout")
     except (httpx.HTTPError, httpx.InvalidURL) as error:

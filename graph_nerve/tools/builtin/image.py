@@ -12,7 +12,7 @@ from graph_nerve.spec.namespaces import IMAGE_VARIABLES
 from graph_nerve.spec.references import look_up
 from graph_nerve.tools.action import Action, Args, CallContext, builtin
 from graph_nerve.tools.arguments import text
-from graph_nerve.tools.pictures import keep_picture
+from graph_nerve.tools.pictures import save_picture
 from graph_nerve.tools.sandbox import Sandbox
 
 _RETRIES = 2
@@ -29,7 +29,7 @@ def image_generator(run: RunContext, variables: Variables, sandbox: Sandbox | No
         """Make a picture from a description, and get the path of its file."""
 
         def attempt() -> bytes:
-            return context.stop.within(context.timeout, partial(ready(), args["prompt"]))
+            return context.stop.run_with_timeout(context.timeout, partial(ready(), args["prompt"]))
 
         try:
             data = with_retries(attempt, _RETRIES, context.stop.sleep, run.warn)
@@ -37,7 +37,7 @@ def image_generator(run: RunContext, variables: Variables, sandbox: Sandbox | No
             return failure(f"No picture came within {context.timeout:g} s.", "timeout")
         except SetupError as error:
             return failure(str(error))
-        if not (picture := keep_picture(data, context.log)):
+        if not (picture := save_picture(data, context.log)):
             return failure("The generator sent something that is not a picture.")
         return Outcome(content=str(context.log.path_of(picture)), pictures=[picture])
 

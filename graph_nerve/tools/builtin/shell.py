@@ -4,7 +4,7 @@ from graph_nerve.core.outcome import Outcome
 from graph_nerve.spec.references import fill_all
 from graph_nerve.tools.action import Args, CallContext, builtin
 from graph_nerve.tools.arguments import text
-from graph_nerve.tools.command import execute, format_env, outcome_of
+from graph_nerve.tools.command import execute, format_env, process_outcome
 
 
 @builtin(
@@ -19,4 +19,4 @@ def shell(args: Args, context: CallContext) -> Outcome:
     """Run a shell command on this machine and get its output."""
     words, place = ["/bin/sh", "-c", "--", args["command"]], context.workspace
     env = fill_all(place.env, context.variables)
-    return outcome_of(execute(words, place.folder, env, context), context)
+    return process_outcome(execute(words, place.folder, env, context), context)

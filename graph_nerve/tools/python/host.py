@@ -65,7 +65,7 @@ class PythonFile:
             worker = self._worker
             assert worker
             try:
-                if line := stop.within(
+                if line := stop.run_with_timeout(
                     seconds, lambda: _exchange(worker, order | {"settings": self._settings})
                 ):
                     return dict(json.loads(line))
