@@ -81,7 +81,7 @@ def add_variables(parser: ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="NAME=VALUE",
-        help="set a variable; of a stored run, only a secret",
+        help="set a variable; when a stored run goes on, only secrets can be set",
     )
 
 

@@ -50,14 +50,14 @@ class Settings:
         "the embedding model (default: the embedded one)", "EMBEDDER", short_flag="-E"
     )
     max_iterations: Count | None = _setting(
-        "most steps; 0 for no limit (default: the tasklet's, else 100)", "N"
+        "stop after this many steps; 0 for no limit (default: the tasklet's, else 100)", "N"
     )
-    max_tokens: Count | None = _setting("most input plus output tokens", "N")
+    max_tokens: Count | None = _setting("stop at this many input plus output tokens", "N")
     max_cost: Cost | None = _setting(
-        "most cost at list prices, such as 0.50", "DOLLARS", parse=strip_dollar_sign
+        "stop at this cost at list prices, such as 0.50", "DOLLARS", parse=strip_dollar_sign
     )
     max_time: float | None = _setting(
-        "most wall time, such as 90s or 1h", "TIME", parse=parse_duration
+        "stop after this much time, such as 90s or 1h", "TIME", parse=parse_duration
     )
     call_format: Literal["native", "json", "xml"] | None = _setting(
         "how calls are written (default: by the model)", "native|json|xml"
@@ -67,7 +67,7 @@ class Settings:
         "steps of history to keep (default: 100)", "N|full|summary", 100
     )
     temperature: float | None = _setting("sampling temperature (default: the server's)", "T")
-    max_output_tokens: PositiveCount | None = _setting("most tokens in one reply", "N")
+    max_output_tokens: PositiveCount | None = _setting("the longest reply, in tokens", "N")
     reasoning_effort: Effort | None = _setting(
         "none, minimal, low, medium, high, xhigh or max", "LEVEL"
     )
@@ -82,7 +82,9 @@ class Settings:
     sandbox: bool = _setting(
         "confine actions to the working folder, with no network", default=False
     )
-    assist: bool | None = _setting("help a small model to choose (default: only the embedded one)")
+    assist: bool | None = _setting(
+        "narrow a small model's choices after a slip (default: only for the embedded one)"
+    )
     # With no help text it has no flag: it is a keyword in Python, and a key of a tasklet.
     model_options: dict[str, Any] = field(default_factory=dict, metadata={"parse": _require_json})
 

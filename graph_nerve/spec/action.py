@@ -86,7 +86,7 @@ class ActionSpec(Section, frozen=True):
     judge: str | None = None
     """Like `tasklet`, but run on the `-J` model."""
     query: Query | None = None
-    """Has the model answer the payload from the passages that `rag` finds for it."""
+    """Searches `rag` for the payload, and has the model answer from the passages found."""
     then: str | None = None
     """Hand the output to this action, whose output the model then sees."""
     replaces: str | None = None
@@ -94,7 +94,7 @@ class ActionSpec(Section, frozen=True):
     hidden: bool = False
     """Don't offer it to the model: only `then` reaches it."""
     define: dict[str, str] = {}
-    """Variables that the action sets."""
+    """Variables to set for each call, with their values. They are kept if the call succeeds."""
     mime_type: Annotated[str, AfterValidator(_mime_type)] | None = None
     """With `image/*` the output is base64, and is given to the model as a picture."""
     env: Environment = {}

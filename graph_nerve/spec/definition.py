@@ -31,9 +31,9 @@ class Definition(Section, frozen=True):
     model_options: Annotated[dict[str, Any], BeforeValidator(parse_scalars)] = {}
     """More fields for each request to the model, passed to the provider as they are."""
     limits: Limits = Limits()
-    """What it may spend. Flags override the run's limits."""
+    """Limits on steps, tokens, cost and time. The `--max-*` flags override those of the run."""
     sandbox: SandboxOrSwitch = None
-    """`true`, or a mapping: confine its programs and actions, and those of all that it runs."""
+    """`true`, or a mapping. It confines every action, also in sub-agents and stages."""
     secrets: Texts = ()
     """Variables whose values are masked everywhere and never stored."""
 

@@ -33,7 +33,7 @@ def _fill_templates(templates: Any, values: Mapping[str, str]) -> Any:
 
 class McpServer(Section, frozen=True):
     type: Annotated[Literal["stdio", "http", "sse"], BeforeValidator(_transport)] | None = None
-    """The transport. Absent: stdio for `command`; for `url`, streamable HTTP, else SSE."""
+    """The transport. If absent, `command` uses stdio, and `url` tries HTTP and then SSE."""
     command: Command | None = None
     """Starts a server that speaks over stdio."""
     args: tuple[str, ...] = ()

@@ -6,7 +6,7 @@ using: [memory, goal, planning, task, time]
 
 guidance:
   - There is no terminal, so top, less and editors don't work. Use commands that print and end, such as ps, df and cat.
-  - Sort a table with its command's own options, so that it keeps its header. Show only its first rows.
+  - Use no pipes. Choose and sort columns with the command's own options.
   - Change nothing that the task does not ask you to change.
 
 timeout: 2m

@@ -21,7 +21,13 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("-G", "--generator", action="append", help="a model; give it again to compare several")
     add("--repeats", type=int, default=1, metavar="N", help="trials of each case (default: 1)")
     add("--concurrency", type=int, default=1, metavar="N", help="trials at once (default: 1)")
-    add("--min-pass", type=rate, default=0, metavar="RATE", help="exit 1 below it: 0.8 or 80%%")
+    add(
+        "--min-pass",
+        type=rate,
+        default=0,
+        metavar="RATE",
+        help="exit with 1 if fewer trials pass, such as 0.8 or 80%%",
+    )
     add("--junit", metavar="FILE", help="write JUnit XML")
     add("--fresh", action="store_true", help="don't go on from an interrupted evaluation")
     flags.add_json(parser)

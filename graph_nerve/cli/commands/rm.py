@@ -11,7 +11,10 @@ from graph_nerve.core.errors import UsageError
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "runs", nargs="*", metavar="RUN", help="ids; of a generated one, a unique prefix will do"
+        "runs",
+        nargs="*",
+        metavar="RUN",
+        help="ids; a generated id can be shortened to a unique prefix",
     )
     parser.add_argument(
         "--older-than",

@@ -18,7 +18,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     flags.add_tasklet(parser)
     add("-P", "--prompt", help="the task; overrides the tasklet's")
-    add("--each", type=Path, metavar="FILE", help="one run a row of variables: CSV or JSON Lines")
+    add(
+        "--each",
+        type=Path,
+        metavar="FILE",
+        help="a CSV or JSON Lines file; each row holds the variables of one run",
+    )
     add("--wait", action="store_true", help="follow until the end, and exit as `run` would")
     add(
         "--run-id", type=flags.nonempty, metavar="ID", help="the run's id; with --each, ID-1 and on"
