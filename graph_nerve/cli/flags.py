@@ -74,7 +74,23 @@ def add_options(parser: ArgumentParser, *, generator: bool = True) -> None:
     add_settings(parser)
 
 
+def add_message(parser: ArgumentParser, summary: str) -> None:
+    parser.add_argument("-P", "--prompt", help=f"{summary}; - reads it from stdin")
+    add_attach(parser)
+
+
+def add_attach(parser: ArgumentParser) -> None:
+    summary = "a text file, picture or PDF to send with the message; - is stdin"
+    parser.add_argument("--attach", action="append", default=[], metavar="FILE", help=summary)
+
+
+def add_env_file(parser: ArgumentParser) -> None:
+    summary = "a file of NAME=value lines, such as .env, to add to the environment"
+    parser.add_argument("--env-file", action="append", default=[], metavar="FILE", help=summary)
+
+
 def add_variables(parser: ArgumentParser) -> None:
+    add_env_file(parser)
     parser.add_argument(
         "-D",
         "--define",
@@ -122,4 +138,5 @@ def variables_of(arguments: Namespace) -> dict[str, str]:
 def options_of(arguments: Namespace) -> dict[str, Any]:
     """Returns the flags of `add_options` as keywords for the public functions."""
     given = {name: getattr(arguments, name) for name in ("generator", "judge", *_WITH_FLAGS)}
+    given |= {"attach": arguments.attach} if "attach" in arguments else {}
     return given | {"variables": variables_of(arguments)}

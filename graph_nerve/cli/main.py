@@ -13,11 +13,13 @@ from importlib import import_module
 from typing import NoReturn
 
 from graph_nerve.cli import exit_codes
+from graph_nerve.cli.inputs import load_env_file
 from graph_nerve.cli.printing import print_err
 from graph_nerve.core.errors import GraphNerveError, UsageError, explain_disk_error
 
 COMMANDS = {
     "run": "run a tasklet (the default command)",
+    "chat": "talk with a tasklet, turn by turn",
     "check": "find the problems in tasklets and workflows, without running anything",
     "new": "write a tasklet to start from",
     "schema": "print the format's JSON Schema, for editors",
@@ -26,13 +28,14 @@ COMMANDS = {
     "eval": "measure a tasklet on a suite of cases",
     "index": "build a tasklet's search index ahead of a run",
     "trust": "allow a revision of a remote package to run",
-    "resume": "carry on with a run that stopped",
+    "resume": "carry on with a run that stopped, or send it a message",
     "fork": "start a new run from a step of another",
     "runs": "list stored runs",
     "show": "print a run's state, or one of its steps",
     "report": "write a run as one HTML page",
     "cancel": "end queued, running or paused runs",
     "rm": "delete stored runs",
+    "memory": "list or delete the memories that are kept between runs",
     "submit": "queue a tasklet for workers",
     "worker": "carry on with queued runs",
 }
@@ -72,6 +75,8 @@ def dispatch(words: list[str]) -> int:
         return 0
     name, *rest = words if words and words[0] in COMMANDS else ["run", *words]
     arguments = parser_for(name).parse_intermixed_args(rest)
+    for file in getattr(arguments, "env_file", ()):
+        load_env_file(file)
     return int(import_module(f"graph_nerve.cli.commands.{name}").main(arguments))
 
 

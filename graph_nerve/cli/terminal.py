@@ -5,13 +5,16 @@ import termios
 import threading
 import time
 from collections.abc import Iterable
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from graph_nerve.core import events
 from graph_nerve.core.outcome import Verdict
 from graph_nerve.core.run import RunSummary
 from graph_nerve.core.text import make_printable
 from graph_nerve.views.text import StreamTail, StyledLine, format_event, format_usage
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
 
 QUIET_SECONDS = 10
 
@@ -41,6 +44,9 @@ class PlainView:
             self._doing = "waiting for a worker"
         elif isinstance(event, events.RunStarted | events.RunResumed):
             self._doing = "getting the model ready"
+        self.show(event)
+
+    def show(self, event: events.Event) -> None:
         self.write(format_event(event))
 
     def write(self, lines: Iterable[StyledLine]) -> None:
@@ -76,8 +82,7 @@ class TerminalView(PlainView):
 
         def status_line() -> Group:
             spinner.update(text=Text(self.status(), "dim"))
-            tail = make_printable(self._tail.text.rstrip())
-            return Group(*([Text(tail, "dim italic")] if tail else []), spinner)
+            return Group(*self._preview(), spinner)
 
         self._live = Live(
             console=self._console,
@@ -93,6 +98,13 @@ class TerminalView(PlainView):
 
     def __exit__(self, *error: object) -> None:
         self._live.stop()
+
+    def _preview(self) -> "list[RenderableType]":
+        """Returns what is shown above the status line while it streams."""
+        from rich.text import Text
+
+        tail = make_printable(self._tail.text.rstrip())
+        return [Text(tail, "dim italic")] if tail else []
 
     def add_to_tail(self, event: events.Event) -> None:
         self._tail.add(event)
@@ -116,6 +128,14 @@ class TerminalView(PlainView):
         if answer.lower() in ("y", "yes", "a", "always"):
             return Verdict(approved=True, always=answer.lower() in ("a", "always"))
         return Verdict(approved=False, reason="" if answer.lower() in ("n", "no") else answer)
+
+    def ask_user(self, question: str) -> str | None:
+        """Reads the answer to a question that has just been shown. Ctrl-D pauses the run."""
+        self._live.stop()
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+        print("Your answer: ", end="", file=sys.stderr, flush=True)
+        line = sys.stdin.readline()
+        return line.strip() if line else None
 
     def _print(self, style: str, text: str) -> None:
         self._console.print(text, style=style, soft_wrap=True)

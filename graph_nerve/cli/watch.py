@@ -8,6 +8,7 @@ from itertools import takewhile
 
 from graph_nerve.cli import exit_codes
 from graph_nerve.cli.files import EventRecorder, StateSaver
+from graph_nerve.cli.inputs import has_unread_input
 from graph_nerve.cli.printing import print_json, print_out
 from graph_nerve.cli.terminal import PlainView, TerminalView, can_ask
 from graph_nerve.core.errors import GraphNerveError, UsageError
@@ -18,7 +19,7 @@ from graph_nerve.views.text import format_ending
 
 
 def watch_run(arguments: Namespace, work: Callable[..., RunSummary]) -> int:
-    """Calls `work(on_event=, on_delta=, ask=)`, shows the run, and returns the exit code.
+    """Calls `work` with the view's callbacks as keywords, shows the run, and returns the exit code.
 
     With `--json` it prints one object, however the run ends.
     """
@@ -28,17 +29,19 @@ def watch_run(arguments: Namespace, work: Callable[..., RunSummary]) -> int:
     gc.disable()  # Imports make no garbage, and collecting during them slows the start.
     try:
         readers: list[Callable[[Event], None]] = [lambda event: _follow(run, event), view]
+        readers.append(lambda event: None if seen else _warn_of_unread_input(view))
         readers.append(lambda event: seen.add(event.type))
         if arguments.record_to:
             readers.append(EventRecorder(arguments.record_to))
         if arguments.save_to:
             readers.append(StateSaver(arguments.save_to, run))
         with view:
-            ask = view.ask if isinstance(view, TerminalView) and can_ask() else None
+            person = view if isinstance(view, TerminalView) and can_ask() else None
             run = work(
                 on_event=lambda event: [read(event) for read in readers],
                 on_delta=view.add_to_tail if isinstance(view, TerminalView) else None,
-                ask=ask,
+                ask=person and person.ask,
+                ask_user=person and person.ask_user,
             )
         code = exit_codes.of_status(run.status)
     except KeyboardInterrupt as interrupt:
@@ -63,6 +66,12 @@ def watch_run(arguments: Namespace, work: Callable[..., RunSummary]) -> int:
     elif run.status == "complete" and run.result not in (None, ""):
         print_out(as_text(run.result))
     return code
+
+
+def _warn_of_unread_input(view: PlainView) -> None:
+    if has_unread_input():
+        cure = "pass -P - or --attach -, or put $STDIN in the tasklet"
+        view.write([("yellow", f"warning: nothing reads the piped input: {cure}")])
 
 
 def _follow(run: RunSummary, event: Event) -> None:

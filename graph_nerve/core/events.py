@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, TypeAdapter
 
+from graph_nerve.core.attachments import Attachment
 from graph_nerve.core.changes import Change, Status
 from graph_nerve.core.outcome import SHOWN_OUTPUT, Call, ErrorKind, Outcome
 from graph_nerve.core.usage import Usage
@@ -22,6 +23,11 @@ class BaseEvent(BaseModel, defer_build=True):
     key: str = ""
     """Identifies the step or call. Stored once for each event type, except for approvals."""
 
+    @property
+    def place(self) -> dict[str, Any]:
+        """The fields that put another event at the same call."""
+        return {"key": self.key, "scope": self.scope, "step": self.step}
+
 
 class RunStarted(BaseEvent):
     type: Literal["run_started"] = "run_started"
@@ -29,6 +35,15 @@ class RunStarted(BaseEvent):
     generator: str
     prompt: str = ""
     variables: dict[str, str] = {}
+    attachments: list[Attachment] = []
+
+
+class UserMessage(BaseEvent):
+    """The start of a later turn. The model reads it at its next step."""
+
+    type: Literal["user_message"] = "user_message"
+    text: str
+    attachments: list[Attachment] = []
 
 
 class RunResumed(BaseEvent):
@@ -64,6 +79,8 @@ class ModelReplied(BaseEvent):
     written: str | None = None
     """The reply before its calls were decoded, if that is not `text`."""
     usage: Usage
+    purpose: Literal["summary"] | None = None
+    """Set if the request was not the step's own. It then follows its own `model_asked`."""
 
 
 class ApprovalRequested(BaseEvent):
@@ -91,6 +108,16 @@ class Answer(BaseModel, defer_build=True):
         """
         same = request.command == self.question.command or not self.approved
         return self.approved if same and request.key == self.question.key else None
+
+
+class QuestionAsked(BaseEvent):
+    type: Literal["question_asked"] = "question_asked"
+    question: str
+
+
+class QuestionAnswered(BaseEvent):
+    type: Literal["question_answered"] = "question_answered"
+    text: str
 
 
 class RunQueued(BaseEvent):
@@ -121,6 +148,8 @@ class ActionFinished(BaseEvent):
     pictures: list[str] = []
     show_pictures: bool = False
     max_shown_output: int = SHOWN_OUTPUT
+    memory_store: str | None = None
+    """The store that its changes to memory were also written to."""
 
     @classmethod
     def of(cls, outcome: Outcome, **fields: Any) -> Self:
@@ -138,6 +167,21 @@ class ActionFinished(BaseEvent):
 class StateEdited(BaseEvent):
     type: Literal["state_edited"] = "state_edited"
     changes: list[Change]
+    memory_store: str | None = None
+
+
+class MemoryLoaded(BaseEvent):
+    type: Literal["memory_loaded"] = "memory_loaded"
+    memory_store: str
+    memory: dict[str, str]
+
+
+class HistoryCut(BaseEvent):
+    type: Literal["history_cut"] = "history_cut"
+    steps: int
+    """How many steps were dropped. With none, the latest was only shortened."""
+    summary: str | None = None
+    """The model's summary of all that has been dropped, if it has just written one."""
 
 
 class Notice(BaseEvent):
@@ -176,6 +220,11 @@ class RunFinished(BaseEvent):
 
 Event = Annotated[
     RunStarted
+    | UserMessage
+    | QuestionAsked
+    | QuestionAnswered
+    | MemoryLoaded
+    | HistoryCut
     | RunQueued
     | RunResumed
     | ModelAsked

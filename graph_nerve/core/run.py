@@ -34,6 +34,8 @@ class RunSummary(BaseModel, defer_build=True):
     variables: dict[str, str] = {}
     approval: events.ApprovalRequested | None = None
     """The call that a paused run waits on."""
+    question: str | None = None
+    """What a paused run has asked the user."""
 
 
 def summarise(history: Iterable[events.Event]) -> RunSummary:
@@ -44,9 +46,19 @@ def summarise(history: Iterable[events.Event]) -> RunSummary:
 
 
 def events_through_step(history: Iterable[events.Event], step: int) -> list[events.Event]:
-    """Returns the events up to the end of a top-level step, without the run's `RunFinished`."""
-    kept = takewhile(lambda event: event.scope or event.step <= step, history)
-    return [event for event in kept if event.scope or not isinstance(event, events.RunFinished)]
+    """Returns the events up to the end of a top-level step.
+
+    It leaves out the run's endings, and any user message that only a later step has read.
+    """
+    kept = list(takewhile(lambda event: event.scope or event.step <= step, history))
+    replies = (n for n, event in enumerate(kept) if isinstance(event, events.ModelReplied))
+    last_reply = max(replies, default=0)
+    return [
+        event
+        for n, event in enumerate(kept)
+        if not (isinstance(event, events.RunFinished) and not event.scope)
+        and not (isinstance(event, events.UserMessage) and n > last_reply)
+    ]
 
 
 def apply_event(run: RunSummary, event: events.Event) -> None:
@@ -55,6 +67,14 @@ def apply_event(run: RunSummary, event: events.Event) -> None:
         case events.RunStarted(scope=[]):
             run.run_id, run.started, run.tasklet = event.run_id, event.time, event.tasklet
             run.generator, run.goal, run.variables = event.generator, event.prompt, event.variables
+        case events.UserMessage():
+            run.goal, run.approval = event.text, None
+        case events.QuestionAsked():
+            run.question = event.question
+        case events.QuestionAnswered():
+            run.question = None
+        case events.MemoryLoaded(scope=[]):
+            run.memory = merge(run.memory, [event.memory])
         case events.RunQueued():
             run.status, run.result, run.reason, run.approval = "queued", None, None, None
         case events.RunResumed():
@@ -79,7 +99,7 @@ def apply_event(run: RunSummary, event: events.Event) -> None:
         case events.RunFinished(scope=[]):
             run.status, run.result, run.reason = event.status, event.result, event.reason
             if event.status == "cancelled":
-                run.approval = None
+                run.approval = run.question = None
 
 
 def _apply(run: RunSummary, changes: list[Change]) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated, Any, TypeVar
 
-from langchain_core.messages import AnyMessage
+from langchain_core.messages import AnyMessage, convert_to_messages
 from langgraph.channels.delta import DeltaChannel
 from typing_extensions import TypedDict  # typing's gives Studio empty schemas on Python 3.11
 
@@ -19,13 +19,16 @@ def _take_latest(current: T, writes: Sequence[T]) -> T:
     return writes[-1]
 
 
-def _extend(current: list[T], writes: Sequence[list[T]]) -> list[T]:
-    return [*current, *(item for write in writes for item in write)]
+def _extend(current: list[Any], writes: Sequence[list[Any]]) -> list[Any]:
+    """Appends messages. A graph's input may give them as dictionaries or pairs."""
+    return [*current, *convert_to_messages([item for write in writes for item in write])]
 
 
 class Input(TypedDict, total=False):
     prompt: str
     variables: dict[str, str]
+    messages: list[AnyMessage]
+    """The user's next message in a conversation. With `prompt` instead, a new task begins."""
 
 
 class Output(TypedDict, total=False):
@@ -59,6 +62,10 @@ class Progress(TypedDict, total=False):
     """Whether the last reply was cut off at the output limit."""
     cut_output: bool
     cut_history: bool
+    is_chat: bool
+    """Whether the turn came as a graph's `messages` input, so that a text reply ends it."""
+    length: int
+    """How many messages the state held after its latest call. Any more are a graph's input."""
 
 
 class ModelProfile(TypedDict):
@@ -81,9 +88,15 @@ class State(TypedDict, total=False):
     thoughts: Annotated[list[str], DeltaChannel(_take_latest)]
     messages: Annotated[list[AnyMessage], DeltaChannel(_extend, snapshot_frequency=500)]
     """The system prompt, the task, then as much history as fits a request."""
+    summary: Annotated[str, DeltaChannel(_take_latest)]
+    """The model's summary of the history that has been cut."""
     status: Status
     result: Any
     step: int
+    turn: int
+    """How many of the run's later user messages have joined the history."""
+    new_goal: str | None
+    """Set by think when a task or a turn begins, for update_state to fold in."""
     usage: dict[str, Any]
     calls: Annotated[list[Call], DeltaChannel(_take_latest)]
     """The calls of the most recent reply that made more than one."""

@@ -63,3 +63,10 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     names = list(choices)
     likely = get_close_matches(word.lower(), names, n=1)
     return f"did you mean '{likely[0]}'?" if likely else f"choose from: {', '.join(names)}"
+
+
+def decode_text(data: bytes) -> str:
+    """Decodes UTF-8, with no BOM and plain line ends. Raises `ValueError` if it isn't text."""
+    if b"\0" in data:
+        raise ValueError("it holds NUL bytes")
+    return data.decode("utf-8-sig").replace("\r\n", "\n")

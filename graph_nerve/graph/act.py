@@ -7,7 +7,7 @@ from typing import Any
 
 from langchain_core.messages import ToolMessage
 
-from graph_nerve.core.changes import to_state_update
+from graph_nerve.core.changes import Finish, to_state_update
 from graph_nerve.core.events import ActionFinished, ActionStarted
 from graph_nerve.core.outcome import SHOWN_OUTPUT, Call, Outcome, failure
 from graph_nerve.core.state import State, pending_call, usage_of
@@ -17,6 +17,7 @@ from graph_nerve.graph.approval import get_approval
 from graph_nerve.graph.evaluator import evaluator_action
 from graph_nerve.graph.questions import ModelQuestions
 from graph_nerve.graph.text_reply import outcome_of_text
+from graph_nerve.graph.turns import NOT_RUN
 from graph_nerve.prompting.render import clock_line
 from graph_nerve.runtime.deltas import DeltaStream
 from graph_nerve.runtime.scope import Scope
@@ -63,13 +64,14 @@ def _run_once(agent: Agent, state: State, call: Call, action: Action | None) -> 
     outcome = follow_chain(call, outcome, action, agent.actions(state, hidden=True))
     outcome = _check_completion(outcome, agent, call, state)
     content = run.mask(outcome.content)  # Mask first: the text may be cut or saved to a file.
-    shown = shorten_output(content, context)
+    shown = shorten_output(content, context.output_tokens, run.log)
     nested = outcome.usage + questions.usage
     finished = ActionFinished.of(
         outcome.with_fields(content=shown, cut=shown != content, usage=nested),
         key=call["key"],
         name=call["name"],
         usage=Usage(seconds=max(time.monotonic() - started - nested.seconds, 0)),
+        memory_store=run.memory_store_of(agent.tasklet) if outcome.changes else None,
         max_shown_output=action.max_shown_output if action else SHOWN_OUTPUT,
         **Scope.current().stamp(state["step"]),
     )
@@ -83,13 +85,18 @@ def _attempt(
     run, state, call = agent.run, context.state, context.call
     if "problem" in call:
         return failure(call["problem"], "invalid")
+    if not call["name"] and agent.is_chat(state):
+        return Outcome(changes=[Finish(status="complete", result=state["progress"]["text"])])
     if not call["name"]:
         is_evaluated = bool(agent.tasklet.evaluator)
         return outcome_of_text(state["progress"], agent.actions(state), is_evaluated=is_evaluated)
     if action is None:
         return failure("There is no such action now.")
-    if was_started and not action.may_repeat(call["args"]):
+    is_overtaken = bool(agent.unread_messages(state))
+    if was_started and (is_overtaken or not action.may_repeat(call["args"])):
         return failure(_UNKNOWN, "unknown")
+    if is_overtaken:
+        return failure(NOT_RUN, "skipped")
     if (action.ends == "complete" or action.completes) and _an_earlier_call_failed(state):
         return failure("Not run, because an earlier call of this reply failed.", "skipped")
     if refusal := get_approval(agent, action, context):

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from langgraph.runtime import get_runtime
 
 from graph_nerve.core.errors import Halt, UsageError
+from graph_nerve.core.events import UserMessage
 from graph_nerve.core.outcome import Call
 from graph_nerve.core.state import State, usage_of
 from graph_nerve.core.usage import Usage
@@ -61,6 +62,13 @@ class Agent:
     def actions(self, state: State, *, hidden: bool = False) -> Catalog:
         catalog = self.catalog_for(self.variables(state))
         return {name: one for name, one in catalog.items() if hidden or not one.hidden}
+
+    def is_chat(self, state: State) -> bool:
+        is_stored_chat = self.role == "main" and self.run.config.is_chat
+        return is_stored_chat or state["progress"].get("is_chat", False)
+
+    def unread_messages(self, state: State) -> list[UserMessage]:
+        return self.run.messages[state.get("turn", 0) :] if self.role == "main" else []
 
     def task(self, state: State) -> str:
         prompt = state.get("prompt") or self.prompt

@@ -9,7 +9,7 @@ from dataclasses import replace
 from graph_nerve.core.state import Progress
 from graph_nerve.graph.requester import Requester
 from graph_nerve.prompting.formats.base import Prompt
-from graph_nerve.prompting.window import split_steps
+from graph_nerve.prompting.window import is_from_user, split_steps
 from graph_nerve.tools.builtin.output import read_output
 
 RULES = {
@@ -35,7 +35,7 @@ def apply(prompt: Prompt, progress: Progress, requester: Requester, wanted: bool
 
 
 def _pick_rule(prompt: Prompt) -> str:
-    if not prompt.history:
+    if not prompt.history or is_from_user(prompt.history[-1]):
         return ""
     statuses = [
         result.status for result in split_steps(prompt.history)[-1] if result.type == "tool"

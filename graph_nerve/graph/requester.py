@@ -1,6 +1,7 @@
 """Sending one step's requests to the model: masking, retrying and counting them."""
 
 import hashlib
+import secrets
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,7 +20,7 @@ from graph_nerve.graph.request_log import message_text, record_request
 from graph_nerve.models.faults import ProviderFault, classify
 from graph_nerve.models.model import ChatRequest
 from graph_nerve.models.prices import cost_of
-from graph_nerve.models.replies import refusal_in, stop_reason
+from graph_nerve.models.replies import refusal_in, stop_reason, without_reasoning
 from graph_nerve.models.retry import with_retries
 from graph_nerve.prompting import window
 from graph_nerve.prompting.pictures import attach_pictures, note_omitted_pictures
@@ -43,7 +44,8 @@ class Requester:
         self.model = agent.model()
         self.call_format = "text"
         self.pictures: list[str] = []
-        self._run, self._options = agent.run, agent.model_options
+        self.side_usage = Usage()
+        self._agent, self._run, self._options = agent, agent.run, agent.model_options
         self._scope, self._step, self._spent = scope, step, scope.spent + own_spent
         self._own_limits, self._own_spent = own_limits, own_spent
         self._started = time.monotonic()
@@ -54,6 +56,28 @@ class Requester:
         return self._used + Usage(
             seconds=seconds, requests={self.model.name: self._requests}, **counts
         )
+
+    def ask_for_summary(self, request: HumanMessage) -> str:
+        """Sends a request beside the step's own. It has its own event, and adds to `side_usage`."""
+        side = Requester(self._agent, self._scope, self._step, self._own_spent, self._own_limits)
+        try:
+            text = without_reasoning(side("", [request]).text)
+        finally:
+            usage = side.usage().model_copy(update={"seconds": 0})  # The step's time includes it.
+            self.side_usage += usage
+            self._spent, self._own_spent = self._spent + usage, self._own_spent + usage
+        # A random key: a step that is done again asks again, and both requests must be counted.
+        key, place = f"summary-{secrets.token_hex(4)}", self._scope.stamp(self._step)
+        replied = ModelReplied(
+            generator=self.model.name,
+            text=text,
+            calls=[],
+            usage=usage,
+            key=key,
+            purpose="summary",
+            **place,
+        )
+        return self._run.emit(replied).text
 
     def notify(self, text: str, **facts: Any) -> None:
         place = self._scope.stamp(self._step)

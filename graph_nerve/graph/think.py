@@ -8,12 +8,12 @@ from graph_nerve.core.errors import Halt, SetupError
 from graph_nerve.core.events import ModelReplied
 from graph_nerve.core.outcome import Call
 from graph_nerve.core.state import ModelProfile, State, usage_of
-from graph_nerve.core.usage import Usage
 from graph_nerve.graph import assist, loop_guard, text_reply
 from graph_nerve.graph.agent import Agent
 from graph_nerve.graph.calls import check_calls, to_history_message
 from graph_nerve.graph.prompt import FittedPrompt, fit_prompt
 from graph_nerve.graph.requester import Requester
+from graph_nerve.graph.turns import begin_turn
 from graph_nerve.models.faults import ProviderFault
 from graph_nerve.models.replies import stop_reason, without_reasoning
 from graph_nerve.prompting.formats.base import Reply
@@ -23,18 +23,16 @@ from graph_nerve.runtime.scope import Scope
 
 def think(agent: Agent, state: State) -> dict[str, Any]:
     run, scope = agent.run, Scope.current()
-    opening = State() if state.get("status") == "running" else _start_task(agent, state)
+    opening = begin_turn(agent, state)
     state = state | opening
     step, spent = state["step"] + 1, scope.spent + usage_of(state)
-    if reason := run.limits.check(spent):
+    in_turn = spent.model_copy(update={"steps": spent.steps - run.steps_before_turn})
+    if reason := run.limits.check(in_turn):
         raise Halt("limit", reason)
     if run.pause_at is not None and spent.steps >= run.pause_at:
         raise Halt("paused", f"waiting after step {spent.steps}")
 
     requester = Requester(agent, scope, step, usage_of(state), agent.limits)
-    requester.pictures = [
-        n for m in state["messages"] for n in m.additional_kwargs.get("pictures", ())
-    ]
     if warning := loop_guard.warning_for(state["progress"]):
         requester.notify(f"warned the model: {warning}")
     if step > 1:
@@ -71,14 +69,16 @@ def think(agent: Agent, state: State) -> dict[str, Any]:
 
     is_native = use["call_format"] == "native" and not is_cut
     message = to_history_message(text, calls, reply.original if is_native else None, run.mask)
+    rewritten = fitted.rewritten or opening.get("messages")
     return {
         **opening,
-        "messages": Overwrite([*fitted.rewritten, message]) if fitted.rewritten else [message],
+        **({"summary": fitted.summary} if fitted.summary else {}),
+        "messages": Overwrite([*rewritten, message]) if rewritten else [message],
         # Each checkpoint stores all of `pending`, so the later calls wait in `calls`.
         "pending": calls[:1],
         **({"calls": calls} if calls[1:] else {}),
         "step": step,
-        "usage": (usage_of(state) + usage).model_dump(),
+        "usage": (usage_of(state) + usage + requester.side_usage).model_dump(),
         "progress": loop_guard.after_reply(progress, invalid, fitted.was_cut)
         | {"told": loop_guard.checksum(state), "cut_reply": is_cut, "calls_left": len(calls) - 1},
         "model": use,
@@ -94,12 +94,6 @@ def _reject_cut(reply: Reply, requester: Requester, *, is_second: bool) -> Reply
     return Reply("", [Call(name="", args={}, problem=problem)], reply.original)
 
 
-def _start_task(agent: Agent, state: State) -> State:
-    """Returns a new task's state. Plan, memory and variables carry over from an earlier task."""
-    task = agent.task(state)
-    return State(prompt=task, messages=[], step=0, usage=Usage().model_dump(), progress={})
-
-
 def _ask(
     agent: Agent, state: State, requester: Requester
 ) -> tuple[Reply, FittedPrompt, ModelProfile]:
@@ -112,15 +106,13 @@ def _ask(
         use = ModelProfile(
             identity=identity, call_format=call_format, context_window=model.context_window
         )
-    if state.get("status") != "running":
-        state = state | State(goal=state["prompt"])
     overflow: ProviderFault | None = None
     while True:
         try:
-            fitted = fit_prompt(agent, state, use)
+            fitted = fit_prompt(agent, state, use, requester)
         except SetupError as error:
             raise overflow or error from None
-        requester.call_format = use["call_format"]
+        requester.call_format, requester.pictures = use["call_format"], fitted.pictures
         prompt = assist.apply(
             fitted.prompt, state["progress"], requester, agent.run.settings.assist
         )

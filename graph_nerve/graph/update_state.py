@@ -17,10 +17,15 @@ from graph_nerve.graph import loop_guard
 def update_state(state: State, default_variables: Mapping[str, str]) -> dict[str, Any]:
     outcome = Outcome(**state["outcome"] or {})
     update: dict[str, Any] = to_state_update(outcome.changes) | {"outcome": None}
-    if state.get("status") != "running":
+    if state.get("status") != "running" or state.get("new_goal"):
         variables = {**default_variables, **state["variables"], **update.get("variables", {})}
-        opening = {"status": "running", "result": None, "goal": state["prompt"]}
-        update = opening | update | {"variables": variables}
+        opening = {"status": "running", "result": None, "new_goal": None}
+        update = (
+            opening
+            | {"goal": state.get("new_goal") or state["prompt"]}
+            | update
+            | {"variables": variables}
+        )
     if not state.get("pending"):
         return update
 
@@ -42,6 +47,7 @@ def update_state(state: State, default_variables: Mapping[str, str]) -> dict[str
         results[0].additional_kwargs["pictures"] = outcome.pictures
     progress = progress | ({"cut_output": True} if outcome.cut else {})
     if update.get("status", "running") != "running":
+        results = results if call["name"] or outcome.content else []  # The text was the last word.
         rest = state["calls"][-left:] if left else rest
         results += [_result(other, "Not run: the task had ended.", True) for other in rest]
         rest, progress = [], progress | {"calls_left": 0}
@@ -53,6 +59,7 @@ def update_state(state: State, default_variables: Mapping[str, str]) -> dict[str
             update |= {"status": "stuck", "result": reason}
         elif warning := loop_guard.warning_for(progress):
             results[0].content = f"{content}\n\n{warning}{outcome.clock}"
+    progress = progress | {"length": len(state["messages"]) + len(results)}
     return update | {"messages": results, "pending": rest, "progress": progress}
 
 

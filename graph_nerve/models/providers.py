@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from graph_nerve.core.errors import SetupError, UsageError
 from graph_nerve.core.text import did_you_mean
-from graph_nerve.system.paths import expand_user
+from graph_nerve.system.paths import expand_user, suggest_env_file
 
 DEFAULT_GENERATOR = "local://HuggingFaceTB/SmolLM3-3B"
 
@@ -166,7 +166,8 @@ class Generator:
             raise SetupError(f"{self.text} needs an address: set {self.provider.url_variable}")
         found = next(filter(None, map(os.environ.get, self.provider.keys)), "").strip()
         if not found and not self.address:
-            raise SetupError(f"{self.text} needs a key: set {' or '.join(self.provider.keys)}")
+            keys = " or ".join(self.provider.keys)
+            raise SetupError(f"{self.text} needs a key: set {keys}{suggest_env_file()}")
         if not (found.isascii() and found.isprintable()):
             raise SetupError(f"{self.provider.keys[0]} holds characters that no key has: reset it")
         # Never empty, or the OpenAI client would send OPENAI_API_KEY to whoever this is.

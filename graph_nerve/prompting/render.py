@@ -14,6 +14,10 @@ from graph_nerve.tools.action import Action
 from graph_nerve.tools.arguments import Schema
 
 CLOCK_LINE = re.compile(r"\n\[clock: [^\n]*\]\Z")
+_IN_CHAT = (
+    "You are talking with the user, who reads what you write in plain text. Use an action when "
+    "you must do something or look something up. Never make up what an action would return."
+)
 _USE_ACTIONS = (
     "Use the actions to do the task and to look up its facts. "
     "Never make up what an action would return."
@@ -57,7 +61,7 @@ def render(template: str, **values: Any) -> str:
 
 
 def system_prompt(
-    tasklet: Tasklet, state: State, tokens: int, *, cut: bool, has_actions: bool
+    tasklet: Tasklet, state: State, tokens: int, *, cut: bool, has_actions: bool, is_chat: bool
 ) -> str:
     """Renders the tasklet's system prompt, with the state clipped to about `tokens`."""
     goal = state.get("goal", "")
@@ -65,9 +69,14 @@ def system_prompt(
         "Goal": clip(goal, tokens // 4) if goal != state.get("prompt") else "",
         "Plan": clip(format_plan(state.get("plan", [])), tokens // 4),
         "Memories": _memories(state.get("memory", {}), tokens // 2),
+        "Your notes on the steps that are no longer shown": state.get("summary", ""),
         "Thoughts": clip("\n".join(state.get("thoughts", [])), tokens // 4),
     }
-    rules = [_USE_ACTIONS, *tasklet.guidance] if has_actions else tasklet.guidance
+    rules = (
+        [_IN_CHAT if is_chat else _USE_ACTIONS, *tasklet.guidance]
+        if has_actions
+        else tasklet.guidance
+    )
     return render("system", tasklet=tasklet, rules=rules, state=shown, cut=cut)
 
 

@@ -5,11 +5,12 @@ A server reuses its work only for an unchanged prefix, so history is cut rarely 
 
 from collections.abc import Sequence
 
-from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
 
 from graph_nerve.core.text import clip, count_tokens
 from graph_nerve.models.history import TOKENS
 
+_FROM_USER = "from_user"
 _PER_MESSAGE = 12
 _PER_CALL = 20
 
@@ -105,3 +106,12 @@ def drop_old_outputs(history: Sequence[AnyMessage]) -> list[AnyMessage]:
         for step in earlier
         for message in step
     ] + last
+
+
+def user_message(text: str) -> HumanMessage:
+    """Marks a message as the user's own. Feedback on a reply has the user's role too."""
+    return HumanMessage(text, response_metadata={_FROM_USER: True})
+
+
+def is_from_user(message: AnyMessage) -> bool:
+    return _FROM_USER in message.response_metadata

@@ -1,12 +1,12 @@
 """Reading a file and splitting it into passages."""
 
 import hashlib
-import logging
 from collections.abc import Iterator
 from pathlib import Path
 
 from graph_nerve.core.errors import GraphNerveError, UnreadableFile, needs_extra
 from graph_nerve.core.text import make_encodable, shorten
+from graph_nerve.retrieval.convert import pdf_pages
 from graph_nerve.retrieval.passage import Passage
 from graph_nerve.retrieval.tables import TABLES, rows
 from graph_nerve.spec.rag import Rag
@@ -60,25 +60,12 @@ class Reader:
         if suffix in TABLES:
             return self._table(path)
         if suffix == ".pdf":
-            return self._pages(path)
+            pages = pdf_pages(path.read_bytes(), self._stop.check)
+            return [(f", page {number}", text) for number, text in enumerate(pages, 1)]
         text = path.read_text(encoding="utf-8-sig")
         if "\0" in text:
             raise UnreadableFile("it holds NUL bytes: save it as UTF-8 text")
         return [("", text)]
-
-    def _pages(self, path: Path) -> list[tuple[str, str]]:
-        from pypdf import PdfReader
-
-        # Without a handler, Python prints each flaw that pypdf recovers from, with no file name.
-        if not (log := logging.getLogger("pypdf")).handlers:
-            log.addHandler(logging.NullHandler())
-        pages = []
-        for number, page in enumerate(PdfReader(path).pages, 1):
-            self._stop.check()
-            pages.append((f", page {number}", page.extract_text()))
-        if not any(text.strip() for _, text in pages):
-            raise UnreadableFile("it has no text: if it is a scan, run OCR on it")
-        return pages
 
     def _table(self, path: Path) -> list[tuple[str, str]]:
         room = self._rag.limit - len(self._rows) if self._rag.limit else None

@@ -68,7 +68,9 @@ def edit(
         in_action = any(stored.journal(call["key"]) for call in state.get("pending", []))
         if state.get("status") != "running" or state["outcome"] or in_action:
             raise UsageError(f"run {stored.id} is not between steps: resume it until it is")
-        edited = StateEdited(changes=made, step=state["step"])
+        edited = StateEdited(
+            changes=made, step=state["step"], memory_store=context.memory_store_of(config.tasklet)
+        )
         patch = changes.to_state_update(mask_event(edited, context.mask).changes)
         graph.update_state(thread, patch, as_node="update_state")
         context.emit(edited)

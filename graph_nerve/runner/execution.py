@@ -3,26 +3,31 @@
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.types import Command, Interrupt
+from langgraph.types import Command
 
 from graph_nerve.core import events
 from graph_nerve.core.changes import Status
 from graph_nerve.core.errors import GraphNerveError, Halt, UsageError, explain_disk_error
 from graph_nerve.core.events import Answer
-from graph_nerve.core.outcome import Verdict
 from graph_nerve.core.run import CANCELLED, RunSummary
 from graph_nerve.graph.assemble import assemble
 from graph_nerve.graph.build import Graph
 from graph_nerve.models.connect import name_of
+from graph_nerve.models.providers import DEFAULT_GENERATOR
+from graph_nerve.runner.attach import read_attachments, save_attachments
+from graph_nerve.runner.interrupts import Responder
 from graph_nerve.runner.options import Options, read_secrets
+from graph_nerve.runner.replies import make_answer, make_reply
 from graph_nerve.runner.unpack import unpack
 from graph_nerve.runtime.config import RunConfig
 from graph_nerve.runtime.context import RunContext
+from graph_nerve.runtime.masking import mask_event
+from graph_nerve.spec.checks import endless_warnings
 from graph_nerve.spec.tasklet import Toolbox
 from graph_nerve.spec.workflow import parts_of
 from graph_nerve.store.database import StoreLost
@@ -38,7 +43,7 @@ class Execution:
         named, config = config.generator, unpack(config, stored)
         generator = config.generator or options.generator
         assert generator
-        self.stored, self._options = stored, options
+        self.stored, self.options = stored, options
         self.generator_name = named or name_of(generator)
         self.thread: RunnableConfig = {"configurable": {"thread_id": stored.id}}
         in_notebook = "ipykernel" in sys.modules and not options.on_event
@@ -61,7 +66,7 @@ class Execution:
     def graph(self) -> Graph:
         """Builds the graph on first use, so the run can report on starting servers and indexing."""
         threading.Thread(target=self._connect_early, daemon=True).start()
-        return assemble(self.run, self._options.tools, self.stored.database.checkpointer())
+        return assemble(self.run, self.options.tools, self.stored.database.checkpointer())
 
     def _connect_early(self) -> None:
         """Loads the model's client while the run waits for its MCP servers and Python files."""
@@ -72,6 +77,33 @@ class Execution:
             with suppress(GraphNerveError):  # The first step meets it again, and reports it.
                 self.run.connect(self.run.generator)
 
+    def begin(self, config: RunConfig) -> RunSummary:
+        """Stores a new run with its attachments, and executes it."""
+        files = read_attachments(self.options.attach, self.run.mask)
+        attached = {"attachments": list(files)}
+        config = config.model_copy(update=attached)
+        self.run.config = self.run.config.model_copy(update=attached)
+        started = mask_event(first_event(config, self.generator_name), self.run.mask)
+        save_attachments(files, self.stored)
+        self.stored.create(config, [started])
+        self.run.on_event(started)
+        return self.execute(list(opening_notices(config, self.options)))
+
+    def resume(self, config: RunConfig, approve: bool | None, prompt: str | None) -> RunSummary:
+        """Executes a run that had stopped, with any approval or message that the caller brings."""
+        before = self.stored.summary()
+        answer = make_answer(before, approve, prompt, self.options)
+        resumed = events.RunResumed(generator=self.generator_name, run_id=self.stored.id)
+        opening = [resumed, *make_reply(self.stored, before, prompt, self.options, self.run.mask)]
+        self.stored.reopen(config, opening)
+        for event in opening:
+            self.run.on_event(event)
+        return self.execute([], answer)
+
+    def close(self) -> None:
+        """Ends the run's MCP servers and Python workers."""
+        self.run.close()
+
     def execute(self, opening: Sequence[events.Event], given: Answer | None = None) -> RunSummary:
         """Runs the graph until it stops, stores the status, and returns the run's summary.
 
@@ -79,7 +111,7 @@ class Execution:
         is raised without a status, as the run has not ended. A `UsageError` before the first
         reply removes a new run, and is raised.
         """
-        with self._watch_for_cancel(), closing(self.run):
+        with self._watch_for_cancel():
             try:
                 for event in opening:
                     self.run.emit(event)
@@ -130,54 +162,37 @@ class Execution:
         return not any(isinstance(event, earlier) for event in self.stored.events())
 
     def _drive(self, given: Answer | None) -> tuple[Status, Any]:
-        if self._options.pause_after is not None:
-            self.run.pause_at = self.stored.summary().steps + self._options.pause_after
+        self._read_messages()
+        if self.options.pause_after is not None:
+            self.run.pause_at = self.stored.summary().steps + self.options.pause_after
         start = {"prompt": self.run.config.prompt, "variables": self.run.config.variables}
         begun = self.stored.database.checkpointer().get_tuple(self.thread)
         graph_input: Any = None if begun else start
+        responder = Responder(self.stored, self.run, self.options, given)
+        wanted = ["status", "result", "turn"]
         while True:
-            state = self.graph.invoke(graph_input, self.thread, durability="sync")
-            if not state.get("__interrupt__"):
+            state = self.graph.invoke(
+                graph_input, self.thread, durability="sync", output_keys=wanted
+            )
+            if interrupts := state.get("__interrupt__"):
+                # Answer by id, so that a later interrupt can't receive this answer.
+                graph_input = Command(
+                    resume={interrupts[0].id: responder.respond(interrupts[0].value)}
+                )
+            elif state.get("turn", 0) < len(self.run.messages):
+                graph_input = {"variables": {}}  # The graph had ended: any input starts it again.
+            else:
                 return state["status"], state["result"]
-            question: Interrupt = state["__interrupt__"][0]
-            request = events.ApprovalRequested(**question.value)
-            if self.run.config.queue:  # The answer may reach another worker, with other paths.
-                for name, path in self.run.variables.machine.items():
-                    request.command = request.command.replace(path, f"${name}")
-            verdict = self._decide(request, given)
-            if verdict is None:
-                return "paused", f"waiting for approval of: {request.command}"
-            place = request.model_dump(include={"key", "scope", "step"})
-            answered = self.run.emit(events.ApprovalAnswered(**verdict.model_dump(), **place))
-            answer = answered.model_dump(include={"approved", "reason"})
-            # Answer by id, so that a later question can't receive this answer.
-            graph_input, given = Command(resume={question.id: answer}), None
 
-    def _decide(self, request: events.ApprovalRequested, given: Answer | None) -> Verdict | None:
-        if given and (approved := given.decision_for(request)) is not None:
-            return Verdict(approved=approved)
-        self.run.emit(request)
-        if _identity(request) in self._standing_approvals:
-            return Verdict(approved=True)
-        verdict = Verdict.of(self._options.ask(request)) if self._options.ask else None
-        if verdict and verdict.always:
-            self._standing_approvals.add(_identity(request))
-        return verdict
-
-    @cached_property
-    def _standing_approvals(self) -> set[tuple[str, ...]]:
-        """Returns the calls approved for the rest of the run. A fork inherits none of them."""
-        approved: set[tuple[str, ...]] = set()
-        asked: tuple[str, ...] = ()
+    def _read_messages(self) -> None:
+        """Gives the graph the user's later messages. The events are the only record of them."""
+        self.run.messages, steps = [], 0
         for event in self.stored.events():
-            match event:
-                case events.ApprovalRequested():
-                    asked = _identity(event)
-                case events.ApprovalAnswered(always=True):
-                    approved.add(asked)
-                case events.RunResumed(forked_from=str()):
-                    approved.clear()
-        return approved
+            if isinstance(event, events.ModelReplied):
+                steps += event.usage.steps
+            elif isinstance(event, events.UserMessage):
+                self.run.messages.append(event)
+                self.run.steps_before_turn = steps
 
     def _finish(self, status: Status, result: Any) -> RunSummary:
         try:
@@ -189,25 +204,24 @@ class Execution:
         return self.stored.save_final_summary()
 
 
-def _identity(request: events.ApprovalRequested) -> tuple[str, ...]:
-    """Identifies a call to approve. Its scope counts: a command can differ by tasklet folder."""
-    return *request.scope, request.name, request.command
-
-
 def first_event(config: RunConfig, generator: str) -> events.RunStarted:
     return events.RunStarted(
         tasklet=config.tasklet.name,
         generator=generator,
         prompt=config.prompt,
         variables=config.variables,
+        attachments=config.attachments,
     )
 
 
-def make_answer(run: RunSummary, approve: bool | None, options: Options) -> Answer | None:
-    if approve is None:
-        return None
-    if run.approval is None:
-        raise UsageError(f"run {run.run_id} waits for no approval: resume it without one")
-    if not approve and options.settings.get("yes"):
-        raise UsageError("--yes would approve the call that --deny refuses: deny it first")
-    return Answer(question=run.approval, approved=approve)
+def opening_notices(config: RunConfig, options: Options) -> Iterator[events.Notice]:
+    tasklet = config.tasklet
+    yield from (events.Notice(text=warning) for warning in tasklet.warnings)
+    if config.generator == DEFAULT_GENERATOR and not (options.generator or tasklet.generator):
+        yield events.Notice(
+            level="info",
+            text="this is the small built-in model; for a stronger one pass -G, "
+            "such as -G ollama://qwen3 or -G openai://gpt-6-luna, or set NERVE_GENERATOR",
+        )
+    if not config.is_chat:
+        yield from (events.Notice(text=text) for text in endless_warnings(tasklet))

@@ -10,6 +10,7 @@ from graph_nerve.core.errors import UsageError
 from graph_nerve.core.events import ApprovalRequested, Delta, Event
 from graph_nerve.core.outcome import Verdict
 from graph_nerve.core.settings import SETTINGS, Settings
+from graph_nerve.core.values import check_storable
 from graph_nerve.graph.agent import MissingPrompt, fill_task
 from graph_nerve.models.connect import GeneratorLike
 from graph_nerve.models.keys import mask_for, split_secrets
@@ -20,6 +21,8 @@ from graph_nerve.spec.load import load
 from graph_nerve.spec.references import Reference, resolve, resolve_available
 from graph_nerve.spec.tasklet import Tasklet
 from graph_nerve.spec.workflow import Runnable
+from graph_nerve.store.runs import GraphLog
+from graph_nerve.system.blocking import make_blocking
 from graph_nerve.system.stop import StopSignal
 from graph_nerve.tools.action import Action
 from graph_nerve.tools.langchain_tool import adopt_tool
@@ -38,6 +41,8 @@ class Options:
     on_event: Callable[[Event], object] | None = None
     on_delta: Callable[[Delta], object] | None = None
     ask: Callable[[ApprovalRequested], bool | Verdict] | None = None
+    ask_user: Callable[[str], str | None] | None = None
+    attach: Sequence[str | Path] = ()
     working_folder: Path | str = "."
     pause_after: int | None = None
     stop: StopSignal | None = None
@@ -52,6 +57,10 @@ class Options:
             raise TypeError(f"unexpected keyword argument '{min(unknown)}'")
         own = {name: keywords[name] for name in allowed if keywords.get(name) is not None}
         own["variables"] = {name: str(one) for name, one in own.get("variables", {}).items()}
+        for name in own.keys() & {"on_event", "on_delta", "ask", "ask_user"}:
+            own[name] = make_blocking(own[name])
+        if isinstance(own.get("attach"), str | Path):
+            own["attach"] = [own["attach"]]
         own["tools"] = [adopt_tool(tool) for tool in own.get("tools", ())]
         return cls(**own, settings={name: keywords[name] for name in SETTINGS if name in keywords})
 
@@ -75,6 +84,7 @@ def new_config(tasklet: Runnable, prompt: str | None, options: Options) -> RunCo
     """Configures a new run. Raises `UsageError` for anything that is wrong or missing."""
     generator = choose_generator(tasklet, options.generator)
     settings = Settings().update(**options.settings)
+    check_prompt(prompt)
     folder = Path(options.working_folder).absolute()
     values = resolve(tasklet.references(own_prompt=not prompt), options.variables, folder)
     variables, secrets = split_secrets(values, tasklet.secrets)
@@ -90,6 +100,11 @@ def new_config(tasklet: Runnable, prompt: str | None, options: Options) -> RunCo
         settings=settings,
         working_folder=folder,
     )
+
+
+def check_prompt(prompt: str | None) -> None:
+    if problem := check_storable(prompt):
+        raise UsageError(f"the prompt can't be stored, as {problem}: attach it as a file")
 
 
 def _first_goal(definition: Runnable, prompt: str | None, values: Mapping[str, str]) -> str:
@@ -143,4 +158,6 @@ def unstored_context(definition: Runnable, options: Options) -> RunContext:
         settings=Settings().update(**options.settings),
     )
     generator, judge = options.generator or "", options.judge
-    return RunContext(config, secrets, generator=generator, judge=judge, on_event=options.on_event)
+    return RunContext(
+        config, secrets, generator=generator, judge=judge, log=GraphLog(), on_event=options.on_event
+    )

@@ -2,20 +2,18 @@
 
 import secrets
 import weakref
-from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
 from langgraph.config import get_stream_writer
 from langgraph.types import Checkpointer
 
-from graph_nerve.core import events
 from graph_nerve.core.outcome import is_yes
 from graph_nerve.core.run import FINAL, RunSummary
 from graph_nerve.graph.assemble import assemble
 from graph_nerve.graph.build import Graph
-from graph_nerve.models.providers import DEFAULT_GENERATOR
-from graph_nerve.runner.execution import Execution, first_event, make_answer
+from graph_nerve.runner.execution import Execution
 from graph_nerve.runner.options import (
     Options,
     Source,
@@ -27,9 +25,6 @@ from graph_nerve.runner.options import (
 )
 from graph_nerve.runner.result import Run
 from graph_nerve.runtime.config import RunConfig
-from graph_nerve.runtime.masking import mask_event
-from graph_nerve.spec.checks import endless_warnings
-from graph_nerve.spec.workflow import Runnable
 from graph_nerve.store.runs import looks_generated, open_store
 
 
@@ -50,6 +45,8 @@ def run(
             on_event: Called with each stored event.
             on_delta: Called with each piece of a reply or of a command's output.
             ask: Called with each request for approval. Without it, the run pauses.
+            ask_user: Called with each question of the model's. Without it, the run pauses.
+            attach: Paths of text files, pictures or PDFs that go with the prompt.
             working_folder: The folder to use in place of the current one.
             pause_after: Take this many steps, then pause.
 
@@ -59,29 +56,37 @@ def run(
     Raises:
         UsageError: Something is wrong or missing, and nothing ran.
     """
-    return start(ensure_loaded(tasklet), prompt, run_id, Options.of(options))
+    given = Options.of(options)
+    return start(new_config(ensure_loaded(tasklet), prompt, given), run_id, given)
 
 
-def start(tasklet: Runnable, prompt: str | None, run_id: str | None, options: Options) -> Run:
-    config = new_config(tasklet, prompt, options)
-    with open_store() as store, store.reserve(run_id or new_run_id()) as stored:
-        execution = Execution(stored, config, options)
-        started = mask_event(first_event(config, execution.generator_name), execution.run.mask)
-        stored.create(config, [started])
-        execution.run.on_event(started)
-        return Run.of(execution.execute(list(_notices(config, options))))
+def start(config: RunConfig, run_id: str | None, options: Options) -> Run:
+    with (
+        open_store() as store,
+        store.reserve(run_id or new_run_id()) as stored,
+        closing(Execution(stored, config, options)) as execution,
+    ):
+        return Run.of(execution.begin(config))
 
 
-def resume(run: RunSummary | str, /, *, approve: bool | None = None, **options: Any) -> Run:
+def resume(
+    run: RunSummary | str,
+    /,
+    *,
+    approve: bool | None = None,
+    prompt: str | None = None,
+    **options: Any,
+) -> Run:
     """Carries on with a stored run from where it stopped.
 
     Args:
         run: A `Run`, its id, or a unique prefix of its id.
         approve: Allows or denies the one call that the run is paused on.
+        prompt: The answer to the run's question, or else a message that begins a new turn.
         **options: As for `run`. Tools and model objects are not stored, so pass them again.
 
     Returns:
-        The run once it has stopped again. One that had finished is returned as it is.
+        The run once it has stopped again. Without a `prompt`, a finished one stays as it is.
     """
     approve, given = None if approve is None else is_yes(approve), Options.of(options)
     with open_store() as store:
@@ -89,17 +94,14 @@ def resume(run: RunSummary | str, /, *, approve: bool | None = None, **options: 
         if stored.config().queue:
             from graph_nerve.runner.submit import requeue
 
-            return Run.of(requeue(stored, approve, given))
+            return Run.of(requeue(stored, approve, prompt, given))
         with store.database.hold(stored.id):
             before = stored.summary()
-            answer = make_answer(before, approve, given)
-            if before.status in FINAL:
+            if before.status in FINAL and prompt is None and approve is None:
                 return Run.of(before)
             config = revise_config(stored.config(), given)
-            execution = Execution(stored, config, given)
-            stored.reopen(config)
-            resumed = events.RunResumed(generator=execution.generator_name)
-            return Run.of(execution.execute([resumed], answer))
+            with closing(Execution(stored, config, given)) as execution:
+                return Run.of(execution.resume(config, approve, prompt))
 
 
 def compile(
@@ -128,15 +130,3 @@ def compile(
 
 def new_run_id() -> str:
     return next(filter(looks_generated, iter(lambda: secrets.token_hex(4), None)))
-
-
-def _notices(config: RunConfig, options: Options) -> Iterator[events.Notice]:
-    tasklet = config.tasklet
-    yield from (events.Notice(text=warning) for warning in tasklet.warnings)
-    if config.generator == DEFAULT_GENERATOR and not (options.generator or tasklet.generator):
-        yield events.Notice(
-            level="info",
-            text="this is the small built-in model; for a stronger one pass -G, "
-            "such as -G ollama://qwen3 or -G openai://gpt-6-luna, or set NERVE_GENERATOR",
-        )
-    yield from (events.Notice(text=text) for text in endless_warnings(tasklet))

@@ -2,18 +2,21 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from graph_nerve.core import events
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.run import FINAL, RunSummary
 from graph_nerve.models.keys import mask_for, secret_names, split_secrets
+from graph_nerve.runner.attach import read_attachments, save_attachments
 from graph_nerve.runner.bundle import Bundle
-from graph_nerve.runner.execution import first_event, make_answer
+from graph_nerve.runner.execution import first_event
 from graph_nerve.runner.follow import follow
 from graph_nerve.runner.options import Options, new_config, revise_config
+from graph_nerve.runner.replies import make_answer, make_reply
 from graph_nerve.runner.temporal import open_queue, require_shared_store
 from graph_nerve.runtime.config import RunConfig
 from graph_nerve.spec.references import resolve_available
@@ -37,12 +40,16 @@ def config_for_workers(tasklet: Runnable, prompt: str | None, options: Options) 
 
 
 def submit(
-    configs: Mapping[str, RunConfig], queue: str, notify: Callable[[str], object]
+    configs: Mapping[str, RunConfig],
+    attach: Sequence[str | Path],
+    queue: str,
+    notify: Callable[[str], object],
 ) -> Iterator[str]:
     """Queues runs of one tasklet, and yields each id once its run is stored."""
     require_shared_store()
     first = next(iter(configs.values()))
-    bundle = Bundle(first, mask_for(resolve_available(first.tasklet.secrets, {})))
+    mask = mask_for(resolve_available(first.tasklet.secrets, {}))
+    bundle, files = Bundle(first, mask), read_attachments(attach, mask)
     for text in (str(bundle), *_warn_of_local_paths(first)):
         notify(text)
     for run_id in configs:
@@ -52,20 +59,23 @@ def submit(
         if known:
             notify(f"submitted before, so not queued again: {len(known)} of {len(configs)}")
         for run_id, config in configs.items():
-            sent = {"queue": queue, "submitted": time.time()}
+            sent = {"queue": queue, "submitted": time.time(), "attachments": list(files)}
             portable = bundle.make_portable(config).model_copy(update=sent)
-            history = first_event(config, portable.generator or ""), events.RunQueued(queue=queue)
+            history = first_event(portable, portable.generator or ""), events.RunQueued(queue=queue)
             while not _was_submitted(store, run_id, config):
                 stored = StoredRun(store.database, run_id)
                 with suppress(RunIsHeld), store.database.hold(run_id):  # Another submit may.
                     if not stored.exists():
                         stored.remove()
                         call_worker(run_id)
+                        save_attachments(files, stored)
                         stored.create(portable, history, bundle.data)
             yield run_id
 
 
-def requeue(stored: StoredRun, approve: bool | None, options: Options) -> RunSummary:
+def requeue(
+    stored: StoredRun, approve: bool | None, prompt: str | None, options: Options
+) -> RunSummary:
     """Resumes a submitted run: queues it again if need be, and follows it until it stops."""
     given, earlier = options.variables, stored.config()
     _refuse_secrets(given, split_secrets(given, earlier.secrets)[1])
@@ -73,18 +83,19 @@ def requeue(stored: StoredRun, approve: bool | None, options: Options) -> RunSum
     if not config.generator or options.tools or options.pause_after is not None:
         raise UsageError("workers take no model object, tools or pause_after: fork the run")
     assert config.queue
-    if approve is not None or config != earlier or not stored.database.is_held(stored.id):
+    brings_news = approve is not None or prompt is not None or config != earlier
+    if brings_news or not stored.database.is_held(stored.id):
         with stored.database.hold(stored.id):
             before = stored.summary()
-            answer = make_answer(before, approve, options)
-            if before.status in FINAL:
+            answer = make_answer(before, approve, prompt, options)
+            if before.status in FINAL and prompt is None:
                 return before
+            mask = mask_for(resolve_available(config.secrets, {}))
+            reply = make_reply(stored, before, prompt, options, mask)
             queued = events.RunQueued(run_id=stored.id, queue=config.queue, answer=answer)
             with open_queue(config.queue, stored.database) as call_worker:
                 call_worker(stored.id)
-                with stored.database.transaction():
-                    stored.reopen(config)
-                    stored.add(queued)
+                stored.reopen(config, [queued, *reply])
     return follow(stored, options.on_event, from_start=False)
 
 

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
+from graph_nerve.core.attachments import Attachment
 from graph_nerve.core.settings import Settings
 from graph_nerve.spec.workflow import Runnable
 
@@ -26,6 +27,12 @@ class RunConfig(BaseModel, frozen=True, defer_build=True):
     """The names of the actions passed as `tools=`, which a caller must pass again."""
     settings: Settings = Settings()
     working_folder: Path = Field(default_factory=Path.cwd)
+    attachments: list[Attachment] = []
+    """The files that came with the first message."""
+    is_chat: bool = False
+    """Whether a text reply ends the turn."""
+    uses_memory_store: bool = True
+    """False for an evaluation's trial, which must not learn from another or leave a trace."""
     bundle: str | None = None
     """The digest of the tasklet's files, if they are stored. Paths are then relative to those."""
     queue: str | None = None

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from graph_nerve.core.errors import GraphNerveError
-from graph_nerve.core.events import Delta, Event, Notice
+from graph_nerve.core.events import Delta, Event, Notice, UserMessage
 from graph_nerve.core.secrets import Marks
 from graph_nerve.core.state import State
 from graph_nerve.core.variables import Variables
@@ -21,6 +21,7 @@ from graph_nerve.runtime.masking import E, mask_event
 from graph_nerve.runtime.scope import Scope
 from graph_nerve.spec.namespaces import APPEND_TARGET
 from graph_nerve.spec.references import fill_paths, fillable, machine_variables
+from graph_nerve.spec.tasklet import Tasklet
 from graph_nerve.system.paths import expand_user
 from graph_nerve.system.run_log import InMemoryLog, RunLog
 from graph_nerve.system.stop import StopSignal
@@ -42,7 +43,7 @@ class RunContext:
         on_delta: Callable[[Delta], object] | None = None,
         stop: StopSignal | None = None,
     ) -> None:
-        """Without a `log` the run is not stored, as for a graph from `compile`."""
+        """Without a `run_id` the run is not stored, as for a graph from `compile`."""
         self.config, self.settings, self.id = config, config.settings, run_id
         self.generator, self.judge = generator, judge
         self.limits = config.tasklet.limits.override(config.settings, DEFAULT_STEP_LIMIT)
@@ -51,11 +52,15 @@ class RunContext:
         self.variables = Variables(inputs=inputs, machine=machine, secrets=secrets)
         self.user_set = {name: text for name, text in inputs.items() if name in config.user_set}
         self.mask = mask_for(secrets)
-        self.is_stored, self.log = log is not None, log or InMemoryLog()
+        self.is_stored, self.log = bool(run_id), log or InMemoryLog()
         self.on_event, self.on_delta = on_event or (lambda event: None), on_delta
         self.stop = stop or StopSignal()
         self.processes = ExitStack()
         """The servers and Python workers that end with the run."""
+        self.messages: list[UserMessage] = []
+        """The user's later messages, read or not."""
+        self.steps_before_turn = 0
+        """The step limit counts from the latest user message."""
         self.pause_at: int | None = None
         """The run pauses once it has taken this many steps."""
         self.last_requests: dict[str, Any] = {}
@@ -77,6 +82,9 @@ class RunContext:
 
     def warn(self, text: str) -> None:
         self.emit(Notice(text=text))
+
+    def memory_store_of(self, tasklet: Tasklet) -> str | None:
+        return tasklet.memory_store if self.config.uses_memory_store else None
 
     def variables_in(self, state: State, scope: Scope) -> Variables:
         """Returns the variables as of `state`. A secret is put back only where we masked one."""

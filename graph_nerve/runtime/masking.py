@@ -12,6 +12,7 @@ E = TypeVar("E", bound=BaseEvent)
 # Never masked: our keywords and the author's names must match even if a secret is a common word.
 _IDENTIFIERS = {"type", "run_id", "scope", "key", "name", "id", "head", "role", "forked_from"}
 _IDENTIFIERS |= {"status", "error", "level", "source", "call_format", "pictures", "assist"}
+_IDENTIFIERS |= {"purpose", "memory_store"}
 _SCHEMA_TEXTS = {"description", "title", "default", "examples", "enum"}
 
 
@@ -52,6 +53,8 @@ def _mask_fields(fields: dict[str, Any], mask: Mask) -> dict[str, Any]:
             masked[name] = [change.mask(mask) for change in value]
         elif name in ("calls", "added"):
             masked[name] = [item | _mask_fields(item, mask) for item in value]
+        elif name == "attachments":
+            masked[name] = [one.model_copy(update={"name": mask(one.name)}) for one in value]
         elif name == "then":
             masked[name] = value | _mask_fields(value, mask)
         elif name in ("tools", "reply_schema"):

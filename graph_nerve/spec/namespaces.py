@@ -16,6 +16,7 @@ NAMESPACES = {
     "filesystem": ("read_file", "list_folder_contents", "append_to_file", "write_file"),
     "shell": ("shell",),
     "http": ("http_request", "http_set_header", "http_clear_headers"),
+    "user": ("ask_user",),
     "rag": ("search",),
     "image": ("image_generator",),
 }

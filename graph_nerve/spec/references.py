@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from graph_nerve.core.errors import UsageError
-from graph_nerve.system.paths import expand_user
+from graph_nerve.system.paths import expand_user, suggest_env_file
 
 _REFERENCE = re.compile(
     r"""\$\$ | \$((?i:attributes)\.\w(?:[\w-]*\w)? | [A-Za-z_]\w*) (?:\|\|([^\s"']*))?""",
@@ -28,6 +28,7 @@ class MissingVariables(UsageError):
         super().__init__(
             f"no value for {', '.join(f'${name}' for name in names)}: "
             f"pass {flags} or set it in the environment (write $$ for a plain dollar sign)"
+            f"{suggest_env_file()}"
         )
         self.names = names
 

@@ -9,7 +9,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from graph_nerve.core.allow import split_plain_command
 from graph_nerve.core.text import did_you_mean
-from graph_nerve.spec.action import ActionSpec, Environment, Group, Timeout
+from graph_nerve.spec.action import ActionSpec, Environment, Group, Name, Timeout
 from graph_nerve.spec.definition import Definition
 from graph_nerve.spec.document import parse_scalars
 from graph_nerve.spec.imports import ImportOrName
@@ -151,6 +151,10 @@ class Tasklet(Toolbox, frozen=True):
         BeforeValidator(as_list, json_schema_input_type=str | list[str]),
     ] = ()
     """Commands that need no approval, each given by its first words."""
+    memory_store: Name | None = None
+    """A name under which memories are kept between runs. Tasklets that give the same share them."""
+    compaction: Literal["drop", "summary"] = "drop"
+    """What becomes of steps that no longer fit: `summary` has the model summarise them."""
     evaluator: Evaluator | None = None
     """A program that watches the run."""
     output: Annotated[dict[str, Any], BeforeValidator(parse_scalars)] | None = None

@@ -36,6 +36,11 @@ MIGRATIONS = {
     # From this format on, checkpoints keep a reply's later calls apart from the pending one,
     # and a fork copies its original's checkpoints.
     "003_history": ["CREATE TABLE removed (id TEXT PRIMARY KEY)"],
+    # With it come the events of turns, questions and cuts, and attachments among a run's files.
+    "004_conversations": [
+        "CREATE TABLE memories (store TEXT NOT NULL, key TEXT NOT NULL, text TEXT NOT NULL,"
+        " saved DOUBLE PRECISION NOT NULL, digest TEXT NOT NULL, PRIMARY KEY (store, digest))"
+    ],
 }
 
 

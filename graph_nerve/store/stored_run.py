@@ -17,17 +17,21 @@ from graph_nerve.core.events import (
     ApprovalAnswered,
     ApprovalRequested,
     Event,
+    MemoryLoaded,
     ModelAsked,
     ModelReplied,
+    QuestionAsked,
     RunFinished,
 )
 from graph_nerve.core.run import UNDER_WAY, RunSummary, summarise
 from graph_nerve.models.keys import mask_for
 from graph_nerve.runtime.config import RunConfig
 from graph_nerve.store.database import DamagedRun, Database
+from graph_nerve.store.memories import MemoryStore, changes_to_write
 from graph_nerve.system.home import copies_folder, data_folder
 
 T = TypeVar("T")
+_MAY_REPEAT = ApprovalRequested | ApprovalAnswered | QuestionAsked
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ class StoredRun:
             execute("INSERT INTO runs (id, created, recipe, bundle) VALUES (?, ?, ?, ?)", row)
             for event in events:
                 event.run_id = self.id
-                self.add(event)
+                self._insert(event)  # A fork's copied events write no memories again.
 
     def exists(self) -> bool:
         return bool(self.database.execute("SELECT 1 FROM runs WHERE id = ?", [self.id]))
@@ -81,9 +85,13 @@ class StoredRun:
         [(data,)] = self.database.execute("SELECT data FROM bundles WHERE digest = ?", [digest])
         return bytes(data)
 
-    def reopen(self, config: RunConfig) -> None:
+    def reopen(self, config: RunConfig, opening: Iterable[Event]) -> None:
+        """Marks a stopped run as under way. A message in `opening` is stored with that, or not."""
         sql = "UPDATE runs SET recipe = ?, summary = NULL, cancel = 0 WHERE id = ?"
-        self.database.execute(sql, [config.model_dump_json(), self.id])
+        with self.database.transaction():
+            self.database.execute(sql, [config.model_dump_json(), self.id])
+            for event in opening:
+                self._insert(event)
 
     def request_cancel(self) -> None:
         """Asks the run's holder to cancel it. This is the only write that needs no `hold`."""
@@ -127,8 +135,20 @@ class StoredRun:
                 run.status, run.reason = "interrupted", "its process was killed"
         return run
 
+    def load_memories(self, name: str) -> dict[str, str]:
+        return MemoryStore(self.database, name).load()
+
     def add(self, event: Event) -> bool:
-        may_repeat = not event.key or isinstance(event, ApprovalRequested | ApprovalAnswered)
+        """Stores the event and its memories in one transaction, so that each is written once."""
+        if not (found := changes_to_write(event)):
+            return self._insert(event)
+        with self.database.transaction():
+            if is_new := self._insert(event):
+                MemoryStore(self.database, found[0]).write(found[1])
+        return is_new
+
+    def _insert(self, event: Event) -> bool:
+        may_repeat = not event.key or isinstance(event, _MAY_REPEAT)
         body = event.model_dump_json()
         identity = [self.id, event.type, None if may_repeat else event.key]
         if self.database.execute(
@@ -138,10 +158,12 @@ class StoredRun:
             flush=not isinstance(event, ModelAsked | ModelReplied),  # The model can be asked again.
         ):
             return True
-        if isinstance(event, ModelReplied):  # The first reply was lost before its checkpoint.
+        if isinstance(
+            event, ModelReplied | MemoryLoaded
+        ):  # The first reply was lost before its checkpoint.
             sql = "UPDATE events SET body = ? WHERE run_id = ? AND type = ? AND key = ?"
             self.database.execute(sql, [body, *identity])
-        return isinstance(event, ModelReplied)
+        return isinstance(event, ModelReplied | MemoryLoaded)
 
     def events(self) -> Iterator[Event]:
         return (event for _, event in self.numbered_events())
@@ -175,7 +197,7 @@ class StoredRun:
 
     def copy_files(self, source: "StoredRun") -> None:
         sql = "INSERT INTO files SELECT ?, name, data FROM files WHERE run_id = ?"
-        self.database.execute(sql, [self.id, source.id])
+        self.database.execute(f"{sql} ON CONFLICT DO NOTHING", [self.id, source.id])
 
     def remove(self) -> None:
         """Deletes the run. Its row goes first, so that what a crash leaves behind is not a run."""

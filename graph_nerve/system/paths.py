@@ -28,3 +28,8 @@ def read_start(path: Path, size: int) -> bytes:
     if not data and path.is_fifo():
         raise OSError(errno.ENXIO, "it is a pipe that nothing writes to")
     return data
+
+
+def suggest_env_file() -> str:
+    """Returns a hint for an error about a missing key, if the current folder has a `.env`."""
+    return "; if it is in the .env here, pass --env-file .env" * os.path.isfile(".env")  # noqa: PTH113

@@ -15,6 +15,8 @@ class RunLog(Protocol):
     def journal(self, key: str) -> ActionStarted | ActionFinished | None:
         """Returns the latest event of the call with this key, or None if it never started."""
 
+    def load_memories(self, name: str) -> dict[str, str]: ...
+
     def save_file(self, name: str, data: bytes) -> None: ...
 
     def read_file(self, name: str) -> bytes | None: ...
@@ -33,6 +35,9 @@ class InMemoryLog:
 
     def add(self, event: Event) -> bool:
         return True
+
+    def load_memories(self, name: str) -> dict[str, str]:
+        return {}
 
     def journal(self, key: str) -> None:
         return None

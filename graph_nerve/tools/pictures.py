@@ -11,18 +11,20 @@ MAX_BASE64 = 20_000_000
 _SIGNATURES = {
     "png": rb"\x89PNG",
     "jpeg": rb"\xff\xd8\xff",
-    "gif": rb"GIF8",
+    "gif": rb"GIF8[79]a",
     "webp": rb"RIFF.{4}WEBP",
 }
 
 
-def save_picture(data: bytes, log: RunLog) -> str | None:
-    """Saves a picture and returns its file name, or None if it isn't PNG, JPEG, GIF or WebP."""
+def picture_file(data: bytes) -> str | None:
+    """Returns a file name for `data`, or None if it is no picture that models and browsers take."""
     kind = next((k for k, start in _SIGNATURES.items() if re.match(start, data, re.DOTALL)), None)
-    if kind is None:
-        return None
-    name = f"picture-{hashlib.sha256(data).hexdigest()[:12]}.{kind}"
-    log.save_file(name, data)
+    return kind and f"picture-{hashlib.sha256(data).hexdigest()[:12]}.{kind}"
+
+
+def save_picture(data: bytes, log: RunLog) -> str | None:
+    if name := picture_file(data):
+        log.save_file(name, data)
     return name
 
 

@@ -28,6 +28,14 @@ def _describe(event: events.Event, at_least: int) -> Iterator[StyledLine]:
             yield "", _indent(f"goal: {shorten(event.prompt, length)}", "")
         case events.RunQueued() | events.RunResumed():
             yield "bold", f"run {event.run_id}: {format_resumption(event)}"
+        case events.UserMessage():
+            yield "bold", _indent(f"you: {shorten(event.text, length)}", "")
+        case events.QuestionAsked():
+            yield "bold yellow", _indent(f"question: {event.question}")
+        case events.MemoryLoaded():
+            yield "magenta", f"loaded {len(event.memory)} memories from {event.memory_store}"
+        case events.HistoryCut():
+            yield "dim", f"cut {event.steps} steps from the history"
         case events.ModelReplied():
             if event.text.strip() and event.calls:  # Else an action's output shows it.
                 yield (

@@ -13,7 +13,7 @@ from graph_nerve.core.events import ActionFinished, Event
 from graph_nerve.core.run import RunSummary
 from graph_nerve.core.text import as_text, shorten
 from graph_nerve.core.usage import Usage
-from graph_nerve.runner.options import Options, unstored_context
+from graph_nerve.runner.options import Options, new_config, unstored_context
 from graph_nerve.runner.start import start
 from graph_nerve.spec.workflow import Runnable
 from graph_nerve.system.stop import StopSignal
@@ -54,7 +54,8 @@ def run_trial(
             (scratch / file).parent.mkdir(parents=True, exist_ok=True)
             (scratch / file).write_text(text, encoding="utf-8")
         own = replace(options.with_variables(case.variables), working_folder=scratch, on_event=note)
-        ended = start(tasklet, case.prompt, None, own)
+        config = new_config(tasklet, case.prompt, own)
+        ended = start(config.model_copy(update={"uses_memory_store": False}), None, own)
         problems = list(_check_expectations(case.expect, ended, called))
         if case.expect.command:
             stop = options.stop or StopSignal()

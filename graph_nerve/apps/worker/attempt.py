@@ -3,7 +3,7 @@
 import os
 import socket
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 from graph_nerve.core import events
 from graph_nerve.core.run import CANCELLED, RunSummary
@@ -91,4 +91,5 @@ def _carry_on(stored: StoredRun, config: RunConfig, stop: StopSignal) -> RunSumm
     except Exception as error:
         return stored.end("failed", f"worker {worker_name()} can't start the run: {error}")
     taken = events.RunResumed(generator=execution.generator_name, worker=worker_name())
-    return execution.execute([taken], answer)
+    with closing(execution):
+        return execution.execute([taken], answer)

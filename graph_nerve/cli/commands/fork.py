@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 import graph_nerve
 from graph_nerve.cli import flags
+from graph_nerve.cli.inputs import read_prompt
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -11,7 +12,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--step", type=int, required=True, metavar="N", help="the last step to keep"
     )
-    parser.add_argument("-P", "--prompt", help="an instruction to add")
+    flags.add_message(parser, "a message for the model to read next")
     parser.add_argument("--run-id", metavar="ID", help="choose the new run's id")
     flags.add_options(parser)
     flags.add_outputs(parser)
@@ -20,6 +21,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 def main(arguments: Namespace) -> int:
     from graph_nerve.cli.watch import watch_run
 
-    where = {"step": arguments.step, "prompt": arguments.prompt, "run_id": arguments.run_id}
+    where = {"step": arguments.step, "prompt": read_prompt(arguments), "run_id": arguments.run_id}
     options = flags.options_of(arguments) | where
     return watch_run(arguments, lambda **hooks: graph_nerve.fork(arguments.run, **options, **hooks))

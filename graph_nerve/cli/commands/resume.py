@@ -1,9 +1,11 @@
 """graph-nerve resume"""
 
 from argparse import ArgumentParser, Namespace
+from typing import Any
 
 import graph_nerve
 from graph_nerve.cli import flags
+from graph_nerve.cli.inputs import read_prompt
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -14,6 +16,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         answer.add_argument(
             f"--{flag}", dest="approve", action="store_const", const=approved, help=summary
         )
+    flags.add_message(parser, "the answer to its question, or else your next message")
     flags.add_options(parser)
     flags.add_outputs(parser)
 
@@ -21,7 +24,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 def main(arguments: Namespace) -> int:
     from graph_nerve.cli.watch import watch_run
 
-    options = flags.options_of(arguments) | {"approve": arguments.approve}
+    options: dict[str, Any] = flags.options_of(arguments) | {
+        "approve": arguments.approve,
+        "prompt": read_prompt(arguments),
+    }
     return watch_run(
         arguments, lambda **hooks: graph_nerve.resume(arguments.run, **options, **hooks)
     )

@@ -5,6 +5,7 @@ from argparse import SUPPRESS, ArgumentParser, Namespace
 from typing import TYPE_CHECKING, Any
 
 from graph_nerve.cli import flags
+from graph_nerve.cli.inputs import ask_for_variables, read_prompt, read_stdin_variable
 from graph_nerve.cli.printing import print_out
 from graph_nerve.core.errors import UsageError
 
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: ArgumentParser) -> None:
     flags.add_tasklet(parser)
-    parser.add_argument("-P", "--prompt", help="the task; overrides the tasklet's")
+    flags.add_message(parser, "the task, which overrides the tasklet's")
     flags.add_options(parser)
     flags.add_outputs(parser)
     parser.add_argument("--run-id", metavar="ID", help="choose the run's id")
@@ -36,7 +37,9 @@ def main(arguments: Namespace) -> int:
     def work(**hooks: Any) -> "RunSummary":
         tasklet = load(flags.tasklet_of(arguments, os.environ.get("NERVE_TASKLET")))
         options = flags.options_of(arguments)
-        prompt = _ask_for_gaps(tasklet, arguments.prompt, options["variables"])
+        prompt = read_prompt(arguments)
+        read_stdin_variable(tasklet, arguments, options["variables"])
+        prompt = _ask_for_gaps(tasklet, prompt, options["variables"])
         from graph_nerve.runner.start import run
 
         return run(tasklet, prompt=prompt, run_id=arguments.run_id, **options, **hooks)
@@ -45,21 +48,11 @@ def main(arguments: Namespace) -> int:
 
 
 def _ask_for_gaps(tasklet: "Runnable", prompt: str | None, variables: dict[str, str]) -> str | None:
-    from getpass import getpass
-
     from graph_nerve.cli.terminal import can_ask, read_answer
-    from graph_nerve.models.keys import secret_names
-    from graph_nerve.spec.references import MissingVariables, resolve
 
     if not can_ask():
         return prompt
-    try:
-        resolve(tasklet.references(own_prompt=not prompt), variables)
-    except MissingVariables as missing:
-        for name in missing.names:
-            ask = getpass if name.lower() in secret_names(tasklet.secrets) else read_answer
-            if answer := ask(f"Value for ${name}: "):
-                variables[name] = answer
+    ask_for_variables(tasklet, variables, own_prompt=not prompt)
     tasklets = [tasklet] if tasklet.kind == "tasklet" else tasklet.children.values()
     has_task = prompt or all(one.prompt for one in tasklets)
     return prompt if has_task else read_answer("What is the task? ")

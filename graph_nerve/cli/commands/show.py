@@ -34,7 +34,8 @@ def main(arguments: Namespace) -> int:
             events_through_step(history, step - 1),
             events_through_step(history, step),
         )
-        shown, requests = history[len(earlier) :], RequestHistory()
+        seen, requests = set(map(id, earlier)), RequestHistory()
+        shown = [event for event in history if id(event) not in seen]
         asked = [requests.add(e) for e in history if isinstance(e, ModelAsked) and not e.scope]
         heading = f"--- request ---\n{asked[-1] if asked else ''}\n\n--- step {step} ---\n"
         run = run if step == last else summarise(history)

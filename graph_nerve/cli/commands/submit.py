@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from graph_nerve.cli import exit_codes, flags
+from graph_nerve.cli.inputs import read_prompt, read_stdin_variable
 from graph_nerve.cli.printing import print_err, print_json
 from graph_nerve.core.errors import UsageError
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     flags.add_tasklet(parser)
-    add("-P", "--prompt", help="the task; overrides the tasklet's")
+    flags.add_message(parser, "the task, which overrides the tasklet's")
     add(
         "--each",
         type=Path,
@@ -84,24 +85,27 @@ def _submit_runs(arguments: Namespace) -> Iterator[str]:
     from graph_nerve.spec.rows import variable_rows
 
     tasklet = load(flags.tasklet_of(arguments))
-    options = Options.of(flags.options_of(arguments))
+    keywords, prompt = flags.options_of(arguments), read_prompt(arguments)
+    if not arguments.each:
+        read_stdin_variable(tasklet, arguments, keywords["variables"])
+    options = Options.of(keywords)
     run_id, configs = arguments.run_id or new_run_id(), {}
     warnings = [*tasklet.warnings, *endless_warnings(tasklet)]
     if not arguments.each:
-        configs[run_id] = config_for_workers(tasklet, arguments.prompt, options)
+        configs[run_id] = config_for_workers(tasklet, prompt, options)
     else:
         read = {name for name, _ in tasklet.references()}
         for place, row in variable_rows(arguments.each, read, warnings):
             try:
                 own = options.with_variables(row)
-                config = config_for_workers(tasklet, arguments.prompt, own)
+                config = config_for_workers(tasklet, prompt, own)
             except UsageError as error:
                 raise UsageError(f"{place}: {error}") from None
             configs[f"{run_id}-{len(configs) + 1}"] = config
         _note(f"the last id is {run_id}-{len(configs)}; to repeat this, add --run-id {run_id}")
     for warning in warnings:
         print_err(f"warning: {warning}")
-    return submit(configs, arguments.queue, _note)
+    return submit(configs, options.attach, arguments.queue, _note)
 
 
 def _note(text: str) -> None:

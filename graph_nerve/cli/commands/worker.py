@@ -22,6 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="how long running actions may take after SIGTERM (default: 20s)",
     )
     flags.add_queue(parser)
+    flags.add_env_file(parser)
 
 
 def main(arguments: Namespace) -> int:

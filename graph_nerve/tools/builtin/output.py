@@ -4,19 +4,24 @@ import hashlib
 
 from graph_nerve.core.outcome import Outcome, Refusal
 from graph_nerve.core.text import clip, count_tokens, head_within
+from graph_nerve.system.run_log import RunLog
 from graph_nerve.tools.action import Args, CallContext, builtin
 from graph_nerve.tools.arguments import text
 
 
-def shorten_output(content: str, context: CallContext) -> str:
-    if count_tokens(content) <= context.output_tokens:
+def output_file(content: str) -> str:
+    return f"output-{hashlib.sha256(content.encode()).hexdigest()[:8]}"
+
+
+def shorten_output(content: str, tokens: int, log: RunLog) -> str:
+    if count_tokens(content) <= tokens:
         return content
-    data = content.encode()
-    name = hashlib.sha256(data).hexdigest()[:8]
-    context.log.save_file(f"output-{name}", data)
+    file, data = output_file(content), content.encode()
+    log.save_file(file, data)
+    name = file.removeprefix("output-")
     return clip(
         content,
-        context.output_tokens,
+        tokens,
         lambda offset: f": read_output with id {name} and offset {offset} shows them",
     )
 

@@ -1,0 +1,1 @@
+"""The interactive chat: its loop, its input line and its view."""

@@ -1,0 +1,103 @@
+"""What a command reads besides its flags: stdin, env files, and answers at the terminal."""
+
+import fcntl
+import io
+import os
+import struct
+import sys
+import termios
+from argparse import Namespace
+from typing import TYPE_CHECKING, cast
+
+from graph_nerve.core.errors import UsageError
+from graph_nerve.core.text import decode_text
+from graph_nerve.core.values import MAX_BYTES
+from graph_nerve.system.paths import expand_user, read_start
+
+if TYPE_CHECKING:
+    from graph_nerve.spec.workflow import Runnable
+
+
+def read_prompt(arguments: Namespace) -> str | None:
+    """Returns the text of `-P`, which for `-` is stdin."""
+    if arguments.prompt != "-":
+        return cast(str | None, arguments.prompt)
+    if "-" in arguments.attach:
+        raise UsageError("stdin can be read once: pass - to either -P or --attach")
+    if not (text := _read_stdin("-P -").strip()):
+        raise UsageError("-P - reads the prompt from stdin, which is empty: pipe some text in")
+    return text
+
+
+def read_stdin_variable(
+    tasklet: "Runnable", arguments: Namespace, variables: dict[str, str]
+) -> None:
+    """Sets `$STDIN` from a pipe or a file, if the tasklet reads it and nothing else has set it."""
+    from graph_nerve.spec.references import look_up
+    from graph_nerve.spec.tasklet import STDIN
+
+    wanted = tasklet.references(own_prompt=not arguments.prompt)
+    is_taken = "-" in (arguments.prompt, *arguments.attach) or STDIN in os.environ
+    if is_taken or look_up(STDIN, variables) is not None or not sys.stdin or sys.stdin.isatty():
+        return
+    if any(one.name.upper() == STDIN for one in wanted) and (text := _read_stdin("$STDIN")):
+        variables[STDIN] = text.removesuffix("\n")
+
+
+def _read_stdin(reader: str) -> str:
+    data = sys.stdin.buffer.read(MAX_BYTES + 1) if sys.stdin else b""
+    if len(data) > MAX_BYTES:
+        raise UsageError(f"{reader} takes 1 MB at most: use --attach - for up to 20 MB")
+    try:
+        return decode_text(data)
+    except ValueError:
+        raise UsageError(f"{reader} takes UTF-8 text: for a file, use --attach -") from None
+
+
+def has_unread_input() -> bool:
+    """Tells, without waiting, whether data that was piped or redirected in is still there."""
+    try:
+        waiting = fcntl.ioctl(sys.stdin, termios.FIONREAD, bytes(4))
+        return struct.unpack("i", waiting)[0] > 0 and not sys.stdin.isatty()
+    except (OSError, TypeError, ValueError):
+        return False
+
+
+def load_env_file(name: str) -> None:
+    """Adds a dotenv file's variables to the environment. One that is set already stays as it is."""
+    from dotenv.parser import parse_stream
+
+    try:
+        data = read_start(expand_user(name), MAX_BYTES + 1)
+        text = decode_text(data)
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or "save it as UTF-8 text"
+        raise UsageError(f"can't read --env-file {name}: {cause}") from None
+    if len(data) > MAX_BYTES:
+        raise UsageError(f"{name} is larger than 1 MB: name the file that holds your keys")
+    values = {}
+    for line in parse_stream(io.StringIO(text)):
+        if line.error or (line.key and (line.value is None or "=" in line.key)):
+            blank = len(line.original.string) - len(line.original.string.lstrip("\n"))
+            # The line isn't quoted, since it may hold a key.
+            raise UsageError(f"{name}:{line.original.line + blank}: write this line as NAME=value")
+        if line.key:
+            values[line.key] = line.value or ""
+    os.environ.update({key: value for key, value in values.items() if key not in os.environ})
+
+
+def ask_for_variables(tasklet: "Runnable", variables: dict[str, str], *, own_prompt: bool) -> None:
+    """Asks at the terminal for each variable that is missing. A secret is not echoed."""
+    from getpass import getpass
+
+    from graph_nerve.cli.terminal import read_answer
+    from graph_nerve.models.keys import secret_names
+    from graph_nerve.spec.references import MissingVariables, resolve
+
+    try:
+        resolve(tasklet.references(own_prompt=own_prompt), variables)
+    except MissingVariables as missing:
+        for name in missing.names:
+            ask = getpass if name.lower() in secret_names(tasklet.secrets) else read_answer
+            if answer := ask(f"Value for ${name}: "):
+                variables[name] = answer

@@ -1,0 +1,76 @@
+"""A chat: one stored run, held from turn to turn so that its servers and its model stay up."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from graph_nerve.core.errors import UsageError
+from graph_nerve.core.run import RunSummary
+from graph_nerve.models.providers import make_absolute
+from graph_nerve.runner.execution import Execution
+from graph_nerve.runner.options import Options, new_config, revise_config
+from graph_nerve.runner.start import new_run_id
+from graph_nerve.runtime.config import RunConfig
+from graph_nerve.spec.workflow import Runnable, Workflow
+from graph_nerve.store.runs import open_store
+from graph_nerve.store.stored_run import StoredRun
+
+
+class Conversation:
+    def __init__(self, stored: StoredRun, tasklet: Runnable | None, options: Options) -> None:
+        """With a `tasklet` the run is new, and is stored with its first message."""
+        self.stored, self._options = stored, options
+        self._tasklet = tasklet or stored.config().tasklet
+        self._execution: Execution | None = None
+        if isinstance(self._tasklet, Workflow):
+            raise UsageError(f"{self._tasklet.name} is a workflow: chat with one of its tasklets")
+        if not tasklet and stored.config().queue:
+            raise UsageError(f"run {stored.id} belongs to workers: use `resume -P`, or fork it")
+        self.config = self._configure(None if stored.exists() else "(none yet)")
+
+    def send(self, message: str | None, attach: Sequence[str] = ()) -> RunSummary:
+        """Takes a turn. With no `message`, it carries on with the one that was stopped."""
+        is_new = not self.stored.exists()
+        if is_new or self.stored.is_cancelled():  # A cancelled execution stays stopped.
+            self.close()
+        if is_new:
+            self.config = self._configure(message)
+        self._execution = self._execution or Execution(self.stored, self.config, self._options)
+        self._execution.options = replace(self._options, attach=attach)
+        if is_new:
+            return self._execution.begin(self.config)
+        self.config = self._configure(None)
+        return self._execution.resume(self.config, None, message)
+
+    def change_model(self, generator: str) -> None:
+        """Raises `UsageError` if `generator` names no provider."""
+        self._options = replace(self._options, generator=make_absolute(generator, Path()))
+        self.config = self._configure(None if self.stored.exists() else self.config.prompt)
+        self.close()
+
+    def close(self) -> None:
+        if self._execution:
+            self._execution.close()
+        self._execution = None
+
+    def _configure(self, first_message: str | None) -> RunConfig:
+        if first_message is None:
+            config = revise_config(self.stored.config(), self._options)
+        else:
+            config = new_config(self._tasklet, first_message, self._options)
+        return config.model_copy(update={"is_chat": True})
+
+
+@contextmanager
+def open_conversation(
+    tasklet: Runnable | None, run_id: str | None, options: Options
+) -> Iterator[Conversation]:
+    """Starts a chat with `tasklet`, or with none reopens the run `run_id`."""
+    with open_store() as store, ExitStack() as stack:
+        if tasklet:
+            stored = stack.enter_context(store.reserve(run_id or new_run_id()))
+        else:
+            stored = store.find(run_id or "")
+            stack.enter_context(store.database.hold(stored.id))
+        yield stack.enter_context(closing(Conversation(stored, tasklet, options)))

@@ -1,0 +1,59 @@
+"""The events for what a caller brings to a stopped run: an approval, an answer or a message."""
+
+from graph_nerve.core import events
+from graph_nerve.core.errors import UsageError
+from graph_nerve.core.events import Answer
+from graph_nerve.core.run import RunSummary
+from graph_nerve.core.secrets import Mask
+from graph_nerve.runner.attach import read_attachments, save_attachments
+from graph_nerve.runner.options import Options, check_prompt
+from graph_nerve.runtime.config import RunConfig
+from graph_nerve.spec.workflow import Workflow
+from graph_nerve.store.stored_run import StoredRun
+
+
+def make_answer(
+    run: RunSummary, approve: bool | None, prompt: str | None, options: Options
+) -> Answer | None:
+    if approve is None:
+        return None
+    if run.approval is None:
+        raise UsageError(f"run {run.run_id} waits for no approval: resume it without one")
+    if prompt is not None:
+        if approve:
+            raise UsageError("a message skips the waiting call: approve it first, without -P")
+        return None
+    if not approve and options.settings.get("yes"):
+        raise UsageError("--yes would approve the call that --deny refuses: deny it first")
+    return Answer(question=run.approval, approved=approve)
+
+
+def make_reply(
+    stored: StoredRun, before: RunSummary, prompt: str | None, options: Options, mask: Mask
+) -> list[events.Event]:
+    """Returns the event for `prompt`: the answer to an open question, or else a new message."""
+    if prompt is None or before.question is None:
+        return [*make_message(stored.config(), prompt, options, mask, stored)]
+    check_prompt(prompt)
+    if options.attach:
+        raise UsageError("the answer to a question takes no attachment: send its text with -P")
+    *_, asked = (event for event in stored.events() if isinstance(event, events.QuestionAsked))
+    return [events.QuestionAnswered(text=mask(prompt), run_id=stored.id, **asked.place)]
+
+
+def make_message(
+    config: RunConfig, prompt: str | None, options: Options, mask: Mask, stored: StoredRun
+) -> list[events.UserMessage]:
+    """Returns the event of a new user message, if there is one, and stores its attachments."""
+    if prompt is None:
+        if options.attach:
+            raise UsageError("an attachment comes with a message: add one with -P")
+        return []
+    check_prompt(prompt)
+    if not prompt.strip():
+        raise UsageError("the message is empty: write one, or leave -P out")
+    if isinstance(config.tasklet, Workflow):
+        raise UsageError("a workflow takes no message, unless a stage has asked a question")
+    files = read_attachments(options.attach, mask)
+    save_attachments(files, stored)
+    return [events.UserMessage(text=mask(prompt), attachments=list(files), run_id=stored.id)]
