@@ -62,6 +62,12 @@ def embedder(embeddings):
     return f"ollama://words@{embeddings.address}"
 
 
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.live)])
+def database(request):
+    if request.param == "postgres":
+        request.getfixturevalue("postgres")
+
+
 @pytest.fixture(scope="session")
 def postgres_server():
     with PostgresServer() as server:

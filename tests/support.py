@@ -92,13 +92,13 @@ class Workspace:
             options["generator"] = self.script(*replies)
         return Played(graph_nerve.run(tasklet, on_event=events.append, **options), events)
 
-    def cli(self, *words):
+    def cli(self, *words, stdin=b""):
         """Runs the CLI in this process, as a new one would take seconds to import LangGraph."""
         out, err = io.StringIO(), io.StringIO()
         with (
             contextlib.redirect_stdout(out),
             contextlib.redirect_stderr(err),
-            mock.patch("sys.stdin", io.StringIO()),
+            mock.patch("sys.stdin", io.TextIOWrapper(io.BytesIO(stdin))),
         ):
             try:
                 code = run_command([str(word) for word in words])

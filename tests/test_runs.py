@@ -146,7 +146,7 @@ def test_fork_leaves_the_original_as_it_was(space):
     flags = "--step", 2, "-G", other, "-P", "Be $BRIEF", "--save-to", "state.txt", "--json"
     fork = space.cli("fork", original.run_id, *flags).json
     assert (fork["result"], fork["steps"], fork["memory"]) == ("other", 4, {"k": "early"})
-    assert fork["goal"] == "Do it.\n\nNew instruction: Be $BRIEF"
+    assert fork["goal"] == "Be $BRIEF"
     assert "Be $BRIEF" in space.read("state.txt").partition("last request")[2]
     assert space.read("notes") == "a\nforked\n"
     assert space.cli("show", original.run_id).out == before

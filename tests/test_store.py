@@ -14,12 +14,6 @@ pytestmark = pytest.mark.usefixtures("database")
 NOTE = {"save_memory": {"key": "city", "text": "Oslo"}}
 
 
-@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.live)])
-def database(request):
-    if request.param == "postgres":
-        request.getfixturevalue("postgres")
-
-
 @pytest.fixture
 def hanging(space):
     """Starts a run that hangs in its second call. Yields its process and the command's pid."""

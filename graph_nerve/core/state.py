@@ -24,9 +24,12 @@ def _extend(current: list[Any], writes: Sequence[list[Any]]) -> list[Any]:
     return [*current, *convert_to_messages([item for write in writes for item in write])]
 
 
-class Input(TypedDict, total=False):
+class TaskInput(TypedDict, total=False):
     prompt: str
     variables: dict[str, str]
+
+
+class Input(TaskInput, total=False):
     messages: list[AnyMessage]
     """The user's next message in a conversation. With `prompt` instead, a new task begins."""
 

@@ -10,7 +10,7 @@ from langgraph.types import Checkpointer
 
 from graph_nerve.core.changes import SetVariable, merge, to_state_update
 from graph_nerve.core.events import ActionFinished, ActionStarted
-from graph_nerve.core.state import Input, Output, State, usage_of
+from graph_nerve.core.state import Output, State, TaskInput, usage_of
 from graph_nerve.core.text import as_text
 from graph_nerve.core.usage import Usage
 from graph_nerve.graph.agent import Agent
@@ -28,7 +28,7 @@ def build_workflow(
     prompt: str | None,
     checkpointer: Checkpointer,
 ) -> Graph:
-    graph = StateGraph(State, GraphContext, input_schema=Input, output_schema=Output)
+    graph = StateGraph(State, GraphContext, input_schema=TaskInput, output_schema=Output)
     for number, (name, agent) in enumerate(stages.items(), 1):
         store_to = workflow.tasks[name].store_to
         graph.add_node(name, _stage_node(number, name, agent, store_to, prompt))

@@ -36,7 +36,7 @@ def test_the_checkout_serves_every_shipped_tasklet(space, studio):
     assert nodes("demo") >= {"think", "act", "update_state"}
     assert nodes("release_notes") >= {"collect:think", "write:update_state", "report"}
     schemas = client.assistants.get_schemas(ids["demo"])
-    assert schemas["input_schema"]["properties"].keys() == {"prompt", "variables"}
+    assert schemas["input_schema"]["properties"].keys() == {"prompt", "variables", "messages"}
     assert schemas["context_schema"]["properties"].keys() == {"generator"}
     assert schemas["state_schema"]["properties"].keys() >= {"goal", "plan", "memory", "messages"}
 
@@ -68,3 +68,13 @@ def test_studio_serves_any_tasklet_with_approvals_and_reruns_from_edited_state(s
     again = client.runs.wait(thread, "mine", input=None, checkpoint=edited["checkpoint"])
     assert (again["status"], again["memory"]) == ("complete", {"k": "new"})
     assert "- k: new" in again["messages"][0]["content"]
+
+
+def test_studios_chat_is_a_conversation(space, studio):
+    client = studio(*COMMAND, "studio", "assistant", "-G", space.script("Hello, Ann."))
+    thread = client.threads.create()["thread_id"]
+    for text in ("I am Ann.", "Who am I?"):
+        message = {"type": "human", "content": [{"type": "text", "text": text}]}
+        state = client.runs.wait(thread, "assistant", input={"messages": [message]})
+    said = [message["content"] for message in state["messages"][1:]]
+    assert said == ["I am Ann.", "Hello, Ann.", "Who am I?", "Hello, Ann."]

@@ -266,3 +266,18 @@ def test_a_sandbox_holds_on_a_worker(space, team):
     team.hire()
     assert team.reaches("complete")["result"].split() == ["x", "files", "folders", "refused"]
     assert not (team.outside / "marks").exists()
+
+
+def test_a_question_and_a_follow_up_reach_a_worker(space, team):
+    space.tasklet(using=["task", "user", "memory"], memory_store="notes")
+    space.write("../notes.txt", "The gate is 7.")
+    team.hire()
+    note = {"save_memory": {"key": "city", "text": "Oslo"}}
+    flags = ["--run-id", "r", "--wait", "--json", "--attach", "../notes.txt"]
+    asked = team.submit({"ask_user": "Where?"}, note, DONE, {"task_complete": "two"}, flags=flags)
+    assert (asked.code, asked.json["question"]) == (4, "Where?")
+    assert space.cli("resume", "r", "-P", "To Oslo").out == "done\n"
+    assert space.cli("resume", "r", "-P", "And back?").out == "two\n"
+    request = space.cli("show", "r", "--step", 4).out
+    assert all(text in request for text in ("The gate is 7.", "To Oslo", "And back?"))
+    assert space.cli("memory", "notes").out == "city: Oslo\n"
