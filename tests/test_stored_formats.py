@@ -68,3 +68,15 @@ def test_a_stored_fork_paused_in_mid_reply_resumes_with_its_secret(space, reques
         graph_nerve.run(space.tasklet(), run_id="first", generator=space.script("a", "b", DONE))
         with pytest.raises(graph_nerve.UsageError, match="has been removed"):
             graph_nerve.fork("fork", step=1, **options)
+
+
+@pytest.mark.parametrize("name", ["004", pytest.param("004-postgres", marks=pytest.mark.live)])
+def test_a_stored_conversation_keeps_its_turns_question_summary_and_memories(space, request, name):
+    loader = request.getfixturevalue("postgres").load if "postgres" in name else load
+    loader(FIXTURES / f"talk-{name}.sql")
+    assert space.cli("show", "talk", "--json").json["question"] == "Which seat?"
+    assert space.cli("memory", "trips").out == "city: Oslo\n"
+    script = space.script(DONE)
+    assert space.cli("resume", "talk", "-P", "12A", "-G", script, "--window", 9).out == "done\n"
+    asked = space.cli("show", "talk", "--step", 4).out.partition("--- step")[0]
+    assert all(text in asked for text in ("gate 7", "Bound for Oslo.", "Check me in.", "12A"))

@@ -6,7 +6,7 @@ using: [memory, goal, planning, task, time]
 
 guidance:
   - There is no terminal, so top, less and editors don't work. Use commands that print and end, such as ps, df and cat.
-  - Keep output short, with head or grep.
+  - When you rank things, list the top five, not only the first.
   - Change nothing that the task does not ask you to change.
 
 timeout: 2m
@@ -16,7 +16,7 @@ tool_box:
     tools:
       - name: ssh
         description: Runs a shell command on the remote machine and returns its output.
-        example_payload: ps -eo pid,comm,%cpu --sort=-%cpu | head -5
+        example_payload: ps -eo pid,comm,%cpu --sort=-%cpu | head -n 6
         # After "--", neither the host nor the command can be read as an option of ssh.
         tool: ssh -o BatchMode=yes -o ConnectTimeout=10 -- $SSH_USER_HOST_STRING $PAYLOAD
         max_shown_output: 1000
