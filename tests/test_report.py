@@ -8,6 +8,7 @@ import pytest
 
 import graph_nerve
 from tests.support import DONE, PNG, action, until
+from tests.test_views import QUESTION, converse
 
 HOSTILE = "</script><img src=x onerror=\"document.title='broken'\"><!--\x1b[2J\u202e"
 
@@ -21,6 +22,10 @@ def report(space, run_id):
 def words(page):
     body = page[page.index("<body>") : page.index("<script")]
     return " ".join(html.unescape(re.sub("<[^>]*>", " ", body)).split())
+
+
+def find_problems(page):
+    return re.findall(r'class="step problem" id="step-(\d+)"', page)
 
 
 def test_the_result_comes_first_and_each_step_says_what_it_changed(space):
@@ -69,7 +74,7 @@ def test_the_report_shows_pauses_approvals_denials_and_forks(space):
     text = words(report(space, run_id))
     assert re.search("Paused.*Resumed.*approved echo a a .*say denied .*not approved echo b", text)
     text = words(report(space, graph_nerve.fork(run_id, step=1, prompt="Hurry.").run_id))
-    assert re.search(f"goal changed .*Hurry. Forked from {run_id}", text)
+    assert re.search(f"Forked from {run_id} .* Turn 2 · the user Hurry. Step 2", text)
 
 
 def test_the_report_shows_a_request_that_got_no_reply(space):
@@ -92,6 +97,53 @@ def test_the_report_of_a_killed_run_marks_its_unfinished_calls(space):
     process.kill()
     process.communicate()
     assert re.search("was killed.*hang unfinished task_complete not run", words(report(space, "k")))
+    assert find_problems(space.read("run.html")) == ["1"]
+
+
+def test_the_steps_that_made_a_run_stuck_count_as_errors(space):
+    space.tasklet(action("say", "echo", "x"))
+    run = space.play({"say": "first"}, *[{"say": "again"}] * 5).run
+    assert run.status == "stuck"
+    assert find_problems(report(space, run.run_id)) == ["2", "3", "4", "5", "6"]
+    assert "with errors" not in words(report(space, space.play(DONE).run.run_id))
+
+
+def test_the_report_tells_a_conversation_in_order(space):
+    run = converse(space)
+    page = report(space, "talk")
+    outcome, steps = words(page).split("Timeline")
+    told = [
+        "Turn 1 · the user Do it. attached notes.txt",
+        "Loaded 1 memory from the store 'notes' city = Oslo Step 1",
+        f"ask_user question {QUESTION} Paused: waiting for an answer Resumed",
+        "answer Lima, please Request",
+        "memory changed city Oslo Lima",
+        "Turn 2 · the user Once more. attached dot.png Step 5",
+        "Its summary: The build failed. The city is Lima. task_complete result done again",
+        "Request for a summary Request Complete",
+    ]
+    assert re.search(".*".join(map(re.escape, told)), steps), steps
+    assert [steps.count(one) for one in ("Which city", "please", "The build")] == [1, 1, 1]
+    read = [int(count.replace(",", "")) for count in re.findall(r"([\d,]+) in ·", steps)]
+    assert sum(read) == run.usage.input_tokens
+    assert "turns 2 steps 5" in outcome
+    assert "1 failed call step 1: build failed" in outcome
+    assert '<img alt="dot.png" src="data:image/png' in page
+
+
+def test_a_pause_inside_a_workflows_sub_agent_is_beside_its_call(space):
+    own = space.script({"say": "a"}, {"ask_user": "Who?"}, DONE, file="own.yml")
+    say = action("say", "echo", "x", confirm=True)
+    space.tasklet(say, file="child.yml", generator=own, using=["task", "user"])
+    space.tasklet(action("ask", tasklet="child.yml"), file="one.yml")
+    flow = space.write("workflow.yml", {"name": "w", "tasks": {"one": {}}})
+    space.play({"ask": "a"}, DONE, tasklet=flow, run_id="r")
+    graph_nerve.resume("r", approve=True)
+    assert "resume r -P 'your answer'" in words(report(space, "r"))
+    assert graph_nerve.resume("r", prompt="Ann").status == "complete"
+    text = words(report(space, "r"))
+    assert "say payload a Paused: waiting for approval of: echo a Resumed approved" in text
+    assert "question Who? Paused: waiting for an answer Resumed answer Ann" in text
 
 
 def test_a_query_shows_its_questions(space, embedder):

@@ -91,6 +91,8 @@ class ApprovalRequested(BaseEvent):
 
 class ApprovalAnswered(BaseEvent):
     type: Literal["approval_answered"] = "approval_answered"
+    name: str = ""
+    """The action. Runs of earlier releases don't have it."""
     approved: bool
     always: bool = False
     """The same command is approved for the rest of the run."""

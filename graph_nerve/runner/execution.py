@@ -33,7 +33,7 @@ from graph_nerve.spec.workflow import parts_of
 from graph_nerve.store.database import StoreLost
 from graph_nerve.store.stored_run import StoredRun
 from graph_nerve.system.stop import StopSignal
-from graph_nerve.views.notebook import NotebookView
+from graph_nerve.views.notebook import NotebookView, shorten_traceback
 
 _WATCH_SECONDS = 1
 
@@ -128,7 +128,8 @@ class Execution:
                     raise
                 return self._finish("failed", str(error))
             except KeyboardInterrupt as interrupt:
-                self._finish("interrupted", str(interrupt) or "stopped by Ctrl-C")
+                stopped = self._finish("interrupted", str(interrupt) or "stopped by Ctrl-C")
+                shorten_traceback(interrupt, stopped)
                 raise
             except Exception as error:
                 if said := explain_disk_error(error):

@@ -33,8 +33,8 @@ class Responder:
             for name, path in self.run.variables.machine.items():
                 request.command = request.command.replace(path, f"${name}")
         verdict = self._decide(request)
-        answered = self.run.emit(events.ApprovalAnswered(**verdict.model_dump(), **request.place))
-        return answered.model_dump(include={"approved", "reason"})
+        answer = events.ApprovalAnswered(name=request.name, **verdict.model_dump(), **request.place)
+        return self.run.emit(answer).model_dump(include={"approved", "reason"})
 
     def _answer(self, asked: events.QuestionAsked) -> str:
         for event in self.stored.events():

@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from graph_nerve.core.run import RunSummary
+from graph_nerve.core.run import RunSummary, apply_event
 from graph_nerve.store.runs import open_store
 from graph_nerve.store.stored_run import StoredRun
 from graph_nerve.views.html import run_html
@@ -16,6 +16,13 @@ class Run(RunSummary):
         return cls(**dict(summary))
 
     def _repr_html_(self) -> str:
+        """Draws the run with only the events that led to this state, as it may have gone on."""
         with open_store() as store:
             stored = StoredRun(store.database, self.run_id)
-            return run_html(self, list(stored.events()), stored, expanded=False)
+            history, replayed = list(stored.events()), RunSummary()
+            length = len(history)
+            for count, event in enumerate(history, 1):
+                apply_event(replayed, event)
+                if vars(replayed) == vars(self):
+                    length = count
+            return run_html(self, history[:length], stored, is_outdated=length < len(history))

@@ -1,6 +1,6 @@
 """Tasklets, workflows and runs as HTML."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +9,8 @@ from graph_nerve.core.changes import format_plan
 from graph_nerve.core.run import RunSummary
 from graph_nerve.core.text import as_text, make_printable
 from graph_nerve.system.run_log import RunLog, data_url
-from graph_nerve.views.text import format_event, format_usage
+from graph_nerve.views.hints import explain_in_python, suggest_python
+from graph_nerve.views.text import AWAITING_ANSWER, format_event, format_usage, quote
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -44,27 +45,42 @@ def run_html(
     history: Sequence[events.Event],
     files: RunLog,
     *,
-    expanded: bool,
     tail: str = "",
+    is_outdated: bool = False,
 ) -> str:
+    """Draws a run. `tail` is the text being streamed. An outdated run has gone on since."""
+    is_asking = run.question and run.status == "paused"
     facts = [
         ("result", as_text(run.result) if run.status == "complete" else ""),
-        ("reason", run.reason),
+        ("reason", AWAITING_ANSWER if is_asking else explain_in_python(run)),
+        ("question", run.question),
         ("goal", run.goal),
         ("plan", format_plan(run.plan)),
         ("memory", "\n".join(f"{key} = {text}" for key, text in run.memory.items())),
     ]
-    # The heading already shows what the run's `RunStarted` says.
-    shown = [
-        e for e in history[-_LATEST_EVENTS:] if e.scope or not isinstance(e, events.RunStarted)
-    ]
-    lines = [line for event in shown for line in format_event(event)]
-    lines += [("dim italic", line) for line in tail.splitlines()]
+    lines = [line for event in history[-_LATEST_EVENTS:] for line in format_event(event)]
+    if tail:
+        lines.append(("dim italic", quote(f"    ┆ {tail.rstrip()}")))
     if len(history) > _LATEST_EVENTS:
         lines.insert(0, ("dim", f"`graph-nerve report {run.run_id}` has the earlier steps."))
-    names = [n for e in history if isinstance(e, events.ActionFinished) for n in e.pictures]
-    pictures = [(name, data_url(name, files)) for name in names[-_LATEST_PICTURES:]]
-    tally = format_usage(run.usage)
+    pictures = list(_find_pictures(history))[-_LATEST_PICTURES:]
     return _render(
-        "run", run=run, counts=tally, facts=facts, lines=lines, pictures=pictures, expanded=expanded
+        "run",
+        run=run,
+        counts=format_usage(run.usage),
+        facts=facts,
+        hint=suggest_python(run),
+        is_outdated=is_outdated,
+        lines=lines,
+        pictures=[(name, data_url(file, files)) for name, file in pictures],
     )
+
+
+def _find_pictures(history: Sequence[events.Event]) -> Iterator[tuple[str, str]]:
+    """Yields the name and the file of each picture that was attached or that an action returned."""
+    for event in history:
+        match event:
+            case events.RunStarted() | events.UserMessage():
+                yield from ((one.name, one.file) for one in event.attachments if one.is_picture)
+            case events.ActionFinished():
+                yield from ((file, file) for file in event.pictures)

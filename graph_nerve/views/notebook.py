@@ -7,6 +7,7 @@ from typing import Any
 from graph_nerve.core import events
 from graph_nerve.core.run import RunSummary, apply_event, summarise
 from graph_nerve.system.run_log import RunLog
+from graph_nerve.views.hints import suggest_python
 from graph_nerve.views.html import run_html
 from graph_nerve.views.text import StreamTail
 
@@ -40,11 +41,31 @@ class NotebookView:
             self._draw()
 
     def _draw(self) -> None:
+        from IPython.core.getipython import get_ipython
         from IPython.display import display
 
-        html = run_html(self._run, self._history, self._files, expanded=True, tail=self._tail.text)
+        html = run_html(self._run, self._history, self._files, tail=self._tail.text)
         bundle = {"text/html": html, "text/plain": f"run {self._run.run_id}: {self._run.status}"}
         if self._handle:
             self._handle.update(bundle, raw=True)
         else:
             self._handle = display(bundle, raw=True, display_id=True)
+            if shell := get_ipython():
+                self._erase_if_repeated(shell.events)
+
+    def _erase_if_repeated(self, hooks: Any) -> None:
+        """Erases this view if the cell's value is the same run, which Jupyter has then drawn."""
+
+        def after_cell(cell: Any) -> None:
+            hooks.unregister("post_run_cell", after_cell)
+            value = cell and cell.result
+            if isinstance(value, RunSummary) and value.run_id == self._run.run_id:
+                self._handle.update({"text/plain": ""}, raw=True)
+
+        hooks.register("post_run_cell", after_cell)
+
+
+def shorten_traceback(interrupt: KeyboardInterrupt, run: RunSummary) -> None:
+    """Has IPython show how to go on, in place of the traceback."""
+    lines = [f"KeyboardInterrupt: the run is stored. To go on: {suggest_python(run)}"]
+    vars(interrupt)["_render_traceback_"] = lines.copy

@@ -7,8 +7,11 @@ from graph_nerve.core import changes, events
 from graph_nerve.core.run import UNDER_WAY, RunSummary
 from graph_nerve.core.text import as_text, make_printable, shorten
 from graph_nerve.core.usage import Usage
+from graph_nerve.views.hints import suggest_command
 
 StyledLine = tuple[str, str]
+AWAITING_ANSWER = "waiting for an answer"
+_HEAD = 80
 
 
 def format_event(event: events.Event, *, whole: bool = False) -> Iterator[StyledLine]:
@@ -25,47 +28,82 @@ def _describe(event: events.Event, at_least: int) -> Iterator[StyledLine]:
         case events.RunStarted():
             run = "" if event.scope else f"run {event.run_id}: "
             yield "bold", f"{run}{event.tasklet} on {event.generator}"
-            yield "", _indent(f"goal: {shorten(event.prompt, length)}", "")
+            yield "", quote(f"goal: {shorten(event.prompt, length)}")
+            yield from _list_attachments(event)
         case events.RunQueued() | events.RunResumed():
             yield "bold", f"run {event.run_id}: {format_resumption(event)}"
         case events.UserMessage():
-            yield "bold", _indent(f"you: {shorten(event.text, length)}", "")
-        case events.QuestionAsked():
-            yield "bold yellow", _indent(f"question: {event.question}")
+            yield "bold", quote(f"you: {shorten(event.text, length)}")
+            yield from _list_attachments(event)
+        case events.QuestionAsked():  # The answer is shown as the output of the call.
+            yield "bold yellow", quote(f"question: {event.question}")
         case events.MemoryLoaded():
-            yield "magenta", f"loaded {len(event.memory)} memories from {event.memory_store}"
+            yield "magenta", format_loading(event)
         case events.HistoryCut():
-            yield "dim", f"cut {event.steps} steps from the history"
+            yield "dim", format_cut(event)
+            if event.summary:
+                yield "dim italic", quote(f"    summary: {shorten(event.summary, length)}")
         case events.ModelReplied():
-            if event.text.strip() and event.calls:  # Else an action's output shows it.
-                yield (
-                    "dim italic",
-                    _indent(shorten(event.text.strip(), length), f"[{event.step}] "),
-                )
+            if event.text.strip() and event.calls:  # Else an output or a cut shows it.
+                yield "dim italic", quote(f"[{event.step}] ┆ {shorten(event.text.strip(), length)}")
+        case events.ActionStarted(name="ask_user", args={"question": _}) if not at_least:
+            yield "bold cyan", f"[{event.step}] ask_user(…)"
         case events.ActionStarted():
-            yield "bold cyan", f"[{event.step}] {format_call(event.name, event.args, length)}"
+            yield (
+                "bold cyan",
+                quote(f"[{event.step}] {format_call(event.name, event.args, length)}"),
+            )
         case events.ApprovalAnswered():
             said = "approved for the rest of the run" if event.always else "approved"
-            yield "yellow", f"    {said if event.approved else 'denied'}"
+            name = event.name or "the call below"
+            yield "yellow", f"[{event.step}] {said if event.approved else 'denied'}: {name}"
         case events.ActionFinished() if event.name or event.error:
+            shown = max(at_least, event.max_shown_output)
             if event.error:
-                text = shorten(event.content, max(length, event.max_shown_output))
+                text = _shorten_middle(event.content, max(length, shown))
                 label = "" if event.error == "invalid" else f"{event.name} {event.error}: "
                 yield "red", _indent(label + text)
-            elif not _only_reports_changes(event) and (
-                shown := max(at_least, event.max_shown_output)
-            ):
+            elif event.name == "ask_user" and shown:
+                yield "", quote(f"answer: {shorten(event.content, shown)}")
+            elif shown and not _only_reports_changes(event):
                 yield "", _indent(shorten(event.content or "(no output)", shown))
             yield from _changes(event.changes, length)
         case events.ActionFinished() if event.content:
             yield "dim", _indent(f"asked the model: {shorten(event.content, length)}")
         case events.StateEdited():
+            yield "bold", "you edited the state:"
             yield from _changes(event.changes, length)
         case events.Notice():
             label = "note" if event.level == "info" else "warning"
-            yield "dim" if event.level == "info" else "yellow", f"{label}: {event.text}"
+            yield "dim" if event.level == "info" else "yellow", quote(f"{label}: {event.text}")
         case events.RunFinished() if event.scope:
             yield "dim", event.status
+
+
+def _list_attachments(event: events.RunStarted | events.UserMessage) -> Iterator[StyledLine]:
+    if event.attachments:
+        yield "", quote(f"attached: {', '.join(one.name for one in event.attachments)}")
+
+
+def _shorten_middle(text: str, length: int) -> str:
+    """Keeps the start of the first line, and about the last `length` characters."""
+    if len(text) <= _HEAD + length:
+        return text
+    head, tail = text[:_HEAD].partition("\n")[0], text[-length:]
+    tail = tail[tail.find("\n", 0, _HEAD) + 1 :]  # Start at a line, if one starts soon.
+    missing = format_count(len(text) - len(head) - len(tail), "character")
+    return f"{head}\n[… {missing} not shown …]\n{tail}"
+
+
+def format_loading(event: events.MemoryLoaded) -> str:
+    count = format_count(len(event.memory), "memory", "memories")
+    return f"loaded {count} from the store '{event.memory_store}'"
+
+
+def format_cut(event: events.HistoryCut) -> str:
+    if not event.steps:
+        return "shortened the latest step to fit the context window"
+    return f"cut {format_count(event.steps, 'step')} from the history that the model sees"
 
 
 def format_resumption(event: events.RunQueued | events.RunResumed) -> str:
@@ -98,11 +136,16 @@ def _changes(made: list[changes.Change], length: int) -> Iterator[StyledLine]:
                 text = f"variable: {change.name} = {shorten(change.value, length)}"
             case _:
                 continue
-        yield "magenta", _indent(text)
+        yield "magenta", quote(f"    {text}")
 
 
-def _indent(text: str, first: str = "    ") -> str:
-    return first + text.replace("\n", "\n    ")
+def quote(text: str) -> str:
+    """Marks each line after the first, so that none can pose as a line of our own."""
+    return text.replace("\n", "\n    ┆ ")
+
+
+def _indent(text: str) -> str:
+    return "    " + text.replace("\n", "\n    ")
 
 
 def format_call(name: str, args: dict[str, object], length: int) -> str:
@@ -110,12 +153,13 @@ def format_call(name: str, args: dict[str, object], length: int) -> str:
     return f"{name}({shown})"
 
 
-def format_usage(usage: Usage) -> str:
-    def some(number: int, one: str, many: str) -> str:
-        return f"{number:,} {one if number == 1 else many}"
+def format_count(number: int, one: str, many: str = "") -> str:
+    return f"{number:,} {one if number == 1 else many or one + 's'}"
 
-    steps = some(usage.steps, "step", "steps")
-    invalid = some(usage.invalid_replies, "invalid reply", "invalid replies")
+
+def format_usage(usage: Usage) -> str:
+    steps = format_count(usage.steps, "step")
+    invalid = format_count(usage.invalid_replies, "invalid reply", "invalid replies")
     cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
     cost = "" if usage.cost == 0 else f", cost {format_cost(usage.cost)}"
     return f"{steps}, {invalid}, {usage.total_tokens:,} tokens{cached}{cost}"
@@ -150,15 +194,11 @@ def format_ending(run: RunSummary) -> Iterator[StyledLine]:
         yield "bold", f"run {run.run_id} goes on without you: `resume` follows it, `cancel` ends it"
         return
     style = {"complete": "bold green", "paused": "bold yellow"}.get(run.status, "bold red")
-    status = f"{run.status}: {run.reason}" if run.reason else run.status
-    yield style, status
+    reason = AWAITING_ANSWER if run.question and run.status == "paused" else run.reason
+    yield style, quote(f"{run.status}: {reason}") if reason else run.status
     yield "dim", f"{format_usage(run.usage)}, {run.usage.seconds:.1f} s"
-    extra = {
-        "paused": " --approve (or --deny)" * bool(run.approval),
-        "limit": " with a higher limit",
-    }
-    if run.status in ("paused", "limit", "failed", "interrupted", "cancelled"):
-        yield "dim", f"to go on: graph-nerve resume {run.run_id}{extra.get(run.status, '')}"
+    if command := suggest_command(run):
+        yield "dim", f"to go on: {command}"
 
 
 def format_state(run: RunSummary) -> str:

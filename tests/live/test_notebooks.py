@@ -34,12 +34,18 @@ def test_the_view_updates_in_place_and_an_interrupted_cell_can_be_resumed(space)
         "import graph_nerve; graph_nerve.run",
         f"graph_nerve.run('task.yml', generator={script!r}, run_id='r')",
         "run = graph_nerve.resume('r')",
+        "graph_nerve.fork('r', step=2)",
+        "graph_nerve.fork('r', step=2);",
     ]
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
     limits = {"timeout_func": lambda cell: 8 if "task.yml" in cell.source else 120}
     NotebookClient(notebook, interrupt_on_timeout=True, allow_errors=True, **limits).execute()
     (view, error), [resumed] = notebook.cells[1].outputs, notebook.cells[2].outputs
     assert error["ename"] == "KeyboardInterrupt"
+    [line] = error["traceback"]
+    assert line.endswith('To go on: graph_nerve.resume("r")')
     assert 'class="badge interrupted"' in view["data"]["text/html"]
     assert "1. [ ] A step" in view["data"]["text/html"]
     assert 'class="badge complete"' in resumed["data"]["text/html"]
+    for cell in notebook.cells[3:]:  # One view, whether or not the run is the cell's value.
+        assert sum("text/html" in output["data"] for output in cell.outputs) == 1

@@ -1,6 +1,7 @@
 """The HTML report in real Chromium. The runs are scripted."""
 
 import base64
+import re
 import time
 
 import pytest
@@ -9,6 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.live.servers import program
 from tests.support import DONE, PNG, action
 from tests.test_report import HOSTILE, report
+from tests.test_views import converse
 
 pytestmark = pytest.mark.live
 
@@ -20,6 +22,12 @@ QUIET = [
     "--disable-component-update",
     "--disable-sync",
 ]
+EDGES_SHOWN = """box => {
+    const text = new Range();
+    text.selectNodeContents(box);
+    const [inner, outer] = [text, box].map(one => one.getBoundingClientRect());
+    return [inner.top >= outer.top, inner.bottom <= outer.bottom];
+}"""
 
 
 @pytest.fixture
@@ -70,6 +78,27 @@ def test_stages_and_sub_agents_nest_and_requests_are_rebuilt(space, visit):
     assert [opened(page, n) for n in range(7)] == [whole(asked) for asked in played.requests]
     page.get_by_label("Only stages with errors").check()
     expect(page.locator(".step:visible")).to_have_count(3)
+
+
+def test_a_failed_call_is_linked_and_opens_at_its_end_and_the_filter_survives_back(space, visit):
+    report(space, converse(space).run_id)
+    page = visit()
+    page.get_by_role("link", name="step 1: build").click()
+    output = page.locator(".error > .output")
+    expect(output).to_be_in_viewport()
+    assert output.evaluate(EDGES_SHOWN) == [False, True]
+    page.get_by_label("Only steps with errors").check()
+    page.goto("about:blank")
+    page.go_back()
+    expect(page.get_by_label("Only steps with errors")).to_be_checked()
+    expect(page.locator(".step:visible")).to_have_count(1)
+
+
+def test_the_notebook_view_is_readable_without_its_style(space, visit):
+    space.write("run.html", re.sub("(?s)<style>.*</style>", "", converse(space)._repr_html_()))
+    text = visit().inner_text("body")
+    assert text.startswith("complete work run talk: 5 steps")
+    assert "\n    [stderr] no space left\n    [exit code 1]\n" in text
 
 
 def test_hostile_text_stays_text_and_fits_a_phone_in_light_and_dark_mode(space, visit):

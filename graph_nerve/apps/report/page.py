@@ -12,19 +12,21 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from graph_nerve.apps.report.chart import chart
-from graph_nerve.apps.report.timeline import Note, timeline
+from graph_nerve.apps.report.timeline import timeline
+from graph_nerve.apps.report.tree import Note, Turn
 from graph_nerve.core.events import Event, ModelAsked
 from graph_nerve.core.text import make_printable
 from graph_nerve.store.stored_run import StoredRun
 from graph_nerve.system.run_log import data_url
-from graph_nerve.views.text import format_cost
+from graph_nerve.views.hints import suggest_command
+from graph_nerve.views.text import format_cost, format_count
 
 _TEMPLATES = Path(__file__).parent / "templates"
 
 
 def render(stored: StoredRun) -> str:
     run, history = stored.summary(), list(stored.events())
-    track = timeline(history)
+    track = timeline(history, run.status)
     steps = track.steps.values()
     tokens = {s.number: (float(s.model.input_tokens), float(s.model.output_tokens)) for s in steps}
     seconds = {s.number: (s.model.seconds, s.action_seconds) for s in steps}
@@ -38,16 +40,20 @@ def render(stored: StoredRun) -> str:
     )
     environment.filters.update(
         dollars=format_cost,
+        counted=format_count,
         text=_text,
         number=_number,
         duration=_duration,
         picture=lambda n: data_url(n, stored),
     )
     environment.tests["note"] = lambda item: isinstance(item, Note)
+    environment.tests["turn"] = lambda item: isinstance(item, Turn)
     return environment.get_template("page.html").render(
         run=run,
         started=datetime.fromtimestamp(run.started, UTC),
         track=track,
+        hint=suggest_command(run),
+        failures=list(track.find_failures()),
         tokens=chart(tokens) if steps else None,
         seconds=chart(seconds) if steps else None,
         requests=list(_requests(history)),

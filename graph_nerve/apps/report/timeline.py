@@ -1,87 +1,19 @@
-"""Folding events into a tree: a track holds steps, a step holds calls, a call may hold a track."""
+"""Folding a run's events into its tree."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Any
 
 from graph_nerve.apps.report import edits
+from graph_nerve.apps.report.tree import CallEntry, Note, Step, Track, Turn
 from graph_nerve.core import events
-from graph_nerve.core.run import RunSummary
-from graph_nerve.core.usage import Usage
-from graph_nerve.views.text import format_resumption
+from graph_nerve.core.changes import Status
+from graph_nerve.core.run import UNDER_WAY, RunSummary
+from graph_nerve.views.text import AWAITING_ANSWER, format_cut, format_loading, format_resumption
+
+_STUCK_STEPS = 5  # As in graph/loop_guard.py, which is slow to import.
 
 
-@dataclass
-class Note:
-    tone: str
-    text: str
-    edited: list[edits.Edit] = field(default_factory=list)
-
-
-@dataclass
-class CallEntry:
-    name: str
-    args: dict[str, Any] = field(default_factory=dict)
-    command: str | None = None
-    """The text that a person was asked to approve."""
-    approved: bool | None = None
-    notes: list[Note] = field(default_factory=list)
-    started: bool = False
-    finished: events.ActionFinished | None = None
-    edited: list[edits.Edit] = field(default_factory=list)
-    child: "Track | None" = None
-
-
-@dataclass
-class Step:
-    number: int
-    stage: bool = False
-    requests: list[int] = field(default_factory=list)
-    """The indexes of its requests among the run's `model_asked` events."""
-    notes: list[Note] = field(default_factory=list)
-    reply: events.ModelReplied | None = None
-    actions: dict[str, CallEntry] = field(default_factory=dict)
-    unreached: dict[str, CallEntry] = field(default_factory=dict)
-    """The reply's calls with no event yet. Kept apart, so that a chain's links show before them."""
-    model: Usage = field(default_factory=Usage)
-    action_seconds: float = 0
-    """The time spent in actions. Like `model`, it includes the tracks nested in the step."""
-
-
-@dataclass
-class Track:
-    """What one agent, stage or query did."""
-
-    state: RunSummary = field(default_factory=RunSummary)
-    start: events.RunStarted | None = None
-    items: list[Step | Note] = field(default_factory=list)
-    steps: dict[int, Step] = field(default_factory=dict)
-    latest: tuple[Step, CallEntry] | None = None
-
-    def step(self, number: int) -> Step:
-        if number not in self.steps:
-            self.steps[number] = Step(number)
-            self.items.append(self.steps[number])
-        return self.steps[number]
-
-    def take_notes(self) -> list[Note]:
-        """Pops the notes after the last step, such as a pause: if it goes on, they belong in it."""
-        notes: list[Note] = []
-        while isinstance(last := self.items[-1], Note):
-            notes.insert(0, last)
-            self.items.pop()
-        return notes
-
-    def action(self, event: events.BaseEvent, name: str = "") -> CallEntry:
-        step = self.step(event.step)
-        if event.key not in step.actions:
-            step.actions[event.key] = step.unreached.pop(event.key, CallEntry(name))
-        step.actions[event.key].notes += self.take_notes()
-        self.latest = step, step.actions[event.key]
-        return step.actions[event.key]
-
-
-def timeline(history: Iterable[events.Event]) -> Track:
+def timeline(history: Iterable[events.Event], status: Status) -> Track:
+    """Builds the tree. It takes the run's `status`, since a killed run has no last event."""
     root, asked = Track(), 0
     for event in history:
         track, around = _place(root, event)
@@ -97,6 +29,10 @@ def timeline(history: Iterable[events.Event]) -> Track:
                 for step in (*around, track.step(event.step)):
                     step.action_seconds += event.usage.seconds
         _add(track, event)
+        _add_note(track, event)
+    if status not in (*UNDER_WAY, "complete", "paused"):
+        root.blame(1)
+        root.innermost.blame(1)
     return root
 
 
@@ -114,10 +50,21 @@ def _place(track: Track, event: events.Event) -> tuple[Track, list[Step]]:
 def _add(track: Track, event: events.Event) -> None:
     match event:
         case events.RunStarted():
-            track.start, track.state = (
-                event,
-                RunSummary(goal=event.prompt, variables=event.variables),
+            track.start = event
+            track.state = RunSummary(
+                goal=event.prompt, variables=event.variables, generator=event.generator
             )
+        case events.UserMessage():
+            track.turns, track.state.goal = track.turns + 1, event.text
+            track.items.append(Turn(track.turns, event.text, event.attachments))
+        case events.QuestionAsked():
+            track.action(event).question = event.question
+        case events.QuestionAnswered():
+            track.action(event).answer = event.text
+        case events.ModelReplied(purpose="summary"):
+            step = track.step(event.step)
+            step.summary_requests += step.requests[-1:]
+            del step.requests[-1:]
         case events.ModelReplied():
             step = track.step(event.step)
             step.reply = event
@@ -134,6 +81,22 @@ def _add(track: Track, event: events.Event) -> None:
         case events.ActionFinished():
             action = track.action(event, event.name)
             action.finished, action.edited = event, edits.apply(track.state, event.changes)
+        case events.RunFinished():
+            track.state.status = event.status
+            if event.status == "stuck":
+                track.blame(_STUCK_STEPS)
+
+
+def _add_note(track: Track, event: events.Event) -> None:
+    """Notes what happened beside the calls. A pause or a resume goes where the run then was."""
+    match event:
+        case events.MemoryLoaded():
+            track.state.memory |= event.memory
+            listed = "\n".join(f"{key} = {text}" for key, text in event.memory.items())
+            track.items.append(Note("state", _capitalise(format_loading(event)), quoted=listed))
+        case events.HistoryCut():
+            text = _capitalise(format_cut(event)) + ". Its summary:" * bool(event.summary)
+            track.step(event.step).notes.append(Note("info", text, quoted=event.summary))
         case events.Notice():
             notes = track.step(event.step).notes if event.step else track.items
             notes.append(Note(event.level, event.text))
@@ -142,8 +105,21 @@ def _add(track: Track, event: events.Event) -> None:
                 Note("info", "State edited", edits.apply(track.state, event.changes))
             )
         case events.RunQueued() | events.RunResumed():
-            how = format_resumption(event)
-            track.items.append(Note("info", how[0].upper() + how[1:]))
+            inner, how = track.innermost, _capitalise(format_resumption(event))
+            if isinstance(event, events.RunResumed):
+                if inner is not track and not event.worker:  # It may have a model of its own.
+                    is_same = event.generator == track.state.generator
+                    how = "Resumed" if is_same else f"Resumed; the run's model is {event.generator}"
+                track.state.generator = event.generator
+            inner.items.append(Note("info", how))
         case events.RunFinished(scope=[]):  # A child's ending is its call's outcome.
-            reason = f": {event.reason}" if event.reason else ""
-            track.items.append(Note(event.status, event.status.capitalize() + reason))
+            inner, reason = track.innermost, event.reason
+            call = inner.latest[1] if inner.latest else None
+            if event.status == "paused" and call and call.question and call.answer is None:
+                reason = AWAITING_ANSWER
+            text = event.status.capitalize() + (f": {reason}" if reason else "")
+            inner.items.append(Note(event.status, text))
+
+
+def _capitalise(text: str) -> str:
+    return text[0].upper() + text[1:]

@@ -38,8 +38,3 @@ function show({ target }) {
 }
 
 document.addEventListener("toggle", show, true); // Captured, as toggle doesn't bubble.
-document.getElementById("problems")?.addEventListener("change", ({ target }) => {
-  for (const step of document.querySelectorAll(".step")) {
-    step.hidden = target.checked && !step.querySelector(".error");
-  }
-});

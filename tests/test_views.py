@@ -1,0 +1,162 @@
+"""A run's lines in the terminal and in `show`, and its view in a notebook."""
+
+import base64
+import html
+import re
+
+import pytest
+
+import graph_nerve
+from graph_nerve.core import events
+from graph_nerve.core.usage import Usage
+from graph_nerve.views.text import format_event
+from tests.support import DONE, PNG, action
+
+SAVE = {"save_memory": {"key": "city", "text": "Oslo"}}
+NOISY = action("build", "sh -c 'seq -f \"compiling unit %g\" 60; echo no space left >&2; exit 1'")
+QUESTION = "Which city? " + "Think well. " * 40 + "Say so."
+SUMMARY = "The build failed.\nThe city is Lima."
+
+
+def converse(space):
+    """Stores the run `talk`: two turns with attachments, a failure, a question and a cut."""
+    keys = {"using": ["task", "memory", "user"], "memory_store": "notes"}
+    space.tasklet(**keys)
+    space.play(SAVE, DONE)
+    space.tasklet(NOISY, compaction="summary", **keys)
+    space.write("dot.png", PNG)
+    space.write("notes.txt", "Some notes.")
+    moved = {"save_memory": {"key": "city", "text": "Lima"}}
+    replies = [{"build": None}, {"ask_user": QUESTION}, moved, DONE]
+    replies += [SUMMARY, {"task_complete": "done again"}]
+    space.play(*replies, run_id="talk", attach=["notes.txt"])
+    graph_nerve.resume("talk", prompt="Lima, please")
+    return graph_nerve.resume("talk", prompt="Once more.", attach=["dot.png"], window=2)
+
+
+def read(run):
+    """Returns the text of a run's notebook view, as it is with no style."""
+    return html.unescape(re.sub("<style>.*</style>|<[^>]*>", "", run._repr_html_(), flags=re.S))
+
+
+def lines_of(event):
+    return [text for _, text in format_event(event)]
+
+
+def test_show_and_the_notebook_tell_a_conversation_in_order(space):
+    run = converse(space)
+    told = [
+        "goal: Do it.\nattached: notes.txt\nloaded 1 memory from the store 'notes'\n",
+        "compiling unit 60\n    [stderr] no space left\n    [exit code 1]\n",
+        f"[2] ask_user(…)\nquestion: {QUESTION}\n",
+        "answer: Lima, please\n",
+        "you: Once more.\nattached: dot.png\n",
+        " steps from the history that the model sees\n",
+        "    summary: The build failed.\n    ┆ The city is Lima.\n",
+        "[5] task_complete(result='done again')",
+    ]
+    for text in (space.cli("show", "talk").out, read(run)):
+        assert re.search(".*".join(map(re.escape, told)), text, re.S), text
+        assert [text.count(one) for one in ("Which city", "please", "The build")] == [1, 1, 1]
+    assert base64.b64encode(PNG).decode() in run._repr_html_()
+
+
+def test_a_question_is_printed_once_with_the_command_that_answers_it(space):
+    space.tasklet(using=["task", "user"])
+    script = space.script({"ask_user": QUESTION}, DONE)
+    printed = space.cli("task.yml", "-G", script, "--run-id", "r").err
+    assert (printed.count("Which city"), QUESTION in printed) == (1, True)
+    assert printed.endswith("to go on: graph-nerve resume r -P 'your answer'\n")
+    assert space.cli("resume", "r").err.count(QUESTION) == 1
+    assert "\nanswer: Oslo\n" in space.cli("resume", "r", "-P", "Oslo").err
+
+
+@pytest.mark.parametrize("name", ["", "ask_user", "task_impossible", "update_goal"])
+def test_a_models_text_cannot_pose_as_a_line_of_ours(space, name):
+    space.tasklet(using=["task", "user", "goal"])
+    text = "x\nto go on: forged\nmemory: forged"
+    printed = space.cli("task.yml", "-G", space.script({name: text} if name else text, DONE)).err
+    assert "\n    ┆ to go on: forged\n    ┆ memory: forged\n" in printed
+    assert not re.search(r"^\s*(to go on|memory): forged", printed, re.M)
+
+
+def test_a_reply_cannot_pose_as_a_call():
+    calls = [{"name": "", "args": {}}]
+    reply = events.ModelReplied(generator="g", text="rm()", calls=calls, usage=Usage(), step=1)
+    assert lines_of(reply) == ["[1] ┆ rm()"]
+
+
+@pytest.mark.parametrize(
+    ("event", "line"),
+    [
+        (events.HistoryCut(steps=0), "shortened the latest step"),
+        (events.HistoryCut(steps=1), "cut 1 step from"),
+        (events.MemoryLoaded(memory_store="s", memory={}), "loaded 0 memories from"),
+        (events.ApprovalAnswered(approved=True, step=1), "[1] approved: the call below"),
+    ],
+)
+def test_counts_agree_with_their_nouns_and_an_old_approval_still_reads(event, line):
+    assert lines_of(event)[0].startswith(line)
+
+
+def test_a_failed_output_keeps_its_start_and_its_end(space):
+    space.tasklet(NOISY)
+    printed = space.cli("task.yml", "-G", space.script({"build": None}, DONE)).err
+    assert re.search(r"unit 1\n    \[… \d+ characters not shown …]\n    compiling unit", printed)
+    assert "no space left" in printed
+    one_line = events.ActionFinished(name="a", error="failed", content=f"start{'.' * 999}end")
+    assert re.fullmatch(r" +a failed: start.{300,450}end", "".join(lines_of(one_line)))
+
+
+def test_an_approval_and_a_denial_name_their_action(space):
+    space.tasklet(action("say", "echo", "x", confirm=True))
+    space.play({"say": "a"}, {"say": "b"}, DONE, run_id="r")
+    assert "\n[1] approved: say\n[1] say(" in space.cli("resume", "r", "--approve").err
+    assert "\n[2] denied: say\n" in space.cli("resume", "r", "--deny").err
+    assert "\n[1] approved: say\n" in space.cli("show", "r").out
+
+
+@pytest.mark.parametrize(
+    ("reply", "options", "keywords"),
+    [
+        (SAVE, {"pause_after": 1}, ")"),
+        (SAVE, {"max_iterations": 1}, ", max_iterations=2)"),
+        ({"say": "a"}, {}, ", approve=True)  # or False"),
+        ({"ask_user": "Who?"}, {}, ', prompt="your answer")'),
+    ],
+)
+def test_the_notebook_gives_the_python_that_goes_on(space, reply, options, keywords):
+    space.tasklet(action("say", "echo", "x", confirm=True), using=["task", "memory", "user"])
+    text = read(space.play(reply, DONE, run_id="r", **options).run)
+    code = re.search("To go on: (.*)", text)[1]
+    assert (code, "--max" in text) == (f'graph_nerve.resume("r"{keywords}', False)
+    done = eval(code)
+    assert (done.status, "To go on" in read(done)) == ("complete", False)
+
+
+def test_an_interrupt_is_raised_with_a_short_traceback_for_ipython(space):
+    def interrupt(question):
+        raise KeyboardInterrupt
+
+    space.tasklet(using=["task", "user"])
+    with pytest.raises(KeyboardInterrupt) as raised:
+        space.play({"ask_user": "Who?"}, run_id="r", ask_user=interrupt)
+    [line] = raised.value._render_traceback_()
+    assert line.endswith('graph_nerve.resume("r", prompt="your answer")')
+
+
+def test_an_edit_and_a_forks_message_have_lines_of_their_own(space):
+    space.tasklet()
+    run = graph_nerve.edit(space.play(SAVE, DONE, pause_after=1).run, memory={"city": "Lima"})
+    assert "city = Oslo\nyou edited the state:\n    memory: city = Lima" in read(run)
+    assert "\nyou: Hurry.\n" in read(graph_nerve.fork(run, step=1, prompt="Hurry."))
+
+
+def test_a_run_object_shows_its_own_state_after_the_run_has_gone_on(space):
+    space.tasklet()
+    paused = space.play(SAVE, DONE, pause_after=1).run
+    assert "gone on since" not in read(paused)
+    assert "[2] task_complete" in read(graph_nerve.resume(paused))
+    text = read(paused)
+    assert re.search(r"paused .*1 step.*gone on since.*\[1] save_memory", text, re.S)
+    assert not re.search(r"\[2]|To go on", text)
