@@ -79,3 +79,49 @@ def test_the_schema_accepts_every_shipped_file_and_rejects_a_misspelt_key(space)
     assert space.cli("check", *files).code == 0
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate({"system_prompt": "x", "promt": "y"}, schema)
+
+
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [
+        ({"prompt": "Help ${TEAM}."}, "${TEAM} is not a variable, so it stays as it is: write $TEAM"),
+        ({"prompt": "Help {{ team }}."}, "write $team"),
+        ({"env": {"A": "%TEAM%"}}, "write $TEAM"),
+        ({"system_prompt": "You help $TEAM."}, "use $TEAM in 'prompt'"),
+        ({"guidance": ["Obey {TEAM}."]}, "use $TEAM in 'prompt'"),
+        ({"tool_box": [{"tools": [action("a", "ls ${FOLDER}")]}]}, "write $FOLDER"),
+        ({"tool_box": [{"tools": [action("a", cwd="x")]}]}, "'cwd' does nothing"),
+    ],
+)
+def test_check_warns_of_what_is_never_filled_in(space, keys, said):
+    space.tasklet(**keys)
+    printed = space.cli("check", "--strict", "task.yml")
+    assert printed.code == 2 and said in printed.out and "task.yml:" in printed.out
+
+
+def test_check_leaves_prices_code_and_other_programs_variables_alone(space):
+    space.tasklet(
+        action("a", "sh -c 'echo $${HOME} ${1}'"),
+        action("b", "echo --format {{json}}"),
+        system_prompt='It costs $5. Use `$PATH`. Reply {"a": 1}, 100% or 50%.',
+        prompt="Explain $${NAME}.",
+    )
+    assert space.cli("check", "--strict", "task.yml").code == 0
+
+
+@pytest.mark.parametrize(
+    ("keys", "cure"),
+    [
+        ({"max_steps": 3}, "'limits'"),
+        ({"limits": {"max_tokens": 3}}, "'tokens'"),
+        ({"permissions": ["read"]}, "use 'sandbox'"),
+        ({"tool_box": [{"tools": [action("a", requires_approval=True)]}]}, "use 'confirm'"),
+        ({"tool_box": [{"tools": [action("a", enabled=False)]}]}, "use 'hidden'"),
+    ],
+)
+def test_a_key_that_only_looks_like_a_guard_fails_check_and_warns_in_a_run(space, keys, cure):
+    space.tasklet(**keys)
+    printed = space.cli("check", "task.yml")
+    assert printed.code == 2 and "restricts nothing" in printed.out and cure in printed.out
+    printed = space.cli("run", "task.yml", "-G", space.script(DONE))
+    assert printed.code == 0 and cure in printed.err

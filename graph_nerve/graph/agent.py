@@ -43,6 +43,8 @@ class Agent:
     role: Literal["main", "stage", "sub-agent"] = "main"
     is_pinned: bool = False
     """Whether it named its own generator, which LangGraph's `context` then can't change."""
+    briefing: Mapping[str, str] = field(default_factory=dict)
+    """Sections of the system prompt that describe its surroundings, by heading."""
     catalog_for: Callable[[Variables], Catalog] = lambda variables: {}
 
     @cached_property
@@ -100,6 +102,7 @@ class Agent:
             workspace=workspace,
             stop=run.stop,
             log=run.log,
+            mask=run.mask,
         )
 
 

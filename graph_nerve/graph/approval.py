@@ -19,9 +19,11 @@ def get_approval(agent: Agent, action: Action, context: CallContext) -> Outcome 
         risk = action.risk and action.risk(args, context)
         if not (action.confirm or risk):
             return None
-        command = _add_missing_arguments(action.describe(args, context), args)
+        command = action.describe(args, context)
     except Refusal as refusal:
         return failure(str(refusal), "refused")
+    if not action.previews_effect:
+        command = _add_missing_arguments(command, args)
     if action.runs_command and is_allowed(command, agent.tasklet.allow):
         return None
     command = run.mask(f"{command}\n{risk}" if risk else command)

@@ -12,6 +12,8 @@ from langgraph.types import Checkpointer
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.variables import Variables
 from graph_nerve.graph.agent import Agent
+from graph_nerve.graph.briefing import write_briefing
+from graph_nerve.spec.skills import find_skills
 from graph_nerve.graph.build import Graph, build_agent_graph
 from graph_nerve.graph.sandboxes import sandbox_for, sandbox_from_flag
 from graph_nerve.graph.sub_agents import sub_agent_handler
@@ -102,6 +104,7 @@ def _add_actions(agent: Agent, tools: Sequence[Action] = ()) -> Agent:
             f"{tools[0].name} would run in this process, outside the sandbox: "
             "put it in a file, and name that with 'python:' in the tasklet"
         )
+    skills = find_skills(run.skill_folders(tasklet), run.warn)
     wanted = [one for box in tasklet.toolboxes for one in box.startup_references()]
     catalogs: dict[tuple[str | None, ...], Catalog] = {}
     building, processes = threading.Lock(), run.processes.enter_context(ExitStack())
@@ -117,7 +120,7 @@ def _add_actions(agent: Agent, tools: Sequence[Action] = ()) -> Agent:
                     ActionFactory(box, run, variables, agent.sandbox, processes)
                     for box in tasklet.toolboxes
                 ]
-                catalog = build_catalog(tasklet, factories, partial(_spawn, agent), tools)
+                catalog = build_catalog(tasklet, factories, partial(_spawn, agent), tools, skills)
                 for action in catalog.values():
                     if action.prepare and run.generator:  # Without one, we only list them.
                         action.prepare()
@@ -127,4 +130,4 @@ def _add_actions(agent: Agent, tools: Sequence[Action] = ()) -> Agent:
     needed = (one.name for one in wanted if one.default is None)
     if run.is_stored and all(look_up(name, run.variables) is not None for name in needed):
         catalog_for(run.variables)  # Build it now, so that an error shows before the first step.
-    return replace(agent, catalog_for=catalog_for)
+    return replace(agent, catalog_for=catalog_for, briefing=write_briefing(agent, skills))

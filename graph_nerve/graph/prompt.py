@@ -43,7 +43,8 @@ def fit_prompt(agent: Agent, state: State, use: ModelProfile, requester: Request
 
     def render_system(cut: bool) -> str:
         facts = {"cut": cut, "has_actions": bool(actions), "is_chat": agent.is_chat(state)}
-        return str(agent.run.mask(system_prompt(tasklet, shown, room // 4, **facts)))
+        text = system_prompt(tasklet, agent.briefing, shown, room // 4, **facts)
+        return str(agent.run.mask(text))
 
     def fixed_size(prompt: Prompt) -> int:
         return count_tokens(prompt.system + prompt.task + call_format.instructions(prompt)) + 100

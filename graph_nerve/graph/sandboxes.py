@@ -39,9 +39,11 @@ def _make_sandbox(
     values, working = run.variables, run.config.working_folder
     named = run.named_paths(allow_paths, definition.folder)
     pictures = data_folder("files", run.id) if run.id else data_folder("pictures")
+    parts = list(parts_of(definition))
+    skills = (path for one in parts if isinstance(one, Tasklet) for path in run.skill_folders(one))
     sandbox = Sandbox.build(
         working,
-        [*(part.folder for part in parts_of(definition)), pictures],
+        [*(part.folder for part in parts), *skills, pictures],
         network=spec.network,
         write=fill_paths(spec.write, definition.folder, values),
         # A relative path could mean either folder, so hide both: a miss would expose it.

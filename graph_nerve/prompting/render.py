@@ -1,6 +1,7 @@
 """Rendering the prompt templates."""
 
 import re
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
@@ -61,11 +62,11 @@ def render(template: str, **values: Any) -> str:
 
 
 def system_prompt(
-    tasklet: Tasklet, state: State, tokens: int, *, cut: bool, has_actions: bool, is_chat: bool
+    tasklet: Tasklet, briefing: Mapping[str, str], state: State, tokens: int, *, cut: bool, has_actions: bool, is_chat: bool
 ) -> str:
-    """Renders the tasklet's system prompt, with the state clipped to about `tokens`."""
+    """Renders the tasklet's system prompt, with the state, and each briefing, clipped to `tokens`."""
     goal = state.get("goal", "")
-    shown = {
+    shown = {heading: clip(text, tokens) for heading, text in briefing.items()} | {
         "Goal": clip(goal, tokens // 4) if goal != state.get("prompt") else "",
         "Plan": clip(format_plan(state.get("plan", [])), tokens // 4),
         "Memories": _memories(state.get("memory", {}), tokens // 2),

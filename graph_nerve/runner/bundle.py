@@ -26,7 +26,13 @@ class Bundle:
     def __init__(self, config: RunConfig, mask: Mask) -> None:
         scripts = filter(None, map(_script_of, (config.generator, config.judge)))
         folders = (part.folder for part in parts_of(config.tasklet))
-        self._roots = {path.resolve() for path in (*folders, *scripts)}
+        skills = (  # Any other path to a skill means the worker's own.
+            part.folder / name
+            for part in parts_of(config.tasklet)
+            for name in getattr(part, "skills", ())
+            if not re.match(r"[/~]|.*\$", name)
+        )
+        self._roots = {path.resolve() for path in (*folders, *scripts, *skills)}
         self._base = Path(os.path.commonpath(self._roots))
         self._folder, self._files = config.tasklet.folder, 0
         self._left_out: set[str] = set()

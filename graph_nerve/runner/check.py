@@ -11,7 +11,8 @@ from graph_nerve.spec.checks import Problem, endless_warnings, find_problems
 from graph_nerve.spec.load import Loader
 from graph_nerve.spec.locate import locate
 from graph_nerve.spec.namespaces import NAMESPACES
-from graph_nerve.spec.references import machine_variables
+from graph_nerve.spec.references import fill_paths, fillable, machine_variables
+from graph_nerve.spec.skills import find_skills
 from graph_nerve.spec.section import Findings
 from graph_nerve.spec.tasklet import Package, Tasklet, Toolbox
 from graph_nerve.spec.workflow import Runnable
@@ -25,6 +26,8 @@ def check(name: str) -> Findings:
     except TaskletError as error:
         findings.errors.append(str(error))
         return findings
+    findings.errors += findings.false_guards
+    findings.warnings = [text for text in findings.warnings if text not in findings.false_guards]
     findings.warnings += [f"{name}: {text}" for text in endless_warnings(definition)]
     if findings.errors and not isinstance(definition, Tasklet):
         return findings  # A stage that could not be read may be what sets a variable.
@@ -47,9 +50,11 @@ def _find_all_problems(definition: Runnable | Package, folder: Path) -> Iterator
     generators: dict[tuple[str, ...], str | None] = {("generator",): definition.generator}
     if isinstance(definition, Tasklet):
         yield from _find_unknown_links(definition)
+        yield from _find_skill_problems(definition, folder)
     if isinstance(definition, Toolbox):
         for path, action in definition.actions_with_paths():
             program = action.tool[0] if action.tool else "$"
+            program = "$" if action.cwd and "/" in program else program
             if "$" not in program and not shutil.which(
                 folder / program if "/" in program else program
             ):
@@ -63,6 +68,15 @@ def _find_all_problems(definition: Runnable | Package, folder: Path) -> Iterator
                 parse_generator(generator)
         except UsageError as error:
             yield Problem(place, str(error))
+
+
+def _find_skill_problems(tasklet: Tasklet, folder: Path) -> Iterator[Problem]:
+    warnings: list[str] = []
+    try:
+        find_skills(fill_paths(fillable(tasklet.skills, {}), folder, {}), warnings.append)
+    except TaskletError as error:
+        yield Problem(("skills",), str(error))
+    yield from (Problem(("skills",), text, fatal=False) for text in warnings)
 
 
 def _find_unknown_links(tasklet: Tasklet) -> Iterator[Problem]:

@@ -100,6 +100,9 @@ class RunContext:
         given = self.variables
         return [*self._user_paths, *fill_paths(fillable(allow_paths, given), folder, given)]
 
+    def skill_folders(self, tasklet: Tasklet) -> list[Path]:
+        return fill_paths(tasklet.skills, tasklet.folder, self.variables)
+
     def connect(self, generator: GeneratorLike) -> Model:
         """Returns the model for `generator`, connecting on its first use."""
         if isinstance(generator, Model):

@@ -99,6 +99,8 @@ class ActionSpec(Section, frozen=True):
     """With `image/*` the output is base64, and is given to the model as a picture."""
     env: Environment = {}
     """Environment variables for the command, added to the tasklet's."""
+    cwd: str = ""
+    """The folder in which `tool` or `python` runs, such as `$PWD`. Absent: the tasklet's."""
     timeout: Timeout | None = None
     """Overrides the tasklet's `timeout`."""
     max_shown_output: NonNegativeInt = SHOWN_OUTPUT
@@ -117,7 +119,7 @@ class ActionSpec(Section, frozen=True):
     """Running it twice does no harm, so it is run again if a crash cut it short."""
 
     def references(self) -> Iterator[Reference]:
-        for text in (*(self.tool or ()), *self.env.values(), *self.define.values()):
+        for text in (*(self.tool or ()), self.cwd, *self.env.values(), *self.define.values()):
             yield from find_references(text)
 
     @property

@@ -10,11 +10,17 @@ from typing import Any, NamedTuple
 
 from graph_nerve.core.text import did_you_mean
 from graph_nerve.spec.action import ActionSpec
+from graph_nerve.spec.inert import find_unfilled
+from graph_nerve.spec.section import as_list
 from graph_nerve.spec.tasklet import Package, Tasklet, Toolbox
+from graph_nerve.spec.references import find_references
 from graph_nerve.spec.workflow import Runnable, parts_of
 
 KINDS = ("tool", "python", "alias", "tasklet", "judge", "query")
 _SHELL_OPERATORS = {"|", "||", "&&", ">", ">>", "2>&1", "2>/dev/null"}
+
+_RUNS_SCRIPT = {"-c", "-e", "-lc", "-ec", "ssh", "awk", "sed"}
+_FILLED = ("prompt", "report", "tool", "env", "cwd", "define", "allow_paths", "skills", "source_path")
 
 
 class Problem(NamedTuple):
@@ -30,6 +36,9 @@ def find_problems(definition: Runnable | Package, folder: Path) -> Iterator[Prob
         if default and definition.is_secret(name) and name not in pasted:
             cure = "remove the default, which would be stored with each run"
             yield Problem(("secrets",), f"the secret ${name} has a default: {cure}")
+    for path, text, is_template in _texts_of(definition):
+        for warning in find_unfilled(text, is_template=is_template):
+            yield Problem(path, warning, fatal=False)
     if isinstance(definition, Toolbox):
         yield from _toolbox_problems(definition, folder)
         return
@@ -38,6 +47,21 @@ def find_problems(definition: Runnable | Package, folder: Path) -> Iterator[Prob
     for name in definition.tasks:
         if not re.fullmatch(r"\w[\w ./-]*", name) or name.startswith("__"):
             yield Problem(("tasks", name), f"'{name}' won't do for a stage: use letters and digits")
+
+
+def _texts_of(definition: Runnable | Package) -> Iterator[tuple[tuple[str | int, ...], str, bool]]:
+    """Yields the path and text of each key where one may write a variable, and if it is filled."""
+    owners: list[tuple[tuple[str | int, ...], Any]] = [((), definition)]
+    if isinstance(definition, Toolbox):
+        owners += [*definition.actions_with_paths(), (("rag",), definition.rag)]
+    for path, owner in owners:
+        for key in (*_FILLED, "system_prompt", "guidance", *["description"] * bool(path)):
+            value = getattr(owner, key, None) or ()
+            texts = value.values() if isinstance(value, dict) else as_list(value)
+            # An interpreter's script has variables of its own, and a format has its own braces.
+            if key == "tool":
+                texts = [] if _RUNS_SCRIPT & {*texts} else [one for one in texts if "${" in one]
+            yield from (((*path, key), text, key in _FILLED) for text in texts)
 
 
 def _toolbox_problems(box: Toolbox, folder: Path) -> Iterator[Problem]:
@@ -103,6 +127,11 @@ def _action_problems(action: ActionSpec, folder: Path) -> Iterator[Problem]:
         yield Problem((kinds[1],), f"an action has '{kinds[0]}' or '{kinds[1]}': keep one")
     if action.python and (text := _python_problem(action.python, folder)):
         yield Problem(("python",), text)
+    if action.cwd and not (action.tool or action.python):
+        text = "'cwd' does nothing here, since it is for 'tool' and 'python': remove it"
+        yield Problem(("cwd",), text, fatal=False)
+    if action.python and any(found.argument for found in find_references(action.cwd)):
+        yield Problem(("cwd",), "a Python file starts before any call: use no argument in 'cwd'")
     if action.example_payload is not None and "payload" in action.args:
         yield Problem(("args",), "'payload' is the main argument's name: rename this one")
     known = ["payload", *(name.lower() for name in action.args)]

@@ -39,6 +39,7 @@ _TEMPLATES = {
     "cwd",
     "define",
     "allow_paths",
+    "skills",
     "sandbox",
     "settings",
     "source_path",

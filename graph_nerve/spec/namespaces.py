@@ -13,7 +13,15 @@ NAMESPACES = {
     "task": ("task_complete", "task_impossible"),
     "time": ("wait",),
     "reasoning": ("think", "clear_thoughts"),
-    "filesystem": ("read_file", "list_folder_contents", "append_to_file", "write_file"),
+    "filesystem": (
+        "read_file",
+        "list_folder_contents",
+        "search_files",
+        "find_files",
+        "append_to_file",
+        "write_file",
+        "edit_file",
+    ),
     "shell": ("shell",),
     "http": ("http_request", "http_set_header", "http_clear_headers"),
     "user": ("ask_user",),
@@ -22,6 +30,12 @@ NAMESPACES = {
 }
 DEFAULT_NAMESPACES = ("memory", "goal", "planning", "task", "time")
 BUILTINS = [f"{space}.{name}" for space, names in NAMESPACES.items() for name in names]
+COMPANIONS = {
+    "search_files": "read_file",
+    "find_files": "list_folder_contents",
+    "edit_file": "write_file",
+}
+"""Built-ins that give what another gives. An author who overrides that one gets neither."""
 
 APPEND_TARGET = "filesystem.append_to_file.target"
 HTTP_TARGET = "HTTP_TARGET"

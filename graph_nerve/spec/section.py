@@ -19,6 +19,7 @@ from pydantic_core import ErrorDetails
 from graph_nerve.core.errors import TaskletError
 from graph_nerve.core.text import as_text, did_you_mean
 from graph_nerve.spec.document import Items, Mapping, Place, parse_scalars
+from graph_nerve.spec.inert import explain_false_guard
 
 SPELLINGS = {
     "tool_box": "functions",
@@ -70,6 +71,8 @@ class Findings:
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    false_guards: list[str] = field(default_factory=list)
+    """The warnings that `check` counts as errors. A run goes on, as released tasklets expect."""
 
     def raise_errors(self) -> None:
         if self.errors:
@@ -114,7 +117,11 @@ class Section(BaseModel, frozen=True, use_attribute_docstrings=True, defer_build
                 hint = did_you_mean(key, fields + spellings)
                 unsafe = get_close_matches(name, _SAFEGUARDS.intersection(fields), cutoff=0.8)
                 found = findings.errors if unsafe else findings.warnings
-                found.append(f"{place}: unknown key '{key}': {hint}")
+                if cure := not unsafe and explain_false_guard(name, fields):
+                    found.append(f"{place}: unknown key '{key}', which restricts nothing: {cure}")
+                    findings.false_guards.append(found[-1])
+                else:
+                    found.append(f"{place}: unknown key '{key}': {hint}")
             elif name in known:
                 findings.errors.append(f"{place}: '{key}' repeats '{name}': keep one")
             elif value is not None:

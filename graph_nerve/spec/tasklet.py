@@ -74,15 +74,15 @@ class Toolbox(Definition, frozen=True):
 
     def startup_references(self) -> Iterator[Reference]:
         """Yields the variables needed to start its servers, processes and indexes."""
-        python_env = (text for a in self.actions if a.python for text in a.env.values())
+        python_env = (text for a in self.actions if a.python for text in (*a.env.values(), a.cwd))
         for text in (*self.env.values(), *python_env, self.rag.source_path if self.rag else ""):
             yield from find_references(text)
         for server in self.mcp.values():
             yield from server.references()
-        if self._uses("image"):
+        if self.uses("image"):
             yield from (Reference(name, "") for name in IMAGE_VARIABLES)
 
-    def _uses(self, space: str) -> bool:
+    def uses(self, space: str) -> bool:
         return space in (*self.using, *((a.alias or "").partition(".")[0] for a in self.actions))
 
     def references(self, *, own_prompt: bool = True) -> Iterator[Reference]:
@@ -91,7 +91,7 @@ class Toolbox(Definition, frozen=True):
         yield from (Reference(name, "") for name in self.secrets)
 
     def _action_references(self) -> Iterator[Reference]:
-        if self._uses("http"):
+        if self.uses("http"):
             yield Reference(HTTP_TARGET)
         for action in self.actions:
             yield from (found for found in action.references() if not found.argument)
@@ -151,6 +151,10 @@ class Tasklet(Toolbox, frozen=True):
         BeforeValidator(as_list, json_schema_input_type=str | list[str]),
     ] = ()
     """Commands that need no approval, each given by its first words."""
+    skills: Texts = ()
+    """Folders in the Agent Skills format, or folders that hold several."""
+    context_files: Texts = ()
+    """Files of the working folder, such as `AGENTS.md`, to add to the system prompt if they exist."""
     memory_store: Name | None = None
     """A name under which memories are kept between runs. Tasklets that give the same share them."""
     compaction: Literal["drop", "summary"] = "drop"
@@ -191,7 +195,7 @@ class Tasklet(Toolbox, frozen=True):
         return {name: text for name, text in defined if "$" not in text}
 
     def references(self, *, own_prompt: bool = True) -> Iterator[Reference]:
-        for text in (self.prompt or "" if own_prompt else "", *self.allow_paths):
+        for text in (self.prompt or "" if own_prompt else "", *self.allow_paths, *self.skills):
             yield from find_references(text)
         yield from self.sandbox.references() if self.sandbox else ()
         for word in self.evaluator.command if self.evaluator else ():

@@ -11,6 +11,7 @@ from graph_nerve.core.changes import Status
 from graph_nerve.core.events import DeltaSource
 from graph_nerve.core.outcome import SHOWN_OUTPUT, Call, Outcome, Refusal, failure
 from graph_nerve.core.schemas import make_portable
+from graph_nerve.core.secrets import Mask
 from graph_nerve.core.state import State
 from graph_nerve.core.text import as_text
 from graph_nerve.core.variables import Variables
@@ -39,6 +40,7 @@ class CallContext:
     stop: StopSignal = field(default_factory=StopSignal)
     workspace: Workspace = field(default_factory=Workspace)
     log: RunLog = field(default_factory=InMemoryLog)
+    mask: Mask = field(default_factory=lambda: Mask({}))
     on_output: Callable[[DeltaSource, str], None] | None = None
     """Receives a command's output as it arrives. None if nobody is watching."""
     ask_model: Callable[[str], str] | None = None
@@ -62,6 +64,8 @@ class Action(BaseTool):
     """The built-in namespace. Empty for a tasklet's own actions."""
     preview: Callable[[Args, CallContext], str] | None = None
     """Returns the text that a person is asked to approve for a call."""
+    previews_effect: bool = False
+    """Whether its preview shows the whole effect, as a diff does, in place of the arguments."""
     runs_command: bool = False
     """Whether its preview is a command line, which an `allow` rule can approve."""
     confirm: bool = False

@@ -17,13 +17,16 @@ from graph_nerve.core.variables import Variables
 from graph_nerve.runtime.context import RunContext
 from graph_nerve.spec.action import ActionSpec
 from graph_nerve.spec.argument import Argument
-from graph_nerve.spec.namespaces import NAMESPACES
-from graph_nerve.spec.references import fill_all
+from graph_nerve.spec.namespaces import COMPANIONS, NAMESPACES
+from graph_nerve.spec.references import fill, fill_all
 from graph_nerve.spec.remote import require_trust
 from graph_nerve.spec.tasklet import Package, Tasklet, Toolbox
+from graph_nerve.system.paths import real_path
 from graph_nerve.tools.action import Action, Args, CallContext, Catalog, Handler
 from graph_nerve.tools.arguments import object_schema
 from graph_nerve.tools.builtin.output import read_output
+from graph_nerve.spec.skills import Skill
+from graph_nerve.tools.builtin.skills import read_skill
 from graph_nerve.tools.chains import check_chains, replace_action
 from graph_nerve.tools.command import Command, fill_template, format_env
 from graph_nerve.tools.output_schema import require_schema
@@ -38,7 +41,7 @@ Spawn = Callable[[ActionSpec, Tasklet], Handler]
 
 
 def build_catalog(
-    tasklet: Tasklet, factories: "list[ActionFactory]", spawn: Spawn, tools: Iterable[Action] = ()
+    tasklet: Tasklet, factories: "list[ActionFactory]", spawn: Spawn, tools: Iterable[Action], skills: Mapping[str, Skill]
 ) -> Catalog:
     """Builds the catalog. In a name clash, `tools` beat defined actions, which beat built-ins."""
     given = {action.name: action for action in tools}
@@ -54,16 +57,22 @@ def build_catalog(
                 "or use 'replaces'"
             )
         catalog[spec.name] = factory.make(spec, spawn, given.get(spec.name))
+    from_servers = [pair for factory in factories for pair in factory.start_mcp_servers()]
+    claimed = {*catalog, *given, *(action.name for _, action in from_servers)}
+    replaced = {(spec.replaces or "").rpartition(".")[2] for _, spec in definitions}
+    overridden = {*catalog, *given, *replaced}
+    left_out = {new for new, old in COMPANIONS.items() if new in claimed or old in overridden}
     for space in tasklet.namespaces:
         owner = next((f for f in factories[::-1] if space == "rag" and f.box.rag), factories[-1])
-        for name in NAMESPACES[space]:
+        for name in (name for name in NAMESPACES[space] if name not in left_out - replaced):
             built_in = owner.make_builtin(f"{space}.{name}")
             if catalog.setdefault(name, built_in).confirm < built_in.confirm:
                 warn(
                     f"'{name}' hides the built-in action of that name, which asks for approval: "
                     "give it 'confirm: true', or another name"
                 )
-    from_servers = [pair for factory in factories for pair in factory.start_mcp_servers()]
+    if skills and catalog.setdefault("read_skill", reader := read_skill(skills)) is not reader:
+        warn("'read_skill' hides the built-in action that reads skills: give it another name")
     catalog |= _resolve_clashes(from_servers, {*catalog, read_output.name}, warn)
     defined = {spec.name for _, spec in definitions}
     for name in (name for name in given if name not in defined):
@@ -148,7 +157,7 @@ class ActionFactory:
         if spec.alias:
             return self.make_builtin(spec.alias)
         if spec.python:
-            action = self._load_python(spec.python, env).model_copy(update={"name": spec.name})
+            action = self._load_python(spec.python, spec.cwd, env).model_copy(update={"name": spec.name})
             return _show_env_in_preview(action, env)
         if spec.query:
             handler = query_handler(spec.query, self.retriever)
@@ -160,11 +169,14 @@ class ActionFactory:
             return _declare(spec, command, preview=command.preview, runs_command=True)
         return _declare(spec, _echo, idempotent=True)
 
-    def _load_python(self, target: str, env: Mapping[str, str]) -> Action:
+    def _load_python(self, target: str, cwd: str, env: Mapping[str, str]) -> Action:
         name, _, function = target.rpartition(":")
-        folder, env = self.box.folder, fill_all(env, self._variables)
-        file = PythonFile(folder / name, folder, env, self._variables.settings, self._sandbox)
-        file = self._python_files.setdefault((name, repr(env)), file)
+        values, folder = self._variables, real_path(self.box.folder)
+        start, env = real_path(folder, fill(cwd, values)), fill_all(env, values)
+        if not start.is_dir():
+            raise TaskletError(f"{target} can't run in {start}: set 'cwd' to a folder that exists")
+        file = PythonFile(folder / name, start, env, values.settings, self._sandbox)
+        file = self._python_files.setdefault((name, f"{start} {env}"), file)
         self._processes.callback(file.close)
         return file.action(function, self.run.stop)
 

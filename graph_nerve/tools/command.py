@@ -1,5 +1,6 @@
 """An action that runs a command. A value is never split into words or read by a shell."""
 
+import os
 import re
 import shlex
 from collections.abc import Mapping
@@ -13,6 +14,7 @@ from graph_nerve.core.text import as_text
 from graph_nerve.core.values import MAX_BYTES
 from graph_nerve.spec.action import ActionSpec
 from graph_nerve.spec.references import MissingVariables, fill
+from graph_nerve.system.paths import expand_user
 from graph_nerve.tools.action import Args, CallContext
 from graph_nerve.tools.pictures import MAX_BASE64
 from graph_nerve.tools.process import ProcessResult, run_program
@@ -28,7 +30,10 @@ class Command:
     env: Mapping[str, str]
 
     def preview(self, args: Args, context: CallContext) -> str:
-        return format_env(self.env, args, context) + shlex.join(self._words(args, context))
+        line = format_env(self.env, args, context) + shlex.join(self._words(args, context))
+        if _is_authors(self.spec.cwd, args, context):
+            return line
+        return f"cd {shlex.quote(str(self._folder(args, context)))} && {line}"
 
     def __call__(self, args: Args, context: CallContext) -> Outcome:
         words = self._words(args, context)
@@ -36,12 +41,18 @@ class Command:
         keep = MAX_BASE64 if self.spec.returns_picture else MAX_BYTES
         if self.spec.returns_picture or not self.spec.max_shown_output:
             context = replace(context, on_output=None)
-        finished = execute(words, self.folder, env, context, keep)
+        finished = execute(words, self._folder(args, context), env, context, keep)
         stderr = "" if self.spec.ignore_stderr else finished.stderr
         stdout = finished.stdout.rstrip("\n")
         if finished.code == COMPLETES_TASK:
             return Outcome(content=stdout, changes=[Finish(status="complete", result=stdout)])
         return process_outcome(ProcessResult(finished.code, stdout, stderr), context)
+
+    def _folder(self, args: Args, context: CallContext) -> Path:
+        folder = self.folder / expand_user(fill_template(self.spec.cwd, args, context))
+        if not os.path.isdir(folder):  # noqa: PTH112
+            raise Refusal(f"The command can't run in {folder}: there is no such folder.")
+        return folder
 
     def _words(self, args: Args, context: CallContext) -> list[str]:
         templates = list(self.spec.tool or ())
@@ -74,16 +85,21 @@ def fill_template(template: str, args: Args, context: CallContext) -> str:
 
 def format_env(env: Mapping[str, str], args: Args, context: CallContext) -> str:
     """Returns `NAME=value ` for each variable that a model may have changed, for an approval."""
-    shown = ""
-    for name, template in env.items():
-        value = fill_template(template, args, context)
-        with suppress(Refusal):
-            if value == fill_template(
-                template, {}, replace(context, variables=context.variables.as_given())
-            ):
-                continue
-        shown += f"{name}={shlex.quote(value)} "
-    return shown
+    return "".join(
+        f"{name}={shlex.quote(fill_template(template, args, context))} "
+        for name, template in env.items()
+        if not _is_authors(template, args, context)
+    )
+
+
+def _is_authors(template: str, args: Args, context: CallContext) -> bool:
+    """Checks that no argument, and no variable that the run has set, changes the template's value."""
+    value = fill_template(template, args, context)
+    with suppress(Refusal):
+        return value == fill_template(
+            template, {}, replace(context, variables=context.variables.as_given())
+        )
+    return False
 
 
 def execute(

@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 SEARCH_DEPTH = 3
@@ -19,6 +20,7 @@ _NAMES = re.compile(
 )
 # These need approval but aren't hidden: programs need public certificates with the same suffixes.
 _KEY_FILES = re.compile(r".*\.(pem|key|p12|pfx|jks|kdbx)|/proc/.*/environ", re.IGNORECASE)
+_FILE_NAMES = re.compile(f"{_NAMES.pattern}|{_KEY_FILES.pattern}|environ", re.IGNORECASE)
 _IN_HOME = (
     *(f".config/{name}" for name in ("gcloud", "gh", "rclone", "op", "google-chrome", "chromium")),
     *(".cache/huggingface/token", ".cache/huggingface/stored_tokens", ".local/share/keyrings"),
@@ -34,6 +36,23 @@ def holds_credentials(path: Path) -> bool:
         or bool(_KEY_FILES.fullmatch(str(path)))
         or any(map(path.is_relative_to, _list_known_paths()))
     )
+
+
+def credential_test() -> Callable[[str], bool]:
+    """Returns a quick form of `holds_credentials`, for testing many files."""
+    known = set(map(str, _list_known_paths()))
+
+    @cache
+    def is_credential_folder(path: str) -> bool:
+        parent, _, name = path.rpartition("/")
+        is_named = bool(_NAMES.fullmatch(name)) and _has_credential_name(Path(path))
+        return is_named or path in known or (bool(parent) and is_credential_folder(parent))
+
+    def test(path: str) -> bool:
+        folder, _, name = path.rpartition("/")
+        return bool(_FILE_NAMES.fullmatch(name)) or path in known or is_credential_folder(folder)
+
+    return test
 
 
 def find_credentials(*folders: Path) -> list[Path]:

@@ -1,6 +1,9 @@
 # graph-nerve chat
-description: A general assistant, and the default of `chat`.
+# graph-nerve chat -D SKILLS=~/skills
+description: A general assistant for the files of the working folder, and the default of `chat`.
 system_prompt: You are a helpful assistant. Be brief.
 
-using: [memory, user, task]
+using: [filesystem, shell, user, memory, task]
+context_files: [AGENTS.md]
+skills: $SKILLS||
 compaction: summary

@@ -1,61 +1,58 @@
-"""Reading and writing files, within the paths that the workspace allows."""
+"""Reading, searching and writing files, within the paths that the workspace allows."""
 
 import json
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import suppress
 
 from graph_nerve.core.outcome import Outcome, Refusal
-from graph_nerve.core.values import MAX_BYTES, MIDDLE_NOT_READ
 from graph_nerve.spec.namespaces import APPEND_TARGET
 from graph_nerve.tools.action import Args, CallContext, builtin
 from graph_nerve.tools.arguments import parse_json, text
-from graph_nerve.tools.workspace import open_without_links
+from graph_nerve.tools.files import editing, reading, searching
+from graph_nerve.tools.files.access import access_path, open_file
 
-
-@contextmanager
-def _access_path(name: str, context: CallContext, *, to_write: bool = False) -> Iterator[Path]:
-    """Yields the checked path of `name`, and turns an `OSError` in the block into a `Refusal`."""
-    try:
-        path = context.workspace.path(name, to_write=to_write)
-        if path.exists() and not (path.is_file() or path.is_dir()):
-            raise Refusal(f"{name} is a device or a pipe, not a file.")
-        yield path
-    except OSError as error:
-        raise Refusal(f"{name}: {error.strerror}") from None
+_COUNT = {"type": "integer", "minimum": 0, "default": 0}
+_HERE = text() | {"default": "."}
+_NOT_EMPTY = text() | {"minLength": 1}
 
 
 def _risk_of_reading(args: Args, context: CallContext) -> str | None:
-    with _access_path(args["path"], context) as path:
-        is_risky = context.workspace.is_unnamed_credential(args["path"])
+    name = args.get("path", ".")
+    with access_path(name, context.workspace) as path:
+        is_risky = context.workspace.is_unnamed_credential(name)
     return f"{path} may hold credentials, which the model would see" if is_risky else None
 
 
-@builtin("path", path=text(), read_only=True, risk=_risk_of_reading)
+@builtin("path", path=text(), offset=_COUNT, limit=_COUNT, read_only=True, risk=_risk_of_reading)
 def read_file(args: Args, context: CallContext) -> Outcome:
-    """Read a text file."""
-    with (
-        _access_path(args["path"], context) as path,
-        open(path, "rb", opener=open_without_links) as file,
-    ):
-        data = file.read(MAX_BYTES)
-        if file.read(1):
-            half = MAX_BYTES // 2
-            skipped = file.seek(-half, os.SEEK_END) - half
-            data = data[:half] + MIDDLE_NOT_READ % skipped + file.read(half)
-    return Outcome(content=data.decode("utf-8-sig", errors="replace"))
+    """Read a text file, a document or a picture.
+
+    For numbered lines, give the first line as offset, and how many as limit.
+    """
+    offset, limit = (int(args.get(name, 0)) for name in ("offset", "limit"))
+    return reading.read(args["path"], context, offset, limit)
 
 
-@builtin("path", path=text() | {"default": "."}, read_only=True)
+@builtin("path", path=_HERE, read_only=True)
 def list_folder_contents(args: Args, context: CallContext) -> Outcome:
     """List the files and folders in a folder."""
-    with _access_path(args.get("path", "."), context) as folder:
+    with access_path(args.get("path", "."), context.workspace) as folder:
         lines = [
             f"{path.name}/" if path.is_dir() else f"{path.name} ({path.lstat().st_size} bytes)"
             for path in sorted(folder.iterdir())
         ]
     return Outcome(content="\n".join(lines) or "The folder is empty.")
+
+
+@builtin("pattern", path=_HERE, pattern=_NOT_EMPTY, read_only=True, risk=_risk_of_reading)
+def search_files(args: Args, context: CallContext) -> Outcome:
+    """Find the lines that match a regular expression, in a file or in all of a folder's files."""
+    return searching.search(args.get("path", "."), args["pattern"], context)
+
+
+@builtin("pattern", pattern=_NOT_EMPTY, read_only=True)
+def find_files(args: Args, context: CallContext) -> Outcome:
+    """Find files by name, with a pattern such as *.py or src/**/test_*."""
+    return searching.find(args["pattern"], context)
 
 
 @builtin("text", text=text(), idempotent=False)
@@ -71,25 +68,67 @@ def append_to_file(args: Args, context: CallContext) -> Outcome:
             raise Refusal(f"{target} takes JSON, and this is not: {error}") from None
         items = data if isinstance(data, list) else [data]
         record = "\n".join(json.dumps(item, ensure_ascii=False) for item in items)
-    _write(target, "a", record.removesuffix("\n") + "\n", context)
+    _write(target, "ab", record.removesuffix("\n") + "\n", context)
     return Outcome(content=f"Added to {target}.")
 
 
 def _write(name: str, mode: str, content: str, context: CallContext) -> None:
-    with (
-        _access_path(name, context, to_write=True) as path,
-        open(path, mode, encoding="utf-8", newline="", opener=open_without_links) as file,
-    ):
-        file.write(content)
+    with access_path(name, context.workspace, to_write=True) as path, open_file(path, mode) as file:
+        file.write(content.encode())
 
 
 def _preview_write(args: Args, context: CallContext) -> str:
-    with _access_path(args["path"], context, to_write=True) as path:
-        return f"{'overwrite' if path.exists() else 'create'} {path} with:\n{args['text']}"
+    name, after = args["path"], args["text"]
+    with access_path(name, context.workspace, to_write=True) as path:
+        # An approval is stored, so it must not quote a credential file.
+        if path.exists() and not context.workspace.is_unnamed_credential(name):
+            with suppress(Refusal, OSError):
+                before = context.mask(editing.read_for_edit(path, name))
+                return f"overwrite {path}\n{editing.format_diff(before, context.mask(after))}"
+        return f"{'overwrite' if path.exists() else 'create'} {path} with:\n{after}"
 
 
-@builtin("text", path=text(), text=text(), confirm=True, idempotent=False, preview=_preview_write)
+@builtin(
+    "text",
+    path=text(),
+    text=text(),
+    confirm=True,
+    idempotent=False,
+    preview=_preview_write,
+    previews_effect=True,
+)
 def write_file(args: Args, context: CallContext) -> Outcome:
     """Create a text file, or replace what it holds."""
-    _write(args["path"], "w", args["text"], context)
+    _write(args["path"], "wb", args["text"], context)
     return Outcome(content=f"Wrote {len(args['text'])} characters to {args['path']}.")
+
+
+def _preview_edit(args: Args, context: CallContext) -> str:
+    name, old, new, mask = args["path"], args["old"], args["new"], context.mask
+    with access_path(name, context.workspace, to_write=True) as path:
+        # Even whether `old` matches is news from a credential file, so that waits for approval.
+        if context.workspace.is_unnamed_credential(name):
+            return f"edit {path}, replacing:\n{old}\nwith:\n{new}"
+        before = editing.read_for_edit(path, name)
+    after, _ = editing.replace_once(before, old, new, mask)
+    return f"edit {path}\n{editing.format_diff(mask(before), mask(after))}"
+
+
+@builtin(
+    "new",
+    path=text(),
+    old=_NOT_EMPTY,
+    new=text(),
+    confirm=True,
+    idempotent=False,
+    preview=_preview_edit,
+    previews_effect=True,
+)
+def edit_file(args: Args, context: CallContext) -> Outcome:
+    """Change a text file: replace old, which must match exactly one place, with new."""
+    name = args["path"]
+    with access_path(name, context.workspace, to_write=True) as path:
+        before = editing.read_for_edit(path, name)
+        after, line = editing.replace_once(before, args["old"], args["new"], context.mask)
+        editing.write_atomically(path, after)
+    return Outcome(content=f"Edited {name} at line {line}.")

@@ -78,8 +78,7 @@ class PythonFile:
 
     def _start(self) -> None:
         self.close()
-        file = real_path(self._folder) / os.path.relpath(self._file, self._folder)
-        words = [sys.executable, "-P", "-m", "graph_nerve.tools.python.worker", str(file)]
+        words = [sys.executable, "-P", "-m", "graph_nerve.tools.python.worker", str(self._file)]
         self._log = self._running.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         pipes = {"stdin": subprocess.PIPE, "stderr": self._log}
         self._worker = self._running.enter_context(

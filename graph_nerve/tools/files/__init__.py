@@ -1,0 +1,1 @@
+"""What the `filesystem` namespace does with files: read, edit and search them."""

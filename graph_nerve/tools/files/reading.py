@@ -1,0 +1,72 @@
+"""Reading a file as what it is: text, a range of lines, a picture or a document."""
+
+import os
+from typing import BinaryIO
+
+from graph_nerve.core.errors import SetupError, UnreadableFile
+from graph_nerve.core.outcome import Outcome, Refusal
+from graph_nerve.core.text import count_tokens
+from graph_nerve.core.values import MAX_BYTES, MIDDLE_NOT_READ
+from graph_nerve.retrieval.convert import extract_text, is_document
+from graph_nerve.tools.action import CallContext
+from graph_nerve.tools.files.access import (
+    SNIFFED_BYTES,
+    access_path,
+    decode,
+    open_file,
+    read_whole,
+    require_text,
+    split_lines,
+)
+from graph_nerve.tools.pictures import MAX_BASE64, picture_file, save_picture
+
+
+def read(name: str, context: CallContext, offset: int = 0, limit: int = 0) -> Outcome:
+    """Returns a file's content. With an `offset` or a `limit`, it returns numbered lines."""
+    with access_path(name, context.workspace) as path, open_file(path) as file:
+        start = file.read(SNIFFED_BYTES)
+        if picture_file(start):
+            return _show_picture(read_whole(file, name), name, context)
+        if is_document(name, start):
+            try:
+                text = extract_text(read_whole(file, name), name)
+            except (UnreadableFile, SetupError) as error:
+                raise Refusal(f"{name} can't be read: {error}") from None
+        else:
+            require_text(start, name)
+            text = decode(read_whole(file, name) if offset or limit else _read_ends(file, start))
+    if offset or limit:
+        # Mask first: numbers between the lines of a secret would hide it from the mask.
+        text = _number(split_lines(context.mask(text)), max(offset, 1), limit, context)
+    return Outcome(content=text)
+
+
+def _show_picture(data: bytes, name: str, context: CallContext) -> Outcome:
+    if len(data) > MAX_BASE64 * 3 // 4:
+        raise Refusal(f"{name} is a picture larger than 15 MB, too large to show.")
+    saved = str(save_picture(data, context.log))
+    return Outcome(content=f"[{saved}]", pictures=[saved], show_pictures=True)
+
+
+def _read_ends(file: BinaryIO, start: bytes) -> bytes:
+    data = start + file.read(MAX_BYTES - len(start))
+    if not file.read(1):
+        return data
+    half = MAX_BYTES // 2
+    skipped = file.seek(-half, os.SEEK_END) - half
+    return data[:half] + MIDDLE_NOT_READ % skipped + file.read(half)
+
+
+def _number(lines: list[str], first: int, limit: int, context: CallContext) -> str:
+    """Numbers as many of the wanted lines as the model is shown at once, and at least one."""
+    if first > len(lines):
+        raise Refusal(f"There is no line {first}: the file has {len(lines)}.")
+    shown: list[str] = []
+    room = context.output_tokens - 40
+    for number, line in enumerate(lines[first - 1 :][: limit or None], first):
+        numbered = f"{number}\t{line}"
+        room -= count_tokens(numbered) + 1
+        if room < 0 and shown:
+            break
+        shown.append(numbered)
+    return "\n".join([*shown, f"[lines {first} to {first + len(shown) - 1} of {len(lines)}]"])
