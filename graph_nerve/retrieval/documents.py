@@ -6,7 +6,7 @@ from pathlib import Path
 
 from graph_nerve.core.errors import GraphNerveError, UnreadableFile, needs_extra
 from graph_nerve.core.text import make_encodable, shorten
-from graph_nerve.retrieval.convert import pdf_pages
+from graph_nerve.retrieval.convert import convert
 from graph_nerve.retrieval.passage import Passage
 from graph_nerve.retrieval.tables import TABLES, rows
 from graph_nerve.spec.rag import Rag
@@ -60,8 +60,8 @@ class Reader:
         if suffix in TABLES:
             return self._table(path)
         if suffix == ".pdf":
-            pages = pdf_pages(path.read_bytes(), self._stop.check)
-            return [(f", page {number}", text) for number, text in enumerate(pages, 1)]
+            pages = convert(path.read_bytes(), path.name, self._stop.check) or []
+            return [(f", {place}", text) for place, text in pages]
         text = path.read_text(encoding="utf-8-sig")
         if "\0" in text:
             raise UnreadableFile("it holds NUL bytes: save it as UTF-8 text")

@@ -32,7 +32,7 @@ def read_attachments(names: Sequence[str | Path], mask: Mask) -> Files:
             if (room := room - len(data)) < 0:
                 raise UnreadableFile("a message's attachments may hold 20 MB in all: attach less")
             if not (file := picture_file(data)):
-                text = mask(extract_text(data))
+                text = mask(extract_text(data, str(name)))
                 if not text.strip():
                     raise UnreadableFile("it is empty")
                 file, data = output_file(text), text.encode()
