@@ -84,7 +84,10 @@ def test_the_schema_accepts_every_shipped_file_and_rejects_a_misspelt_key(space)
 @pytest.mark.parametrize(
     ("keys", "said"),
     [
-        ({"prompt": "Help ${TEAM}."}, "${TEAM} is not a variable, so it stays as it is: write $TEAM"),
+        (
+            {"prompt": "Help ${TEAM}."},
+            "${TEAM} is not a variable, so it stays as it is: write $TEAM",
+        ),
         ({"prompt": "Help {{ team }}."}, "write $team"),
         ({"env": {"A": "%TEAM%"}}, "write $TEAM"),
         ({"system_prompt": "You help $TEAM."}, "use $TEAM in 'prompt'"),

@@ -135,7 +135,11 @@ def test_the_approval_of_a_write_is_a_short_diff(space, name):
     text = "".join(f"line {n}\n" for n in range(1, 3001))
     path = space.write("big.txt", text)
     change = "line 1500\n", "changed\n"
-    args = {"text": text.replace(*change)} if name == "write_file" else dict(old=change[0], new=change[1])
+    args = (
+        {"text": text.replace(*change)}
+        if name == "write_file"
+        else dict(old=change[0], new=change[1])
+    )
     head, *diff = approval(space, name, path="big.txt", **args).split("\n")
     assert head.endswith(str(path))
     assert diff[0] == "@@ line 1497" and diff[4:6] == ["-line 1500", "+changed"] and len(diff) == 9
@@ -169,7 +173,9 @@ def test_search_gives_the_file_and_line_of_each_match(space):
     space.write("src/a.py", b"import os\r\ndef total():\r\n    total = 1")
     space.write("src/b.bin", b"\0total")
     space.write("src/min.js", "x" * 5000 + " total " + "y" * 5000)
-    first, second, long = call(space, "search_files", path="src", pattern="total").content.split("\n")
+    first, second, long = call(space, "search_files", path="src", pattern="total").content.split(
+        "\n"
+    )
     assert (first, second) == ("src/a.py:2:def total():", "src/a.py:3:    total = 1")
     assert " total " in long and len(long) < 300
     assert call(space, "search_files", path="src/a.py", pattern="(?i)^IMPORT os$").content == (
@@ -189,7 +195,9 @@ def test_search_is_bounded_whatever_the_pattern(space):
 def test_the_walk_skips_what_git_ignores(space):
     space.write("repo/.gitignore", b"\xef\xbb\xbf*.log\r\n!keep.log\r\n/build/\r\n!\r\nvendor\r\n")
     space.write("repo/src/.gitignore", "gen/\n!local.log\n")
-    names = "a.log keep.log build/x src/build/x src/gen/x src/local.log src/b.log vendor/lib/x .ci/x"
+    names = (
+        "a.log keep.log build/x src/build/x src/gen/x src/local.log src/b.log vendor/lib/x .ci/x"
+    )
     for name in names.split():
         space.write(f"repo/{name}", "needle")
     subprocess.run(["git", "init", "-q", "repo"], check=True)
@@ -247,7 +255,9 @@ def test_overriding_a_file_action_also_withholds_its_companion(space):
 
 
 def test_cwd_sets_where_a_command_and_a_python_function_run(space):
-    space.write("../agent/t.py", "import os\ndef here() -> str:\n    'Says.'\n    return os.getcwd()")
+    space.write(
+        "../agent/t.py", "import os\ndef here() -> str:\n    'Says.'\n    return os.getcwd()"
+    )
     actions = action("sh", "pwd -P", cwd="$PWD"), action("py", python="t.py:here", cwd="$PWD")
     space.tasklet(*actions, action("lost", "pwd", cwd="nowhere"), file="../agent/task.yml")
     played = space.play({"sh": {}}, {"py": {}}, {"lost": {}}, DONE, tasklet="../agent")
@@ -261,7 +271,9 @@ def test_a_cwd_that_the_model_chose_is_shown_and_never_allowed_by_rule(space):
     assert space.play({"ls": "sub"}).run.approval.command == f"cd {space.folder}/sub && ls"
 
 
-@pytest.mark.parametrize(("using", "is_told"), [("shell", True), ("filesystem", True), ("goal", False)])
+@pytest.mark.parametrize(
+    ("using", "is_told"), [("shell", True), ("filesystem", True), ("goal", False)]
+)
 def test_the_model_is_told_where_it_works_only_if_it_can_work_there(space, using, is_told):
     space.tasklet(using=[using, "task"])
     system = space.play(DONE).requests[0].system

@@ -49,7 +49,7 @@ def test_a_skill_grants_no_permission(space):
     [
         ("\ufeff---\r\nName: invoices\r\nDescription: Use when: it's due\r\n---\r\n", "quotes"),
         ("---\ndescription: >\n  Use when:\n  it's due\n---\n", None),
-        (f"---\nname: invoices\ndescription: \"Use when: it's due{' x' * 600}\"\n---\n", "shorten"),
+        (f'---\nname: invoices\ndescription: "Use when: it\'s due{" x" * 600}"\n---\n', "shorten"),
     ],
 )
 def test_skills_as_people_write_them_are_used(space, header, warning):

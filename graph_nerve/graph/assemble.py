@@ -13,7 +13,6 @@ from graph_nerve.core.errors import UsageError
 from graph_nerve.core.variables import Variables
 from graph_nerve.graph.agent import Agent
 from graph_nerve.graph.briefing import write_briefing
-from graph_nerve.spec.skills import find_skills
 from graph_nerve.graph.build import Graph, build_agent_graph
 from graph_nerve.graph.sandboxes import sandbox_for, sandbox_from_flag
 from graph_nerve.graph.sub_agents import sub_agent_handler
@@ -23,6 +22,7 @@ from graph_nerve.models.providers import make_absolute
 from graph_nerve.runtime.context import RunContext
 from graph_nerve.spec.action import ActionSpec
 from graph_nerve.spec.references import look_up
+from graph_nerve.spec.skills import find_skills
 from graph_nerve.spec.tasklet import Tasklet
 from graph_nerve.spec.workflow import Workflow
 from graph_nerve.tools.action import Action, Catalog, Handler

@@ -24,7 +24,9 @@ def write_briefing(agent: Agent, skills: Mapping[str, Skill]) -> dict[str, str]:
         )
     for name in tasklet.context_files:
         try:
-            sections[f"The working folder's {name} says"] = run.mask(_read_context_file(name, agent))
+            sections[f"The working folder's {name} says"] = run.mask(
+                _read_context_file(name, agent)
+            )
         except Refusal as refusal:
             run.warn(f"the context file is left out: {refusal}")
     return sections

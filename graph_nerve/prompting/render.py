@@ -62,7 +62,14 @@ def render(template: str, **values: Any) -> str:
 
 
 def system_prompt(
-    tasklet: Tasklet, briefing: Mapping[str, str], state: State, tokens: int, *, cut: bool, has_actions: bool, is_chat: bool
+    tasklet: Tasklet,
+    briefing: Mapping[str, str],
+    state: State,
+    tokens: int,
+    *,
+    cut: bool,
+    has_actions: bool,
+    is_chat: bool,
 ) -> str:
     """Renders the tasklet's system prompt, with the state, and each briefing, clipped to `tokens`."""
     goal = state.get("goal", "")

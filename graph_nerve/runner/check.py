@@ -12,8 +12,8 @@ from graph_nerve.spec.load import Loader
 from graph_nerve.spec.locate import locate
 from graph_nerve.spec.namespaces import NAMESPACES
 from graph_nerve.spec.references import fill_paths, fillable, machine_variables
-from graph_nerve.spec.skills import find_skills
 from graph_nerve.spec.section import Findings
+from graph_nerve.spec.skills import find_skills
 from graph_nerve.spec.tasklet import Package, Tasklet, Toolbox
 from graph_nerve.spec.workflow import Runnable
 

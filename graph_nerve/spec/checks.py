@@ -11,16 +11,26 @@ from typing import Any, NamedTuple
 from graph_nerve.core.text import did_you_mean
 from graph_nerve.spec.action import ActionSpec
 from graph_nerve.spec.inert import find_unfilled
+from graph_nerve.spec.references import find_references
 from graph_nerve.spec.section import as_list
 from graph_nerve.spec.tasklet import Package, Tasklet, Toolbox
-from graph_nerve.spec.references import find_references
 from graph_nerve.spec.workflow import Runnable, parts_of
 
 KINDS = ("tool", "python", "alias", "tasklet", "judge", "query")
 _SHELL_OPERATORS = {"|", "||", "&&", ">", ">>", "2>&1", "2>/dev/null"}
 
 _RUNS_SCRIPT = {"-c", "-e", "-lc", "-ec", "ssh", "awk", "sed"}
-_FILLED = ("prompt", "report", "tool", "env", "cwd", "define", "allow_paths", "skills", "source_path")
+_FILLED = (
+    "prompt",
+    "report",
+    "tool",
+    "env",
+    "cwd",
+    "define",
+    "allow_paths",
+    "skills",
+    "source_path",
+)
 
 
 class Problem(NamedTuple):

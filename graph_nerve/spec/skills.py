@@ -63,7 +63,9 @@ def _read_skill(file: Path, warn: Callable[[str], object]) -> Skill:
         fields = document.parse(_PLAIN_VALUE.sub(_quote, header), str(file))
         warn(f"{file}:1: its front matter is not valid YAML: put its description in quotes")
     fields = fields if isinstance(fields, dict) else {}
-    texts = {key.lower(): " ".join(one.split()) for key, one in fields.items() if isinstance(one, str)}
+    texts = {
+        key.lower(): " ".join(one.split()) for key, one in fields.items() if isinstance(one, str)
+    }
     if not (description := texts.get("description")):
         raise TaskletError(f"{file}:1: put 'name:' and 'description:' between two '---' lines")
     if len(description) > MAX_DESCRIPTION:

@@ -20,12 +20,12 @@ from graph_nerve.spec.argument import Argument
 from graph_nerve.spec.namespaces import COMPANIONS, NAMESPACES
 from graph_nerve.spec.references import fill, fill_all
 from graph_nerve.spec.remote import require_trust
+from graph_nerve.spec.skills import Skill
 from graph_nerve.spec.tasklet import Package, Tasklet, Toolbox
 from graph_nerve.system.paths import real_path
 from graph_nerve.tools.action import Action, Args, CallContext, Catalog, Handler
 from graph_nerve.tools.arguments import object_schema
 from graph_nerve.tools.builtin.output import read_output
-from graph_nerve.spec.skills import Skill
 from graph_nerve.tools.builtin.skills import read_skill
 from graph_nerve.tools.chains import check_chains, replace_action
 from graph_nerve.tools.command import Command, fill_template, format_env
@@ -41,7 +41,11 @@ Spawn = Callable[[ActionSpec, Tasklet], Handler]
 
 
 def build_catalog(
-    tasklet: Tasklet, factories: "list[ActionFactory]", spawn: Spawn, tools: Iterable[Action], skills: Mapping[str, Skill]
+    tasklet: Tasklet,
+    factories: "list[ActionFactory]",
+    spawn: Spawn,
+    tools: Iterable[Action],
+    skills: Mapping[str, Skill],
 ) -> Catalog:
     """Builds the catalog. In a name clash, `tools` beat defined actions, which beat built-ins."""
     given = {action.name: action for action in tools}
@@ -157,7 +161,9 @@ class ActionFactory:
         if spec.alias:
             return self.make_builtin(spec.alias)
         if spec.python:
-            action = self._load_python(spec.python, spec.cwd, env).model_copy(update={"name": spec.name})
+            action = self._load_python(spec.python, spec.cwd, env).model_copy(
+                update={"name": spec.name}
+            )
             return _show_env_in_preview(action, env)
         if spec.query:
             handler = query_handler(spec.query, self.retriever)

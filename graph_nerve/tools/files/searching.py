@@ -77,7 +77,9 @@ def _compile(pattern: str) -> Any:
     options.log_errors, options.never_nl, options.never_capture = False, True, True
     try:
         # Files with CRLF are searched as they are, so `$` alone would miss the end of their lines.
-        return re2.compile(b"(?m)" + re.sub(r"(?<!\\)\$(?=\Z|[|)])", r"\\r?$", pattern).encode(), options)
+        return re2.compile(
+            b"(?m)" + re.sub(r"(?<!\\)\$(?=\Z|[|)])", r"\\r?$", pattern).encode(), options
+        )
     except re2.error as error:
         raise Refusal(
             f"The pattern is not a regular expression ({decode(error.args[0]).replace('(?m)', '')}). "
@@ -127,7 +129,9 @@ def _match_lines(path: str, data: bytes, regex: Any, context: CallContext) -> It
         if begin == len(data):
             return
         end = data.find(b"\n", found.start()) % (len(data) + 1)  # No line end: the file's end.
-        first = begin if end - begin <= _SHOWN_LINE else max(begin, found.start() - _SHOWN_LINE // 3)
+        first = (
+            begin if end - begin <= _SHOWN_LINE else max(begin, found.start() - _SHOWN_LINE // 3)
+        )
         last = min(end, first + _SHOWN_LINE)
         number += data.count(b"\n", start, begin)
         text = data[first:last].decode(errors="ignore").removesuffix("\r")

@@ -1,7 +1,6 @@
 """Calling the actions of a Python file. A call that times out is killed with its process."""
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -13,7 +12,6 @@ from typing import Any
 
 from graph_nerve.core.errors import TaskletError
 from graph_nerve.core.outcome import Outcome, failure
-from graph_nerve.system.paths import real_path
 from graph_nerve.system.stop import StopSignal
 from graph_nerve.tools.action import Action, Args, CallContext
 from graph_nerve.tools.process import last_line
