@@ -106,3 +106,19 @@ def test_a_wrong_suite_runs_nothing(space, script, content, message):
     space.write("cases.csv", content)
     printed = space.cli("eval", "cases.csv", "-T", "task.yml", "-G", script)
     assert (printed.code, message in printed.err) == (2, True), printed.err
+
+
+@pytest.mark.parametrize(
+    ("header", "words"),
+    [
+        ("prompt,Remarks", ["unknown key 'Remarks'", "$NAME"]),
+        ("WORD,CITY", ["unknown keys 'WORD', 'CITY'", "$NAME"]),
+        ("prompt,contians", ["did you mean 'contains'"]),
+        ("prompt,status", ["cases.csv:2: 'status'", "199 more like it"]),
+    ],
+)
+def test_a_mistake_in_every_row_is_reported_once(space, script, header, words):
+    space.write("cases.csv", header + "\na,b" * 200)
+    printed = space.cli("eval", "cases.csv", "-T", "task.yml", "-G", script)
+    assert (printed.code, printed.err.count("cases.csv")) == (2, 1), printed.err
+    assert all(word in printed.err for word in words), printed.err

@@ -176,7 +176,7 @@ def test_unreadable_files_are_named_each_time(space, docs, index, notes):
         notes.clear()
         assert len(index()) == 2
         named = sorted(note.partition(":")[0] for note in notes)
-        assert named == [f"skipped {name}" for name in [*bad, "h.md", "i.txt"]]
+        assert named == [f"skipped {name}" for name in [".git", *bad, "h.md", "i.txt"]]
 
 
 def test_a_read_only_copy_of_an_index_opens_without_writing(space, docs, index, tmp_path):
@@ -193,17 +193,49 @@ def test_a_read_only_copy_of_an_index_opens_without_writing(space, docs, index, 
     (copy / "data").chmod(0o755)
 
 
-def test_an_index_of_version_1_opens(index, embeddings, monkeypatch, tmp_path):
+@pytest.fixture
+def shipped(embeddings, monkeypatch, tmp_path):
     monkeypatch.setenv("OLLAMA_HOST", embeddings.url)
-    folder = shutil.copytree(FIXTURES / "index-1", tmp_path / "old")
+    return lambda version: shutil.copytree(FIXTURES / f"index-{version}", tmp_path / "old")
+
+
+@pytest.mark.parametrize(("version", "size"), [(1, 3), (2, 6)])
+def test_a_released_index_opens_unchanged_even_without_its_source(
+    index, shipped, embeddings, notes, version, size
+):
+    folder = shipped(version)
+    before = (folder / FILE).read_bytes()
+    embeddings.embed = lambda text: [0] * 256  # So that only words can match.
+    for _ in range(2):
+        found = index("ollama://words", folder)
+        assert (found.embedded, len(found), best(found, "whales")) == (
+            0,
+            size,
+            "animals.csv, row 3",
+        )
+        assert version == 1 or best(found, "报销") == "notes.yml, line 1"
+        assert (folder / FILE).read_bytes() == before
+        shutil.rmtree(folder / "docs", ignore_errors=True)
+    assert len(notes) == 1 and "used as it is" in notes[0]
+    with pytest.raises(TaskletError, match="check the path"):
+        index("ollama://other", folder)
+
+
+def test_an_old_index_gains_new_kinds_of_file_once_it_can_be_written(index, shipped, notes):
+    folder = shipped(1)
+    (folder / "docs/app.py").write_text("PORT = 8472")
+    (obstacle := (folder / FILE).with_suffix(".partial")).mkdir()  # Root may write anywhere.
+    assert len(index("ollama://words", folder)) == 3
+    assert "lacks some kinds of file" in notes[0]
+    obstacle.rmdir()
     found = index("ollama://words", folder)
-    assert (found.embedded, len(found), best(found, "whale")) == (0, 3, "animals.csv, row 3")
+    assert (found.embedded, len(found), best(found, "port")) == (0, 4, "app.py, line 1")
 
 
 def test_a_newer_index_is_refused_and_a_damaged_one_rebuilt(space, docs, index, notes):
     index().close()
     with closing(sqlite3.connect(FILE)) as connection:
-        connection.execute("PRAGMA user_version = 2")
+        connection.execute("PRAGMA user_version = 3")
     with pytest.raises(SetupError, match="newer graph-nerve: upgrade"):
         index()
     space.write(FILE, b"not a database")

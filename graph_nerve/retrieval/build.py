@@ -12,23 +12,24 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from graph_nerve.core.errors import SetupError, TaskletError, UnreadableFile
-from graph_nerve.retrieval.documents import Reader, digest
+from graph_nerve.retrieval.documents import PROSE, Reader, digest
 from graph_nerve.retrieval.embedders import Embedder
 from graph_nerve.retrieval.passage import Passage
 from graph_nerve.retrieval.pending import PendingVectors
-from graph_nerve.retrieval.stored import STEM, IndexFile, Vectors, write
+from graph_nerve.retrieval.skipping import report_skipped
+from graph_nerve.retrieval.stored import STEM, VERSION, IndexFile, Vectors, write
 from graph_nerve.retrieval.tables import TABLES
 from graph_nerve.spec.rag import Rag
 from graph_nerve.system.stop import POLL_SECONDS, StopSignal
 
 BATCH = 64
 SAVE_SECONDS = 2
+_READ_BY_VERSION_1 = (*PROSE, ".pdf", ".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
 
 
 @dataclass
 class Build:
     rag: Rag
-    files: dict[str, Path]
     place: Path
     embedder: Embedder
     notify: Callable[[str], None]
@@ -40,29 +41,35 @@ class Build:
     def _file(self) -> Path:
         return self.place / f"{STEM}.sqlite"
 
-    def update(self) -> IndexFile:
+    def update(self, files: dict[str, Path]) -> IndexFile:
         wanted = {
             "embedder": self.embedder.name,
             "reading": self.rag.model_dump(include={"chunk_size", "column", "below", "limit"}),
-            "files": self._digests(),
+            "files": self._digests(files),
         }
         try:
             stored = self._open_if_current(wanted)
             if stored is None:
                 with self._hold_lock():  # Whoever held the lock may have done the work.
-                    stored = self._open_if_current(wanted) or self._rebuild(wanted)
+                    stored = self._open_if_current(wanted) or self._rebuild(files, wanted)
         except (OSError, sqlite3.Error) as error:
-            raise SetupError(
+            problem = (
                 f"can't update the index in {self.place} ({error}): "
                 "set data_path to a folder that can be written to and has space"
-            ) from error
-        for name, problem in stored.facts["skipped"].items():
-            self.notify(f"skipped {name}: {problem}")
+            )
+            if (stored := self._open_version_1(wanted)) is None:
+                raise SetupError(problem) from error
+            self.notify(f"{problem}. It is used as it is, and lacks some kinds of file")
+        report_skipped(stored.facts["skipped"], self.notify)
         return stored
 
-    def _digests(self) -> dict[str, str]:
+    def open_without_source(self) -> IndexFile | None:
+        """Opens the index as it is, if there is one that this embedder made."""
+        return self._open_if(lambda stored: stored.facts["embedder"] == self.embedder.name)
+
+    def _digests(self, files: dict[str, Path]) -> dict[str, str]:
         digests = {}
-        for name, path in self.files.items():
+        for name, path in files.items():
             self.stop.check()
             digests[name] = digest(path)
         return digests
@@ -72,12 +79,33 @@ class Build:
             return IndexFile(self._file)
         return None
 
-    def _open_if_current(self, wanted: dict[str, Any]) -> IndexFile | None:
+    def _open_if(self, is_usable: Callable[[IndexFile], bool]) -> IndexFile | None:
         stored = self._open_stored()
-        if stored is not None and stored.facts | wanted != stored.facts:
+        if stored is not None and not is_usable(stored):
             stored.close()
             return None
         return stored
+
+    def _open_if_current(self, wanted: dict[str, Any]) -> IndexFile | None:
+        def is_current(stored: IndexFile) -> bool:
+            may_read_more = stored.version < VERSION and stored.facts["skipped"]
+            return wanted.items() <= stored.facts.items() and not may_read_more
+
+        return self._open_if(is_current)
+
+    def _open_version_1(self, wanted: dict[str, Any]) -> IndexFile | None:
+        """Opens an old index that is current but for the kinds of file that it never read."""
+
+        def is_current(stored: IndexFile) -> bool:
+            files = {
+                name: digest
+                for name, digest in wanted["files"].items()
+                if name.lower().endswith(_READ_BY_VERSION_1)
+            }
+            then = wanted | {"files": files}
+            return stored.version == 1 and then.items() <= stored.facts.items()
+
+        return self._open_if(is_current)
 
     @contextmanager
     def _hold_lock(self) -> Iterator[None]:
@@ -96,12 +124,12 @@ class Build:
         finally:
             lock.release()
 
-    def _rebuild(self, wanted: dict[str, Any]) -> IndexFile:
+    def _rebuild(self, files: dict[str, Path], wanted: dict[str, Any]) -> IndexFile:
         unchanged, vectors = self._find_reusable(wanted)
-        passages, skipped = self._read(unchanged)
+        passages, skipped = self._read(files, unchanged)
         if not passages:
             reasons = [f"{name}: {problem}" for name, problem in skipped.items()]
-            cure = "\n".join(reasons) or "add text, Markdown, PDF, CSV, JSON Lines or Parquet files"
+            cure = "\n".join(reasons) or "add documents, tables or text files"
             raise TaskletError(f"{self.rag.source_path} has nothing to index: {cure}")
         pending = PendingVectors(self._file.with_suffix(".pending"), self.embedder.name)
         vectors.update(pending.read())
@@ -134,10 +162,10 @@ class Build:
         return unchanged, {p.text: v for (_, p), v in zip(passages, old.vectors, strict=True)}
 
     def _read(
-        self, unchanged: dict[str, list[Passage]]
+        self, files: dict[str, Path], unchanged: dict[str, list[Passage]]
     ) -> tuple[list[tuple[str, Passage]], dict[str, str]]:
         reader, passages, skipped = Reader(self.rag, self.stop), [], {}
-        for name, path in self.files.items():
+        for name, path in files.items():
             # Tables are always read again: which rows are kept depends on the tables before.
             kept = None if path.suffix.lower() in TABLES else unchanged.get(name)
             try:

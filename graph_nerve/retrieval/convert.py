@@ -65,6 +65,13 @@ def convert(data: bytes, name: str, check: Callable[[], None] = lambda: None) ->
     return parts
 
 
+def notebook_text(data: bytes) -> str:
+    """Returns a Jupyter notebook's cells, without their outputs, which are mostly pictures."""
+    from markitdown.converters import IpynbConverter
+
+    return _markdown(IpynbConverter(), io.BytesIO(data))
+
+
 def decode(data: bytes, name: str) -> str:
     """Decodes UTF-8 text. For anything else, the error says what to save the file as."""
     check_start(data, name)

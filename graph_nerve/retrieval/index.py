@@ -17,7 +17,7 @@ with needs_extra("rag", "retrieval"):
 
     from graph_nerve.retrieval.build import Build
     from graph_nerve.retrieval.embedders import Embedder
-    from graph_nerve.retrieval.sources import is_remote, source_files
+    from graph_nerve.retrieval.sources import MissingSource, is_remote, source_files
     from graph_nerve.retrieval.stored import IndexFile
 
 WORD_MATCHES = 200
@@ -68,11 +68,17 @@ def open_index(
 ) -> Index:
     """Updates and opens the index of `rag`. `folder` is the tasklet's; `embedder` is from `-E`."""
     model = Embedder(embedder or rag.embedder, Path() if embedder else folder, notify, stop, mask)
-    files = source_files(rag, folder, notify, stop, why_hidden)
-    place = _place(rag, folder)
-    build = Build(rag, files, place, model, notify, progress, stop)
+    build = Build(rag, _place(rag, folder), model, notify, progress, stop)
     try:
-        return Index(build.update(), model, build.embedded)
+        files = source_files(rag, folder, notify, stop, why_hidden)
+    except MissingSource as missing:
+        # An index with a folder of its own may have been shipped without its documents.
+        if rag.data_path is None or (stored := build.open_without_source()) is None:
+            raise
+        notify(f"{missing}. The index in {build.place} is used as it is")
+        return Index(stored, model, 0)
+    try:
+        return Index(build.update(files), model, build.embedded)
     except BaseException:
         model.close()
         raise

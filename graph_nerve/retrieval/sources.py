@@ -10,7 +10,9 @@ from urllib.parse import unquote
 
 from graph_nerve.core.errors import TaskletError, explain_hub_errors, needs_extra
 from graph_nerve.core.text import make_encodable
-from graph_nerve.retrieval.documents import SUFFIXES
+from graph_nerve.retrieval.convert import DOCUMENTS, WEB_PAGES
+from graph_nerve.retrieval.documents import PROSE
+from graph_nerve.retrieval.skipping import report_skipped, why_passed_over, why_unreadable
 from graph_nerve.retrieval.stored import STEM
 from graph_nerve.retrieval.tables import TABLES
 from graph_nerve.spec.rag import Rag
@@ -18,6 +20,11 @@ from graph_nerve.system.paths import expand_user
 from graph_nerve.system.stop import StopSignal
 
 _DATASET = r"hf://datasets/([\w.-]+/[\w.-]+)(?:@(refs/(?:convert|pr)/\w+|[^/]+))?(?:/(.*))?"
+_IN_DATASETS = tuple(dict.fromkeys((*PROSE, *DOCUMENTS, *WEB_PAGES, *TABLES)))
+
+
+class MissingSource(TaskletError):
+    pass
 
 
 def is_remote(source: str) -> bool:
@@ -32,41 +39,50 @@ def source_files(
     why_hidden: Callable[[Path], str | None],
 ) -> dict[str, Path]:
     """Returns the files to index, keyed by relative path, so the source can be moved or copied."""
-    suffixes = SUFFIXES
+    suffixes = None
     if is_remote(rag.source_path):
-        suffixes = tuple(TABLES) if rag.column else SUFFIXES  # A dataset's card is not its data.
-        root = stop.run_with_timeout(math.inf, lambda: _download(rag.source_path, suffixes))
+        # A dataset's card is not its data.
+        suffixes = wanted = tuple(TABLES) if rag.column else _IN_DATASETS
+        root = stop.run_with_timeout(math.inf, lambda: _download(rag.source_path, wanted))
     else:
         root = folder / expand_user(rag.source_path)
     if not rag.source_path.strip() or not os.path.exists(root):  # noqa: PTH110  # Never raises.
-        raise TaskletError(f"source_path '{rag.source_path}': there is no {root}: check the path")
-    files = {}
+        raise MissingSource(f"source_path '{rag.source_path}': there is no {root}: check the path")
+    files, skipped = {}, {}
     base = root if root.is_dir() else root.parent
-    for path in _walk(root, notify) if root.is_dir() else [root]:
-        name = make_encodable(path.relative_to(base).as_posix())
-        if why := why_hidden(path):
-            notify(f"skipped {name}: it is {why}")
-        elif path.suffix.lower() in suffixes:
-            files[unicodedata.normalize("NFC", name)] = path
+    for path, why in _walk(root) if root.is_dir() else [(root, None)]:
+        stop.check()
+        name = unicodedata.normalize("NFC", make_encodable(path.relative_to(base).as_posix()))
+        if not why and (hidden := why_hidden(path)):
+            why = f"it is {hidden}"
+        if not why and suffixes and path.suffix.lower() not in suffixes:
+            why = f"only {', '.join(suffixes)} files are read"
+        if why := why or why_unreadable(path):
+            skipped[name] = why
         else:
-            notify(f"skipped {name}: only {', '.join(suffixes)} files are read")
+            files[name] = path
+    report_skipped(skipped, notify)
     return dict(sorted(files.items()))
 
 
-def _walk(root: Path, notify: Callable[[str], None]) -> Iterator[Path]:
-    def report(error: OSError) -> None:
-        notify(f"skipped {error.filename}: {error.strerror}")
-
+def _walk(root: Path) -> Iterator[tuple[Path, str | None]]:
+    """Yields each file, and each folder that is not entered, with any reason to leave it out."""
+    errors: list[OSError] = []
     seen = {root.resolve()}  # Links may form a loop.
-    for parent, folders, names in os.walk(root, onerror=report, followlinks=True):
+    for parent, folders, names in os.walk(root, onerror=errors.append, followlinks=True):
         for name in sorted(folders):
-            real = Path(parent, name).resolve()
-            if name.startswith((".", "__pycache__")) or real in seen:
+            path = Path(parent, name)
+            if why := why_passed_over(path):
+                yield path, why
+            if why or path.resolve() in seen:
                 folders.remove(name)
             else:
-                seen.add(real)
+                seen.add(path.resolve())
         folders.sort()
-        yield from (Path(parent, n) for n in sorted(names) if not n.startswith((".", f"{STEM}.")))
+        for name in sorted(names):
+            if not name.startswith(f"{STEM}."):
+                yield Path(parent, name), why_passed_over(Path(parent, name))
+    yield from ((Path(error.filename), error.strerror) for error in errors)
 
 
 def _download(source: str, suffixes: tuple[str, ...]) -> Path:
@@ -82,7 +98,7 @@ def _download(source: str, suffixes: tuple[str, ...]) -> Path:
     dataset, revision, path = parts[1], unquote(parts[2] or "main"), (parts[3] or "").strip("/")
     endpoint = os.environ.get("HF_ENDPOINT")
     with explain_hub_errors(source):
-        if Path(path).suffix.lower() in SUFFIXES:
+        if Path(path).suffix.lower() in _IN_DATASETS:
             found = hf_hub_download(
                 dataset, path, repo_type="dataset", revision=revision, endpoint=endpoint
             )

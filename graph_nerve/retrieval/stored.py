@@ -1,10 +1,9 @@
 """The index file. It is written whole and then renamed, so a reader's view never changes."""
 
 import json
-import re
 import sqlite3
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -14,14 +13,14 @@ from numpy.typing import NDArray
 
 from graph_nerve.core.errors import SetupError
 from graph_nerve.retrieval.passage import Passage
+from graph_nerve.retrieval.words import match_expression, spell
 
 Vectors = NDArray[np.float32]
 
 STEM = "graph-nerve-index"
-VERSION = 1
+VERSION = 2
 FLOAT = "<f4"
 _BLOCK = 512  # Vectors in each table row. One in each is several times slower to load.
-_MAX_WORDS = 100
 _SCHEMA = f"""
     PRAGMA journal_mode = OFF;
     PRAGMA page_size = 8192;
@@ -29,9 +28,6 @@ _SCHEMA = f"""
     CREATE TABLE about (facts TEXT NOT NULL, passages INTEGER NOT NULL, width INTEGER NOT NULL);
     CREATE TABLE passages (number INTEGER PRIMARY KEY, file TEXT, text TEXT, source TEXT);
     CREATE TABLE vectors (first INTEGER PRIMARY KEY, block BLOB);
-    CREATE VIRTUAL TABLE words USING fts5(
-        text, content=passages, content_rowid=number, tokenize='porter unicode61'
-    );
 """
 
 
@@ -50,7 +46,8 @@ class IndexFile:
 
     def _load(self) -> None:
         execute = self._connection.execute
-        if execute("PRAGMA user_version").fetchone()[0] > VERSION:
+        self.version: int = execute("PRAGMA user_version").fetchone()[0]
+        if self.version > VERSION:
             raise SetupError(
                 f"{self._file} is from a newer graph-nerve: upgrade, or delete it to rebuild it"
             )
@@ -64,6 +61,9 @@ class IndexFile:
                 )
         except ValueError as error:
             raise sqlite3.DatabaseError(error) from error
+        if self.version == 1:  # Its words are not normalised. A temporary table hides that one.
+            execute("PRAGMA temp_store = MEMORY")
+            _add_words(self._connection, "temp", execute("SELECT number, text FROM passages"))
 
     def _rows(self, sql: str, *values: object) -> list[Any]:
         try:
@@ -83,11 +83,9 @@ class IndexFile:
         return [(file, Passage(text, source)) for file, text, source in rows]
 
     def matches(self, query: str, most: int) -> dict[int, float]:
-        """Returns BM25 scores by passage number. Quotes each word, so none is read as syntax."""
-        words = list(dict.fromkeys(re.findall(r"\w+", query.lower())))[:_MAX_WORDS]
-        wanted = " OR ".join(f'"{word}"' for word in words) or '""'
+        """Returns BM25 scores by passage number."""
         sql = "SELECT rowid, -bm25(words) FROM words WHERE words MATCH ? ORDER BY 2 DESC LIMIT ?"
-        return dict(self._rows(sql, wanted, min(most, len(self.vectors))))
+        return dict(self._rows(sql, match_expression(query), min(most, len(self.vectors))))
 
     def close(self) -> None:
         with self._in_use:
@@ -113,7 +111,18 @@ def write(
             connection.execute("INSERT INTO about VALUES (?, ?, ?)", about)
             connection.executemany("INSERT INTO passages VALUES (?, ?, ?, ?)", rows)
             connection.executemany("INSERT INTO vectors VALUES (?, ?)", blocks)
-            connection.execute("INSERT INTO words (words) VALUES ('rebuild')")
+            _add_words(connection, "main", enumerate(passage.text for _, passage in passages))
         scratch.replace(file)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def _add_words(
+    connection: sqlite3.Connection, schema: str, texts: Iterable[tuple[int, str]]
+) -> None:
+    table = f"{schema}.words"
+    connection.execute(
+        f"CREATE VIRTUAL TABLE {table} USING fts5(text, content='', tokenize='porter unicode61')"
+    )
+    rows = ((number, spell(text)) for number, text in texts)
+    connection.executemany(f"INSERT INTO {table} (rowid, text) VALUES (?, ?)", rows)

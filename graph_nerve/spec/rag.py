@@ -13,7 +13,7 @@ class Rag(Section, frozen=True):
     chunk_size: PositiveInt = 1000
     """The most characters in a passage."""
     column: str | None = None
-    """The column to index in CSV, JSON Lines and Parquet files."""
+    """The column to index in CSV, Excel, JSON Lines and Parquet files. Absent: whole rows."""
     below: dict[str, FiniteFloat] = {}
     """Keep only the rows whose named columns are below these numbers."""
     limit: PositiveInt | None = None

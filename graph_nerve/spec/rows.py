@@ -8,7 +8,7 @@ from typing import Any
 from graph_nerve.core.errors import TaskletError, UnreadableFile
 from graph_nerve.core.text import as_text
 from graph_nerve.spec.document import MAX_BYTES, Place, read_bytes
-from graph_nerve.spec.sheet import normalise_name, read_sheet
+from graph_nerve.spec.sheet import normalise_name, read_lines, read_sheet
 
 SHEETS, JSON_LINES = (".csv", ".tsv"), (".jsonl", ".ndjson")
 _SUMS = ("total", "totals", "grand total", "sum")
@@ -23,9 +23,8 @@ def read_rows(file: Path, expected: Collection[str]) -> list[Row]:
         is_json = file.suffix.lower() in JSON_LINES
         rows = json_lines(file) if is_json else _sheet(file, expected)
         return [(Place(str(file), number), row) for number, row in rows]
-    except (UnreadableFile, UnicodeError) as error:
-        cure = "save it as UTF-8" if isinstance(error, UnicodeError) else error
-        raise TaskletError(f"{file}: {cure}") from None
+    except UnreadableFile as problem:
+        raise TaskletError(f"{file}: {problem}") from None
 
 
 def variable_rows(
@@ -62,21 +61,18 @@ def variable_rows(
 
 
 def json_lines(file: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    with file.open(encoding="utf-8-sig") as lines:
-        for number, line in enumerate(lines, 1):
-            if not line.strip():
-                continue
-            try:
-                row = {**json.loads(line)}
-            except (ValueError, TypeError, RecursionError):
-                raise UnreadableFile(
-                    f"line {number} is not a JSON object: write one a line"
-                ) from None
-            yield number, row
+    for number, line in enumerate(read_lines(file), 1):
+        if not line.strip():
+            continue
+        try:
+            row = {**json.loads(line)}
+        except (ValueError, TypeError, RecursionError):
+            raise UnreadableFile(f"line {number} is not a JSON object: write one a line") from None
+        yield number, row
 
 
 def _sheet(file: Path, expected: Collection[str]) -> Iterator[tuple[int, dict[str, Any]]]:
-    header, rows = read_sheet(file, expected)
+    _, header, rows = read_sheet(file, expected)
     names = [name.strip() for name in header if name.strip()]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise UnreadableFile(f"it has two columns '{repeated[0]}': keep one")

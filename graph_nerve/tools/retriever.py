@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from graph_nerve.core.variables import Variables
@@ -13,6 +14,7 @@ from graph_nerve.runtime.context import RunContext
 from graph_nerve.spec.references import fill
 from graph_nerve.spec.tasklet import Toolbox
 from graph_nerve.system.paths import real_path
+from graph_nerve.tools.credentials import holds_credentials
 from graph_nerve.tools.sandbox import Sandbox
 from graph_nerve.tools.workspace import Workspace
 
@@ -56,7 +58,7 @@ class Retriever:
             progress=progress,
             stop=run.stop,
             mask=run.mask,
-            why_hidden=lambda path: None if "://" in source else place.why_hidden(real_path(path)),
+            why_hidden=lambda path: None if "://" in source else _why_hidden(place, path),
         )
         self.processes.callback(index.close)
         return index
@@ -73,6 +75,15 @@ class Retriever:
         if time.monotonic() - self._last_report > _QUIET_SECONDS:
             self._last_report = time.monotonic()
             self.run.warn(f"still indexing, at {done:,} of {total:,} passages")
+
+
+def _why_hidden(place: Workspace, path: Path) -> str | None:
+    real = real_path(path)
+    if why := place.why_hidden(real):
+        return why
+    if any(map(holds_credentials, {path, real})):
+        return "named like a file of keys or passwords"
+    return None
 
 
 def format_passage(passage: Passage) -> str:

@@ -1,6 +1,8 @@
 """A suite of cases, from YAML, CSV or JSON Lines."""
 
 import re
+from collections import defaultdict
+from difflib import get_close_matches
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal
 
@@ -10,7 +12,7 @@ from graph_nerve.core.errors import TaskletError
 from graph_nerve.core.text import as_text
 from graph_nerve.spec import document
 from graph_nerve.spec.action import Command
-from graph_nerve.spec.rows import JSON_LINES, SHEETS, read_rows
+from graph_nerve.spec.rows import JSON_LINES, SHEETS, Row, read_rows
 from graph_nerve.spec.section import Findings, Section, Texts, plain_key
 
 
@@ -60,11 +62,15 @@ class Suite(Section, frozen=True):
     cases: tuple[Case, ...] = ()
 
 
+_COLUMNS = (*Case.model_fields, *Expect.model_fields)
+
+
 def read_cases(file: Path) -> list[Case]:
     """Reads a suite. An unknown key is an error, since a misspelt expectation would always pass."""
     data: Any
     if file.suffix.lower() in (*SHEETS, *JSON_LINES):
-        rows = read_rows(file, [*Case.model_fields, *Expect.model_fields])
+        rows = read_rows(file, _COLUMNS)
+        _check_columns(rows)
         data = [_case(row, place) for place, row in rows]
     else:
         data = document.parse(document.read_bytes(file), str(file))
@@ -75,8 +81,8 @@ def read_cases(file: Path) -> list[Case]:
         else _attach_place({"cases": data}, document.Place(str(file)))
     )
     suite = Suite.model_validate(whole, context=findings)
-    findings.errors += findings.warnings
-    findings.raise_errors()
+    if problems := findings.errors + findings.warnings:
+        raise TaskletError(_merge_repeats(problems, file))
     if not suite.cases:
         raise TaskletError(f"{file}:1: it has no cases: list them under 'cases'")
     return [
@@ -85,6 +91,37 @@ def read_cases(file: Path) -> list[Case]:
         )
         for n, case in enumerate(suite.cases, 1)
     ]
+
+
+def _check_columns(rows: list[Row]) -> None:
+    """Reports all unknown columns in one message, at the first row that fills one."""
+    unknown: dict[str, document.Place] = {}
+    for place, row in rows:
+        for key in row:
+            if not key.lower().startswith(("$", "file:")) and plain_key(key) not in _COLUMNS:
+                unknown.setdefault(key, place)
+    if not unknown:
+        return
+    names = []
+    for key in unknown:
+        likely = get_close_matches(plain_key(key), _COLUMNS, n=1, cutoff=0.75)
+        names.append(f"'{key}'" + "".join(f" (did you mean '{one}'?)" for one in likely))
+    raise TaskletError(
+        f"{next(iter(unknown.values()))}: unknown key{'s' * (len(names) > 1)} {', '.join(names)}: "
+        "head a variable's column $NAME and a file's file:NAME, and remove a column of notes. "
+        "The other columns are name, prompt, tasklet, " + ", ".join(Expect.model_fields)
+    )
+
+
+def _merge_repeats(problems: list[str], file: Path) -> str:
+    """Reports a mistake that many cases share once, at its first line."""
+    repeats = defaultdict(list)
+    for problem in dict.fromkeys(problems):
+        repeats[problem.removeprefix(str(file)).partition(": ")[2]].append(problem)
+    return "\n".join(
+        f"{first} (and {len(more)} more like it)" if more else first
+        for first, *more in repeats.values()
+    )
 
 
 def _case(row: dict[str, Any], place: document.Place) -> Any:
