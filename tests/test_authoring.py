@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from graph_nerve.spec.locate import SHIPPED
-from tests.support import DONE
+from tests.support import DONE, action
 
 MANY_PROBLEMS = """\
 system_prompt: Uses $NOTHING

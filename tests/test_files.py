@@ -138,7 +138,7 @@ def test_the_approval_of_a_write_is_a_short_diff(space, name):
     args = (
         {"text": text.replace(*change)}
         if name == "write_file"
-        else dict(old=change[0], new=change[1])
+        else {"old": change[0], "new": change[1]}
     )
     head, *diff = approval(space, name, path="big.txt", **args).split("\n")
     assert head.endswith(str(path))

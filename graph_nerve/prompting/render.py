@@ -71,7 +71,7 @@ def system_prompt(
     has_actions: bool,
     is_chat: bool,
 ) -> str:
-    """Renders the tasklet's system prompt, with the state, and each briefing, clipped to `tokens`."""
+    """Renders the system prompt with the state, and with each briefing clipped to `tokens`."""
     goal = state.get("goal", "")
     shown = {heading: clip(text, tokens) for heading, text in briefing.items()} | {
         "Goal": clip(goal, tokens // 4) if goal != state.get("prompt") else "",

@@ -26,7 +26,6 @@ from graph_nerve.system.paths import real_path
 from graph_nerve.tools.action import Action, Args, CallContext, Catalog, Handler
 from graph_nerve.tools.arguments import object_schema
 from graph_nerve.tools.builtin.output import read_output
-from graph_nerve.tools.builtin.skills import read_skill
 from graph_nerve.tools.chains import check_chains, replace_action
 from graph_nerve.tools.command import Command, fill_template, format_env
 from graph_nerve.tools.output_schema import require_schema
@@ -75,8 +74,11 @@ def build_catalog(
                     f"'{name}' hides the built-in action of that name, which asks for approval: "
                     "give it 'confirm: true', or another name"
                 )
-    if skills and catalog.setdefault("read_skill", reader := read_skill(skills)) is not reader:
-        warn("'read_skill' hides the built-in action that reads skills: give it another name")
+    if skills:
+        from graph_nerve.tools.builtin.skills import read_skill
+
+        if catalog.setdefault("read_skill", reader := read_skill(skills)) is not reader:
+            warn("'read_skill' hides the built-in action that reads skills: give it another name")
     catalog |= _resolve_clashes(from_servers, {*catalog, read_output.name}, warn)
     defined = {spec.name for _, spec in definitions}
     for name in (name for name in given if name not in defined):

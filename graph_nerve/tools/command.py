@@ -93,7 +93,7 @@ def format_env(env: Mapping[str, str], args: Args, context: CallContext) -> str:
 
 
 def _is_authors(template: str, args: Args, context: CallContext) -> bool:
-    """Checks that no argument, and no variable that the run has set, changes the template's value."""
+    """Checks that the template uses no argument, and no variable that the run has set."""
     value = fill_template(template, args, context)
     with suppress(Refusal):
         return value == fill_template(

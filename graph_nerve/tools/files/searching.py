@@ -81,8 +81,9 @@ def _compile(pattern: str) -> Any:
             b"(?m)" + re.sub(r"(?<!\\)\$(?=\Z|[|)])", r"\\r?$", pattern).encode(), options
         )
     except re2.error as error:
+        cause = decode(error.args[0]).replace("(?m)", "")
         raise Refusal(
-            f"The pattern is not a regular expression ({decode(error.args[0]).replace('(?m)', '')}). "
+            f"The pattern is not a regular expression ({cause}). "
             "Put a backslash before a character that you mean literally."
         ) from None
 

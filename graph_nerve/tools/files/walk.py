@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from pathspec import GitIgnoreSpec
+from pathspec import GitIgnoreSpec, Pattern
 
 from graph_nerve.core.values import MAX_BYTES
 from graph_nerve.system.home import data_folder
@@ -100,7 +100,8 @@ def _is_ignored(path: str, rules: Rules) -> bool:
 
 
 def _read_rules(folder: Path, workspace: Workspace) -> Rules:
-    path, patterns = folder / ".gitignore", []
+    path = folder / ".gitignore"
+    patterns: list[Pattern] = []
     if workspace.why_hidden(path):
         return []
     with suppress(OSError), open_file(path) as file:
