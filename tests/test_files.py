@@ -77,11 +77,11 @@ def test_an_edit_keeps_line_ends_permissions_and_other_bytes(space):
 
 
 def test_an_edit_that_cannot_be_written_leaves_the_file_whole(space, monkeypatch):
-    def full(descriptor):
+    def full(*arguments):
         raise OSError(28, "No space left on device")
 
     space.write("a.txt", "old")
-    monkeypatch.setattr("graph_nerve.tools.files.editing.os.fchmod", lambda *_: full(0))
+    monkeypatch.setattr("os.fchown", full)
     assert "No space" in call(space, "edit_file", path="a.txt", old="old", new="new").content
     assert space.read("a.txt") == "old"
     assert not list(space.folder.glob(".graph-nerve-*"))

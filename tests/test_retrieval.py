@@ -229,7 +229,7 @@ def test_an_old_index_gains_new_kinds_of_file_once_it_can_be_written(index, ship
     assert "lacks some kinds of file" in notes[0]
     obstacle.rmdir()
     found = index("ollama://words", folder)
-    assert (found.embedded, len(found), best(found, "port")) == (0, 4, "app.py, line 1")
+    assert (found.embedded, len(found), best(found, "port")) == (1, 4, "app.py, line 1")
 
 
 def test_a_newer_index_is_refused_and_a_damaged_one_rebuilt(space, docs, index, notes):

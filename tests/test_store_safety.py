@@ -22,7 +22,6 @@ from graph_nerve.system.stop import StopSignal
 from tests.server import Raw, Unparsed
 from tests.support import DONE, action, is_gone, until
 from tests.test_mcp_schemas import serving
-from tests.test_store import database  # noqa: F401
 
 BOTH = pytest.mark.usefixtures("database")
 

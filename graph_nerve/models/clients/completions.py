@@ -93,7 +93,8 @@ class Completions:
         own = fields.pop(_CALL_FIELDS, [{}] * len(message.tool_calls))
         calls = []
         for call, extra in zip(message.tool_calls, own, strict=True):
-            function = {"name": call["name"], "arguments": to_json(call["args"]).decode()}
+            arguments = json.dumps(call["args"], ensure_ascii=False)
+            function = {"name": call["name"], "arguments": arguments}
             if ORIGIN not in message.response_metadata:
                 extra = self.provider.foreign_call
             calls.append({"id": call["id"], "type": "function", "function": function, **extra})

@@ -5,9 +5,9 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from pathspec import GitIgnoreSpec, Pattern
+from pathspec import GitIgnoreSpec
 
 from graph_nerve.core.values import MAX_BYTES
 from graph_nerve.system.home import data_folder
@@ -101,7 +101,7 @@ def _is_ignored(path: str, rules: Rules) -> bool:
 
 def _read_rules(folder: Path, workspace: Workspace) -> Rules:
     path = folder / ".gitignore"
-    patterns: list[Pattern] = []
+    patterns: list[Any] = []
     if workspace.why_hidden(path):
         return []
     with suppress(OSError), open_file(path) as file:
