@@ -13,10 +13,13 @@ from collections import Counter
 from contextlib import redirect_stderr, redirect_stdout
 from itertools import cycle
 
+import pytest
+
 from graph_nerve.cli.main import run_command
 from tests.support import DONE, action, until
 
 ROUNDS = 6
+PRELOADED = "graph_nerve.runner.start", "graph_nerve.tools.mcp_connection", "jsonschema"
 EFFECT = "sh -c 'echo $0 >> effects; echo $0'"
 SERVER = """
 import json, sys
@@ -82,56 +85,99 @@ def recorded(file):
     return [json.loads(line) for line in lines if line.endswith("}\n")]
 
 
-def test_random_kills_repeat_no_side_effect_and_lose_no_finished_step(space):
+def write_branches(space, file="effects"):
+    """Writes a workflow with every kind of branch. Returns its steps, and its side effects."""
+    effect = action("effect", f"sh -c 'echo $$0-$$1 >> {file}' $WHO", "x", parallel=True)
+    ask = action("ask", tasklet="helper.yml", parallel=True)
+    calls = [{"effect": "a"}, {"ask": "1"}, {"effect": "b"}, {"ask": "2"}]
+    space.script(calls, DONE, file="item-script.yml")
+    space.tasklet(effect, ask, file="item.yml", generator="replay://item-script.yml")
+    space.script({"effect": None}, DONE, file="helper-script.yml")
+    helps = action("effect", f"sh -c 'echo $$0-$$1 >> {file}' $WHO $STDIN")
+    space.tasklet(helps, file="helper.yml", generator="replay://helper-script.yml")
+    space.script(*[{"effect": "a"}, DONE] * 3, file="loop-script.yml")
+    space.tasklet(effect, file="loop.yml", generator="replay://loop-script.yml")
+    tasks = {
+        "list": {"tool": "seq 5", "read_only": True},
+        "item": {"for_each": "list", "max_parallel": 3, "with": {"WHO": "'item' ~ item"}},
+        "loop": {"needs": ["list"], "with": {"WHO": "'round' ~ round"}},
+        "send": {"needs": ["item", "loop"], "for_each": "list[:3]", "max_parallel": 3},
+    }
+    tasks["loop"] |= {"until": "round == 3", "max_rounds": 3}
+    tasks["send"] |= {"tool": f"sh -c 'echo sent-$$0 >> {file}' $ITEM", "confirm": True}
+    space.write("branches.yml", {"tasks": tasks})
+    effects = {f"item{n}-{name}" for n in range(1, 6) for name in "ab12"}
+    return 36, effects | {text for n in "123" for text in (f"round{n}-a", f"sent-{n}")}
+
+
+def check_effects(space, run, steps, wanted, effects):
+    """Checks that the run lost and repeated nothing. Returns how many outcomes are unknown."""
+    # A command that is a whole stage has no model to tell of its unknown outcome.
+    is_told = run["status"] == "impossible" and "a crash cut its command short" in run["reason"]
+    assert (run["status"] == "complete" or is_told, run["steps"]) == (True, steps), run["reason"]
+    assert set(Counter(effects).values()) == {1} and wanted >= set(effects)
+    # A chain whose first link is unknown has no second.
+    missing = {name.rstrip("+") for name in wanted - set(effects)}
+    unknown = space.cli("show", run["run_id"]).out.count(" unknown: ")
+    assert len(missing) <= unknown
+    return unknown
+
+
+def kill_until_it_ends(space, words, run_id, chance, killed_in):
     # Each process is a fork of one that has done the imports, which take seconds.
     processes = multiprocessing.get_context("forkserver")
-    preloaded = [
-        "graph_nerve.runner.start",
-        "graph_nerve.tools.mcp_connection",
-        "jsonschema",
-        __name__,
-    ]
-    processes.set_forkserver_preload(preloaded)
+    processes.set_forkserver_preload([*PRELOADED, __name__])
+    finished, log = set(), space.folder / "events.jsonl"
+    while True:
+        log.unlink(missing_ok=True)
+        order = [*words, "--record-to", str(log)], space.folder, dict(os.environ)
+        process = processes.Process(target=command, args=order)
+        process.start()
+        # Half of the kills wait for the first step, or most would hit the start.
+        least = chance.choice([1, 2])
+        until(lambda: len(recorded(log)) >= least or not process.is_alive(), 60)  # noqa: B023
+        time.sleep(chance.uniform(0, 0.2))
+        process.kill()
+        process.join()
+        events = recorded(log)
+        for event in events:
+            is_action = event["type"].startswith("action")
+            assert not (is_action and event["key"] in finished), "it was taken up again"
+            finished |= {event["key"]} if event["type"] == "action_finished" else set()
+        run = space.cli("show", run_id, "--json").json
+        if run["status"] == "paused":
+            words = [
+                "resume",
+                run_id,
+                "--approve",
+                "--call",
+                chance.choice(run["approvals"])["key"],
+            ]
+        elif run["status"] == "interrupted":
+            killed_in[events[-1].get("name") or events[-1]["type"]] += 1
+            words = ["resume", run_id]
+        else:
+            return run
+
+
+@pytest.mark.parametrize("files", [("flow.yml", "one.yml"), ("branches.yml",)], ids=" ".join)
+def test_random_kills_repeat_no_side_effect_and_lose_no_finished_step(space, files):
     chance, totals, killed_in = random.Random(1), Counter(), Counter()
     write_tasklets(space)
-    for tasklet, stages in cycle([("flow.yml", ["one", "two"]), ("one.yml", ["one"])]):
-        if totals["kills"] >= int(os.environ.get("CRASH_KILLS", "20")):
+    for file in cycle(files):
+        if killed_in.total() >= int(os.environ.get("CRASH_KILLS", "20")):
             break
         totals["runs"] += 1
+        stages = {"flow.yml": ["one", "two"], "one.yml": ["one"]}.get(file, [])
         run_id, (replies, wanted) = f"r{totals['runs']}", script_for(stages)
+        steps, wanted = (len(replies), wanted) if stages else write_branches(space)
         space.write("effects", "")
-        words = ["run", tasklet, "-G", space.script(*replies), "--run-id", run_id]
-        finished = set()
-        while True:
-            log = space.folder / "events.jsonl"
-            log.unlink(missing_ok=True)
-            order = [*words, "--record-to", str(log)], space.folder, dict(os.environ)
-            process = processes.Process(target=command, args=order)
-            process.start()
-            # Half of the kills wait for the first step, or most would hit the start.
-            least = chance.choice([1, 2])
-            until(lambda: len(recorded(log)) >= least or not process.is_alive(), 60)  # noqa: B023
-            time.sleep(chance.uniform(0, 0.2))
-            process.kill()
-            process.join()
-            events = recorded(log)
-            for event in events:
-                is_action = event["type"].startswith("action")
-                assert not (is_action and event["key"] in finished), "it was taken up again"
-                finished |= {event["key"]} if event["type"] == "action_finished" else set()
-            run = space.cli("show", run_id, "--json").json
-            if run["status"] != "interrupted":
-                break
-            killed_in[events[-1].get("name") or events[-1]["type"]] += 1
-            totals["kills"], words = totals["kills"] + 1, ["resume", run_id]
-
-        assert (run["status"], run["steps"]) == ("complete", len(replies)), run["reason"]
+        words = ["run", file, "-G", space.script(*replies), "--run-id", run_id]
+        run = kill_until_it_ends(space, words, run_id, chance, killed_in)
+        effects = space.read("effects").split()
+        totals.update(
+            effects=len(effects), unknown=check_effects(space, run, steps, wanted, effects)
+        )
         shown = space.cli("show", run_id).out
         assert shown.count("memory: ") - bool(run["memory"]) == ROUNDS * len(stages)
-        effects = Counter(space.read("effects").split())
-        assert set(effects.values()) == {1}
-        # A chain whose first link is unknown has no second.
-        missing = {name.rstrip("+") for name in wanted - effects.keys()}
-        assert len(missing) <= shown.count(" unknown: ")
-        totals.update(effects=len(effects), unknown=shown.count(" unknown: "))
-    print(dict(totals), "; last event before a kill:", dict(killed_in))
+    print(dict(totals), killed_in.total(), "kills; the last event before each:", dict(killed_in))

@@ -80,3 +80,13 @@ def test_a_stored_conversation_keeps_its_turns_question_summary_and_memories(spa
     assert space.cli("resume", "talk", "-P", "12A", "-G", script, "--window", 9).out == "done\n"
     asked = space.cli("show", "talk", "--step", 4).out.partition("--- step")[0]
     assert all(text in asked for text in ("gate 7", "Bound for Oslo.", "Check me in.", "12A"))
+
+
+@pytest.mark.parametrize("name", ["005", pytest.param("005-postgres", marks=pytest.mark.live)])
+def test_a_stored_workflow_resumes_inside_an_item_a_round_and_a_parallel_call(space, request, name):
+    loader = request.getfixturevalue("postgres").load if "postgres" in name else load
+    loader(FIXTURES / f"branches-{name}.sql")
+    waiting = space.cli("show", "flow", "--json").json["approvals"]
+    assert [one["key"] for one in waiting] == ["1[2]/1.2", "2@2"]
+    run = graph_nerve.resume("flow", yes=True, generator=space.script(DONE))
+    assert (run.status, run.result, run.steps) == ("complete", "done done 2", 4)

@@ -2,6 +2,7 @@
 
 import re
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from pathlib import Path
 from typing import Any
 
 from graph_nerve.core.errors import UsageError
@@ -44,6 +45,11 @@ def add_queue(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--queue", default="graph-nerve", type=nonempty, metavar="NAME", help=summary
     )
+
+
+def add_each(parser: ArgumentParser) -> None:
+    summary = "a CSV or JSON Lines file; each row holds the variables of one run"
+    parser.add_argument("--each", type=Path, metavar="FILE", help=summary)
 
 
 def add_setting(parser: ArgumentParser, name: str) -> None:

@@ -22,11 +22,13 @@ class BaseEvent(BaseModel, defer_build=True):
     step: int = 0
     key: str = ""
     """Identifies the step or call. Stored once for each event type, except for approvals."""
+    branch: str = ""
+    """The key of the innermost stage, item or call around this that runs beside others."""
 
     @property
     def place(self) -> dict[str, Any]:
         """The fields that put another event at the same call."""
-        return {"key": self.key, "scope": self.scope, "step": self.step}
+        return {"key": self.key, "scope": self.scope, "step": self.step, "branch": self.branch}
 
 
 class RunStarted(BaseEvent):
@@ -71,14 +73,21 @@ class ModelAsked(BaseEvent):
     added: list[dict[str, str]] = []
 
 
-class ModelReplied(BaseEvent):
+class Spending(BaseEvent):
+    """An event whose usage counts toward the run's."""
+
+    usage: Usage = Usage()
+    overlap: float = 0
+    """In a branch: what to take off its seconds, so that the run's add up to wall time."""
+
+
+class ModelReplied(Spending):
     type: Literal["model_replied"] = "model_replied"
     generator: str
     text: str
     calls: list[Call]
     written: str | None = None
     """The reply before its calls were decoded, if that is not `text`."""
-    usage: Usage
     purpose: Literal["summary"] | None = None
     """Set if the request was not the step's own. It then follows its own `model_asked`."""
 
@@ -134,7 +143,7 @@ class ActionStarted(BaseEvent):
     args: dict[str, Any]
 
 
-class ActionFinished(BaseEvent):
+class ActionFinished(Spending):
     type: Literal["action_finished"] = "action_finished"
     name: str
     content: str
@@ -142,7 +151,6 @@ class ActionFinished(BaseEvent):
     """Whether `content` is the head and tail of a longer output."""
     error: ErrorKind | None = None
     changes: list[Change] = []
-    usage: Usage = Usage()
     nested_usage: Usage | None = None
     """What a sub-agent or a stage spent. It is apart from `usage`, as their events count it too."""
     then: Call | None = None

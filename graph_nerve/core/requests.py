@@ -30,8 +30,8 @@ class RequestHistory:
         self._by_scope: dict[tuple[str, ...], Request] = {}
 
     def add(self, asked: ModelAsked) -> Request:
-        before = self._by_scope.get(tuple(asked.scope), Request())
-        self.last = self._by_scope[tuple(asked.scope)] = Request(
+        before = self._by_scope.get(place := (asked.branch, *asked.scope), Request())
+        self.last = self._by_scope[place] = Request(
             before.system if asked.system is None else asked.system,
             before.tools if asked.tools is None else asked.tools,
             before.messages[: asked.kept] + asked.added,

@@ -33,7 +33,9 @@ class RunSummary(BaseModel, defer_build=True):
     memory: dict[str, str] = {}
     variables: dict[str, str] = {}
     approval: events.ApprovalRequested | None = None
-    """The call that a paused run waits on."""
+    """The call that a paused run waits on, or the first of several."""
+    approvals: list[events.ApprovalRequested] = []
+    """Every call that waits for approval."""
     question: str | None = None
     """What a paused run has asked the user."""
 
@@ -68,7 +70,8 @@ def apply_event(run: RunSummary, event: events.Event) -> None:
             run.run_id, run.started, run.tasklet = event.run_id, event.time, event.tasklet
             run.generator, run.goal, run.variables = event.generator, event.prompt, event.variables
         case events.UserMessage():
-            run.goal, run.approval = event.text, None
+            run.goal = event.text
+            _set_approvals(run, [])
         case events.QuestionAsked():
             run.question = event.question
         case events.QuestionAnswered():
@@ -76,22 +79,23 @@ def apply_event(run: RunSummary, event: events.Event) -> None:
         case events.MemoryLoaded(scope=[]):
             run.memory = merge(run.memory, [event.memory])
         case events.RunQueued():
-            run.status, run.result, run.reason, run.approval = "queued", None, None, None
+            run.status, run.result, run.reason = "queued", None, None
+            _set_approvals(run, [])
         case events.RunResumed():
             run.status, run.result, run.reason = "running", None, None
             run.generator = event.generator
             if event.forked_from:
                 run.started = event.time
         case events.ModelReplied():
-            run.usage += event.usage
-            run.steps = run.usage.steps
+            _add_usage(run, event)
         case events.ApprovalRequested():
-            run.approval = event
+            waiting = {one.key: one for one in (*run.approvals, event)}
+            _set_approvals(run, list(waiting.values()))
         case events.ApprovalAnswered() | events.ActionStarted():
-            run.approval = None
+            _set_approvals(run, [one for one in run.approvals if one.key != event.key])
         case events.ActionFinished():
-            run.approval = None
-            run.usage += event.usage
+            _set_approvals(run, [one for one in run.approvals if one.key != event.key])
+            _add_usage(run, event)
             if not event.scope:
                 _apply(run, event.changes)
         case events.StateEdited():
@@ -99,7 +103,18 @@ def apply_event(run: RunSummary, event: events.Event) -> None:
         case events.RunFinished(scope=[]):
             run.status, run.result, run.reason = event.status, event.result, event.reason
             if event.status == "cancelled":
-                run.approval = run.question = None
+                run.question = None
+                _set_approvals(run, [])
+
+
+def _set_approvals(run: RunSummary, waiting: list[events.ApprovalRequested]) -> None:
+    run.approvals, run.approval = waiting, next(iter(waiting), None)
+
+
+def _add_usage(run: RunSummary, event: events.Spending) -> None:
+    usage = event.usage
+    run.usage += usage.with_seconds(usage.seconds - event.overlap) if event.overlap else usage
+    run.steps = run.usage.steps
 
 
 def _apply(run: RunSummary, changes: list[Change]) -> None:

@@ -105,6 +105,8 @@ class State(TypedDict, total=False):
     """The calls of the most recent reply that made more than one."""
     pending: list[Call]
     """The call to run now. In checkpoints of format 002, the reply's later calls follow it."""
+    early: Annotated[dict[str, dict[str, Any]], DeltaChannel(merge)]
+    """The outcomes of the calls that ran beside an earlier one, by key, until their turn."""
     outcome: dict[str, Any] | None
     progress: Progress
     model: ModelProfile

@@ -31,6 +31,9 @@ class Usage(BaseModel, frozen=True):
     def total_tokens(self) -> int:
         return self.input_tokens + self.output_tokens
 
+    def with_seconds(self, seconds: float) -> "Usage":
+        return self.model_copy(update={"seconds": round(seconds, 4)})
+
     def __add__(self, other: Self) -> "Usage":
         return Usage(
             steps=self.steps + other.steps,

@@ -1,4 +1,4 @@
-"""The act node: take one call, get it approved, run it at most once, and report its outcome."""
+"""The act node: take a call, get it approved, run it at most once, and report its outcome."""
 
 import time
 from dataclasses import replace
@@ -15,13 +15,14 @@ from graph_nerve.core.usage import Usage
 from graph_nerve.graph.agent import Agent
 from graph_nerve.graph.approval import get_approval
 from graph_nerve.graph.evaluator import evaluator_action
+from graph_nerve.graph.fan_out import build_fan_out, fan_out
 from graph_nerve.graph.questions import ModelQuestions
 from graph_nerve.graph.text_reply import outcome_of_text
 from graph_nerve.graph.turns import NOT_RUN
 from graph_nerve.prompting.render import clock_line
 from graph_nerve.runtime.deltas import DeltaStream
 from graph_nerve.runtime.scope import Scope
-from graph_nerve.tools.action import Action, CallContext
+from graph_nerve.tools.action import Action, CallContext, Catalog
 from graph_nerve.tools.builtin.output import shorten_output
 from graph_nerve.tools.chains import follow_chain
 from graph_nerve.tools.output_schema import check_result
@@ -36,10 +37,17 @@ def act(agent: Agent, state: State) -> dict[str, Any]:
     call = pending_call(state)
     if call is None:
         return {}
-    outcome = _run_once(agent, state, call, agent.actions(state, hidden=True).get(call["name"]))
+    actions, early = agent.actions(state, hidden=True), dict[str, Any]()
+    if call["key"] in state["early"]:
+        outcome = _check_completion(Outcome(**state["early"][call["key"]]), agent, call, state)
+        early = {call["key"]: None}
+    elif (calls := _calls_to_run_together(agent, state, actions))[1:]:
+        outcome, early = _run_together(agent, state, calls, actions)
+    else:
+        outcome = run_once(agent, state, call, actions.get(call["name"]))
     if agent.tasklet.evaluator and not outcome.then:
         check = Call(name="evaluator", args={}, key=f"{call['key']}.evaluator")
-        verdict = _run_once(agent, state, check, evaluator_action(agent, call, outcome))
+        verdict = run_once(agent, state, check, evaluator_action(agent, call, outcome))
         outcome = outcome.with_fields(
             content="\n\n".join(filter(None, [outcome.content, verdict.content])),
             changes=outcome.changes + verdict.changes,
@@ -47,12 +55,40 @@ def act(agent: Agent, state: State) -> dict[str, Any]:
         )
     usage = usage_of(state) + outcome.usage
     if "time" in agent.tasklet.namespaces and call["name"]:
-        seconds = Scope.current().spent.seconds + usage.seconds
+        seconds = Scope.current().spent_by_run(usage).seconds
         outcome = outcome.with_fields(clock=clock_line(seconds))
-    return {"outcome": outcome.to_state(), "usage": usage.model_dump()}
+    update = {"outcome": outcome.to_state(), "usage": usage.model_dump()}
+    return update | {"early": early} if early else update
 
 
-def _run_once(agent: Agent, state: State, call: Call, action: Action | None) -> Outcome:
+def _calls_to_run_together(agent: Agent, state: State, actions: Catalog) -> list[Call]:
+    """Returns the pending call and those that follow it, up to the first that must run alone."""
+
+    def is_parallel(call: Call) -> bool:
+        action = actions.get(call["name"])
+        return bool(action and action.parallel) and "problem" not in call and "head" not in call
+
+    left = state["progress"].get("calls_left", 0)
+    if not left or agent.tasklet.evaluator or agent.tasklet.max_parallel == 1:
+        return []  # An evaluator judges each call before the next.
+    return list(takewhile(is_parallel, [*state["pending"], *state["calls"][-left:]]))
+
+
+def _run_together(
+    agent: Agent, state: State, calls: list[Call], actions: Catalog
+) -> tuple[Outcome, dict[str, Any]]:
+    """Returns the first call's outcome, with the usage of all, and the others' by key."""
+
+    def work(_: None, index: int, spent: Usage) -> tuple[dict[str, Any], Usage]:
+        outcome = run_once(agent, state, calls[index], actions[calls[index]["name"]])
+        return outcome.to_state(), outcome.usage
+
+    keys, limit = [call["key"] for call in calls], agent.tasklet.max_parallel
+    done, usage = fan_out(build_fan_out("call"), agent.run, usage_of(state), keys, limit, work)
+    return Outcome(**done[0], usage=usage), dict(zip(keys[1:], done[1:], strict=True))
+
+
+def run_once(agent: Agent, state: State, call: Call, action: Action | None) -> Outcome:
     """Returns the call's outcome: from the journal if it is there, else by running the call."""
     run, started = agent.run, time.monotonic()
     known = run.log.journal(call["key"])
@@ -101,7 +137,7 @@ def _attempt(
         return failure("Not run, because an earlier call of this reply failed.", "skipped")
     if refusal := get_approval(agent, action, context):
         return refusal
-    run.stop.check()
+    context.stop.check()
     stamp = Scope.current().stamp(state["step"])
     run.emit(ActionStarted(key=call["key"], name=call["name"], args=call["args"], **stamp))
     if not run.on_delta:

@@ -16,11 +16,13 @@ from graph_nerve.core.variables import Variables
 from graph_nerve.models.connect import GeneratorLike
 from graph_nerve.models.model import Model
 from graph_nerve.prompting.window import output_tokens, request_tokens
+from graph_nerve.runtime.branches import Branch
 from graph_nerve.runtime.context import RunContext
 from graph_nerve.runtime.scope import Scope
 from graph_nerve.spec.limits import Limits
 from graph_nerve.spec.references import fill, fill_paths, resolve
 from graph_nerve.spec.tasklet import Tasklet
+from graph_nerve.system.stop import StopSignal
 from graph_nerve.tools.action import Action, CallContext, Catalog
 from graph_nerve.tools.sandbox import Sandbox
 from graph_nerve.tools.workspace import Workspace
@@ -45,7 +47,7 @@ class Agent:
     """Whether it named its own generator, which LangGraph's `context` then can't change."""
     briefing: Mapping[str, str] = field(default_factory=dict)
     """Sections of the system prompt that describe its surroundings, by heading."""
-    catalog_for: Callable[[Variables], Catalog] = lambda variables: {}
+    catalog_for: Callable[[Variables, Branch | None], Catalog] = lambda variables, branch: {}
 
     @cached_property
     def limits(self) -> Limits:
@@ -53,16 +55,20 @@ class Agent:
         limits = Limits() if self.role == "main" else self.tasklet.limits
         return limits.override(self.run.settings) if self.role == "stage" else limits
 
+    @property
+    def stop(self) -> StopSignal:
+        return self.run.stop_in(Scope.current())
+
     def model(self) -> Model:
         """Returns its model, or the one that LangGraph's `context` names, as Studio's does."""
         chosen = None if self.is_pinned else getattr(get_runtime().context, "generator", None)
-        return self.run.connect(chosen or self.generator)
+        return self.run.models.get(chosen or self.generator, self.stop)
 
     def variables(self, state: State) -> Variables:
         return self.run.variables_in(state, Scope.current())
 
     def actions(self, state: State, *, hidden: bool = False) -> Catalog:
-        catalog = self.catalog_for(self.variables(state))
+        catalog = self.catalog_for(self.variables(state), Scope.current().branch)
         return {name: one for name, one in catalog.items() if hidden or not one.hidden}
 
     def is_chat(self, state: State) -> bool:
@@ -80,7 +86,7 @@ class Agent:
         """Returns the context for one call. Raises `Halt` if the run's time is up."""
         run, tasklet, variables = self.run, self.tasklet, self.variables(state)
         own_spent = usage_of(state)
-        spent = Scope.current().spent + own_spent
+        spent = Scope.current().spent_by_run(own_spent)
         if reason := run.limits.check(Usage(seconds=spent.seconds)):
             raise Halt("limit", reason)
         left = min(run.limits.seconds_left(spent), self.limits.seconds_left(own_spent))
@@ -100,7 +106,7 @@ class Agent:
             output_tokens=output_tokens(state["model"]["context_window"]),
             request_tokens=request_tokens(state["model"]["context_window"]),
             workspace=workspace,
-            stop=run.stop,
+            stop=self.stop,
             log=run.log,
             mask=run.mask,
         )

@@ -1,7 +1,6 @@
 """Putting together the agents of a run, at any depth, and the graph that runs them."""
 
 import os
-import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -13,7 +12,9 @@ from graph_nerve.core.errors import UsageError
 from graph_nerve.core.variables import Variables
 from graph_nerve.graph.agent import Agent
 from graph_nerve.graph.briefing import write_briefing
-from graph_nerve.graph.build import Graph, build_agent_graph
+from graph_nerve.graph.build import build_agent_graph
+from graph_nerve.graph.catalogs import Catalogs
+from graph_nerve.graph.fan_out import Graph
 from graph_nerve.graph.sandboxes import sandbox_for, sandbox_from_flag
 from graph_nerve.graph.sub_agents import sub_agent_handler
 from graph_nerve.graph.workflow import build_workflow
@@ -40,7 +41,9 @@ def assemble(
     try:
         agents = make_agents(run, tools)
         if isinstance(definition, Workflow):
-            return build_workflow(definition, agents, run, prompt, checkpointer)
+            for name, agent in agents.items():
+                agents[name] = replace(agent, prompt=None if agent.tasklet.prompt else prompt)
+            return build_workflow(definition, agents, run, checkpointer)
         return build_agent_graph(replace(agents[definition.name], prompt=prompt), checkpointer)
     except BaseException:
         run.close()  # Some servers may have started.
@@ -60,6 +63,8 @@ def make_agents(run: RunContext, tools: Sequence[Action] = ()) -> dict[str, Agen
     stages = {}
     for name, tasklet in definition.children.items():
         named = definition.tasks[name].generator
+        if definition.tasks[name].tasklet:  # Several stages may share the file.
+            tasklet = tasklet.model_copy(update={"name": name})
         own = make_absolute(named, definition.folder) if named else _own_generator(tasklet)
         inherited = Agent(tasklet, run, run.generator, options, sandbox, role="stage")
         stages[name] = _add_actions(_apply_own_keys(inherited, own), tools)
@@ -94,10 +99,6 @@ def _own_generator(tasklet: Tasklet) -> GeneratorLike | None:
 
 
 def _add_actions(agent: Agent, tools: Sequence[Action] = ()) -> Agent:
-    """Gives the agent its catalog, which is built again if the variables that set it up change.
-
-    A graph's input or an earlier stage may set those, such as the address of an MCP server.
-    """
     run, tasklet = agent.run, agent.tasklet
     if tools and agent.sandbox:
         raise UsageError(
@@ -106,28 +107,22 @@ def _add_actions(agent: Agent, tools: Sequence[Action] = ()) -> Agent:
         )
     skills = find_skills(run.skill_folders(tasklet), run.warn)
     wanted = [one for box in tasklet.toolboxes for one in box.startup_references()]
-    catalogs: dict[tuple[str | None, ...], Catalog] = {}
-    building, processes = threading.Lock(), run.processes.enter_context(ExitStack())
 
-    def catalog_for(variables: Variables) -> Catalog:
-        identity = tuple(look_up(one.name, variables) for one in wanted)
-        with building, run.masking_errors():
-            if identity not in catalogs:
-                if run.is_stored:  # A stored run uses only one catalog at a time.
-                    catalogs.clear()
-                    processes.close()
-                factories = [
-                    ActionFactory(box, run, variables, agent.sandbox, processes)
-                    for box in tasklet.toolboxes
-                ]
-                catalog = build_catalog(tasklet, factories, partial(_spawn, agent), tools, skills)
-                for action in catalog.values():
-                    if action.prepare and run.generator:  # Without one, we only list them.
-                        action.prepare()
-                catalogs[identity] = catalog
-            return catalogs[identity]
+    def build(variables: Variables, processes: ExitStack) -> Catalog:
+        factories = [
+            ActionFactory(box, run, variables, agent.sandbox, processes)
+            for box in tasklet.toolboxes
+        ]
+        catalog = build_catalog(tasklet, factories, partial(_spawn, agent), tools, skills)
+        for action in catalog.values():
+            if action.prepare and run.generator:  # Without one, we only list them.
+                action.prepare()
+        return catalog
 
+    catalog_for = Catalogs(run, [one.name for one in wanted], build).get
     needed = (one.name for one in wanted if one.default is None)
     if run.is_stored and all(look_up(name, run.variables) is not None for name in needed):
-        catalog_for(run.variables)  # Build it now, so that an error shows before the first step.
+        catalog_for(
+            run.variables, None
+        )  # Build it now, so that an error shows before the first step.
     return replace(agent, catalog_for=catalog_for, briefing=write_briefing(agent, skills))

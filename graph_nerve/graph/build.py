@@ -15,12 +15,12 @@ from graph_nerve.core.state import Input, Output, State, usage_of
 from graph_nerve.core.usage import Usage
 from graph_nerve.graph.act import act
 from graph_nerve.graph.agent import Agent
+from graph_nerve.graph.fan_out import Graph
 from graph_nerve.graph.requester import AgentLimitReached
 from graph_nerve.graph.think import think
 from graph_nerve.graph.update_state import update_state
 from graph_nerve.views.diagram import draw_svg
 
-Graph = CompiledStateGraph[Any, Any, Any, Any]
 _NO_RECURSION_LIMIT = 10**9  # The run's own limits end it, not LangGraph's.
 
 
@@ -34,7 +34,7 @@ def build_agent_graph(agent: Agent, checkpointer: Checkpointer = None) -> Graph:
     def catch_halt(node: Callable[[State], dict[str, Any]]) -> Any:
         def guarded(state: State) -> dict[str, Any]:
             try:
-                agent.run.stop.check(between_nodes=True)
+                agent.stop.check(between_nodes=True)
                 return node(state)
             except Halt as halt:
                 if agent.run.is_stored:

@@ -24,7 +24,7 @@ class ModelQuestions:
     def __call__(self, prompt: str) -> str:
         run, call = self._agent.run, self._call
         scope = Scope.current().enter(call["name"], call["key"], usage_of(self._state))
-        spent = (scope.spent + self.usage).model_copy(update={"steps": 0})  # Not a step.
+        spent = scope.spent_by_run(self.usage).model_copy(update={"steps": 0})  # Not a step.
         if reason := run.limits.check(spent):
             raise Halt("limit", reason)
         self._asked += 1

@@ -20,7 +20,7 @@ def record_request(
     messages: Sequence[AnyMessage],
     **facts: Any,
 ) -> None:
-    place = "/".join(facts["scope"])
+    place = facts["branch"], *facts["scope"]
     old_system, old_tools, old_schema, old = run.last_requests.get(place, (*[None] * 3, []))
     if run.is_stored:  # A compiled graph's context may be shared by several threads of a server.
         run.last_requests[place] = system, tools, schema, messages

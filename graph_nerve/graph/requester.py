@@ -46,7 +46,8 @@ class Requester:
         self.pictures: list[str] = []
         self.side_usage = Usage()
         self._agent, self._run, self._options = agent, agent.run, agent.model_options
-        self._scope, self._step, self._spent = scope, step, scope.spent + own_spent
+        self._scope, self._step, self._stop = scope, step, agent.stop
+        self._seconds_before = scope.spent_by_run(own_spent).seconds
         self._own_limits, self._own_spent = own_limits, own_spent
         self._started = time.monotonic()
         self._used, self._requests = Usage(), 0
@@ -65,7 +66,7 @@ class Requester:
         finally:
             usage = side.usage().model_copy(update={"seconds": 0})  # The step's time includes it.
             self.side_usage += usage
-            self._spent, self._own_spent = self._spent + usage, self._own_spent + usage
+            self._own_spent += usage
         # A random key: a step that is done again asks again, and both requests must be counted.
         key, place = f"summary-{secrets.token_hex(4)}", self._scope.stamp(self._step)
         replied = ModelReplied(
@@ -84,7 +85,7 @@ class Requester:
         self._run.emit(Notice(text=text, **facts, **place))
 
     def sleep(self, seconds: float) -> None:
-        self._run.stop.sleep(min(seconds, self._seconds_left()))
+        self._stop.sleep(min(seconds, self._seconds_left()))
 
     def fatal_fault(self, reply: AIMessage, why: str) -> ProviderFault:
         """Records a reply that ends the run, with its usage, and returns the fault to raise."""
@@ -115,10 +116,11 @@ class Requester:
         about = {"generator": self.model.name, "call_format": self.call_format}
         place = self._scope.stamp(self._step)
         record_request(run, system, tools or [], schema or {}, messages, **about, **place)
-        number = self._spent.requests.get(self.model.name, 0)
+        number = (self._scope.spent + self._own_spent).requests.get(self.model.name, 0)
         cache_key = hashlib.sha256((run.id or system).encode()).hexdigest()[:32]
+        key = f"{self._scope.key}{self._step}"
         reply = self._send(
-            ChatRequest(whole, number, tools, schema, must_call, self._options, cache_key)
+            ChatRequest(whole, number, tools, schema, must_call, self._options, cache_key, key)
         )
         problem = check_storable(
             reply.text, *(part for c in reply.tool_calls for part in c.values())
@@ -159,7 +161,7 @@ class Requester:
         timeout = run.settings.request_timeout or model.request_timeout
         self._requests += 1
         try:
-            reply = run.stop.run_with_timeout(
+            reply = self._stop.run_with_timeout(
                 min(timeout, self._seconds_left()), lambda: model.send(request)
             )
             deltas.finish()
@@ -201,7 +203,8 @@ class Requester:
         size = len("".join([*map(message_text, messages), as_text(tools or "")]).encode()) // 4
         price = cost_of(self.model.generator, _usage_metadata(size, 0))
         coming = self._used + Usage(input_tokens=size, cost=price)
-        for limits, spent in zip(both, (self._spent, self._own_spent), strict=True):
+        by_run = self._scope.spent_by_run(self._own_spent, coming)
+        for limits, spent in zip(both, (by_run, self._own_spent), strict=True):
             if limits.cost and (spent + coming).cost is None:
                 subject = self.model.name if price is None else "the run's earlier steps"
                 raise SetupError(
@@ -213,7 +216,7 @@ class Requester:
                 raise Halt("limit", reason) if limits is both[0] else AgentLimitReached(reason)
 
     def _seconds_left(self) -> float:
-        spent = Usage(seconds=self._spent.seconds + time.monotonic() - self._started)
+        spent = Usage(seconds=self._seconds_before + time.monotonic() - self._started)
         if reason := self._run.limits.check(spent):
             raise Halt("limit", reason)
         return self._run.limits.seconds_left(spent)

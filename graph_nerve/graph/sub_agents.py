@@ -17,7 +17,8 @@ from graph_nerve.core.state import State, usage_of
 from graph_nerve.core.text import as_text
 from graph_nerve.core.usage import Usage
 from graph_nerve.graph.agent import Agent
-from graph_nerve.graph.build import Graph, build_agent_graph
+from graph_nerve.graph.build import build_agent_graph
+from graph_nerve.graph.fan_out import Graph
 from graph_nerve.models.connect import name_of
 from graph_nerve.runtime.scope import SCOPE, Scope
 from graph_nerve.spec.references import MissingVariables, fill
@@ -36,13 +37,15 @@ def run_child(
     marked = {n: run.mask.mask_and_mark(value) for n, value in variables.items()}
     marks = {n: places for n, (_, places) in marked.items()}
     scope = replace(outer.enter(name, key, spent), marks=marks)
-    place: dict[str, Any] = {"key": scope.key, "scope": list(scope.names)}
+    place: dict[str, Any] = {"key": scope.key, **scope.stamp(0)}
     generator = name_of(agent.generator)
     started = run.emit(RunStarted(tasklet=name, generator=generator, prompt=prompt, **place))
     given = {"prompt": started.prompt, "variables": {n: text for n, (text, _) in marked.items()}}
     config = patch_config(ensure_config(), configurable={SCOPE: scope})
     wanted = ["status", "result", "usage", "variables", "marks"]
     state = cast(State, graph.invoke(given, config, output_keys=wanted))
+    if scope.branch:
+        run.last_requests.pop((scope.branch.key, *scope.names), None)
     result = state["result"]
     run.emit(RunFinished.of(state["status"], result, **place))
     if isinstance(result, str):

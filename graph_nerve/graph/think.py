@@ -8,6 +8,7 @@ from graph_nerve.core.errors import Halt, SetupError
 from graph_nerve.core.events import ModelReplied
 from graph_nerve.core.outcome import Call
 from graph_nerve.core.state import ModelProfile, State, usage_of
+from graph_nerve.core.usage import Usage
 from graph_nerve.graph import assist, loop_guard, text_reply
 from graph_nerve.graph.agent import Agent
 from graph_nerve.graph.calls import check_calls, to_history_message
@@ -25,7 +26,7 @@ def think(agent: Agent, state: State) -> dict[str, Any]:
     run, scope = agent.run, Scope.current()
     opening = begin_turn(agent, state)
     state = state | opening
-    step, spent = state["step"] + 1, scope.spent + usage_of(state)
+    step, spent = state["step"] + 1, scope.spent_by_run(usage_of(state), Usage(steps=1))
     in_turn = spent.model_copy(update={"steps": spent.steps - run.steps_before_turn})
     if reason := run.limits.check(in_turn):
         raise Halt("limit", reason)

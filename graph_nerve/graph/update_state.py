@@ -13,6 +13,8 @@ from graph_nerve.core.outcome import Call, Outcome
 from graph_nerve.core.state import State
 from graph_nerve.graph import loop_guard
 
+_NOT_RUN = {"content": "Not run: the task had ended.", "error": "skipped"}
+
 
 def update_state(state: State, default_variables: Mapping[str, str]) -> dict[str, Any]:
     outcome = Outcome(**state["outcome"] or {})
@@ -49,7 +51,10 @@ def update_state(state: State, default_variables: Mapping[str, str]) -> dict[str
     if update.get("status", "running") != "running":
         results = results if call["name"] or outcome.content else []  # The text was the last word.
         rest = state["calls"][-left:] if left else rest
-        results += [_result(other, "Not run: the task had ended.", True) for other in rest]
+        for other in rest:
+            late = Outcome(**state["early"].get(other["key"], _NOT_RUN))
+            results.append(_result(other, late.content or "(no output)", bool(late.error)))
+        update |= {"early": dict.fromkeys(state["early"])} if state["early"] else {}
         rest, progress = [], progress | {"calls_left": 0}
     elif left:
         rest, progress = [state["calls"][-left]], progress | {"calls_left": left - 1}

@@ -1,105 +1,102 @@
-"""A workflow's graph: each stage's graph in turn, then the report. A stage counts as one step."""
+"""A workflow's graph: a node for each stage, an edge for each need, and last the report."""
 
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any
 
 from langgraph.graph import END, START, StateGraph
-from langgraph.types import Checkpointer
+from langgraph.types import Checkpointer, Overwrite
 
-from graph_nerve.core.changes import SetVariable, merge, to_state_update
-from graph_nerve.core.events import ActionFinished, ActionStarted
-from graph_nerve.core.state import Output, State, TaskInput, usage_of
-from graph_nerve.core.text import as_text
-from graph_nerve.core.usage import Usage
+from graph_nerve.core.state import Output, TaskInput
 from graph_nerve.graph.agent import Agent
-from graph_nerve.graph.build import Graph, GraphContext, build_agent_graph, compile_graph
-from graph_nerve.graph.sub_agents import run_child
+from graph_nerve.graph.build import GraphContext, build_agent_graph, compile_graph
+from graph_nerve.graph.fan_out import Graph, build_fan_out
+from graph_nerve.graph.stage import (
+    StageNode,
+    WorkflowState,
+    add_up,
+    has_ended,
+    has_failed,
+    records_in,
+)
+from graph_nerve.graph.visit import explain_missing
 from graph_nerve.runtime.context import RunContext
 from graph_nerve.spec.references import MissingVariables, fill
 from graph_nerve.spec.workflow import Workflow
 
 
 def build_workflow(
-    workflow: Workflow,
-    stages: Mapping[str, Agent],
-    run: RunContext,
-    prompt: str | None,
-    checkpointer: Checkpointer,
+    workflow: Workflow, agents: Mapping[str, Agent], run: RunContext, checkpointer: Checkpointer
 ) -> Graph:
-    graph = StateGraph(State, GraphContext, input_schema=TaskInput, output_schema=Output)
-    for number, (name, agent) in enumerate(stages.items(), 1):
-        store_to = workflow.tasks[name].store_to
-        graph.add_node(name, _stage_node(number, name, agent, store_to, prompt))
-    report = "the report" if "report" in stages else "report"
-    graph.add_node(report, lambda state: _report(workflow, state, run))
-    graph.add_edge(START, next(iter(stages)))
-    for name, following in pairwise([*stages, report]):
-        graph.add_conditional_edges(name, _should_continue, {True: following, False: END})
+    graph = StateGraph(WorkflowState, GraphContext, input_schema=TaskInput, output_schema=Output)
+    begin, report = (_find_free_name(name, workflow) for name in ("begin", "report"))
+    needs = workflow.needs
+    last = [name for name in needs if not any(name in others for others in needs.values())]
+    if workflow.is_list and not any(one.until or one.needs for one in workflow.tasks.values()):
+        begin = START
+    else:  # Joins and loops read the records, which an earlier run on this thread may have left.
+        graph.add_node(begin, lambda state: {"stages": Overwrite({}), "step": 0})
+        graph.add_edge(START, begin)
+    for name, agent in agents.items():
+        graph.add_node(name, _make_node(StageNode(workflow, name, agent)))
+        if not needs[name]:
+            graph.add_edge(begin, name)
+    for name, stage in workflow.tasks.items():
+        following = [other for other in needs if name in needs[other]] or [report]
+        if stage.until or needs[name][1:]:
+            targets = [*following, *[name] * bool(stage.until)]
+            graph.add_conditional_edges(name, _make_router(name, following), targets)
+        else:
+            for other in following:
+                graph.add_edge(name, other)
+    graph.add_node(report, lambda state: _report(workflow, last, state, run))
     graph.add_edge(report, END)
-    return compile_graph(graph, workflow.name, checkpointer)
+    compiled = compile_graph(graph, workflow.name, checkpointer)
+    return compiled if workflow.is_list else compiled.with_config(max_concurrency=len(agents) + 2)
 
 
-def _should_continue(state: State) -> bool:
-    return state["status"] == "running"
+def _find_free_name(name: str, workflow: Workflow) -> str:
+    return _find_free_name(f"the {name}", workflow) if name in workflow.tasks else name
 
 
-def _stage_node(
-    number: int, name: str, agent: Agent, store_to: str | None, prompt: str | None
-) -> Any:
-    run, key, stage = agent.run, str(number), build_agent_graph(agent)
+def _make_node(node: StageNode) -> Any:
+    subgraph = None if node.stage.tool else build_agent_graph(node.agent)
+    if node.stage.for_each:
+        subgraph = build_fan_out("item", subgraph)
 
-    def node(state: State) -> dict[str, Any]:
-        before = agent.variables(state).to_pass_on()
-        spent = usage_of(state) if number > 1 else Usage()
-        try:
-            fallback = "" if agent.tasklet.prompt else state["prompt"] or prompt or ""
-            task = agent.task(state | State(prompt=fallback))
-        except MissingVariables as missing:
-            return _end_on_missing(missing) | {"step": number}
-        run.emit(ActionStarted(key=key, step=number, name=name, args={}))
-        last = run_child(agent, stage, key, spent, task, before)
-        complete, usage = last["status"] == "complete", usage_of(last)
-        after = last["variables"] | (
-            {store_to: as_text(last["result"])} if store_to and complete else {}
-        )
-        changes = [SetVariable(name=n, value=v) for n, v in after.items() if before.get(n) != v]
-        finished = run.emit(
-            ActionFinished(
-                key=key,
-                step=number,
-                name=name,
-                content=as_text(last["result"]),
-                error=None if complete else "failed",
-                changes=[*changes],
-                nested_usage=usage,
-            )
-        )
-        patch, result = to_state_update(finished.changes), run.mask(last["result"])
-        return patch | {
-            "step": number,
-            "variables": merge(
-                run.variables.inputs, [state["variables"], patch.get("variables", {})]
-            ),
-            "usage": (spent + usage).model_dump(),
-            "status": "running" if complete else last["status"],
-            "result": result if complete else f"stage {name}: {result}",
-        }
+    def run_stage(state: WorkflowState) -> dict[str, Any]:
+        return node.run(subgraph, state)  # LangGraph finds a subgraph in a node's closure.
 
-    return node
+    return run_stage
 
 
-def _report(workflow: Workflow, state: State, run: RunContext) -> dict[str, Any]:
+def _make_router(name: str, following: list[str]) -> Any:
+    """Routes a loop or a join. LangGraph's own join would go on after a loop's first round."""
+
+    def route(state: WorkflowState) -> list[str]:
+        if has_ended(name, state["stages"]):
+            return following
+        return [name] if name in state["stages"] else []
+
+    return route
+
+
+def _report(
+    workflow: Workflow, last: list[str], state: WorkflowState, run: RunContext
+) -> dict[str, Any]:
+    records = records_in(state, workflow)
+    if not all(has_ended(name, records) for name in last):
+        return {}
+    ran = [records[name] for name in workflow.tasks if name in records]
+    ran = [one for one in ran if one["status"] not in ("skipped", "blocked")]
+    usage = {"usage": add_up(records, {*records}).model_dump()}
+    if failed := list(filter(has_failed, ran)):
+        reason = "\n".join(one["result"] for one in failed)
+        return {"status": failed[0]["status"], "result": reason, **usage}
     if workflow.report is None:
-        return {"status": "complete"}
+        return {"status": "complete", "result": ran[-1]["result"] if ran else None, **usage}
     try:
         text = fill(workflow.report, replace(run.variables, state=state["variables"]))
     except MissingVariables as missing:
-        return _end_on_missing(missing)
-    return {"status": "complete", "result": run.mask(text).rstrip()}
-
-
-def _end_on_missing(missing: MissingVariables) -> dict[str, Any]:
-    names = ", ".join(f"${name}" for name in missing.names)
-    return {"status": "impossible", "result": f"no earlier stage set {names}"}
+        return {"status": "impossible", "result": explain_missing(missing), **usage}
+    return {"status": "complete", "result": run.mask(text).rstrip(), **usage}

@@ -1,5 +1,7 @@
 """From a generator to a `Model`."""
 
+import math
+import threading
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,6 +18,7 @@ from graph_nerve.models.model import ChatRequest, Client, Model
 from graph_nerve.models.prices import context_window_of
 from graph_nerve.models.providers import Generator, parse_generator
 from graph_nerve.system.home import copies_folder
+from graph_nerve.system.stop import StopSignal
 
 GeneratorLike = str | BaseChatModel | Model
 _DIALECTS: dict[str, Any] = {
@@ -29,6 +32,30 @@ def name_of(generator: GeneratorLike) -> str:
     if isinstance(generator, BaseChatModel):
         return type(generator).__name__
     return generator if isinstance(generator, str) else generator.name
+
+
+class ModelPool:
+    """The models of a run, or of a batch of runs. Each is connected on its first use."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._connecting = settings, threading.Lock()
+        self._models: dict[object, Model] = {}
+
+    def get(self, generator: GeneratorLike, stop: StopSignal) -> Model:
+        if isinstance(generator, Model):
+            return generator
+        identity = generator if isinstance(generator, str) else id(generator)
+
+        def connect_once() -> Model:
+            with self._connecting:
+                if identity not in self._models:
+                    self._models[identity] = connect(generator, self._settings)
+                return self._models[identity]
+
+        if identity in self._models or threading.current_thread() is threading.main_thread():
+            return self._models.get(identity) or connect_once()
+        # Ctrl-C reaches only the main thread, and a download may take minutes.
+        return stop.run_with_timeout(math.inf, connect_once)
 
 
 def connect(source: str | BaseChatModel, settings: Settings) -> Model:

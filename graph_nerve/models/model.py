@@ -13,7 +13,7 @@ from graph_nerve.models.faults import ProviderFault, classify
 from graph_nerve.models.history import ORIGIN, adapt_history
 from graph_nerve.models.providers import Generator
 
-REQUEST_NUMBER = "graph_nerve_request"
+REQUEST_NUMBER, REQUEST_KEY = "graph_nerve_request", "graph_nerve_key"
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,8 @@ class ChatRequest:
     """The user's own fields for the request's body."""
     cache_key: str = ""
     """The same for a whole run, so that a vendor can route it to the server that has its prefix."""
+    key: str = ""
+    """The key of its step."""
     on_delta: Callable[[DeltaSource, str], None] | None = None
     """If set, the reply is streamed to it. It can raise to end the request."""
 

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from graph_nerve.core.errors import SetupError, TaskletError
 from graph_nerve.core.events import EVENT, ModelReplied
 from graph_nerve.core.text import count_tokens
-from graph_nerve.models.model import REQUEST_NUMBER
+from graph_nerve.models.model import REQUEST_KEY, REQUEST_NUMBER
 from graph_nerve.spec import document
 
 
@@ -22,14 +22,17 @@ class Replay(BaseChatModel):
 
     file: Path
     replies: list[AIMessage]
+    in_branches: dict[str, AIMessage] = {}
+    """A recording's replies by key, where branches took them in an order that won't repeat."""
 
     @classmethod
     def of(cls, file: Path) -> Self:
         source = document.read_bytes(file)
-        recorded = source.startswith(b'{"version"')
-        return cls(
-            file=file, replies=_read_recording(file) if recorded else _read_script(source, file)
-        )
+        if not source.startswith(b'{"version"'):
+            return cls(file=file, replies=_read_script(source, file))
+        recorded = _read_recording(file)
+        in_branches = {event.key: reply for event, reply in recorded if event.branch}
+        return cls(file=file, replies=[reply for _, reply in recorded], in_branches=in_branches)
 
     @property
     def _llm_type(self) -> str:
@@ -45,10 +48,11 @@ class Replay(BaseChatModel):
         run_manager: CallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> ChatResult:
-        number = run_manager.metadata[REQUEST_NUMBER] if run_manager else 0
-        if number >= len(self.replies):
+        place = run_manager.metadata if run_manager else {}
+        number, own = place.get(REQUEST_NUMBER, 0), self.in_branches.get(place.get(REQUEST_KEY, ""))
+        if not own and number >= len(self.replies):
             raise SetupError(f"{self.file} has no reply {number + 1}: add one, or finish sooner")
-        reply = self.replies[number].model_copy()
+        reply = (own or self.replies[number]).model_copy()
         asked = sum(count_tokens(message.text) for message in messages)
         said = count_tokens(reply.text + "".join(str(call["args"]) for call in reply.tool_calls))
         reply.usage_metadata = {
@@ -86,7 +90,7 @@ def _arguments(value: Any) -> dict[str, Any]:
     }
 
 
-def _read_recording(file: Path) -> list[AIMessage]:
+def _read_recording(file: Path) -> list[tuple[ModelReplied, AIMessage]]:
     replies = []
     with file.open("rb") as lines:
         for number, line in enumerate(lines, 1):
@@ -96,7 +100,7 @@ def _read_recording(file: Path) -> list[AIMessage]:
                 raise TaskletError(f"{file}:{number}: not an event: record the run again") from None
             if isinstance(event, ModelReplied) and event.key:  # No key: the reply went unused.
                 calls = [(call["name"], call["args"]) for call in event.calls if call["name"]]
-                replies.append(_message(event.text, calls))
+                replies.append((event, _message(event.text, calls)))
     return replies
 
 

@@ -7,12 +7,12 @@ from pathlib import Path
 from graph_nerve.core.errors import TaskletError, UsageError
 from graph_nerve.core.text import did_you_mean
 from graph_nerve.models.providers import parse_generator
-from graph_nerve.spec.checks import Problem, endless_warnings, find_problems
+from graph_nerve.spec.checks import endless_warnings, find_problems
 from graph_nerve.spec.load import Loader
 from graph_nerve.spec.locate import locate
 from graph_nerve.spec.namespaces import NAMESPACES
 from graph_nerve.spec.references import fill_paths, fillable, machine_variables
-from graph_nerve.spec.section import Findings
+from graph_nerve.spec.section import Findings, Problem
 from graph_nerve.spec.skills import find_skills
 from graph_nerve.spec.tasklet import Package, Tasklet, Toolbox
 from graph_nerve.spec.workflow import Runnable

@@ -65,7 +65,9 @@ def edit(
         graph = build_agent_graph(Agent(config.tasklet, context), stored.database.checkpointer())
         thread: RunnableConfig = {"configurable": {"thread_id": stored.id}}
         state = graph.get_state(thread).values
-        in_action = any(stored.journal(call["key"]) for call in state.get("pending", []))
+        left = state.get("progress", {}).get("calls_left", 0)
+        calls = [*state.get("pending", []), *(state["calls"][-left:] if left else [])]
+        in_action = any(stored.journal(call["key"]) for call in calls)
         if state.get("status") != "running" or state["outcome"] or in_action:
             raise UsageError(f"run {stored.id} is not between steps: resume it until it is")
         edited = StateEdited(

@@ -4,19 +4,20 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
-from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables import RunnableConfig, patch_config
 from langgraph.types import Command
 
 from graph_nerve.core import events
 from graph_nerve.core.changes import Status
 from graph_nerve.core.errors import GraphNerveError, Halt, UsageError, explain_disk_error
 from graph_nerve.core.events import Answer
-from graph_nerve.core.run import CANCELLED, RunSummary
+from graph_nerve.core.run import CANCELLED, RunSummary, apply_event
+from graph_nerve.core.usage import Usage
 from graph_nerve.graph.assemble import assemble
-from graph_nerve.graph.build import Graph
+from graph_nerve.graph.fan_out import Graph
 from graph_nerve.models.connect import name_of
 from graph_nerve.models.providers import DEFAULT_GENERATOR
 from graph_nerve.runner.attach import read_attachments, save_attachments
@@ -24,12 +25,14 @@ from graph_nerve.runner.interrupts import Responder
 from graph_nerve.runner.options import Options, read_secrets
 from graph_nerve.runner.replies import make_answer, make_reply
 from graph_nerve.runner.unpack import unpack
+from graph_nerve.runtime.branches import Branch, Budget
 from graph_nerve.runtime.config import RunConfig
 from graph_nerve.runtime.context import RunContext
 from graph_nerve.runtime.masking import mask_event
+from graph_nerve.runtime.scope import SCOPE, Scope
 from graph_nerve.spec.checks import endless_warnings
 from graph_nerve.spec.tasklet import Toolbox
-from graph_nerve.spec.workflow import parts_of
+from graph_nerve.spec.workflow import Workflow, parts_of
 from graph_nerve.store.database import StoreLost
 from graph_nerve.store.stored_run import StoredRun
 from graph_nerve.system.stop import StopSignal
@@ -58,6 +61,7 @@ class Execution:
             on_event=options.on_event or view,
             on_delta=options.on_delta or view,
             stop=StopSignal(options.stop),
+            models=options.models,
         )
         if self.run.mask(config.settings.model_options) != config.settings.model_options:
             raise UsageError("model_options are stored with the run: take the secret out of them")
@@ -75,7 +79,7 @@ class Execution:
         # The embedded model may have to be fetched, which must not go on behind an error.
         if has_to_wait and not self.generator_name.startswith("local://"):
             with suppress(GraphNerveError):  # The first step meets it again, and reports it.
-                self.run.connect(self.run.generator)
+                self.run.models.get(self.run.generator, StopSignal())
 
     def begin(self, config: RunConfig) -> RunSummary:
         """Stores a new run with its attachments, and executes it."""
@@ -89,10 +93,16 @@ class Execution:
         self.run.on_event(started)
         return self.execute(list(opening_notices(config, self.options)))
 
-    def resume(self, config: RunConfig, approve: bool | None, prompt: str | None) -> RunSummary:
+    def resume(
+        self,
+        config: RunConfig,
+        prompt: str | None = None,
+        approve: bool | None = None,
+        call: str | None = None,
+    ) -> RunSummary:
         """Executes a run that had stopped, with any approval or message that the caller brings."""
         before = self.stored.summary()
-        answer = make_answer(before, approve, prompt, self.options)
+        answer = make_answer(before, approve, call, prompt, self.options)
         resumed = events.RunResumed(generator=self.generator_name, run_id=self.stored.id)
         opening = [resumed, *make_reply(self.stored, before, prompt, self.options, self.run.mask)]
         self.stored.reopen(config, opening)
@@ -163,37 +173,41 @@ class Execution:
         return not any(isinstance(event, earlier) for event in self.stored.events())
 
     def _drive(self, given: Answer | None) -> tuple[Status, Any]:
-        self._read_messages()
+        so_far = self._read_events()
+        self.run.budget = Budget(so_far.usage)
         if self.options.pause_after is not None:
-            self.run.pause_at = self.stored.summary().steps + self.options.pause_after
+            self.run.pause_at = so_far.steps + self.options.pause_after
         start = {"prompt": self.run.config.prompt, "variables": self.run.config.variables}
         begun = self.stored.database.checkpointer().get_tuple(self.thread)
         graph_input: Any = None if begun else start
-        responder = Responder(self.stored, self.run, self.options, given)
-        wanted = ["status", "result", "turn"]
+        responder = Responder(self.stored, self.run, self.options, given, so_far)
         while True:
-            state = self.graph.invoke(
-                graph_input, self.thread, durability="sync", output_keys=wanted
-            )
+            state = self._invoke(graph_input)
             if interrupts := state.get("__interrupt__"):
-                # Answer by id, so that a later interrupt can't receive this answer.
-                graph_input = Command(
-                    resume={interrupts[0].id: responder.respond(interrupts[0].value)}
-                )
+                graph_input = Command(resume=responder.respond(interrupts))
             elif state.get("turn", 0) < len(self.run.messages):
                 graph_input = {"variables": {}}  # The graph had ended: any input starts it again.
             else:
                 return state["status"], state["result"]
 
-    def _read_messages(self) -> None:
-        """Gives the graph the user's later messages. The events are the only record of them."""
-        self.run.messages, steps = [], 0
+    def _invoke(self, graph_input: Any) -> Any:
+        wanted, definition = ["status", "result", "turn"], self.run.config.tasklet
+        invoke = partial(self.graph.invoke, graph_input, durability="sync", output_keys=wanted)
+        if not isinstance(definition, Workflow) or definition.is_list:
+            return invoke(self.thread)
+        group = self.run.group_in(Scope(), Usage())
+        config = patch_config(self.thread, configurable={SCOPE: Scope(branch=Branch("", group))})
+        return group.supervise(lambda: invoke(config))
+
+    def _read_events(self) -> RunSummary:
+        """Returns the run so far, and gives the graph the user's later messages."""
+        self.run.messages, run = [], RunSummary()
         for event in self.stored.events():
-            if isinstance(event, events.ModelReplied):
-                steps += event.usage.steps
-            elif isinstance(event, events.UserMessage):
+            apply_event(run, event)
+            if isinstance(event, events.UserMessage):
                 self.run.messages.append(event)
-                self.run.steps_before_turn = steps
+                self.run.steps_before_turn = run.steps
+        return run
 
     def _finish(self, status: Status, result: Any) -> RunSummary:
         try:

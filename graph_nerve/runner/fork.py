@@ -7,6 +7,7 @@ from langchain_core.messages import HumanMessage
 from langchain_core.runnables import RunnableConfig
 
 from graph_nerve.core import events
+from graph_nerve.core.errors import UsageError
 from graph_nerve.core.run import RunSummary, events_through_step
 from graph_nerve.runner.execution import Execution
 from graph_nerve.runner.options import Options, revise_config
@@ -38,6 +39,9 @@ def fork(
     """
     with open_store() as store:
         original = store.find(run)
+        definition = original.config().tasklet
+        if step and isinstance(definition, Workflow) and not definition.is_list:
+            raise UsageError("its stages run side by side, so only step 0 comes before them all")
         checkpoint = checkpoint_after(original, step) if step else None
         # `yes` is not inherited: it approved the original's calls, not the fork's.
         given = Options.of(options | {"yes": bool(options.get("yes"))})

@@ -1,13 +1,18 @@
 """Answering a stored run's interrupts: requests for approval, and the model's questions."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
+
+from langgraph.types import Interrupt
 
 from graph_nerve.core import events
 from graph_nerve.core.errors import Halt
 from graph_nerve.core.events import Answer
 from graph_nerve.core.outcome import Verdict
+from graph_nerve.core.run import RunSummary, apply_event
 from graph_nerve.core.values import cut_to_limit
 from graph_nerve.runner.options import Options
 from graph_nerve.runtime.context import RunContext
@@ -22,40 +27,66 @@ class Responder:
     run: RunContext
     options: Options
     given: Answer | None
-    """The answer to the approval that the run was paused on."""
+    """The answer to an approval that the run was paused on."""
+    so_far: RunSummary
+    """The run as it stood before, with the approvals that wait kept up to date."""
 
-    def respond(self, interrupt: dict[str, Any]) -> object:
-        """Returns what the graph resumes with. Raises `Halt` if nobody can answer now."""
-        if "question" in interrupt:
-            return self._answer(events.QuestionAsked(**interrupt))
+    def respond(self, interrupts: Sequence[Interrupt]) -> dict[str, object]:
+        """Returns the answers that can be had now, by id. Raises `Halt` if there are none."""
+        answers: dict[str, object] = {}
+        question = None
+        for one in sorted(interrupts, key=lambda one: _order_of(one.value["key"])):
+            if "question" not in one.value:
+                answer: object = self._approve(one.value, is_alone=len(interrupts) == 1)
+            else:  # One question is open at a time, so that `resume -P` needs no key.
+                asked = events.QuestionAsked(**one.value)
+                answer = self._answer(asked, may_ask=question is None)
+                question = question or (asked.question if answer is None else None)
+            if answer is not None:
+                answers[one.id] = answer
+        if answers:
+            return answers
+        if question:
+            raise Halt("paused", f"waiting for an answer to: {question}")
+        raise Halt("paused", f"waiting for approval of: {self.so_far.approvals[0].command}")
+
+    def _answer(self, asked: events.QuestionAsked, *, may_ask: bool) -> str | None:
+        for event in self.stored.events():
+            if isinstance(event, events.QuestionAnswered) and event.key == asked.key:
+                return event.text
+        if not may_ask:
+            return None
+        question = self.run.emit(asked).question
+        answer = self.options.ask_user(question) if self.options.ask_user else None
+        if answer is None:
+            return None
+        text = self.run.mask.widen_cuts(cut_to_limit(str(answer)))
+        return self.run.emit(events.QuestionAnswered(text=text, **asked.place)).text
+
+    def _approve(self, interrupt: dict[str, Any], *, is_alone: bool) -> dict[str, Any] | None:
         request = events.ApprovalRequested(**interrupt)
         if self.run.config.queue:  # The answer may reach another worker, with other paths.
             for name, path in self.run.variables.machine.items():
                 request.command = request.command.replace(path, f"${name}")
-        verdict = self._decide(request)
+        if (verdict := self._decide(request, is_alone=is_alone)) is None:
+            return None
         answer = events.ApprovalAnswered(name=request.name, **verdict.model_dump(), **request.place)
+        apply_event(self.so_far, answer)
         return self.run.emit(answer).model_dump(include={"approved", "reason"})
 
-    def _answer(self, asked: events.QuestionAsked) -> str:
-        for event in self.stored.events():
-            if isinstance(event, events.QuestionAnswered) and event.key == asked.key:
-                return event.text
-        question = self.run.emit(asked).question
-        answer = self.options.ask_user(question) if self.options.ask_user else None
-        if answer is None:
-            raise Halt("paused", f"waiting for an answer to: {question}")
-        text = self.run.mask.widen_cuts(cut_to_limit(str(answer)))
-        return self.run.emit(events.QuestionAnswered(text=text, **asked.place)).text
-
-    def _decide(self, request: events.ApprovalRequested) -> Verdict:
-        given, self.given = self.given, None
-        if given and (approved := given.decision_for(request)) is not None:
-            return Verdict(approved=approved)
-        self.run.emit(request)
+    def _decide(self, request: events.ApprovalRequested, *, is_alone: bool) -> Verdict | None:
+        if self.given and self.given.question.key == request.key:
+            approved, self.given = self.given.decision_for(request), None
+            if approved is not None:
+                return Verdict(approved=approved)
+        known = ((one.key, one.command) for one in self.so_far.approvals)
+        # Many calls that wait through many resumes are stored once each.
+        if is_alone or self.options.ask or (request.key, request.command) not in known:
+            apply_event(self.so_far, self.run.emit(request))
         if _identity(request) in self._standing_approvals:
             return Verdict(approved=True)
         if not self.options.ask:
-            raise Halt("paused", f"waiting for approval of: {request.command}")
+            return None
         verdict = Verdict.of(self.options.ask(request))
         if verdict.always:
             self._standing_approvals.add(_identity(request))
@@ -80,3 +111,7 @@ class Responder:
 def _identity(request: events.ApprovalRequested) -> tuple[str, ...]:
     """Identifies a call to approve. Its scope counts: a command can differ by tasklet folder."""
     return *request.scope, request.name, request.command
+
+
+def _order_of(key: str) -> list[int]:
+    return list(map(int, re.findall(r"\d+", key)))

@@ -12,7 +12,7 @@ from graph_nerve.core.outcome import Verdict
 from graph_nerve.core.settings import SETTINGS, Settings
 from graph_nerve.core.values import check_storable
 from graph_nerve.graph.agent import MissingPrompt, fill_task
-from graph_nerve.models.connect import GeneratorLike
+from graph_nerve.models.connect import GeneratorLike, ModelPool
 from graph_nerve.models.keys import mask_for, split_secrets
 from graph_nerve.models.providers import DEFAULT_GENERATOR, make_absolute
 from graph_nerve.runtime.config import RunConfig
@@ -46,13 +46,15 @@ class Options:
     working_folder: Path | str = "."
     pause_after: int | None = None
     stop: StopSignal | None = None
+    models: ModelPool | None = None
+    """The models that the rows of a batch share."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     """The keywords that are fields of `Settings`."""
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any], allowed: Collection[str] | None = None) -> "Options":
         """Builds options from keywords. It accepts those in `allowed`, and every setting."""
-        allowed = allowed or {one.name for one in fields(cls)} - {"settings"}
+        allowed = allowed or {one.name for one in fields(cls)} - {"models", "settings"}
         if unknown := keywords.keys() - {*allowed, *SETTINGS}:
             raise TypeError(f"unexpected keyword argument '{min(unknown)}'")
         own = {name: keywords[name] for name in allowed if keywords.get(name) is not None}

@@ -5,6 +5,7 @@ from graph_nerve.core.errors import UsageError
 from graph_nerve.core.events import Answer
 from graph_nerve.core.run import RunSummary
 from graph_nerve.core.secrets import Mask
+from graph_nerve.core.text import did_you_mean
 from graph_nerve.runner.attach import read_attachments, save_attachments
 from graph_nerve.runner.options import Options, check_prompt
 from graph_nerve.runtime.config import RunConfig
@@ -13,7 +14,7 @@ from graph_nerve.store.stored_run import StoredRun
 
 
 def make_answer(
-    run: RunSummary, approve: bool | None, prompt: str | None, options: Options
+    run: RunSummary, approve: bool | None, call: str | None, prompt: str | None, options: Options
 ) -> Answer | None:
     if approve is None:
         return None
@@ -25,7 +26,10 @@ def make_answer(
         return None
     if not approve and options.settings.get("yes"):
         raise UsageError("--yes would approve the call that --deny refuses: deny it first")
-    return Answer(question=run.approval, approved=approve)
+    waiting = {one.key: one for one in (run.approval, *run.approvals)}
+    if call is not None and call not in waiting:
+        raise UsageError(f"no call '{call}' waits for approval: {did_you_mean(call, waiting)}")
+    return Answer(question=waiting[call or run.approval.key], approved=approve)
 
 
 def make_reply(

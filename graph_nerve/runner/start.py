@@ -9,10 +9,11 @@ from typing import Any
 from langgraph.config import get_stream_writer
 from langgraph.types import Checkpointer
 
+from graph_nerve.core.errors import UsageError
 from graph_nerve.core.outcome import is_yes
 from graph_nerve.core.run import FINAL, RunSummary
 from graph_nerve.graph.assemble import assemble
-from graph_nerve.graph.build import Graph
+from graph_nerve.graph.fan_out import Graph
 from graph_nerve.runner.execution import Execution
 from graph_nerve.runner.options import (
     Options,
@@ -74,6 +75,7 @@ def resume(
     /,
     *,
     approve: bool | None = None,
+    call: str | None = None,
     prompt: str | None = None,
     **options: Any,
 ) -> Run:
@@ -81,7 +83,8 @@ def resume(
 
     Args:
         run: A `Run`, its id, or a unique prefix of its id.
-        approve: Allows or denies the one call that the run is paused on.
+        approve: Allows or denies the call that the run is paused on.
+        call: The `key` of the call to answer, if several wait. By default it is the first.
         prompt: The answer to the run's question, or else a message that begins a new turn.
         **options: As for `run`. Tools and model objects are not stored, so pass them again.
 
@@ -89,19 +92,21 @@ def resume(
         The run once it has stopped again. Without a `prompt`, a finished one stays as it is.
     """
     approve, given = None if approve is None else is_yes(approve), Options.of(options)
+    if call is not None and approve is None:
+        raise UsageError("--call names the call to answer: add --approve or --deny")
     with open_store() as store:
         stored = store.find(run)
         if stored.config().queue:
             from graph_nerve.runner.submit import requeue
 
-            return Run.of(requeue(stored, approve, prompt, given))
+            return Run.of(requeue(stored, approve, call, prompt, given))
         with store.database.hold(stored.id):
             before = stored.summary()
             if before.status in FINAL and prompt is None and approve is None:
                 return Run.of(before)
             config = revise_config(stored.config(), given)
             with closing(Execution(stored, config, given)) as execution:
-                return Run.of(execution.resume(config, approve, prompt))
+                return Run.of(execution.resume(config, prompt, approve, call))
 
 
 def compile(

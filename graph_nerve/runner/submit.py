@@ -74,7 +74,7 @@ def submit(
 
 
 def requeue(
-    stored: StoredRun, approve: bool | None, prompt: str | None, options: Options
+    stored: StoredRun, approve: bool | None, call: str | None, prompt: str | None, options: Options
 ) -> RunSummary:
     """Resumes a submitted run: queues it again if need be, and follows it until it stops."""
     given, earlier = options.variables, stored.config()
@@ -87,7 +87,7 @@ def requeue(
     if brings_news or not stored.database.is_held(stored.id):
         with stored.database.hold(stored.id):
             before = stored.summary()
-            answer = make_answer(before, approve, prompt, options)
+            answer = make_answer(before, approve, call, prompt, options)
             if before.status in FINAL and prompt is None:
                 return before
             mask = mask_for(resolve_available(config.secrets, {}))

@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any, cast
 
 from graph_nerve.core.errors import GraphNerveError
-from graph_nerve.core.events import Delta, Event, Notice, UserMessage
+from graph_nerve.core.events import Delta, Event, Notice, Spending, UserMessage
 from graph_nerve.core.secrets import Marks
 from graph_nerve.core.state import State
+from graph_nerve.core.usage import Usage
 from graph_nerve.core.variables import Variables
-from graph_nerve.models.connect import GeneratorLike, connect
+from graph_nerve.models.connect import GeneratorLike, ModelPool
 from graph_nerve.models.keys import mask_for
-from graph_nerve.models.model import Model
+from graph_nerve.runtime.branches import BranchGroup, Budget
 from graph_nerve.runtime.config import RunConfig
 from graph_nerve.runtime.masking import E, mask_event
 from graph_nerve.runtime.scope import Scope
@@ -42,6 +43,7 @@ class RunContext:
         on_event: Callable[[Event], object] | None = None,
         on_delta: Callable[[Delta], object] | None = None,
         stop: StopSignal | None = None,
+        models: ModelPool | None = None,
     ) -> None:
         """Without a `run_id` the run is not stored, as for a graph from `compile`."""
         self.config, self.settings, self.id = config, config.settings, run_id
@@ -55,6 +57,9 @@ class RunContext:
         self.is_stored, self.log = bool(run_id), log or InMemoryLog()
         self.on_event, self.on_delta = on_event or (lambda event: None), on_delta
         self.stop = stop or StopSignal()
+        self.models = models or ModelPool(config.settings)
+        self.budget: Budget | None = None
+        """Absent unless the run is stored, as a compiled graph's context serves many runs."""
         self.processes = ExitStack()
         """The servers and Python workers that end with the run."""
         self.messages: list[UserMessage] = []
@@ -63,11 +68,10 @@ class RunContext:
         """The step limit counts from the latest user message."""
         self.pause_at: int | None = None
         """The run pauses once it has taken this many steps."""
-        self.last_requests: dict[str, Any] = {}
-        """The latest request in each scope, since the next is recorded as its difference."""
+        self.last_requests: dict[tuple[str, ...], Any] = {}
+        """The latest request in each branch and scope. The next is recorded as its difference."""
         self._user_paths = _paths_in(self.user_set, config.working_folder)
-        self._models: dict[object, Model] = {}
-        self._connecting = threading.Lock()
+        self._emitting = threading.RLock()  # A listener gets one event at a time.
 
     def emit(self, event: E) -> E:
         """Masks the event, stores it and shows it. Only the returned copy may go into state."""
@@ -76,9 +80,27 @@ class RunContext:
         if isinstance(masked, Delta):
             if self.on_delta:
                 self.on_delta(masked)
-        elif self.log.add(masked):
-            self.on_event(masked)
+            return cast(E, masked)
+        with self._emitting:
+            if isinstance(masked, Spending):
+                branch = Scope.current().branch
+                if budget := branch.group.budget if branch else self.budget:
+                    masked.overlap = budget.charge(masked.usage, branch)
+            if self.log.add(masked):
+                self.on_event(masked)
         return cast(E, masked)
+
+    def stop_in(self, scope: Scope) -> StopSignal:
+        return scope.branch.group.stop if scope.branch else self.stop
+
+    def group_in(self, scope: Scope, spent: Usage) -> BranchGroup:
+        """Returns a group for the branches of a graph that has spent `spent`."""
+        stop = StopSignal(self.stop_in(scope))
+        if scope.branch:
+            return BranchGroup(stop, scope.branch.group.budget)
+        budget = self.budget or Budget(scope.spent + spent)
+        budget.start_clock()
+        return BranchGroup(stop, budget)
 
     def warn(self, text: str) -> None:
         self.emit(Notice(text=text))
@@ -102,16 +124,6 @@ class RunContext:
 
     def skill_folders(self, tasklet: Tasklet) -> list[Path]:
         return fill_paths(tasklet.skills, tasklet.folder, self.variables)
-
-    def connect(self, generator: GeneratorLike) -> Model:
-        """Returns the model for `generator`, connecting on its first use."""
-        if isinstance(generator, Model):
-            return generator
-        identity = generator if isinstance(generator, str) else id(generator)
-        with self._connecting:
-            if identity not in self._models:
-                self._models[identity] = connect(generator, self.settings)
-            return self._models[identity]
 
     @contextmanager
     def masking_errors(self) -> Iterator[None]:

@@ -1,14 +1,18 @@
 """A graph's position in its run: which stages and sub-agents it is nested in."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
+from langchain_core.runnables.config import ensure_config, patch_config, set_config_context
 from langgraph.config import get_config
+from langgraph.errors import GraphBubbleUp
 
 from graph_nerve.core.secrets import Marks
 from graph_nerve.core.usage import Usage
+from graph_nerve.runtime.branches import Branch, BranchGroup
 
+T = TypeVar("T")
 SCOPE = "graph_nerve_scope"
 """The key under which a parent hands a scope down, in LangGraph's config."""
 
@@ -23,6 +27,8 @@ class Scope:
     """What the run had spent when this graph began."""
     marks: Mapping[str, Marks] = field(default_factory=dict)
     """Where its first variables hold masked secrets. Not graph input, which callers could forge."""
+    branch: Branch | None = None
+    """The innermost stage, item or call around this graph that runs beside others."""
 
     @staticmethod
     def current() -> "Scope":
@@ -31,8 +37,31 @@ class Scope:
 
     def enter(self, name: str, key: str, spent: Usage) -> "Scope":
         """Returns the scope inside the call or stage `key`. This graph has spent `spent` so far."""
-        return Scope((*self.names, name), f"{key}/", self.spent + spent)
+        return Scope((*self.names, name), f"{key}/", self.spent + spent, branch=self.branch)
 
     def stamp(self, step: int) -> dict[str, Any]:
         """Returns the fields that place an event at a step of this graph."""
-        return {"scope": list(self.names), "step": step}
+        branch = self.branch.key if self.branch else ""
+        return {"scope": list(self.names), "step": step, "branch": branch}
+
+    def spent_by_run(self, own: Usage, coming: Usage | None = None) -> Usage:
+        """Returns what counts against the run's limits. Other branches will count `coming` too."""
+        if self.branch:
+            return self.branch.group.budget.claim(self.branch, coming or Usage())
+        return self.spent + own
+
+    def run_branch(self, group: BranchGroup, key: str, work: Callable[[], T]) -> T:
+        """Does `work` as one branch of the group. An error in it stops the others."""
+        branch = Branch(key, group)
+        config = patch_config(ensure_config(), configurable={SCOPE: replace(self, branch=branch)})
+        try:
+            with set_config_context(config) as context:
+                return context.run(work)
+        except GraphBubbleUp:  # It only waits for a person.
+            raise
+        except BaseException as error:
+            group.stop.fail(error)
+            raise
+        finally:
+            branch.is_over = True
+            group.budget.release(branch)

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from importlib.util import decode_source
 from pathlib import Path
 from symtable import symtable
-from typing import Any, NamedTuple
+from typing import Any
 
 from graph_nerve.core.text import did_you_mean
 from graph_nerve.spec.action import ActionSpec
 from graph_nerve.spec.inert import find_unfilled
 from graph_nerve.spec.references import find_references
-from graph_nerve.spec.section import as_list
+from graph_nerve.spec.section import Problem, as_list
+from graph_nerve.spec.stage_checks import find_stage_problems
 from graph_nerve.spec.tasklet import Package, Tasklet, Toolbox
 from graph_nerve.spec.workflow import Runnable, parts_of
 
@@ -33,12 +34,6 @@ _FILLED = (
 )
 
 
-class Problem(NamedTuple):
-    path: tuple[str | int, ...]
-    text: str
-    fatal: bool = True
-
-
 def find_problems(definition: Runnable | Package, folder: Path) -> Iterator[Problem]:
     boxes = (part for part in parts_of(definition) if isinstance(part, Toolbox))
     pasted = {name for box in boxes for server in box.mcp.values() for name in server.secrets()}
@@ -51,12 +46,8 @@ def find_problems(definition: Runnable | Package, folder: Path) -> Iterator[Prob
             yield Problem(path, warning, fatal=False)
     if isinstance(definition, Toolbox):
         yield from _toolbox_problems(definition, folder)
-        return
-    if not definition.tasks:
-        yield Problem(("tasks",), "a workflow needs stages: put 'NAME:' lines under 'tasks'")
-    for name in definition.tasks:
-        if not re.fullmatch(r"\w[\w ./-]*", name) or name.startswith("__"):
-            yield Problem(("tasks", name), f"'{name}' won't do for a stage: use letters and digits")
+    else:
+        yield from find_stage_problems(definition)
 
 
 def _texts_of(definition: Runnable | Package) -> Iterator[tuple[tuple[str | int, ...], str, bool]]:

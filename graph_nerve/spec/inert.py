@@ -27,7 +27,7 @@ _ELSEWHERE = {
     "needs": "only a workflow's stage can wait for another, with 'needs'",
     "limits": "a tasklet or workflow takes 'limits', with 'steps', 'tokens', 'cost' and 'time'",
     "timeout": "a tasklet takes 'timeout' for each action, and 'limits' with 'time' for itself",
-    "max_parallel": "only a stage with 'for_each' takes 'max_parallel'",
+    "max_parallel": "a tasklet, or a stage with 'for_each', takes 'max_parallel'",
     "max_rounds": "only a workflow's stage can repeat, with 'until' and 'max_rounds'",
     "sandbox": "a tasklet takes 'sandbox', 'using' and 'allow', and an action takes 'confirm'",
 }

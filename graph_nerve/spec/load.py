@@ -7,12 +7,12 @@ from typing import Any, TypeVar, cast
 
 from graph_nerve.core.errors import TaskletError, UsageError
 from graph_nerve.spec import document
-from graph_nerve.spec.checks import Problem, find_problems
+from graph_nerve.spec.checks import find_problems
 from graph_nerve.spec.imports import Import
 from graph_nerve.spec.includes import Includer
 from graph_nerve.spec.locate import locate
 from graph_nerve.spec.packages import Unavailable, manifest_of, with_settings
-from graph_nerve.spec.section import Findings, place_of, plain_key
+from graph_nerve.spec.section import Findings, Problem, place_of, plain_key
 from graph_nerve.spec.tasklet import Package, Tasklet
 from graph_nerve.spec.workflow import Runnable, Workflow
 
@@ -73,6 +73,9 @@ class Loader:
         for name, target, path in _calls(definition):
             if child := self._child(target, callers, place_of(data, path)):
                 children[name] = child
+        if isinstance(definition, Workflow):
+            children |= self._wrap_tools(definition, data, folder)
+            children = {name: children[name] for name in definition.tasks if name in children}
         by_file = folder.name if file.stem in ("task", "workflow", "package") else file.stem
         by_file = by_file.replace("<text>", "tasklet")
         found: dict[str, Any] = {"name": definition.name or by_file, "folder": folder}
@@ -90,9 +93,23 @@ class Loader:
             update=found | {"children": children, "secrets": secrets}
         )
         for problem in self._rules(definition, folder):
-            listed = self.findings.errors if problem.fatal else self.findings.warnings
-            listed.append(f"{place_of(data, problem.path)}: {problem.text}")
+            self._report(problem, place_of(data, problem.path))
         return cast(D, definition)
+
+    def _wrap_tools(self, workflow: Workflow, data: Any, folder: Path) -> dict[str, Tasklet]:
+        stages = workflow.tasks.items()
+        wrapped = {name: stage.wrap_tool(name, folder) for name, stage in stages if stage.tool}
+        for name, tasklet in wrapped.items():
+            for problem in self._rules(tasklet, folder):
+                if problem.path != ("prompt",):  # It only repeats the command.
+                    self._report(problem, place_of(data, ("tasks", name, "tool")))
+        return wrapped
+
+    def _report(self, problem: Problem, place: document.Place) -> None:
+        listed = self.findings.errors if problem.fatal else self.findings.warnings
+        listed.append(f"{place}: {problem.text}")
+        if problem.is_false_guard:
+            self.findings.false_guards.append(listed[-1])
 
     def _package(
         self, entry: Import, callers: tuple[Path, ...], place: document.Place
@@ -150,7 +167,9 @@ def _model_for(data: Any, file: Path) -> type[Tasklet] | type[Workflow]:
 def _calls(definition: Runnable | Package) -> Iterator[tuple[str, str, tuple[str | int, ...]]]:
     """Yields the name, the file and the path in the document of each tasklet that this one runs."""
     if isinstance(definition, Workflow):
-        yield from ((name, name, ("tasks", name)) for name in definition.tasks)
+        for name, stage in definition.tasks.items():
+            if not stage.tool:
+                yield name, stage.tasklet or name, ("tasks", name, "tasklet")
         return
     for path, action in definition.actions_with_paths():
         if target := action.tasklet or action.judge:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from graph_nerve.core.errors import TaskletError, UnreadableFile
 from graph_nerve.core.text import as_text
@@ -15,8 +15,15 @@ _SUMS = ("total", "totals", "grand total", "sum")
 Row = tuple[Place, dict[str, Any]]
 
 
+class VariableRow(NamedTuple):
+    place: Place
+    variables: dict[str, str]
+    cells: dict[str, Any]
+    """The row as it was written. An empty cell is None."""
+
+
 def read_rows(file: Path, expected: Collection[str]) -> list[Row]:
-    """Reads the rows. In a CSV file, `expected` names find the header; empty cells are dropped."""
+    """Reads the rows. In a CSV file, `expected` names find the header; an empty cell is None."""
     if not file.is_fifo() and len(read_bytes(file)) > MAX_BYTES:  # A pipe can be read once.
         raise TaskletError(f"{file}:1: is larger than 1 MB: split it")
     try:
@@ -27,9 +34,7 @@ def read_rows(file: Path, expected: Collection[str]) -> list[Row]:
         raise TaskletError(f"{file}: {problem}") from None
 
 
-def variable_rows(
-    file: Path, names: Collection[str], warnings: list[str]
-) -> list[tuple[Place, dict[str, str]]]:
+def variable_rows(file: Path, names: Collection[str], warnings: list[str]) -> list[VariableRow]:
     """Reads each row as variables, matching its columns loosely to the tasklet's `names`."""
     if file.suffix.lower() == ".json":
         raise TaskletError(f"{file}:1: write one JSON object a line, and name the file .jsonl")
@@ -40,17 +45,17 @@ def variable_rows(
         variables: dict[str, str] = {}
         for column, cell in row.items():
             name = spellings.get(normalise_name(column.removeprefix("$")))
-            if name in variables:
+            if name in variables and cell is not None:
                 raise TaskletError(f"{place}: two columns set {name}: keep one")
             if name is None:
                 unread[column] = None
             elif cell is not None:
                 variables[name] = as_text(cell)
-        rows.append((place, variables))
-    for place, last in rows[-1:] if file.suffix.lower() not in JSON_LINES else ():
+        rows.append(VariableRow(place, variables, row))
+    for place, last, _ in rows[-1:] if file.suffix.lower() not in JSON_LINES else ():
         if any(normalise_name(value).rstrip(":") in _SUMS for value in last.values()):
             raise TaskletError(f"{place}: this looks like a total: remove it, or use JSON Lines")
-    if not any(variables for _, variables in rows):
+    if not any(row.variables for row in rows):
         known = ", ".join(sorted(names)) or "it reads none"
         raise TaskletError(
             f"{file}:1: no row sets a variable of the tasklet ({known}): "
@@ -77,5 +82,5 @@ def _sheet(file: Path, expected: Collection[str]) -> Iterator[tuple[int, dict[st
     if repeated := [name for name in names if names.count(name) > 1]:
         raise UnreadableFile(f"it has two columns '{repeated[0]}': keep one")
     for number, cells in rows:
-        row = {name.strip(): cell.strip() for name, cell in zip(header, cells, strict=False)}
-        yield number, {name: cell for name, cell in row.items() if cell}
+        pairs = ((name.strip(), cell.strip()) for name, cell in zip(header, cells, strict=False))
+        yield number, dict.fromkeys(names) | {name: cell for name, cell in pairs if cell}

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 from pydantic import (
     BaseModel,
@@ -66,6 +66,13 @@ def as_list(value: Any) -> Any:
 Texts = Annotated[tuple[str, ...], BeforeValidator(as_list, json_schema_input_type=str | list[str])]
 
 
+class Problem(NamedTuple):
+    path: tuple[str | int, ...]
+    text: str
+    fatal: bool = True
+    is_false_guard: bool = False
+
+
 @dataclass
 class Findings:
     errors: list[str] = field(default_factory=list)
@@ -107,7 +114,7 @@ class Section(BaseModel, frozen=True, use_attribute_docstrings=True, defer_build
 
     @classmethod
     def _known_keys(cls, data: Mapping, findings: Findings) -> dict[str, Any]:
-        fields = [name for name in cls.model_fields if name not in cls.derived]
+        fields = [one.alias or n for n, one in cls.model_fields.items() if n not in cls.derived]
         known: dict[str, Any] = {}
         for key, value in data.items():
             name, place = plain_key(key), data.places[key]

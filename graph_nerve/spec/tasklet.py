@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator, BeforeValidator, Field
 from pydantic.json_schema import SkipJsonSchema
 
 from graph_nerve.core.allow import split_plain_command
@@ -38,6 +38,9 @@ def _check_allow_entry(command: str) -> str:
 Namespaces = Annotated[
     tuple[Annotated[str, AfterValidator(_namespace)], ...], BeforeValidator(as_list)
 ]
+
+
+MaxParallel = Annotated[int, Field(gt=0, le=200)]
 
 
 class Toolbox(Definition, frozen=True):
@@ -144,6 +147,8 @@ class Tasklet(Toolbox, frozen=True):
     """Packages of actions."""
     timeout: Timeout = 300
     """The time limit of one action."""
+    max_parallel: MaxParallel = 8
+    """How many `read_only` or `parallel` calls of one reply run at once."""
     allow_paths: Texts = ()
     """More files and folders that the `filesystem` namespace may use."""
     allow: Annotated[

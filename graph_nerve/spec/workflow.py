@@ -1,30 +1,104 @@
-"""The schema of a workflow: tasklets in sequence."""
+"""The schema of a workflow: stages, and the graph that their `needs` make."""
 
+import json
+import re
+import shlex
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 from pydantic.json_schema import SkipJsonSchema
 
+from graph_nerve.spec.action import ActionSpec, Command, Group, Name, Timeout
 from graph_nerve.spec.definition import Definition
-from graph_nerve.spec.references import Reference, find_references, make_optional
-from graph_nerve.spec.section import Section
-from graph_nerve.spec.tasklet import Tasklet, Toolbox
+from graph_nerve.spec.document import parse_scalars
+from graph_nerve.spec.references import Reference, exclude, find_references, make_optional
+from graph_nerve.spec.section import Section, Texts
+from graph_nerve.spec.tasklet import MaxParallel, Tasklet, Toolbox
+
+ITEM = "ITEM"
+COMMAND = "command"
+"""The name of a tool stage's one action."""
+TOOL_KEYS = ("confirm", "read_only", "idempotent", "timeout", "cwd")
 
 
-class Stage(Section, frozen=True):
+def _to_source(value: Any) -> Any:
+    """Reads a YAML list or mapping as the expression that gives it."""
+    return value if isinstance(value, str) else json.dumps(parse_scalars(value), ensure_ascii=False)
+
+
+Expression = Annotated[str, BeforeValidator(_to_source, json_schema_input_type=Any)]
+
+
+class Stage(Section, frozen=True, serialize_by_alias=True):
+    tasklet: str | None = None
+    """The tasklet to run. Absent: the one that has the stage's name."""
+    tool: Command | None = None
+    """A command to run in place of a tasklet, with no model. JSON output becomes data."""
     generator: str | None = None
     """The model of this stage."""
+    needs: Texts | None = None
+    """The stages to wait for. Absent: the one above. `[]`: none."""
+    condition: Expression | None = Field(None, alias="if")
+    """An expression. The stage is skipped if it is false."""
+    passed: dict[Name, Expression] = Field({}, alias="with")
+    """Variables for this stage alone, each with its expression."""
+    for_each: Expression | None = None
+    """An expression that gives a list. The stage runs once for each `item`."""
+    max_parallel: MaxParallel = 1
+    """How many items run at once."""
+    until: Expression | None = None
+    """An expression. The stage runs again while it is false."""
+    max_rounds: Annotated[int, Field(gt=0)] | None = None
+    """Required with `until`. The stage fails if `until` is still false after this many rounds."""
     store_to: str | None = None
     """Keep the stage's result in this variable."""
+    confirm: bool = False
+    """With `tool`: ask a person first."""
+    read_only: bool = False
+    """With `tool`: it changes nothing, so it is run again if a crash cut it short."""
+    idempotent: bool = False
+    """With `tool`: running it twice does no harm, so it is run again if a crash cut it short."""
+    timeout: Timeout | None = None
+    """With `tool`: its time limit. Absent: 300 s."""
+    cwd: str = ""
+    """With `tool`: the folder to run in. Absent: the workflow's."""
+
+    def expressions(self) -> Iterator[tuple[tuple[str, ...], str]]:
+        """Yields each expression with its path in the stage."""
+        own = {"if": self.condition, "for_each": self.for_each, "until": self.until}
+        yield from (((key,), source) for key, source in own.items() if source is not None)
+        yield from ((("with", name), source) for name, source in self.passed.items())
+
+    def wrap_tool(self, name: str, folder: Path) -> Tasklet:
+        """Returns a tasklet that holds the command, so that it is run as any action is."""
+        action = ActionSpec(
+            name=COMMAND,
+            tool=self.tool,
+            complete_task=True,
+            store_to=None if self.for_each else self.store_to,
+            **{key: getattr(self, key) for key in TOOL_KEYS},
+        )
+        prompt, actions = shlex.join(self.tool or ()), (Group(actions=(action,)),)
+        return Tasklet(
+            name=name, folder=folder, system_prompt="", prompt=prompt, using=(), functions=actions
+        )
 
 
 def _default_to_empty(stage: Any) -> Any:
     return {} if stage is None else stage
 
 
+def identifier_of(stage: str) -> str:
+    """Returns the name by which an expression reads a stage's result."""
+    return re.sub(r"\W", "_", stage)
+
+
 class Workflow(Definition, frozen=True):
-    """Tasklets in sequence, as `load` returns them."""
+    """Stages that form a graph, as `load` returns them."""
 
     kind: SkipJsonSchema[Literal["workflow"]] = "workflow"
     children: SkipJsonSchema[dict[str, Tasklet]] = {}
@@ -33,22 +107,70 @@ class Workflow(Definition, frozen=True):
         str,
         Annotated[Stage, BeforeValidator(_default_to_empty, json_schema_input_type=Stage | None)],
     ] = {}
-    """The stages in order, each named after a tasklet beside this file."""
+    """The stages, by name."""
     report: str | None = None
-    """The result: a text with variables. Absent: the last stage's result."""
+    """The result: a text with variables. Absent: the result of the last stage that ran."""
+
+    @cached_property
+    def needs(self) -> dict[str, tuple[str, ...]]:
+        """The stages that each one waits for."""
+        above = [(), *((name,) for name in self.tasks)]
+        return {
+            name: before if stage.needs is None else tuple(dict.fromkeys(stage.needs))
+            for (name, stage), before in zip(self.tasks.items(), above, strict=False)
+        }
+
+    @cached_property
+    def is_list(self) -> bool:
+        """Whether each stage follows the one above, so that no two run at once."""
+        return all(
+            self.ancestors(name) == {*[*self.tasks][:n]} for n, name in enumerate(self.tasks)
+        )
+
+    def ancestors(self, name: str) -> set[str]:
+        """Returns the stages that have ended before `name` begins."""
+        found: set[str] = set()
+        waiting = [name]
+        while waiting:
+            new = {*self.needs[waiting.pop()]} & self.tasks.keys() - found
+            found |= new
+            waiting += new
+        return found
+
+    def set_by(self, stages: set[str]) -> set[str]:
+        """Returns the variables that these stages pass on. An item passes on only its result."""
+        names = {self.tasks[name].store_to or "" for name in stages}
+        whole = (name for name in stages & self.children.keys() if not self.tasks[name].for_each)
+        return names.union(*(self.children[name].provides for name in whole))
 
     def references(self, *, own_prompt: bool = True) -> Iterator[Reference]:
-        provided: set[str] = set()
         for name, tasklet in self.children.items():
-            yield from make_optional(tasklet.references(), provided)
-            provided |= tasklet.provides | {self.tasks[name].store_to or ""}
-        yield from make_optional(find_references(self.report or ""), provided)
+            stage = self.tasks[name]
+            passed = {*stage.passed, *[ITEM] * bool(stage.for_each)}
+            provided = self.set_by(self.ancestors(name))
+            yield from make_optional(exclude(tasklet.references(), passed), provided)
+            provided |= self.set_by({name} if stage.until else set())
+            yield from make_optional(self._expression_references(stage), provided)
+        yield from make_optional(find_references(self.report or ""), self.set_by({*self.tasks}))
         yield from self.sandbox.references() if self.sandbox else ()
         yield from (Reference(name, "") for name in self.secrets)
 
+    def _expression_references(self, stage: Stage) -> Iterator[Reference]:
+        for _, source in stage.expressions():
+            from graph_nerve.spec.expressions import ExpressionError, names_in
+
+            with suppress(ExpressionError):  # The loader reports it.
+                names = names_in(source) - {*map(identifier_of, self.tasks)}
+                default = "" if re.search(r"\bdefault\b|\bdefined\b", source) else None
+                yield from (Reference(name, default) for name in sorted(names) if name.isupper())
+
     def outline(self) -> Iterator[tuple[str, str | None]]:
-        for number, (name, stage) in enumerate(self.children.items(), 1):
-            yield f"{number}. {name}", (stage.prompt or "").strip()
+        for number, (name, tasklet) in enumerate(self.children.items(), 1):
+            stage = self.tasks[name]
+            lines = [f"needs: {', '.join(stage.needs)}"] if stage.needs else []
+            lines += [f"{' '.join(path)}: {source}" for path, source in stage.expressions()]
+            lines.append("$ " * bool(stage.tool) + (tasklet.prompt or "").strip())
+            yield f"{number}. {name}", "\n".join(lines)
         yield "report", self.report
 
 

@@ -41,6 +41,8 @@ MIGRATIONS = {
         "CREATE TABLE memories (store TEXT NOT NULL, key TEXT NOT NULL, text TEXT NOT NULL,"
         " saved DOUBLE PRECISION NOT NULL, digest TEXT NOT NULL, PRIMARY KEY (store, digest))"
     ],
+    # Checkpoints keep a record of each stage, and items and parallel calls are subgraphs.
+    "005_branches": [],
 }
 
 

@@ -20,6 +20,7 @@ class StopSignal:
     def __init__(self, parent: "StopSignal | None" = None) -> None:
         self._parent = parent
         self._request: tuple[HaltStatus, str, bool] | None = None
+        self._error: BaseException | None = None
 
     def request(
         self, reason: str, status: HaltStatus = "interrupted", *, gently: bool = False
@@ -27,7 +28,13 @@ class StopSignal:
         """Asks the run to stop. With `gently`, the model request or action in progress finishes."""
         self._request = status, reason, gently
 
+    def fail(self, error: BaseException) -> None:
+        """Stops gently, by raising the first such error again wherever this is checked."""
+        self._error = self._error or error
+
     def check(self, *, between_nodes: bool = False) -> None:
+        if self._error and between_nodes:
+            raise self._error
         if self._request:
             status, reason, gently = self._request
             if between_nodes or not gently:

@@ -72,6 +72,8 @@ class Action(BaseTool):
     risk: Callable[[Args, CallContext], str | None] | None = None
     """Returns why a call needs approval even without `confirm`, or None if it doesn't."""
     read_only: bool = False
+    parallel: bool = False
+    """Whether it may run beside its neighbours in a reply."""
     idempotent: bool | Callable[[Args], bool] = False
     ends: Status | None = None
     """The status with which it ends the task, if that is all it does."""
@@ -148,6 +150,7 @@ def builtin(main: str | None = None, /, **traits: Any) -> Callable[[Handler], Ac
     properties = {name: value for name, value in traits.items() if isinstance(value, dict)}
     fields = {name: value for name, value in traits.items() if name not in properties}
     fields.setdefault("idempotent", True)
+    fields["parallel"] = fields.get("read_only", False)
     return lambda handler: Action(
         name=handler.__name__,
         description=" ".join((handler.__doc__ or "").split()),

@@ -230,6 +230,10 @@ def _apply_spec(
         changes = [SetVariable(name=name, value=value) for name, value in stored.items()]
         return outcome.with_fields(changes=[*changes, *outcome.changes])
 
+    # A later call may depend on the variables that it sets, or on the rest of its chain.
+    only_reads = (spec.read_only or action.read_only) and not (
+        spec.then or spec.store_to or spec.define
+    )
     schema = action.args_schema
     if spec.alias and spec.example_payload and action.main:
         main = action.parameters[action.main] | {"description": f"Example: {spec.example_payload}"}
@@ -244,6 +248,7 @@ def _apply_spec(
             "preview": action.preview and (lambda *call: action.describe(*prepare_call(*call))),
             "confirm": action.confirm or spec.confirm,
             "read_only": spec.read_only or action.read_only,
+            "parallel": not spec.complete_task and (spec.parallel or only_reads),
             "idempotent": spec.idempotent or action.idempotent,
             "completes": spec.complete_task,
             "then": spec.then and spec.then.rpartition(".")[2],

@@ -67,13 +67,18 @@ class Command:
             word = fill_template(template, args, context)
             # A leading dash is allowed only if the word has one with the author's example values.
             expected = fill_template(template, self.spec.examples, context).startswith("-")
-            if _OPTION.match(word) and not expected and "--" not in words:
-                raise Refusal(
-                    f"'{word}' starts with a dash, so the command would read it as an option. "
-                    "Send a value that does not."
-                )
+            if not expected:
+                refuse_option(word, words)
             words.append(word)
         return words
+
+
+def refuse_option(word: str, before: list[str]) -> None:
+    if _OPTION.match(word) and "--" not in before:
+        raise Refusal(
+            f"'{word}' starts with a dash, so the command would read it as an option. "
+            "Send a value that does not."
+        )
 
 
 def fill_template(template: str, args: Args, context: CallContext) -> str:

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import threading
 from collections.abc import Callable, Container
 
 from mcp import MCPError, SessionNotFoundError
@@ -28,6 +29,7 @@ class McpClient:
     ) -> None:
         self._name, self._spec, self._connect = name, spec, connect
         self._link: McpConnection | None = None
+        self._connecting = threading.Lock()
 
     def actions(self, stop: StopSignal) -> list[Action]:
         self._link = self._connect(stop)
@@ -51,6 +53,11 @@ class McpClient:
         if link:
             link.close()
 
+    def _drop(self, broken: McpConnection) -> None:
+        with self._connecting:
+            if self._link is broken:  # Else another branch has replaced it.
+                self.close()
+
     def _action(self, tool: Tool, confirm: bool) -> Action:
         hints = tool.annotations
         return Action(
@@ -67,18 +74,19 @@ class McpClient:
 
     def _call(self, tool: str, args: Args, context: CallContext, *, again: bool = True) -> Outcome:
         try:
-            link = self._link = self._link or self._connect(context.stop)
+            with self._connecting:
+                link = self._link = self._link or self._connect(context.stop)
         except SetupError as error:
             return failure(str(error))
         try:
             return mcp_outcome(link.call(tool, args, context.timeout, context.stop), context.log)
         except Exception as error:
             if again and isinstance(error, SessionNotFoundError):  # The tool has not run yet.
-                self.close()
+                self._drop(link)
                 return self._call(tool, args, context, again=False)
             text = f"The MCP server '{self._name}' failed: {link.explain(error)}"
             if not isinstance(error, MCPError) or error.code == CONNECTION_CLOSED:
-                self.close()
+                self._drop(link)
             return failure(text, "timeout" if isinstance(error, TimeoutError) else "failed")
 
 

@@ -50,10 +50,12 @@ def run_html(
 ) -> str:
     """Draws a run. `tail` is the text being streamed. An outdated run has gone on since."""
     is_asking = run.question and run.status == "paused"
+    waiting = [quote(f'call="{one.key}"  {one.command}') for one in run.approvals]
     facts = [
         ("result", as_text(run.result) if run.status == "complete" else ""),
         ("reason", AWAITING_ANSWER if is_asking else explain_in_python(run)),
         ("question", run.question),
+        ("calls waiting", "\n".join(waiting) if waiting[1:] else ""),
         ("goal", run.goal),
         ("plan", format_plan(run.plan)),
         ("memory", "\n".join(f"{key} = {text}" for key, text in run.memory.items())),

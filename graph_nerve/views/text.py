@@ -11,15 +11,35 @@ from graph_nerve.views.hints import suggest_command
 
 StyledLine = tuple[str, str]
 AWAITING_ANSWER = "waiting for an answer"
-_HEAD = 80
+_HEAD, _LISTED = 80, 10
 
 
 def format_event(event: events.Event, *, whole: bool = False) -> Iterator[StyledLine]:
     """Yields the lines that show `event`. Long texts are shortened unless `whole` is set."""
-    margin = "  │ " * len(event.scope)
+    margin = _margin_of(event)
     for style, text in _describe(event, 10**9 if whole else 0):
         for line in text.split("\n"):
             yield style, margin + line
+
+
+def _margin_of(event: events.Event) -> str:
+    """Returns a bar for each level. Where lines interleave, a bar is named after its branch."""
+    labels = [""] * len(event.scope)
+    for depth, key in enumerate(event.branch.split("/")[: len(labels)] if event.branch else ()):
+        suffix = f" {key}" if "." in key else key.lstrip("0123456789")
+        labels[depth] = f"{event.scope[depth]}{suffix} "
+    return "".join(f"  {label}│ " for label in labels)
+
+
+def _is_branch(event: events.Event) -> bool:
+    """Checks whether the event begins or ends a branch, with other lines likely in between."""
+    return bool(event.branch) and event.branch.count("/") == len(event.scope)
+
+
+def _tag(event: events.Event) -> str:
+    """Returns `[3]` for step 3, and `[3.2]` for its second call if that runs beside others."""
+    call = event.key.rpartition("/")[2]
+    return f"[{call if _is_branch(event) and '.' in call else event.step}]"
 
 
 def _describe(event: events.Event, at_least: int) -> Iterator[StyledLine]:
@@ -51,14 +71,16 @@ def _describe(event: events.Event, at_least: int) -> Iterator[StyledLine]:
         case events.ActionStarted():
             yield (
                 "bold cyan",
-                quote(f"[{event.step}] {format_call(event.name, event.args, length)}"),
+                quote(f"{_tag(event)} {format_call(event.name, event.args, length)}"),
             )
         case events.ApprovalAnswered():
             said = "approved for the rest of the run" if event.always else "approved"
             name = event.name or "the call below"
-            yield "yellow", f"[{event.step}] {said if event.approved else 'denied'}: {name}"
+            yield "yellow", f"{_tag(event)} {said if event.approved else 'denied'}: {name}"
         case events.ActionFinished() if event.name or event.error:
             shown = max(at_least, event.max_shown_output)
+            if _is_branch(event) or (event.nested_usage and "." not in event.key):
+                yield "cyan", f"{_tag(event)} {event.name} has ended:"
             if event.error:
                 text = _shorten_middle(event.content, max(length, shown))
                 label = "" if event.error == "invalid" else f"{event.name} {event.error}: "
@@ -175,9 +197,12 @@ class StreamTail:
     """The last lines of what is being streamed."""
 
     def __init__(self) -> None:
-        self.text, self._source = "", ""
+        self.text, self._source, self._branch = "", "", ""
 
     def add(self, event: events.Event) -> None:
+        if self.text and event.branch not in ("", self._branch):
+            return  # It follows one branch at a time.
+        self._branch = event.branch
         if not isinstance(event, events.Delta):
             self.text = ""
             return
@@ -197,6 +222,12 @@ def format_ending(run: RunSummary) -> Iterator[StyledLine]:
     reason = AWAITING_ANSWER if run.question and run.status == "paused" else run.reason
     yield style, quote(f"{run.status}: {reason}") if reason else run.status
     yield "dim", f"{format_usage(run.usage)}, {run.usage.seconds:.1f} s"
+    if run.approvals[1:]:
+        yield "", f"{len(run.approvals)} calls wait for approval; choose one with --call KEY:"
+        for one in run.approvals[:_LISTED]:
+            yield "", quote(f"    {one.key}  {shorten(one.command, 300)}")
+        if run.approvals[_LISTED:]:
+            yield "dim", f"    `graph-nerve show {run.run_id} --json` lists them all"
     if command := suggest_command(run):
         yield "dim", f"to go on: {command}"
 

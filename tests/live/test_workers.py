@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import random
 import re
 import signal
 import subprocess
@@ -13,6 +14,7 @@ import pytest
 from tests.live.cluster import PASSWORD, TemporalServer
 from tests.live.servers import program
 from tests.support import DONE, action, is_gone, until
+from tests.test_crashes import check_effects, write_branches
 from tests.test_stored_formats import POSTGRES
 
 pytestmark = pytest.mark.live
@@ -281,3 +283,21 @@ def test_a_question_and_a_follow_up_reach_a_worker(space, team):
     request = space.cli("show", "r", "--step", 4).out
     assert all(text in request for text in ("The gate is 7.", "To Oslo", "And back?"))
     assert space.cli("memory", "notes").out == "city: Oslo\n"
+
+
+def test_branches_survive_workers_that_are_killed_and_each_gets_its_own_approval(space, team):
+    steps, wanted = write_branches(space, "$$OUTSIDE/marks")
+    assert team.submit(tasklet="branches.yml").code == 0
+    chance = random.Random(1)
+    for _ in range(3):
+        worker, before = team.hire(), len(team.marks())
+        until(lambda: len(team.marks()) > before or team.show()["status"] == "paused", 90)  # noqa: B023
+        time.sleep(chance.uniform(0, 0.1))
+        worker.kill()
+    team.hire()
+    keys = [one["key"] for one in team.reaches("paused")["approvals"]]
+    assert keys == ["4[1]", "4[2]", "4[3]"]
+    for key in reversed(keys):
+        space.cli("resume", "r", "--approve", "--call", key)
+    assert team.marks()[-3:] == ["sent-3", "sent-2", "sent-1"]
+    check_effects(space, team.show(), steps, wanted, team.marks())

@@ -69,7 +69,10 @@ def read_cases(file: Path) -> list[Case]:
     """Reads a suite. An unknown key is an error, since a misspelt expectation would always pass."""
     data: Any
     if file.suffix.lower() in (*SHEETS, *JSON_LINES):
-        rows = read_rows(file, _COLUMNS)
+        rows = [
+            (place, {key: cell for key, cell in row.items() if cell is not None})
+            for place, row in read_rows(file, _COLUMNS)
+        ]
         _check_columns(rows)
         data = [_case(row, place) for place, row in rows]
     else:

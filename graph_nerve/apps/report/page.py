@@ -67,7 +67,7 @@ def _requests(history: list[Event]) -> Iterator[dict[str, Any]]:
     latest: dict[tuple[str, ...], int] = {}
     for number, asked in enumerate(event for event in history if isinstance(event, ModelAsked)):
         yield {
-            "base": latest.get(tuple(asked.scope)),
+            "base": latest.get(place := (asked.branch, *asked.scope)),
             "about": make_printable(f"{asked.generator}, {asked.call_format} format"),
             "system": asked.system and make_printable(asked.system),
             "tools": asked.tools and make_printable(_text(asked.tools)),
@@ -75,7 +75,7 @@ def _requests(history: list[Event]) -> Iterator[dict[str, Any]]:
             "kept": asked.kept,
             "added": [[said["role"], make_printable(said["content"])] for said in asked.added],
         }
-        latest[tuple(asked.scope)] = number
+        latest[place] = number
 
 
 def _asset(name: str) -> dict[str, str]:

@@ -38,10 +38,12 @@ def timeline(history: Iterable[events.Event], status: Status) -> Track:
 
 def _place(track: Track, event: events.Event) -> tuple[Track, list[Step]]:
     """Returns the event's track and the steps that enclose it."""
-    around = []
-    for _ in event.scope:
-        if track.latest:  # Calls run one at a time, so a nested event belongs to the latest.
-            step, action = track.latest
+    around, keys = [], event.branch.split("/")
+    for depth in range(1, len(event.scope) + 1):
+        # Inside a branch calls run one at a time, so a nested event belongs to the latest.
+        named = track.calls.get("/".join(keys[:depth])) if depth <= len(keys) else None
+        if found := named or track.latest:
+            step, action = found
             around.append(step)
             track = action.child = action.child or Track()
     return track, around
@@ -77,7 +79,6 @@ def _add(track: Track, event: events.Event) -> None:
         case events.ActionStarted():
             action = track.action(event, event.name)
             action.args, action.started = event.args, True
-            track.step(event.step).stage = event.key == str(event.step)
         case events.ActionFinished():
             action = track.action(event, event.name)
             action.finished, action.edited = event, edits.apply(track.state, event.changes)
@@ -100,6 +101,8 @@ def _add_note(track: Track, event: events.Event) -> None:
         case events.Notice():
             notes = track.step(event.step).notes if event.step else track.items
             notes.append(Note(event.level, event.text))
+            if event.key == str(event.step):  # It says why a stage did not run.
+                track.step(event.step).stage = True
         case events.StateEdited():
             track.items.append(
                 Note("info", "State edited", edits.apply(track.state, event.changes))

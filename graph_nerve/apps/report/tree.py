@@ -40,6 +40,7 @@ class CallEntry:
     finished: events.ActionFinished | None = None
     edited: list[edits.Edit] = field(default_factory=list)
     child: "Track | None" = None
+    is_item: bool = False
 
 
 @dataclass
@@ -76,6 +77,7 @@ class Track:
     start: events.RunStarted | None = None
     items: list[Step | Note | Turn] = field(default_factory=list)
     steps: dict[int, Step] = field(default_factory=dict)
+    calls: dict[str, tuple[Step, CallEntry]] = field(default_factory=dict)
     latest: tuple[Step, CallEntry] | None = None
     turns: int = 1
 
@@ -104,7 +106,8 @@ class Track:
             place = f"{outer}{'stage' if step.stage else 'step'} {step.number}"
             for call in step.actions.values():
                 if call.child:
-                    yield from call.child.find_failures(f"{place} / ")
+                    inside = f"{place} / {call.name}" if call.is_item else place
+                    yield from call.child.find_failures(f"{inside} / ")
                 if call.finished and call.finished.error:
                     yield place, call.finished
 
@@ -126,6 +129,8 @@ class Track:
         step = self.step(event.step)
         if event.key not in step.actions:
             step.actions[event.key] = step.unreached.pop(event.key, CallEntry(name))
+        step.actions[event.key].is_item = event.key.endswith("]")
+        step.stage = step.stage or "." not in event.key
         step.actions[event.key].notes += self.take_notes()
-        self.latest = step, step.actions[event.key]
+        self.latest = self.calls[event.key] = step, step.actions[event.key]
         return step.actions[event.key]

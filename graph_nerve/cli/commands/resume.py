@@ -16,6 +16,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         answer.add_argument(
             f"--{flag}", dest="approve", action="store_const", const=approved, help=summary
         )
+    summary = "the call to approve or deny, if several wait (default: the first)"
+    parser.add_argument("--call", metavar="KEY", help=summary)
     flags.add_message(parser, "the answer to its question, or else your next message")
     flags.add_options(parser)
     flags.add_outputs(parser)
@@ -26,6 +28,7 @@ def main(arguments: Namespace) -> int:
 
     options: dict[str, Any] = flags.options_of(arguments) | {
         "approve": arguments.approve,
+        "call": arguments.call,
         "prompt": read_prompt(arguments),
     }
     return watch_run(

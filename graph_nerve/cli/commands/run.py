@@ -19,7 +19,13 @@ def add_arguments(parser: ArgumentParser) -> None:
     flags.add_message(parser, "the task, which overrides the tasklet's")
     flags.add_options(parser)
     flags.add_outputs(parser)
-    parser.add_argument("--run-id", metavar="ID", help="choose the run's id")
+    summary = "choose the run's id; with --each, how the rows' ids begin"
+    parser.add_argument("--run-id", metavar="ID", help=summary)
+    flags.add_each(parser)
+    summary = "with --each: how many rows run at once (default: 1)"
+    parser.add_argument("--concurrency", type=int, metavar="N", help=summary)
+    summary = "with --each: the .csv or .jsonl file of results (default: CSV on stdout)"
+    parser.add_argument("-o", "--output", metavar="FILE", help=summary)
     parser.add_argument("-R", "--robopages", nargs="?", const=True, help=SUPPRESS)
     parser.add_argument(
         "--generate-doc", action="store_true", help="describe the actions in Markdown, and exit"
@@ -34,8 +40,16 @@ def main(arguments: Namespace) -> int:
     from graph_nerve.cli.watch import watch_run
     from graph_nerve.spec.load import load
 
+    default = os.environ.get("NERVE_TASKLET")
+    if arguments.each:
+        from graph_nerve.cli.batch import run_batch
+
+        return run_batch(load(flags.tasklet_of(arguments, default)), arguments)
+    if arguments.output or arguments.concurrency is not None:
+        raise UsageError("-o and --concurrency are for a batch: add --each FILE")
+
     def work(**hooks: Any) -> "RunSummary":
-        tasklet = load(flags.tasklet_of(arguments, os.environ.get("NERVE_TASKLET")))
+        tasklet = load(flags.tasklet_of(arguments, default))
         options = flags.options_of(arguments)
         prompt = read_prompt(arguments)
         read_stdin_variable(tasklet, arguments, options["variables"])

@@ -3,13 +3,11 @@
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from graph_nerve.cli import exit_codes, flags
 from graph_nerve.cli.inputs import read_prompt, read_stdin_variable
 from graph_nerve.cli.printing import print_err, print_json
-from graph_nerve.core.errors import UsageError
 
 if TYPE_CHECKING:
     from graph_nerve.core.run import RunSummary
@@ -19,12 +17,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     flags.add_tasklet(parser)
     flags.add_message(parser, "the task, which overrides the tasklet's")
-    add(
-        "--each",
-        type=Path,
-        metavar="FILE",
-        help="a CSV or JSON Lines file; each row holds the variables of one run",
-    )
+    flags.add_each(parser)
     add("--wait", action="store_true", help="follow until the end, and exit as `run` would")
     add(
         "--run-id", type=flags.nonempty, metavar="ID", help="the run's id; with --each, ID-1 and on"
@@ -77,12 +70,12 @@ def _wait_for_all(arguments: Namespace) -> int:
 
 
 def _submit_runs(arguments: Namespace) -> Iterator[str]:
+    from graph_nerve.runner.batch import configure_rows
     from graph_nerve.runner.options import Options
     from graph_nerve.runner.start import new_run_id
     from graph_nerve.runner.submit import config_for_workers, submit
     from graph_nerve.spec.checks import endless_warnings
     from graph_nerve.spec.load import load
-    from graph_nerve.spec.rows import variable_rows
 
     tasklet = load(flags.tasklet_of(arguments))
     keywords, prompt = flags.options_of(arguments), read_prompt(arguments)
@@ -94,13 +87,10 @@ def _submit_runs(arguments: Namespace) -> Iterator[str]:
     if not arguments.each:
         configs[run_id] = config_for_workers(tasklet, prompt, options)
     else:
-        read = {name for name, _ in tasklet.references()}
-        for place, row in variable_rows(arguments.each, read, warnings):
-            try:
-                own = options.with_variables(row)
-                config = config_for_workers(tasklet, prompt, own)
-            except UsageError as error:
-                raise UsageError(f"{place}: {error}") from None
+        rows = configure_rows(
+            arguments.each, tasklet, prompt, options, config_for_workers, warnings
+        )
+        for _, config in rows:
             configs[f"{run_id}-{len(configs) + 1}"] = config
         _note(f"the last id is {run_id}-{len(configs)}; to repeat this, add --run-id {run_id}")
     for warning in warnings:

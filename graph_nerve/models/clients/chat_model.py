@@ -11,7 +11,7 @@ from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 
 from graph_nerve.core.events import DeltaSource
 from graph_nerve.models.faults import ProviderFault
-from graph_nerve.models.model import REQUEST_NUMBER, ChatRequest
+from graph_nerve.models.model import REQUEST_KEY, REQUEST_NUMBER, ChatRequest
 from graph_nerve.models.replies import parse_calls
 
 
@@ -30,7 +30,8 @@ class ChatModel:
             except NotImplementedError:
                 cure = "the model has no tool calls: use --call-format xml"
                 raise ProviderFault("no_tools", f"{type(self.chat).__name__}: {cure}") from None
-        metadata = {**ensure_config().get("metadata", {}), REQUEST_NUMBER: request.number}
+        place = {REQUEST_NUMBER: request.number, REQUEST_KEY: request.key}
+        metadata = {**ensure_config().get("metadata", {}), **place}
         config, keywords = RunnableConfig(metadata=metadata), self.keywords(request)
         if not request.on_delta:
             return bound.invoke(request.messages, config, **keywords)

@@ -1,0 +1,47 @@
+"""An agent's catalogs: one for each set of values of the variables that start its servers.
+
+A graph's input, an earlier stage or an item may set those, such as an MCP server's address.
+"""
+
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from graph_nerve.core.variables import Variables
+from graph_nerve.runtime.branches import Branch
+from graph_nerve.runtime.context import RunContext
+from graph_nerve.spec.references import look_up
+from graph_nerve.tools.action import Catalog
+
+Values = tuple[str | None, ...]
+
+
+class Catalogs:
+    def __init__(
+        self, run: RunContext, names: list[str], build: Callable[[Variables, ExitStack], Catalog]
+    ) -> None:
+        self._run, self._names, self._build = run, names, build
+        self._catalogs: dict[Values, Catalog] = {}
+        self._processes: dict[Values, ExitStack] = {}
+        self._in_use: dict[Branch | None, Values] = {}
+        self._building = threading.Lock()
+        run.processes.callback(self._close_all_but, set())
+
+    def get(self, variables: Variables, branch: Branch | None) -> Catalog:
+        values = tuple(look_up(name, variables) for name in self._names)
+        with self._building, self._run.masking_errors():
+            if self._in_use.get(branch) != values:
+                users = self._in_use.items()
+                self._in_use = {one: used for one, used in users if not (one and one.is_over)}
+                self._in_use[branch] = values
+            if values not in self._catalogs:
+                if self._run.is_stored:  # A compiled graph may be serving runs that we can't see.
+                    self._close_all_but(set(self._in_use.values()))
+                processes = self._processes.setdefault(values, ExitStack())
+                self._catalogs[values] = self._build(variables, processes)
+            return self._catalogs[values]
+
+    def _close_all_but(self, kept: set[Values]) -> None:
+        for values in self._processes.keys() - kept:
+            self._catalogs.pop(values, None)
+            self._processes.pop(values).close()

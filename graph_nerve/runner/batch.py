@@ -1,0 +1,126 @@
+"""A batch on this machine: one stored run for each row of a file.
+
+A run's id is a digest of its row and its configuration, so the store itself says what is done.
+"""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from graph_nerve.core.errors import SetupError, UsageError
+from graph_nerve.core.run import FINAL, RunSummary
+from graph_nerve.core.text import as_text
+from graph_nerve.models.connect import ModelPool
+from graph_nerve.models.keys import mask_for
+from graph_nerve.runner.attach import read_attachments
+from graph_nerve.runner.execution import Execution
+from graph_nerve.runner.options import Options, new_config, read_secrets, revise_config
+from graph_nerve.runner.start import start
+from graph_nerve.runtime.config import RunConfig
+from graph_nerve.spec.rows import VariableRow, variable_rows
+from graph_nerve.spec.workflow import Runnable
+from graph_nerve.store.runs import check_id, open_store
+from graph_nerve.store.stored_run import StoredRun
+from graph_nerve.system.stop import StopSignal
+
+Configure = Callable[[Runnable, str | None, Options], RunConfig]
+MAX_FAILURES_IN_A_ROW = 10
+
+
+def configure_rows(
+    file: Path,
+    tasklet: Runnable,
+    prompt: str | None,
+    options: Options,
+    configure: Configure,
+    warnings: list[str],
+) -> Iterator[tuple[VariableRow, RunConfig]]:
+    for row in variable_rows(file, {name for name, _ in tasklet.references()}, warnings):
+        try:
+            yield row, configure(tasklet, prompt, options.with_variables(row.variables))
+        except UsageError as error:
+            raise UsageError(f"{row.place}: {error}") from None
+
+
+@dataclass
+class BatchRow:
+    cells: dict[str, object]
+    """The input's columns, with any secret masked."""
+    options: Options
+    config: RunConfig
+    run: RunSummary
+    """Its run as last seen. One that has not begun is `queued`."""
+
+
+class Batch:
+    def __init__(
+        self, file: Path, tasklet: Runnable, prompt: str | None, name: str, options: Options
+    ) -> None:
+        """Reads the rows, and finds their earlier runs. Raises `UsageError` before any has run."""
+        if "-" in options.attach:
+            raise UsageError("with --each, an attachment must be a file: save the input first")
+        self.warnings: list[str] = []
+        self.rows: list[BatchRow] = []
+        attached = [one.file for one in read_attachments(options.attach, mask_for({}))]
+        seen: Counter[str] = Counter()
+        rows = list(configure_rows(file, tasklet, prompt, options, new_config, self.warnings))
+        with open_store() as store:
+            for row, config in rows:
+                own = options.with_variables(row.variables)
+                cells = mask_for(read_secrets(config, own))(row.cells)
+                # Settings don't count, so that a higher limit or --yes takes up the same runs.
+                task = config.model_dump(exclude={"settings"}, exclude_defaults=True)
+                task.pop("working_folder", None)
+                facts = as_text([task, config.working_folder, attached, sorted(cells.items())])
+                seen[facts] += 1
+                digest = hashlib.sha256(ascii((facts, seen[facts])).encode()).hexdigest()
+                check_id(run_id := f"{name}-{digest[:12]}")
+                stored = StoredRun(store.database, run_id)
+                run = stored.summary() if stored.exists() else _not_begun(run_id)
+                self.rows.append(BatchRow(cells, own, config, run))
+
+    @property
+    def unfinished(self) -> list[BatchRow]:
+        """The rows to do. Those that failed go last, so that they can't hold up the others."""
+        rows = (row for row in self.rows if row.run.status not in FINAL)
+        return sorted(rows, key=lambda row: row.run.status == "failed")
+
+    def run(self, concurrency: int, report: Callable[[BatchRow], None]) -> None:
+        """Does the unfinished rows, and calls `report` as each one stops."""
+        stop, models, failures = StopSignal(), ModelPool(self.rows[0].config.settings), 0
+        pool = ThreadPoolExecutor(concurrency)
+        try:
+            futures = [pool.submit(_do_row, row, models, stop) for row in self.unfinished]
+            for future in as_completed(futures):
+                report(row := future.result())
+                failures = failures + 1 if row.run.status == "failed" else 0
+                if failures == MAX_FAILURES_IN_A_ROW:
+                    raise SetupError(f"{failures} rows in a row failed, the last: {row.run.reason}")
+        except BaseException as error:
+            stop.request("the batch was stopped", gently=isinstance(error, Exception))
+            raise
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _not_begun(run_id: str) -> RunSummary:
+    return RunSummary(run_id=run_id, status="queued", reason="it has not begun")
+
+
+def _do_row(row: BatchRow, models: ModelPool, stop: StopSignal) -> BatchRow:
+    options = replace(row.options, models=models, stop=stop, on_event=lambda event: None)
+    if row.run.status == "queued":
+        row.run = start(row.config, row.run.run_id, options)
+        return row
+    with open_store() as store, store.database.hold(row.run.run_id):
+        stored, options = StoredRun(store.database, row.run.run_id), replace(options, attach=())
+        row.run = stored.summary()  # Someone may have finished it since.
+        if row.run.status not in FINAL:
+            config = revise_config(stored.config(), options)
+            with closing(Execution(stored, config, options)) as execution:
+                row.run = execution.resume(config)
+    return row
