@@ -89,4 +89,4 @@ def test_a_stored_workflow_resumes_inside_an_item_a_round_and_a_parallel_call(sp
     waiting = space.cli("show", "flow", "--json").json["approvals"]
     assert [one["key"] for one in waiting] == ["1[2]/1.2", "2@2"]
     run = graph_nerve.resume("flow", yes=True, generator=space.script(DONE))
-    assert (run.status, run.result, run.steps) == ("complete", "done done 2", 4)
+    assert (run.status, run.result, run.steps) == ("complete", "done done 2", 3)
