@@ -7,11 +7,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from graph_nerve import events
     from graph_nerve.core.errors import GraphNerveError, SetupError, TaskletError, UsageError
+    from graph_nerve.runner.asynchronous import aresume, arun, astream
     from graph_nerve.runner.edit import edit
     from graph_nerve.runner.fork import fork
     from graph_nerve.runner.result import Run
-    from graph_nerve.runner.start import compile, resume, run
+    from graph_nerve.runner.start import cancel, compile, resume, run
     from graph_nerve.runner.stream import stream
     from graph_nerve.spec.load import load, loads
     from graph_nerve.spec.tasklet import Tasklet
@@ -25,8 +27,13 @@ __all__ = [
     "TaskletError",
     "UsageError",
     "Workflow",
+    "aresume",
+    "arun",
+    "astream",
+    "cancel",
     "compile",
     "edit",
+    "events",
     "fork",
     "load",
     "loads",
@@ -39,7 +46,8 @@ _HOMES = {
     "core.errors": ("GraphNerveError", "SetupError", "TaskletError", "UsageError"),
     "runner.result": ("Run",),
     "runner.fork": ("fork",),
-    "runner.start": ("compile", "resume", "run"),
+    "runner.asynchronous": ("aresume", "arun", "astream"),
+    "runner.start": ("cancel", "compile", "resume", "run"),
     "runner.stream": ("stream",),
     "spec.load": ("load", "loads"),
     "runner.edit": ("edit",),
@@ -49,6 +57,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "events":
+        return import_module("graph_nerve.events")
     for module, names in _HOMES.items():
         if name in names:
             return getattr(import_module(f"graph_nerve.{module}"), name)

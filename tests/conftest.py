@@ -18,7 +18,7 @@ settings.load_profile("seeded")
 def space(tmp_path, monkeypatch):
     """An empty working folder and store, and none of the developer's keys or servers."""
     settings_of_ours = ("NERVE_", "GRAPH_NERVE_", "OPENAI_", "GROQ_", "OLLAMA_", "LANGSMITH_")
-    settings_of_ours += ("TEMPORAL_", "PG", "ANTHROPIC_", "AZURE_OPENAI_")
+    settings_of_ours += ("TEMPORAL_", "PG", "ANTHROPIC_", "AZURE_OPENAI_", "OTEL_")
     for name in list(os.environ):
         if name in KEY_VARIABLES or name.startswith(settings_of_ours):
             monkeypatch.delenv(name)

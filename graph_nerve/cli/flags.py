@@ -5,6 +5,7 @@ from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from pathlib import Path
 from typing import Any
 
+from graph_nerve.core.durations import parse_duration
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.settings import SETTINGS, flag_for
 
@@ -45,6 +46,11 @@ def add_queue(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--queue", default="graph-nerve", type=nonempty, metavar="NAME", help=summary
     )
+
+
+def add_grace(parser: ArgumentParser) -> None:
+    summary = "how long running actions may take after SIGTERM (default: 20s)"
+    parser.add_argument("--grace", type=parse_duration, default=20, metavar="TIME", help=summary)
 
 
 def add_each(parser: ArgumentParser) -> None:

@@ -25,6 +25,7 @@ COMMANDS = {
     "schema": "print the format's JSON Schema, for editors",
     "graph": "print a tasklet's graph as Mermaid",
     "studio": "serve a tasklet to LangGraph Studio",
+    "serve": "serve tasklets to other programs, over MCP and OpenAI's chat API",
     "eval": "measure a tasklet on a suite of cases",
     "index": "build a tasklet's search index ahead of a run",
     "trust": "allow a revision of a remote package to run",

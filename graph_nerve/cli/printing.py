@@ -2,6 +2,7 @@
 
 import json
 import sys
+from datetime import datetime
 
 from graph_nerve.core.text import make_printable
 
@@ -17,3 +18,8 @@ def print_err(text: str) -> None:
 def print_json(value: object) -> None:
     """Prints JSON, of pydantic models too. It is ASCII, so no control character gets through."""
     print(json.dumps(value, indent=2, default=lambda model: model.model_dump(mode="json")))
+
+
+def print_log(text: str) -> None:
+    line = make_printable(" ".join(text.split()))
+    sys.stderr.write(f"{datetime.now():%Y-%m-%d %H:%M:%S} {line}\n")  # One write: no interleaving.

@@ -24,6 +24,8 @@ class Variables(Mapping[str, str]):
     """The settings of the package that defines the action being called."""
     defined: Layer = field(default_factory=dict, repr=False)
     """The variables that the action being called defines."""
+    foreign: frozenset[str] = frozenset()
+    """The names that a remote caller or a workflow's `with` sets. It is no layer."""
 
     @cached_property
     def _values(self) -> dict[str, str]:
@@ -43,6 +45,12 @@ class Variables(Mapping[str, str]):
     def as_given(self) -> "Variables":
         """Returns only what the user and the author set, which no model can have changed."""
         return replace(self, state={}, defined={})
+
+    def disarm(self) -> "Variables":
+        """Returns a copy with a plain word for each foreign value, to see what the author meant."""
+        names = {name.lower() for name in self.foreign}
+        foreign = [*self.foreign, *(name for name in self if name.lower() in names)]
+        return replace(self, defined={**self.defined, **dict.fromkeys(foreign, "x")})
 
     def to_pass_on(self) -> dict[str, str]:
         """Returns what may go into a sub-agent's or a stage's state. Secrets never do."""

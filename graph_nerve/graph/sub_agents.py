@@ -24,6 +24,7 @@ from graph_nerve.runtime.scope import SCOPE, Scope
 from graph_nerve.spec.references import MissingVariables, fill
 from graph_nerve.spec.tasklet import STDIN
 from graph_nerve.tools.action import Args, CallContext, Handler
+from graph_nerve.tools.inputs import bind_inputs
 
 
 def run_child(
@@ -61,6 +62,7 @@ def sub_agent_handler(agent: Agent) -> Handler:
         named = {name: as_text(value) for name, value in args.items()}
         payload = named.pop("payload", "")
         variables = context.variables.to_pass_on() | named | {STDIN: payload}
+        variables |= bind_inputs(tasklet, variables)
         try:
             own = fill(tasklet.prompt or "", replace(context.variables, defined=variables)).strip()
             # Unless the child reads $STDIN, the payload is added to its prompt.

@@ -21,6 +21,7 @@ from graph_nerve.runtime.scope import Scope
 from graph_nerve.spec.references import MissingVariables, fill
 from graph_nerve.spec.workflow import COMMAND
 from graph_nerve.tools.command import refuse_option
+from graph_nerve.tools.inputs import bind_inputs
 
 _NO_MODEL = ModelProfile(identity="", call_format="", context_window=10**6)
 
@@ -48,6 +49,12 @@ class Visit:
         self, graph: Graph | None, state: State, passed: dict[str, str], spent: Usage
     ) -> Ending:
         """Runs the tasklet's graph, or with none the command. `passed` has the values of `with`."""
+        try:
+            passed = passed | bind_inputs(
+                self.agent.tasklet, {**self.agent.variables(state), **passed}
+            )
+        except Refusal as refusal:
+            return self.fail(str(refusal))
         marked = {name: self.agent.run.mask.mask_and_mark(text) for name, text in passed.items()}
         own = State(
             prompt="" if self.agent.tasklet.prompt else state["prompt"],
@@ -56,7 +63,7 @@ class Visit:
             usage=spent.model_dump(),
         )
         try:
-            return self._run_tasklet(graph, own) if graph else self._run_command(own, passed)
+            return self._run_tasklet(graph, own) if graph else self._run_command(own)
         except MissingVariables as missing:
             return self.fail(explain_missing(missing))
         except Refusal as refusal:
@@ -99,13 +106,12 @@ class Visit:
         made = {} if self.key.endswith("]") else made  # An item passes on only its result.
         return self.finish(last["status"], last["result"], usage_of(last), made)
 
-    def _run_command(self, state: State, passed: dict[str, str]) -> Ending:
+    def _run_command(self, state: State) -> Ending:
         agent = self.agent
         agent.stop.check(between_nodes=True)
         variables, words = agent.variables(state), list[str]()
         # Only the author and the user may give a command an option.
-        harmless = {**dict.fromkeys(variables, "x"), **variables.as_given()}
-        harmless |= dict.fromkeys(passed, "x")
+        harmless = {**dict.fromkeys(variables, "x"), **variables.as_given().disarm()}
         for template in agent.tasklet.actions[0].tool or ():
             word = fill(template, variables)
             if not fill(template, harmless).startswith("-"):

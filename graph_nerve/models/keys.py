@@ -8,9 +8,11 @@ from urllib.parse import unquote
 from graph_nerve.core.secrets import Mask
 from graph_nerve.models.providers import PROVIDERS
 
+SERVE_TOKEN = "GRAPH_NERVE_SERVE_TOKEN"
+_OTLP_HEADERS = "OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_TRACES_HEADERS"
 KEY_VARIABLES = frozenset(
     [key for provider in PROVIDERS.values() for key in provider.keys]
-    + ["GRAPH_NERVE_DB", "TEMPORAL_API_KEY", "TEMPORAL_TLS_CLIENT_KEY_DATA"]
+    + ["GRAPH_NERVE_DB", SERVE_TOKEN, "TEMPORAL_API_KEY", "TEMPORAL_TLS_CLIENT_KEY_DATA"]
 )
 _SHORTEST = 8  # Shorter ones are placeholders such as "none", and ordinary words.
 
@@ -21,7 +23,7 @@ def withheld_variables() -> frozenset[str]:
 
 
 def mask_for(secrets: Mapping[str, str]) -> Mask:
-    keys = {name: os.environ.get(name, "") for name in withheld_variables()}
+    keys = {name: os.environ.get(name, "") for name in (*withheld_variables(), *_OTLP_HEADERS)}
     if found := re.match(r"\w+://[^:/@]*:([^@]+)@", keys["GRAPH_NERVE_DB"]):
         keys["PGPASSWORD"] = unquote(found[1])
     if keys.get("PGPASSWORD", "").isalpha():  # Such as "postgres", which any text may hold.

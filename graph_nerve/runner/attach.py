@@ -16,19 +16,22 @@ from graph_nerve.tools.pictures import picture_file
 MAX_ATTACHED_BYTES = 20_000_000
 MAX_ATTACHMENTS = 20
 
+Attachable = str | Path | tuple[str, bytes]
+"""A path, or a name with its content."""
 Files = dict[Attachment, bytes]
 """Attachments, each with what is stored for it."""
 
 
-def read_attachments(names: Sequence[str | Path], mask: Mask) -> Files:
+def read_attachments(names: Sequence[Attachable], mask: Mask) -> Files:
     """Keeps a picture as it is, and any other file as its masked text. `-` is stdin."""
     if len(names) > MAX_ATTACHMENTS:
         raise UsageError(f"a message takes {MAX_ATTACHMENTS} attachments at most: attach fewer")
     files: Files = {}
     room = MAX_ATTACHED_BYTES
-    for name in names:
+    for one in names:
+        name = one[0] if isinstance(one, tuple) else one
         try:
-            data = sys.stdin.buffer.read(room + 1) if name == "-" else _read(name, room + 1)
+            data = one[1] if isinstance(one, tuple) else _read(one, room + 1)
             if (room := room - len(data)) < 0:
                 raise UnreadableFile("a message's attachments may hold 20 MB in all: attach less")
             if not (file := picture_file(data)):
@@ -44,7 +47,7 @@ def read_attachments(names: Sequence[str | Path], mask: Mask) -> Files:
 
 
 def _read(name: str | Path, size: int) -> bytes:
-    return read_start(expand_user(name), size)
+    return sys.stdin.buffer.read(size) if name == "-" else read_start(expand_user(name), size)
 
 
 def save_attachments(files: Files, log: RunLog) -> None:

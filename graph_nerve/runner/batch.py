@@ -7,7 +7,6 @@ import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,9 +16,8 @@ from graph_nerve.core.text import as_text
 from graph_nerve.models.connect import ModelPool
 from graph_nerve.models.keys import mask_for
 from graph_nerve.runner.attach import read_attachments
-from graph_nerve.runner.execution import Execution
-from graph_nerve.runner.options import Options, new_config, read_secrets, revise_config
-from graph_nerve.runner.start import start
+from graph_nerve.runner.options import Options, new_config, read_secrets
+from graph_nerve.runner.start import carry_on, start
 from graph_nerve.runtime.config import RunConfig
 from graph_nerve.spec.rows import VariableRow, variable_rows
 from graph_nerve.spec.workflow import Runnable
@@ -115,12 +113,6 @@ def _do_row(row: BatchRow, models: ModelPool, stop: StopSignal) -> BatchRow:
     options = replace(row.options, models=models, stop=stop, on_event=lambda event: None)
     if row.run.status == "queued":
         row.run = start(row.config, row.run.run_id, options)
-        return row
-    with open_store() as store, store.database.hold(row.run.run_id):
-        stored, options = StoredRun(store.database, row.run.run_id), replace(options, attach=())
-        row.run = stored.summary()  # Someone may have finished it since.
-        if row.run.status not in FINAL:
-            config = revise_config(stored.config(), options)
-            with closing(Execution(stored, config, options)) as execution:
-                row.run = execution.resume(config)
+    else:
+        row.run = carry_on(row.run, replace(options, attach=()))
     return row

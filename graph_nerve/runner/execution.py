@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from typing import Any
@@ -12,7 +12,13 @@ from langgraph.types import Command
 
 from graph_nerve.core import events
 from graph_nerve.core.changes import Status
-from graph_nerve.core.errors import GraphNerveError, Halt, UsageError, explain_disk_error
+from graph_nerve.core.errors import (
+    GraphNerveError,
+    Halt,
+    SetupError,
+    UsageError,
+    explain_disk_error,
+)
 from graph_nerve.core.events import Answer
 from graph_nerve.core.run import CANCELLED, RunSummary, apply_event
 from graph_nerve.core.usage import Usage
@@ -36,6 +42,7 @@ from graph_nerve.spec.workflow import Workflow, parts_of
 from graph_nerve.store.database import StoreLost
 from graph_nerve.store.stored_run import StoredRun
 from graph_nerve.system.stop import StopSignal
+from graph_nerve.system.telemetry import find_tracer
 from graph_nerve.views.notebook import NotebookView, shorten_traceback
 
 _WATCH_SECONDS = 1
@@ -65,6 +72,23 @@ class Execution:
         )
         if self.run.mask(config.settings.model_options) != config.settings.model_options:
             raise UsageError("model_options are stored with the run: take the secret out of them")
+        self._notices: list[events.Notice] = []
+        self._trace()
+
+    def _trace(self) -> None:
+        """Has the events written as spans too, if OpenTelemetry is set up."""
+        try:
+            tracer = find_tracer()
+        except SetupError as error:
+            self._notices.append(events.Notice(text=f"this run is not traced: {error}"))
+            return
+        if tracer:
+            from graph_nerve.runner.spans import SpanWriter
+
+            write = SpanWriter(tracer, self.run.config.tasklet, self.stored.events)
+            readers: list[Callable[[events.Event], object]] = [write, self.run.on_event]
+            self.run.on_event = lambda event: [read(event) for read in readers]
+            self.run.processes.callback(write.close)
 
     @cached_property
     def graph(self) -> Graph:
@@ -123,8 +147,9 @@ class Execution:
         """
         with self._watch_for_cancel():
             try:
-                for event in opening:
+                for event in (*opening, *self._notices):
                     self.run.emit(event)
+                self._notices.clear()
                 return self._finish(*self._drive(given))
             except StoreLost:
                 raise

@@ -4,19 +4,28 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+from graph_nerve.core.errors import Halt
 from graph_nerve.core.events import ActionStarted, Event, Notice, RunQueued
 from graph_nerve.core.run import CANCELLED, UNDER_WAY, RunSummary
 from graph_nerve.store.database import RunIsHeld
 from graph_nerve.store.stored_run import StoredRun
+from graph_nerve.system.stop import StopSignal
 
 _POLL_SECONDS = 0.2
 _CANCEL_SECONDS = 15
 
 
 def follow(
-    stored: StoredRun, listener: Callable[[Event], object] | None, *, from_start: bool = True
+    stored: StoredRun,
+    listener: Callable[[Event], object] | None,
+    stop: StopSignal | None = None,
+    *,
+    from_start: bool = True,
 ) -> RunSummary:
-    """Waits until the run stops. `listener` gets its events, or those since it was last queued."""
+    """Waits until the run stops. `listener` gets its events, or those since it was last queued.
+
+    `stop` ends only the waiting.
+    """
     seen = 0
     if not from_start:
         seen = max(n for n, event in stored.numbered_events() if isinstance(event, RunQueued)) - 1
@@ -29,10 +38,13 @@ def follow(
                 seen = number
         if run and is_released:
             return run
-        time.sleep(_POLL_SECONDS)
+        try:
+            StopSignal(stop).sleep(_POLL_SECONDS)
+        except Halt:
+            return stored.summary()
 
 
-def cancel(runs: Sequence[StoredRun]) -> list[RunSummary]:
+def cancel_all(runs: Sequence[StoredRun]) -> list[RunSummary]:
     """Cancels the runs and waits for them. One whose process doesn't answer may stop later."""
     for stored in runs:  # Ask all first, so that none starts while we wait for another.
         stored.request_cancel()

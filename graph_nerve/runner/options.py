@@ -8,13 +8,14 @@ from typing import Any
 
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.events import ApprovalRequested, Delta, Event
-from graph_nerve.core.outcome import Verdict
+from graph_nerve.core.outcome import Refusal, Verdict
 from graph_nerve.core.settings import SETTINGS, Settings
 from graph_nerve.core.values import check_storable
 from graph_nerve.graph.agent import MissingPrompt, fill_task
 from graph_nerve.models.connect import GeneratorLike, ModelPool
 from graph_nerve.models.keys import mask_for, split_secrets
 from graph_nerve.models.providers import DEFAULT_GENERATOR, make_absolute
+from graph_nerve.runner.attach import Attachable
 from graph_nerve.runtime.config import RunConfig
 from graph_nerve.runtime.context import RunContext
 from graph_nerve.spec.load import load
@@ -25,9 +26,11 @@ from graph_nerve.store.runs import GraphLog
 from graph_nerve.system.blocking import make_blocking
 from graph_nerve.system.stop import StopSignal
 from graph_nerve.tools.action import Action
+from graph_nerve.tools.inputs import bind_inputs
 from graph_nerve.tools.langchain_tool import adopt_tool
 
 Source = Runnable | str | Path
+CALLBACKS = ("on_event", "on_delta", "ask", "ask_user")
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Options:
     on_delta: Callable[[Delta], object] | None = None
     ask: Callable[[ApprovalRequested], bool | Verdict] | None = None
     ask_user: Callable[[str], str | None] | None = None
-    attach: Sequence[str | Path] = ()
+    attach: Sequence[Attachable] = ()
     working_folder: Path | str = "."
     pause_after: int | None = None
     stop: StopSignal | None = None
@@ -59,7 +62,7 @@ class Options:
             raise TypeError(f"unexpected keyword argument '{min(unknown)}'")
         own = {name: keywords[name] for name in allowed if keywords.get(name) is not None}
         own["variables"] = {name: str(one) for name, one in own.get("variables", {}).items()}
-        for name in own.keys() & {"on_event", "on_delta", "ask", "ask_user"}:
+        for name in own.keys() & CALLBACKS:
             own[name] = make_blocking(own[name])
         if isinstance(own.get("attach"), str | Path):
             own["attach"] = [own["attach"]]
@@ -89,6 +92,7 @@ def new_config(tasklet: Runnable, prompt: str | None, options: Options) -> RunCo
     check_prompt(prompt)
     folder = Path(options.working_folder).absolute()
     values = resolve(tasklet.references(own_prompt=not prompt), options.variables, folder)
+    values = _add_defaults(tasklet, values)
     variables, secrets = split_secrets(values, tasklet.secrets)
     return RunConfig(
         tasklet=tasklet,
@@ -102,6 +106,13 @@ def new_config(tasklet: Runnable, prompt: str | None, options: Options) -> RunCo
         settings=settings,
         working_folder=folder,
     )
+
+
+def _add_defaults(tasklet: Runnable, values: dict[str, str]) -> dict[str, str]:
+    try:
+        return values | bind_inputs(tasklet, values)
+    except Refusal as refusal:
+        raise UsageError(str(refusal)) from None
 
 
 def check_prompt(prompt: str | None) -> None:
@@ -152,7 +163,7 @@ def read_secrets(config: RunConfig, options: Options) -> dict[str, str]:
 def unstored_context(definition: Runnable, options: Options) -> RunContext:
     """Returns a context outside any stored run. Variables that are missing may come later."""
     values = resolve_available((name for name, _ in definition.references()), options.variables)
-    variables, secrets = split_secrets(values, definition.secrets)
+    variables, secrets = split_secrets(_add_defaults(definition, values), definition.secrets)
     config = RunConfig(
         tasklet=definition,
         variables=variables,

@@ -15,6 +15,7 @@ from graph_nerve.core.run import FINAL, RunSummary
 from graph_nerve.graph.assemble import assemble
 from graph_nerve.graph.fan_out import Graph
 from graph_nerve.runner.execution import Execution
+from graph_nerve.runner.follow import cancel_all
 from graph_nerve.runner.options import (
     Options,
     Source,
@@ -91,9 +92,19 @@ def resume(
     Returns:
         The run once it has stopped again. Without a `prompt`, a finished one stays as it is.
     """
-    approve, given = None if approve is None else is_yes(approve), Options.of(options)
     if call is not None and approve is None:
         raise UsageError("--call names the call to answer: add --approve or --deny")
+    approve = None if approve is None else is_yes(approve)
+    return carry_on(run, Options.of(options), approve, call, prompt)
+
+
+def carry_on(
+    run: RunSummary | str,
+    given: Options,
+    approve: bool | None = None,
+    call: str | None = None,
+    prompt: str | None = None,
+) -> Run:
     with open_store() as store:
         stored = store.find(run)
         if stored.config().queue:
@@ -107,6 +118,19 @@ def resume(
             config = revise_config(stored.config(), given)
             with closing(Execution(stored, config, given)) as execution:
                 return Run.of(execution.resume(config, prompt, approve, call))
+
+
+def cancel(run: RunSummary | str, /) -> Run:
+    """Ends a queued, running or paused run, in any process, and waits up to 15 s for it.
+
+    Args:
+        run: A `Run`, its id, or a unique prefix of its id.
+
+    Returns:
+        The run. One that had ended keeps its status.
+    """
+    with open_store() as store:
+        return Run.of(cancel_all([store.find(run)])[0])
 
 
 def compile(

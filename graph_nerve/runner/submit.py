@@ -5,13 +5,12 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from graph_nerve.core import events
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.run import FINAL, RunSummary
 from graph_nerve.models.keys import mask_for, secret_names, split_secrets
-from graph_nerve.runner.attach import read_attachments, save_attachments
+from graph_nerve.runner.attach import Attachable, read_attachments, save_attachments
 from graph_nerve.runner.bundle import Bundle
 from graph_nerve.runner.execution import first_event
 from graph_nerve.runner.follow import follow
@@ -41,7 +40,7 @@ def config_for_workers(tasklet: Runnable, prompt: str | None, options: Options) 
 
 def submit(
     configs: Mapping[str, RunConfig],
-    attach: Sequence[str | Path],
+    attach: Sequence[Attachable],
     queue: str,
     notify: Callable[[str], object],
 ) -> Iterator[str]:
@@ -96,7 +95,7 @@ def requeue(
             with open_queue(config.queue, stored.database) as call_worker:
                 call_worker(stored.id)
                 stored.reopen(config, [queued, *reply])
-    return follow(stored, options.on_event, from_start=False)
+    return follow(stored, options.on_event, options.stop, from_start=False)
 
 
 def _warn_of_local_paths(config: RunConfig) -> Iterator[str]:

@@ -21,6 +21,8 @@ class RunConfig(BaseModel, frozen=True, defer_build=True):
     variables: dict[str, str] = {}
     user_set: list[str] = []
     """The names of the variables that came from `-D`."""
+    caller_set: list[str] = []
+    """The names of the inputs that a remote caller set freely."""
     secrets: list[str] = []
     """The names of the secrets. Their values are never stored, but read again on resume."""
     tools: list[str] = []

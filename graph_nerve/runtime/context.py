@@ -23,6 +23,7 @@ from graph_nerve.runtime.scope import Scope
 from graph_nerve.spec.namespaces import APPEND_TARGET
 from graph_nerve.spec.references import fill_paths, fillable, machine_variables
 from graph_nerve.spec.tasklet import Tasklet
+from graph_nerve.spec.workflow import Workflow
 from graph_nerve.system.paths import expand_user
 from graph_nerve.system.run_log import InMemoryLog, RunLog
 from graph_nerve.system.stop import StopSignal
@@ -51,7 +52,9 @@ class RunContext:
         self.limits = config.tasklet.limits.override(config.settings, DEFAULT_STEP_LIMIT)
         inputs, local = config.variables, machine_variables(config.working_folder)
         machine = {name: inputs[name] for name in local if name in inputs}
-        self.variables = Variables(inputs=inputs, machine=machine, secrets=secrets)
+        passed = config.tasklet.passed if isinstance(config.tasklet, Workflow) else ()
+        foreign = frozenset([*config.caller_set, *passed])
+        self.variables = Variables(inputs=inputs, machine=machine, secrets=secrets, foreign=foreign)
         self.user_set = {name: text for name, text in inputs.items() if name in config.user_set}
         self.mask = mask_for(secrets)
         self.is_stored, self.log = bool(run_id), log or InMemoryLog()

@@ -1,18 +1,30 @@
 """What tasklets and workflows have in common."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
-from pydantic import BeforeValidator
+from pydantic import AfterValidator, BeforeValidator
 from pydantic.json_schema import SkipJsonSchema
 
+from graph_nerve.core.text import as_text
+from graph_nerve.spec.argument import ArgumentOrExample
 from graph_nerve.spec.document import parse_scalars
 from graph_nerve.spec.limits import Limits
-from graph_nerve.spec.references import Reference
+from graph_nerve.spec.references import Reference, exclude
 from graph_nerve.spec.sandbox import SandboxOrSwitch
 from graph_nerve.spec.section import Section, Texts
 from graph_nerve.views.html import definition_html
+
+
+def _input_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,63}", name):
+        raise ValueError(f"'{name}' won't do for a variable: use letters, digits and _")
+    return name
+
+
+Inputs = dict[Annotated[str, AfterValidator(_input_name)], ArgumentOrExample]
 
 
 class Definition(Section, frozen=True):
@@ -25,7 +37,9 @@ class Definition(Section, frozen=True):
     name: str = ""
     """The display name. Absent: the name of its file or folder."""
     description: str = ""
-    """What it is for. Only people read this."""
+    """What it is for. Its own model doesn't read this, but the clients of `serve` do."""
+    inputs: Inputs = {}
+    """Its parameters: variables, typed as `args` are. A remote caller may set only these."""
     generator: str | None = None
     """The model. `-G` overrides it, except in a sub-agent or a stage."""
     model_options: Annotated[dict[str, Any], BeforeValidator(parse_scalars)] = {}
@@ -42,6 +56,11 @@ class Definition(Section, frozen=True):
 
     def references(self, *, own_prompt: bool = True) -> Iterator[Reference]:
         """Yields the variables that a run reads. Those that it sets itself get an empty default."""
+        for name, one in self.inputs.items():
+            yield Reference(name, None if one.default is None else as_text(one.default))
+        yield from exclude(self._find_references(own_prompt), set(self.inputs))
+
+    def _find_references(self, own_prompt: bool) -> Iterator[Reference]:
         raise NotImplementedError
 
     def outline(self) -> Iterator[tuple[str, str | None]]:

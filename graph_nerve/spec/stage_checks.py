@@ -72,12 +72,13 @@ def _expression_problems(workflow: Workflow, name: str) -> Iterator[Problem]:
         in_round = bool(stage.until) and path[0] != "if"
         earlier = workflow.ancestors(name) | ({name} if in_round else set())
         known = [*map(identifier_of, earlier), *filter(None, workflow.set_by(earlier))]
+        known += workflow.inputs
         known += ["round"] * in_round + ["item"] * (path[0] == "with" and bool(stage.for_each))
         for word in sorted(read):
             stages = [one for one in workflow.tasks if identifier_of(one) == word]
             if stages[1:]:
                 problem = f"could mean {' or '.join(stages)}: rename one"
-            elif word in known:
+            elif word in known and not workflow.is_secret(word):
                 continue
             elif stages == [name]:
                 problem = "is this stage, which has no result yet: name an earlier one"

@@ -10,7 +10,7 @@ from pydantic.json_schema import SkipJsonSchema
 from graph_nerve.core.allow import split_plain_command
 from graph_nerve.core.text import did_you_mean
 from graph_nerve.spec.action import ActionSpec, Environment, Group, Name, Timeout
-from graph_nerve.spec.definition import Definition
+from graph_nerve.spec.definition import Definition, Inputs
 from graph_nerve.spec.document import parse_scalars
 from graph_nerve.spec.imports import ImportOrName
 from graph_nerve.spec.integrations import Evaluator, McpServer
@@ -88,7 +88,7 @@ class Toolbox(Definition, frozen=True):
     def uses(self, space: str) -> bool:
         return space in (*self.using, *((a.alias or "").partition(".")[0] for a in self.actions))
 
-    def references(self, *, own_prompt: bool = True) -> Iterator[Reference]:
+    def _find_references(self, own_prompt: bool) -> Iterator[Reference]:
         yield from self.startup_references()
         yield from make_optional(self._action_references(), self.provides)
         yield from (Reference(name, "") for name in self.secrets)
@@ -107,10 +107,12 @@ class Package(Toolbox, frozen=True):
 
     derived: ClassVar[frozenset[str]] = Toolbox.derived | {
         "generator",
+        "inputs",
         "limits",
         "model_options",
         "sandbox",
     }
+    inputs: SkipJsonSchema[Inputs] = {}
     sandbox: SkipJsonSchema[None] = None
     generator: SkipJsonSchema[None] = None
     limits: SkipJsonSchema[Limits] = Limits()
@@ -199,13 +201,13 @@ class Tasklet(Toolbox, frozen=True):
         defined = (pair for action in self.actions for pair in action.define.items())
         return {name: text for name, text in defined if "$" not in text}
 
-    def references(self, *, own_prompt: bool = True) -> Iterator[Reference]:
+    def _find_references(self, own_prompt: bool) -> Iterator[Reference]:
         for text in (self.prompt or "" if own_prompt else "", *self.allow_paths, *self.skills):
             yield from find_references(text)
         yield from self.sandbox.references() if self.sandbox else ()
         for word in self.evaluator.command if self.evaluator else ():
             yield from make_optional(find_references(word), self.provides)
-        yield from super().references()
+        yield from super()._find_references(own_prompt)
         for package in self.packages:
             yield from package.references()
 

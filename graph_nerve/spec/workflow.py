@@ -67,6 +67,10 @@ class Stage(Section, frozen=True, serialize_by_alias=True):
     cwd: str = ""
     """With `tool`: the folder to run in. Absent: the workflow's."""
 
+    @property
+    def variables(self) -> set[str]:
+        return {*self.passed, *[ITEM] * bool(self.for_each)}
+
     def expressions(self) -> Iterator[tuple[tuple[str, ...], str]]:
         """Yields each expression with its path in the stage."""
         own = {"if": self.condition, "for_each": self.for_each, "until": self.until}
@@ -143,17 +147,21 @@ class Workflow(Definition, frozen=True):
         whole = (name for name in stages & self.children.keys() if not self.tasks[name].for_each)
         return names.union(*(self.children[name].provides for name in whole))
 
-    def references(self, *, own_prompt: bool = True) -> Iterator[Reference]:
+    def _find_references(self, own_prompt: bool) -> Iterator[Reference]:
         for name, tasklet in self.children.items():
             stage = self.tasks[name]
-            passed = {*stage.passed, *[ITEM] * bool(stage.for_each)}
             provided = self.set_by(self.ancestors(name))
-            yield from make_optional(exclude(tasklet.references(), passed), provided)
+            yield from make_optional(exclude(tasklet.references(), stage.variables), provided)
             provided |= self.set_by({name} if stage.until else set())
             yield from make_optional(self._expression_references(stage), provided)
         yield from make_optional(find_references(self.report or ""), self.set_by({*self.tasks}))
         yield from self.sandbox.references() if self.sandbox else ()
         yield from (Reference(name, "") for name in self.secrets)
+
+    @property
+    def passed(self) -> set[str]:
+        """The variables that `with` and `for_each` set."""
+        return {name for stage in self.tasks.values() for name in stage.variables}
 
     def _expression_references(self, stage: Stage) -> Iterator[Reference]:
         for _, source in stage.expressions():

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from contextvars import copy_context
 from typing import TypeVar
 
@@ -48,6 +49,13 @@ class StopSignal:
         while (left := deadline - time.monotonic()) > 0:
             time.sleep(min(left, POLL_SECONDS))
             self.check()
+
+    def wait_for(self, future: Future[T]) -> T:
+        while not future.done():
+            with suppress(TimeoutError):
+                future.exception(POLL_SECONDS)
+            self.check()
+        return future.result()
 
     def run_with_timeout(self, seconds: float, work: Callable[[], T]) -> T:
         """Runs `work` in a thread. Raises on a timeout or a stop, leaving the thread running."""

@@ -1,6 +1,6 @@
 """An action: a langchain-core tool that reads state and returns an outcome."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -46,7 +46,7 @@ class CallContext:
     ask_model: Callable[[str], str] | None = None
     """Puts a plain question to the agent's model, and returns the answer."""
 
-    def with_variables(self, **layers: Mapping[str, str]) -> "CallContext":
+    def with_variables(self, **layers: Any) -> "CallContext":
         return replace(self, variables=replace(self.variables, **layers))
 
 

@@ -63,10 +63,11 @@ class Command:
         if self.spec.takes_payload and "payload" not in placed:
             templates.append("$PAYLOAD")
         words: list[str] = []
+        as_meant = replace(context, variables=context.variables.disarm())
         for template in templates:
             word = fill_template(template, args, context)
             # A leading dash is allowed only if the word has one with the author's example values.
-            expected = fill_template(template, self.spec.examples, context).startswith("-")
+            expected = fill_template(template, self.spec.examples, as_meant).startswith("-")
             if not expected:
                 refuse_option(word, words)
             words.append(word)
@@ -102,7 +103,7 @@ def _is_authors(template: str, args: Args, context: CallContext) -> bool:
     value = fill_template(template, args, context)
     with suppress(Refusal):
         return value == fill_template(
-            template, {}, replace(context, variables=context.variables.as_given())
+            template, {}, replace(context, variables=context.variables.as_given().disarm())
         )
     return False
 

@@ -12,11 +12,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> int:
     from graph_nerve.core.run import UNDER_WAY
-    from graph_nerve.runner.follow import cancel
+    from graph_nerve.runner.follow import cancel_all
     from graph_nerve.store.runs import open_store
 
     with open_store() as store:
-        runs = cancel([store.find(prefix) for prefix in arguments.runs])
+        runs = cancel_all([store.find(prefix) for prefix in arguments.runs])
     for run in runs:
         said = f"{run.status}: {run.reason}" if run.reason else run.status
         if run.status in UNDER_WAY:

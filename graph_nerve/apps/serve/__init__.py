@@ -1,0 +1,1 @@
+"""Serving tasklets to other programs, over MCP and over OpenAI's chat API."""

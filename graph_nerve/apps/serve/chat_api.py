@@ -1,0 +1,167 @@
+"""Each tasklet as a model of OpenAI's chat API."""
+
+import asyncio
+import json
+import secrets
+import time
+from collections.abc import AsyncIterator
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.routing import Route
+
+from graph_nerve.apps.serve.chat_request import CompletionRequest
+from graph_nerve.apps.serve.service import Busy, Service, UnknownTasklet, describe_failure
+from graph_nerve.core.errors import GraphNerveError, UsageError
+from graph_nerve.core.run import RunSummary
+from graph_nerve.core.text import as_text
+from graph_nerve.spec.tasklet import Tasklet
+
+_KEEP_ALIVE_SECONDS = 10
+
+
+class NotComplete(GraphNerveError):
+    def __init__(self, run: RunSummary) -> None:
+        super().__init__(describe_failure(run))
+        self.status = run.status
+
+
+def refuse(status: int, code: str, message: str) -> Response:
+    """Returns an error in OpenAI's shape. A retry is invited only if nothing has run."""
+    headers = {"retry-after": "1"} if status == 429 else {"x-should-retry": "false"}
+    return JSONResponse(_error_body(code, message), status, headers)
+
+
+def _error_body(code: str, message: str) -> dict[str, Any]:
+    return {"error": {"message": message, "type": code, "code": code, "param": None}}
+
+
+def _classify(error: GraphNerveError) -> tuple[int, str]:
+    """No status is 5xx, since clients retry those, and the run may have had effects."""
+    if isinstance(error, NotComplete):
+        return 424 if error.status == "failed" else 422, error.status
+    kinds = {Busy: (429, "busy"), UnknownTasklet: (404, "model_not_found")}
+    other = (400, "invalid_request_error") if isinstance(error, UsageError) else (424, "failed")
+    return kinds.get(type(error), other)
+
+
+class ChatApi:
+    def __init__(self, service: Service) -> None:
+        self._service, self._started = service, int(time.time())
+        self.routes = [
+            Route("/v1/models", self._list_models),
+            Route("/v1/models/{name}", self._show_model),
+            Route("/v1/chat/completions", self._complete, methods=["POST"]),
+        ]
+
+    def _describe(self, name: str) -> dict[str, Any]:
+        return {"id": name, "object": "model", "created": self._started, "owned_by": "graph-nerve"}
+
+    async def _list_models(self, request: Request) -> Response:
+        return JSONResponse(
+            {"object": "list", "data": [*map(self._describe, self._service.offers)]}
+        )
+
+    async def _show_model(self, request: Request) -> Response:
+        try:
+            return JSONResponse(
+                self._describe(self._service.find(request.path_params["name"]).name)
+            )
+        except UnknownTasklet as error:
+            return refuse(*_classify(error), str(error))
+
+    async def _complete(self, request: Request) -> Response:
+        try:
+            return await self._respond(request, CompletionRequest.parse(await request.body()))
+        except GraphNerveError as error:
+            return refuse(*_classify(error), str(error))
+
+    async def _respond(self, request: Request, asked: CompletionRequest) -> Response:
+        offer, lines = self._service.find(asked.model), asyncio.Queue[str | None]()
+        order, attach = asked.to_order(offer), asked.to_attachments()
+        self._service.check_room()
+        is_chat = bool(order.prompt) and isinstance(offer.tasklet, Tasklet)
+        progress = lines.put if asked.stream else None
+        task = asyncio.create_task(
+            self._service.run(offer, order, progress, attach, is_chat=is_chat)
+        )
+        task.add_done_callback(lambda task: lines.put_nowait(None))
+        watcher = asyncio.ensure_future(
+            request.receive()
+        )  # All that can still come is a disconnect.
+        watcher.add_done_callback(lambda watcher: task.cancel())
+        task.add_done_callback(lambda task: watcher.cancel())
+        head = {"id": f"chatcmpl-{secrets.token_hex(12)}", "created": int(time.time())}
+        head["model"] = offer.name
+        if asked.stream:
+            has_usage = bool((asked.stream_options or {}).get("include_usage"))
+            chunks = _stream(task, lines, head | {"object": "chat.completion.chunk"}, has_usage)
+            return StreamingResponse(chunks, media_type="text/event-stream")
+        await asyncio.wait([task])
+        if task.cancelled():
+            return Response(status_code=499)
+        run = task.result()
+        message = {"role": "assistant", "content": _reply_of(run)}
+        choice = {"index": 0, "message": message, "finish_reason": "stop"}
+        body = {"object": "chat.completion", "choices": [choice], "usage": _usage_of(run)}
+        return JSONResponse(head | body | {"run_id": run.run_id})
+
+
+async def _stream(
+    task: asyncio.Task[RunSummary],
+    lines: asyncio.Queue[str | None],
+    head: dict[str, Any],
+    has_usage: bool,
+) -> AsyncIterator[str]:
+    """Streams progress as reasoning. The answer comes last, as only then is it known to be one."""
+
+    def chunk(delta: dict[str, str], finish_reason: str | None = None, **more: Any) -> str:
+        choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
+        return _to_event(head | {"choices": [choice]} | more)
+
+    try:
+        yield chunk({"role": "assistant", "content": ""})
+        while True:
+            try:
+                line = await asyncio.wait_for(lines.get(), _KEEP_ALIVE_SECONDS)
+            except TimeoutError:
+                yield ": working\n\n"
+                continue
+            if line is None:
+                break
+            yield chunk({"reasoning_content": f"{line}\n"})
+        if task.cancelled():
+            return
+        run = task.result()
+        yield chunk({"content": _reply_of(run)})
+        yield chunk({}, "stop", run_id=run.run_id)
+        if has_usage:
+            yield _to_event(head | {"choices": [], "usage": _usage_of(run)})
+        yield "data: [DONE]\n\n"
+    except GraphNerveError as error:
+        yield _to_event(_error_body(_classify(error)[1], str(error)))
+    finally:
+        task.cancel()
+
+
+def _to_event(body: dict[str, Any]) -> str:
+    return f"data: {json.dumps(body)}\n\n"
+
+
+def _reply_of(run: RunSummary) -> str:
+    """A question is a reply too: the next request brings its answer, in the history."""
+    if run.status == "paused" and run.question:
+        return run.question
+    if run.status != "complete":
+        raise NotComplete(run)
+    return as_text(run.result)
+
+
+def _usage_of(run: RunSummary) -> dict[str, Any]:
+    return {
+        "prompt_tokens": run.usage.input_tokens,
+        "completion_tokens": run.usage.output_tokens,
+        "total_tokens": run.usage.total_tokens,
+        "prompt_tokens_details": {"cached_tokens": run.usage.cached_tokens},
+    }

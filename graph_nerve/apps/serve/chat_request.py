@@ -1,0 +1,88 @@
+"""Reading a request to OpenAI's chat API as an order for a tasklet."""
+
+import base64
+import json
+from contextlib import suppress
+from typing import Any
+
+from pydantic import BaseModel, Field, ValidationError
+
+from graph_nerve.apps.serve.offer import PROMPT, Offer, Order
+from graph_nerve.core.errors import UsageError
+from graph_nerve.core.text import as_text
+from graph_nerve.runner.attach import Attachable
+
+
+class Part(BaseModel):
+    type: str
+    text: str = ""
+    image_url: dict[str, Any] = {}
+    file: dict[str, Any] = {}
+
+    def to_attachment(self) -> tuple[str, bytes]:
+        """Decodes a data URL. No other is fetched, or a caller could probe the server's network."""
+        head, _, data = str(self.image_url.get("url") or self.file.get("file_data")).partition(",")
+        with suppress(ValueError):
+            if head.startswith("data:") and head.endswith(";base64"):
+                return str(self.file.get("filename") or "picture")[-100:], base64.b64decode(data)
+        raise UsageError("a part of a message must be text, or a picture or file in a data: URL")
+
+
+class Message(BaseModel):
+    role: str
+    content: str | list[Part] | None = None
+
+    @property
+    def parts(self) -> list[Part]:
+        content = self.content or []
+        return [Part(type="text", text=content)] if isinstance(content, str) else content
+
+    @property
+    def text(self) -> str:
+        return "\n".join(part.text for part in self.parts if part.type == "text")
+
+
+class CompletionRequest(BaseModel):
+    """The fields that count. The others, such as `temperature`, are the operator's to set."""
+
+    model: str
+    messages: list[Message] = Field(min_length=1)
+    stream: bool | None = None
+    stream_options: dict[str, Any] | None = None
+    inputs: dict[str, Any] | None = None
+
+    @classmethod
+    def parse(cls, body: bytes) -> "CompletionRequest":
+        try:
+            request = cls.model_validate_json(body)
+        except ValidationError as error:
+            first = error.errors()[0]
+            place = ".".join(map(str, first["loc"])) or "the body"
+            raise UsageError(f"{place}: {first['msg']}") from None
+        if request.messages[-1].role != "user":
+            raise UsageError("the last message must be the user's")
+        return request
+
+    def to_order(self, offer: Offer) -> Order:
+        """The last message is the task, or the one input that is missing, or a JSON of inputs."""
+        given, text = self.inputs or {}, self.messages[-1].text
+        if offer.takes_prompt:
+            return offer.read_order(given | {PROMPT: text})
+        with suppress(ValueError, RecursionError):
+            named = json.loads(text)
+            if isinstance(named, dict) and named and named.keys() <= offer.inputs.keys():
+                return offer.read_order(named | given)
+        absent = [name for name in offer.inputs if name.lower() not in map(str.lower, given)]
+        missing = [name for name in absent if offer.inputs[name].default is None]
+        if len(missing) > 1:
+            raise UsageError(f"{offer.name} takes {', '.join(missing)}: send them as a JSON object")
+        target = missing or absent * (len(offer.inputs) == 1)
+        return offer.read_order(given | dict.fromkeys(target, text))
+
+    def to_attachments(self) -> list[Attachable]:
+        """Earlier messages become a text, so that a caller's `system` can't outrank ours."""
+        *earlier, last = self.messages
+        files: list[Attachable] = [one.to_attachment() for one in last.parts if one.type != "text"]
+        lines = [as_text({one.role: one.text}) for one in earlier if one.text.strip()]
+        history = "the conversation so far", "\n".join(lines).encode(errors="replace")
+        return [history, *files] if lines else files

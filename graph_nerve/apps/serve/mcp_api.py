@@ -1,0 +1,139 @@
+"""Each tasklet as an MCP tool. An approval or a question goes to the client as an elicitation."""
+
+import hmac
+import secrets
+from contextlib import suppress
+from importlib.metadata import version
+from itertools import count
+from typing import Any
+
+from mcp import MCPError, types
+from mcp.server import Server, ServerRequestContext
+from mcp_types.version import is_version_at_least
+
+from graph_nerve.apps.serve.offer import Offer
+from graph_nerve.apps.serve.service import Service, UnknownTasklet, describe_failure
+from graph_nerve.core.errors import GraphNerveError, UsageError
+from graph_nerve.core.run import RunSummary
+from graph_nerve.core.text import as_text, make_printable
+from graph_nerve.store.runs import open_store
+
+Context = ServerRequestContext[Any, Any]
+_ASKS_BY_RETRY = "2026-07-28"
+"""From this version of the protocol on, a server asks by returning, and the client calls again."""
+
+
+class McpApi:
+    def __init__(self, service: Service) -> None:
+        self._service, self._key = service, secrets.token_bytes()
+        self.server: Server[Any] = Server(
+            "graph-nerve",
+            version=version("graph-nerve"),
+            on_list_tools=self._list_tools,
+            on_call_tool=self._call_tool,
+        )
+
+    async def _list_tools(self, context: Context, params: object) -> types.ListToolsResult:
+        tools = [
+            types.Tool(
+                name=offer.name,
+                description=offer.description,
+                input_schema=offer.input_schema,
+                output_schema=offer.output_schema,
+            )
+            for offer in self._service.offers.values()
+        ]
+        return types.ListToolsResult(tools=tools)
+
+    async def _call_tool(
+        self, context: Context, params: types.CallToolRequestParams
+    ) -> types.CallToolResult | types.InputRequiredResult:
+        try:
+            return await self._run(context, self._service.find(params.name), params)
+        except UnknownTasklet as error:
+            raise MCPError(types.INVALID_PARAMS, str(error)) from None
+        except GraphNerveError as error:
+            return types.CallToolResult(content=[types.TextContent(text=str(error))], is_error=True)
+
+    async def _run(
+        self, context: Context, offer: Offer, params: types.CallToolRequestParams
+    ) -> types.CallToolResult | types.InputRequiredResult:
+        service, order, numbers = self._service, offer.read_order(params.arguments or {}), count(1)
+
+        async def progress(text: str) -> None:
+            with suppress(Exception):  # A client that has gone must not fail the run.
+                await context.session.report_progress(next(numbers), message=text)
+
+        if params.request_state is None:
+            run = await service.run(offer, order, progress)
+        else:
+            run = self._find_paused(params.request_state)
+            answer = _read_answer(run, (params.input_responses or {}).get("answer"))
+            if answer is None:
+                return _to_result(offer, run)
+            run = await service.answer(run, order, answer, progress)
+        while run.status == "paused" and _can_answer(context):
+            form = _to_form(run)
+            if is_version_at_least(context.protocol_version, _ASKS_BY_RETRY):
+                requests: Any = {"answer": types.ElicitRequest(params=form)}
+                return types.InputRequiredResult(
+                    input_requests=requests, request_state=self._sign(run)
+                )
+            reply = None
+            with suppress(MCPError):
+                reply = await context.session.elicit_form(
+                    form.message, form.requested_schema, context.request_id
+                )
+            if (answer := _read_answer(run, reply)) is None:
+                break
+            run = await service.answer(self._find_paused(self._sign(run)), order, answer, progress)
+        return _to_result(offer, run)
+
+    def _sign(self, run: RunSummary) -> str:
+        """Returns a ticket for this very pause. A run's id alone answers nothing."""
+        waiting = run.approval and (run.approval.key, run.approval.command)
+        facts = ascii((run.run_id, run.usage, run.question, waiting)).encode()
+        return f"{run.run_id}:{hmac.new(self._key, facts, 'sha256').hexdigest()}"
+
+    def _find_paused(self, ticket: str) -> RunSummary:
+        with suppress(UsageError, ValueError, TypeError), open_store() as store:
+            run = store.find(ticket.partition(":")[0]).summary()
+            if run.status == "paused" and hmac.compare_digest(self._sign(run), ticket):
+                return run
+        raise UsageError("nothing waits for this answer: it was given, or the server has restarted")
+
+
+def _can_answer(context: Context) -> bool:
+    able = context.session.client_capabilities
+    elicitation = able.elicitation if able else None
+    return elicitation is not None and (elicitation.form is not None or elicitation.url is None)
+
+
+def _to_form(run: RunSummary) -> types.ElicitRequestFormParams:
+    if run.question or not run.approval:
+        message, field = run.question or "", {"answer": {"type": "string", "title": "Your answer"}}
+    else:
+        message = f"{run.approval.name} wants to run:\n{make_printable(run.approval.command)}"
+        field = {"approve": {"type": "boolean", "title": "Allow it"}}
+    schema = {"type": "object", "properties": field, "required": list(field)}
+    return types.ElicitRequestFormParams(message=message, requested_schema=schema)
+
+
+def _read_answer(run: RunSummary, reply: object) -> bool | str | None:
+    """Returns None if the client gave no answer. Only an explicit `true` approves."""
+    if not isinstance(reply, types.ElicitResult) or reply.action == "cancel":
+        return None
+    content = (reply.content or {}) if reply.action == "accept" else {}
+    return as_text(content.get("answer") or "") if run.question else content.get("approve") is True
+
+
+def _to_result(offer: Offer, run: RunSummary) -> types.CallToolResult:
+    meta = {"graph-nerve/run": {"run_id": run.run_id, "status": run.status}}
+    if run.status != "complete":
+        said = types.TextContent(text=describe_failure(run))
+        return types.CallToolResult(content=[said], is_error=True, _meta=meta)
+    return types.CallToolResult(
+        content=[types.TextContent(text=as_text(run.result))],
+        structured_content={"result": run.result} if offer.wraps_result else run.result,
+        _meta=meta,
+    )

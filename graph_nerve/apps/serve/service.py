@@ -1,0 +1,170 @@
+"""Turning callers' orders into stored runs: a bounded number at once, here or on workers."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from graph_nerve.apps.serve.offer import Offer, Order
+from graph_nerve.core import events
+from graph_nerve.core.errors import GraphNerveError, UsageError
+from graph_nerve.core.run import UNDER_WAY, RunSummary
+from graph_nerve.core.settings import Settings
+from graph_nerve.core.text import did_you_mean
+from graph_nerve.models.connect import ModelPool
+from graph_nerve.runner.asynchronous import call_in_thread
+from graph_nerve.runner.attach import Attachable
+from graph_nerve.runner.follow import follow
+from graph_nerve.runner.options import Options, new_config
+from graph_nerve.runner.start import cancel, carry_on, new_run_id, start
+from graph_nerve.runtime.config import RunConfig
+from graph_nerve.spec.workflow import Runnable
+from graph_nerve.store.runs import open_store
+from graph_nerve.system.stop import POLL_SECONDS, StopSignal
+
+Progress = Callable[[str], Awaitable[object]]
+_STOPPING = "the server is stopping"
+
+
+class Busy(GraphNerveError):
+    """The request was refused, and nothing ran. The caller may try again."""
+
+
+class UnknownTasklet(UsageError):
+    pass
+
+
+class Service:
+    def __init__(
+        self,
+        tasklets: Sequence[Runnable],
+        options: Options,
+        log: Callable[[str], None],
+        *,
+        concurrency: int,
+        max_waiting: int,
+        queue: str | None,
+    ) -> None:
+        """With a `queue`, workers do the runs. Raises `UsageError` if a tasklet can't be served."""
+        self.offers: dict[str, Offer] = {}
+        for offer in (Offer(tasklet, options.variables) for tasklet in tasklets):
+            if self.offers.setdefault(offer.name, offer) is not offer:
+                raise UsageError(f"two tasklets are named {offer.name}: give one another 'name'")
+        models = ModelPool(Settings().update(**options.settings))
+        self._options, self._queue, self.log = replace(options, models=models), queue, log
+        self._slots, self._capacity = asyncio.Semaphore(concurrency), concurrency + max_waiting
+        self._admitted, self._is_stopping, self._stop = 0, False, StopSignal()
+
+    def find(self, name: str) -> Offer:
+        if name not in self.offers:
+            raise UnknownTasklet(
+                f"there is no '{name[:64]}': {did_you_mean(name[:64], self.offers)}"
+            )
+        return self.offers[name]
+
+    def check_room(self) -> None:
+        if self._is_stopping:
+            raise Busy(f"{_STOPPING}: try again later")
+        if self._admitted >= self._capacity:
+            raise Busy(f"{self._admitted} requests are running or waiting: try again later")
+
+    async def run(
+        self,
+        offer: Offer,
+        order: Order,
+        progress: Progress | None,
+        attach: Sequence[Attachable] = (),
+        *,
+        is_chat: bool = False,
+    ) -> RunSummary:
+        def work(options: Options) -> RunSummary:
+            config = self._configure(offer, order, options).model_copy(update={"is_chat": is_chat})
+            if not self._queue:
+                return start(config, new_run_id(), replace(options, attach=attach))
+            from graph_nerve.runner.submit import submit
+
+            [run_id] = submit({new_run_id(): config}, attach, self._queue, lambda note: None)
+            with open_store() as store:
+                return follow(store.find(run_id), options.on_event, options.stop)
+
+        return await self._admit(work, order, progress)
+
+    async def answer(
+        self, run: RunSummary, order: Order, answer: bool | str, progress: Progress | None
+    ) -> RunSummary:
+        """Resumes a paused run with the answer to its question, or else to its first approval."""
+
+        def work(options: Options) -> RunSummary:
+            if isinstance(answer, str):
+                return carry_on(run, options, prompt=answer)
+            return carry_on(run, options, answer, run.approval.key if run.approval else None)
+
+        return await self._admit(work, order, progress)
+
+    async def drain(self, grace: float) -> None:
+        """Refuses new requests, and stops the runs: between two nodes, or at once after `grace`."""
+        self._is_stopping = True
+        self._stop.request(_STOPPING, gently=not self._queue)
+        for seconds in (grace, 5):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    while self._admitted:
+                        await asyncio.sleep(POLL_SECONDS)
+            self.stop_at_once()
+
+    def stop_at_once(self) -> None:
+        self._stop.request(_STOPPING)
+
+    def _configure(self, offer: Offer, order: Order, options: Options) -> RunConfig:
+        configure = new_config
+        if self._queue:
+            from graph_nerve.runner.submit import config_for_workers
+
+            configure = config_for_workers
+        # Only the operator's values count as `-D`, which may name paths outside the fence.
+        sources = {"user_set": list(self._options.variables), "caller_set": offer.free}
+        return configure(offer.tasklet, order.prompt, options).model_copy(update=sources)
+
+    async def _admit(
+        self, work: Callable[[Options], RunSummary], order: Order, progress: Progress | None
+    ) -> RunSummary:
+        def report(event: events.Event) -> Awaitable[object] | None:
+            text = describe_progress(event)
+            return progress(text) if progress and text else None
+
+        def attempt(**hooks: Any) -> RunSummary:
+            run = work(replace(self._options.with_variables(order.inputs), **hooks))
+            if run.status in UNDER_WAY and not self._is_stopping:  # Its caller has left.
+                run = cancel(run)
+            self.log(f"run {run.run_id}: {run.tasklet}: {run.status}")
+            return run
+
+        self.check_room()
+        self._admitted += 1
+        try:
+            async with self._slots:
+                if self._is_stopping:
+                    self.check_room()
+                return await call_in_thread(attempt, on_event=report, stop=self._stop)
+        finally:
+            self._admitted -= 1
+
+
+def describe_progress(event: events.Event) -> str | None:
+    """Names what has begun, but none of its arguments, which are the operator's to see."""
+    if isinstance(event, events.ModelAsked):
+        return " / ".join([*event.scope, f"step {event.step}"])
+    if isinstance(event, events.ActionStarted):
+        return " / ".join([*event.scope, event.name])
+    return None
+
+
+def describe_failure(run: RunSummary) -> str:
+    ending = f"run {run.run_id} is {run.status}" + (f": {run.reason}" if run.reason else "")
+    if run.status != "paused":
+        return ending
+    answer = "-P ANSWER" if run.question else "--approve (or --deny)"
+    return (
+        f"{ending}\nOn the server, this goes on with it: graph-nerve resume {run.run_id} {answer}"
+    )

@@ -1,0 +1,130 @@
+"""Running the service on stdio or on a port, until a signal or the end of the input."""
+
+import asyncio
+import ipaddress
+import logging
+import os
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, BinaryIO
+
+import anyio
+import uvicorn
+from mcp.server.stdio import stdio_server
+from mcp.server.transport_security import RequestBodyLimitMiddleware, TransportSecuritySettings
+from starlette.middleware.cors import CORSMiddleware
+from starlette.types import ASGIApp
+
+from graph_nerve.apps.serve.chat_api import ChatApi
+from graph_nerve.apps.serve.guard import Guard
+from graph_nerve.apps.serve.mcp_api import McpApi
+from graph_nerve.apps.serve.service import Service
+from graph_nerve.core.errors import SetupError, UsageError
+from graph_nerve.models.keys import SERVE_TOKEN
+
+MAX_BODY_BYTES, MAX_SESSIONS = 4_000_000, 1000
+_SHORTEST_TOKEN = 16
+
+
+async def serve_stdio(service: Service, grace: float) -> None:
+    server = McpApi(service).server
+
+    async def serve() -> None:
+        async with stdio_server(_Input(sys.stdin)) as (reader, writer):
+            await server.run(reader, writer, server.create_initialization_options())
+
+    service.log(f"serving {', '.join(service.offers)} over MCP, on stdin and stdout")
+    await _serve_until_signal(asyncio.ensure_future(serve()), service, grace)
+    await asyncio.sleep(0.1)  # For the last results to be written.
+
+
+class _Input(anyio.AsyncFile[str]):
+    """Stdin. The SDK's own reader can't be cancelled, so a signal would wait for the next line."""
+
+    async def readline(self) -> str:
+        line: Future[bytes] = Future()
+        line.set_running_or_notify_cancel()
+        threading.Thread(
+            target=lambda: line.set_result(self._lines.readline()), daemon=True
+        ).start()
+        return (await asyncio.wrap_future(line)).decode(errors="replace")
+
+    @cached_property
+    def _lines(self) -> BinaryIO:
+        return os.fdopen(os.dup(self.wrapped.fileno()), "rb")  # Python locks its own at exit.
+
+
+async def serve_http(
+    service: Service,
+    grace: float,
+    host: str,
+    port: int,
+    hosts: Sequence[str],
+    origins: Sequence[str],
+) -> None:
+    token = os.environ.get(SERVE_TOKEN, "").strip()
+    listener = _listen(host, port, token)
+    app: ASGIApp = McpApi(service).server.streamable_http_app(
+        max_sessions=MAX_SESSIONS,
+        # Our own guard checks Host and Origin, for every path.
+        transport_security=TransportSecuritySettings(enable_dns_rebinding_protection=False),
+        custom_starlette_routes=ChatApi(service).routes,
+    )
+    origins = [origin.lower().rstrip("/") for origin in origins]
+    app = RequestBodyLimitMiddleware(app, MAX_BODY_BYTES)
+    app = CORSMiddleware(app, origins, ["*"], ["*"], expose_headers=["mcp-session-id"])
+    app = Guard(app, token, [name.lower() for name in (host, *hosts)], origins)
+    config = uvicorn.Config(
+        app, ws="none", log_level=logging.ERROR, access_log=False, timeout_graceful_shutdown=2
+    )
+    server = _Server(config)
+    url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+    service.log(f"serving {', '.join(service.offers)}: MCP at {url}/mcp, and chat at {url}/v1")
+    serving = asyncio.ensure_future(server.serve([listener]))
+    await _serve_until_signal(serving, service, grace)
+    server.should_exit = True
+    await serving
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # It must go on answering while the runs stop.
+
+
+def _listen(host: str, port: int, token: str) -> socket.socket:
+    if token and len(token) < _SHORTEST_TOKEN:
+        raise UsageError(f"{SERVE_TOKEN} is too short: use {_SHORTEST_TOKEN} random characters")
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        if not token and not ipaddress.ip_address(address[0]).is_loopback:
+            raise UsageError(f"other machines could reach {host}: set {SERVE_TOKEN} to a secret")
+        return socket.create_server(address[:2], family=family)
+    except (OSError, UnicodeError) as error:
+        cause = getattr(error, "strerror", None) or "it is no host name"
+        raise SetupError(
+            f"can't listen on {host}:{port} ({cause}): check --host and --port"
+        ) from None
+
+
+async def _serve_until_signal(
+    serving: asyncio.Future[None], service: Service, grace: float
+) -> None:
+    loop, asked = asyncio.get_running_loop(), asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, asked.set)
+    waiting: asyncio.Future[Any] = asyncio.ensure_future(asked.wait())
+    await asyncio.wait([serving, waiting], return_when=asyncio.FIRST_COMPLETED)
+    for number in (signal.SIGINT, signal.SIGTERM):  # A second signal ends the grace.
+        loop.add_signal_handler(number, service.stop_at_once)
+    service.log("stopping; `graph-nerve resume` goes on with any run that this interrupts")
+    await service.drain(grace)
+    waiting.cancel()
+    if serving.done():
+        serving.result()

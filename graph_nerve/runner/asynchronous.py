@@ -1,0 +1,133 @@
+"""The public functions for asyncio. Each runs its blocking twin in a thread of its own."""
+
+import asyncio
+import inspect
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import CancelledError, Future
+from contextlib import suppress
+from contextvars import copy_context
+from functools import partial
+from typing import Any, TypeVar
+
+import anyio
+
+from graph_nerve.core.events import Delta, Event
+from graph_nerve.core.run import RunSummary
+from graph_nerve.runner.options import CALLBACKS, Source
+from graph_nerve.runner.result import Run
+from graph_nerve.runner.start import resume, run
+from graph_nerve.system.stop import StopSignal
+
+T = TypeVar("T")
+_CANCELLED = "its caller stopped waiting"
+
+
+async def arun(tasklet: Source, **options: Any) -> Run:
+    """Works as `run` does. Cancelling the task interrupts the run, which stays resumable.
+
+    Args:
+        tasklet: What `load` returns, or the path or name that it takes.
+        **options: As for `run`. A callback may be async, and is then awaited on your event loop.
+    """
+    return await call_in_thread(partial(run, tasklet), **options)
+
+
+async def aresume(run: RunSummary | str, /, **options: Any) -> Run:
+    """Works as `resume` does, and is cancelled as `arun` is.
+
+    Args:
+        run: A `Run`, its id, or a unique prefix of its id.
+        **options: As for `resume`.
+    """
+    return await call_in_thread(partial(resume, run), **options)
+
+
+async def astream(tasklet: Source, **options: Any) -> AsyncIterator[Event]:
+    """Works as `stream` does. Closing the iterator, or cancelling its reader, interrupts the run.
+
+    Args:
+        tasklet: What `load` returns, or the path or name that it takes.
+        **options: As for `run`.
+    """
+    loop, is_read = asyncio.get_running_loop(), True
+    arrivals: asyncio.Queue[Event | None] = asyncio.Queue()
+    listener, watcher = options.get("on_event"), options.get("on_delta")
+
+    async def hand_over(event: Event) -> None:
+        if listener and inspect.isawaitable(pending := listener(event)):
+            await pending
+        if is_read:
+            arrivals.put_nowait(event)
+            await arrivals.join()
+
+    def pass_on(delta: Delta) -> object:
+        loop.call_soon_threadsafe(arrivals.put_nowait, delta)
+        return watcher(delta) if watcher else None
+
+    options |= {"on_event": hand_over, "on_delta": pass_on}
+    task = asyncio.create_task(arun(tasklet, **options))
+    task.add_done_callback(lambda task: arrivals.put_nowait(None))
+    try:
+        while event := await arrivals.get():
+            yield event
+            arrivals.task_done()
+        task.result()
+    finally:
+        is_read = False
+        task.cancel()
+        await _wait_through_cancellation(task)
+
+
+async def call_in_thread(work: Callable[..., T], **options: Any) -> T:
+    """Calls `work` with the options, a stop signal, and callbacks that block until awaited."""
+    loop, stop = asyncio.get_running_loop(), StopSignal(options.get("stop"))
+    awaited: set[asyncio.Future[Any]] = set()
+
+    async def wait_for(pending: Awaitable[Any]) -> Any:
+        awaited.add(task := asyncio.ensure_future(pending))
+        task.add_done_callback(awaited.discard)
+        return await task
+
+    def make_blocking(callback: Callable[[Any], Any], is_question: bool) -> Callable[[Any], Any]:
+        def call(argument: Any) -> Any:
+            if not inspect.isawaitable(answer := callback(argument)):
+                return answer
+            future = asyncio.run_coroutine_threadsafe(wait_for(answer), loop)
+            try:
+                with suppress(CancelledError):
+                    return stop.wait_for(future) if is_question else future.result()
+                stop.request(_CANCELLED)
+                return stop.check() if is_question else None
+            finally:
+                future.cancel()
+
+        return call
+
+    for name in CALLBACKS:
+        if options.get(name):
+            options[name] = make_blocking(options[name], name.startswith("ask"))
+    outcome: Future[T] = Future()
+
+    def attempt() -> None:
+        try:
+            outcome.set_result(work(**options | {"stop": stop}))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=copy_context().run, args=(attempt,)).start()
+    result = asyncio.wrap_future(outcome)
+    try:
+        return await asyncio.shield(result)
+    except asyncio.CancelledError:
+        stop.request(_CANCELLED)
+        for task in awaited:
+            task.cancel()
+        await _wait_through_cancellation(result)
+        raise
+
+
+async def _wait_through_cancellation(future: asyncio.Future[Any]) -> None:
+    """Waits until the run is stored. anyio would cancel every wait in a cancelled scope."""
+    with anyio.CancelScope(shield=True):
+        await asyncio.wait([future])
