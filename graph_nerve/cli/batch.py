@@ -1,5 +1,6 @@
 """graph-nerve run --each"""
 
+import gc
 import os
 import sys
 from argparse import Namespace
@@ -38,6 +39,7 @@ def run_batch(tasklet: Runnable, arguments: Namespace) -> int:
     if done := len(batch.rows) - len(batch.unfinished):
         cure = "to do them again, add --run-id with a new name"
         print_err(f"note: {done} of {len(batch.rows)} rows were finished before: {cure}")
+    gc.freeze()  # Else every full collection walks all that has been imported.
     try:
         with _show_progress(batch, done) as report:
             batch.run(concurrency, report)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from graph_nerve.core.errors import SetupError, UsageError
 from graph_nerve.core.run import FINAL, RunSummary
@@ -21,7 +22,7 @@ from graph_nerve.runner.start import carry_on, start
 from graph_nerve.runtime.config import RunConfig
 from graph_nerve.spec.rows import VariableRow, variable_rows
 from graph_nerve.spec.workflow import Runnable
-from graph_nerve.store.runs import check_id, open_store
+from graph_nerve.store.runs import check_id, open_store, share_store
 from graph_nerve.store.stored_run import StoredRun
 from graph_nerve.system.stop import StopSignal
 
@@ -90,27 +91,35 @@ class Batch:
     def run(self, concurrency: int, report: Callable[[BatchRow], None]) -> None:
         """Does the unfinished rows, and calls `report` as each one stops."""
         stop, models, failures = StopSignal(), ModelPool(self.rows[0].config.settings), 0
-        pool = ThreadPoolExecutor(concurrency)
-        try:
-            futures = [pool.submit(_do_row, row, models, stop) for row in self.unfinished]
-            for future in as_completed(futures):
-                report(row := future.result())
-                failures = failures + 1 if row.run.status == "failed" else 0
-                if failures == MAX_FAILURES_IN_A_ROW:
-                    raise SetupError(f"{failures} rows in a row failed, the last: {row.run.reason}")
-        except BaseException as error:
-            stop.request("the batch was stopped", gently=isinstance(error, Exception))
-            raise
-        finally:
-            pool.shutdown(cancel_futures=True)
+        with share_store() as store, ThreadPoolExecutor(concurrency) as pool:
+            shared = {
+                "models": models,
+                "store": store,
+                "stop": stop,
+                "on_event": lambda event: None,
+            }
+            try:
+                for future in as_completed(
+                    [pool.submit(_do_row, row, shared) for row in self.unfinished]
+                ):
+                    report(row := future.result())
+                    failures = failures + 1 if row.run.status == "failed" else 0
+                    if failures == MAX_FAILURES_IN_A_ROW:
+                        raise SetupError(
+                            f"{failures} rows in a row failed, the last: {row.run.reason}"
+                        )
+            except BaseException as error:
+                stop.request("the batch was stopped", gently=isinstance(error, Exception))
+                pool.shutdown(cancel_futures=True)
+                raise
 
 
 def _not_begun(run_id: str) -> RunSummary:
     return RunSummary(run_id=run_id, status="queued", reason="it has not begun")
 
 
-def _do_row(row: BatchRow, models: ModelPool, stop: StopSignal) -> BatchRow:
-    options = replace(row.options, models=models, stop=stop, on_event=lambda event: None)
+def _do_row(row: BatchRow, shared: dict[str, Any]) -> BatchRow:
+    options = replace(row.options, **shared)
     if row.run.status == "queued":
         row.run = start(row.config, row.run.run_id, options)
     else:

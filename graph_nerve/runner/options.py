@@ -22,7 +22,7 @@ from graph_nerve.spec.load import load
 from graph_nerve.spec.references import Reference, resolve, resolve_available
 from graph_nerve.spec.tasklet import Tasklet
 from graph_nerve.spec.workflow import Runnable
-from graph_nerve.store.runs import GraphLog
+from graph_nerve.store.runs import GraphLog, Store
 from graph_nerve.system.blocking import make_blocking
 from graph_nerve.system.stop import StopSignal
 from graph_nerve.tools.action import Action
@@ -50,14 +50,15 @@ class Options:
     pause_after: int | None = None
     stop: StopSignal | None = None
     models: ModelPool | None = None
-    """The models that the rows of a batch share."""
+    store: Store | None = None
+    """With `models`, what the runs of a batch or a server share."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     """The keywords that are fields of `Settings`."""
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any], allowed: Collection[str] | None = None) -> "Options":
         """Builds options from keywords. It accepts those in `allowed`, and every setting."""
-        allowed = allowed or {one.name for one in fields(cls)} - {"models", "settings"}
+        allowed = allowed or {one.name for one in fields(cls)} - {"models", "store", "settings"}
         if unknown := keywords.keys() - {*allowed, *SETTINGS}:
             raise TypeError(f"unexpected keyword argument '{min(unknown)}'")
         own = {name: keywords[name] for name in allowed if keywords.get(name) is not None}

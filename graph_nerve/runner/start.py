@@ -64,7 +64,7 @@ def run(
 
 def start(config: RunConfig, run_id: str | None, options: Options) -> Run:
     with (
-        open_store() as store,
+        open_store(options.store) as store,
         store.reserve(run_id or new_run_id()) as stored,
         closing(Execution(stored, config, options)) as execution,
     ):
@@ -105,7 +105,7 @@ def carry_on(
     call: str | None = None,
     prompt: str | None = None,
 ) -> Run:
-    with open_store() as store:
+    with open_store(given.store) as store:
         stored = store.find(run)
         if stored.config().queue:
             from graph_nerve.runner.submit import requeue

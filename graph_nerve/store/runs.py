@@ -87,9 +87,19 @@ def check_id(run_id: str) -> None:
 
 
 @contextmanager
-def open_store() -> Iterator[Store]:
+def open_store(shared: Store | None = None) -> Iterator[Store]:
+    if shared:
+        yield shared
+        return
     with closing(_database()) as database:
         yield Store(database)
+
+
+@contextmanager
+def share_store() -> Iterator[Store | None]:
+    """Opens the store for many runs. Yields None on PostgreSQL, where each has a connection."""
+    with open_store() as store:
+        yield store if isinstance(store.database, Sqlite) else None
 
 
 def _database() -> Database:

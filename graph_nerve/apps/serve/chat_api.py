@@ -30,11 +30,11 @@ class NotComplete(GraphNerveError):
 def refuse(status: int, code: str, message: str) -> Response:
     """Returns an error in OpenAI's shape. A retry is invited only if nothing has run."""
     headers = {"retry-after": "1"} if status == 429 else {"x-should-retry": "false"}
-    return JSONResponse(_error_body(code, message), status, headers)
+    return JSONResponse(_error_body(code, code, message), status, headers)
 
 
-def _error_body(code: str, message: str) -> dict[str, Any]:
-    return {"error": {"message": message, "type": code, "code": code, "param": None}}
+def _error_body(code: str | int, kind: str, message: str) -> dict[str, Any]:
+    return {"error": {"message": message, "type": kind, "code": code, "param": None}}
 
 
 def _classify(error: GraphNerveError) -> tuple[int, str]:
@@ -140,7 +140,7 @@ async def _stream(
             yield _to_event(head | {"choices": [], "usage": _usage_of(run)})
         yield "data: [DONE]\n\n"
     except GraphNerveError as error:
-        yield _to_event(_error_body(_classify(error)[1], str(error)))
+        yield _to_event(_error_body(*_classify(error), str(error)))  # The status, as its code.
     finally:
         task.cancel()
 

@@ -40,7 +40,7 @@ class Offer:
                 raise UsageError(f"{self.name} needs a prompt beside its input 'prompt': add one")
             properties[PROMPT] = prompt
         self.takes_prompt = bool(prompt)
-        self.input_schema = object_schema(**properties) | {"additionalProperties": False}
+        self.input_schema: Schema = object_schema(**properties) | {"additionalProperties": False}
         self._refuse_open_fence()
 
     def _describe_prompt(self, given: Mapping[str, str]) -> Schema | None:

@@ -51,6 +51,10 @@ class Service:
         for offer in (Offer(tasklet, options.variables) for tasklet in tasklets):
             if self.offers.setdefault(offer.name, offer) is not offer:
                 raise UsageError(f"two tasklets are named {offer.name}: give one another 'name'")
+        if queue:
+            from graph_nerve.runner.temporal import require_shared_store
+
+            require_shared_store()
         models = ModelPool(Settings().update(**options.settings))
         self._options, self._queue, self.log = replace(options, models=models), queue, log
         self._slots, self._capacity = asyncio.Semaphore(concurrency), concurrency + max_waiting

@@ -1,6 +1,7 @@
 """graph-nerve serve"""
 
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
 from typing import Any
 
 from graph_nerve.cli import flags
@@ -45,23 +46,25 @@ def main(arguments: Namespace) -> int:
     from graph_nerve.runner.options import Options
     from graph_nerve.spec.checks import endless_warnings
     from graph_nerve.spec.load import load
+    from graph_nerve.store.runs import share_store
 
     tasklets = [load(name) for name in arguments.tasklets]
     for tasklet in tasklets:
         for warning in (*tasklet.warnings, *endless_warnings(tasklet)):
             print_log(f"warning: {warning}")
-    service = Service(
-        tasklets,
-        Options.of(flags.options_of(arguments)),
-        print_log,
-        concurrency=arguments.concurrency,
-        max_waiting=arguments.max_waiting,
-        queue=arguments.queue if arguments.workers else None,
-    )
-    gc.freeze()  # What has been imported lives as long as the server.
-    if arguments.port is None:
-        asyncio.run(serve_stdio(service, arguments.grace))
-    else:
-        place = arguments.host, arguments.port, arguments.allow_host, arguments.allow_origin
-        asyncio.run(serve_http(service, arguments.grace, *place))
+    with share_store() as store:
+        service = Service(
+            tasklets,
+            replace(Options.of(flags.options_of(arguments)), store=store),
+            print_log,
+            concurrency=arguments.concurrency,
+            max_waiting=arguments.max_waiting,
+            queue=arguments.queue if arguments.workers else None,
+        )
+        gc.freeze()  # Else every full collection walks all that has been imported.
+        if arguments.port is None:
+            asyncio.run(serve_stdio(service, arguments.grace))
+        else:
+            place = arguments.host, arguments.port, arguments.allow_host, arguments.allow_origin
+            asyncio.run(serve_http(service, arguments.grace, *place))
     return 0

@@ -23,7 +23,9 @@ class ServerError(Exception):
     """An error that the server sent. It has the attributes that the vendors' SDKs give theirs."""
 
     def __init__(self, body: Any, response: httpx2.Response | None = None) -> None:
-        self.status_code = response.status_code if response else None
+        code = body.get("code") if isinstance(body, dict) else None  # A stream has no other status.
+        inner = code if isinstance(code, int) and 400 <= code < 600 else None
+        self.status_code = response.status_code if response else inner
         super().__init__(f"Error code: {self.status_code} - {body}" if response else as_text(body))
         self.body = body.get("error", body) if response and isinstance(body, dict) else body
         self.response = response
