@@ -7,7 +7,9 @@ import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,7 @@ from graph_nerve.spec.workflow import Runnable
 from graph_nerve.store.runs import check_id, open_store, share_store
 from graph_nerve.store.stored_run import StoredRun
 from graph_nerve.system.stop import StopSignal
+from graph_nerve.system.turnstile import Turnstile
 
 Configure = Callable[[Runnable, str | None, Options], RunConfig]
 MAX_FAILURES_IN_A_ROW = 10
@@ -95,12 +98,12 @@ class Batch:
             shared = {
                 "models": models,
                 "store": store,
-                "stop": stop,
                 "on_event": lambda event: None,
             }
+            admit = partial(Turnstile().admit, stop)
             try:
                 for future in as_completed(
-                    [pool.submit(_do_row, row, shared) for row in self.unfinished]
+                    [pool.submit(_do_row, row, shared, admit) for row in self.unfinished]
                 ):
                     report(row := future.result())
                     failures = failures + 1 if row.run.status == "failed" else 0
@@ -118,10 +121,13 @@ def _not_begun(run_id: str) -> RunSummary:
     return RunSummary(run_id=run_id, status="queued", reason="it has not begun")
 
 
-def _do_row(row: BatchRow, shared: dict[str, Any]) -> BatchRow:
-    options = replace(row.options, **shared)
-    if row.run.status == "queued":
-        row.run = start(row.config, row.run.run_id, options)
-    else:
-        row.run = carry_on(row.run, replace(options, attach=()))
+def _do_row(
+    row: BatchRow, shared: dict[str, Any], admit: Callable[[], AbstractContextManager[StopSignal]]
+) -> BatchRow:
+    with admit() as stop:
+        options = replace(row.options, stop=stop, **shared)
+        if row.run.status == "queued":
+            row.run = start(row.config, row.run.run_id, options)
+        else:
+            row.run = carry_on(row.run, replace(options, attach=()))
     return row

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
+from importlib import import_module
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig, patch_config
@@ -46,6 +47,7 @@ from graph_nerve.system.telemetry import find_tracer
 from graph_nerve.views.notebook import NotebookView, shorten_traceback
 
 _WATCH_SECONDS = 1
+_FIRST_REQUEST_SECONDS = 0.5
 
 
 class Execution:
@@ -178,6 +180,8 @@ class Execution:
         done, stop = threading.Event(), self.run.stop
 
         def watch() -> None:
+            if not done.wait(_FIRST_REQUEST_SECONDS):
+                import_module("jsonschema")  # The first reply needs it: load it during that wait.
             try:
                 while not done.wait(_WATCH_SECONDS):
                     if self.stored.is_cancelled():
@@ -221,7 +225,9 @@ class Execution:
         if not isinstance(definition, Workflow) or definition.is_list:
             return invoke(self.thread)
         group = self.run.group_in(Scope(), Usage())
-        config = patch_config(self.thread, configurable={SCOPE: Scope(branch=Branch("", group))})
+        config = patch_config(
+            self.thread, configurable={SCOPE: Scope(branch=Branch("", group, group.stop))}
+        )
         return group.supervise(lambda: invoke(config))
 
     def _read_events(self) -> RunSummary:

@@ -5,11 +5,12 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from graph_nerve.core.usage import Usage
 from graph_nerve.system.stop import StopSignal
+from graph_nerve.system.turnstile import Turnstile
 
 T = TypeVar("T")
 
@@ -53,6 +54,7 @@ class Budget:
 class BranchGroup:
     stop: StopSignal
     budget: Budget
+    turnstile: Turnstile = field(default_factory=Turnstile)
 
     def supervise(self, work: Callable[[], T]) -> T:
         """Runs the graph that holds the branches. On Ctrl-C, LangGraph would wait for them all."""
@@ -71,4 +73,5 @@ class Branch:
     key: str
     """The key of its stage, item or call."""
     group: BranchGroup
+    stop: StopSignal
     is_over: bool = False

@@ -94,7 +94,7 @@ class RunContext:
         return cast(E, masked)
 
     def stop_in(self, scope: Scope) -> StopSignal:
-        return scope.branch.group.stop if scope.branch else self.stop
+        return scope.branch.stop if scope.branch else self.stop
 
     def group_in(self, scope: Scope, spent: Usage) -> BranchGroup:
         """Returns a group for the branches of a graph that has spent `spent`."""

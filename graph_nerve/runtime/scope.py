@@ -52,16 +52,17 @@ class Scope:
 
     def run_branch(self, group: BranchGroup, key: str, work: Callable[[], T]) -> T:
         """Does `work` as one branch of the group. An error in it stops the others."""
-        branch = Branch(key, group)
-        config = patch_config(ensure_config(), configurable={SCOPE: replace(self, branch=branch)})
-        try:
-            with set_config_context(config) as context:
-                return context.run(work)
-        except GraphBubbleUp:  # It only waits for a person.
-            raise
-        except BaseException as error:
-            group.stop.fail(error)
-            raise
-        finally:
-            branch.is_over = True
-            group.budget.release(branch)
+        with group.turnstile.admit(group.stop) as stop:
+            scope = replace(self, branch=(branch := Branch(key, group, stop)))
+            config = patch_config(ensure_config(), configurable={SCOPE: scope})
+            try:
+                with set_config_context(config) as context:
+                    return context.run(work)
+            except GraphBubbleUp:  # It only waits for a person.
+                raise
+            except BaseException as error:
+                group.stop.fail(error)
+                raise
+            finally:
+                branch.is_over = True
+                group.budget.release(branch)

@@ -22,6 +22,7 @@ class StopSignal:
         self._parent = parent
         self._request: tuple[HaltStatus, str, bool] | None = None
         self._error: BaseException | None = None
+        self.has_waited = threading.Event()
 
     def request(
         self, reason: str, status: HaltStatus = "interrupted", *, gently: bool = False
@@ -50,6 +51,12 @@ class StopSignal:
             time.sleep(min(left, POLL_SECONDS))
             self.check()
 
+    def note_wait(self) -> None:
+        """Says that the work now waits for a model or a program, and needs no CPU."""
+        self.has_waited.set()
+        if self._parent:
+            self._parent.note_wait()
+
     def wait_for(self, future: Future[T]) -> T:
         while not future.done():
             with suppress(TimeoutError):
@@ -71,6 +78,7 @@ class StopSignal:
 
         deadline = time.monotonic() + seconds
         threading.Thread(target=copy_context().run, args=(attempt,), daemon=True).start()
+        self.note_wait()
         while not done.wait(min(POLL_SECONDS, deadline - time.monotonic())):
             self.check()
             if time.monotonic() >= deadline:

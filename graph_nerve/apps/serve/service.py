@@ -22,6 +22,7 @@ from graph_nerve.runtime.config import RunConfig
 from graph_nerve.spec.workflow import Runnable
 from graph_nerve.store.runs import open_store
 from graph_nerve.system.stop import POLL_SECONDS, StopSignal
+from graph_nerve.system.turnstile import Turnstile
 
 Progress = Callable[[str], Awaitable[object]]
 _STOPPING = "the server is stopping"
@@ -58,6 +59,7 @@ class Service:
         models = ModelPool(Settings().update(**options.settings))
         self._options, self._queue, self.log = replace(options, models=models), queue, log
         self._slots, self._capacity = asyncio.Semaphore(concurrency), concurrency + max_waiting
+        self._turnstile = Turnstile()
         self._admitted, self._is_stopping, self._stop = 0, False, StopSignal()
 
     def find(self, name: str) -> Offer:
@@ -137,8 +139,10 @@ class Service:
             text = describe_progress(event)
             return progress(text) if progress and text else None
 
-        def attempt(**hooks: Any) -> RunSummary:
-            run = work(replace(self._options.with_variables(order.inputs), **hooks))
+        def attempt(on_event: Any, stop: StopSignal) -> RunSummary:
+            options = replace(self._options.with_variables(order.inputs), on_event=on_event)
+            with self._turnstile.admit(stop) as own:
+                run = work(replace(options, stop=own))
             if run.status in UNDER_WAY and not self._is_stopping:  # Its caller has left.
                 run = cancel(run)
             self.log(f"run {run.run_id}: {run.tasklet}: {run.status}")
