@@ -7,7 +7,7 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/*
 
 COPY . /src
-RUN pip install --no-cache-dir --constraint /src/constraints.txt '/src[cluster,local,rag]' \
+RUN pip install --no-cache-dir --constraint /src/constraints.txt '/src[cluster,local,otel,rag]' \
     && useradd --create-home agent \
     && install -d -o agent /data /tasklets
 

@@ -9,11 +9,11 @@ from tests.support import COMMAND
 
 
 class Terminal:
-    def __init__(self, *words, seconds=60):
+    def __init__(self, *words, seconds=60, command=COMMAND):
         self.seconds, self.screen = seconds, pyte.Screen(100, 200)
         self.stream = pyte.ByteStream(self.screen)
         self.process = pexpect.spawn(
-            COMMAND[0], [*COMMAND[1:], *map(str, words)], dimensions=(200, 100)
+            command[0], [*command[1:], *map(str, words)], dimensions=(200, 100)
         )
         self.screen.write_process_input = self.process.send  # Answers to requests for the cursor.
 

@@ -121,7 +121,8 @@ class TerminalView(PlainView):
         self._live.stop()
         # Line breaks are marked, so that no part of the command can pose as our own text.
         command = "\n    ┆ ".join(map(_escape_invisible, request.command.split("\n")))
-        self.write([("bold yellow", f"{request.name} wants to run:"), ("bold", f"    {command}")])
+        who = f"{request.name} (call {request.key})" if request.branch else request.name
+        self.write([("bold yellow", f"{who} wants to run:"), ("bold", f"    {command}")])
         self.write([("dim", "y: once; a: always in this run; other words: no, and tell the model")])
         termios.tcflush(sys.stdin, termios.TCIFLUSH)  # Discard typed-ahead text: it is no answer.
         answer = read_answer("Allow it? [y/N] ")

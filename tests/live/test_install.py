@@ -1,6 +1,8 @@
-"""An install, with no extras, runs a shipped tasklet by name from outside the checkout."""
+"""An install works outside the checkout, with no extras and with each one alone."""
 
 import json
+import os
+import shutil
 import subprocess
 import sys
 
@@ -48,3 +50,26 @@ def test_an_install_runs_shipped_tasklets_by_name(space, tmp_path, source):
     embedded = run("demo")
     assert embedded.returncode == 3
     assert "needs the 'local' extra" in embedded.stderr
+
+
+@pytest.mark.parametrize("extra", ["local", "rag", "cluster", "otel"])
+def test_each_extra_works_alone(space, tmp_path, extra, request, embedder):
+    venv, pins = tmp_path / "venv", CHECKOUT / "constraints.txt"
+    uv("venv", "--python", sys.executable, venv)
+    uv("pip", "install", "--python", venv, "--constraint", pins, f"{wheel(tmp_path)}[{extra}]")
+    shutil.copytree(CHECKOUT / "tests/fixtures/documents", "docs")
+    for name in {"cluster": ["postgres"], "local": ["model_cache"]}.get(extra, []):
+        request.getfixturevalue(name)
+    script = "-G", space.script({"search": "Lisbon"} if extra == "rag" else DONE, DONE)
+    words, wanted = {
+        "local": (["run", space.tasklet(using=[], prompt="Say hi.")], "complete"),
+        "rag": (["ask_docs", "-P?", "-DDOCS=docs", "-E", embedder, *script], "[handbook.docx]"),
+        "cluster": (["demo", *script], "complete"),
+        "otel": (["demo", *script], "invoke_agent demo"),
+    }[extra]
+    env = os.environ | ({"OTEL_TRACES_EXPORTER": "console"} if extra == "otel" else {})
+    done = subprocess.run(
+        [venv / "bin/graph-nerve", *words], capture_output=True, text=True, timeout=900, env=env
+    )
+    printed = done.stdout + done.stderr
+    assert (done.returncode, wanted in printed, "skipped" in printed) == (0, True, False), printed

@@ -9,10 +9,13 @@ import signal
 import subprocess
 import time
 
+import httpx
 import pytest
+from mcp import types
 
 from tests.live.cluster import PASSWORD, TemporalServer
 from tests.live.servers import program
+from tests.served import Served
 from tests.support import DONE, action, is_gone, until
 from tests.test_crashes import check_effects, write_branches
 from tests.test_stored_formats import POSTGRES
@@ -301,3 +304,24 @@ def test_branches_survive_workers_that_are_killed_and_each_gets_its_own_approval
         space.cli("resume", "r", "--approve", "--call", key)
     assert team.marks()[-3:] == ["sent-3", "sent-2", "sent-1"]
     check_effects(space, team.show(), steps, wanted, team.marks())
+
+
+def test_a_server_hands_its_runs_to_workers(space, team):
+    async def approve(context, form):
+        return types.ElicitResult(action="accept", content={"approve": True})
+
+    mark = shell("mark", 'echo "$CITY" >> $OUTSIDE/marks', env={"CITY": "$CITY"}, confirm=True)
+    space.tasklet(mark, name="trip", inputs={"city": "Oslo"})
+    flags = "-G", space.script({"mark": "x"}, DONE), "--workers", "--queue", team.queue
+    worker = team.hire()
+    with Served(space, "task.yml", *flags) as served:
+        result = served.mcp(
+            lambda client: client.call_tool("trip", {"city": "Rome"}), elicitation_callback=approve
+        )
+        assert (result.content[0].text, team.marks()) == ("done", ["Rome"])
+        assert ": complete" in worker.log()
+        worker.terminate()
+        worker.wait(30)
+        with pytest.raises(httpx.ReadTimeout):
+            served.post("trip", "Bern", timeout=5)
+        until(lambda: space.cli("runs", "--json").json[0]["status"] == "cancelled")

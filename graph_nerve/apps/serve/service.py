@@ -16,7 +16,7 @@ from graph_nerve.models.connect import ModelPool
 from graph_nerve.runner.asynchronous import call_in_thread
 from graph_nerve.runner.attach import Attachable
 from graph_nerve.runner.follow import follow
-from graph_nerve.runner.options import Options, new_config
+from graph_nerve.runner.options import Options, choose_generator, new_config
 from graph_nerve.runner.start import cancel, carry_on, new_run_id, start
 from graph_nerve.runtime.config import RunConfig
 from graph_nerve.spec.workflow import Runnable
@@ -49,7 +49,10 @@ class Service:
     ) -> None:
         """With a `queue`, workers do the runs. Raises `UsageError` if a tasklet can't be served."""
         self.offers: dict[str, Offer] = {}
-        for offer in (Offer(tasklet, options.variables) for tasklet in tasklets):
+        for tasklet in tasklets:
+            choose_generator(tasklet, options.generator)  # It raises for a malformed one.
+            of_workers = {*tasklet.secrets} - {*tasklet.inputs} if queue else ()
+            offer = Offer(tasklet, {**dict.fromkeys(of_workers, ""), **options.variables})
             if self.offers.setdefault(offer.name, offer) is not offer:
                 raise UsageError(f"two tasklets are named {offer.name}: give one another 'name'")
         if queue:
