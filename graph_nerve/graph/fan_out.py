@@ -25,7 +25,7 @@ Work = Callable[[Any, int, Usage], tuple[Any, Usage]]
 """Takes the item's graph, its index and what was spent before it. Returns its value and usage."""
 
 _WORK = "graph_nerve_work"
-_WAVE = 10  # Items in a superstep for each thread. LangGraph's work grows with their square.
+_WAVE = 500  # Items in one superstep. LangGraph's work grows with their square.
 
 
 class FanOutState(TypedDict, total=False):
@@ -61,7 +61,7 @@ def build_fan_out(name: str, inner: Graph | None = None) -> Graph:
 def _next_wave(state: FanOutState) -> FanOutState:
     first, end = state.get("wave", (0, 0))
     used = (Usage(**state["done"][str(n)]["usage"]) for n in range(first, end))
-    size = 1 if state["limit"] == 1 else state["limit"] * _WAVE
+    size = 1 if state["limit"] == 1 else _WAVE
     usage = sum(used, Usage(**state.get("usage", {})))
     return FanOutState(wave=[end, min(end + size, state["count"])], usage=usage.model_dump())
 

@@ -22,6 +22,7 @@ from graph_nerve.core.events import (
     ModelReplied,
     QuestionAsked,
     RunFinished,
+    RunStarted,
 )
 from graph_nerve.core.run import UNDER_WAY, RunSummary, summarise
 from graph_nerve.models.keys import mask_for
@@ -151,11 +152,14 @@ class StoredRun:
         may_repeat = not event.key or isinstance(event, _MAY_REPEAT)
         body = event.model_dump_json()
         identity = [self.id, event.type, None if may_repeat else event.key]
+        # The model can be asked again, and a child's start and end are within its caller's.
+        is_childs = isinstance(event, RunStarted | RunFinished) and event.scope
+        may_be_lost = is_childs or isinstance(event, ModelAsked | ModelReplied)
         if self.database.execute(
             "INSERT INTO events (body, run_id, type, key) VALUES (?, ?, ?, ?)"
             " ON CONFLICT DO NOTHING RETURNING seq",
             [body, *identity],
-            flush=not isinstance(event, ModelAsked | ModelReplied),  # The model can be asked again.
+            flush=not may_be_lost,
         ):
             return True
         if isinstance(
