@@ -73,6 +73,13 @@ def test_the_same_command_does_only_the_unfinished_rows(space, batch, signal):
     assert len(space.read("notes").split()) == 8
 
 
+def test_moving_a_column_or_adding_an_empty_one_repeats_no_row(space, batch):
+    space.tasklet(action("say", ["sh", "-c", SAY, "$WORD$MORE"], complete_task=True))
+    for content in ("word,more\na,b\n", "more,remarks,word\nb,,a\n"):
+        space.write("rows.csv", content)
+        assert (space.cli(*batch).code, space.read("notes")) == (0, "ab\n")
+
+
 def test_a_row_that_needs_approval_pauses_and_the_batch_says_so(space, batch):
     space.tasklet(action("say", "echo $WORD", complete_task=True, confirm=True))
     space.write("rows.csv", "word\na\nb\n")
@@ -102,6 +109,7 @@ def test_a_secret_column_is_masked_in_the_results(space, batch):
     ("content", "flags", "message"),
     [
         ("word,x\na,1\n,2\n", [], "rows.csv:3: no value for $WORD"),
+        ("id,word,x\n1,5,a\nTotal,5,\n", [], "rows.csv:3: this looks like a total"),
         ("word\na\n", ["-o", "rows.csv"], "would replace the input"),
         ("word\na\n", ["-o", "out.xlsx"], ".csv or .jsonl"),
         ("word\na\n", ["-o", "absent/out.csv"], "can't write"),

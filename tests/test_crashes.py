@@ -113,7 +113,7 @@ def write_branches(space, file="effects"):
 def check_effects(space, run, steps, wanted, effects):
     """Checks that the run lost and repeated nothing. Returns how many outcomes are unknown."""
     # A command that is a whole stage has no model to tell of its unknown outcome.
-    is_told = run["status"] == "impossible" and "a crash cut its command short" in run["reason"]
+    is_told = run["status"] == "impossible" and "its command was interrupted" in run["reason"]
     assert (run["status"] == "complete" or is_told, run["steps"]) == (True, steps), run["reason"]
     assert set(Counter(effects).values()) == {1} and wanted >= set(effects)
     # A chain whose first link is unknown has no second.

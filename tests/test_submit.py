@@ -92,4 +92,4 @@ def test_rows_come_back_as_they_were_written(space, cities, separator, above):
     lines = [f"Home City{separator}note", *(f"{cell}{separator}x" for cell in cells)]
     file = space.write("rows.csv", (above + "\r\n".join(lines)).encode())
     rows = variable_rows(file, ["HOME_CITY"], [])
-    assert [row for _, row in rows] == [{"HOME_CITY": city} for city in cities]
+    assert [row.variables for row in rows] == [{"HOME_CITY": city} for city in cities]

@@ -10,6 +10,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
 import graph_nerve
+from graph_nerve.apps.report.timeline import timeline
 from graph_nerve.spec.expressions import ExpressionError, evaluate
 from tests.support import action, is_gone, until
 
@@ -107,6 +108,8 @@ def test_the_items_of_a_text_are_its_lines(space, printed, items):
         ("rows | selectattr('late') and true", False),
         ("rows[0].items > 1", True),
         ("ABSENT | default(false)", False),
+        ("LOWER | default(false)", True),
+        ("{'a': 1}.items()", True),
     ],
 )
 def test_a_stage_whose_condition_is_false_is_skipped_and_the_next_runs(space, condition, runs):
@@ -115,7 +118,7 @@ def test_a_stage_whose_condition_is_false_is_skipped_and_the_next_runs(space, co
         "maybe": note("ran", **{"if": condition}),
         "next": note("$SEEN", **{"with": {"SEEN": "maybe or 'skipped'"}}),
     }
-    run = play(space, tasks, options={"variables": {"NO": "False"}}).run
+    run = play(space, tasks, options={"variables": {"NO": "False", "lower": "yes"}}).run
     assert (run.status, notes(space)) == ("complete", ["ran", "ran"] if runs else ["skipped"])
 
 
@@ -134,6 +137,7 @@ def test_each_round_of_a_loop_runs_afresh_and_a_join_waits_for_the_last(space):
     ("stage", "reason"),
     [
         ({"tool": "sh -c 'echo why >&2; exit 2'"}, "why"),
+        ({"tool": "sh -c 'echo why >&2; exit 65'"}, "why"),
         ({"tool": "true", "until": "false", "max_rounds": 2}, "after round 2"),
         ({"tool": "true", "until": "bad.score > 1", "max_rounds": 2}, "no attribute 'score'"),
         ({"tool": "true", "if": "first.absent"}, "can't evaluate 'if: first.absent'"),
@@ -195,6 +199,28 @@ def test_check_names_the_line_of_a_mistake(space, stage, message):
     assert printed.code and message in printed.out + printed.err
 
 
+def test_check_warns_of_variables_that_miss_their_reader(space):
+    tasks = {
+        "work": {"with": {"TXET": 1}, "store_to": "A"},
+        "after": data(1, store_to="A"),
+        "beside": data(2, store_to="A", needs=["work"]),
+    }
+    unread, shared = graph_nerve.load(space.write("flow.yml", {"tasks": tasks})).warnings
+    assert "never reads $TXET" in unread and "after runs beside this stage and sets $A" in shared
+
+
+def test_versions_and_dates_arrive_as_they_were_written(space):
+    stage = "{tool: echo $ITEM $V $ON, for_each: [3.9, 3.10], with: {V: 1.20, ON: 2024-11-15}}"
+    run = space.play("", tasklet=space.write("flow.yml", f"tasks: {{a: {stage}}}")).run
+    assert run.result == ["3.9 1.20 2024-11-15", "3.10 1.20 2024-11-15"]
+    assert graph_nerve.fork(run, step=0).result == run.result
+
+
+def test_a_stage_may_be_named_after_any_file(space):
+    space.write("q&a (2).yml", space.read("work.yml"))
+    assert play(space, {"./work": None, "q&a (2)": None}, *[{"give": None}] * 2).run.steps == 2
+
+
 @given(st.lists(st.sampled_from([*"a[].()|'+*{}1, ", "items", "**", "list", "if"]), max_size=9))
 def test_any_expression_gives_plain_data_or_a_clear_error(words):
     try:
@@ -229,6 +255,18 @@ def test_several_approvals_wait_and_each_answer_reaches_its_own_call(space, data
     assert graph_nerve.resume(run, approve=False).approval.key == "2"
     run = graph_nerve.resume(run, approve=True)
     assert (run.status, run.approvals, notes(space)) == ("impossible", [], ["b", "c"])
+
+
+def test_a_denial_holds_if_the_next_question_is_interrupted(space):
+    def ask(request):
+        if request.key == "1[2]":
+            raise KeyboardInterrupt
+        return False
+
+    tasks = {"each": note(for_each=["a", "b"], max_parallel=2, confirm=True)}
+    with pytest.raises(KeyboardInterrupt):
+        play(space, tasks, options={"ask": ask, "run_id": "w"})
+    assert (graph_nerve.resume("w", yes=True).status, notes(space)) == ("impossible", ["b"])
 
 
 def test_each_branch_gets_the_answer_to_its_own_question(space):
@@ -279,6 +317,28 @@ def test_the_views_keep_branches_apart_and_a_recording_replays(space):
     assert all(len(request.messages) == 1 and request.system for request in played.requests)
 
 
+def test_the_views_follow_each_stage_of_a_branching_run(space):
+    each = {"tasklet": "work", "for_each": ["a", "b"], "with": {"TEXT": "item"}}
+    loop = {"tasklet": "work", "with": {"TEXT": "round"}, "until": "false", "max_rounds": 2}
+    tasks = {"each": each, "late": each, "item": loop | {"needs": []}, "fine": data(1, needs=[])}
+    played = play(space, tasks, *[{"give": None}] * 6)
+    run, stages = played.run, timeline(played.events, "impossible").steps.values()
+    goals = [[c.child.start.prompt for c in one.actions.values() if c.child] for one in stages]
+    assert goals == [*[["Do a now.", "Do b now."]] * 2, ["Do 1 now.", "Do 2 now."], []]
+    assert [one.has_problem for one in stages] == [False, False, True, False]
+    shown = space.cli("show", run.run_id, "--step", 2).out
+    assert "late[2] has ended" in shown and "each[" not in shown and "- request" not in shown
+    assert space.cli("graph", "flow.yml").code == 0
+
+
+def test_the_report_puts_a_pause_beside_its_call_whatever_ended_last(space):
+    space.tasklet(action("give", "true", confirm=True), file="work.yml")
+    tasks = {"work": {"for_each": [1, 2], "max_parallel": 2}, "b": data(1, needs=[])}
+    played = play(space, tasks)
+    first = timeline(played.events, "paused").steps[1].actions["1[1]"]
+    assert first.child.items[-1].tone == "paused"
+
+
 def test_a_compiled_workflow_has_the_real_shape_and_runs_twice_on_a_thread(space):
     tasks = {
         "work": {"for_each": [1, 2], "max_parallel": 2},
@@ -311,3 +371,12 @@ def test_the_shipped_triage_pages_only_with_approval(space):
     run = space.play(*script, tasklet="triage").run
     assert "outage; outage; outage" in run.approval.command
     assert graph_nerve.resume(run, approve=True).result.startswith("Three outages.\n\nPaged")
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [("Id;Text\n1;Down, again\n", "Down, again"), ("", "must name"), ("text\na, b\n", "quotes")],
+)
+def test_the_shipped_triage_reads_its_tickets_whole_or_says_why_not(space, content, said):
+    options = {"variables": {"TICKETS": space.write("mine.csv", content)}, "max_iterations": 1}
+    assert said in space.play("", tasklet="triage", **options).outputs[0]

@@ -27,6 +27,8 @@ class Call(TypedDict):
     head: NotRequired[str]
     """For a later call of a `then` chain: the action that the model called."""
     completes: NotRequired[bool]
+    is_stage: NotRequired[bool]
+    """It is a workflow's `tool` stage, which has no task that an exit code could complete."""
     problem: NotRequired[str]
     """Why the call can't be run, written for the model."""
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from langgraph.channels.delta import DeltaChannel
 from typing_extensions import TypedDict
@@ -130,6 +130,8 @@ class StageNode:
             ending = visit.fail(str(error))
         if stage.until and ending.status == "complete":
             ending = self._test_until(ending, values)
+            if ending.status == "impossible":  # Else the events show only rounds that went well.
+                self._note(f"stage {self.name} has failed: {ending.result}", "warning")
 
         is_well = ending.status in ("running", "complete")
         result = ending.result if is_well else f"stage {self.name}: {ending.result}"
@@ -197,9 +199,9 @@ class StageNode:
         reason = f"after round {rounds}, the last, this is still false: {until}"
         return replace(ending, status="impossible", result=reason)
 
-    def _note(self, text: str) -> None:
+    def _note(self, text: str, level: Literal["info", "warning"] = "info") -> None:
         place = Scope.current().stamp(self.number)
-        self.agent.run.emit(Notice(level="info", text=text, key=str(self.number), **place))
+        self.agent.run.emit(Notice(level=level, text=text, key=str(self.number), **place))
 
 
 def _value(key: str, source: str, values: Mapping[str, Any]) -> Any:

@@ -118,7 +118,7 @@ class Visit:
                 refuse_option(word, words)
             words.append(word)
         state = state | State(step=self.step, model=_NO_MODEL, messages=[])
-        call = Call(name=self.name, args={}, key=self.key)
+        call = Call(name=self.name, args={}, key=self.key, is_stage=True)
         outcome = run_once(agent, state, call, agent.actions(state)[COMMAND])
         if outcome.error:
             return Ending(
@@ -133,7 +133,7 @@ class Visit:
 
 def _explain_failure(kind: str, content: str) -> str:
     if kind == "unknown":
-        return "a crash cut its command short, and that was not run again: check what it did"
+        return "its command was interrupted, and was not run again: check what it did"
     return shorten(content[::-1], 300)[::-1]  # The cause is at the end.
 
 

@@ -1,7 +1,8 @@
 """A workflow's graph: a node for each stage, an edge for each need, and last the report."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import count
 from typing import Any
 
 from langgraph.graph import END, START, StateGraph
@@ -37,8 +38,10 @@ def build_workflow(
     else:  # Joins and loops read the records, which an earlier run on this thread may have left.
         graph.add_node(begin, lambda state: {"stages": Overwrite({}), "step": 0})
         graph.add_edge(START, begin)
+    # Mermaid can't draw two subgraphs of one name.
+    items = (_find_free_name(f"item {n}" if n > 1 else "item", workflow) for n in count(1))
     for name, agent in agents.items():
-        graph.add_node(name, _make_node(StageNode(workflow, name, agent)))
+        graph.add_node(name, _make_node(StageNode(workflow, name, agent), items))
         if not needs[name]:
             graph.add_edge(begin, name)
     for name, stage in workflow.tasks.items():
@@ -59,10 +62,10 @@ def _find_free_name(name: str, workflow: Workflow) -> str:
     return _find_free_name(f"the {name}", workflow) if name in workflow.tasks else name
 
 
-def _make_node(node: StageNode) -> Any:
+def _make_node(node: StageNode, item_names: Iterator[str]) -> Any:
     subgraph = None if node.stage.tool else build_agent_graph(node.agent)
     if node.stage.for_each:
-        subgraph = build_fan_out("item", subgraph)
+        subgraph = build_fan_out(next(item_names), subgraph)
 
     def run_stage(state: WorkflowState) -> dict[str, Any]:
         return node.run(subgraph, state)  # LangGraph finds a subgraph in a node's closure.

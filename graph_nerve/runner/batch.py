@@ -75,9 +75,12 @@ class Batch:
                 own = options.with_variables(row.variables)
                 cells = mask_for(read_secrets(config, own))(row.cells)
                 # Settings don't count, so that a higher limit or --yes takes up the same runs.
-                task = config.model_dump(exclude={"settings"}, exclude_defaults=True)
-                task.pop("working_folder", None)
-                facts = as_text([task, config.working_folder, attached, sorted(cells.items())])
+                apart = {"settings", "working_folder", "variables", "user_set", "secrets"}
+                task = config.model_dump(exclude=apart, exclude_defaults=True)
+                # Nor do the order of the columns, or an empty one.
+                filled = sorted(pair for pair in cells.items() if pair[1] is not None)
+                variables = sorted(config.variables.items())
+                facts = as_text([task, config.working_folder, attached, filled, variables])
                 seen[facts] += 1
                 digest = hashlib.sha256(ascii((facts, seen[facts])).encode()).hexdigest()
                 check_id(run_id := f"{name}-{digest[:12]}")

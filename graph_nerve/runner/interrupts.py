@@ -44,6 +44,8 @@ class Responder:
                 question = question or (asked.question if answer is None else None)
             if answer is not None:
                 answers[one.id] = answer
+            if isinstance(answer, dict) and not answer["approved"]:
+                break  # Journal a denial before the next question, where Ctrl-C could lose it.
         if answers:
             return answers
         if question:

@@ -41,12 +41,15 @@ class Bare(str):
     """A scalar written without quotes, which `parse_scalars` may read as a number or a boolean."""
 
 
-def parse_scalars(value: Any) -> Any:
-    """Returns plain JSON data, with unquoted numbers and booleans converted from text."""
+def parse_scalars(value: Any, *, exact: bool = False) -> Any:
+    """Returns plain JSON data, with unquoted numbers and booleans converted from text.
+
+    With `exact`, a number that would be spelled otherwise, such as 3.10, stays text.
+    """
     if isinstance(value, dict):
-        return {str(key): parse_scalars(item) for key, item in value.items()}
+        return {str(key): parse_scalars(item, exact=exact) for key, item in value.items()}
     if isinstance(value, list):
-        return [parse_scalars(item) for item in value]
+        return [parse_scalars(item, exact=exact) for item in value]
     if not isinstance(value, Bare):
         return value
     if value.lower() in ("true", "false"):
@@ -55,7 +58,8 @@ def parse_scalars(value: Any) -> Any:
     number = digits.isascii() and digits.replace(".", "", 1).isdigit() and len(digits) < 20
     if not number or (digits[0] == "0" and digits[1:2].isdigit()):
         return str(value)
-    return float(value) if "." in value else int(value)
+    parsed = float(value) if "." in value else int(value)
+    return str(value) if exact and str(parsed) != value else parsed
 
 
 def read_bytes(path: Path) -> bytes:

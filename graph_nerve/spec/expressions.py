@@ -1,7 +1,7 @@
 """A workflow's expressions: Jinja's, in its sandbox. Only the author's text is ever evaluated."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, ItemsView, Iterator, KeysView, Mapping, ValuesView
 from functools import cache, lru_cache, wraps
 from typing import Any
 
@@ -9,6 +9,7 @@ from jinja2 import StrictUndefined, TemplateSyntaxError, Undefined, meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from graph_nerve.core.text import did_you_mean, shorten
+from graph_nerve.spec.references import look_up
 
 MAX_LENGTH = 10_000
 _FALSE = ("", "false", "no", "off", "0")
@@ -80,8 +81,9 @@ def names_in(source: str) -> frozenset[str]:
 def evaluate(source: str, values: Mapping[str, Any]) -> Any:
     """Returns the expression's value as plain data, or raises `ExpressionError`."""
     compiled, names = _compile(source)
+    known = {name.upper() for name in values} | {*values}  # As for `$NAME`, any case will do.
     try:
-        return _to_plain(compiled({name: _wrap(values[name]) for name in names if name in values}))
+        return _to_plain(compiled({name: _wrap(look_up(name, values)) for name in names & known}))
     except Exception as error:  # A filter may raise anything on data that it doesn't expect.
         cause = shorten(str(error).replace("_Text", "str"), 200)
         if "not supported between" in cause and "'str'" in cause:
@@ -111,7 +113,7 @@ def _to_plain(value: Any) -> Any:
         return str(value)  # An undefined name raises here.
     if isinstance(value, dict):
         return {str(key): _to_plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | range | Iterator | type({}.keys()) | type({}.values())):
+    if isinstance(value, list | tuple | range | Iterator | KeysView | ValuesView | ItemsView):
         return list(map(_to_plain, value))
     if not isinstance(value, int | float | None):
         raise TypeError("it gives a method and no data: check that the value has such a key")

@@ -52,8 +52,9 @@ def variable_rows(file: Path, names: Collection[str], warnings: list[str]) -> li
             elif cell is not None:
                 variables[name] = as_text(cell)
         rows.append(VariableRow(place, variables, row))
-    for place, last, _ in rows[-1:] if file.suffix.lower() not in JSON_LINES else ():
-        if any(normalise_name(value).rstrip(":") in _SUMS for value in last.values()):
+    for place, last, cells in rows[-1:] if file.suffix.lower() not in JSON_LINES else ():
+        labels = cells if None in cells.values() else last  # It may stand in an unread column.
+        if any(normalise_name(value or "").rstrip(":") in _SUMS for value in labels.values()):
             raise TaskletError(f"{place}: this looks like a total: remove it, or use JSON Lines")
     if not any(row.variables for row in rows):
         known = ", ".join(sorted(names)) or "it reads none"

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
+from itertools import takewhile
 
 from graph_nerve.core.text import did_you_mean
 from graph_nerve.spec.references import find_references
@@ -27,7 +28,8 @@ def find_stage_problems(workflow: Workflow) -> Iterator[Problem]:
         yield Problem(("tasks", first, "needs"), f"{' needs '.join(cycle)}, in a cycle: {cure}")
     for name, stage in workflow.tasks.items():
         problems = (*_key_problems(workflow, name, stage), *_expression_problems(workflow, name))
-        yield from (one._replace(path=("tasks", name, *one.path)) for one in problems)
+        for one in (*problems, *_variable_problems(workflow, name, stage)):
+            yield one._replace(path=("tasks", name, *one.path))
     needed = {one.name for one in find_references(workflow.report or "") if one.default is None}
     sure = workflow.set_by({name for name, one in workflow.tasks.items() if not one.condition})
     for name in sorted(needed & workflow.set_by({*workflow.tasks}) - sure):
@@ -36,7 +38,7 @@ def find_stage_problems(workflow: Workflow) -> Iterator[Problem]:
 
 
 def _key_problems(workflow: Workflow, name: str, stage: Stage) -> Iterator[Problem]:
-    if not re.fullmatch(r"\w[\w ./-]*", name) or name.startswith("__"):
+    if re.search(r"[:|]|\A(__.*__)?\Z", name) or not name.isprintable():  # LangGraph's own marks.
         yield Problem((), f"'{name}' won't do for a stage: use letters and digits")
     for need in stage.needs or ():
         if need not in workflow.tasks:
@@ -56,6 +58,21 @@ def _key_problems(workflow: Workflow, name: str, stage: Stage) -> Iterator[Probl
         if key in stage.model_fields_set and not getattr(stage, partner):
             text = f"'{key}' does nothing in a stage with no '{partner}': add that, or remove this"
             yield Problem((key,), text, fatal=False, is_false_guard=True)
+
+
+def _variable_problems(workflow: Workflow, name: str, stage: Stage) -> Iterator[Problem]:
+    if tasklet := workflow.children.get(name):
+        read = {one.name.upper() for one in tasklet.references()}
+        for variable in (one for one in stage.passed if one.upper() not in read):
+            text = f"this stage never reads ${variable}: use it in its tasklet or command"
+            yield Problem(("with", variable), text, fatal=False)
+    for other, above in takewhile(lambda pair: pair[0] != name, workflow.tasks.items()):
+        if not stage.store_to or stage.store_to != above.store_to:
+            continue
+        is_ordered = other in workflow.ancestors(name) or name in workflow.ancestors(other)
+        if not (is_ordered or (stage.condition and above.condition)):
+            text = f"{other} runs beside this stage and sets ${stage.store_to} too: rename one"
+            yield Problem(("store_to",), text, fatal=False)
 
 
 def _expression_problems(workflow: Workflow, name: str) -> Iterator[Problem]:

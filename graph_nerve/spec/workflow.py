@@ -14,7 +14,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from graph_nerve.spec.action import ActionSpec, Command, Group, Name, Timeout
 from graph_nerve.spec.definition import Definition
-from graph_nerve.spec.document import parse_scalars
+from graph_nerve.spec.document import Bare, parse_scalars
 from graph_nerve.spec.references import Reference, exclude, find_references, make_optional
 from graph_nerve.spec.section import Section, Texts
 from graph_nerve.spec.tasklet import MaxParallel, Tasklet, Toolbox
@@ -26,8 +26,11 @@ TOOL_KEYS = ("confirm", "read_only", "idempotent", "timeout", "cwd")
 
 
 def _to_source(value: Any) -> Any:
-    """Reads a YAML list or mapping as the expression that gives it."""
-    return value if isinstance(value, str) else json.dumps(parse_scalars(value), ensure_ascii=False)
+    """Reads a YAML list or mapping as the expression that gives it, and a date as no sum."""
+    is_literal = isinstance(value, Bare) and re.fullmatch(r"\d[\d.:/-]*", value)
+    if isinstance(value, str) and not is_literal:
+        return value
+    return json.dumps(parse_scalars(value, exact=True), ensure_ascii=False)
 
 
 Expression = Annotated[str, BeforeValidator(_to_source, json_schema_input_type=Any)]

@@ -44,7 +44,7 @@ class Command:
         finished = execute(words, self._folder(args, context), env, context, keep)
         stderr = "" if self.spec.ignore_stderr else finished.stderr
         stdout = finished.stdout.rstrip("\n")
-        if finished.code == COMPLETES_TASK:
+        if finished.code == COMPLETES_TASK and "is_stage" not in context.call:
             return Outcome(content=stdout, changes=[Finish(status="complete", result=stdout)])
         return process_outcome(ProcessResult(finished.code, stdout, stderr), context)
 

@@ -6,7 +6,7 @@ from graph_nerve.apps.report import edits
 from graph_nerve.apps.report.tree import CallEntry, Note, Step, Track, Turn
 from graph_nerve.core import events
 from graph_nerve.core.changes import Status
-from graph_nerve.core.run import UNDER_WAY, RunSummary
+from graph_nerve.core.run import UNDER_WAY, RunSummary, apply_event
 from graph_nerve.views.text import AWAITING_ANSWER, format_cut, format_loading, format_resumption
 
 _STUCK_STEPS = 5  # As in graph/loop_guard.py, which is slow to import.
@@ -14,10 +14,16 @@ _STUCK_STEPS = 5  # As in graph/loop_guard.py, which is slow to import.
 
 def timeline(history: Iterable[events.Event], status: Status) -> Track:
     """Builds the tree. It takes the run's `status`, since a killed run has no last event."""
-    root, asked = Track(), 0
+    root, asked, run = Track(), 0, RunSummary()
+    last_keys: dict[str, str] = {}  # By branch, for the events that have no key.
     for event in history:
-        track, around = _place(root, event)
+        apply_event(run, event)
+        key = last_keys[event.branch] = event.key or last_keys.get(event.branch, event.branch)
+        track, around = _place(root, event, key)
         match event:
+            case events.RunFinished(scope=[], status="paused") if run.approval and not run.question:
+                # Of all branches, the pause belongs beside the call that it names.
+                _place(root, run.approval, run.approval.key)[0].action(run.approval)
             case events.ModelAsked():
                 track.step(event.step).requests.append(asked)
                 track.step(event.step).notes += track.take_notes()
@@ -36,14 +42,12 @@ def timeline(history: Iterable[events.Event], status: Status) -> Track:
     return root
 
 
-def _place(track: Track, event: events.Event) -> tuple[Track, list[Step]]:
-    """Returns the event's track and the steps that enclose it."""
-    around, keys = [], event.branch.split("/")
+def _place(track: Track, event: events.Event, key: str) -> tuple[Track, list[Step]]:
+    """Returns the event's track and the steps that enclose it. `key` names the calls around it."""
+    around, keys = [], key.split("/")
     for depth in range(1, len(event.scope) + 1):
-        # Inside a branch calls run one at a time, so a nested event belongs to the latest.
-        named = track.calls.get("/".join(keys[:depth])) if depth <= len(keys) else None
-        if found := named or track.latest:
-            step, action = found
+        if found := track.calls.get("/".join(keys[:depth]), track.latest):
+            step, action = track.latest = found
             around.append(step)
             track = action.child = action.child or Track()
     return track, around
@@ -101,8 +105,9 @@ def _add_note(track: Track, event: events.Event) -> None:
         case events.Notice():
             notes = track.step(event.step).notes if event.step else track.items
             notes.append(Note(event.level, event.text))
-            if event.key == str(event.step):  # It says why a stage did not run.
-                track.step(event.step).stage = True
+            if event.key == str(event.step):  # It says why a stage did not run, or failed.
+                step = track.step(event.step)
+                step.stage, step.is_blamed = True, event.level == "warning"
         case events.StateEdited():
             track.items.append(
                 Note("info", "State edited", edits.apply(track.state, event.changes))

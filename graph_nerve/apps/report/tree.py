@@ -95,9 +95,14 @@ class Track:
         return self
 
     def blame(self, count: int) -> None:
-        """Blames the last `count` steps, or in a workflow the last stage."""
+        """Blames the last `count` steps, or in a workflow the stages that were under way."""
         steps = list(self.steps.values())
-        for step in steps[-1 if steps and steps[-1].stage else -count :]:
+        if any(step.stage for step in steps):
+            busy = [s for s in steps if not all(call.finished for call in s.actions.values())]
+            steps = busy or ([] if self.has_problem else steps[-1:])
+        else:
+            steps = steps[-count:]
+        for step in steps:
             step.is_blamed = True
 
     def find_failures(self, outer: str = "") -> Iterator[tuple[str, events.ActionFinished]]:
@@ -113,8 +118,11 @@ class Track:
 
     def step(self, number: int) -> Step:
         if number not in self.steps:
-            self.steps[number] = Step(number)
-            self.items.append(self.steps[number])
+            place = len(self.items)
+            if self.steps and number < next(reversed(self.steps)):  # Stages start in any order.
+                place = self.items.index(next(s for n, s in self.steps.items() if n > number))
+                self.steps = dict(sorted({**self.steps, number: Step(number)}.items()))
+            self.items.insert(place, self.steps.setdefault(number, Step(number)))
         return self.steps[number]
 
     def take_notes(self) -> list[Note]:

@@ -1,5 +1,6 @@
 """graph-nerve show"""
 
+import re
 from argparse import ArgumentParser, Namespace
 
 from graph_nerve.cli import flags
@@ -19,25 +20,30 @@ def main(arguments: Namespace) -> int:
     from graph_nerve.core.events import ModelAsked
     from graph_nerve.core.requests import RequestHistory
     from graph_nerve.core.run import events_through_step, summarise
+    from graph_nerve.spec.workflow import Workflow
     from graph_nerve.store.runs import open_store
     from graph_nerve.views.text import format_event, format_state
 
     with open_store() as store:
         stored = store.find(arguments.run)
         run, history = stored.summary(), list(stored.events())
+        definition = None if arguments.step is None else stored.config().tasklet
     step, shown, heading = arguments.step, history, ""
     if step is not None:
         last = max(event.step for event in history if not event.scope)
         if not 1 <= step <= last:
             raise UsageError(f"run {run.run_id} has no step {step}: its last is {last}")
-        earlier, history = (
-            events_through_step(history, step - 1),
-            events_through_step(history, step),
-        )
-        seen, requests = set(map(id, earlier)), RequestHistory()
-        shown = [event for event in history if id(event) not in seen]
+        if isinstance(definition, Workflow) and not definition.is_list:  # Its stages interleave.
+            own = [n for n, event in enumerate(history) if re.match(rf"{step}\b", event.branch)]
+            shown, history = [history[n] for n in own], history[: max(own, default=0) + 1]
+        else:
+            seen = set(map(id, events_through_step(history, step - 1)))
+            history = events_through_step(history, step)
+            shown = [event for event in history if id(event) not in seen]
+        requests = RequestHistory()
         asked = [requests.add(e) for e in history if isinstance(e, ModelAsked) and not e.scope]
-        heading = f"--- request ---\n{asked[-1] if asked else ''}\n\n--- step {step} ---\n"
+        heading = f"--- request ---\n{asked[-1]}\n\n" if asked else ""
+        heading += f"--- step {step} ---\n"
         run = run if step == last else summarise(history)
     if arguments.json:
         print_json(run)
