@@ -101,7 +101,7 @@ def write_branches(space, file="effects"):
         "list": {"tool": "seq 5", "read_only": True},
         "item": {"for_each": "list", "max_parallel": 3, "with": {"WHO": "'item' ~ item"}},
         "loop": {"needs": ["list"], "with": {"WHO": "'round' ~ round"}},
-        "send": {"needs": ["item", "loop"], "for_each": "list[:3]", "max_parallel": 3},
+        "send": {"needs": ["item", "loop"], "for_each": [1, 2, 3], "max_parallel": 3},
     }
     tasks["loop"] |= {"until": "round == 3", "max_rounds": 3}
     tasks["send"] |= {"tool": f"sh -c 'echo sent-$$0 >> {file}' $ITEM", "confirm": True}

@@ -105,6 +105,7 @@ class Service:
         """Resumes a paused run with the answer to its question, or else to its first approval."""
 
         def work(options: Options) -> RunSummary:
+            options = replace(options, generator=None, judge=None)  # The run has its own, stored.
             if isinstance(answer, str):
                 return carry_on(run, options, prompt=answer)
             return carry_on(run, options, answer, run.approval.key if run.approval else None)
