@@ -1,7 +1,10 @@
 """`arun`, `astream`, `aresume` and `cancel`."""
 
 import asyncio
+import subprocess
+import sys
 from contextlib import aclosing
+from contextvars import ContextVar
 
 import pytest
 
@@ -77,6 +80,34 @@ def test_astream_yields_what_stream_does_and_leaving_it_interrupts(space):
         one.type for one in graph_nerve.stream("task.yml", generator=script)
     ]
     assert space.cli("show", "r", "--json").json["status"] == "interrupted"
+
+
+def test_an_error_in_an_astream_loop_ends_the_program(space):
+    program = """
+import asyncio, sys, graph_nerve
+async def main():
+    events = graph_nerve.astream("task.yml", generator=sys.argv[1], run_id="r")
+    async for event in events:
+        raise KeyError
+asyncio.run(main())
+"""
+    space.tasklet()
+    words = [sys.executable, "-c", program, space.script(DONE)]
+    assert b"KeyError" in subprocess.run(words, capture_output=True, timeout=60).stderr
+    assert space.cli("show", "r", "--json").json["status"] == "interrupted"
+
+
+def test_stream_awaits_an_async_callback_in_its_callers_context(space):
+    seen, request = [], ContextVar("request", default=None)
+
+    async def note(event):
+        seen.append(event)
+
+    request.set("mine")
+    options = {"generator": space.script(DONE), "on_event": note}
+    assert list(graph_nerve.stream(space.tasklet(), **options))[-1] == seen[-1]
+    options["on_event"] = lambda event: seen.append(request.get())
+    assert list(graph_nerve.stream("task.yml", **options)) and seen[-1] == "mine"
 
 
 def test_cancel_ends_a_run_in_another_process(space):

@@ -169,6 +169,23 @@ def test_a_secret_cannot_be_read_in_pieces_or_guessed_at(space, monkeypatch):
     assert right == wrong
 
 
+def test_a_secret_is_not_overwritten_with_its_placeholder(space, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "a-real-key")
+    space.write("conf", "key = a-real-key\nsize = 1\n")
+    text = call(space, "read_file", path="conf").content.replace("1", "2")
+    for yes in (True, False):
+        assert (
+            "edit_file" in call(space, "write_file", {"yes": yes}, path="conf", text=text).content
+        )
+    assert "a-real-key" in space.read("conf")
+    assert not call(space, "write_file", path="copy", text=text).error
+
+
+def test_a_change_of_line_ends_alone_is_named(space):
+    space.write("a", b"one\r\ntwo\r\n")
+    assert "only line ends" in approval(space, "write_file", path="a", text="one\ntwo\n")
+
+
 def test_search_gives_the_file_and_line_of_each_match(space):
     space.write("src/a.py", b"import os\r\ndef total():\r\n    total = 1")
     space.write("src/b.bin", b"\0total")

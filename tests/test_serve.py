@@ -217,6 +217,11 @@ def test_a_callers_value_neither_widens_the_fence_nor_becomes_an_option(space, t
             ["--mcp"],
             "widen 'source_path'",
         ),
+        (
+            {"inputs": {"dir": "a"}, "mcp": {"files": {"command": "files", "args": ["${DIR}"]}}},
+            ["--mcp"],
+            "widen 'mcp'",
+        ),
         ({"env": {"A": "$UNSET_NAME"}}, ["--mcp"], "or declare it under 'inputs'"),
         ({}, ["task.yml", "--mcp"], "two tasklets are named"),
         ({}, [], "--mcp for stdio"),

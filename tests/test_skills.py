@@ -92,3 +92,13 @@ def test_a_context_file_cannot_link_to_what_read_file_would_not_show(space, targ
     played = space.play(DONE, tasklet="assistant", prompt="Hi")
     assert "hunter2" not in played.requests[0].system
     assert "left out" in played.of("notice")[0].text
+
+
+def test_a_linked_folder_is_a_skill_and_a_linked_manifest_is_left_out(space):
+    real = space.write("../elsewhere/SKILL.md", SKILL.replace("invoices", "quotes"))
+    skills, warnings = space.folder.parent / "skills", []
+    (skills / "whole").symlink_to(real.parent)
+    (skills / "half").mkdir()
+    (skills / "half/SKILL.md").symlink_to(real)
+    assert find_skills([skills], warnings.append)["quotes"].file == real.resolve()
+    assert len(warnings) == 1 and "link the whole folder" in warnings[0]

@@ -50,6 +50,9 @@ class Variables(Mapping[str, str]):
         """Returns a copy with a plain word for each foreign value, to see what the author meant."""
         names = {name.lower() for name in self.foreign}
         foreign = [*self.foreign, *(name for name in self if name.lower() in names)]
+        # A `define` or a package's setting may have copied such a value.
+        options = tuple(self[name] for name in foreign if self.get(name, "").startswith("-"))
+        foreign += [name for name, text in self.items() if text.startswith(options)]
         return replace(self, defined={**self.defined, **dict.fromkeys(foreign, "x")})
 
     def to_pass_on(self) -> dict[str, str]:

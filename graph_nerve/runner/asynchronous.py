@@ -50,14 +50,14 @@ async def astream(tasklet: Source, **options: Any) -> AsyncIterator[Event]:
         tasklet: What `load` returns, or the path or name that it takes.
         **options: As for `run`.
     """
-    loop, is_read = asyncio.get_running_loop(), True
+    loop = asyncio.get_running_loop()
     arrivals: asyncio.Queue[Event | None] = asyncio.Queue()
     listener, watcher = options.get("on_event"), options.get("on_delta")
 
     async def hand_over(event: Event) -> None:
         if listener and inspect.isawaitable(pending := listener(event)):
             await pending
-        if is_read:
+        if not task.cancelling():  # As when the loop closes: nobody will read any more.
             arrivals.put_nowait(event)
             await arrivals.join()
 
@@ -66,7 +66,7 @@ async def astream(tasklet: Source, **options: Any) -> AsyncIterator[Event]:
         return watcher(delta) if watcher else None
 
     options |= {"on_event": hand_over, "on_delta": pass_on}
-    task = asyncio.create_task(arun(tasklet, **options))
+    task: asyncio.Task[Run] = asyncio.create_task(arun(tasklet, **options))
     task.add_done_callback(lambda task: arrivals.put_nowait(None))
     try:
         while event := await arrivals.get():
@@ -74,7 +74,6 @@ async def astream(tasklet: Source, **options: Any) -> AsyncIterator[Event]:
             arrivals.task_done()
         task.result()
     finally:
-        is_read = False
         task.cancel()
         await _wait_through_cancellation(task)
 

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Future
+from contextvars import copy_context
 from queue import SimpleQueue
 from typing import Any
 
@@ -10,6 +11,7 @@ from graph_nerve.core.events import Delta, Event
 from graph_nerve.core.run import RunSummary
 from graph_nerve.runner.options import Source
 from graph_nerve.runner.start import run
+from graph_nerve.system.blocking import make_blocking
 from graph_nerve.system.stop import StopSignal
 
 
@@ -37,7 +39,7 @@ def stream(
 
     def hand_over(event: Event) -> None:
         if listener:
-            listener(event)
+            make_blocking(listener)(event)
         arrivals.put(event)
         # Poll: the reader may never come back, and Python waits for this thread at exit.
         while not (abandoned.is_set() or wanted.acquire(timeout=0.1)):
@@ -47,7 +49,7 @@ def stream(
     def pass_on(delta: Delta) -> None:
         """Queues a delta without waiting, which would count against the call's timeout."""
         if watcher:
-            watcher(delta)
+            make_blocking(watcher)(delta)
         arrivals.put(delta)
 
     def leave() -> None:
@@ -64,7 +66,7 @@ def stream(
             outcome.set_exception(error)
         arrivals.put(None)
 
-    worker = threading.Thread(target=work)
+    worker = threading.Thread(target=copy_context().run, args=(work,))
     worker.start()
     try:
         while event := arrivals.get():

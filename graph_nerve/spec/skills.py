@@ -8,7 +8,7 @@ from pathlib import Path
 
 from graph_nerve.core.errors import TaskletError
 from graph_nerve.spec import document
-from graph_nerve.system.paths import real_path
+from graph_nerve.system.paths import is_inside, real_path
 
 MAX_SKILLS, MAX_DESCRIPTION = 200, 1024
 _FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\r?\n(.*?)^---[ \t]*\r?$", re.DOTALL | re.MULTILINE)
@@ -53,6 +53,8 @@ def _manifests_in(folder: Path, depth: str) -> list[Path]:
 
 
 def _read_skill(file: Path, warn: Callable[[str], object]) -> Skill:
+    if not is_inside(real_path(file), [file.parent]):  # `read_skill` would refuse it.
+        raise TaskletError(f"{file}:1: it links out of its folder: link the whole folder instead")
     text = document.read_bytes(file).decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
     found = _FRONT_MATTER.match(text)
     header = "\n" * text.count("\n", 0, found.start(1)) + found[1] if found else ""

@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncIterator
 from typing import Any
 
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
@@ -19,6 +19,7 @@ from graph_nerve.core.text import as_text
 from graph_nerve.spec.tasklet import Tasklet
 
 _KEEP_ALIVE_SECONDS = 10
+_CALLER_LEFT = 499
 
 
 class NotComplete(GraphNerveError):
@@ -74,6 +75,8 @@ class ChatApi:
     async def _complete(self, request: Request) -> Response:
         try:
             return await self._respond(request, CompletionRequest.parse(await request.body()))
+        except ClientDisconnect:
+            return Response(status_code=_CALLER_LEFT)
         except GraphNerveError as error:
             return refuse(*_classify(error), str(error))
 
@@ -83,13 +86,19 @@ class ChatApi:
         self._service.check_room()
         is_chat = bool(order.prompt) and isinstance(offer.tasklet, Tasklet)
         progress = lines.put if asked.stream else None
-        task = asyncio.create_task(
-            self._service.run(offer, order, progress, attach, is_chat=is_chat)
-        )
+
+        async def get_reply() -> RunSummary:
+            run = await self._service.run(offer, order, progress, attach, is_chat=is_chat)
+            # A question is a reply too, if the next message can bring its answer as a task.
+            if run.status == "paused" and run.question and offer.takes_prompt:
+                return run.model_copy(update={"result": run.question})
+            if run.status != "complete":
+                raise NotComplete(run)
+            return run
+
+        task = asyncio.create_task(get_reply())
         task.add_done_callback(lambda task: lines.put_nowait(None))
-        watcher = asyncio.ensure_future(
-            request.receive()
-        )  # All that can still come is a disconnect.
+        watcher = asyncio.ensure_future(request.receive())  # Only a disconnect can still come.
         watcher.add_done_callback(lambda watcher: task.cancel())
         task.add_done_callback(lambda task: watcher.cancel())
         head = {"id": f"chatcmpl-{secrets.token_hex(12)}", "created": int(time.time())}
@@ -100,9 +109,9 @@ class ChatApi:
             return StreamingResponse(chunks, media_type="text/event-stream")
         await asyncio.wait([task])
         if task.cancelled():
-            return Response(status_code=499)
+            return Response(status_code=_CALLER_LEFT)
         run = task.result()
-        message = {"role": "assistant", "content": _reply_of(run)}
+        message = {"role": "assistant", "content": as_text(run.result)}
         choice = {"index": 0, "message": message, "finish_reason": "stop"}
         body = {"object": "chat.completion", "choices": [choice], "usage": _usage_of(run)}
         return JSONResponse(head | body | {"run_id": run.run_id})
@@ -134,7 +143,7 @@ async def _stream(
         if task.cancelled():
             return
         run = task.result()
-        yield chunk({"content": _reply_of(run)})
+        yield chunk({"content": as_text(run.result)})
         yield chunk({}, "stop", run_id=run.run_id)
         if has_usage:
             yield _to_event(head | {"choices": [], "usage": _usage_of(run)})
@@ -147,15 +156,6 @@ async def _stream(
 
 def _to_event(body: dict[str, Any]) -> str:
     return f"data: {json.dumps(body)}\n\n"
-
-
-def _reply_of(run: RunSummary) -> str:
-    """A question is a reply too: the next request brings its answer, in the history."""
-    if run.status == "paused" and run.question:
-        return run.question
-    if run.status != "complete":
-        raise NotComplete(run)
-    return as_text(run.result)
 
 
 def _usage_of(run: RunSummary) -> dict[str, Any]:

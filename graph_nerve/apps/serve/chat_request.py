@@ -1,11 +1,11 @@
 """Reading a request to OpenAI's chat API as an order for a tasklet."""
 
 import base64
-import json
 from contextlib import suppress
 from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
+from pydantic_core import from_json
 
 from graph_nerve.apps.serve.offer import PROMPT, Offer, Order
 from graph_nerve.core.errors import UsageError
@@ -56,9 +56,9 @@ class CompletionRequest(BaseModel):
         try:
             request = cls.model_validate_json(body)
         except ValidationError as error:
-            first = error.errors()[0]
-            place = ".".join(map(str, first["loc"])) or "the body"
-            raise UsageError(f"{place}: {first['msg']}") from None
+            deepest = max(error.errors(), key=lambda one: len(one["loc"]))
+            place = ".".join(map(str, deepest["loc"])).replace(".list[Part]", "") or "the body"
+            raise UsageError(f"{place}: {deepest['msg']}") from None
         if request.messages[-1].role != "user":
             raise UsageError("the last message must be the user's")
         return request
@@ -67,16 +67,20 @@ class CompletionRequest(BaseModel):
         """The last message is the task, or the one input that is missing, or a JSON of inputs."""
         given, text = self.inputs or {}, self.messages[-1].text
         if offer.takes_prompt:
-            return offer.read_order(given | {PROMPT: text})
-        with suppress(ValueError, RecursionError):
-            named = json.loads(text)
-            if isinstance(named, dict) and named and named.keys() <= offer.inputs.keys():
-                return offer.read_order(named | given)
+            has_files = any(part.type != "text" for part in self.messages[-1].parts)
+            return offer.read_order(given | {PROMPT: text or "See the attachment." * has_files})
         absent = [name for name in offer.inputs if name.lower() not in map(str.lower, given)]
         missing = [name for name in absent if offer.inputs[name].default is None]
+        target = missing or absent * (len(offer.inputs) == 1)
+        with suppress(ValueError):
+            named, names = from_json(text), {name.lower() for name in offer.inputs}
+            if isinstance(named, dict) and named and names:
+                known = [name.lower() in names for name in named]
+                # Other JSON may be the value of an input. A misspelt name must not pass for that.
+                if all(known) or (any(known) and len(names) > 1) or not (target or given):
+                    return offer.read_order(named | given)
         if len(missing) > 1:
             raise UsageError(f"{offer.name} takes {', '.join(missing)}: send them as a JSON object")
-        target = missing or absent * (len(offer.inputs) == 1)
         return offer.read_order(given | dict.fromkeys(target, text))
 
     def to_attachments(self) -> list[Attachable]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.outcome import Refusal
-from graph_nerve.core.text import as_text
+from graph_nerve.core.text import as_text, make_encodable
 from graph_nerve.core.values import check_storable
 from graph_nerve.spec.references import MissingVariables, find_references, look_up, resolve
 from graph_nerve.spec.tasklet import STDIN, Package, Tasklet, Toolbox
@@ -65,7 +65,7 @@ class Offer:
         parts = list(parts_of(self.tasklet))
         changing = {name.lower() for name in (*self.free, *_find_changing(parts))}
         for key, template in _find_paths(parts):
-            for name, _ in find_references(template):
+            for name, _ in find_references(template, braces=key == "mcp"):
                 if name.lower() in changing:
                     raise UsageError(
                         f"{self.name} can't be served, as a caller could widen '{key}' through "
@@ -103,7 +103,8 @@ class Offer:
             raise UsageError(f"wrong input for {self.name}: {refusal}") from None
         prompt = checked.pop(PROMPT, None) if self.takes_prompt else None
         values = {name: checked.get(name, one.default) for name, one in self.inputs.items()}
-        return Order(prompt or None, {name: as_text(value) for name, value in values.items()})
+        texts = {name: make_encodable(as_text(value)) for name, value in values.items()}
+        return Order(prompt or None, texts)
 
 
 def _find_changing(parts: list[Workflow | Toolbox]) -> Iterator[str]:
@@ -125,8 +126,17 @@ def _find_paths(parts: list[Workflow | Toolbox]) -> Iterator[tuple[str, str]]:
         if isinstance(part, Tasklet):
             yield from (("allow_paths", path) for path in part.allow_paths)
             yield from (("skills", path) for path in part.skills)
-        if isinstance(part, Toolbox) and part.rag:
+        if isinstance(part, Toolbox):
             settings = part.settings if isinstance(part, Package) else {}
-            yield "source_path", part.rag.source_path
-            for name, _ in find_references(part.rag.source_path):
-                yield "source_path", look_up(name, {n: v or "" for n, v in settings.items()}) or ""
+            for key, template in _find_sources(part):
+                yield key, template
+                for name, _ in find_references(template, braces=key == "mcp"):
+                    yield key, look_up(name, {n: v or "" for n, v in settings.items()}) or ""
+
+
+def _find_sources(box: Toolbox) -> Iterator[tuple[str, str]]:
+    """Yields the path of its documents, and each word that starts one of its MCP servers."""
+    if box.rag:
+        yield "source_path", box.rag.source_path
+    for server in (one for one in box.mcp.values() if not one.is_off):
+        yield from (("mcp", word) for word in (*(server.command or ()), *server.args, server.cwd))

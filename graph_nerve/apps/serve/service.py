@@ -62,7 +62,7 @@ class Service:
         models = ModelPool(Settings().update(**options.settings))
         self._options, self._queue, self.log = replace(options, models=models), queue, log
         self._slots, self._capacity = asyncio.Semaphore(concurrency), concurrency + max_waiting
-        self._turnstile = Turnstile()
+        self._turnstile, self._answered = Turnstile(), set[str]()
         self._admitted, self._is_stopping, self._stop = 0, False, StopSignal()
 
     def find(self, name: str) -> Offer:
@@ -109,7 +109,14 @@ class Service:
                 return carry_on(run, options, prompt=answer)
             return carry_on(run, options, answer, run.approval.key if run.approval else None)
 
-        return await self._admit(work, order, progress)
+        # A second answer could wait for a slot, and then reach the run as a new message.
+        if run.run_id in self._answered:
+            raise UsageError(f"run {run.run_id} has its answer already")
+        self._answered.add(run.run_id)
+        try:
+            return await self._admit(work, order, progress)
+        finally:
+            self._answered.remove(run.run_id)
 
     async def drain(self, grace: float) -> None:
         """Refuses new requests, and stops the runs: between two nodes, or at once after `grace`."""
@@ -144,8 +151,14 @@ class Service:
 
         def attempt(on_event: Any, stop: StopSignal) -> RunSummary:
             options = replace(self._options.with_variables(order.inputs), on_event=on_event)
-            with self._turnstile.admit(stop) as own:
-                run = work(replace(options, stop=own))
+            try:
+                with self._turnstile.admit(stop) as own:
+                    run = work(replace(options, stop=own))
+            except GraphNerveError:
+                raise
+            except Exception as error:  # A bug. Its message is not masked, so it is not passed on.
+                self.log(said := f"a run failed with {type(error).__name__}")
+                raise GraphNerveError(f"{said}: see `graph-nerve runs` on the server") from error
             if run.status in UNDER_WAY and not self._is_stopping:  # Its caller has left.
                 run = cancel(run)
             self.log(f"run {run.run_id}: {run.tasklet}: {run.status}")

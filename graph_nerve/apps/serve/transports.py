@@ -36,8 +36,11 @@ async def serve_stdio(service: Service, grace: float) -> None:
     server = McpApi(service).server
 
     async def serve() -> None:
-        async with stdio_server(_Input(sys.stdin)) as (reader, writer):
-            await server.run(reader, writer, server.create_initialization_options())
+        try:
+            async with stdio_server(_Input(sys.stdin)) as (reader, writer):
+                await server.run(reader, writer, server.create_initialization_options())
+        except* BrokenPipeError:
+            service.log("the client has gone")
 
     service.log(f"serving {', '.join(service.offers)} over MCP, on stdin and stdout")
     await _serve_until_signal(asyncio.ensure_future(serve()), service, grace)

@@ -4,6 +4,7 @@ import json
 from contextlib import suppress
 
 from graph_nerve.core.outcome import Outcome, Refusal
+from graph_nerve.core.secrets import PLACEHOLDER
 from graph_nerve.spec.namespaces import APPEND_TARGET
 from graph_nerve.tools.action import Args, CallContext, builtin
 from graph_nerve.tools.arguments import parse_json, text
@@ -77,11 +78,26 @@ def _write(name: str, mode: str, content: str, context: CallContext) -> None:
         file.write(content.encode())
 
 
+def _refuse_lost_secret(name: str, after: str, context: CallContext) -> None:
+    """Refuses to write a secret's placeholder over the secret, which no diff would show."""
+    before = ""
+    if placeholders := [found[0] for found in PLACEHOLDER.finditer(after)]:
+        with suppress(Refusal), access_path(name, context.workspace) as path:
+            before = editing.read_for_edit(path, name)
+    masked = context.mask(before)
+    if lost := [one for one in placeholders if masked.count(one) > before.count(one)]:
+        raise Refusal(
+            f"{lost[0]} stands for a value in {name}, which would be lost. "
+            "Change the text beside it with edit_file."
+        )
+
+
 def _preview_write(args: Args, context: CallContext) -> str:
     name, after = args["path"], args["text"]
     with access_path(name, context.workspace, to_write=True) as path:
         # An approval is stored, so it must not quote a credential file.
         if path.exists() and not context.workspace.is_unnamed_credential(name):
+            _refuse_lost_secret(name, after, context)
             with suppress(Refusal, OSError):
                 before = context.mask(editing.read_for_edit(path, name))
                 return f"overwrite {path}\n{editing.format_diff(before, context.mask(after))}"
@@ -99,6 +115,7 @@ def _preview_write(args: Args, context: CallContext) -> str:
 )
 def write_file(args: Args, context: CallContext) -> Outcome:
     """Create a text file, or replace what it holds."""
+    _refuse_lost_secret(args["path"], args["text"], context)
     _write(args["path"], "wb", args["text"], context)
     return Outcome(content=f"Wrote {len(args['text'])} characters to {args['path']}.")
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from graph_nerve.core.outcome import Refusal
 from graph_nerve.core.secrets import Mask
-from graph_nerve.tools.files.access import open_file, read_whole, require_text
+from graph_nerve.tools.files.access import open_file, read_whole, require_text, split_lines
 from graph_nerve.tools.workspace import open_without_links
 
 _LISTED_MATCHES = 10
@@ -115,6 +115,8 @@ def write_atomically(path: Path, text: str) -> None:
 
 def format_diff(before: str, after: str) -> str:
     """Returns the hunks of a unified diff."""
+    if before != after and split_lines(before) == split_lines(after):
+        return "(only line ends change)"
     old, new = (re.findall(r"[^\n]*\n|[^\n]+", text) for text in (before, after))
     # Equal ends are set aside first, since comparing takes quadratic time at worst.
     head = max(_count_equal(old, new) - _CONTEXT_LINES, 0)
