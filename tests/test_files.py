@@ -295,3 +295,10 @@ def test_the_model_is_told_where_it_works_only_if_it_can_work_there(space, using
     space.tasklet(using=[using, "task"])
     system = space.play(DONE).requests[0].system
     assert (str(space.folder) in system and "/bin/sh" in system) == is_told
+
+
+def test_a_name_that_is_not_utf_8_is_found_and_searched(space):
+    space.write(".gitignore", "script.yml\n")
+    space.write("caf\udce9.txt", "needle")
+    assert call(space, "find_files", pattern="*.txt").content.startswith("caf")
+    assert call(space, "search_files", pattern="needle").content.endswith(".txt:1:needle")

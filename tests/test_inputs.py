@@ -38,7 +38,7 @@ def test_a_wrong_input_runs_nothing(space, flags, message):
 
 
 def test_a_stage_and_a_sub_agent_have_their_inputs_checked_too(space):
-    tasks = {"task": {"for_each": [2, "many"], "with": {"days": "item", "city": "place"}}}
+    tasks = {"task": {"for_each": [2, "many"], "with": {"days": "item", "city": "PLACE"}}}
     flow = space.write("flow.yml", {"inputs": {"place": {"default": "Rome"}}, "tasks": tasks})
     played = space.play(DONE, tasklet=flow)
     assert played.of("run_started")[1].prompt == "Rome for 2 days"

@@ -56,8 +56,9 @@ def _evaluate(agent: Agent, call: Call, latest: Outcome, context: CallContext) -
     controls = context.timeout, context.stop, context.workspace.sandbox
     try:
         ran = run_program(words, tasklet.folder, env, *controls, stdin=stdin)
-    except OSError as error:
-        raise SetupError(f"can't run the evaluator {words[0]}: {error.strerror}") from None
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        raise SetupError(f"can't run the evaluator {words[0]}: {cause}") from None
     feedback = ran.stdout.strip()
     if ran.code == COMPLETES_TASK:
         update = to_state_update(latest.changes)

@@ -12,7 +12,7 @@ import re2
 from pathspec import GitIgnoreSpec
 
 from graph_nerve.core.outcome import Outcome, Refusal, failure
-from graph_nerve.core.text import count_tokens
+from graph_nerve.core.text import count_tokens, make_encodable
 from graph_nerve.tools.action import CallContext
 from graph_nerve.tools.credentials import credential_test
 from graph_nerve.tools.files.access import (
@@ -42,7 +42,7 @@ def find(pattern: str, context: CallContext) -> Outcome:
         raise Refusal(f"'{pattern}' is not a pattern such as *.py or src/**/test_*.") from None
     with access_path("/".join([*literal, ""]) or ".", context.workspace) as root:
         walk, start = Walk(root, context), len(str(root).removesuffix("/")) + 1
-        paths = (one.path for one in walk if spec.match_file(one.path[start:]))
+        paths = (one.path for one in walk if spec.match_file(make_encodable(one.path[start:])))
         return _collect((_shorten_path(path, context) for path in paths), context)
 
 
@@ -141,7 +141,7 @@ def _match_lines(path: str, data: bytes, regex: Any, context: CallContext) -> It
 
 
 def _shorten_path(path: str, context: CallContext) -> str:
-    return path.removeprefix(os.path.realpath(context.workspace.folder) + "/")
+    return make_encodable(path.removeprefix(os.path.realpath(context.workspace.folder) + "/"))
 
 
 def _collect(results: Iterator[str], context: CallContext) -> Outcome:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from pathspec import GitIgnoreSpec
 
+from graph_nerve.core.text import make_encodable
 from graph_nerve.core.values import MAX_BYTES
 from graph_nerve.system.home import data_folder
 from graph_nerve.tools.action import CallContext
@@ -94,7 +95,7 @@ class Walk:
 
 def _is_ignored(path: str, rules: Rules) -> bool:
     for start, spec in rules:
-        if (verdict := spec.check_file(path[start:]).include) is not None:
+        if (verdict := spec.check_file(make_encodable(path[start:])).include) is not None:
             return verdict
     return False
 
