@@ -1,3 +1,3 @@
 system_prompt: You write short digests for a support team.
-prompt: "Sum up today's tickets in one sentence of at most $WORDS words. Their topics are: $TOPICS"
+prompt: "Sum up what today's open tickets ask for, in one sentence of at most $WORDS words. Their topics are: $TOPICS"
 using: []

@@ -4,7 +4,14 @@ prompt: |
   A ticket is urgent only if a service is down or data is being lost.
 
   $TICKET
-using: [task]
+
+# Every ticket can be sorted, so the model is not offered task_impossible.
+using: []
+tool_box:
+  - tools:
+      - name: task_complete
+        description: Files the ticket.
+        alias: task.task_complete
 
 output:
   type: object
