@@ -7,11 +7,8 @@ import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 from graph_nerve.core.errors import SetupError, UsageError
 from graph_nerve.core.run import FINAL, RunSummary
@@ -24,7 +21,7 @@ from graph_nerve.runner.start import carry_on, start
 from graph_nerve.runtime.config import RunConfig
 from graph_nerve.spec.rows import VariableRow, variable_rows
 from graph_nerve.spec.workflow import Runnable
-from graph_nerve.store.runs import check_id, open_store, share_store
+from graph_nerve.store.runs import Store, check_id, open_store, share_store
 from graph_nerve.store.stored_run import StoredRun
 from graph_nerve.system.stop import StopSignal
 from graph_nerve.system.turnstile import Turnstile
@@ -97,17 +94,23 @@ class Batch:
     def run(self, concurrency: int, report: Callable[[BatchRow], None]) -> None:
         """Does the unfinished rows, and calls `report` as each one stops."""
         stop, models, failures = StopSignal(), ModelPool(self.rows[0].config.settings), 0
+        turnstile = Turnstile()
+
+        def do_row(row: BatchRow, store: Store | None) -> BatchRow:
+            with turnstile.admit(stop) as own:
+                options = replace(
+                    row.options, stop=own, models=models, store=store, on_event=lambda event: None
+                )
+                if row.run.status == "queued":
+                    row.run = start(row.config, row.run.run_id, options)
+                else:
+                    row.run = carry_on(row.run, replace(options, attach=()))
+            return row
+
         with share_store() as store, ThreadPoolExecutor(concurrency) as pool:
-            shared = {
-                "models": models,
-                "store": store,
-                "on_event": lambda event: None,
-            }
-            admit = partial(Turnstile().admit, stop)
             try:
-                for future in as_completed(
-                    [pool.submit(_do_row, row, shared, admit) for row in self.unfinished]
-                ):
+                futures = [pool.submit(do_row, row, store) for row in self.unfinished]
+                for future in as_completed(futures):
                     report(row := future.result())
                     failures = failures + 1 if row.run.status == "failed" else 0
                     if failures == MAX_FAILURES_IN_A_ROW:
@@ -122,15 +125,3 @@ class Batch:
 
 def _not_begun(run_id: str) -> RunSummary:
     return RunSummary(run_id=run_id, status="queued", reason="it has not begun")
-
-
-def _do_row(
-    row: BatchRow, shared: dict[str, Any], admit: Callable[[], AbstractContextManager[StopSignal]]
-) -> BatchRow:
-    with admit() as stop:
-        options = replace(row.options, stop=stop, **shared)
-        if row.run.status == "queued":
-            row.run = start(row.config, row.run.run_id, options)
-        else:
-            row.run = carry_on(row.run, replace(options, attach=()))
-    return row

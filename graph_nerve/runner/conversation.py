@@ -41,7 +41,7 @@ class Conversation:
         if is_new:
             return self._execution.begin(self.config)
         self.config = self._configure(None)
-        return self._execution.resume(self.config, message)
+        return self._execution.resume(self.config, prompt=message)
 
     def change_model(self, generator: str) -> None:
         """Raises `UsageError` if `generator` names no provider."""

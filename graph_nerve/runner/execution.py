@@ -122,9 +122,9 @@ class Execution:
     def resume(
         self,
         config: RunConfig,
-        prompt: str | None = None,
         approve: bool | None = None,
         call: str | None = None,
+        prompt: str | None = None,
     ) -> RunSummary:
         """Executes a run that had stopped, with any approval or message that the caller brings."""
         before = self.stored.summary()

@@ -117,7 +117,7 @@ def carry_on(
                 return Run.of(before)
             config = revise_config(stored.config(), given)
             with closing(Execution(stored, config, given)) as execution:
-                return Run.of(execution.resume(config, prompt, approve, call))
+                return Run.of(execution.resume(config, approve, call, prompt))
 
 
 def cancel(run: RunSummary | str, /) -> Run:
