@@ -238,6 +238,8 @@ class ActionStarted(BaseEvent):
     args: dict[str, Any]
     item_values: list[str] = []
     """For a stage with `for_each`: the start of each item's value."""
+    for_each: Any = None
+    """For such a stage: the value that its items come from, so that a resume has the same ones."""
 
 
 class Reversal(TypedDict, total=False):

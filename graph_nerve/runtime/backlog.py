@@ -50,9 +50,12 @@ class Backlog:
 
         The run has taken `steps` steps so far.
         """
-        if not self.waiting and key not in self._positions and (message := self._listen()):
+        if self.waiting or key in self._positions:
+            return
+        if message := self._listen():
             self._steps = steps
             self.read(message)
+        self._partial = None  # The step is taken anew, so its reply replaces a stopped one.
 
     def due_before(self, key: str) -> Interlude | None:
         """Returns the next interlude, if it came before the step or call `key` began."""

@@ -48,7 +48,7 @@ class _Method(StrictUndefined):
 class _Sandbox(ImmutableSandboxedEnvironment):
     """Jinja's sandbox, with no way to make a huge value."""
 
-    intercepted_binops = frozenset({"*", "**"})
+    intercepted_binops = frozenset({"*", "**", "-"})
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         """Prefers a key to a method, so that `order.items` is the order's items."""
@@ -66,9 +66,19 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         return super().call(context, method, *args, **keywords)
 
     def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
+        if operator == "-":
+            return _subtract(left, right)
         if not all(isinstance(side, int | float) for side in (left, right)):
             raise TypeError(f"'{operator}' takes numbers: convert a text with | int or | float")
         return left * right if operator == "*" else float(left) ** right
+
+
+def _subtract(left: Any, right: Any) -> Any:
+    """Keeps the order in a difference of keys, as a set has another order in each process."""
+    difference = left - right
+    if isinstance(difference, set):
+        return dict.fromkeys(key for key in left if key in difference).keys()
+    return difference
 
 
 @cache

@@ -130,10 +130,10 @@ def _attempt(agent: Agent, action: Action | None, context: CallContext) -> Outco
     if not call["name"]:
         is_evaluated = bool(agent.tasklet.evaluator)
         return outcome_of_text(state["streaks"], agent.actions(state), is_evaluated=is_evaluated)
-    if action is None:
-        return failure("There is no such action now.")
-    if agent.backlog.has_message():
+    if action is None or agent.backlog.has_message():
         was_started = agent.run.log.find(ActionStarted, call["key"]) or "question" in call
+        if action is None and not was_started:
+            return failure("There is no such action now.")
         return UNKNOWN if was_started else failure(NOT_RUN, "skipped")
     if (action.ends == "complete" or action.completes) and _an_earlier_call_failed(state):
         return failure("Not run, because an earlier call of this reply failed.", "skipped")

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from itertools import accumulate
-from typing import Annotated, Any, Literal, NamedTuple, NotRequired, TypeVar
+from typing import Annotated, Any, Literal, NotRequired, TypeVar
 
 from langgraph.channels.delta import DeltaChannel
 from typing_extensions import TypedDict
@@ -18,13 +17,13 @@ from graph_nerve.core.values import check_storable
 from graph_nerve.core.variables import Variables
 from graph_nerve.graph.agent import Agent
 from graph_nerve.graph.fan_out import Graph, fan_out
-from graph_nerve.graph.workflow.stage_run import Ending, StageRun, parse_data
+from graph_nerve.graph.workflow.items import Item, begin_items
+from graph_nerve.graph.workflow.stage_run import Ending, StageRun
 from graph_nerve.runtime.scope import Scope
 from graph_nerve.spec.expressions import ExpressionError, evaluate, is_true
 from graph_nerve.spec.workflow import ITEM, Stage, Workflow, identifier_of
 
 T = TypeVar("T")
-MAX_ITEMS = 10_000
 _NAMED_FAILURES = 3
 
 
@@ -38,15 +37,6 @@ class StageRecord(TypedDict):
     rounds: int
     items: NotRequired[int]
     """How many items it has had, over all its rounds."""
-
-
-class Item(NamedTuple):
-    """An item of `for_each`."""
-
-    data: Any
-    """What expressions read."""
-    written: Any
-    """What is passed on whole. A line of text stays as it was, though it may read as JSON."""
 
 
 def _take_last(current: T, written: T) -> T:
@@ -143,7 +133,7 @@ class Round:
                 self._note(f"stage {self.name} is skipped, as this is false: {stage.condition}")
                 return {"step": self.number, "stages": {self.name: own | {"status": "skipped"}}}
             if items:
-                found = _to_items(_value("for_each", stage.for_each or "", values))
+                found = begin_items(whole, _value("for_each", stage.for_each or "", values))
                 run.item_counts[self.name] = own.get("items", 0) + len(found)
                 given = state["prompt"], variables, values
                 ending = self._run_items(items, whole, found, *given, spent)
@@ -214,9 +204,6 @@ class Round:
                 ending = item.fail(str(error))
             return [ending.status, ending.result], ending.usage
 
-        # Masked first, as a cut could halve a secret.
-        shown = [shorten(as_text(self.agent.run.mask(one.written)), 200) for one in items]
-        whole.start(args={"items": len(items)}, item_values=shown)
         keys, limit = [runs[n].key for n in left], self.stage.max_parallel
         ended, usage = fan_out(graph, self.agent.scope, keys, limit, run_item)
         endings = {n: [one.status, one.result] for n, one in known.items()}
@@ -254,33 +241,3 @@ def _value(key: str, source: str, values: Mapping[str, Any]) -> Any:
         return evaluate(source, values)
     except ExpressionError as error:
         raise ExpressionError(f"can't evaluate '{key}: {source}': {error}") from None
-
-
-def _to_items(value: Any) -> list[Item]:
-    """Takes a list, a JSON list in a text, or the lines of a text. A skipped stage gives none."""
-    data = parse_data(value) if isinstance(value, str) else value
-    if isinstance(value, str) and not isinstance(data, list):
-        if _is_one_bracket(value.strip()):
-            raise ExpressionError("'for_each' got a list that is not valid JSON: mend its source")
-        lines = value.replace("\r\n", "\n").split("\n")
-        items = [_read_line(line) for line in lines if line.strip()]
-    elif isinstance(data, dict):
-        keys = shorten(", ".join(data), 100)
-        raise ExpressionError(f"'for_each' takes a list, and got a mapping: pick a key ({keys})")
-    else:
-        listed = data if isinstance(data, list) else [] if data is None else [data]
-        items = [Item(one, one) for one in listed]
-    if len(items) > MAX_ITEMS:
-        raise ExpressionError(f"'for_each' takes {MAX_ITEMS:,} items at most: use `run --each`")
-    return items
-
-
-def _read_line(line: str) -> Item:
-    data = parse_data(line)
-    return Item(line if isinstance(data, str | None) else data, line)
-
-
-def _is_one_bracket(text: str) -> bool:
-    """Tells a broken list, such as `['a', 'b']`, from lines such as `[new] Printer [2]`."""
-    depths = accumulate((letter == "[") - (letter == "]") for letter in text[:-1])
-    return text.startswith("[") and text.endswith("]") and all(depths)

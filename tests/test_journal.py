@@ -1,0 +1,83 @@
+"""What a resume takes from the journal, whatever has changed since."""
+
+import json
+import os
+
+import pytest
+
+import graph_nerve
+from graph_nerve.runner.conversation import open_conversation
+from graph_nerve.runner.options import Options
+from graph_nerve.spec.expressions import evaluate
+from graph_nerve.system.stop import StopSignal
+from tests.raw_mcp import serving
+from tests.server import stalling
+from tests.support import DONE, action, data, echo, note, notes, play_stages, sql
+
+NAMES = [f"name{number}" for number in range(12)]
+
+
+def forget_after(kind, key):
+    """Leaves the journal as a `kill -9` just after this event would."""
+    [(number,)] = sql("SELECT seq FROM events WHERE type = ? AND key = ?", kind, key)
+    sql("DELETE FROM events WHERE seq > ?", number)
+    sql("UPDATE runs SET summary = NULL, status = 'running'")
+
+
+def test_a_difference_of_keys_is_in_the_order_of_its_left_side():
+    values = {"a": dict.fromkeys(NAMES), "b": {"name3": 1}, "c": {"name0": 1}}
+    assert evaluate("a.keys() - b.keys() - c.keys()", values) == NAMES[1:3] + NAMES[4:]
+    assert evaluate("(a.keys() - b.keys()) | length - 1", values) == 10
+
+
+def test_each_item_runs_once_though_a_new_process_orders_sets_differently(space):
+    """As in https://github.com/nuonco/nuon/pull/1765."""
+    each = note(for_each="(a.keys() - b.keys()) | list", max_parallel=1)
+    tasks = {"a": data(dict.fromkeys(NAMES)), "b": data({"other": 1}), "each": each}
+    play_stages(space, tasks, options={"run_id": "r"})
+    forget_after("action_finished", "3[7]")
+    space.write("notes", "\n".join(notes(space)[:7]) + "\n")
+    resumed = space.spawn("resume", "r", env=os.environ | {"PYTHONHASHSEED": "1"})
+    assert (resumed.wait(), sorted(notes(space))) == (0, sorted(NAMES))
+
+
+@pytest.mark.parametrize("has_value", [True, False], ids=["today's journal", "labels only"])
+def test_a_resume_goes_on_with_the_items_that_the_stage_began_with(space, has_value):
+    tasks = {"names": data(["a", "b", "c"]), "each": note(for_each="names", max_parallel=1)}
+    play_stages(space, tasks, options={"run_id": "r"})
+    forget_after("action_finished", "2[1]")
+    space.write("notes", "")
+    stage = "type = 'action_started' AND key = '2'"
+    started = json.loads(sql(f"SELECT body FROM events WHERE {stage}")[0][0])
+    order = ["a", "c", "b"]
+    started |= {"item_values": order, "for_each": order if has_value else None}
+    sql(f"UPDATE events SET body = ? WHERE {stage}", json.dumps(started))
+    assert (graph_nerve.resume("r").status, notes(space)) == ("complete", ["c", "b"])
+
+
+def test_a_call_that_was_cut_short_is_unknown_though_its_tool_has_gone(space):
+    space.tasklet(mcp={"shop": serving(space, ["charge"])})
+    space.play({"charge": {}}, DONE, run_id="r")
+    forget_after("action_started", "1.1")
+    serving(space, ["charge_card"])
+    events = []
+    graph_nerve.resume("r", on_event=events.append)
+    assert next(event.error for event in events if event.type == "action_finished") == "unknown"
+
+
+def test_a_message_is_sent_after_a_stopped_reply_and_then_a_line_in_mid_turn(space, server):
+    space.tasklet(action("echo", payload="text"), using=[])
+    server.script(stalling("Half of"), echo("a"), "First answer.", "Second answer.")
+    stop, typed = StopSignal(), [None, ("Use tabs.", [])]
+
+    def stop_midway(delta):
+        if "of" in delta.text:
+            stop.request("stopped")
+
+    space.play(generator=server.generator(), run_id="r", on_delta=stop_midway, stop=stop)
+    with open_conversation(None, "r", Options.of({})) as chat:
+        first = chat.send(None, steer=lambda: typed.pop(0) if typed else None)
+        second = chat.send("And then?")
+    assert (first.result, second.result) == ("First answer.", "Second answer.")
+    assert server.requests[-1].last.endswith("And then?")
+    assert "Half" not in server.requests[-1].text
