@@ -1,6 +1,6 @@
 """The schema of a tasklet's `allow` list: the commands that need no approval."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, ValidatorFunctionWrapHandler, WrapValidator
@@ -33,6 +33,11 @@ Allow = Annotated[
     tuple[Annotated[str | ExactCommand, WrapValidator(_read_entry)], ...],
     BeforeValidator(as_list, json_schema_input_type=str | list[str | ExactCommand]),
 ]
+
+
+def is_allowed_pipeline(line: str, allow: Collection[str | ExactCommand]) -> bool:
+    """Checks for allowed commands joined by pipes. A quoted pipe leaves a part that isn't plain."""
+    return is_allowed(line, allow) or all(is_allowed(part, allow) for part in line.split("|"))
 
 
 def is_allowed(command: str, allow: Iterable[str | ExactCommand]) -> bool:

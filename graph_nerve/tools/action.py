@@ -17,6 +17,7 @@ from graph_nerve.core.secrets import Mask
 from graph_nerve.core.state import State
 from graph_nerve.core.text import as_text
 from graph_nerve.core.variables import Variables
+from graph_nerve.spec.allow import Allow
 from graph_nerve.system.run_log import InMemoryLog, RunLog
 from graph_nerve.system.stop import StopSignal
 from graph_nerve.system.tracing import is_traced
@@ -82,6 +83,8 @@ class Action(BaseTool):
     modes: dict[str, str] = {}
     """Its switches that change how a command runs and not what runs, in words for an approval."""
     confirm: bool = False
+    allow: Allow = ()
+    """The shell commands that, as its payload, need no approval in spite of `confirm`."""
     risk: Callable[[Args, CallContext], str | None] | None = None
     """Returns why a call needs approval even without `confirm`, or None if it doesn't."""
     edits: str | None = None

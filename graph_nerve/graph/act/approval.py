@@ -6,7 +6,7 @@ from graph_nerve.core.events import ApprovalAnswered, ApprovalRequested
 from graph_nerve.core.outcome import Verdict
 from graph_nerve.core.text import as_text
 from graph_nerve.graph.agent import Agent
-from graph_nerve.spec.allow import is_allowed
+from graph_nerve.spec.allow import is_allowed, is_allowed_pipeline
 from graph_nerve.system.paths import real_path
 from graph_nerve.tools.action import Action, Args, CallContext
 from graph_nerve.tools.credentials import holds_credentials
@@ -23,6 +23,8 @@ def get_approval(agent: Agent, action: Action, context: CallContext) -> Verdict:
         return Verdict(approved=True)
     risk = action.risk and action.risk(args, context)
     if not (action.confirm or risk):
+        return Verdict(approved=True)
+    if not risk and is_allowed_pipeline(as_text(args.get(action.main or "", "")), action.allow):
         return Verdict(approved=True)
     command = action.describe(args, context)
     if not action.previews_effect:
