@@ -102,7 +102,6 @@ def test_a_malformed_gate_is_refused_before_anything_runs(space, source, cure):
         ({"fail_when": "result"}, "use 'fail_if'"),
         ({"failif": "result"}, "did you mean 'fail_if'"),
         ({"tool_box": [{"tools": [action("a", fail_if="result")]}]}, "at the top"),
-        ({"tool_box": [{"tools": [action("a", tasklet="task.yml")]}]}, "run by itself"),
     ],
 )
 def test_check_points_out_a_gate_that_would_not_work(space, keys, said):
@@ -153,10 +152,8 @@ def test_a_server_gives_the_result_with_its_gate(space):
     assert reply.gate["passed"] is False
 
 
-def test_a_graph_warns_that_it_has_no_gate_and_a_trial_fails_only_by_the_flag(space):
+def test_a_trial_fails_only_by_the_flag(space):
     script = space.script(end(found("high")))
-    with pytest.warns(UserWarning, match="ignores fail_if"):
-        graph_nerve.compile("task.yml", generator=script)
     space.write("suite.yml", {"tasklet": "task.yml", "cases": [{"name": "one"}]})
     assert space.cli("eval", "suite.yml", "-G", script).code == 0
     flagged = space.cli("eval", "suite.yml", "-G", script, "--fail-if", SEVERE)

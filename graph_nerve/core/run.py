@@ -40,7 +40,7 @@ class RunSummary(BaseModel, defer_build=True):
     question: str | None = None
     """What a paused run has asked the user."""
     gate: events.Gate | None = None
-    """What came of `fail_if`. None unless the run is complete and has one."""
+    """What came of `fail_if`. It is a complete run's own, or the one that failed a stage."""
 
     @property
     def failed_gate(self) -> bool:

@@ -35,6 +35,7 @@ class Output(TypedDict, total=False):
 
     status: Status
     result: Any
+    gate: dict[str, Any] | None
     goal: str
     plan: list[PlanStep]
     memory: dict[str, str]
@@ -88,6 +89,10 @@ class Streaks(TypedDict, total=False):
     """Replies that had text and no call."""
     text: str
     """The text of those replies, which is the result if the task ends without one."""
+    failed: list[str]
+    """The actions whose latest call failed, until a text reply has been answered."""
+    was_questioned: bool
+    """Whether a text reply after such a failure has been answered with a question."""
 
 
 def _take_latest(current: T, writes: Sequence[T]) -> T:
@@ -140,6 +145,8 @@ class State(TypedDict, total=False):
     thoughts: Annotated[list[str], DeltaChannel(_take_latest)]
     status: Status
     result: Any
+    gate: dict[str, Any] | None
+    """The fields of a `Gate`, if one has been applied."""
     step: int
     usage: dict[str, Any]
     pending: list[Call]

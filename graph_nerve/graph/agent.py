@@ -21,7 +21,9 @@ from graph_nerve.spec.references import fill, fill_paths, resolve
 from graph_nerve.spec.tasklet import Tasklet
 from graph_nerve.tools.action import Action, CallContext, Catalog
 from graph_nerve.tools.builtin.output import read_output
+from graph_nerve.tools.builtin.task import task_complete, task_impossible
 from graph_nerve.tools.hooks import BoundHook
+from graph_nerve.tools.output_schema import require_schema
 from graph_nerve.tools.sandbox import Sandbox
 from graph_nerve.tools.workspace import Workspace
 
@@ -83,7 +85,14 @@ class Agent:
 
     def catalog(self, state: State) -> Catalog:
         """Returns every action, with the hidden links of chains."""
-        return self.catalog_for(self.scope.variables(state), self.scope.branch)
+        catalog = self.catalog_for(self.scope.variables(state), self.scope.branch)
+        if self.tasklet.ends_on != "text" or not state.get("streaks", {}).get("was_questioned"):
+            return catalog
+        # The model has been asked whether it is done, so even a lean tasklet needs both answers.
+        output = self.tasklet.output
+        complete = require_schema(output, task_complete) if output else task_complete
+        missing = [ending for ending in (complete, task_impossible) if ending.name not in catalog]
+        return catalog | {ending.name: ending for ending in missing}
 
     def actions(self, state: State) -> Catalog:
         """Returns the actions that the model is offered."""
@@ -121,6 +130,13 @@ class Agent:
         has_nothing_to_call = not _but_pager(self.actions(state))
         by_default = has_nothing_to_call and not self.tasklet.evaluator
         return self.tasklet.ends_on == "text" or state["window"]["is_chat"] or by_default
+
+    def doubts_text(self, state: State) -> bool:
+        """Checks whether a text reply gets a question first, since it follows a failed call."""
+        has_a_judge = state["window"]["is_chat"] or self.tasklet.evaluator  # A person or a program.
+        if self.tasklet.ends_on != "text" or has_a_judge or not self.actions(state):
+            return False
+        return bool(state["streaks"].get("failed"))
 
     def task(self, prompt: str | None, variables: Variables) -> str:
         task = fill_task(self.tasklet, prompt or self.prompt, variables, self.run.config.blank)

@@ -19,6 +19,7 @@ from graph_nerve.core.usage import Usage
 from graph_nerve.graph.agent import Agent
 from graph_nerve.graph.build import Node, add_nodes
 from graph_nerve.graph.fan_out import NO_RECURSION_LIMIT, Graph
+from graph_nerve.graph.gates import check_gate
 from graph_nerve.graph.think.node import end_with
 from graph_nerve.graph.workflow.build import add_stages, shape_of
 from graph_nerve.graph.workflow.stage import Stages, WorkflowState, add_up
@@ -76,8 +77,13 @@ def compile_standalone(
                 spent = scope.run.budget.spent.model_dump()
                 update = end_with(halt.status, str(halt)) | {"usage": spent}
             changes = (change for one in update.get("outcomes", []) for change in one["changes"])
-            if not checkpointer and any(change["kind"] == "finish" for change in changes):
+            finish = next((change for change in changes if change["kind"] == "finish"), None)
+            if not finish:
+                return update
+            if not checkpointer:
                 run.jobs.remove(job_handles(state))  # No later turn will have their handles.
+            if gate := check_gate(run.config.fail_if, finish["status"], finish["result"]):
+                return update | {"gate": gate.model_dump()}
             return update
 
         return run_node

@@ -11,6 +11,7 @@ from graph_nerve.core.state import NewMessages, State, Window, known_jobs
 from graph_nerve.core.text import as_text
 from graph_nerve.graph import loop_guard
 from graph_nerve.graph.conversation import hear
+from graph_nerve.graph.think.text_reply import track_failures
 from graph_nerve.models.history import filler
 from graph_nerve.prompting.pins import PINNED_AS
 from graph_nerve.prompting.window import last_step
@@ -52,7 +53,11 @@ def update_state(state: State) -> dict[str, Any]:
             is_in_call = any(call.get("is_private") and one.changes for call, one in done)
             added.append(filler(_ENDED) if is_in_call else AIMessage(answer.text))
     elif not pending:
-        streaks = loop_guard.after_step(streaks, step + added)
+        streaks = track_failures(loop_guard.after_step(streaks, step + added), step + added)
+        if streaks["failed"] and any(
+            not call["name"] and not outcome.error for call, outcome in done
+        ):
+            streaks = streaks | {"failed": [], "was_questioned": True}
         if warning := loop_guard.warning_for(streaks):
             added[0] = _result(*done[0], f"\n\n{warning}")
     if (ordered := _in_order_of_calls(step + added)) != step + added:

@@ -177,8 +177,6 @@ def compile(
     )
     context = unstored_context(tasklet, given)
     weakref.finalize(context, context.processes.close)
-    if context.config.fail_if:
-        context.warn("a graph from `compile` ignores fail_if: check its result in your own code")
     if context.config.has_notifications:
         context.warn("a graph from `compile` runs no on_pause or on_finish: its caller has the run")
     agents = make_agents(context, given.tools, prompt)

@@ -41,7 +41,7 @@ def find_gate_problems(definition: Runnable) -> Iterator[Problem]:
         yield Problem(("fail_if",), f"'fail_if': {problem}")
     else:
         for text in explain_unknown_keys(source, definition):
-            yield Problem(("fail_if",), f"'fail_if' {text}", fatal=False)
+            yield Problem(("fail_if",), f"'fail_if' {text}")
 
 
 def explain_unknown_keys(source: str, definition: Runnable) -> Iterator[str]:

@@ -78,9 +78,6 @@ class Loader:
         for name, target, path in _calls(definition):
             if child := self._child(target, callers, place_of(data, path)):
                 children[name] = child
-                if child.fail_if:
-                    text = f"the 'fail_if' of {target} applies only when that is run by itself"
-                    self._report(Problem(path, text, fatal=False), place_of(data, path))
                 if child.hooks and child.hooks.notifies:
                     text = f"{target} has 'on_pause' and 'on_finish' only when it is run by itself"
                     self._report(Problem(path, text, fatal=False), place_of(data, path))

@@ -39,7 +39,7 @@ class Results:
         for cells, run in self._rows:
             result = run.result if run.status == "complete" else None
             data = result if isinstance(result, dict) else {}
-            reason = str(run.gate) if run.failed_gate else run.reason
+            reason = run.reason or (str(run.gate) if run.failed_gate else None)
             yield [
                 *map(cells.get, self._columns),
                 *(run.status, result, reason, run.run_id or None),

@@ -1,4 +1,4 @@
-"""The tasklet's evaluator: a program that sees the run after each action, and may complete it."""
+"""The tasklet's evaluator: a program that says after each action whether the task is done."""
 
 import json
 from collections.abc import Iterator
@@ -32,6 +32,21 @@ def evaluator_action(agent: Agent, call: Call, latest: Outcome) -> Action:
         handler=lambda args, context: _evaluate(agent, call, latest, context),
         idempotent=True,
     )
+
+
+def completes(outcome: Outcome) -> bool:
+    return to_state_update(outcome.changes).get("status") == "complete"
+
+
+def deny_unless_complete(verdict: Outcome) -> Outcome:
+    """Returns the verdict on a call that would complete the task: a yes, or else a denial.
+
+    The denial is journalled as such, so a replay reads whether the completion was overruled.
+    """
+    if completes(verdict):
+        return verdict
+    denial = "The task is not complete: the evaluator has not accepted it."
+    return failure(f"{denial}\n{verdict.content}".strip(), "denied")
 
 
 def _evaluate(agent: Agent, call: Call, latest: Outcome, context: CallContext) -> Outcome:

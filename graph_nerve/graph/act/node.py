@@ -6,19 +6,19 @@ from typing import Any
 
 from langchain_core.messages import ToolMessage
 
-from graph_nerve.core.changes import Finish, to_state_update
+from graph_nerve.core.changes import Finish
 from graph_nerve.core.events import ActionFinished, ActionStarted
 from graph_nerve.core.outcome import Call, Outcome, failure
 from graph_nerve.core.state import State, usage_of
 from graph_nerve.core.usage import Usage
 from graph_nerve.graph import old_threads
-from graph_nerve.graph.act.evaluator import evaluator_action
+from graph_nerve.graph.act.evaluator import completes, deny_unless_complete, evaluator_action
 from graph_nerve.graph.act.hooks import run_after_call
 from graph_nerve.graph.act.questions import ModelQuestions
 from graph_nerve.graph.act.run_once import UNKNOWN, perform, run_once
 from graph_nerve.graph.agent import Agent
 from graph_nerve.graph.fan_out import fan_out, fan_out_graph
-from graph_nerve.graph.think.text_reply import outcome_of_text
+from graph_nerve.graph.think.text_reply import ask_after_failure, outcome_of_text
 from graph_nerve.graph.think.turns import NOT_RUN
 from graph_nerve.prompting.render import clock_line
 from graph_nerve.prompting.window import last_step, output_tokens, request_tokens
@@ -79,7 +79,17 @@ def _run_together(
 def _evaluate(agent: Agent, state: State, call: Call, outcome: Outcome) -> Outcome:
     check = Call(name="evaluator", args={}, key=f"{call['key']}.evaluator")
     unhooked = replace(agent, hooks=())  # The evaluator is no call of the model's.
-    verdict = _run_call(unhooked, state, check, evaluator_action(agent, call, outcome))
+    # In a chat, text only hands the turn back to the person.
+    is_chat_reply = state["window"]["is_chat"] and not call["name"]
+    may_deny = completes(outcome) and not is_chat_reply
+    evaluator = evaluator_action(agent, call, outcome)
+    verdict = _run_call(unhooked, state, check, evaluator, may_deny=may_deny)
+    if verdict.error == "denied":
+        outcome = outcome.with_fields(
+            content="" if call.get("is_private") else outcome.content,
+            error="denied",
+            changes=[change for change in outcome.changes if change.kind != "finish"],
+        )
     return outcome.with_fields(
         content="\n\n".join(filter(None, [outcome.content, verdict.content])),
         changes=outcome.changes + verdict.changes,
@@ -87,8 +97,13 @@ def _evaluate(agent: Agent, state: State, call: Call, outcome: Outcome) -> Outco
     )
 
 
-def _run_call(agent: Agent, state: State, call: Call, action: Action | None) -> Outcome:
-    """Returns the call's outcome: from the journal if it is there, else by running the call."""
+def _run_call(
+    agent: Agent, state: State, call: Call, action: Action | None, *, may_deny: bool = False
+) -> Outcome:
+    """Returns the call's outcome: from the journal if it is there, else by running the call.
+
+    `may_deny` is for the evaluator, when it judges a call that would complete the task.
+    """
     artifact = None
 
     def attempt() -> Outcome:
@@ -99,6 +114,8 @@ def _run_call(agent: Agent, state: State, call: Call, action: Action | None) -> 
             outcome = _withhold_completion(outcome)
         if agent.tasklet.output:
             outcome = check_result(outcome, agent.tasklet.output)
+        if may_deny:
+            outcome = deny_unless_complete(outcome)
         artifact = outcome.artifact
         return outcome.with_fields(usage=outcome.usage + questions.usage)
 
@@ -125,6 +142,9 @@ def _attempt(agent: Agent, action: Action | None, context: CallContext) -> Outco
     if "problem" in call:
         return failure(call["problem"], "invalid")
     if not call["name"] and agent.ends_on_text(state):
+        if agent.doubts_text(state):
+            is_typed = bool(agent.tasklet.output)
+            return Outcome(content=ask_after_failure(state["streaks"], is_typed=is_typed))
         answer = read_answer(state["streaks"]["text"], agent.tasklet.output)
         return Outcome(changes=[Finish(status="complete", result=answer)])
     if not call["name"]:
@@ -141,7 +161,7 @@ def _attempt(agent: Agent, action: Action | None, context: CallContext) -> Outco
 
 
 def _withhold_completion(outcome: Outcome) -> Outcome:
-    if to_state_update(outcome.changes).get("status") != "complete":
+    if not completes(outcome):
         return outcome
     note = "The task is not complete, because an earlier call of this reply failed."
     return Outcome(content=f"{outcome.content}\n{note}", usage=outcome.usage, seen=outcome.seen)

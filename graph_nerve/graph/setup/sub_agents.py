@@ -7,13 +7,14 @@ from dataclasses import replace
 from typing import cast
 
 from graph_nerve.core.changes import RESULT
-from graph_nerve.core.events import Notice, RunFinished, RunStarted
+from graph_nerve.core.events import Gate, Notice, RunFinished, RunStarted
 from graph_nerve.core.outcome import Outcome
 from graph_nerve.core.state import State, job_handles, usage_of
 from graph_nerve.core.text import as_text, make_encodable
 from graph_nerve.graph.agent import Agent
 from graph_nerve.graph.build import agent_graph
 from graph_nerve.graph.conversation import message_from_user
+from graph_nerve.graph.gates import check_gate, explain_failed_gate
 from graph_nerve.models.connect import name_of
 from graph_nerve.runtime.scope import Scope
 from graph_nerve.spec.references import MissingVariables, fill
@@ -24,8 +25,11 @@ from graph_nerve.tools.inputs import bind_inputs
 _WANTED = ["status", "result", "usage", "variables", "marks", "window"]
 
 
-def run_child(agent: Agent, scope: Scope, prompt: str) -> State:
-    """Runs a child in `scope`. Returns its ending and the variables that it set, unmasked."""
+def run_child(agent: Agent, scope: Scope, prompt: str) -> tuple[State, Gate | None]:
+    """Runs a child in `scope`.
+
+    Returns its ending with the variables that it set, unmasked, and what came of its gate.
+    """
     run, name = scope.run, agent.tasklet.name
     started = run.log.find(RunStarted, scope.key) or scope.emit(
         RunStarted,
@@ -46,11 +50,14 @@ def run_child(agent: Agent, scope: Scope, prompt: str) -> State:
     if scope.branch:
         run.last_requests.pop((scope.branch.key, *scope.names), None)
     result = state["result"]
-    scope.emit(RunFinished.of, 0, key=scope.key, status=state["status"], said=result)
+    gate = check_gate(agent.tasklet.fail_if, state["status"], result)
+    ended = run.log.find(RunFinished, scope.key) or scope.emit(
+        RunFinished.of, 0, key=scope.key, status=state["status"], said=result, gate=gate
+    )
     if isinstance(result, str):
         result = run.mask.unmask(result, state["marks"].get(RESULT, {}))
     made = replace(scope, inherited={}).variables(state).state
-    return state | State(result=result, variables=dict(made))
+    return state | State(result=result, variables=dict(made)), ended.gate
 
 
 def sub_agent_handler(agent: Agent) -> Handler:
@@ -70,10 +77,14 @@ def sub_agent_handler(agent: Agent) -> Handler:
             scope = context.scope.enter(tasklet.name, context.call["key"], usage_of(context.state))
             scope = replace(scope, outer_jobs=(*scope.outer_jobs, *job_handles(context.state)))
             inherited = {name: make_encodable(text) for name, text in variables.items()}
-            state = run_child(agent, replace(scope, inherited=inherited), prompt or as_text(named))
+            scope = replace(scope, inherited=inherited)
+            state, gate = run_child(agent, scope, prompt or as_text(named))
         except MissingVariables as error:
             return Outcome(content=f"${error.names[0]} is not set yet.", error="refused")
         said, usage = as_text(state["result"]), usage_of(state)
+        if gate and not gate.passed:
+            content = f"{tasklet.name}: {explain_failed_gate(gate, said)}"
+            return Outcome(content=content, error="failed", usage=usage)
         if state["status"] == "complete":
             return Outcome(content=said, usage=usage)
         content = f"{tasklet.name} ended as '{state['status']}': {said}"

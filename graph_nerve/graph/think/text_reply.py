@@ -1,8 +1,10 @@
 """Handling a reply that has text and no call.
 
-Where text ends the task, it is the result. Otherwise the model is asked once to choose an
-action, and the text is kept for the action that ends the task.
+Where text ends the task, it is the result, unless a call has failed. Otherwise the model is asked
+once to choose, and the text is kept for the action that ends the task.
 """
+
+from langchain_core.messages import AnyMessage, ToolMessage
 
 from graph_nerve.core.changes import Finish
 from graph_nerve.core.outcome import Call, Outcome
@@ -26,6 +28,24 @@ def track_text(
         kept = text = ""
     is_ending = any(action and action.ends for action in named)
     return streaks | {"texts": 0, "text": _join_texts(kept, text) if is_ending else kept or text}
+
+
+def track_failures(streaks: Streaks, step: list[AnyMessage]) -> Streaks:
+    """Notes the actions whose latest call failed. A later call that succeeds takes one off."""
+    results = [message for message in step if isinstance(message, ToolMessage)]
+    called = {result.name for result in results}
+    failed = {name for name in streaks.get("failed", []) if name not in called}
+    failed |= {result.name or "" for result in results if result.status == "error"}
+    return streaks | {"failed": sorted(failed)}
+
+
+def ask_after_failure(streaks: Streaks, *, is_typed: bool) -> str:
+    how = "your answer" if is_typed else "empty arguments to send that reply"
+    return (
+        f"A call of {' and '.join(streaks['failed'])} failed. Is the task done all the same? "
+        f"If it is, call task_complete with {how}. "
+        "If you could not do the task, call task_impossible."
+    )
 
 
 def _join_texts(kept: str, text: str) -> str:

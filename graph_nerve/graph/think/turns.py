@@ -41,7 +41,7 @@ def begin_turn(agent: Agent, state: State) -> tuple[State, State]:
     unheard, prompt = find_unheard(state), state["prompt"]
     if unheard == [] and not prompt and state.get("status") == "running":
         return State(), state
-    update = State(status="running", result=None, streaks={}, pending=[], prompt="")
+    update = State(status="running", result=None, gate=None, streaks={}, pending=[], prompt="")
     everything, new = state["messages"], state["messages"] if unheard is None else unheard
     if is_old:
         everything = new = old_threads.public_messages(state)

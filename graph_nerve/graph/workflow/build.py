@@ -12,6 +12,7 @@ from langgraph.types import Overwrite
 
 from graph_nerve.graph.build import agent_graph
 from graph_nerve.graph.fan_out import NO_RECURSION_LIMIT, Graph, fan_out_graph
+from graph_nerve.graph.gates import check_gate
 from graph_nerve.graph.workflow.stage import Stages, WorkflowState, add_up, has_ended, has_failed
 from graph_nerve.graph.workflow.stage_run import explain_missing
 from graph_nerve.spec.references import MissingVariables, fill
@@ -108,9 +109,19 @@ def _make_router(name: str, following: list[str]) -> Any:
 
 
 def _report(stages: Stages, state: WorkflowState) -> dict[str, Any]:
-    workflow, records = stages.workflow, state["stages"]
-    if not all(has_ended(name, records) for name in workflow.tasks):
+    """Ends the workflow once every stage has ended. A stage's failed gate stands for its own."""
+    names, records, run = stages.workflow.tasks, state["stages"], stages.scope.run
+    if not all(has_ended(name, records) for name in names):
         return {}
+    ending = _sum_up(stages, state)
+    if gate := check_gate(run.config.fail_if, ending["status"], ending["result"]):
+        return ending | {"gate": gate.model_dump()}
+    failed_gates = (records[name].get("failed_gate") for name in names)
+    return ending | {"gate": next(filter(None, failed_gates), None)}
+
+
+def _sum_up(stages: Stages, state: WorkflowState) -> dict[str, Any]:
+    workflow, records = stages.workflow, state["stages"]
     ran = [records[name] for name in workflow.tasks if name in records]
     ran = [one for one in ran if one["status"] not in ("skipped", "blocked")]
     usage = {"usage": add_up(records.values()).model_dump()}

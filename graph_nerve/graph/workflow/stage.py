@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 
 from graph_nerve.core.changes import Status, merge, to_state_update
 from graph_nerve.core.errors import Halt
-from graph_nerve.core.events import Notice
+from graph_nerve.core.events import Gate, Notice
 from graph_nerve.core.state import State
 from graph_nerve.core.text import as_text, make_encodable, shorten
 from graph_nerve.core.usage import Usage
@@ -37,6 +37,8 @@ class StageRecord(TypedDict):
     rounds: int
     items: NotRequired[int]
     """How many items it has had, over all its rounds."""
+    failed_gate: NotRequired[dict[str, Any]]
+    """The fields of the `Gate` that made it fail."""
 
 
 def _take_last(current: T, written: T) -> T:
@@ -155,6 +157,8 @@ class Round:
         usage = (Usage(**own["usage"]) + ending.usage).model_dump()
         record = StageRecord(status=ending.status, result=result, usage=usage, rounds=rounds)
         record["items"] = run.item_counts.get(self.name, 0)
+        if ending.failed_gate:
+            record["failed_gate"] = ending.failed_gate.model_dump()
         patch, inputs = to_state_update(ending.changes), run.variables.inputs
         missing = {name: text for name, text in inputs.items() if name not in state["variables"]}
         return patch | {
@@ -202,21 +206,22 @@ class Round:
                 ending = item.run(prompt, variables, passed, before)
             except ExpressionError as error:
                 ending = item.fail(str(error))
-            return [ending.status, ending.result], ending.usage
+            return _to_plain_data(ending), ending.usage
 
         keys, limit = [runs[n].key for n in left], self.stage.max_parallel
         ended, usage = fan_out(graph, self.agent.scope, keys, limit, run_item)
-        endings = {n: [one.status, one.result] for n, one in known.items()}
+        endings = {n: _to_plain_data(ending) for n, ending in known.items()}
         done = [ending for _, ending in sorted([*endings.items(), *zip(left, ended, strict=True)])]
         usage += used.with_seconds(used.seconds / limit)
-        failed = [(n, end, why) for n, (end, why) in enumerate(done, 1) if end != "complete"]
+        failed = [(n, end, why) for n, (end, why, *_) in enumerate(done, 1) if end != "complete"]
         if not failed:
-            return whole.finish("complete", [result for _, result in done], usage, {})
+            return whole.finish("complete", [result for _, result, *_ in done], usage, {})
         named = (
             f"item {n}: {shorten(as_text(why), 200)}" for n, _, why in failed[:_NAMED_FAILURES]
         )
         reason = f"{len(failed)} of {len(done)} items did not complete ({'; '.join(named)})"
-        return whole.finish(failed[0][1], reason, usage, {})
+        gates = (Gate(**gate) for _, _, *failed_gates in done for gate in failed_gates)
+        return replace(whole.finish(failed[0][1], reason, usage, {}), failed_gate=next(gates, None))
 
     def _test_until(self, ending: Ending, values: dict[str, Any]) -> Ending:
         until, rounds = self.stage.until or "", values["round"]
@@ -234,6 +239,13 @@ class Round:
 
     def _note(self, text: str, level: Literal["info", "warning"] = "info") -> None:
         self.agent.scope.emit(Notice, self.number, level=level, text=text, key=str(self.number))
+
+
+def _to_plain_data(ending: Ending) -> list[Any]:
+    """Returns an item's status, its result and any failed gate, as a checkpointer can keep them."""
+    if ending.failed_gate:
+        return [ending.status, ending.result, ending.failed_gate.model_dump()]
+    return [ending.status, ending.result]
 
 
 def _value(key: str, source: str, values: Mapping[str, Any]) -> Any:

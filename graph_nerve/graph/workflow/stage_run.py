@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from graph_nerve.core.changes import Change, SetVariable, Status, to_state_update
-from graph_nerve.core.events import ActionFinished, ActionStarted, RunFinished
+from graph_nerve.core.events import ActionFinished, ActionStarted, Gate, RunFinished
 from graph_nerve.core.outcome import Call, Outcome, Refusal
 from graph_nerve.core.state import usage_of
 from graph_nerve.core.text import as_text, shorten
@@ -17,6 +17,7 @@ from graph_nerve.core.variables import Variables
 from graph_nerve.graph.act.hooks import run_after_call
 from graph_nerve.graph.act.run_once import perform, run_once
 from graph_nerve.graph.agent import Agent
+from graph_nerve.graph.gates import explain_failed_gate
 from graph_nerve.graph.setup.sub_agents import run_child
 from graph_nerve.runtime.scope import Scope
 from graph_nerve.spec.references import MissingVariables, fill
@@ -36,6 +37,7 @@ class Ending:
     result: Any
     usage: Usage = field(default_factory=Usage)
     changes: list[Change] = field(default_factory=list)
+    failed_gate: Gate | None = None
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,9 @@ class StageRun:
         if self.stage.tool and finished.changes:
             return self._end_command(finished)
         if child := log.find(RunFinished, f"{self.key}/"):
+            if child.gate and not child.gate.passed:
+                reason = explain_failed_gate(child.gate, child.result)
+                return Ending("impossible", reason, finished.outcome.usage, failed_gate=child.gate)
             said = child.result if child.status == "complete" else child.reason
             return Ending(child.status, said, finished.outcome.usage, finished.changes)
         return None
@@ -114,7 +119,10 @@ class StageRun:
         task = agent.task(None if agent.tasklet.prompt else prompt, variables)
         self.start()
         scope = replace(agent.scope.enter(agent.tasklet.name, self.key, spent), inherited=before)
-        last = run_child(agent, scope, task)
+        last, gate = run_child(agent, scope, task)
+        if gate and not gate.passed:
+            reason = explain_failed_gate(gate, last["result"])
+            return replace(self.finish("impossible", reason, usage_of(last), {}), failed_gate=gate)
         made = {name: text for name, text in last["variables"].items() if before.get(name) != text}
         return self.finish(last["status"], last["result"], usage_of(last), made)
 

@@ -11,9 +11,11 @@ from graph_nerve.spec.namespaces import NAMESPACES
 
 _DECODER = json.JSONDecoder(strict=False, parse_constant=str)  # Models leave newlines unescaped.
 _NAME_THEN_OBJECT = re.compile(r"([\w.-]++)\s*+(\{.*\})", re.DOTALL)
-_ENDING_FIRST = re.compile(rf"({'|'.join(NAMESPACES['task'])})\b")
 _MAX_ATTEMPTS = 200
 _NAME_KEYS = ("action", "name", "tool")
+_ENDING_FIRST = re.compile(
+    rf"\W*+(?:(?:{'|'.join(_NAME_KEYS)})\W++)?({'|'.join(NAMESPACES['task'])})\b"
+)
 _ARGUMENT_KEYS = ("arguments", "parameters", "args")
 
 
@@ -38,10 +40,18 @@ def calls_in(text: str, known: Container[str]) -> list[Call]:
         return [Call(name=named[1], args=args)]
     entries = (entry for found in objects_in(text) for entry in _unwrap_calls(found))
     calls = [call for entry in entries if (call := _call(entry, known))]
-    if not calls and (ending := _ENDING_FIRST.match(text)) and ending[0] in known:
-        # As the result, a garbled attempt to give up would count as a success.
-        return [Call(name=ending[0], args={}, problem="it was written as text, not as a call")]
-    return calls
+    return calls or garbled_ending(text, known)
+
+
+def garbled_ending(text: str, known: Container[str]) -> list[Call]:
+    """Returns an invalid call if the text opens as a call of an ending does, else none.
+
+    As the result, a garbled attempt to give up would count as a success.
+    """
+    ending = _ENDING_FIRST.match(text)
+    if not ending or ending[1] not in known:
+        return []
+    return [Call(name=ending[1], args={}, problem="it was written as text, not as a call")]
 
 
 def strip_reasoning(text: str) -> str:

@@ -78,7 +78,7 @@ class WorkflowDriver:
         def invoke() -> Any:
             given, config = {"prompt": scope.run.config.prompt}, _own_thread(scope.run)
             return self._graph.invoke(
-                given, config, context=stages, output_keys=["status", "result"]
+                given, config, context=stages, output_keys=["status", "result", "gate"]
             )
 
         if stages.workflow.is_list:

@@ -4,10 +4,11 @@ from typing import Any
 
 from graph_nerve.core.changes import Status
 from graph_nerve.core.errors import UsageError
-from graph_nerve.core.events import RunFinished
+from graph_nerve.core.events import Gate, RunFinished
 from graph_nerve.core.run import RunSummary
 from graph_nerve.core.secrets import Mask
 from graph_nerve.core.settings import Settings
+from graph_nerve.graph.gates import check_gate
 from graph_nerve.models.keys import mask_for
 from graph_nerve.runner.options import Options
 from graph_nerve.runner.stored.notifications import deliver_notifications
@@ -18,15 +19,16 @@ from graph_nerve.store.stored_run import StoredRun
 
 
 def make_ending(
-    config: RunConfig, status: Status, said: Any, cause: BaseException | None = None
+    config: RunConfig,
+    status: Status,
+    said: Any,
+    cause: BaseException | None = None,
+    stage_gate: Gate | None = None,
 ) -> RunFinished:
     ending = RunFinished.of(status, said)
     if status in ("failed", "limit"):
         ending.failed_in = branch_of(cause)
-    if status == "complete" and config.fail_if:
-        from graph_nerve.spec.gate import apply_gate
-
-        ending.gate = apply_gate(config.fail_if, said)
+    ending.gate = check_gate(config.fail_if, status, said) or stage_gate
     return ending
 
 

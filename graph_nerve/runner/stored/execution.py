@@ -19,6 +19,7 @@ from graph_nerve.core.errors import (
 )
 from graph_nerve.core.events import Answer
 from graph_nerve.core.run import CANCELLED, RunSummary, apply_event, summarise
+from graph_nerve.core.state import State
 from graph_nerve.graph.setup.assemble import make_agents
 from graph_nerve.graph.setup.hooks import require_variables
 from graph_nerve.models.connect import name_of
@@ -153,7 +154,9 @@ class Execution:
                 for event in (*opening, *self._notices):
                     self.run.emit(event)
                 self._notices.clear()
-                return self._finish(*self._drive(given))
+                state = self._drive(given)
+                gate = events.Gate.model_validate(state["gate"]) if state.get("gate") else None
+                return self._finish(state["status"], state["result"], stage_gate=gate)
             except StoreLost:
                 raise
             except Halt as halt:
@@ -210,7 +213,7 @@ class Execution:
         earlier = (events.ModelReplied, events.RunResumed)
         return not any(isinstance(event, earlier) for event in self.stored.events())
 
-    def _drive(self, given: Answer | None) -> tuple[Status, Any]:
+    def _drive(self, given: Answer | None) -> State:
         so_far, run, started = RunSummary(), self.run, 0.0
         run.backlog = Backlog(partial(take_steering, self.stored, run, self.options))
         for event in self.stored.events():
@@ -222,14 +225,17 @@ class Execution:
         if self.options.pause_after is not None:
             run.pause_at = so_far.steps + self.options.pause_after
         responder = Responder(self.stored, run, self.options, given, so_far)
-        state = self._driver.drive(responder, started)
-        return state["status"], state["result"]
+        return self._driver.drive(responder, started)
 
     def _finish(
-        self, status: Status, result: Any, cause: BaseException | None = None
+        self,
+        status: Status,
+        result: Any,
+        cause: BaseException | None = None,
+        stage_gate: events.Gate | None = None,
     ) -> RunSummary:
         try:
-            self.run.emit(make_ending(self.run.config, status, result, cause))
+            self.run.emit(make_ending(self.run.config, status, result, cause, stage_gate))
         except GraphNerveError as error:
             # If the run failed, a broken event listener is the cause, and is already reported.
             if status != "failed" or isinstance(error, StoreLost):
