@@ -12,7 +12,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from graph_nerve.cli import exit_codes, flags
-from graph_nerve.cli.inputs import read_prompt
+from graph_nerve.cli.inputs import read_prompt, refuse_unread_input
 from graph_nerve.cli.printing import print_err, print_note, print_out
 from graph_nerve.cli.progress import BatchProgress
 from graph_nerve.cli.results_file import ResultsFile, check_output, write_results
@@ -107,7 +107,9 @@ def _make_plan(
 ) -> Plan:
     source = Source(arguments.each, arguments.sheet, arguments.encoding, arguments.limit, output)
     options = Options.of(flags.options_of(arguments))
-    return Plan(source, tasklet, read_prompt(arguments), options, configure)
+    prompt = read_prompt(arguments)
+    refuse_unread_input(arguments)
+    return Plan(source, tasklet, prompt, options, configure)
 
 
 def _warn(plan: Plan) -> None:

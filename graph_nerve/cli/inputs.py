@@ -15,6 +15,12 @@ from graph_nerve.core.values import MAX_BYTES
 if TYPE_CHECKING:
     from graph_nerve.spec.workflow import Runnable
 
+UNREAD_INPUT = (
+    "nothing reads the piped input: pass -P - or --attach -, or put $STDIN in the tasklet; "
+    "if it is not meant for this run, add < /dev/null"
+)
+_BLANK_LINES = (b"", b"\n", b"\r\n")
+
 
 def read_prompt(arguments: Namespace) -> str | None:
     """Returns the text of `-P`, which for `-` is stdin."""
@@ -52,12 +58,25 @@ def _read_stdin(reader: str) -> str:
         raise UsageError(f"{reader} takes UTF-8 text: for a file, use --attach -") from None
 
 
-def has_unread_input() -> bool:
-    """Tells, without waiting, whether data that was piped or redirected in is still there."""
+def refuse_unread_input(arguments: Namespace) -> None:
+    """Refuses a task whose piped input would be dropped. Call it once stdin has had its readers."""
+    if has_unread_input(arguments):
+        raise UsageError(UNREAD_INPUT)
+
+
+def has_unread_input(arguments: Namespace) -> bool:
+    """Tells, without waiting, whether stdin holds more than a blank line that no flag reads."""
+    files = {*arguments.attach, getattr(arguments, "each", None)}
+    if files & {"-", "/dev/stdin"} or not sys.stdin or sys.stdin.isatty():
+        return False
     try:
-        waiting = fcntl.ioctl(sys.stdin, termios.FIONREAD, bytes(4))
-        return struct.unpack("i", waiting)[0] > 0 and not sys.stdin.isatty()
-    except (OSError, TypeError, ValueError):
+        stdin = sys.stdin.buffer
+        if stdin.seekable():
+            # A file that is partly read belongs to the caller, as in a `while read` loop.
+            return stdin.tell() == 0 and stdin.read(3) not in _BLANK_LINES
+        [waiting] = struct.unpack("i", fcntl.ioctl(stdin, termios.FIONREAD, bytes(4)))
+        return waiting > 2 or stdin.read(waiting) not in _BLANK_LINES
+    except (OSError, ValueError):
         return False
 
 

@@ -8,7 +8,7 @@ from itertools import takewhile
 
 from graph_nerve.cli import exit_codes
 from graph_nerve.cli.files import EventRecorder, StateSaver
-from graph_nerve.cli.inputs import has_unread_input
+from graph_nerve.cli.inputs import UNREAD_INPUT, has_unread_input
 from graph_nerve.cli.printing import print_json, print_out
 from graph_nerve.cli.terminal import PlainView, TerminalView, can_ask
 from graph_nerve.core.errors import GraphNerveError, UsageError
@@ -29,7 +29,6 @@ def watch_run(arguments: Namespace, work: Callable[..., RunSummary]) -> int:
     gc.disable()  # Imports make no garbage, and collecting during them slows the start.
     try:
         readers: list[Callable[[Event], None]] = [lambda event: _follow(run, event), view]
-        readers.append(lambda event: None if seen else _warn_of_unread_input(view))
         readers.append(lambda event: seen.add(event.type))
         if arguments.record_to:
             readers.append(EventRecorder(arguments.record_to))
@@ -44,6 +43,10 @@ def watch_run(arguments: Namespace, work: Callable[..., RunSummary]) -> int:
                 ask_user=person and person.ask_user,
             )
         code = exit_codes.of_run(run)
+        is_new = "run_started" in seen and "run_resumed" not in seen
+        # A slow writer can't be told from a silent pipe at the start. By now it may have written.
+        if code == 0 and is_new and has_unread_input(arguments):
+            raise UsageError(f"run {run.run_id} ended without its input, as {UNREAD_INPUT}")
     except KeyboardInterrupt as interrupt:
         if run.status == "running" and "run_queued" not in seen:  # Else a worker has it.
             run.status = "interrupted"
@@ -66,12 +69,6 @@ def watch_run(arguments: Namespace, work: Callable[..., RunSummary]) -> int:
     elif run.status == "complete" and run.result not in (None, ""):
         print_out(as_text(run.result))
     return code
-
-
-def _warn_of_unread_input(view: PlainView) -> None:
-    if has_unread_input():
-        cure = "pass -P - or --attach -, or put $STDIN in the tasklet"
-        view.write([("yellow", f"warning: nothing reads the piped input: {cure}")])
 
 
 def _follow(run: RunSummary, event: Event) -> None:

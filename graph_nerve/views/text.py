@@ -110,6 +110,7 @@ def _describe(event: events.Event, at_least: int) -> Iterator[StyledLine]:
             yield "dim" if event.level == "info" else "yellow", quote(f"{label}: {event.text}")
         case events.RunFinished() if event.scope:
             yield "dim", event.status
+            yield from format_gate(event.gate)
 
 
 def _list_attachments(event: events.RunStarted | events.UserMessage) -> Iterator[StyledLine]:

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 import graph_nerve
 from graph_nerve.cli import flags
-from graph_nerve.cli.inputs import read_prompt
+from graph_nerve.cli.inputs import read_prompt, refuse_unread_input
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -22,5 +22,7 @@ def main(arguments: Namespace) -> int:
     from graph_nerve.cli.watch import watch_run
 
     where = {"step": arguments.step, "prompt": read_prompt(arguments), "run_id": arguments.run_id}
+    if arguments.prompt:
+        refuse_unread_input(arguments)
     options = flags.options_of(arguments) | where
     return watch_run(arguments, lambda **hooks: graph_nerve.fork(arguments.run, **options, **hooks))

@@ -5,7 +5,7 @@ from typing import Any
 
 import graph_nerve
 from graph_nerve.cli import flags
-from graph_nerve.cli.inputs import read_prompt
+from graph_nerve.cli.inputs import read_prompt, refuse_unread_input
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -31,6 +31,8 @@ def main(arguments: Namespace) -> int:
         "call": arguments.call,
         "prompt": read_prompt(arguments),
     }
+    if arguments.prompt:
+        refuse_unread_input(arguments)
     return watch_run(
         arguments, lambda **hooks: graph_nerve.resume(arguments.run, **options, **hooks)
     )

@@ -5,7 +5,12 @@ from argparse import SUPPRESS, ArgumentParser, Namespace
 from typing import TYPE_CHECKING, Any
 
 from graph_nerve.cli import flags
-from graph_nerve.cli.inputs import ask_for_variables, read_prompt, read_stdin_variable
+from graph_nerve.cli.inputs import (
+    ask_for_variables,
+    read_prompt,
+    read_stdin_variable,
+    refuse_unread_input,
+)
 from graph_nerve.cli.printing import print_out
 from graph_nerve.core.errors import UsageError
 
@@ -57,6 +62,7 @@ def main(arguments: Namespace) -> int:
         prompt = _ask_for_gaps(tasklet, prompt, options["variables"])
         from graph_nerve.runner.start import run
 
+        refuse_unread_input(arguments)  # After the slow imports, so that a writer has had time.
         return run(tasklet, prompt=prompt, run_id=arguments.run_id, **options, **hooks)
 
     return watch_run(arguments, work)

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING, Any
 
 from graph_nerve.cli import flags
-from graph_nerve.cli.inputs import read_prompt, read_stdin_variable
+from graph_nerve.cli.inputs import read_prompt, read_stdin_variable, refuse_unread_input
 from graph_nerve.cli.printing import print_err, print_json, print_note
 
 if TYPE_CHECKING:
@@ -64,6 +64,7 @@ def _submit_run(arguments: Namespace) -> str:
     tasklet = load(flags.tasklet_of(arguments))
     keywords, prompt = flags.options_of(arguments), read_prompt(arguments)
     read_stdin_variable(tasklet, arguments, keywords["variables"])
+    refuse_unread_input(arguments)
     options = Options.of(keywords)
     configs = {arguments.run_id or new_run_id(): config_for_workers(tasklet, prompt, options)}
     for warning in (*tasklet.warnings, *endless_warnings(tasklet)):
