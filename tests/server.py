@@ -22,8 +22,6 @@ from xml.sax.saxutils import escape
 
 import jsonschema
 
-from graph_nerve.models.providers import PROVIDERS
-
 OLLAMA_CHAT = "/api/chat"
 CHAT_PATHS = (
     OLLAMA_CHAT,
@@ -146,10 +144,10 @@ class Server:
         self._replies.extend(replies)
 
     def generator(self, scheme="openai", model="m"):
-        """A generator that points here. Sets the scheme's key, and expects it from then on."""
+        """A generator that points here. Sets the key for such servers, and expects it."""
         self.key = None if scheme == "ollama" else f"key-of-{scheme}-0123456789"
         if self.key:
-            self._monkeypatch.setenv(PROVIDERS[scheme].keys[0], self.key)
+            self._monkeypatch.setenv("GRAPH_NERVE_API_KEY", self.key)
         return f"{self.url}#{model}" if scheme == "http" else f"{scheme}://{model}@{self.address}"
 
     def close(self):

@@ -204,13 +204,13 @@ def test_an_open_pipe_blocks_nothing_and_unread_data_gets_a_warning(space, data)
 
 
 def test_an_env_file_brings_keys_and_a_missing_key_points_to_it(space, server, monkeypatch):
-    space.tasklet(action("show", "sh -c 'echo $$CITY $$OPENAI_API_KEY'"))
+    space.tasklet(action("show", "sh -c 'echo $$CITY $$GRAPH_NERVE_API_KEY'"))
     generator = server.generator()
-    key = os.environ["OPENAI_API_KEY"]
-    monkeypatch.delenv("OPENAI_API_KEY")
+    key = os.environ["GRAPH_NERVE_API_KEY"]
+    monkeypatch.delenv("GRAPH_NERVE_API_KEY")
     monkeypatch.setenv("CITY", "Oslo")
     assert ".env" not in space.cli("run", "task.yml", "-G", "openai://m").err
-    space.write(".env", f'\ufeff# keys\r\nexport OPENAI_API_KEY="{key}"\r\nCITY=Rome\r\n'.encode())
+    space.write(".env", f'\ufeff#\r\nexport GRAPH_NERVE_API_KEY="{key}"\r\nCITY=Rome\r\n'.encode())
     assert "--env-file .env" in space.cli("run", "task.yml", "-G", "openai://m").err
 
     server.script({"show": {}}, END)

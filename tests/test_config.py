@@ -105,8 +105,9 @@ def test_a_run_that_lacked_a_price_goes_on_once_it_is_given(space, user, server)
 
 def test_keys_of_the_env_file_are_used_and_never_stored(space, user, server, monkeypatch):
     user.write("config.yml", {"generator": server.generator(), "env_file": "keys"})
-    monkeypatch.delenv("OPENAI_API_KEY")
-    user.write("keys", f"\ufeffOPENAI_API_KEY={server.key}\r\nSHOP_TOKEN={KEY}\r\nCITY=Oslo\r\n")
+    monkeypatch.delenv("GRAPH_NERVE_API_KEY")
+    keys = f"\ufeffGRAPH_NERVE_API_KEY={server.key}\r\nSHOP_TOKEN={KEY}\r\nCITY=Oslo\r\n"
+    user.write("keys", keys)
     space.write("more.env", "CITY=Lima")
     space.tasklet(action("show", "printenv SHOP_TOKEN CITY"), using=["task"])
     server.script({"show": {}}, END)

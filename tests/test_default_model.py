@@ -85,11 +85,9 @@ def test_a_machine_with_little_memory_does_not_fetch_qwen(space, hub, monkeypatc
     assert hub.fetched == [SMALL_FILE]
 
 
-def test_whoever_has_smollm3_is_told_of_qwen_and_fetches_nothing(space, hub):
+def test_smollm3_on_the_disk_does_not_decide_the_default(space, hub):
     gguf_file(SMOLLM3.removeprefix("local://"))
-    hub.asked.clear()
-    assert_used(run(space), SMOLLM3, f"NERVE_GENERATOR={QWEN}")
-    assert not hub.asked
+    assert_used(run(space), QWEN)
 
 
 def test_a_fault_of_the_hub_is_not_remembered(space, hub):

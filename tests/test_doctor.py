@@ -23,8 +23,8 @@ def ollama(space, monkeypatch):
 
 def test_each_setting_has_its_source_and_the_model_is_tried(space, server, monkeypatch):
     model = server.generator()
-    monkeypatch.delenv("OPENAI_API_KEY")
-    keys = space.write("own/keys", f"OPENAI_API_KEY={server.key}")
+    monkeypatch.delenv("GRAPH_NERVE_API_KEY")
+    keys = space.write("own/keys", f"GRAPH_NERVE_API_KEY={server.key}")
     config = {"generator": "a", "aliases": {"a": model}, "env_file": "keys"}
     config |= {"prices": {"a": {"input": 1, "output": 2.5}}, "hooks": {"on_pause": "true"}}
     space.write("own/config.yml", config)
@@ -32,7 +32,7 @@ def test_each_setting_has_its_source_and_the_model_is_tried(space, server, monke
     printed = space.cli("doctor")
     for said in (
         f"{model} (the config file, as the alias a)",
-        f"OPENAI_API_KEY is set ({keys})",
+        f"GRAPH_NERVE_API_KEY is set ({keys})",
         "input $1, output $2.5",
         "on_pause: true",
         "holds 0 runs",
@@ -47,7 +47,7 @@ def test_a_refused_key_fails_and_is_not_shown(space, server):
     server.script(error(401, f"Incorrect API key: {server.key}"))
     printed = space.cli("doctor", "-G", model)
     assert (printed.code, server.key in printed.out + printed.err) == (3, False)
-    assert "FAIL  model" in printed.out and "OPENAI_API_KEY" in printed.out.split("FAIL")[1]
+    assert "FAIL  model" in printed.out and "GRAPH_NERVE_API_KEY" in printed.out.split("FAIL")[1]
 
 
 def test_a_key_or_an_ollama_is_suggested_and_nothing_switches(space, ollama, monkeypatch):

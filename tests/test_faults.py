@@ -130,7 +130,7 @@ def test_a_server_that_goes_away_in_mid_run_is_waited_for(play, server):
     [
         (error(429, "No credit.", "insufficient_quota"), "top it up"),
         (error(402, "Pay first."), "top it up"),
-        (error(401, "Wrong key."), "check OPENAI_API_KEY"),
+        (error(401, "Wrong key."), "check GRAPH_NERVE_API_KEY, since OPENAI_API_KEY goes only"),
         (error(400, "Something odd."), "refused (Something odd.)"),
         (Raw(400, '[{"error": {"code": 400, "message": "In a list."}}]'), "refused (In a list.)"),
         (Raw(400, {"code": "Bad", "error": "A string."}), "refused (A string.)"),

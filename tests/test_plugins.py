@@ -123,7 +123,11 @@ def test_a_provider_gets_its_key_and_settings_and_nothing_else_does(
     variable = {"acme": "ACME_API_KEY", "gateway": "GATEWAY_TOKEN"}[scheme]
     monkeypatch.setenv(variable, KEY)
     monkeypatch.setenv("GATEWAY_URL", f"http://{server.address}/v1")
-    generator = f"acme://big@{server.address}" if scheme == "acme" else "gateway://big"
+    generator = "gateway://big"
+    if scheme == "acme":  # At another address than its own, it gets the key for such servers.
+        monkeypatch.setenv("ACME_API_KEY", "meant-for-another")
+        generator, variable = f"acme://big@{server.address}", "GRAPH_NERVE_API_KEY"
+        monkeypatch.setenv(variable, KEY)
     server.key, server.sampling = KEY, {"temperature": 0.5}
     space.write("note.txt", KEY)
     space.tasklet(action("look", f"sh -c 'printenv {variable} | tr a-z A-Z; cat note.txt'"))

@@ -36,11 +36,9 @@ def failure(printed):
 
 
 @pytest.mark.parametrize("scheme", sorted(PROVIDERS.keys() - {"local", "replay", "https"}))
-def test_each_scheme_runs_with_its_own_key_and_no_other(space, server, monkeypatch, scheme):
-    for name in {*KEY_VARIABLES, "OPENAI_ORG_ID", "OPENAI_PROJECT_ID"} - {
-        *PROVIDERS[scheme].keys,
-        "GRAPH_NERVE_DB",
-    }:
+def test_each_scheme_runs_on_another_host_with_no_vendors_key(space, server, monkeypatch, scheme):
+    ours = {"GRAPH_NERVE_API_KEY", "GRAPH_NERVE_DB"}
+    for name in {*KEY_VARIABLES, "OPENAI_ORG_ID", "OPENAI_PROJECT_ID"} - ours:
         monkeypatch.setenv(name, "meant-for-another")
     server.script({"echo": "hi"}, DONE)
     run = space.play(generator=server.generator(scheme, "org/m:7b")).run
@@ -50,7 +48,7 @@ def test_each_scheme_runs_with_its_own_key_and_no_other(space, server, monkeypat
     assert request.path == PATHS.get(scheme, "/v1/chat/completions")
     assert request.body["model"] == PROVIDERS[scheme].model_prefix + "org/m:7b"
     assert request.last == "hi"
-    assert scheme == "openai" or "meant-for-another" not in str(request.headers)
+    assert "meant-for-another" not in str(request.headers)
 
 
 @pytest.mark.parametrize("scheme", ["http", "groq", "mistral"])
@@ -58,7 +56,7 @@ def test_a_custom_server_needs_no_key_and_never_gets_the_openai_key(
     space, server, monkeypatch, scheme
 ):
     generator = server.generator(scheme)
-    monkeypatch.delenv(PROVIDERS[scheme].keys[0])
+    monkeypatch.delenv("GRAPH_NERVE_API_KEY")
     monkeypatch.setenv("OPENAI_API_KEY", "meant-for-another")
     server.key = "no-key"
     server.script(DONE)
@@ -80,7 +78,9 @@ def test_a_custom_server_needs_no_key_and_never_gets_the_openai_key(
 def test_a_providers_url_variable_sets_the_server_address(
     space, server, monkeypatch, scheme, variable, value
 ):
-    server.generator(scheme)
+    server.key = "the-vendors-key"
+    monkeypatch.setenv(PROVIDERS[scheme].keys[0], server.key)
+    monkeypatch.setenv("GRAPH_NERVE_API_KEY", "meant-for-another")
     monkeypatch.setenv(variable, value.format(server.address))
     server.script(DONE)
     assert space.play(generator=f"{scheme}://gpt-5-pro").run.status == "complete"
@@ -148,6 +148,39 @@ def test_a_missing_key_is_named(space, server, monkeypatch, scheme):
     assert not server.requests
 
 
+@pytest.mark.parametrize(
+    ("text", "key"),
+    [
+        ("openai://m", "vendors"),
+        ("openai://m@API.openai.com", "vendors"),
+        ("openai://m@gateway:8000", "vendors"),
+        ("ollama://m@ollama.com:443", "vendors"),
+        ("openai://m@gateway:8001", "others"),
+        ("openai://m@api.openai.com:80", "others"),
+        ("openai://m@api.openai.com.example", "others"),
+        ("ollama://m@box", "others"),
+    ],
+)
+def test_a_vendors_key_is_for_the_vendor_and_its_address_variable(monkeypatch, text, key):
+    monkeypatch.setenv("OPENAI_API_KEY", "vendors")
+    monkeypatch.setenv("OLLAMA_API_KEY", "vendors")
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://gateway:8000/v1")
+    monkeypatch.setenv("GRAPH_NERVE_API_KEY", "others")
+    assert parse_generator(text).key() == key
+
+
+@pytest.mark.parametrize("scheme", ["openai", "ollama"])
+def test_an_embedder_on_another_host_gets_no_vendors_key(
+    space, embeddings, index, monkeypatch, scheme
+):
+    monkeypatch.setenv(PROVIDERS[scheme].keys[0], "meant-for-another")
+    space.write("docs/a.txt", "Cats chase mice.")
+    index(f"{scheme}://words@{embeddings.address}")
+    assert {request.headers["authorization"] for request in embeddings.requests} == {
+        "Bearer no-key"
+    }
+
+
 def test_a_key_is_read_from_either_of_its_providers_variables(monkeypatch):
     generator = parse_generator("fireworks://m")
     with pytest.raises(SetupError, match="set LLM_FIREWORKS_KEY or FIREWORKS_API_KEY"):
@@ -200,6 +233,7 @@ def test_ollama_is_told_the_context_window(space, server, longest, asked, sent):
 def test_ollamas_key_is_masked_like_the_others(space, server, monkeypatch):
     generator, server.key = server.generator("ollama"), "key-of-ollama-0123456789"
     monkeypatch.setenv("OLLAMA_API_KEY", server.key)
+    monkeypatch.setenv("OLLAMA_HOST", server.address)
     server.script(error(401, f"{server.key} is wrong"))
     printed = space.cli("run", "task.yml", "--json", "-G", generator)
     assert "check OLLAMA_API_KEY" in failure(printed)

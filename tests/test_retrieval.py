@@ -266,8 +266,10 @@ def test_an_embeddings_server_gets_its_own_key_and_its_faults_are_retried(
     assert embeddings.requests[-1].headers["authorization"] == f"Bearer {embeddings.key}"
     assert len(notes) == 2 and "retry 2 of 5" in notes[1]
     embeddings.script(error(401, "no"))
-    with pytest.raises(SetupError, match="check OPENAI_API_KEY"):
+    with pytest.raises(SetupError, match="check GRAPH_NERVE_API_KEY"):
         found.search("mice", 1)
+    monkeypatch.delenv("GRAPH_NERVE_API_KEY")
+    monkeypatch.setenv("OPENAI_API_KEY", "meant-for-another")
     index(f"{embeddings.url}#m")
     assert embeddings.requests[-1].headers["authorization"] == "Bearer no-key"
 

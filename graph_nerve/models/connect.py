@@ -144,9 +144,10 @@ def _ollama(generator: Generator, settings: Settings) -> Model:
     import_despite_proxy("ollama")
     from graph_nerve.models.clients.ollama import Ollama, http_client
 
+    timeout = vendors.timeout_of(generator, settings)
     chat = Ollama(
         model=generator.model,
-        http=http_client(generator.url, vendors.timeout_of(generator, settings)),
+        http=http_client(generator.url, generator.find_key(), timeout),
         temperature=settings.temperature,
         num_predict=settings.max_output_tokens,
         client_kwargs={"trust_env": False},

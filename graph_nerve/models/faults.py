@@ -73,7 +73,6 @@ def classify(
     # Masked before it is shortened: half a key would no longer be recognised.
     masked = mask_for({}, variables)(str(said))
     summary = shorten(" ".join(masked.split()), 500) or type(error).__name__
-    keys = " or ".join(variables) or "the key"
     ollama = generator if generator and generator.provider.client == "ollama" else None
 
     def says(pattern: str) -> bool:
@@ -107,7 +106,8 @@ def classify(
     if status in (401, 403) or (
         status == 400 and says(r"API.key.(not.|in)valid|incorrect API key")
     ):
-        return fault("fatal", f"the server refused the key: check {keys}")
+        advice = generator.advise_on_key() if generator else "check the key"
+        return fault("fatal", f"the server refused the key: {advice}")
     if says(_NO_TOOLS):
         return fault("no_tools", "the model has no tool calls: use --call-format json or xml")
     is_about_tools = says(r"input_schema|\btools[.\[]|schema for function")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
+from urllib.parse import urlsplit
 
 from graph_nerve.core.default_model import UNCHOSEN
 from graph_nerve.core.errors import SetupError, UsageError
@@ -25,6 +26,8 @@ class Provider:
         "openai"
     )
     url_variable: str = ""
+    other_urls: tuple[str, ...] = ()
+    """More addresses of the vendor's own, which get its key too."""
     path: str = "/v1"
     """The URL path to append when a generator names its own `@host:port`."""
     model_prefix: str = ""
@@ -88,6 +91,7 @@ PROVIDERS = {
         ("OLLAMA_API_KEY",),  # Optional.
         client="ollama",
         url_variable="OLLAMA_HOST",
+        other_urls=("https://ollama.com",),
         path="",
         context_window=8192,
         request_timeout=900,
@@ -97,6 +101,7 @@ PROVIDERS = {
         "https://api.openai.com/v1",
         ("OPENAI_API_KEY",),
         url_variable="OPENAI_BASE_URL",
+        other_urls=("https://eu.api.openai.com", "https://us.api.openai.com"),
         price_id="openai",
         example_model="gpt-6-luna",
         takes_user_after_result=True,
@@ -187,6 +192,11 @@ class Generator:
 
     @property
     def url(self) -> str:
+        return self.address or self._usual_url
+
+    @property
+    def _usual_url(self) -> str:
+        """The address in the provider's address variable, or else the vendor's."""
         provider = self.provider
         named = os.environ.get(provider.url_variable, "").strip().rstrip("/")
         if named and provider.client == "ollama" and "://" not in named:  # As `ollama` reads it.
@@ -194,19 +204,55 @@ class Generator:
             named = f"http://{host}" if re.search(r":\d+(/|$)", host) else f"http://{host}:11434"
         if named and provider is PROVIDERS["azure"]:  # Azure's portal shows several forms.
             named = re.split(r"/openai(/|$)", named)[0] + provider.path
-        return self.address or named or provider.url
+        return named or provider.url
+
+    @property
+    def is_vendors(self) -> bool:
+        """Whether the server is the vendor's, or the one that its address variable names."""
+        trusted = self.provider.url, self._usual_url, *self.provider.other_urls
+        return not self.address or _origin(self.address) in map(_origin, trusted)
+
+    @property
+    def key_variables(self) -> tuple[str, ...]:
+        """The variables that may hold this server's key. No other server gets a vendor's key."""
+        return self.provider.keys if self.is_vendors else _ANY_SERVER.keys
+
+    def find_key(self) -> str:
+        """Returns the server's key, which is empty if none is set."""
+        for name in filter(os.environ.get, self.key_variables):
+            key = os.environ[name].strip()
+            if not (key.isascii() and key.isprintable()):
+                raise SetupError(f"{name} holds characters that no key has: reset it")
+            return key
+        return ""
 
     def key(self) -> str:
         if not self.url:
             raise SetupError(f"{self.text} needs an address: set {self.provider.url_variable}")
-        found = next(filter(None, map(os.environ.get, self.provider.keys)), "").strip()
+        found = self.find_key()
         if not found and not self.address and self.provider.keys:
             keys = " or ".join(self.provider.keys)
             raise SetupError(f"{self.text} needs a key: set {keys}{_suggest_key_file()}")
-        if not (found.isascii() and found.isprintable()):
-            raise SetupError(f"{self.provider.keys[0]} holds characters that no key has: reset it")
         # Never empty, or the OpenAI client would send OPENAI_API_KEY to whoever this is.
         return found or "no-key"
+
+    def advise_on_key(self) -> str:
+        """Says what to do when the server has refused the key."""
+        advice = f"check {' or '.join(self.key_variables) or 'the key'}"
+        provider = self.provider
+        if self.key_variables == provider.keys or not provider.keys:
+            return advice
+        advice += f", since {provider.keys[0]} goes only to its vendor"
+        if provider.url_variable:
+            advice += f" or to the address in {provider.url_variable}"
+        return advice
+
+
+def _origin(url: str) -> str:
+    """Returns a URL's scheme, host and port, in a form that can be compared."""
+    parts = urlsplit(url.lower())
+    usual_port = ":443" if parts.scheme == "https" else ":80"
+    return f"{parts.scheme}://{parts.netloc.removesuffix(usual_port)}"
 
 
 def _suggest_key_file() -> str:

@@ -31,7 +31,9 @@ class ServerEngine:
             from ollama import Client
 
             route = make_transport(httpx.HTTPTransport, generator.url)
-            self._client = Client(generator.url, timeout=timeout, transport=route)
+            # Given no header, the client would send OLLAMA_API_KEY to whoever this is.
+            headers = {"Authorization": f"Bearer {generator.find_key() or 'no-key'}"}
+            self._client = Client(generator.url, timeout=timeout, transport=route, headers=headers)
         else:
             self._client = openai_sdk(generator, timeout)
 

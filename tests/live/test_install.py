@@ -67,7 +67,7 @@ def test_one_config_file_runs_a_colleagues_tasklet_against_a_protected_server(
         subprocess.run([*git, *words], check=True, capture_output=True)
     (config := home / ".config/graph-nerve").mkdir(parents=True)
     (config / "config.yml").write_text(f"generator: {server.generator()}\nenv_file: keys.env\n")
-    (config / "keys.env").write_text(f"OPENAI_API_KEY={server.key}\n")
+    (config / "keys.env").write_text(f"GRAPH_NERVE_API_KEY={server.key}\n")
     server.script({"add": {"a": 2, "b": 3}}, "Five.")
 
     def command(*words):

@@ -41,7 +41,7 @@ class Endpoint:
         headers |= {"Accept": "application/json", "Content-Type": "application/json"}
         if provider.key_header:
             headers[provider.key_header] = key
-        if provider.price_id == "openai":
+        if provider.price_id == "openai" and generator.is_vendors:
             headers |= {h: os.environ[v] for h, v in _OPENAI_HEADERS.items() if os.environ.get(v)}
         kind = httpx2.HTTPTransport
         self._http = httpx2.Client(

@@ -4,7 +4,6 @@ That client strips nested schemas from the tools, and has no way to forbid trunc
 """
 
 import json
-import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -100,8 +99,7 @@ class Ollama(ChatOllama):
         return {name: value for name, value in body.items() if value not in (None, [])}
 
 
-def http_client(url: str, timeout: float) -> httpx.Client:
-    key = os.environ.get("OLLAMA_API_KEY", "").strip()
+def http_client(url: str, key: str, timeout: float) -> httpx.Client:
     return httpx.Client(
         base_url=url,
         headers={"Authorization": f"Bearer {key}"} if key else {},

@@ -44,9 +44,8 @@ def openai_sdk(generator: Generator, timeout: float) -> Any:
         default_headers={header: key} if header else None,
         http_client=openai.DefaultHttpxClient(transport=route),
     )
-    if (
-        generator.provider.price_id != "openai"
-    ):  # OPENAI_* variables are no other vendor's business.
+    # OPENAI_* variables are no other server's business.
+    if generator.provider.price_id != "openai" or not generator.is_vendors:
         sdk.organization = sdk.project = None
     return sdk
 

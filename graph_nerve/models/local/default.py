@@ -9,7 +9,7 @@ from pathlib import Path
 from graph_nerve.core.default_model import DEFAULT_MODELS, QWEN, SMOLLM3
 from graph_nerve.core.errors import SetupError
 from graph_nerve.models.local.engine import WontLoad
-from graph_nerve.models.local.weights import NoSuchWeights, is_cached, was_refused
+from graph_nerve.models.local.weights import NoSuchWeights, was_refused
 from graph_nerve.system.home import data_folder
 
 # An estimate: 2.7 GB of weights, up to 2 GB of the engine's buffers and caches, and the system.
@@ -45,12 +45,6 @@ def _try_qwen(load: Callable[[str], object]) -> str | None:
     if (memory := _memory()) < _QWEN_MEMORY:
         needed = f"{_QWEN_MEMORY / 1e9:.0f} GB of memory"
         return f"Qwen3.5-4B needs {needed}, and this machine has {memory / 1e9:.1f}"
-    has_qwen, has_smollm3 = (is_cached(one.removeprefix("local://")) for one in (QWEN, SMOLLM3))
-    if has_smollm3 and not has_qwen:
-        return (
-            "you have it already. Qwen3.5-4B (2.7 GB) scores better in published tests of "
-            f"tool calls: to use it, set NERVE_GENERATOR={QWEN}"
-        )
     try:
         load(QWEN)
     except WontLoad as error:
