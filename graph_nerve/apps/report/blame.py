@@ -31,14 +31,12 @@ class Place(NamedTuple):
         return f"call-{self.calls[-1].key}" if self.calls else f"step-{self.steps[0].number}"
 
 
-def find_stops(root: Track, branch: str | None = None, *, has_failed: bool = False) -> list[Place]:
+def find_stops(root: Track, branch: str | None = None) -> list[Place]:
     """Returns the work that was under way in `branch`, the one whose error ended the run."""
     places = [place for place in _find_unfinished(Place(root)) if place.steps]
     if branch:
         return [place for place in places if place.is_in(branch)]
-    # Earlier releases stored no branch. An error lets the other branches' requests finish.
-    unanswered = [one for one in places if one.steps[-1].requests and not one.steps[-1].reply]
-    return unanswered if has_failed and unanswered else places
+    return places
 
 
 def blame(places: list[Place]) -> None:

@@ -37,7 +37,7 @@ def timeline(history: Iterable[events.Event], status: Status, stages: Sequence[s
             case events.RunResumed() | events.RunQueued():
                 stops = None
             case events.RunFinished(scope=[]) if event.status not in (*FINAL, "paused"):
-                stops = find_stops(root, event.failed_in, has_failed=event.status == "failed")
+                stops = find_stops(root, event.failed_in)
                 _end_early(root, stops, event, clock.now)
                 continue
             case events.RunFinished(scope=[], status="paused") if run.approval and not run.question:
