@@ -37,7 +37,7 @@ def test_a_message_is_read_as_it_was_meant_or_refused(space):
             ("greet", '{"whom": "A"}', 400, "no argument 'whom'"),
             ("list", '{"file": "\\ud800"}', 200, "done"),
             ("sum", '["\\ud800"]', 200, "done"),
-            ("trip", "Rome", 422, "-P ANSWER"),  # The answer would pass for a city.
+            ("trip", "Rome", 200, "Days?"),
             ("talk", [{"type": "image_url", "image_url": {"url": url}}], 200, "Days?"),
             ("talk", [{"type": "image_url", "image_url": url}], 400, "content.0.image_url"),
         ]:

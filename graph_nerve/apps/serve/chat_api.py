@@ -4,8 +4,7 @@ import asyncio
 import json
 import secrets
 import time
-from collections.abc import AsyncIterator
-from dataclasses import replace
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
 from starlette.requests import ClientDisconnect, Request
@@ -14,6 +13,8 @@ from starlette.routing import Route
 
 from graph_nerve.apps.serve.callers import caller_of
 from graph_nerve.apps.serve.chat_request import CompletionRequest
+from graph_nerve.apps.serve.conversation import AnsweredElsewhere
+from graph_nerve.apps.serve.exchange import Exchange
 from graph_nerve.apps.serve.served import ServedTasklet
 from graph_nerve.apps.serve.service import (
     Busy,
@@ -26,12 +27,11 @@ from graph_nerve.apps.serve.side_requests import NO_ACTIONS, TASK_HEADER, withou
 from graph_nerve.core.errors import GraphNerveError, UsageError
 from graph_nerve.core.run import RunSummary
 from graph_nerve.core.text import as_text
-from graph_nerve.runner.stored.attach import Attachable
-from graph_nerve.runtime.config import History
-from graph_nerve.spec.tasklet import Tasklet
 
 _KEEP_ALIVE_SECONDS = 10
 _CALLER_LEFT = 499
+_CHAT_HEADER = "X-OpenWebUI-Chat-Id"
+_RETRY_HEADER = "X-Stainless-Retry-Count"  # OpenAI's clients count their attempts in it.
 
 
 class NotComplete(GraphNerveError):
@@ -56,7 +56,11 @@ def _classify(error: GraphNerveError) -> tuple[int, str]:
     """No status is 5xx, since clients retry those, and the run may have had effects."""
     if isinstance(error, NotComplete):
         return 424 if error.status == "failed" else 422, error.status
-    kinds = {Busy: (429, "busy"), UnknownTasklet: (404, "model_not_found")}
+    kinds = {
+        Busy: (429, "busy"),
+        UnknownTasklet: (404, "model_not_found"),
+        AnsweredElsewhere: (409, "not_waiting"),
+    }
     other = (400, "invalid_request_error") if isinstance(error, UsageError) else (424, "failed")
     return kinds.get(type(error), other)
 
@@ -103,32 +107,11 @@ class ChatApi:
         # A release of Open WebUI that lacks this placeholder sends it as it is, every time.
         if request.headers.get(TASK_HEADER, "") not in ("", "{{TASK}}"):
             served, asked = without_actions(served), asked.model_copy(update={"inputs": None})
-        wanted = replace(asked.to_task(served), caller=caller_of(request))
-        is_chat = bool(wanted.prompt) and isinstance(served.tasklet, Tasklet)
-        whole = asked.to_conversation(is_chat=is_chat)
-        self._service.check_room()
         progress = lines.put if asked.stream else None
-
-        async def start(attach: list[Attachable], history: History | None) -> RunSummary:
-            return await self._service.run(served, wanted, progress, attach, history=history)
-
-        async def get_reply() -> RunSummary:
-            try:
-                run = await start(*whole)
-            except UsageError:
-                # Nothing ran. A front end sends a file that we refused again with each message.
-                fewer = asked.to_conversation(is_chat=is_chat, keeps_documents=False)
-                if fewer == whole:
-                    raise
-                run = await start(*fewer)
-            # A question is a reply too, if the next message can bring its answer as a task.
-            if run.status == "paused" and run.question and served.takes_prompt:
-                return run.model_copy(update={"result": run.question})
-            if run.status != "complete":
-                raise NotComplete(run)
-            return run
-
-        task = asyncio.create_task(get_reply())
+        chat_id = request.headers.get(_CHAT_HEADER)
+        exchange = Exchange(self._service, served, asked, caller_of(request), chat_id, progress)
+        work = await exchange.prepare(is_retry=request.headers.get(_RETRY_HEADER, "0") != "0")
+        task = asyncio.create_task(_as_reply(work))
         task.add_done_callback(lambda task: lines.put_nowait(None))
         watcher = asyncio.ensure_future(request.receive())  # Only a disconnect can still come.
         watcher.add_done_callback(lambda watcher: task.cancel())
@@ -147,6 +130,16 @@ class ChatApi:
         choice = {"index": 0, "message": message, "finish_reason": "stop"}
         body = {"object": "chat.completion", "choices": [choice], "usage": _usage_of(run)}
         return JSONResponse(head | body | {"run_id": run.run_id} | gate_field(run))
+
+
+async def _as_reply(work: Callable[[], Awaitable[RunSummary]]) -> RunSummary:
+    """Returns the run with the text of the reply as its result. A question is a reply too."""
+    run = await work()
+    if run.status == "paused" and run.question:
+        return run.model_copy(update={"result": run.question})
+    if run.status != "complete":
+        raise NotComplete(run)
+    return run
 
 
 async def _stream(

@@ -60,6 +60,8 @@ class CompletionRequest(BaseModel):
     stream: bool | None = None
     stream_options: dict[str, Any] | None = None
     inputs: dict[str, Any] | None = None
+    user: Any = None
+    """Tells apart the people who share a token."""
 
     @classmethod
     def parse(cls, body: bytes) -> "CompletionRequest":

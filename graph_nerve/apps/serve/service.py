@@ -117,32 +117,48 @@ class Service:
         attach: Sequence[Attachable] = (),
         *,
         history: History | None = None,
+        run_id: str | None = None,
     ) -> RunSummary:
         """With a `history`, even an empty one, the task is the next message of a chat."""
+        run_id = run_id or new_run_id()
 
         def work(options: Options) -> RunSummary:
             chat = {"is_chat": history is not None, "history": history or []}
             config = self.configure(served, task).model_copy(update=chat)
             if not self.queue:
-                return start(config, new_run_id(), replace(options, attach=attach))
+                return start(config, run_id, replace(options, attach=attach))
             from graph_nerve.runner.queue.submit import submit
 
-            [run_id] = submit({new_run_id(): config}, attach, self.queue, lambda note: None)
+            [_] = submit({run_id: config}, attach, self.queue, lambda note: None)
             with open_store() as store:
                 return follow(store.find(run_id), options.listener, options.stop)
 
         return await self._admit(work, task, progress)
 
     async def answer(
-        self, run: RunSummary, task: TaskRequest, answer: bool | str, progress: Progress | None
+        self,
+        run: RunSummary,
+        task: TaskRequest,
+        answer: bool | str,
+        progress: Progress | None,
+        on_taken: Callable[[], None] = lambda: None,
     ) -> RunSummary:
-        """Resumes a paused run with the answer to its question, or else to its first approval."""
+        """Resumes a paused run with the answer to its question, or else to its first approval.
+
+        `on_taken` is called in the run's thread, just before the run goes on.
+        """
         if not task.caller.may_be_asked(run):
             raise UsageError("only an approver may approve or deny")
 
         def work(options: Options) -> RunSummary:
             options = replace(options, generator=None, judge=None)  # The run has its own, stored.
             options = replace(options, approver=task.caller.name if self.site else None)
+            with open_store(options.store) as store:
+                now = store.find(run).summary()
+            # It may have been answered elsewhere while this answer waited for a slot.
+            if (now.status, now.question, now.usage) != ("paused", run.question, run.usage):
+                raise UsageError(f"run {run.run_id} has its answer already")
+            on_taken()
             if isinstance(answer, str):
                 return carry_on(run, options, prompt=answer)
             return carry_on(run, options, answer, run.approval.key if run.approval else None)
@@ -185,7 +201,7 @@ class Service:
         origin = Origin(server=self.site.name, by=by, owner=None if task.caller.is_shared else by)
         return config.model_copy(update={"site": self.site.url, "origin": origin})
 
-    def _point_to_page(self, run: RunSummary) -> RunSummary:
+    def point_to_page(self, run: RunSummary) -> RunSummary:
         """Gives a run that waits for approval its link as the reason, in place of the command."""
         if run.status != "paused" or run.question or not run.approval or not self.site:
             return run
@@ -215,7 +231,7 @@ class Service:
                 run = cancel(run)
             gate = f"; {run.gate}" * run.failed_gate
             self.log(f"run {run.run_id}: {run.tasklet}: {run.status}{gate}")
-            return self._point_to_page(run)
+            return self.point_to_page(run)
 
         self.check_room()
         return await self.in_turn(attempt, on_event=report)
