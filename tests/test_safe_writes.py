@@ -93,7 +93,7 @@ def test_a_change_that_the_model_has_not_seen_is_not_overwritten_until_it_has(sp
     Path("link").symlink_to("a")
     played = play(space, *steps, {"read_file": {"path": "a", "offset": 1, "limit": 9}}, WRITE)
     assert played.errors[-4:] == ["refused", None, None, None]
-    assert "has changed since" in played.outputs[-4] and "theirs" in played.outputs[-3]
+    assert "nothing was written" in played.outputs[-4] and "theirs" in played.outputs[-3]
     assert space.read("a") == "mine\n"
 
 
@@ -204,11 +204,28 @@ def test_a_links_target_is_written_and_keeps_its_mode_owner_and_attributes(space
 
 
 @EACH_ACTION
-def test_hard_links_stay_one_file(space, call):
-    """After anthropics/claude-code#31290."""
-    Path("twin").hardlink_to(space.write("a", "one\n" + "long\n" * (call is WRITE)))
-    play(space, call)
-    assert Path("twin").samefile("a") and space.read("twin").endswith("mine\n")
+def test_a_hard_link_is_broken_so_that_its_other_name_keeps_the_old_text(space, call):
+    Path("twin").hardlink_to(space.write("a", "one\n"))
+    played = play(space, call)
+    assert space.read("twin") == "one\n" and "hard links" in played.outputs[0]
+    assert space.read("a") == ("one\nmine\n" if call is APPEND else "mine\n")
+    Path("backup").hardlink_to("a")
+    assert space.cli("undo", played.run.run_id).code == 0
+    assert space.read("a") == "one\n" and space.read("backup").endswith("mine\n")
+
+
+@EACH_ACTION
+def test_a_hard_link_that_cannot_be_broken_is_not_written_through(space, monkeypatch, call):
+    """A mounted file can't be renamed over: https://github.com/stacklok/toolhive/issues/3979"""
+
+    def refuse(*arguments, **keywords):
+        raise OSError(errno.EBUSY, os.strerror(errno.EBUSY))
+
+    Path("twin").hardlink_to(space.write("a", "one\n"))
+    monkeypatch.setattr(os, "replace", refuse)
+    played = play(space, call)
+    assert played.errors[0] == "refused" and "other hard links" in played.outputs[0]
+    assert space.read("a") == space.read("twin") == "one\n"
 
 
 @pytest.mark.parametrize(("step", "code"), [("fchown", errno.EPERM), ("replace", errno.EBUSY)])

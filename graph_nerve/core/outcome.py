@@ -43,12 +43,29 @@ class Call(TypedDict):
     runs_command: NotRequired[bool]
 
 
+class Excerpt(TypedDict):
+    """Where an output holds a part of a file's text."""
+
+    lead: int
+    """How many characters come before it in the output."""
+    start: int
+    end: int
+
+
 class Sighting(TypedDict):
     """A file's content as a model last knew it."""
 
     digest: str
     step: int
     """The first step whose reply was written with that knowledge."""
+    unseen: NotRequired[list[list[int]]]
+    """The start and the end of each part of its text that the model has not been shown."""
+    outputs: NotRequired[dict[str, Excerpt]]
+    """The shortened reads of it that `read_output` can show more of, by id."""
+    is_converted: NotRequired[bool]
+    """The model saw it as a document's text or as a picture."""
+    is_unread: NotRequired[bool]
+    """The model has edited it or appended to it, and has never read it."""
 
 
 class Outcome(BaseModel, frozen=True):

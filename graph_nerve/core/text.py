@@ -1,5 +1,6 @@
 """Measuring, shortening and escaping text."""
 
+import hashlib
 import json
 import re
 import string
@@ -23,10 +24,20 @@ def clip(text: str, tokens: int, hint: Callable[[int], str] = lambda offset: "")
     """Cuts the middle out of `text` to fit about `tokens`, leaving a note that `hint` adds to."""
     if count_tokens(text) <= tokens:
         return text
-    half = max(tokens - 50, 0) // 2
-    head, tail = head_within(text, half), head_within(text[::-1], half)[::-1]
+    head, tail = kept_ends(text, tokens)
     missing = len(text) - len(head) - len(tail)
     return f"{head}\n[... {missing} characters left out{hint(len(head))} ...]\n{tail}"
+
+
+def kept_ends(text: str, tokens: int) -> tuple[str, str]:
+    """Returns the head and the tail that `clip` keeps of a text that is too long."""
+    half = max(tokens - 50, 0) // 2
+    return head_within(text, half), head_within(text[::-1], half)[::-1]
+
+
+def output_id(text: str) -> str:
+    """Returns the id by which `read_output` finds a text that was shortened."""
+    return hashlib.sha256(text.encode()).hexdigest()[:8]
 
 
 def head_within(text: str, tokens: int) -> str:

@@ -5,6 +5,7 @@ from typing import Any, cast
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
 
+from graph_nerve.core import sightings
 from graph_nerve.core.changes import Change, merge, to_state_update
 from graph_nerve.core.outcome import Call, Outcome
 from graph_nerve.core.state import NewMessages, State, Window, known_jobs
@@ -70,7 +71,7 @@ def update_state(state: State) -> dict[str, Any]:
         window["has_cut_output"] = True
     if pinned := {one.pinned_as: one.content for _, one in done if one.pinned_as}:
         window["pinned"] = merge(state["window"].get("pinned", {}), [pinned])
-    if seen := {file: sighting for one in outcomes for file, sighting in one.seen.items()}:
+    if seen := sightings.combine(outcome.seen for outcome in outcomes):
         window["seen"] = state["window"].get("seen", {}) | seen
     if jobs := [change.job for change in changes if change.kind == "job"]:
         window["jobs"] = [*{job["number"]: job for job in [*known_jobs(state), *jobs]}.values()]

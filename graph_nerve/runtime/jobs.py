@@ -1,7 +1,6 @@
 """Shell commands that go on after their call, and the run's table of them."""
 
 import math
-import os
 import secrets
 import signal
 import subprocess
@@ -9,13 +8,14 @@ import threading
 import time
 from collections.abc import Iterable
 from concurrent.futures import Future
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
 from graph_nerve.core.errors import Halt
 from graph_nerve.core.events import DeltaSource
 from graph_nerve.core.secrets import Mask
 from graph_nerve.system.pipes import GRACE_SECONDS, Pipes
 from graph_nerve.system.screen import Screen
+from graph_nerve.system.sessions import find_groups, signal_session
 from graph_nerve.system.stop import StopSignal
 from graph_nerve.system.threads import start_thread, wait_for_any
 
@@ -74,24 +74,17 @@ class Job:
         if self.process.poll() is None or self.pipes.are_open:
             return True
         # A sandbox holds the pipes open for as long as anything runs in it.
-        return not self.sandbox and self._signal(0)
+        return not self.sandbox and bool(find_groups(self.process.pid))
 
     def _kill(self) -> str:
         for number in (signal.SIGTERM, signal.SIGKILL):
-            self._signal(number)
+            signal_session(self.process.pid, number)
             deadline = time.monotonic() + GRACE_SECONDS
             while self._has_processes() and time.monotonic() < deadline:
                 self.pipes.read(self.show, 0.01)
         self.has_failed = self.pipes.are_open
-        rest = ", but a process that left its group still runs" if self.has_failed else ""
+        rest = ", but a process that left its session still runs" if self.has_failed else ""
         return f"was stopped{rest}"
-
-    def _signal(self, number: int) -> bool:
-        """Signals its process group. Returns False if nothing is left of that."""
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.process.pid, number)
-            return True
-        return False
 
 
 class Jobs:

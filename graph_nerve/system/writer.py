@@ -34,23 +34,25 @@ class LockedFile:
         self.stamp = _stamp(os.fstat(old.fileno())) if old else None
         self._draft_prefix = f".graph-nerve-{hashlib.sha256(os.fsencode(name)).hexdigest()[:8]}"
 
+    @property
+    def has_hard_links(self) -> bool:
+        """Whether it has another name, which may be anywhere, such as in a package cache."""
+        return bool(self.old and os.fstat(self.old.fileno()).st_nlink > 1)
+
     def replace(self, content: bytes | IO[bytes]) -> None:
-        """Renames a finished copy over the file. If that would lose something, writes in place."""
+        """Renames a finished copy over the file. If that can't be done, writes in place."""
         source = io.BytesIO(content) if isinstance(content, bytes) else content
         if not self.old:
-            return self._swap(source)
-        if os.fstat(self.old.fileno()).st_nlink <= 1:
-            try:
-                return self._swap(source)
-            except OSError as error:
-                if error.errno not in _CANT_SWAP:
-                    raise
-        return self._overwrite(self.old, source)
+            self._swap(source)
+        elif not self._try_swap(source):
+            self._overwrite(self.old, source)
 
     def append(self, data: bytes, *, flush: bool = True) -> None:
         """Adds all of `data` or none of it. With `flush` it survives a power cut."""
         if not self.old:
             return self.replace(data)
+        if self.has_hard_links and self._try_swap(self.old, io.BytesIO(data)):
+            return None
         file = self.old.fileno()
         fcntl.fcntl(file, fcntl.F_SETFL, os.O_APPEND)  # Another program may be appending too.
         size = os.fstat(file).st_size
@@ -84,13 +86,29 @@ class LockedFile:
         if not self.is_unchanged():
             raise OSError(errno.ESTALE, "another program changed it just now")
 
-    def _swap(self, source: IO[bytes]) -> None:
+    def _try_swap(self, *parts: IO[bytes]) -> bool:
+        """Returns False if the file must be written in place, which no other name may share."""
+        try:
+            self._swap(*parts)
+        except OSError as error:
+            if error.errno not in _CANT_SWAP:
+                raise
+            if self.has_hard_links:
+                cause = f"it can't be replaced ({error.strerror})"
+                raise OSError(
+                    errno.EMLINK, f"{cause}, and writing into it would change its other hard links"
+                ) from None
+            return False
+        return True
+
+    def _swap(self, *parts: IO[bytes]) -> None:
         folder, draft = self._folder, f"{self._draft_prefix}{secrets.token_hex(4)}"
         opener = partial(os.open, mode=0o600 if self.old else 0o666, dir_fd=folder)
         try:
             with open(draft, "xb", opener=opener) as file:
-                source.seek(0)
-                shutil.copyfileobj(source, file)
+                for part in parts:
+                    part.seek(0)
+                    shutil.copyfileobj(part, file)
                 file.flush()
                 if self.old:
                     _copy_metadata(self.old.fileno(), file.fileno())

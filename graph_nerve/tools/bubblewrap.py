@@ -1,7 +1,7 @@
 """Running a program inside a sandbox, with bubblewrap."""
 
 import os
-import re
+import platform
 import shutil
 import subprocess
 import sys
@@ -13,7 +13,7 @@ from graph_nerve.core.errors import SetupError
 from graph_nerve.core.outcome import Refusal
 from graph_nerve.core.text import first_line
 from graph_nerve.system.paths import real_path
-from graph_nerve.tools import credentials
+from graph_nerve.tools import credentials, landlock, seccomp
 from graph_nerve.tools.sandbox import Sandbox, Table, access_in
 
 _UNSANDBOXED = "or run without a sandbox"
@@ -23,7 +23,7 @@ def require_support(sandbox: Sandbox) -> None:
     """Tries the sandbox once, as a system may have bubblewrap and still forbid what it needs."""
     if sys.platform != "linux":
         raise SetupError(f"a sandbox needs Linux: use a Linux container or VM, {_UNSANDBOXED}")
-    words, env = wrap_command(sandbox, ["/bin/sh", "-c", ":"], Path("/"), {}, {})
+    words, env = wrap_command(sandbox, ["/bin/sh", "-c", ":"], Path("/"), os.environ, {})
     tried = subprocess.run(words, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if tried.returncode:
         raise SetupError(
@@ -55,8 +55,23 @@ def wrap_command(
     exports = " ".join(f'"${name}"' for name in carriers)
     script = f'export {exports}; unset {" ".join(carriers)}; exec "$@"'
     options = ["--cap-drop", "ALL", *_mounts(sandbox), "--chdir", str(real_path(folder))]
-    line = [*_launcher(sandbox), *options, "--", "/bin/sh", "-c", script, "sh", *words]
-    return line, env | carriers
+    bwrap = [*_launcher(sandbox), *options]
+    return _bar_sockets(bwrap, ["/bin/sh", "-c", script, "sh", *words]), env | carriers
+
+
+def _bar_sockets(bwrap: list[str], program: list[str]) -> list[str]:
+    """Joins the two into a command line whose program can reach no Unix socket outside.
+
+    No mount can ensure that: a read-only one allows connecting, and a socket may be anywhere.
+    """
+    if platform.machine() not in seccomp.MACHINES:
+        machines = " or ".join(seccomp.MACHINES)
+        raise SetupError(f"a sandbox needs an {machines} machine: use one, {_UNSANDBOXED}")
+    if landlock.is_available():
+        python, script = real_path(Path(sys.executable)), real_path(Path(landlock.__file__))
+        return [*bwrap, "--", str(python), "-I", "-S", str(script), *program]
+    with_filter_open = ["/bin/sh", "-c", 'exec "$@" 9<"$0"', seccomp.filter_path()]
+    return [*with_filter_open, *bwrap, "--seccomp", "9", "--", *program]
 
 
 def _launcher(sandbox: Sandbox) -> list[str]:
@@ -104,9 +119,8 @@ def _mounts(sandbox: Sandbox) -> Iterator[str]:
 
 
 def _build_mount_table(sandbox: Sandbox) -> Table:
-    """Returns the access table to mount, adjusted to the files and sockets that exist now."""
-    wanted: Table = dict.fromkeys(_sockets(), "hide")
-    wanted |= sandbox.table
+    """Returns the access table to mount, adjusted to the files that exist now."""
+    wanted = dict(sandbox.table)
     table: Table = {Path("/"): wanted.pop(Path("/"))}
     for path in sorted(wanted):
         outer = access_in(table, path)
@@ -121,14 +135,3 @@ def _build_mount_table(sandbox: Sandbox) -> Table:
             table[between[-1]] = "hide"
         table[path] = wanted[path]
     return table
-
-
-def _sockets() -> Iterator[Path]:
-    """Yields the Unix sockets to hide, since a read-only mount doesn't prevent connecting.
-
-    The kernel lists each by the name that it was bound to, so a relative or changed one is missed.
-    """
-    listed = os.fsdecode(Path("/proc/net/unix").read_bytes())
-    for name in set(re.findall(r"^(?:\S+ +){7}(/.*)$", listed, re.MULTILINE)):
-        if not name.startswith("/dev/"):
-            yield real_path(Path(name))

@@ -1,4 +1,4 @@
-"""Starting a program in a process group that can't outlive us."""
+"""Starting a program in a session that can't outlive us."""
 
 import errno
 import os
@@ -6,6 +6,7 @@ import secrets
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from graph_nerve.models.keys import withheld_variables
+from graph_nerve.system import sessions
 from graph_nerve.system.pipes import GRACE_SECONDS
 from graph_nerve.tools.bubblewrap import wrap_command
 from graph_nerve.tools.sandbox import Sandbox
@@ -27,12 +29,12 @@ def supervise(
     withheld: Collection[str],
     **pipes: Any,
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """Starts a program, and kills its group if it still runs when the block exits or we die.
+    """Starts a program, and ends its session if it still runs when the block exits or we die.
 
     In a sandbox, what it left running in the background is ended too.
     """
     require_program(words[0], folder, {**os.environ, **env})
-    with watchdog(spare=not sandbox) as pipe:
+    with watchdog(spare=not sandbox, is_sandboxed=bool(sandbox)) as pipe:
         words, env = build_command(words, folder, env, sandbox, withheld, pipe)
         with subprocess.Popen(
             words,
@@ -44,9 +46,11 @@ def supervise(
         ) as process:
             try:
                 yield process
-            finally:
-                if process.poll() is None:
-                    _end_group(process)
+            except BaseException:  # A stop also ends what a program that has exited left behind.
+                _end_session(process)
+                raise
+            if process.poll() is None:
+                _end_session(process)
 
 
 def build_command(
@@ -79,26 +83,29 @@ def require_program(name: str, folder: Path, env: Mapping[str, str]) -> None:
         raise OSError(code, os.strerror(code), name)
 
 
-def _end_group(process: subprocess.Popen[bytes]) -> None:
+def _end_session(process: subprocess.Popen[bytes]) -> None:
     try:
-        with suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
-            os.killpg(process.pid, signal.SIGTERM)
+        sessions.signal_session(process.pid, signal.SIGTERM)
+        with suppress(subprocess.TimeoutExpired):
             process.wait(GRACE_SECONDS)
     finally:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
+        sessions.signal_session(process.pid, signal.SIGKILL)
 
 
 @contextmanager
-def watchdog(*, spare: bool = False) -> Iterator[Path]:
-    """Yields a pipe, and kills the group whose id is written to it when the block exits or we die.
+def watchdog(*, spare: bool = False, is_sandboxed: bool = False) -> Iterator[Path]:
+    """Yields a pipe, and kills the session named in it when the block exits or we die.
 
-    With `spare`, it kills the group only if we die. Unlike a file, a pipe needs no disk space.
+    With `spare`, it kills the session only if we die. Unlike a file, a pipe needs no disk space.
     """
     script = (
-        'read -r group && [ "$group" != done ] && ! read -r done && kill -s KILL -- "-$group"; '
+        'if read -r leader && [ "$leader" != done ] && ! read -r done; then '
+        'kill -s KILL -- "-$leader"; "$@" "$leader"; fi; '
         '[ ! -p "$0" ] || rm -f "$0"'
     )
+    kill_the_rest = [sys.executable, "-I", "-S", sessions.__file__]
+    if is_sandboxed:  # All that is in a sandbox dies with its first group.
+        kill_the_rest = ["true"]
     pipe = Path(tempfile.gettempdir(), f"graph-nerve-{secrets.token_hex(8)}")
     os.mkfifo(pipe, 0o600)
     with ExitStack() as stack:
@@ -106,7 +113,7 @@ def watchdog(*, spare: bool = False) -> Iterator[Path]:
         ours = stack.enter_context(pipe.open("r+b", buffering=0))
         with pipe.open("rb") as theirs:
             dog = subprocess.Popen(
-                ["/bin/sh", "-c", script, pipe],
+                ["/bin/sh", "-c", script, pipe, *kill_the_rest],
                 stdin=theirs,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,

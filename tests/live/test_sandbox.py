@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 import graph_nerve
+from graph_nerve.tools import landlock
 from tests.live.servers import free_port, is_listening, program
 from tests.raw_mcp import serving
 from tests.support import DONE, Played, action, is_gone, loopback, until
@@ -280,6 +281,70 @@ def test_hiding_a_folder_hides_its_fifos_and_renamed_sockets(space, outside):
     command = f"test -p {folder}/fifo || test -S {folder}/socket"
     assert shell(space, command).errors[0] is None
     assert shell(space, command, sandbox={"hide": ["~/ipc"]}).errors[0] == "failed"
+
+
+@pytest.fixture(params=["landlock", "seccomp"])
+def barrier(request, monkeypatch):
+    if request.param == "seccomp":
+        monkeypatch.setattr(landlock, "is_available", lambda: False)
+    elif not landlock.is_available():
+        pytest.skip("this kernel's Landlock doesn't cover Unix sockets")
+    return request.param
+
+
+SOCKETS = """
+import socket, sys
+from probe import connect, works
+
+def send(sender):
+    sender.sendto(b"hi", "datagrams")
+
+attempts = {
+    "relative": lambda: connect(socket.AF_UNIX, "relative"),
+    "renamed": lambda: connect(socket.AF_UNIX, sys.argv[1] + "/renamed"),
+    "abstract": lambda: connect(socket.AF_UNIX, chr(0) + sys.argv[1]),
+    "datagram": lambda: send(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)),
+    "pair": lambda: send(socket.socketpair(type=socket.SOCK_DGRAM)[0]),
+}
+print([name for name, attempt in attempts.items() if works(attempt)])
+"""
+
+
+def test_no_unix_socket_outside_is_reachable(space, outside, barrier):
+    space.write("sockets.py", SOCKETS)
+    (outside / "socket").rename(outside / "renamed")
+    command = f"{sys.executable} sockets.py {outside}"
+    with (
+        socket.create_server("relative", family=socket.AF_UNIX),
+        socket.create_server(f"\0{outside}", family=socket.AF_UNIX),
+        socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as datagrams,
+    ):
+        datagrams.bind("datagrams")
+        assert shell(space, command, sandbox=False).outputs[0].count(",") == 4
+        assert shell(space, command, sandbox={"network": True}).outputs[0] == "[]"
+
+
+ORDINARY = """
+import asyncio, multiprocessing, os, sys, time
+
+if __name__ == "__main__":
+    asyncio.run(asyncio.to_thread(time.sleep, 0.05))
+    with multiprocessing.get_context(sys.argv[1]).Pool(1) as pool:
+        print(pool.map(abs, [-1]))
+    os.renames("places.json", "moved/places.json")
+"""
+
+
+def test_ordinary_programs_work_behind_the_barrier(space, barrier):
+    """Filters elsewhere have hung asyncio and broken Python 3.14's default way to start workers.
+
+    https://github.com/openai/codex/issues/33793 and https://github.com/openai/codex/issues/24943
+    """
+    space.write("ordinary.py", ORDINARY)
+    method = "forkserver" if barrier == "landlock" else "fork"
+    commit = "git init -q && git add probe.py && git -c user.name=a -c user.email=a@b commit -qm a"
+    commands = f"{sys.executable} ordinary.py {method}", f"{commit} && yes | head -1"
+    assert shell(space, *commands, timeout=20).outputs[:2] == ["[1]", "y"]
 
 
 def test_a_python_action_outlives_the_thread_that_started_it(space):

@@ -8,7 +8,7 @@ from graph_nerve.core.outcome import Outcome, Refusal
 from graph_nerve.spec.namespaces import APPEND_TARGET
 from graph_nerve.tools.action import Args, CallContext, builtin
 from graph_nerve.tools.arguments import parse_json, text
-from graph_nerve.tools.files import reading, searching, sightings, writing
+from graph_nerve.tools.files import reading, searching, writing
 from graph_nerve.tools.files.access import access_path
 from graph_nerve.tools.files.content import read_content
 from graph_nerve.tools.files.diffs import format_diff
@@ -32,10 +32,7 @@ def read_file(args: Args, context: CallContext) -> Outcome:
     For numbered lines, give the first line as offset, counted from 1, and how many as limit.
     """
     offset, limit = (int(args.get(name, 0)) for name in ("offset", "limit"))
-    # Looked at first: a change between the two then counts as one that the model has missed.
-    seen = sightings.after_read(args["path"], context, offset, limit)
-    outcome = reading.read(args["path"], context, offset, limit)
-    return outcome if outcome.error else outcome.with_fields(seen=seen)
+    return reading.read(args["path"], context, offset, limit)
 
 
 @builtin("path", path=_HERE, read_only=True)

@@ -1,16 +1,15 @@
 """Long outputs: the model sees the head and tail, and can page through the rest."""
 
-import hashlib
-
 from graph_nerve.core.outcome import Outcome, Refusal
-from graph_nerve.core.text import clip, count_tokens, head_within
+from graph_nerve.core.text import clip, count_tokens, head_within, output_id
 from graph_nerve.system.run_log import RunLog
 from graph_nerve.tools.action import Args, CallContext, builtin
 from graph_nerve.tools.arguments import text
+from graph_nerve.tools.files import sightings
 
 
 def output_file(content: str) -> str:
-    return f"output-{hashlib.sha256(content.encode()).hexdigest()[:8]}"
+    return f"output-{output_id(content)}"
 
 
 def shorten_output(content: str, tokens: int, log: RunLog) -> str:
@@ -38,4 +37,5 @@ def read_output(args: Args, context: CallContext) -> Outcome:
     page = head_within(whole[start:], context.output_tokens - 40)
     end = start + len(page)
     note = f"more at offset {end} of {len(whole)}" if end < len(whole) else "end of the output"
-    return Outcome(content=f"{page}\n[{note}]")
+    seen = sightings.after_page(args["id"], start, end, context)
+    return Outcome(content=f"{page}\n[{note}]", seen=seen)

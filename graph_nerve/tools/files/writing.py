@@ -1,6 +1,7 @@
 """Writing, editing and appending: plan the change under the file's lock, journal it, make it."""
 
 import os
+import re
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from graph_nerve.tools.files.editing import replace_once
 from graph_nerve.tools.files.reversal import record_change
 
 _EMPTY = Content(b"")
+_LEFT_OUT = re.compile(r"\[\.\.\. \d+ (characters left out|bytes not read|bytes were not kept)")
 
 
 class Plan(NamedTuple):
@@ -40,7 +42,10 @@ def change_file(name: str, context: CallContext, planner: Planner) -> Outcome:
             old = Content.of(file.old) if file.old else None
             plan = planner(name, old, context)
             new = Content((old or _EMPTY).encode(plan.text))
+            report = plan.report
             if new != old:
+                if file.has_hard_links:
+                    report += " Its other hard links keep the old text."
                 unlocked.callback(
                     record_change(name, old, new, folders, plan.removes_only_quoted, context)
                 )
@@ -48,18 +53,18 @@ def change_file(name: str, context: CallContext, planner: Planner) -> Outcome:
                     file.append(new.data[len(old.data) :])
                 else:
                     file.replace(new.data)
-    return Outcome(content=plan.report, seen=sightings.after_change(name, old, new, context))
+    if old and plan.removes_only_quoted:
+        return Outcome(content=report, seen=sightings.after_edit(name, old, new, context))
+    return Outcome(content=report, seen=sightings.after_write(name, new, context))
 
 
 def plan_write(text: str, name: str, old: Content | None, context: CallContext) -> Plan:
     report = f"Wrote {len(text)} characters to {name}."
+    if old:
+        sightings.require_seen(name, old, context)
+    _refuse_shortened_text(text, old or _EMPTY)
     if not old:
         return Plan(text, report)
-    if sightings.is_out_of_date(name, old, context):
-        raise Refusal(
-            f"{name} has changed since you last read it, so nothing was written. "
-            "Read all of it again first, or use edit_file."
-        )
     _refuse_lost_text(name, old, text, context.mask)
     styled = old.restyle(text)
     if styled.count("\r\n") > text.count("\r\n"):
@@ -96,6 +101,16 @@ def _require_text_that_takes(added: str, name: str, old: Content) -> None:
         raise Refusal(
             f"{name} is not UTF-8, so only ASCII can be added to it. It must be converted first."
         )
+
+
+def _refuse_shortened_text(text: str, old: Content) -> None:
+    """Refuses a copy of a shortened output, whichever action gave it and wherever it is to go."""
+    for note in _LEFT_OUT.finditer(text):
+        if note[0] not in old.text:
+            raise Refusal(
+                f"'{note[0]} ...]' stands for text that you have not seen, so nothing was "
+                "written. Read that text, and put it in the note's place."
+            )
 
 
 def _refuse_lost_text(name: str, old: Content, text: str, mask: Mask) -> None:
