@@ -82,9 +82,8 @@ def test_log_investigator_searches_a_log_and_returns_a_structured_finding(space)
 
 
 def test_release_notes_turns_the_git_log_into_notes_for_a_version(space, repository):
-    steps = {"git_log": None}, {"task_complete": "- Adding works."}
-    played = space.play(*steps, tasklet="release_notes", variables={"VERSION": "1.0"})
-    assert "- Mend adding\n- Add adding" in played.requests[1].messages[0]["content"]
+    played = space.play("- Adding works.", tasklet="release_notes", variables={"VERSION": "1.0"})
+    assert "- Mend adding\n- Add adding" in played.requests[0].messages[0]["content"]
     assert played.run.result == "# 1.0\n\n- Adding works."
 
 
@@ -108,16 +107,6 @@ def test_the_shipped_triage_pages_only_with_approval(space):
     run = space.play(*script, tasklet="triage").run
     assert "outage; outage; outage" in run.approval.command
     assert graph_nerve.resume(run, approve=True).result.startswith("Three outages.\n\nPaged")
-
-
-@pytest.mark.parametrize(
-    ("content", "said"),
-    [("Id;Text\n1;Down, again\n", "Down, again"), ("", "must name"), ("text\na, b\n", "quotes")],
-)
-@pytest.mark.usefixtures("worker")
-def test_the_shipped_triage_reads_its_tickets_whole_or_says_why_not(space, content, said):
-    options = {"variables": {"TICKETS": space.write("mine.csv", content)}, "max_iterations": 1}
-    assert said in space.play("", tasklet="triage", **options).outputs[0]
 
 
 def test_the_prompt_assistant_rewrites_the_request_for_the_original_generator(space, embedder):

@@ -112,9 +112,19 @@ def test_a_sheet_is_chosen_by_name(space):
         (book["March"] if "March" in book else book.create_sheet("March")).append(line)
     book.save("book.xlsx")
     words, errors = each(space, "book.xlsx")
-    assert (words, "not 'March': choose with --sheet" in errors) == (["first"], True)
+    assert (words, "'Sheet', 'March' all have the columns" in errors) == ([], True)
     assert each(space, "book.xlsx", "--sheet", "march")[0] == ["second"]
     assert "no sheet 'May'" in each(space, "book.xlsx", "--sheet", "May")[1]
+
+
+def test_the_sheet_that_has_the_columns_is_read(space):
+    book = workbook(["About this file"])
+    rows = book.create_sheet("Rows")
+    for line in (["word"], ["second"]):
+        rows.append(line)
+    book.save("book.xlsx")
+    words, errors = each(space, "book.xlsx")
+    assert (words, "sheet 'Rows' is read, and not 'Sheet'" in errors) == (["second"], True)
 
 
 def test_eval_reads_a_workbook_and_stops_at_a_bad_row(space):

@@ -213,7 +213,7 @@ def test_tasklets_runs_and_graphs_display_as_escaped_self_contained_html(space):
 
 def test_graph_prints_mermaid_and_starts_nothing(space):
     assert "think --> act;" in space.cli("graph", "sqlite_analyst").out
-    assert "subgraph collect" in space.cli("graph", "release_notes").out
+    assert "subgraph write" in space.cli("graph", "release_notes").out
 
 
 def test_a_call_that_is_turned_down_before_it_starts_has_its_line(space):

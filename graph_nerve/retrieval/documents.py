@@ -89,15 +89,19 @@ class Reader:
 
     def _table(self, name: str, path: Path) -> list[Part]:
         room = self._rag.limit - len(self._rows) if self._rag.limit else None
+        at_limit = f"rows are left out, as the index has reached its limit of {self._rag.limit}"
         if room == 0:
+            self.table_notes.append(f"{name}: {at_limit}")
             return []
         found: dict[str, str] = {}
         notes: list[str] = []
         for place, text in self._table_rows(path, notes):
-            if text not in self._rows:
-                found.setdefault(text, place)
+            if text in self._rows or text in found:
+                continue
             if len(found) == room:
+                notes.append(at_limit)
                 break
+            found[text] = place
         self._rows.update(found)
         self.table_notes += [f"{name}: {note}" for note in notes]
         return [(place, text) for text, place in found.items()]

@@ -200,21 +200,42 @@ def _workbook(
             choices = [one for one in sheets if not one.is_hidden]
         elif not (choices := [one for one in sheets if one.name.casefold() == name.casefold()]):
             raise UnreadableFile(f"it has no sheet '{name}': {did_you_mean(name, names)}")
-        for chosen in choices:
-            if chosen.has_more_rows_than(MAX_ROWS + HEADER_WITHIN):
-                raise UnreadableFile(_TOO_LONG)
-            if table := find_sheet(chosen.records(), expected):
-                break
-        else:
-            raise UnreadableFile("it has no header row: name the columns in the first")
+        tables = {}
+        for sheet in choices:
+            table = find_sheet(sheet.records(), expected)
+            if table:
+                tables[sheet.name] = table
+        best = _choose_sheet(tables, expected)
+        chosen = next(sheet for sheet in choices if sheet.name == best)
+        if chosen.has_more_rows_than(MAX_ROWS + HEADER_WITHIN):
+            raise UnreadableFile(_TOO_LONG)
         if name is None and len(names) > 1:
             others = ", ".join(repr(one) for one in names if one != chosen.name)
             notes.append(f"sheet '{chosen.name}' is read, and not {others}: choose with --sheet")
-        yield from _named(table, notes)
+        yield from _named(tables[best], notes)
         rest = chosen.notes()
         notes += [shorten(note, 200) for note in islice(rest, _MAX_NOTES)]
         if more := sum(1 for _ in rest):
             notes.append(f"it has {more} more comments or notes, which are in no row")
+
+
+def _choose_sheet(tables: dict[str, Sheet], expected: Collection[str]) -> str:
+    """Returns the sheet with the most `expected` columns. Two such would leave rows unread."""
+    if not tables:
+        raise UnreadableFile("it has no header row: name the columns in the first")
+    wanted = set(map(normalise_name, expected))
+    counts = {
+        name: len(wanted.intersection(map(normalise_name, table.header)))
+        for name, table in tables.items()
+    }
+    most = max(counts.values())
+    best = [name for name, count in counts.items() if count == most]
+    if most and len(best) > 1:
+        raise UnreadableFile(
+            f"the sheets {', '.join(map(repr, best))} all have the columns that are read: "
+            "put their rows on one sheet, or choose with --sheet"
+        )
+    return best[0]
 
 
 def _spare_name(position: int, taken: Collection[str]) -> str:

@@ -5,6 +5,8 @@ system_prompt: You investigate incidents from their logs.
 prompt: Find the first failure in the log, and its cause.
 
 using: [task]
+env:
+  LOG: $LOG
 
 guidance:
   - Quote your evidence exactly as the log has it.
@@ -13,20 +15,12 @@ tool_box:
   - name: Log
     tools:
       - name: find_errors
-        description: Shows the first errors of the log, each with the lines before it.
-        tool: >
-          sh -c 'cd "$0" && grep -n -i -m 10 -B 2 -E "error|fatal|panic|exception" -- "$1"
-          || { test $? = 1 && echo "The log has no errors."; }' $PWD $LOG
+        python: log.py:find_errors
+        cwd: $PWD
         read_only: true
       - name: search_log
-        description: Shows the lines of the log that hold a text.
-        args:
-          text: {type: string, description: The text to look for.}
-          most: {type: integer, description: How many lines to show., default: 20}
-        tool: >
-          sh -c 'cd "$0" && grep -n -i -F -m "$2" -e "$3" -- "$1"
-          || { test $? = 1 && echo "No line has that."; }'
-          $PWD $LOG $ATTRIBUTES.most $ATTRIBUTES.text
+        python: log.py:search_log
+        cwd: $PWD
         read_only: true
 
 output:

@@ -4,6 +4,9 @@ description: Write release notes from the git log.
 
 tasks:
   collect:
+    tool: $GRAPH_NERVE_PYTHON commits.py $PWD $REPO||. $RANGE||HEAD
+    read_only: true
+    store_to: COMMITS
   write:
     store_to: NOTES
 

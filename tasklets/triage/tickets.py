@@ -1,19 +1,37 @@
-"""Prints the tickets of a CSV file as JSON. With no file named, it prints the sample."""
+"""Prints the tickets of a table as JSON: tickets.py FOLDER FILE. With no file, the sample."""
 
-import csv
 import json
+import re
 import sys
 from pathlib import Path
 
+from graph_nerve.core.errors import TaskletError
+from graph_nerve.spec.rows import Row, read_rows, unsaved_problem
+
+
+def read_ticket(row: Row) -> dict[str, object]:
+    ticket = {column.lower(): cell for column, cell in row.cells.items()}
+    if row.problem:
+        sys.exit(f"{file}: {row.problem}")
+    if "text" not in ticket:
+        sys.exit(f"{file}: its header must name a column 'text'")
+    if not ticket["text"]:
+        sys.exit(f"{file}: row {row.number} has no text: fill it in, or delete the row")
+    problem = unsaved_problem("text", ticket["text"])
+    if problem:
+        sys.exit(f"{file}: row {row.number}: {problem}")
+    return ticket
+
+
 _, folder, name = sys.argv
-file = Path(folder, name) if name else Path("tickets.csv")
-with file.open(encoding="utf-8-sig", newline="") as lines:
-    first = lines.readline().lower()
-    delimiter = max(",;\t", key=first.count)
-    names = [column.strip() for column in next(csv.reader([first], delimiter=delimiter))]
-    rows = list(csv.DictReader(lines, names, delimiter=delimiter))
-if "text" not in names:
-    sys.exit(f"{file}: its first row must name a column 'text'")
-if any(None in row for row in rows):
-    sys.exit(f"{file}: a row has more cells than the first: put its text in double quotes")
-print(json.dumps([row for row in rows if row["text"]]))
+file = Path(folder, Path(name).expanduser()) if name else Path("tickets.csv")
+warnings: list[str] = []
+try:
+    tickets = [read_ticket(row) for row in read_rows(file, ["text"], warnings)]
+except TaskletError as error:
+    sys.exit(re.sub(r", or [\w ,]+ --(encoding|sheet).*", "", str(error)))  # Flags of --each.
+if not tickets:
+    sys.exit(f"{file}: it has no tickets: write one a row, below a header that names 'text'")
+for warning in warnings:
+    print(warning, file=sys.stderr)
+sys.stdout.buffer.write(json.dumps(tickets, ensure_ascii=False).encode())

@@ -3,8 +3,6 @@
 name: triage
 description: Sort support tickets, page someone about the urgent ones, and write a digest.
 
-limits: {steps: 500}
-
 tasks:
   tickets:
     tool: $GRAPH_NERVE_PYTHON tickets.py $PWD $TICKETS||

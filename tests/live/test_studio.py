@@ -50,7 +50,7 @@ def test_the_checkout_serves_every_shipped_tasklet(space, studio):
         return {node["id"] for node in client.assistants.get_graph(ids[name], xray=True)["nodes"]}
 
     assert nodes("demo") >= {"think", "act", "update_state"}
-    assert nodes("release_notes") >= {"collect:think", "write:update_state", "report"}
+    assert nodes("release_notes") >= {"collect", "write:update_state", "report"}
     schemas = client.assistants.get_schemas(ids["demo"])
     assert schemas["input_schema"]["properties"].keys() == {"prompt", "variables", "messages"}
     assert schemas["context_schema"]["properties"].keys() == {"generator"}

@@ -7,10 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from graph_nerve.core.outcome import Refusal
+from graph_nerve.documents.encoding import declared, decode_with_note
 from graph_nerve.graph.agent import Agent
 from graph_nerve.system.home import data_folder
 from graph_nerve.system.paths import real_path
-from graph_nerve.tools.files.access import access_path, decode, open_file, read_whole, require_text
+from graph_nerve.tools.files.access import access_path, open_file, read_whole, require_text
 from graph_nerve.tools.sandbox import Sandbox
 from graph_nerve.tools.workspace import Workspace
 
@@ -58,5 +59,9 @@ def _read(name: str, folder: Path, sandbox: Sandbox | None) -> str:
         if workspace.is_unnamed_credential(name):
             raise Refusal(f"{name} may hold credentials.")
         with open_file(path) as file:
-            require_text(data := read_whole(file, name), name)
-    return decode(data).replace("\r\n", "\n").strip()
+            data = read_whole(file, name)
+    encoding = declared(data, name)
+    if not encoding:
+        require_text(data, name)
+    text, note = decode_with_note(data, encoding)
+    return f"{note}\n{text}".strip()
