@@ -339,7 +339,11 @@ class HookFinished(BaseEvent):
     ending: int | None = None
     """For a notification: which of the run's pauses and endings it told of, counted from 1."""
     problem: str | None = None
-    """How it ended, unless it exited with 0."""
+    """How it ended, unless it exited with 0 and printed no denial."""
+    reason: str = ""
+    """The reason in a decision that a `before_call` printed."""
+    asks: bool = False
+    """Whether that decision is that a person must approve the call."""
     stdout: str = ""
     stderr: str = ""
     cut: bool = False

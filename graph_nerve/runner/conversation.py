@@ -13,6 +13,7 @@ from graph_nerve.runner.options import Options, Steer, new_config, revise_config
 from graph_nerve.runner.start import new_run_id
 from graph_nerve.runner.stored.attach import Attachable
 from graph_nerve.runner.stored.execution import Execution
+from graph_nerve.runner.stored.reopening import end_yes, take_current_hooks
 from graph_nerve.runtime.config import RunConfig
 from graph_nerve.spec.workflow import Runnable, Workflow
 from graph_nerve.store.database import DamagedRun
@@ -40,15 +41,15 @@ class Conversation:
     ) -> RunSummary:
         """Takes a turn. With no `message`, it carries on with the one that was stopped."""
         is_new = not self.stored.exists()
-        if is_new or self.stored.is_cancelled():  # A cancelled execution stays stopped.
+        before, self.config = self.config, self._configure(message if is_new else None)
+        # An execution keeps the hooks that it began with, and a cancelled one stays stopped.
+        has_other_hooks = before.operators_hooks != self.config.operators_hooks
+        if is_new or has_other_hooks or self.stored.is_cancelled():
             self.close()
-        if is_new:
-            self.config = self._configure(message)
         self._execution = self._execution or Execution(self.stored, self.config, self._options)
         self._execution.options = replace(self._options, attach=attach, steer=steer)
         if is_new:
             return self._execution.begin(self.config)
-        self.config = self._configure(None)
         return self._execution.resume(self.config, prompt=message)
 
     def change_model(self, generator: str) -> None:
@@ -67,7 +68,8 @@ class Conversation:
 
     def _configure(self, first_message: str | None) -> RunConfig:
         if first_message is None:
-            config = revise_config(self.stored.config(), self._options)
+            config = end_yes(revise_config(self.stored.config(), self._options), self._options)
+            config = take_current_hooks(config, self.stored, self._options)
         else:
             config = new_config(self._tasklet, first_message, self._options)
         return config.model_copy(update={"is_chat": True, "in_terminal": True})

@@ -11,6 +11,7 @@ from graph_nerve.runner.options import Options, revise_config
 from graph_nerve.runner.result import Run
 from graph_nerve.runner.start import new_run_id
 from graph_nerve.runner.stored.execution import Execution
+from graph_nerve.runner.stored.reopening import end_yes, take_current_hooks
 from graph_nerve.runner.stored.replies import make_message
 from graph_nerve.spec.workflow import Workflow
 from graph_nerve.store.runs import open_store
@@ -43,9 +44,9 @@ def fork(
             raise UsageError(
                 f"run {original.id} has no finished step {step}: choose one from 0 to {last}"
             )
-        # `yes` is not inherited: it approved the original's calls, not the fork's.
-        given = Options.of(options | {"yes": bool(options.get("yes"))})
-        config = revise_config(original.config(), given)
+        given = Options.of(options)
+        config = end_yes(revise_config(original.config(), given), given)
+        config = take_current_hooks(config, original, given)
         # A fork runs in this process, and is no server's.
         config = config.model_copy(update={"queue": None, "site": None, "origin": None})
         with (

@@ -32,6 +32,7 @@ from graph_nerve.runner.result import Run
 from graph_nerve.runner.stored.ending import change_gate
 from graph_nerve.runner.stored.execution import Execution
 from graph_nerve.runner.stored.notifications import deliver_notifications
+from graph_nerve.runner.stored.reopening import config_to_resume
 from graph_nerve.runtime.config import RunConfig
 from graph_nerve.spec.tasklet import Tasklet
 from graph_nerve.store.runs import looks_generated, open_store
@@ -130,7 +131,7 @@ def carry_on(
             before = stored.summary()
             if before.status in FINAL and prompt is None and approve is None:
                 return Run.of(before)
-            config = revise_config(stored.config(), given)
+            config = config_to_resume(revise_config(stored.config(), given), stored, given, prompt)
             with closing(Execution(stored, config, given)) as execution:
                 return Run.of(execution.resume(config, approve, call, prompt))
 

@@ -34,6 +34,14 @@ class Origin(BaseModel, frozen=True, defer_build=True):
     outlives_request: bool = False
 
 
+class EarlierHooks(BaseModel, frozen=True, defer_build=True):
+    """The operator's hooks before a change of the config file. The journal has their numbers."""
+
+    hooks: list[Hooks]
+    until: float
+    """The time of the last event before the change."""
+
+
 class RunConfig(BaseModel, frozen=True, defer_build=True):
     """What a run was started with."""
 
@@ -59,7 +67,10 @@ class RunConfig(BaseModel, frozen=True, defer_build=True):
     """The names of the actions passed as `tools=`, which a caller must pass again."""
     settings: Settings = Settings()
     user_hooks: Hooks | None = None
-    """The hooks of the user's config file. They are the operator's too, and run first."""
+    """The hooks of the user's config file when the run last went on. They are the operator's."""
+    other_users_hooks: list[Hooks] = []
+    """The hooks of config files in other folders, with which the run began or went on."""
+    earlier_hooks: list[EarlierHooks] = []
     hooks: Hooks | None = None
     """The operator's hooks, which run before the tasklet's."""
     notifies: bool = True
@@ -100,8 +111,12 @@ class RunConfig(BaseModel, frozen=True, defer_build=True):
         return self.settings.fail_if or self.tasklet.fail_if
 
     @property
+    def operators_hooks(self) -> list[Hooks]:
+        return [*self.other_users_hooks, *filter(None, (self.user_hooks, self.hooks))]
+
+    @property
     def has_notifications(self) -> bool:
-        declared = filter(None, (self.user_hooks, self.hooks, self.tasklet.hooks))
+        declared = filter(None, (*self.operators_hooks, self.tasklet.hooks))
         return self.notifies and any(hooks.notifies for hooks in declared)
 
     def run_keys(self, *more: GeneratorLike | None) -> frozenset[str]:

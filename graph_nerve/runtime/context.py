@@ -88,6 +88,8 @@ class RunContext:
         """For each model, what it has refused in this run."""
         self.verdicts: dict[tuple[str, str], Verdict] = {}
         """The answers to a stored run's approvals, by key and command, until each is used."""
+        self.denials: dict[str, Verdict] = {}
+        """The denials of calls that have no outcome yet, by key."""
         self.item_counts: dict[str, int] = {}
         """How many items each stage has."""
         self.last_requests: dict[tuple[str, ...], Any] = {}

@@ -15,6 +15,7 @@ from graph_nerve.spec.hooks import Hook
 from graph_nerve.spec.references import MissingVariables, fill, machine_variables
 from graph_nerve.system.stop import StopSignal
 from graph_nerve.tools.builtin.output import shorten_output
+from graph_nerve.tools.guard_output import find_objection
 from graph_nerve.tools.process import run_program
 from graph_nerve.tools.sandbox import Sandbox
 from graph_nerve.tools.supervision import require_program
@@ -33,6 +34,8 @@ class BoundHook:
     folder: Path
     sandbox: Sandbox | None = None
     is_operators: bool = False
+    is_removed: bool = False
+    """Whether the config file has lost it since. What it said stays, and it never runs again."""
 
     def ended(self, **fields: Any) -> HookFinished:
         command = shlex.join(self.spec.command)
@@ -61,7 +64,14 @@ class BoundHook:
                 problem = f"ran out of time after {self.spec.timeout:g} s"
         whole = [run.mask(run.mask.widen_cuts(text)).strip() for text in (stdout, stderr)]
         kept = [shorten_output(text, _KEPT_TOKENS, run.log) for text in whole]
+        decision: dict[str, Any] = {}
+        if self.kind == "before_call" and (objection := find_objection(stdout)):
+            reason = shorten_output(run.mask(objection.reason), _KEPT_TOKENS, run.log)
+            decision = {"reason": reason, "asks": objection.kind == "ask"}
+            if objection.kind == "deny":
+                problem = problem or "printed a denial"
         return self.ended(
+            **decision,
             problem=problem,
             stdout=kept[0],
             stderr=kept[1],

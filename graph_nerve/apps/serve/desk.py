@@ -34,6 +34,7 @@ from graph_nerve.runner.options import Options, check_prompt, read_secrets, revi
 from graph_nerve.runner.queue.follow import cancel_all
 from graph_nerve.runner.start import new_run_id
 from graph_nerve.runner.stored.execution import first_event
+from graph_nerve.runner.stored.reopening import config_to_resume
 from graph_nerve.runner.stored.replies import make_reply
 from graph_nerve.runtime.config import RunConfig
 from graph_nerve.runtime.masking import mask_event
@@ -141,7 +142,7 @@ class Desk:
             _check_answer(caller, asked)
             _wait_for_hooks(stored)
             with stored.database.hold(run_id):
-                config = stored.config()
+                config = config_to_resume(stored.config(), stored, self.service.options, None)
                 if config.origin:  # A chat's caller has had its reply, and won't wait for the rest.
                     origin = config.origin.model_copy(update={"outlives_request": True})
                     config = config.model_copy(update={"origin": origin})

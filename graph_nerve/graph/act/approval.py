@@ -1,14 +1,18 @@
 """Asking a person to approve a call. It is a LangGraph interrupt, so any front end can answer."""
 
+from pathlib import Path
+
 from langgraph.types import interrupt
 
-from graph_nerve.core.events import ApprovalAnswered, ApprovalRequested
+from graph_nerve.core.allow import split_plain_command
+from graph_nerve.core.events import ApprovalAnswered, ApprovalRequested, HookFinished
 from graph_nerve.core.outcome import Verdict
 from graph_nerve.core.text import as_text
 from graph_nerve.graph.agent import Agent
 from graph_nerve.spec.allow import is_allowed, is_allowed_pipeline
 from graph_nerve.system.paths import real_path
 from graph_nerve.tools.action import Action, Args, CallContext
+from graph_nerve.tools.credential_risk import risk_of_values
 from graph_nerve.tools.credentials import holds_credentials
 
 _DENY_ALL = Verdict(
@@ -16,12 +20,15 @@ _DENY_ALL = Verdict(
 )
 
 
-def get_approval(agent: Agent, action: Action, context: CallContext) -> Verdict:
+def get_approval(
+    agent: Agent, action: Action, context: CallContext, guards: list[HookFinished]
+) -> Verdict:
     """Asks for approval if the call needs it. Raises `Refusal` if the call can't be described."""
     run, call, args = agent.run, context.call, context.call["args"]
     if run.settings.yes:
         return Verdict(approved=True)
-    risk = action.risk and action.risk(args, context)
+    risks = [f"a hook asks for approval. {guard.reason}".strip() for guard in guards if guard.asks]
+    risk = "\n".join(filter(None, [_find_risk(agent, action, context), *risks]))
     if not (action.confirm or risk):
         return Verdict(approved=True)
     if not risk and is_allowed_pipeline(as_text(args.get(action.main or "", "")), action.allow):
@@ -30,7 +37,7 @@ def get_approval(agent: Agent, action: Action, context: CallContext) -> Verdict:
     if not action.previews_effect:
         others = {name: value for name, value in args.items() if name not in action.modes}
         command = _add_missing_arguments(command, others)
-    if action.runs_command and is_allowed(command, agent.tasklet.allow):
+    if action.runs_command and not risk and is_allowed(command, agent.tasklet.allow):
         return Verdict(approved=True)
     command += "".join(f"\n({words})" for name, words in action.modes.items() if args.get(name))
     name, command = call["name"], run.mask(f"{command}\n{risk}" if risk else command)
@@ -55,6 +62,24 @@ def get_approval(agent: Agent, action: Action, context: CallContext) -> Verdict:
         ],
     }
     return Verdict.of(interrupt(question))
+
+
+def _find_risk(agent: Agent, action: Action, context: CallContext) -> str | None:
+    """Returns why the call needs approval, whatever `confirm` and `allow` say."""
+    args, workspace = context.call["args"], context.workspace
+    if action.risk:
+        return action.risk(args, context)
+    if action.runs_command:
+        # Only a plain command can be covered by its first words. Any other is asked about anyway.
+        words = split_plain_command(args.get(action.main or "", "")) or ()
+        entries = (getattr(entry, "exact", str(entry)) for entry in agent.tasklet.allow)
+        authors = {word for entry in entries for word in split_plain_command(entry) or ()}
+        chosen = [word for word in words if word not in authors]
+        return risk_of_values(chosen, [workspace.folder], workspace)
+    if action.affects == "anything" and not (action.namespace or action.edits):
+        # An MCP server or a LangChain tool: we can't tell where its relative paths start.
+        return risk_of_values(args, [workspace.folder, *workspace.own, Path.cwd()], workspace)
+    return None
 
 
 def _folder_of_edit(action: Action, context: CallContext) -> str | None:

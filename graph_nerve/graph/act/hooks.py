@@ -10,18 +10,19 @@ from typing import Any
 from graph_nerve.core.events import ActionFinished, ActionStarted, HookFinished, HookKind
 from graph_nerve.core.outcome import Call, Outcome, Refusal, failure
 from graph_nerve.graph.agent import Agent
+from graph_nerve.graph.setup.hooks import hooks_at
 from graph_nerve.spec.references import MissingVariables
 from graph_nerve.system.paths import real_path
 from graph_nerve.tools.action import Action, CallContext
-from graph_nerve.tools.hooks import fill_command
+from graph_nerve.tools.hooks import BoundHook, fill_command
 
 
 def run_before_call(
     agent: Agent, action: Action, context: CallContext, call: Call
-) -> Outcome | None:
-    """Returns the denial, if a hook denies the call. Raises `Refusal` as an approval would."""
+) -> list[HookFinished]:
+    """Returns how each guard of the call ended. Raises `Refusal` as an approval would."""
     if not agent.hooks:
-        return None
+        return []
     _refuse_edit_of_hook(agent, action, context, call)
 
     def details() -> dict[str, Any]:
@@ -29,8 +30,20 @@ def run_before_call(
 
     # A person may edit the arguments, and the hooks must then see the call again.
     digest = hashlib.sha256(json.dumps(call["args"], sort_keys=True).encode()).hexdigest()[:12]
-    ended = _run_hooks(agent, "before_call", action.name, call, context.step, details, digest)
-    reasons = [f"It {one.problem}. {one.stderr}".strip() for one in ended if one.problem]
+    # So must they after a change of the config file, which gives their numbers to other hooks.
+    if changes := len(agent.run.config.earlier_hooks):
+        digest += f".{changes}"
+    return _run_hooks(
+        agent, agent.hooks, "before_call", action.name, call, context.step, details, digest
+    )
+
+
+def denial_by(guards: list[HookFinished]) -> Outcome | None:
+    reasons = [
+        " ".join(filter(None, [f"It {guard.problem}.", guard.reason, guard.stderr]))
+        for guard in guards
+        if guard.problem
+    ]
     if not reasons:
         return None
     return failure("\n".join(["A hook denied this call, so it was not run.", *reasons]), "denied")
@@ -42,7 +55,8 @@ def run_after_call(agent: Agent, name: str, call: Call, finished: ActionFinished
     The outcome is stored first, so that a crash in a hook doesn't make it unknown.
     """
     outcome, then = finished.outcome, finished.then
-    if not agent.hooks:
+    hooks = hooks_at(finished.time, agent.hooks, agent.run.config)
+    if not hooks and not call.get("hook_notes"):
         return outcome
     ended: list[HookFinished] = []
     if finished.error in (None, "failed", "timeout") and not (then and "question" in then):
@@ -52,7 +66,7 @@ def run_after_call(agent: Agent, name: str, call: Call, finished: ActionFinished
             edited = {"args": started.args} if started else {}
             return {"output": finished.content, "error": finished.error, **edited}
 
-        ended = _run_hooks(agent, "after_call", name, call, finished.step, details)
+        ended = _run_hooks(agent, hooks, "after_call", name, call, finished.step, details)
     notes = [*call.get("hook_notes", []), *filter(None, (one.note for one in ended))]
     outcome = outcome.with_fields(cut=outcome.cut or any(one.cut for one in ended))
     if then:  # The model reads only the result of a chain's last link.
@@ -62,6 +76,7 @@ def run_after_call(agent: Agent, name: str, call: Call, finished: ActionFinished
 
 def _run_hooks(
     agent: Agent,
+    hooks: tuple[BoundHook, ...],
     kind: HookKind,
     action: str,
     call: Call,
@@ -86,11 +101,13 @@ def _run_hooks(
         }
 
     ended = []
-    for hook in agent.hooks:
+    for hook in hooks:
         if hook.kind != kind or (hook.spec.actions and name not in hook.spec.actions):
             continue
         key = f"{call['key']}#{kind}.{hook.number}.{variant}".rstrip(".")
         if not (event := run.log.find(HookFinished, key)):
+            if hook.is_removed:
+                continue
             place = {"key": key, "name": name, **scope.place(step)}
             event = run.emit(hook.run(run, told(), scope.stop).model_copy(update=place))
         ended.append(event)

@@ -6,11 +6,11 @@ from dataclasses import replace
 from functools import partial
 
 from graph_nerve.core.events import ActionFinished, ActionStarted
-from graph_nerve.core.outcome import SHOWN_OUTPUT, Call, Outcome, Refusal, failure
+from graph_nerve.core.outcome import SHOWN_OUTPUT, Call, Outcome, Refusal, Verdict, failure
 from graph_nerve.core.text import as_text, count_tokens
 from graph_nerve.core.usage import Usage
 from graph_nerve.graph.act.approval import get_approval
-from graph_nerve.graph.act.hooks import run_before_call
+from graph_nerve.graph.act.hooks import denial_by, run_before_call
 from graph_nerve.graph.agent import Agent
 from graph_nerve.graph.think.prompt import room_for_pins
 from graph_nerve.runtime.deltas import DeltaStream
@@ -67,16 +67,17 @@ def perform(agent: Agent, action: Action, context: CallContext) -> Outcome:
         elif started and started.args != call["args"]:
             call, note = _edit(call, action, Call(name=call["name"], args=started.args))
         elif not started:  # Else it has been approved.
-            if stopped := run_before_call(agent, action, context, call):
+            if call["key"] in run.denials:
+                return _denied(run.denials[call["key"]])
+            guards = run_before_call(agent, action, context, call)
+            if stopped := denial_by(guards):
                 return stopped
-            verdict = get_approval(agent, action, context)
+            verdict = get_approval(agent, action, context, guards)
             if not verdict.approved:
-                said = f" They said: {verdict.reason}" if verdict.reason else ""
-                denial = f"The user did not allow this call, so it was not run.{said}"
-                return failure(denial, "denied")
+                return _denied(verdict)
             if verdict.edit:
                 call, note = _edit(call, action, verdict.edit)
-                if stopped := run_before_call(agent, action, context, call):
+                if stopped := denial_by(run_before_call(agent, action, context, call)):
                     return stopped.with_fields(content=note + stopped.content)
     except Refusal as refusal:
         return failure(str(refusal), "refused")
@@ -94,6 +95,11 @@ def perform(agent: Agent, action: Action, context: CallContext) -> Outcome:
     outcome = action.perform(call["args"], context).truncate(run.mask)
     deltas.finish()
     return outcome.with_fields(content=note + outcome.content) if note else outcome
+
+
+def _denied(verdict: Verdict) -> Outcome:
+    said = f" They said: {verdict.reason}" if verdict.reason else ""
+    return failure(f"The user did not allow this call, so it was not run.{said}", "denied")
 
 
 def _edit(call: Call, action: Action, edit: Call) -> tuple[Call, str]:

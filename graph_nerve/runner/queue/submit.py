@@ -19,6 +19,7 @@ from graph_nerve.runner.queue.temporal import open_queue, require_shared_store
 from graph_nerve.runner.stored.attach import Attachable, Files, read_attachments, save_attachments
 from graph_nerve.runner.stored.ending import refuse_secret_in_gate
 from graph_nerve.runner.stored.execution import first_event
+from graph_nerve.runner.stored.reopening import config_to_resume
 from graph_nerve.runner.stored.replies import make_answer, make_reply
 from graph_nerve.runtime.config import RunConfig
 from graph_nerve.spec.references import look_up, resolve_available
@@ -94,7 +95,7 @@ def requeue(
     config = revise_config(earlier, options)
     if not config.generator or options.tools or options.pause_after is not None:
         raise UsageError("workers take no model object, tools or pause_after: fork the run")
-    assert config.queue
+    assert earlier.queue
     brings_news = approve is not None or prompt is not None or config != earlier
     if brings_news or not stored.database.is_held(stored.id):
         with stored.database.hold(stored.id):
@@ -102,10 +103,11 @@ def requeue(
             answer = make_answer(before, approve, call, prompt, options)
             if before.status in FINAL and prompt is None:
                 return before
+            config = config_to_resume(config, stored, options, prompt)
             mask = mask_for(resolve_available(config.secrets, {}), config.run_keys())
             reply = make_reply(stored, before, prompt, options, mask)
-            queued = events.RunQueued(run_id=stored.id, queue=config.queue, answer=answer)
-            with open_queue(config.queue, stored.database) as call_worker:
+            queued = events.RunQueued(run_id=stored.id, queue=earlier.queue, answer=answer)
+            with open_queue(queued.queue, stored.database) as call_worker:
                 call_worker(stored.id)
                 stored.reopen(config, [queued, *reply])
     return follow(stored, options.listener, options.stop, from_start=False)

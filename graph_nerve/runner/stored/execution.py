@@ -26,6 +26,7 @@ from graph_nerve.models.connect import name_of
 from graph_nerve.runner.options import Options, read_secrets
 from graph_nerve.runner.queue.unpack import unpack
 from graph_nerve.runner.stored.attach import read_attachments, save_attachments
+from graph_nerve.runner.stored.denials import Denials
 from graph_nerve.runner.stored.driver import AgentDriver, WorkflowDriver
 from graph_nerve.runner.stored.ending import make_ending, refuse_secret_in_gate
 from graph_nerve.runner.stored.interrupts import Responder
@@ -216,12 +217,15 @@ class Execution:
     def _drive(self, given: Answer | None) -> State:
         so_far, run, started = RunSummary(), self.run, 0.0
         run.backlog = Backlog(partial(take_steering, self.stored, run, self.options))
+        denials = Denials()
         for event in self.stored.events():
             apply_event(so_far, event)
+            denials.read(event)
             run.backlog.read(event)
             started = started or event.time
         run.budget = Budget(so_far.usage)
         run.verdicts.clear()
+        denials.enforce(run, so_far, given)
         if self.options.pause_after is not None:
             run.pause_at = so_far.steps + self.options.pause_after
         responder = Responder(self.stored, run, self.options, given, so_far)

@@ -74,7 +74,10 @@ class Responder:
         if answer.always:
             self._standing.add(request, answer)
         verdict = verdict.model_copy(update={"reason": answer.reason})
-        self.run.verdicts[request.key, interrupt["command"]] = verdict
+        if verdict.approved:
+            self.run.verdicts[request.key, interrupt["command"]] = verdict
+        else:
+            self.run.denials[request.key] = verdict
         return verdict
 
     def _decide(

@@ -29,7 +29,7 @@ def make_answer(
             raise UsageError("a message skips the waiting call: approve it first, without -P")
         return None
     if not approve and options.settings.get("yes"):
-        raise UsageError("--yes would approve the call that --deny refuses: deny it first")
+        raise UsageError("--yes approves every call, and --deny refuses this one: deny it first")
     if approve and options.settings.get("deny_all"):
         raise UsageError("--deny-all would deny the call that --approve allows: approve it first")
     waiting = {one.key: one for one in (run.approval, *run.approvals)}
