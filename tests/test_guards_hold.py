@@ -5,6 +5,8 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
 
 import graph_nerve
 from graph_nerve.core import events
@@ -265,3 +267,16 @@ def test_another_users_config_file_lifts_no_guard(space, configure):
     configure({"on_finish": "true"}, folder="theirs")
     assert graph_nerve.resume("r", prompt="More.").status == "complete"
     assert notes(space) == []
+
+
+@pytest.mark.parametrize("by_id", [False, True])
+def test_a_denial_holds_in_a_compiled_graph(space, credentials, by_id):
+    space.tasklet(using=["task", "filesystem"])
+    script = space.script({"read_file": "link.log"}, DONE)
+    graph = graph_nerve.compile("task.yml", generator=script, checkpointer=InMemorySaver())
+    thread = {"configurable": {"thread_id": "t"}}
+    [asked] = graph.invoke({}, thread)["__interrupt__"]
+    (space.folder / "link.log").unlink()
+    space.write("link.log", "plain")
+    state = graph.invoke(Command(resume={asked.id: "no"} if by_id else "no"), thread)
+    assert "did not allow" in str(state["messages"])

@@ -29,6 +29,7 @@ from graph_nerve.tools.builtin.output import read_output
 from graph_nerve.tools.builtin.shell import offer_jobs
 from graph_nerve.tools.chains import check_chains, replace_action
 from graph_nerve.tools.command import Command, fill_template, format_env
+from graph_nerve.tools.credential_risk import risk_of_call
 from graph_nerve.tools.output_schema import require_schema
 from graph_nerve.tools.pictures import from_base64
 from graph_nerve.tools.plugins import add_plugins, plugin_action
@@ -181,8 +182,10 @@ class ActionFactory:
         env = self.box.env | spec.env
         if spec.alias:
             return self.make_builtin(spec.alias)
+        risk = partial(risk_of_call, spec, self.box.folder, env)
         if spec.python:
-            action = self._load_python(spec, env).model_copy(update={"name": spec.name})
+            action = self._load_python(spec, env)
+            action = action.model_copy(update={"name": spec.name, "risk": risk})
             return _show_env_in_preview(action, env)
         if spec.query:
             handler = query_handler(spec.query, self.retriever)
@@ -192,7 +195,7 @@ class ActionFactory:
             return declare(spec, spawn(spec, child), idempotent=True, affects="state")
         if spec.tool:
             command = Command(spec, self.box.folder, env)
-            return declare(spec, command, preview=command.preview, runs_command=True)
+            return declare(spec, command, preview=command.preview, runs_command=True, risk=risk)
         return declare(spec, echo, idempotent=True, affects="state")
 
     def _load_python(self, spec: ActionSpec, env: Mapping[str, str]) -> Action:
@@ -251,6 +254,9 @@ def _apply_spec(
         changes = [SetVariable(name=name, value=value) for name, value in stored.items()]
         return outcome.with_fields(changes=[*changes, *outcome.changes])
 
+    def risk(args: Args, context: CallContext) -> str | None:
+        return action.risk(args, prepare_call(args, context)[1]) if action.risk else None
+
     # A later call may depend on the variables that it sets, or on the rest of its chain.
     only_reads = (spec.read_only or action.read_only) and not (
         spec.then or spec.store_to or spec.define
@@ -267,6 +273,7 @@ def _apply_spec(
             "args_schema": schema,
             "handler": handler,
             "preview": action.preview and (lambda *call: action.describe(*prepare_call(*call))),
+            "risk": risk if action.risk else None,
             "confirm": action.confirm or spec.confirm,
             "read_only": spec.read_only or action.read_only,
             "parallel": not spec.complete_task and (spec.parallel or only_reads),

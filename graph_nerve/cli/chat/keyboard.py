@@ -7,6 +7,7 @@ import threading
 import time
 import tty
 from collections import deque
+from collections.abc import Callable
 from contextlib import ExitStack
 
 from prompt_toolkit.input import create_input
@@ -26,6 +27,7 @@ class Keyboard:
         self.lines: deque[str] = deque()
         self.draft = ""
         """The line that is being typed."""
+        self.on_line: Callable[[], None] = lambda: None
         self._input, self._undo = create_input(), ExitStack()
         self._last_key, self._last_time = "", 0.0
 
@@ -68,6 +70,7 @@ class Keyboard:
                 case Keys.ControlM | Keys.ControlJ:
                     self.lines += filter(None, [self.draft.strip()])
                     self.draft = ""
+                    self.on_line()
                 case Keys.Backspace:
                     self.draft = self.draft[:-1]
                 case Keys.ControlW:

@@ -1,12 +1,15 @@
 """The chat's loop: read a message or a command, take the turn, and read the next."""
 
 import re
+import threading
 from collections import defaultdict
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from graph_nerve.cli.chat.commands import ALIASES, COMMANDS, KEYS, Command, Leave, run_own_command
 from graph_nerve.cli.chat.editor import make_editor
+from graph_nerve.cli.chat.unsent import Unsent
 from graph_nerve.cli.chat.view import ChatView
 from graph_nerve.cli.exit_codes import Terminated
 from graph_nerve.core import events
@@ -56,7 +59,9 @@ class Chat:
         """What goes with the next message: files, and the user's commands with their output."""
         self.mask = mask_for(read_secrets(config, options), config.run_keys())
         self._editor, self._queue = make_editor(COMMANDS, self.mask), view.keyboard.lines
+        self._saving = threading.Lock()  # The keyboard has a thread of its own.
         view.take_command = self._take_command
+        view.keyboard.on_line = view.on_message = self._save_unsent
 
     def loop(self, first: str | None) -> None:
         config, keyboard = self.conversation.config, self.view.keyboard
@@ -67,6 +72,7 @@ class Chat:
         self.say(f"{KEYS}\n/help lists the commands.", "dim")
         if self.conversation.stored.exists():
             self._recall()
+            self._restore_unsent()
         run = self.view.run
         if first:
             self.say("")
@@ -98,8 +104,33 @@ class Chat:
         self.view.write([(style, text)])
 
     def tell_of_unsent(self) -> None:
-        if unsent := [*self.attached, *["the output of your ! commands"] * bool(self.own_output)]:
+        unsent = list(self.attached)
+        if self.own_output:
+            unsent.append("the output of your ! commands")
+        if not unsent:
+            return
+        if self.view.run.run_id:
+            self.say(f"Kept for your next message in this chat: {', '.join(unsent)}.", "dim")
+        else:
             self.say(f"Not sent to the model, and not kept: {', '.join(unsent)}.", "yellow")
+
+    def _save_unsent(self) -> None:
+        if not self.view.run.run_id:  # There is no chat to reopen before the first message.
+            return
+        with self._saving:
+            typed = [*self._queue.copy(), self.view.keyboard.draft]
+            unsent = Unsent(
+                lines=[self.mask(line) for line in typed if line],
+                attached=[str(Path(name).expanduser().absolute()) for name in self.attached],
+                own_output=self.own_output,
+            )
+            unsent.save(self.view.run.run_id)
+
+    def _restore_unsent(self) -> None:
+        unsent = Unsent.load(self.conversation.stored.id)
+        self.attached, self.own_output = [*unsent.attached, *self.attached], unsent.own_output
+        self.view.keyboard.draft = "\n".join(unsent.lines)
+        self.tell_of_unsent()
 
     def take_turn(self, message: str | None) -> None:
         is_answer = not message or self.view.run.question
@@ -157,6 +188,7 @@ class Chat:
             raise
         except GraphNerveError as error:
             self.say(f"error: {error}", "bold red")
+        self._save_unsent()
 
     def _take_command(self, text: str) -> bool:
         """Runs or queues a command that is typed in mid-turn. Returns False for other text."""

@@ -30,6 +30,7 @@ class ChatView(TerminalView):
     def __init__(self, run: RunSummary) -> None:
         super().__init__(run)
         self.keyboard = Keyboard()
+        self.on_message: Callable[[], None] = lambda: None
         self.take_command: Callable[[str], bool] = lambda line: False
         """Takes an answer that is a command of the chat, and says whether it was one."""
         self._printed, self._open = "", ""
@@ -48,6 +49,8 @@ class ChatView(TerminalView):
 
     def __call__(self, event: events.Event) -> None:
         apply_event(self.run, event)
+        if isinstance(event, events.UserMessage):
+            self.on_message()
         super().__call__(event)
 
     def add_to_tail(self, event: events.Event) -> None:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from langgraph.config import get_config
 from langgraph.types import interrupt
 
 from graph_nerve.core.allow import split_plain_command
@@ -29,7 +30,7 @@ def get_approval(
         return Verdict(approved=True)
     risks = [f"a hook asks for approval. {guard.reason}".strip() for guard in guards if guard.asks]
     risk = "\n".join(filter(None, [_find_risk(agent, action, context), *risks]))
-    if not (action.confirm or risk):
+    if not (action.confirm or risk or _is_answered(agent, action)):
         return Verdict(approved=True)
     if not risk and is_allowed_pipeline(as_text(args.get(action.main or "", "")), action.allow):
         return Verdict(approved=True)
@@ -62,6 +63,17 @@ def get_approval(
         ],
     }
     return Verdict.of(interrupt(question))
+
+
+def _is_answered(agent: Agent, action: Action) -> bool:
+    """Checks that a graph from `compile` is resumed with an answer, though the risk has gone.
+
+    It has no journal to hold a denial, and LangGraph has no public way to look for an answer.
+    """
+    if agent.run.is_stored or not action.risk:
+        return False
+    scratchpad = get_config()["configurable"]["__pregel_scratchpad"]
+    return bool(scratchpad.resume) or scratchpad.get_null_resume(False) is not None
 
 
 def _find_risk(agent: Agent, action: Action, context: CallContext) -> str | None:
