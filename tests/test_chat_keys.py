@@ -1,5 +1,6 @@
 """What is typed at a chat during a turn or at an approval, through a real pseudo-terminal."""
 
+import signal
 import time
 
 import pytest
@@ -8,8 +9,9 @@ import graph_nerve
 from graph_nerve.runner.conversation import find_latest_chat, open_conversation
 from graph_nerve.runner.options import Options, new_config
 from graph_nerve.runner.start import start
+from graph_nerve.system.home import data_folder
 from tests.server import stalling
-from tests.support import WAIT, action
+from tests.support import WAIT, action, until
 
 CTRL_C = "\x03"
 
@@ -130,6 +132,25 @@ def test_diff_and_undo_take_back_an_edit_and_the_model_is_told(space, server, te
     assert "undone" not in server.requests[1].text
     chat.type("!true")
     chat.type("/exit")
-    assert chat.exit_code() == 0 and "not kept: the output of your ! commands" in chat.text
+    assert chat.exit_code() == 0 and "this chat: the output of your ! commands" in chat.text
     screen = terminal("chat", "--continue").at_prompt()
     assert "Reopened run " in screen and "Written.\nyou undid changes: removed new.txt" in screen
+
+
+def test_a_queued_line_and_a_commands_output_outlast_a_crash(space, server, terminal):
+    space.tasklet(action("wait", ["sh", "-c", WAIT]), using=[])
+    server.script([{"wait": {}}], "Ok.")
+    chat = terminal("chat", "task.yml", "-G", server.generator(), "--run-id", "r", "-P", "Go.")
+    chat.wait("running wait")
+    chat.process.send("Use tabs.\r")
+    until(lambda: list(data_folder("files").glob("r/unsent.json")))
+    chat.process.kill(signal.SIGKILL)
+    chat.exit_code()
+    chat = terminal("chat", "--resume", "r")
+    chat.wait("> Use tabs.")
+    chat.process.send("\x15")
+    chat.type("!echo forty$((1+1))")
+    chat.type("/exit")
+    assert chat.exit_code() == 0
+    terminal("chat", "--resume", "r", "-P", "And?").wait("Ok.")
+    assert "forty2" in server.requests[-1].text
