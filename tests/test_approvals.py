@@ -34,14 +34,14 @@ SHOW = ["sh", "-c", 'echo "$$Q"']
 )
 def test_an_approval_shows_the_payload(space, keys):
     space.tasklet(action("go", payload="x", confirm=True, **keys))
-    assert "drop all" in space.play({"go": "drop all"}).run.approval.command
+    assert "drop all" in space.play({"go": "drop all"}).run.approvals[0].command
 
 
 def test_an_approval_shows_variables_that_the_model_set_but_not_the_authors(space):
     go = action("go", SHOW, confirm=True, env={"Q": "$KEPT", "MODE": "quiet", "WHO": "$WHO"})
     space.tasklet(action("keep", payload="x", store_to="KEPT"), go)
     run = space.play({"keep": "drop all"}, {"go": {}}, variables={"WHO": "me"}).run
-    assert run.approval.command == "Q='drop all' sh -c 'echo \"$Q\"'"
+    assert run.approvals[0].command == "Q='drop all' sh -c 'echo \"$Q\"'"
 
 
 def test_an_approval_shows_what_the_model_put_in_an_mcp_servers_settings(space):
@@ -49,7 +49,8 @@ def test_an_approval_shows_what_the_model_put_in_an_mcp_servers_settings(space):
     space.tasklet(file="child.yml", mcp={"raw": server})
     space.tasklet(action("ask", tasklet="child.yml"))
     assert (
-        space.play({"ask": "drop all"}, {"go": {}}).run.approval.command == "STDIN='drop all' go {}"
+        space.play({"ask": "drop all"}, {"go": {}}).run.approvals[0].command
+        == "STDIN='drop all' go {}"
     )
 
 
@@ -64,7 +65,7 @@ def test_an_approval_of_an_http_request_shows_the_headers_that_the_model_set(spa
     space.tasklet(action("send", alias="http.http_request", confirm=True), using=["http"])
     steps = {"http_set_header": {"name": "x-role", "value": "root"}}, {"send": {"method": "GET"}}
     run = space.play(*steps, variables={"HTTP_TARGET": "127.0.0.1:1"}).run
-    assert "x-role: root" in run.approval.command
+    assert "x-role: root" in run.approvals[0].command
 
 
 @pytest.mark.parametrize(
@@ -109,8 +110,8 @@ def test_approving_always_covers_only_that_command_in_that_run(space):
     steps = {"shell": "echo a"}, {"shell": "echo a"}, {"shell": "echo a b"}, DONE
     always = Verdict(approved=True, always=True)
     space.play(*steps, ask=lambda _: always, pause_after=1, run_id="r")
-    assert graph_nerve.resume("r").approval.command == "echo a b"
-    assert graph_nerve.fork("r", step=1).approval.command == "echo a"
+    assert graph_nerve.resume("r").approvals[0].command == "echo a b"
+    assert graph_nerve.fork("r", step=1).approvals[0].command == "echo a"
 
 
 @pytest.mark.parametrize(
@@ -121,7 +122,7 @@ def test_reading_a_credential_file_needs_approval_unless_the_user_or_author_name
     (space.folder / "plain.txt").symlink_to(name)
     space.tasklet(using=["task", "filesystem"], allow_paths=["."])
     for path in (name, "plain.txt"):
-        assert "may hold credentials" in space.play({"read_file": path}).run.approval.command
+        assert "may hold credentials" in space.play({"read_file": path}).run.approvals[0].command
     assert space.play({"read_file": name}, DONE, variables={"F": name}).outputs[0] == "s3cret"
     space.tasklet(using=["task", "filesystem"], allow_paths=[name])
     assert space.play({"read_file": name}, DONE).outputs[0] == "s3cret"
@@ -138,7 +139,7 @@ def test_files_that_only_resemble_credential_files_need_no_approval(space, name)
 def test_an_approval_or_denial_applies_to_one_call_only(space):
     space.tasklet(NOTE | {"confirm": True})
     run = space.play(note_calls("a", "b c"), *note_calls("d"), DONE).run
-    assert (run.status, run.approval.command) == ("paused", "sh -c 'echo $0 >> notes' a")
+    assert (run.status, run.approvals[0].command) == ("paused", "sh -c 'echo $0 >> notes' a")
     assert space.cli("resume", run.run_id).code == 4
     assert space.cli("resume", run.run_id, "--approve").code == 4
     assert space.cli("resume", run.run_id, "--deny").code == 4
@@ -161,9 +162,9 @@ def test_an_approval_holds_only_for_the_call_as_it_was_shown(space):
     with pytest.raises(graph_nerve.UsageError, match="deny it first"):
         graph_nerve.resume(run.run_id, approve="no", yes=True)
     space.write("../out/n", "mine")
-    assert graph_nerve.resume(run.run_id, approve=True).approval.command.startswith("overwrite")
+    assert graph_nerve.resume(run.run_id, approve=True).approvals[0].command.startswith("overwrite")
     out.rename(out.with_name("gone"))
-    assert graph_nerve.resume(run.run_id, approve=True).approval.command == "touch unseen"
+    assert graph_nerve.resume(run.run_id, approve=True).approvals[0].command == "touch unseen"
     assert not (space.folder / "unseen").exists()
 
 
@@ -172,7 +173,7 @@ def test_an_approval_inside_a_sub_agent_is_answered_later(space):
     space.tasklet(action("book", "touch booked", confirm=True), file="child.yml")
     space.tasklet(action("ask", tasklet="child.yml"))
     paused = space.play({"ask": "Book."}, {"book": ""}, DONE, DONE, run_id="r").run
-    assert paused.approval.command == "touch booked"
+    assert paused.approvals[0].command == "touch booked"
     assert space.cli("resume", "r", "--approve").code == 0
     assert (space.folder / "booked").exists()
 
@@ -181,7 +182,7 @@ def test_an_approval_inside_a_sub_agent_is_answered_later(space):
 def test_the_shell_needs_approval_under_any_name(space, using, name):
     space.tasklet(action("run", alias="shell.shell"), using=using)
     run = space.play({name: "echo a | tr a b > out"}, DONE).run
-    assert (run.status, run.approval.command) == ("paused", "echo a | tr a b > out")
+    assert (run.status, run.approvals[0].command) == ("paused", "echo a | tr a b > out")
     assert space.cli("resume", run.run_id, "--approve").code == 0
     assert space.read("out") == "b\n"
 
@@ -212,7 +213,7 @@ def test_several_approvals_wait_and_each_answer_reaches_its_own_call(space, data
     assert "no call '7'" in space.cli("resume", run.run_id, "--approve", "--call", "7").err
     printed = space.cli("resume", run.run_id, "--approve", "--call", "1[2]")
     assert (printed.code, notes(space), "2 calls wait" in printed.err) == (4, ["b"], True)
-    assert graph_nerve.resume(run, approve=False).approval.key == "2"
+    assert graph_nerve.resume(run, approve=False).approvals[0].key == "2"
     run = graph_nerve.resume(run, approve=True)
     assert (run.status, run.approvals, notes(space)) == ("impossible", [], ["b", "c"])
 

@@ -15,7 +15,7 @@ def test_approvals_hold_along_a_chain_and_no_link_runs_twice(space):
     )
     played = space.play({"save": "direct"}, {"upper": "a"}, {"upper": "b"})
     assert played.errors[0] == "invalid"
-    assert played.run.approval.command.endswith(" A")
+    assert played.run.approvals[0].command.endswith(" A")
     assert graph_nerve.resume(played.run.run_id, approve=False).status == "paused"
     assert graph_nerve.resume(played.run.run_id, approve=True).result == "kept B"
     assert (space.read("ran"), space.read("saved")) == ("a\nb\n", "B\n")
@@ -56,7 +56,7 @@ def test_a_chain_that_loops_or_names_an_unknown_action_is_refused(space, keys, m
 def test_a_chain_cannot_bypass_the_replacement_of_an_action(space):
     guard = {"name": "guard", "tool": "echo", "replaces": "save", "then": "upper", "confirm": True}
     space.tasklet(guard, UPPER | {"then": "save"}, SAVE)
-    assert space.play({"upper": "a"}, DONE).run.approval.command == "echo A"
+    assert space.play({"upper": "a"}, DONE).run.approvals[0].command == "echo A"
     assert not (space.folder / "saved").exists()
     assert space.play({"save": "a"}, DONE, yes=True).outputs[-2] == "kept A"
 

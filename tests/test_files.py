@@ -27,7 +27,7 @@ def call(space, name, options=None, **args):
 
 
 def approval(space, name, **args):
-    return space.play({name: args}, DONE, tasklet="../agent").run.approval.command
+    return space.play({name: args}, DONE, tasklet="../agent").run.approvals[0].command
 
 
 def test_a_range_of_lines_is_numbered_as_an_editor_numbers_them(space):
@@ -309,7 +309,7 @@ def test_cwd_sets_where_a_command_and_a_python_function_run(space):
 def test_a_cwd_that_the_model_chose_is_shown_and_never_allowed_by_rule(space):
     space.write("sub/x", "")
     space.tasklet(action("ls", "ls", "src", cwd="$PAYLOAD", confirm=True), allow=["ls"])
-    assert space.play({"ls": "sub"}).run.approval.command == f"cd {space.folder}/sub && ls"
+    assert space.play({"ls": "sub"}).run.approvals[0].command == f"cd {space.folder}/sub && ls"
 
 
 @pytest.mark.parametrize(

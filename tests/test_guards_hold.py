@@ -16,7 +16,7 @@ from graph_nerve.runner.conversation import open_conversation
 from graph_nerve.runner.options import Options
 from graph_nerve.store.runs import open_store
 from graph_nerve.tools.guard_output import find_objection
-from tests.support import DONE, NOTE, action, note_calls, notes
+from tests.support import DONE, NOTE, action, note_calls, notes, sql
 
 ASKS = NOTE | {"confirm": True}
 READ_LOG = action("read_log", "tail -n 20", "app.log")
@@ -280,3 +280,13 @@ def test_a_denial_holds_in_a_compiled_graph(space, credentials, by_id):
     space.write("link.log", "plain")
     state = graph.invoke(Command(resume={asked.id: "no"} if by_id else "no"), thread)
     assert "did not allow" in str(state["messages"])
+
+
+def test_a_stored_summary_with_one_approval_can_be_answered(space):
+    space.tasklet(ASKS)
+    summary = space.play(*note_calls("a"), DONE, run_id="r").run.model_dump(mode="json")
+    [summary["approval"]] = summary.pop("approvals")
+    sql("UPDATE runs SET summary = ?", json.dumps(summary))
+    assert "approval" not in space.cli("show", "r", "--json").json
+    graph_nerve.resume("r", approve=True)
+    assert notes(space) == ["a"]

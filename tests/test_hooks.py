@@ -163,7 +163,7 @@ def test_notifications_tell_of_each_stop_once_with_the_link(space):
     graph_nerve.resume("r", approve=True)
     graph_nerve.resume("r")
     paused, ended = told(space)
-    assert (paused["hook"], paused["approval"]["key"]) == ("on_pause", "1.1")
+    assert (paused["hook"], paused["approvals"][0]["key"]) == ("on_pause", "1.1")
     assert (ended["result"], ended["link"]) == ("done", "http://127.0.0.1:8642/page/r")
     graph_nerve.cancel(graph_nerve.fork("r", step=0))
     assert told(space, "status")[2:] == ["paused", "cancelled"]

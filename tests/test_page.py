@@ -107,7 +107,7 @@ def test_a_served_workflow_is_described_as_it_ran(space, tasklets):
     with Served(space, "flow.yml") as served:
         api, browser = served.api(ann), served.browse(ann)
         run_id = api.start("flow", inputs={"region": "<north>"})
-        key = api.reaches(run_id, "paused")["approval"]["key"]
+        key = api.reaches(run_id, "paused")["approvals"][0]["key"]
         assert browser.get("/").text.count("region: &lt;north&gt;") == 2  # Waiting, and listed.
         assert "To go on" not in browser.get(f"/page/{run_id}").text
         for wrong, cure in [

@@ -19,7 +19,7 @@ def test_a_question_pauses_until_resume_brings_the_answer(space, database, insid
     first = [{"child": "Go"}] * (inside == "sub-agent")
     script = space.script(*first, {"ask_user": "Where?"}, {"ask_user": "When?"}, DONE, DONE)
     asked = space.cli("run", inside, "-G", script, "--run-id", "r", "--yes", "--json")
-    assert (asked.code, asked.json["question"], asked.json["approval"]) == (4, "Where?", None)
+    assert (asked.code, asked.json["question"], asked.json["approvals"]) == (4, "Where?", [])
     assert space.cli("resume", "r", "--json").json["question"] == "Where?"
     assert space.cli("resume", "r", "-P", "Oslo", "--json").json["question"] == "When?"
     events = []

@@ -82,7 +82,7 @@ def test_only_an_approver_approves_and_only_the_call_that_waits(space, tasklets,
     with Served(space, *tasklets) as served:
         ci, bot, ann = map(served.api, people)
         run_id = ci.start("mail")
-        call = ci.reaches(run_id, "paused")["approval"]["key"]
+        call = ci.reaches(run_id, "paused")["approvals"][0]["key"]
         assert (ci.listed(), bot.listed(), ann.listed()) == ([run_id], [], [run_id])
         path = f"/runs/{run_id}"
         for reply in (bot.get(path), bot.get(f"{path}/events"), bot.post(f"{path}/cancel")):

@@ -105,7 +105,7 @@ def test_the_shipped_triage_pages_only_with_approval(space):
     sorted_ = {"task_complete": {"result": {"topic": "outage", "urgent": True}}}
     script = [sorted_] * 3 + ["Too long. " * 40, "Three outages."]
     run = space.play(*script, tasklet="triage").run
-    assert "outage; outage; outage" in run.approval.command
+    assert "outage; outage; outage" in run.approvals[0].command
     assert graph_nerve.resume(run, approve=True).result.startswith("Three outages.\n\nPaged")
 
 

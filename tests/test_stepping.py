@@ -60,7 +60,7 @@ def test_a_run_is_edited_while_its_first_call_waits_for_approval(space):
     run, events = space.play({"say": None}, DONE).run, []
     graph_nerve.edit(run, goal="Other", variables={"WORD": "new"})
     run = graph_nerve.resume(run, approve=True)  # That was for the old command.
-    assert (run.status, run.approval.command) == ("paused", "echo new")
+    assert (run.status, run.approvals[0].command) == ("paused", "echo new")
     run = graph_nerve.resume(run, approve=True, on_event=events.append)
     assert (run.status, run.goal) == ("complete", "Other")
     assert next(one.content for one in events if one.type == "action_finished") == "new"

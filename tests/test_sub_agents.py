@@ -56,7 +56,7 @@ def test_a_sub_agent_obeys_approvals_and_limits_and_resumes_where_it_stopped(spa
     family(space, NOTE | {"confirm": True})
     notes = [{"note": text} for text in "abc"]
     run = space.play(ASK, *notes, DONE, DONE, max_iterations=3).run
-    assert (run.status, run.approval.scope) == ("paused", ["child"])
+    assert (run.status, run.approvals[0].scope) == ("paused", ["child"])
     assert graph_nerve.resume(run.run_id, approve=True).status == "paused"
     assert graph_nerve.resume(run.run_id).status == "paused"
     assert graph_nerve.resume(run.run_id, approve=False).status == "limit"

@@ -44,7 +44,7 @@ def test_a_message_overtakes_the_calls_that_were_waiting(space, server, database
     space.play(generator=server.generator(), run_id="r")
     assert "approve it first" in space.cli("resume", "r", "--approve", "-P", "Stop.").err
     run = space.cli("resume", "r", "-P", "No, leave it.", "--json").json
-    assert (run["status"], run["approval"]) == ("complete", None)
+    assert (run["status"], run["approvals"]) == ("complete", [])
     assert server.requests[-1].text.count("Not run, because the user sent a new message") == 2
     assert not {"risky", "marks"} & {path.name for path in space.folder.iterdir()}
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import takewhile
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
 from graph_nerve.core import events
 from graph_nerve.core.changes import Change, PlanStep, Status, merge, to_state_update
@@ -33,14 +33,20 @@ class RunSummary(BaseModel, defer_build=True):
     plan: list[PlanStep] = []
     memory: dict[str, str] = {}
     variables: dict[str, str] = {}
-    approval: events.ApprovalRequested | None = None
-    """The call that a paused run waits on, or the first of several."""
     approvals: list[events.ApprovalRequested] = []
     """Every call that waits for approval."""
     question: str | None = None
     """What a paused run has asked the user."""
     gate: events.Gate | None = None
     """What came of `fail_if`. It is a complete run's own, or the one that failed a stage."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, stored: Any) -> Any:
+        """The earliest stored summaries have one `approval` in place of the list."""
+        if isinstance(stored, dict) and stored.get("approval") and not stored.get("approvals"):
+            return stored | {"approvals": [stored["approval"]]}
+        return stored
 
     @property
     def failed_gate(self) -> bool:
@@ -80,7 +86,7 @@ def apply_event(run: RunSummary, event: events.Event) -> None:
             run.generator, run.goal, run.variables = event.generator, event.prompt, event.variables
         case events.UserMessage():
             run.goal = next_goal(run.goal, event.text, steers=event.steers)
-            _set_approvals(run, [])
+            run.approvals = []
         case events.QuestionAsked():
             run.question = event.question
         case events.QuestionAnswered():
@@ -89,7 +95,7 @@ def apply_event(run: RunSummary, event: events.Event) -> None:
             run.memory = merge(run.memory, [event.memory])
         case events.RunQueued():
             run.status, run.result, run.reason, run.gate = "queued", None, None, None
-            _set_approvals(run, [])
+            run.approvals = []
         case events.RunResumed():
             run.status, run.result, run.reason, run.gate = "running", None, None, None
             run.generator = event.generator
@@ -101,11 +107,11 @@ def apply_event(run: RunSummary, event: events.Event) -> None:
             _add_usage(run, event)
         case events.ApprovalRequested():
             waiting = {one.key: one for one in (*run.approvals, event)}
-            _set_approvals(run, list(waiting.values()))
+            run.approvals = list(waiting.values())
         case events.ApprovalAnswered() | events.ActionStarted():
-            _set_approvals(run, [one for one in run.approvals if one.key != event.key])
+            run.approvals = [one for one in run.approvals if one.key != event.key]
         case events.ActionFinished():
-            _set_approvals(run, [one for one in run.approvals if one.key != event.key])
+            run.approvals = [one for one in run.approvals if one.key != event.key]
             _add_usage(run, event)
             if not event.scope:
                 _apply(run, event.changes)
@@ -116,16 +122,12 @@ def apply_event(run: RunSummary, event: events.Event) -> None:
             run.gate = event.gate
             if event.status == "cancelled":
                 run.question = None
-                _set_approvals(run, [])
+                run.approvals = []
 
 
 def next_goal(goal: str, message: str, *, steers: bool) -> str:
     """Returns the goal after a message. It is what the model keeps of them if history is cut."""
     return f"{goal}\n\n{message}" if steers else message
-
-
-def _set_approvals(run: RunSummary, waiting: list[events.ApprovalRequested]) -> None:
-    run.approvals, run.approval = waiting, next(iter(waiting), None)
 
 
 def _add_usage(run: RunSummary, event: events.Spending) -> None:

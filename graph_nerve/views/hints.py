@@ -16,7 +16,7 @@ def suggest_command(run: RunSummary) -> str | None:
         extra = " with a higher limit"
     elif run.question:
         extra = " -P 'your answer'"
-    elif run.approval and run.status == "paused":
+    elif run.approvals and run.status == "paused":
         extra = " --approve (or --deny)"
     return f"graph-nerve resume {run.run_id}{extra}"
 
@@ -30,8 +30,8 @@ def suggest_python(run: RunSummary) -> str | None:
         return f"{call}, max_{limit[2]}={2 * float(limit[1]):.15g})"
     if run.question:
         return f'{call}, prompt="your answer")'
-    if run.approval:  # With its key, a stale hint can't approve a later call.
-        return f'{call}, approve=True, call="{run.approval.key}")  # or False'
+    if run.approvals:  # With its key, a stale hint can't approve a later call.
+        return f'{call}, approve=True, call="{run.approvals[0].key}")  # or False'
     return f"{call})"
 
 

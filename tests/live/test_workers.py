@@ -196,7 +196,7 @@ def test_an_approval_holds_on_another_worker_of_the_same_store(space, team, post
     team.hire(GRAPH_NERVE_DB=postgres.new_database())
     team.submit({"where": ""}, DONE)
     first = team.hire()
-    assert team.reaches("paused")["approval"]["command"] == "echo $PWD"
+    assert team.reaches("paused")["approvals"][0]["command"] == "echo $PWD"
     first.terminate()
     first.wait()
     second = team.hire()

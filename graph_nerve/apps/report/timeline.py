@@ -40,9 +40,12 @@ def timeline(history: Iterable[events.Event], status: Status, stages: Sequence[s
                 stops = find_stops(root, event.failed_in)
                 _end_early(root, stops, event, clock.now)
                 continue
-            case events.RunFinished(scope=[], status="paused") if run.approval and not run.question:
+            case events.RunFinished(scope=[], status="paused") if (
+                run.approvals and not run.question
+            ):
                 # Of all branches, the pause belongs beside the call that it names.
-                _place(root, run.approval, run.approval.key)[0].action(run.approval)
+                first = run.approvals[0]
+                _place(root, first, first.key)[0].action(first)
             case events.FileChanged():
                 changed[event.key] = track.action(event)
                 changed[event.key].file_change = event

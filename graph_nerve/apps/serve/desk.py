@@ -165,7 +165,7 @@ class Desk:
                 raise _explain_stale(run, "an answer to that question")
             reply = make_reply(stored, run, asked.prompt, Options(approver=caller.name), mask)
             return [queued, *reply]
-        request = next((one for one in waiting_calls(run) if one.key == asked.call), None)
+        request = next((one for one in run.approvals if one.key == asked.call), None)
         if not request:
             raise _explain_stale(run, "approval of that call")
         if shown not in (None, digest_of(request.command)):
@@ -213,7 +213,7 @@ def _check_answer(caller: Caller, asked: Resume) -> None:
 
 def _explain_stale(run: RunSummary, sent: str) -> Stale:
     """Returns the refusal of an answer, with what the run does wait for."""
-    keys = ", ".join(one.key for one in waiting_calls(run))
+    keys = ", ".join(one.key for one in run.approvals)
     awaited = [f"approval of call {shorten(keys, 200)}"] * bool(keys)
     awaited += [f"an answer to: {shorten(run.question, 200)}"] if run.question else []
     instead = f": it waits for {', and '.join(awaited)}" * bool(awaited)
@@ -227,11 +227,6 @@ def _wait_for_hooks(stored: StoredRun) -> None:
         if time.monotonic() > deadline:
             return
         time.sleep(POLL_SECONDS)
-
-
-def waiting_calls(run: RunSummary) -> list[events.ApprovalRequested]:
-    """The summaries of early releases have only `approval`."""
-    return run.approvals or ([run.approval] if run.approval else [])
 
 
 def find_question(stored: StoredRun, run: RunSummary) -> events.QuestionAsked | None:

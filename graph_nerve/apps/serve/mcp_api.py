@@ -102,7 +102,7 @@ class McpApi:
 
     def _sign(self, run: RunSummary) -> str:
         """Returns a ticket for this very pause. A run's id alone answers nothing."""
-        waiting = run.approval and (run.approval.key, run.approval.command)
+        waiting = [(request.key, request.command) for request in run.approvals[:1]]
         facts = ascii((run.run_id, run.usage, run.question, waiting)).encode()
         return f"{run.run_id}:{hmac.new(self._key, facts, 'sha256').hexdigest()}"
 
@@ -121,10 +121,11 @@ def _can_answer(context: Context) -> bool:
 
 
 def _to_form(run: RunSummary) -> types.ElicitRequestFormParams:
-    if run.question or not run.approval:
+    if run.question or not run.approvals:
         message, field = run.question or "", {"answer": {"type": "string", "title": "Your answer"}}
     else:
-        message = f"{run.approval.name} wants to run:\n{make_printable(run.approval.command)}"
+        first = run.approvals[0]
+        message = f"{first.name} wants to run:\n{make_printable(first.command)}"
         field = {"approve": {"type": "boolean", "title": "Allow it"}}
     schema = {"type": "object", "properties": field, "required": list(field)}
     return types.ElicitRequestFormParams(message=message, requested_schema=schema)

@@ -161,7 +161,7 @@ class Service:
             on_taken()
             if isinstance(answer, str):
                 return carry_on(run, options, prompt=answer)
-            return carry_on(run, options, answer, run.approval.key if run.approval else None)
+            return carry_on(run, options, answer, run.approvals[0].key if run.approvals else None)
 
         # A second answer could wait for a slot, and then reach the run as a new message.
         if run.run_id in self._answered:
@@ -203,11 +203,11 @@ class Service:
 
     def point_to_page(self, run: RunSummary) -> RunSummary:
         """Gives a run that waits for approval its link as the reason, in place of the command."""
-        if run.status != "paused" or run.question or not run.approval or not self.site:
+        if run.status != "paused" or run.question or not run.approvals or not self.site:
             return run
         reason = (
-            f"waiting for approval of a call to {run.approval.name}, which a reply here can't give."
-            f" Answer it, and read the result, at {page_link(self.site.url, run.run_id)}"
+            f"waiting for approval of a call to {run.approvals[0].name}, which a reply here "
+            f"can't give. Answer it, and read the result, at {page_link(self.site.url, run.run_id)}"
         )
         return run.model_copy(update={"reason": reason})
 

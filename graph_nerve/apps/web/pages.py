@@ -12,7 +12,7 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
 from graph_nerve.apps.serve.callers import Callers
-from graph_nerve.apps.serve.desk import Desk, find_question, waiting_calls
+from graph_nerve.apps.serve.desk import Desk, find_question
 from graph_nerve.apps.serve.messages import Forbidden, Resume, classify
 from graph_nerve.apps.serve.runs_api import blocking_route
 from graph_nerve.apps.web.forms import Form, list_fields, read_form, read_start
@@ -103,7 +103,7 @@ class Pages:
         runs, cursor = self._desk.list_runs(caller, _RUNS_SHOWN, *filters)
         paused, more = self._desk.list_runs(caller, _WAITING_SHOWN, ["paused"])
         waiting = []
-        for listed in (one for one in paused if one.run.approval or one.run.question):
+        for listed in (one for one in paused if one.run.approvals or one.run.question):
             with self._desk.open_run(caller, listed.run.run_id) as stored:
                 waiting.append((listed, _describe_waiting(stored, listed.run)))
         return self._screens.show(
@@ -164,7 +164,7 @@ class Pages:
 def _describe_waiting(stored: StoredRun, run: RunSummary) -> dict[str, Any]:
     if run.status != "paused":
         return {"calls": [], "question": None}
-    return {"calls": waiting_calls(run), "question": find_question(stored, run)}
+    return {"calls": run.approvals, "question": find_question(stored, run)}
 
 
 def _root_of(request: Request) -> str:

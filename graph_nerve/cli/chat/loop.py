@@ -78,7 +78,7 @@ class Chat:
             self.say("")
             self.view.show_typed(shorten(self.mask(first), _RECALLED_CHARACTERS))
             self._handle(first, is_typed=False)
-        elif run.approval or run.question:
+        elif run.approvals or run.question:
             self._handle("/continue")
         elif run.run_id and run.status not in FINAL:
             self.say(f"This turn is unfinished ({run.reason}): /continue carries on.", "dim")

@@ -21,7 +21,7 @@ def make_answer(
 ) -> Answer | None:
     if approve is None:
         return None
-    if run.approval is None:
+    if not run.approvals:
         cure = f"it is {run.status} already" if run.status in FINAL else "resume it without one"
         raise UsageError(f"run {run.run_id} waits for no approval: {cure}")
     if prompt is not None:
@@ -32,10 +32,11 @@ def make_answer(
         raise UsageError("--yes approves every call, and --deny refuses this one: deny it first")
     if approve and options.settings.get("deny_all"):
         raise UsageError("--deny-all would deny the call that --approve allows: approve it first")
-    waiting = {one.key: one for one in (run.approval, *run.approvals)}
+    waiting = {request.key: request for request in run.approvals}
     if call is not None and call not in waiting:
         raise UsageError(f"no call '{call}' waits for approval: {did_you_mean(call, waiting)}")
-    return Answer(question=waiting[call or run.approval.key], approved=approve, by=options.approver)
+    question = waiting[call] if call else run.approvals[0]
+    return Answer(question=question, approved=approve, by=options.approver)
 
 
 def make_reply(
