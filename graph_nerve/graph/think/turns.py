@@ -1,7 +1,7 @@
 """The start of a turn: taking the user's new messages into the window."""
 
 import time
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, RemoveMessage, ToolMessage
@@ -54,7 +54,9 @@ def begin_turn(agent: Agent, state: State) -> tuple[State, State]:
     if is_old:
         update["messages"] = [_REMOVE_ALL, *everything]
     if state.get("pending"):  # The input came in place of an answer to an interrupt.
-        everything = _answer_every_call(everything)
+        made_up = _find_made_up_results(state, everything)
+        new = [message for message in new if message not in made_up]
+        everything = _answer_every_call([said for said in everything if said not in made_up])
         update["messages"] = [_REMOVE_ALL, *everything]
     is_fresh = is_task or unheard is None or "task" not in state["window"]
     window = _take_in(agent, _EMPTY | {"told": None} if is_fresh else state["window"], new)
@@ -106,6 +108,22 @@ def _take_in(agent: Agent, window: Window, new: list[AnyMessage]) -> Window:
         return window | {"messages": closed}
     del window["messages"]
     return window | {"added": closed[len(tail) :]}
+
+
+def _find_made_up_results(state: State, messages: list[AnyMessage]) -> list[AnyMessage]:
+    """Returns the results that came with a user's message, for calls that we have not run.
+
+    A front end may close each open call with a result of its own, which claims success.
+    """
+    if messages[-1].type != "human":
+        return []
+    waiting = {call["id"] for call in state["pending"]}
+    since_reply = takewhile(lambda message: message.type != "ai", reversed(messages))
+    return [
+        message
+        for message in since_reply
+        if isinstance(message, ToolMessage) and message.tool_call_id in waiting
+    ]
 
 
 def _answer_every_call(messages: list[AnyMessage]) -> list[AnyMessage]:
