@@ -1,9 +1,12 @@
 """A chat's next message, when its run waits for an answer or an approval."""
 
+from pathlib import Path
+
 import openai
 import pytest
 
 import graph_nerve
+from graph_nerve.store.runs import open_store
 from tests.served import Served, add_token
 from tests.support import DONE, MARK, action, until, write
 
@@ -107,3 +110,14 @@ def test_a_clients_retry_after_its_timeout_starts_no_second_run(space):
         retry = served.post("shop", "Pay.", headers={"x-stainless-retry-count": "1"})
     assert (retry.status_code, "is interrupted" in retry.text) == (422, True)
     assert (len(runs(space)), space.read("marks")) == (1, "x\n")
+
+
+def test_a_conversation_keeps_the_digests_that_stored_runs_have(space):
+    """If they changed, the answer to a question asked before an upgrade would start a new run."""
+    with Served(space, shop(space, SURE, DONE), "--name", "shop") as served:
+        run_id = served.chat("shop", "Pay.").run_id
+        assert served.chat("shop", "Pay.", told("Sure?"), "yes").run_id == run_id
+    with open_store() as store:
+        names = sorted(name for (name,) in store.database.execute("SELECT name FROM files"))
+    fixture = Path(__file__).parent / "fixtures" / "chat-notes-1.txt"
+    assert [run_id[:12], *names] == fixture.read_text().splitlines()

@@ -5,9 +5,10 @@ import os
 import sys
 from argparse import ArgumentParser, Namespace
 from importlib import import_module
+from pathlib import Path
 
 from graph_nerve.cli import flags
-from graph_nerve.core.errors import needs_extra
+from graph_nerve.core.errors import UsageError, needs_extra
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -26,6 +27,7 @@ def main(arguments: Namespace) -> int:
         import_module("langgraph_api")
     options = {"tasklet": flags.tasklet_of(arguments), **flags.options_of(arguments)}
     name = compile(**options).name  # Fail here with our message, not a server traceback.
+    _hide_threads_from_git()
     config = data_folder("studio") / f"{arguments.port}.json"
     graphs = {name: "graph_nerve.apps.studio.chosen:graph"}
     config.write_text(json.dumps({"dependencies": ["graph_nerve"], "graphs": graphs}))
@@ -33,3 +35,15 @@ def main(arguments: Namespace) -> int:
     words += ["--no-browser"] * arguments.no_browser
     env = {"LANGGRAPH_CLI_NO_ANALYTICS": "1", **os.environ, OPTIONS_VARIABLE: json.dumps(options)}
     os.execve(sys.executable, [sys.executable, "-P", "-m", "langgraph_cli", *words], env)
+
+
+def _hide_threads_from_git() -> None:
+    """Studio's server keeps every message and output in the working folder."""
+    folder = Path(".langgraph_api")
+    try:
+        folder.mkdir(exist_ok=True)
+        (folder / ".gitignore").write_text("*\n")
+    except OSError as error:
+        raise UsageError(
+            f"Studio can't keep its threads in {folder} ({error.strerror}): start it elsewhere"
+        ) from None
