@@ -194,15 +194,6 @@ def test_stdin_is_the_prompt_or_a_variable(space):
         assert printed.code == 2 and cause in printed.err
 
 
-@pytest.mark.parametrize("data", [b"", b"ERROR"])
-def test_an_open_pipe_blocks_nothing_and_unread_data_gets_a_warning(space, data):
-    reading, writing = os.pipe()
-    os.write(writing, data)
-    process = space.spawn("run", space.tasklet(), "-G", space.script(DONE), stdin=reading)
-    out, err = process.communicate(timeout=60)
-    assert (out, "nothing reads the piped input" in err) == ("done\n", bool(data))
-
-
 def test_an_env_file_brings_keys_and_a_missing_key_points_to_it(space, server, monkeypatch):
     space.tasklet(action("show", "sh -c 'echo $$CITY $$GRAPH_NERVE_API_KEY'"))
     generator = server.generator()

@@ -72,3 +72,6 @@ def test_a_gate_with_a_misspelt_key_is_refused(space):
     space.tasklet(output=output, fail_if="result.blokced is true")
     printed = space.cli("run", "task.yml", "-G", space.script("unused"))
     assert printed.code == 2 and "did you mean 'blocked'" in printed.err
+    space.tasklet(output=output)
+    flags = "-G", space.script("unused"), "--fail-if", "result.blokced is true"
+    assert space.cli("run", "task.yml", *flags).code == 2

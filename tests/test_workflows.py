@@ -184,14 +184,17 @@ def test_check_names_the_line_of_a_mistake(space, stage, message):
     assert printed.code and message in printed.out + printed.err
 
 
-def test_check_warns_of_variables_that_miss_their_reader(space):
+def test_variables_that_miss_their_reader_are_refused(space):
     tasks = {
         "work": {"with": {"TXET": 1}, "store_to": "A"},
         "after": data(1, store_to="A"),
         "beside": data(2, store_to="A", needs=["work"]),
     }
-    unread, shared = graph_nerve.load(space.write("flow.yml", {"tasks": tasks})).warnings
-    assert "never reads $TXET" in unread and "after runs beside this stage and sets $A" in shared
+    flow = space.write("flow.yml", {"tasks": tasks})
+    said = space.cli("check", flow).out
+    assert "never reads $TXET" in said and "after runs beside this stage and sets $A" in said
+    with pytest.raises(graph_nerve.TaskletError):
+        graph_nerve.load(flow)
 
 
 def test_versions_and_dates_arrive_as_they_were_written(space):

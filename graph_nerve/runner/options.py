@@ -162,6 +162,10 @@ def new_config(tasklet: Runnable, prompt: str | None, options: Options) -> RunCo
     tasklet = expand_aliases(tasklet)
     generator = choose_generator(tasklet, options.generator)
     settings = _update_settings(Settings(), options)
+    if settings.fail_if:
+        from graph_nerve.spec.gate import refuse_unknown_keys
+
+        refuse_unknown_keys(settings.fail_if, tasklet)
     check_prompt(prompt)
     folder = Path(options.working_folder).absolute()
     wanted = tasklet.references(own_prompt=not prompt)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from graph_nerve.core.errors import UsageError
 from graph_nerve.core.events import Gate
 from graph_nerve.core.text import did_you_mean
 from graph_nerve.spec.expressions import ExpressionError, evaluate, is_true, keys_in, names_in
@@ -42,6 +43,12 @@ def find_gate_problems(definition: Runnable) -> Iterator[Problem]:
     else:
         for text in explain_unknown_keys(source, definition):
             yield Problem(("fail_if",), f"'fail_if' {text}")
+
+
+def refuse_unknown_keys(flag: str, definition: Runnable) -> None:
+    """Checks `--fail-if`. With a misspelt key, a test such as `is true` would pass every result."""
+    if problem := next(explain_unknown_keys(flag, definition), None):
+        raise UsageError(f"--fail-if {problem}")
 
 
 def explain_unknown_keys(source: str, definition: Runnable) -> Iterator[str]:

@@ -39,6 +39,8 @@ def refuse_secret_in_gate(settings: Settings, mask: Mask) -> None:
 
 def change_gate(stored: StoredRun, options: Options) -> RunSummary:
     """Ends a complete run once more, with the caller's `fail_if`. Nothing runs again."""
+    from graph_nerve.spec.gate import refuse_unknown_keys
+
     with stored.database.hold(stored.id):
         before, config = stored.summary(), stored.config()
         if before.status != "complete":
@@ -46,6 +48,7 @@ def change_gate(stored: StoredRun, options: Options) -> RunSummary:
         settings = config.settings.update(fail_if=options.settings["fail_if"])
         if settings.fail_if == config.fail_if:
             return before
+        refuse_unknown_keys(options.settings["fail_if"], config.tasklet)
         secrets = resolve_available(config.secrets, options.variables)
         refuse_secret_in_gate(settings, mask_for(secrets, config.run_keys()))
         config = config.model_copy(update={"settings": settings})
