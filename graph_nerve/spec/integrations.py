@@ -17,7 +17,7 @@ class Evaluator(Section, frozen=True):
     """A program that sees the run after each action, and may complete it."""
 
     command: Command
-    """Runs after each action. Exit code 42 completes the task; other output is feedback."""
+    """Runs after each action. Only its exit code 42 completes the task; its output is feedback."""
     read_only: bool = False
     """It changes nothing, so `--read-only` may run it."""
 

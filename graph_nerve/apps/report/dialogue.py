@@ -29,6 +29,11 @@ def dialogue(config: RunConfig, history: Iterable[events.Event]) -> list[Said]:
             said.pop()
         said.append(Said("assistant", content, ending=status))
 
+    overruled = {
+        event.key.removesuffix(".evaluator")
+        for event in history
+        if isinstance(event, events.ActionFinished) and event.error == "denied"
+    }
     for event in history:
         match event:
             case events.RunStarted(scope=[]):
@@ -43,7 +48,7 @@ def dialogue(config: RunConfig, history: Iterable[events.Event]) -> list[Said]:
                 said.append(Said("user", event.text))
             case events.ActionFinished(scope=[]):  # A fork keeps these, but not the run's endings.
                 for change in event.changes:
-                    if change.kind == "finish":
+                    if change.kind == "finish" and event.key not in overruled:
                         end_turn(change.status, change.result)
             case events.RunFinished(scope=[]) if event.status != "paused":
                 end_turn(event.status, event.reason or event.result)

@@ -36,6 +36,7 @@ def track_failures(streaks: Streaks, step: list[AnyMessage]) -> Streaks:
     called = {result.name for result in results}
     failed = {name for name in streaks.get("failed", []) if name not in called}
     failed |= {result.name or "" for result in results if result.status == "error"}
+    failed.discard("task_complete")  # A misshapen answer is not work that failed.
     return streaks | {"failed": sorted(failed)}
 
 
