@@ -171,6 +171,21 @@ def test_a_file_in_another_encoding_is_not_garbled(space):
     assert "is now UTF-8" in written
 
 
+def test_a_file_is_written_in_the_encoding_that_it_declares(space):
+    header = '<?xml version="1.0" encoding="ISO-8859-1"?>\n'
+    calls = [
+        {"write_file": {"path": "a", "text": f"{header}<a>café</a>\n"}},
+        {"write_file": {"path": "a", "text": f"{header}<a>thé</a>\n"}},
+        {"edit_file": {"path": "a", "old": "thé", "new": "crème"}},
+        {"append_to_file": "<!-- é -->"},
+        {"edit_file": {"path": "a", "old": "crème", "new": "茶"}},
+    ]
+    played = play(space, *calls)
+    assert played.errors[:5] == [None] * 4 + ["refused"] and "no '茶'" in played.outputs[4]
+    assert Path("a").read_bytes() == f"{header}<a>crème</a>\n<!-- é -->\n".encode("latin-1")
+    assert space.cli("undo", played.run.run_id).code == 0 and not Path("a").exists()
+
+
 def acl(user):
     entries = (1, 6, -1), (2, 4, user), (4, 4, -1), (0x10, 4, -1), (0x20, 0, -1)
     return struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)

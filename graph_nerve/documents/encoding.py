@@ -47,12 +47,17 @@ def declared(data: bytes, name: str) -> str | None:
     return None
 
 
+def codec_for(label: str) -> str:
+    """Returns Python's name for a declared encoding, or raises `LookupError`."""
+    codec = codecs.lookup(_ALIASES.get(label.lower(), label)).name
+    return _WIDER.get(codec, codec)
+
+
 def decode_as(data: bytes, encoding: str | None, errors: str = "strict") -> str:
     """Returns the text with plain line ends, or raises `UnreadableFile`. The default is UTF-8."""
     label = (encoding or "utf-8").lower()
     try:
-        codec = codecs.lookup(_ALIASES.get(label, label)).name
-        text = data.decode(_WIDER.get(codec, codec), errors)
+        text = data.decode(codec_for(label), errors)
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise UnreadableFile(f"line {line} is not {label.upper()} text: save it as UTF-8") from None

@@ -2,12 +2,16 @@
 
 import os
 import re
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 SEARCH_DEPTH = 3
+"""How many levels of a folder are searched, however large it is."""
+SEARCH_FOLDERS = 10_000
+"""Below that depth, a search stops after this many folders."""
 # Git's COUNT and VALUE variables must be dropped with its KEY ones, or it fails on the gap.
 VARIABLES = re.compile(
     r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|_PAT\Z|SSH_AUTH_SOCK|GIT_CONFIG_(COUNT|VALUE)", re.I
@@ -57,8 +61,8 @@ def credential_test() -> Callable[[str], bool]:
 
 def find_credentials(*folders: Path) -> list[Path]:
     """Finds credentials in their usual places, at the top of the home folder, and in `folders`."""
-    found = [*_list_known_paths(), *_search(Path.home(), 0)]
-    return found + [path for folder in set(folders) for path in _search(folder, SEARCH_DEPTH)]
+    found = [*_list_known_paths(), *_scan(Path.home())[0]]
+    return found + [path for folder in set(folders) for path in _search(folder)]
 
 
 def _has_credential_name(path: Path) -> bool:
@@ -71,10 +75,26 @@ def _list_known_paths() -> list[Path]:
     return [*(Path.home() / name for name in _IN_HOME), *map(Path, _IN_SYSTEM), *host_keys]
 
 
-def _search(folder: str | Path, depth: int) -> Iterator[Path]:
+def _search(top: Path) -> Iterator[Path]:
+    """Goes level by level, so that a huge folder loses only its deepest parts."""
+    waiting, searched = deque([(str(top), 0)]), 0
+    while waiting:
+        folder, depth = waiting.popleft()
+        if depth > SEARCH_DEPTH and searched >= SEARCH_FOLDERS:
+            return
+        found, subfolders = _scan(folder)
+        yield from found
+        waiting.extend((subfolder, depth + 1) for subfolder in subfolders)
+        searched += 1
+
+
+def _scan(folder: str | Path) -> tuple[list[Path], list[str]]:
+    """Returns the credentials at the top of a folder, and the subfolders to search."""
+    found, subfolders = [], []
     with suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:
             if _NAMES.fullmatch(entry.name) and _has_credential_name(Path(entry)):
-                yield Path(entry)
-            elif depth and entry.name not in _NOT_SEARCHED and entry.is_dir(follow_symlinks=False):
-                yield from _search(entry.path, depth - 1)
+                found.append(Path(entry))
+            elif entry.name not in _NOT_SEARCHED and entry.is_dir(follow_symlinks=False):
+                subfolders.append(entry.path)
+    return found, subfolders

@@ -283,6 +283,11 @@ def test_hiding_a_folder_hides_its_fifos_and_renamed_sockets(space, outside):
     assert shell(space, command, sandbox={"hide": ["~/ipc"]}).errors[0] == "failed"
 
 
+def test_credentials_deep_in_a_project_are_hidden(space):
+    space.write("apps/shop/api/config/live/.env", "PIN=1234")
+    assert "PIN=" not in shell(space, "cat apps/shop/api/config/live/.env").outputs[0]
+
+
 @pytest.fixture(params=["landlock", "seccomp"])
 def barrier(request, monkeypatch):
     if request.param == "seccomp":

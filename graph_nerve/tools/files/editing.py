@@ -4,6 +4,7 @@ import re
 
 from graph_nerve.core.outcome import Refusal
 from graph_nerve.core.secrets import Mask
+from graph_nerve.core.text import make_encodable
 
 _LISTED_MATCHES = 10
 
@@ -18,7 +19,7 @@ def replace_once(text: str, old: str, new: str, mask: Mask) -> tuple[str, int]:
         raise Refusal("'old' and 'new' are the same, so nothing would change.")
     # Count in the masked text, or the answers would let a model test guesses at a secret.
     visible = mask(text).replace("\r\n", "\n")
-    if len(lines := _find_lines(visible, old)) != 1:
+    if len(lines := _find_lines(visible, make_encodable(old))) != 1:
         raise Refusal(_explain_several(lines) if lines else _explain_none(visible, old))
     plain = text.replace("\r\n", "\n")
     if len(_find_lines(plain, old)) != 1:

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from graph_nerve.core.outcome import Outcome, Refusal
 from graph_nerve.core.secrets import PLACEHOLDER, Mask
+from graph_nerve.documents.encoding import codec_for, declared
 from graph_nerve.system.writer import lock_file
 from graph_nerve.tools.action import CallContext
 from graph_nerve.tools.files import sightings
-from graph_nerve.tools.files.access import access_path
+from graph_nerve.tools.files.access import SNIFFED_BYTES, access_path
 from graph_nerve.tools.files.content import BOM, Content
 from graph_nerve.tools.files.editing import replace_once
 from graph_nerve.tools.files.reversal import record_change
@@ -64,14 +65,15 @@ def plan_write(text: str, name: str, old: Content | None, context: CallContext) 
         sightings.require_seen(name, old, context)
     _refuse_shortened_text(text, old or _EMPTY)
     if not old:
-        return Plan(text, report)
+        return Plan(_as_stored(text, name, _declared_codec(text, name)), report)
     _refuse_lost_text(name, old, text, context.mask)
     styled = old.restyle(text)
     if styled.count("\r\n") > text.count("\r\n"):
         report += " It keeps its CRLF line ends."
-    if old.has_other_encoding and not text.isascii():
+    codec = _declared_codec(styled, name)
+    if old.has_other_encoding and not codec and not text.isascii():
         report += " It was in another encoding, and is now UTF-8."
-    return Plan(styled, report, removes_only_quoted=False)
+    return Plan(_as_stored(styled, name, codec), report, removes_only_quoted=False)
 
 
 def plan_edit(passage: str, new: str, name: str, old: Content | None, context: CallContext) -> Plan:
@@ -80,6 +82,8 @@ def plan_edit(passage: str, new: str, name: str, old: Content | None, context: C
     if not old.is_whole:
         raise Refusal(f"{name} is larger than 50 MB, too large for this action.")
     _require_text_that_takes(new, name, old)
+    codec = _declared_codec(old.text, name)
+    passage, new = _as_stored(passage, name, codec), _as_stored(new, name, codec)
     text, line = replace_once(old.text, passage, new, context.mask)
     return Plan(text, f"Edited {name} at line {line}.")
 
@@ -87,6 +91,7 @@ def plan_edit(passage: str, new: str, name: str, old: Content | None, context: C
 def plan_append(record: str, name: str, old: Content | None, context: CallContext) -> Plan:
     old = old or _EMPTY
     _require_text_that_takes(record, name, old)
+    record = _as_stored(record, name, _declared_codec(old.text, name))
     is_mid_line = old.text not in ("", BOM) and not old.text.endswith("\n")
     added = "\n" * is_mid_line + record.removesuffix("\n") + "\n"
     if old.line_end == "\r\n":
@@ -94,10 +99,34 @@ def plan_append(record: str, name: str, old: Content | None, context: CallContex
     return Plan(old.text + added, f"Added to {name}.", appends=True)
 
 
+def _declared_codec(text: str, name: str) -> str | None:
+    """Returns the encoding that a file's text declares, as in an XML header, unless it is UTF-8."""
+    label = declared(text[:SNIFFED_BYTES].encode(errors="surrogateescape"), name)
+    try:
+        codec = codec_for(label or "utf-8")
+        "".encode(codec)  # Some codecs, such as hex, are not for text.
+    except LookupError:
+        return None
+    return None if codec == "utf-8" else codec
+
+
+def _as_stored(text: str, name: str, codec: str | None) -> str:
+    """Returns `text` as `Content.text` would hold it, once it is written in the file's encoding."""
+    if not codec:
+        return text
+    try:
+        return text.encode(codec).decode(errors="surrogateescape")
+    except UnicodeEncodeError as error:
+        raise Refusal(
+            f"{name} declares the encoding {codec}, which has no '{text[error.start]}', so "
+            "nothing was written. Escape that character, or write the whole file to declare UTF-8."
+        ) from None
+
+
 def _require_text_that_takes(added: str, name: str, old: Content) -> None:
     if old.is_binary:
         raise Refusal(f"{name} is a binary file, not text.")
-    if not added.isascii() and old.has_other_encoding:
+    if not added.isascii() and old.has_other_encoding and not _declared_codec(old.text, name):
         raise Refusal(
             f"{name} is not UTF-8, so only ASCII can be added to it. It must be converted first."
         )
