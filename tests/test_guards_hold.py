@@ -290,3 +290,10 @@ def test_a_stored_summary_with_one_approval_can_be_answered(space):
     assert "approval" not in space.cli("show", "r", "--json").json
     graph_nerve.resume("r", approve=True)
     assert notes(space) == ["a"]
+
+
+def test_a_clean_up_keeps_a_run_that_waits_for_approval(space):
+    space.tasklet(ASKS)
+    space.play(*note_calls("a"), run_id="r")
+    assert "kept r" in space.cli("rm", "--older-than", "0s").err
+    assert space.cli("rm", "--status", "paused").err == "removed r\n"

@@ -39,6 +39,10 @@ def main(arguments: Namespace) -> int:
             if run.started < time.time() - (age or 0):
                 if run.status in UNDER_WAY:
                     print_err(f"kept {run.run_id}, which is {run.status}: cancel it first")
+                elif run.status == "paused" and not status:
+                    print_err(
+                        f"kept {run.run_id}, which is paused: name it, or add --status paused"
+                    )
                 else:
                     ids.append(run.run_id)
         code = 0
