@@ -57,7 +57,7 @@ def test_check_lists_every_problem_and_the_variables(space):
 
 
 def test_strict_makes_a_warning_an_error(space):
-    space.tasklet(promt="x")
+    space.tasklet(author="me")
     assert [space.cli("check", "task.yml", *flag).code for flag in ([], ["--strict"])] == [0, 2]
 
 
@@ -127,12 +127,12 @@ def test_check_leaves_prices_code_and_other_programs_variables_alone(space):
         ({"tool_box": [{"tools": [action("a", enabled=False)]}]}, "use 'hidden'"),
     ],
 )
-def test_a_key_that_only_looks_like_a_guard_fails_check_and_warns_in_a_run(space, keys, cure):
+def test_a_key_that_only_looks_like_a_guard_fails_check_and_a_run(space, keys, cure):
     space.tasklet(**keys)
     printed = space.cli("check", "task.yml")
     assert printed.code == 2 and "restricts nothing" in printed.out and cure in printed.out
     printed = space.cli("run", "task.yml", "-G", space.script(DONE))
-    assert printed.code == 0 and cure in printed.err
+    assert printed.code == 2 and cure in printed.err
 
 
 def sizes_in(printed):

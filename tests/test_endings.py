@@ -25,8 +25,8 @@ def test_task_complete_is_skipped_after_a_failure_in_the_same_reply(space):
     assert played.run.status == "impossible"
 
 
-def test_exit_code_65_does_not_complete_the_task_after_a_failure_in_the_same_reply(space):
-    space.tasklet(action("deploy", "false"), action("end", "sh -c 'exit 65'"))
+def test_complete_on_exit_does_not_complete_the_task_after_a_failure_in_the_same_reply(space):
+    space.tasklet(action("deploy", "false"), action("end", "sh -c 'exit 65'", complete_on_exit=65))
     run = space.play([{"deploy": None}, {"end": None}], {"task_impossible": "it fails"}).run
     assert run.status == "impossible"
 
@@ -37,14 +37,15 @@ def test_calls_after_task_complete_are_not_run(space):
     assert not (space.folder / "made").exists()
 
 
-def test_exit_code_65_completes_the_task(space):
-    space.tasklet(action("a", "sh -c 'echo found; echo noise >&2; exit 65'"))
+def test_complete_on_exit_makes_stdout_the_result(space):
+    space.tasklet(action("a", "sh -c 'echo found; echo noise >&2; exit 65'", complete_on_exit=65))
     run = space.play({"a": None}).run
     assert (run.status, run.result) == ("complete", "found")
 
 
 def test_a_call_that_ends_the_task_does_not_hide_a_failure_beside_it(space):
-    space.tasklet(action("exit", "sh -c 'exit $0'", "0", parallel=True), using=["task"])
+    ends = action("exit", "sh -c 'exit $0'", "0", parallel=True, complete_on_exit=65)
+    space.tasklet(ends, using=["task"])
     run = space.play([{"exit": "1"}, {"exit": "65"}], {"task_impossible": "It failed."}).run
     assert run.status == "impossible"
 

@@ -160,3 +160,37 @@ def test_a_password_in_the_address_is_refused_and_not_shown(space, rest):
 def test_an_address_splits_into_what_it_was_made_of(start, revision, path):
     source = f"{start}team/a.git"
     assert split_address(f"{source}@{revision}#{path}") == (source, revision, path)
+
+
+@pytest.mark.parametrize("command", ["resume", "cancel"])
+def test_no_hook_of_a_revoked_commit_runs(space, repo, command):
+    hooks = {"on_finish": f"touch {space.folder / 'ran'}"}
+    space.tasklet(action("read", "cat word"), file="agents/task.yml", hooks=hooks)
+    repo.commit("v2")
+    address = trusted(space, repo.at("v2"))
+    space.play({"read": None}, DONE, tasklet=address, run_id="r", pause_after=1)
+    assert space.cli("trust", address, "--revoke").code == 0
+    space.cli(command, "r")
+    assert "not trusted" in space.cli("show", "r").out
+    assert not (space.folder / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "path"),
+    [("GIT_INDEX_FILE", "index"), ("GIT_DIR", "."), ("GIT_OBJECT_DIRECTORY", "objects")],
+)
+def test_a_fetch_inside_a_git_hook_leaves_the_users_repository_alone(
+    space, repo, monkeypatch, name, path
+):
+    """https://github.com/pypa/pip/issues/14290"""
+    mine = Repository(space.write("mine/work", "mine").parent)
+    mine.git("init", "-q")
+    mine.commit("v1")
+
+    def contents():
+        return {file: file.read_bytes() for file in mine.folder.rglob("*") if file.is_file()}
+
+    before = contents()
+    monkeypatch.setenv(name, str(mine.folder / ".git" / path))
+    assert word_of(space, trusted(space, repo.at("v1"))) == "first"
+    assert contents() == before

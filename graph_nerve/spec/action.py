@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, ValidationInfo
 
@@ -15,6 +15,9 @@ from graph_nerve.spec.namespaces import BUILTINS, is_plugin
 from graph_nerve.spec.query import Query
 from graph_nerve.spec.references import Reference, find_references
 from graph_nerve.spec.section import Example, Section
+
+KINDS = ("tool", "python", "alias", "tasklet", "judge", "query")
+_SHELL_OPERATOR = re.compile(r"\|\|?|&&?|<|[12&]?>>?(&[12]|/dev/null)?")
 
 
 def _name(name: str) -> str:
@@ -54,7 +57,22 @@ def _words(command: Any) -> Any:
         raise ValueError(f"{str(error).lower()}: quote it as you would in a shell") from None
     if not words:
         raise ValueError("the command is empty: name a program, or remove the key")
+    if isinstance(command, str):
+        _refuse_operators(command)
     return words
+
+
+def _refuse_operators(command: str) -> None:
+    """Raises for an unquoted `|`, `>` or the like, which the program would get as an argument."""
+    unquoted = re.sub(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", "_", command, flags=re.DOTALL)
+    for word in unquoted.split():
+        if word.rpartition("/")[2] == "ssh":  # The rest goes to the other machine's shell.
+            return
+        if _SHELL_OPERATOR.fullmatch(word):
+            raise ValueError(
+                f"commands run with no shell, so {word} would be a plain word: "
+                f"use sh -c '...', or write '{word}' in quotes if you mean that"
+            )
 
 
 Name = Annotated[str, AfterValidator(_name)]
@@ -68,6 +86,8 @@ Timeout = Annotated[Seconds, Field(gt=0)]
 
 class ActionSpec(Section, frozen=True):
     """An action, as a tasklet defines it."""
+
+    work: ClassVar[tuple[str, ...]] = KINDS
 
     name: Name
     """The name by which the model calls it."""
@@ -111,6 +131,8 @@ class ActionSpec(Section, frozen=True):
     """Drop the command's stderr."""
     complete_task: bool = False
     """The task is complete once this action has succeeded; its output is the result."""
+    complete_on_exit: Annotated[int, Field(ge=1, le=255)] | None = None
+    """With `tool`: this exit code completes the task, with stdout as the result."""
     store_to: str | None = None
     """Keep the output in this variable."""
     confirm: bool = False
@@ -144,6 +166,8 @@ class ActionSpec(Section, frozen=True):
 
 class Group(Section, frozen=True):
     """Actions under one name and description."""
+
+    work: ClassVar[tuple[str, ...]] = ("actions",)
 
     name: str = ""
     """A heading for its actions."""

@@ -27,6 +27,8 @@ class Argument(Section, frozen=True):
     """What the model is told about it."""
     enum: tuple[Any, ...] = ()
     """The only values allowed."""
+    format: str = ""
+    """A JSON Schema format that a string must have, such as `date`."""
     default: Any = None
     """Makes the argument optional."""
     example: Example = ""
@@ -56,10 +58,17 @@ class Argument(Section, frozen=True):
             "type": self.type,
             "description": f"{self.description} {example}".strip() or None,
             "enum": list(self.enum) or None,
+            "format": self.format or None,
             "default": self.default,
             "items": {} if self.type == "array" else None,
         }
         return {key: value for key, value in facts.items() if value is not None}
+
+    @property
+    def has_type_as_example(self) -> bool:
+        """Whether it was written as `name: integer`, which gives an example and no type."""
+        words = {*_TYPES, "int", "float", "bool", "str"}
+        return self.model_fields_set == {"example"} and self.example in words
 
     @property
     def sample(self) -> str:

@@ -3,23 +3,22 @@
 import json
 import re
 from collections.abc import Iterator
+from difflib import get_close_matches
 from importlib.util import decode_source
 from pathlib import Path
 from symtable import symtable
 from typing import Any
 
 from graph_nerve.core.text import did_you_mean
-from graph_nerve.spec.action import ActionSpec
-from graph_nerve.spec.inert import find_unfilled
+from graph_nerve.spec.action import KINDS, ActionSpec
+from graph_nerve.spec.argument import Argument
+from graph_nerve.spec.inert import find_placeholders, find_unfilled, find_wildcards
 from graph_nerve.spec.namespaces import NAMESPACES
 from graph_nerve.spec.references import find_references
 from graph_nerve.spec.section import Problem, as_list
 from graph_nerve.spec.stage_checks import find_stage_problems
 from graph_nerve.spec.tasklet import Package, Tasklet, Toolbox
 from graph_nerve.spec.workflow import Runnable, parts_of
-
-KINDS = ("tool", "python", "alias", "tasklet", "judge", "query")
-_SHELL_OPERATORS = {"|", "||", "&&", ">", ">>", "2>&1", "2>/dev/null"}
 
 _RUNS_SCRIPT = {"-c", "-e", "-lc", "-ec", "ssh", "awk", "sed"}
 _FILLED = (
@@ -42,9 +41,8 @@ def find_problems(definition: Runnable | Package, folder: Path) -> Iterator[Prob
         if default and definition.is_secret(name) and name not in pasted:
             cure = "remove the default, which would be stored with each run"
             yield Problem(("secrets",), f"the secret ${name} has a default: {cure}")
-    for path, text, is_template in _texts_of(definition):
-        for warning in find_unfilled(text, is_template=is_template):
-            yield Problem(path, warning, fatal=False)
+    yield from _unfilled_problems(definition)
+    yield from _example_problems("inputs", definition.inputs)
     if not isinstance(definition, Package) and definition.fail_if is not None:
         from graph_nerve.spec.gate import find_gate_problems
 
@@ -54,6 +52,25 @@ def find_problems(definition: Runnable | Package, folder: Path) -> Iterator[Prob
         yield from _toolbox_problems(definition, folder)
     else:
         yield from find_stage_problems(definition)
+
+
+def _unfilled_problems(definition: Runnable | Package) -> Iterator[Problem]:
+    """Finds variables that stay as written. Prose may mean that, unless it names an input."""
+    inputs = {name.lower() for name in definition.inputs}
+    for path, text, is_template in _texts_of(definition):
+        is_prose = not is_template or path[-1] in ("prompt", "report", "define")
+        for name, problem in find_unfilled(text, is_template=is_template):
+            is_input = name.lower() in inputs and path[-1] != "description"
+            is_braced = not is_prose and re.search(rf"(?<!\$)\$\{{{name}\b", text)
+            yield Problem(path, problem, fatal=bool(is_input or is_braced))
+
+
+def _example_problems(key: str, arguments: dict[str, Argument]) -> Iterator[Problem]:
+    for name, argument in arguments.items():
+        if argument.has_type_as_example:
+            text = f"'{argument.example}' is an example of '{name}' here, and not its type"
+            cure = f"write {name}: {{type: ...}}, or {name}: {{example: {argument.example}}}"
+            yield Problem((key, name), f"{text}: {cure}", fatal=False)
 
 
 def _hook_problems(definition: Runnable | Package) -> Iterator[Problem]:
@@ -71,7 +88,9 @@ def _hook_problems(definition: Runnable | Package) -> Iterator[Problem]:
             yield Problem(("hooks", kind), f"'{kind}' is not about a call: remove its 'actions'")
         for name in () if is_open else sorted({*hook.actions} - known):
             text = f"'{kind}' is for '{name}', which is no action: {did_you_mean(name, known)}"
-            yield Problem(("hooks", kind), text, fatal=False)
+            # A name that is like no other may be one of a caller's `tools=`.
+            is_misspelt = bool(get_close_matches(name, known, cutoff=0.8))
+            yield Problem(("hooks", kind), text, fatal=is_misspelt)
 
 
 def _texts_of(definition: Runnable | Package) -> Iterator[tuple[tuple[str | int, ...], str, bool]]:
@@ -157,7 +176,10 @@ def _action_problems(action: ActionSpec, folder: Path) -> Iterator[Problem]:
         yield Problem(("python",), text)
     if action.cwd and not (action.tool or action.python):
         text = "'cwd' does nothing here, since it is for 'tool' and 'python': remove it"
-        yield Problem(("cwd",), text, fatal=False)
+        yield Problem(("cwd",), text)
+    if action.complete_on_exit and not action.tool:
+        text = "'complete_on_exit' is for a command: add 'tool', or use 'complete_task: true'"
+        yield Problem(("complete_on_exit",), text)
     if action.python and any(found.argument for found in find_references(action.cwd)):
         yield Problem(("cwd",), "a Python file starts before any call: use no argument in 'cwd'")
     if action.example_payload is not None and "payload" in action.args:
@@ -167,8 +189,25 @@ def _action_problems(action: ActionSpec, folder: Path) -> Iterator[Problem]:
         if reference.argument and reference.argument.lower() not in known:
             hint = did_you_mean(reference.argument, known)
             yield Problem(("tool",), f"${reference.name} is not in 'args': add it, or {hint}")
-    if action.tool and action.tool[0] != "ssh" and (found := _SHELL_OPERATORS & {*action.tool}):
-        text = f"commands run with no shell, so '{min(found)}' is a plain word: use sh -c '...'"
+    yield from _example_problems("args", action.args)
+    if action.tool:
+        yield from _command_problems(action, action.tool)
+
+
+def _command_problems(action: ActionSpec, words: tuple[str, ...]) -> Iterator[Problem]:
+    """Finds what a shell, a template or Nerve 0.x would give a meaning that it lacks here."""
+    arguments = {name.lower(): f"$ATTRIBUTES.{name}" for name in action.args}
+    arguments.setdefault("payload", "$PAYLOAD")
+    for name in find_placeholders(words):
+        cure = arguments.get(name.lower(), f"${name}, or $PAYLOAD for the model's text")
+        text = f"{{{{ {name} }}}} is not a variable, so it stays as it is: write {cure}"
+        yield Problem(("tool",), text, fatal=name.lower() in arguments)
+    for word in find_wildcards(words):
+        text = f"commands run with no shell, so '{word}' is not expanded: use sh -c '...'"
+        yield Problem(("tool",), text, fatal=False)
+    is_ending = action.complete_on_exit or action.complete_task
+    if not is_ending and re.search(r"\bexit[ (]65\b", " ".join(words)):
+        text = "exit code 65 is a failure: add 'complete_on_exit: 65' if it completes the task"
         yield Problem(("tool",), text, fatal=False)
 
 
@@ -177,7 +216,7 @@ def endless_warnings(definition: Runnable) -> Iterator[str]:
     if isinstance(definition, Tasklet) and not definition.can_finish:
         yield (
             f"{definition.name} has no way to finish, so it will run until a limit: "
-            "add 'task' to 'using', or 'complete_task: true' to an action"
+            "add 'task' to 'using', or 'complete_task: true' or 'complete_on_exit' to an action"
         )
     for child in definition.children.values():
         yield from endless_warnings(child)

@@ -62,14 +62,14 @@ class Includer:
         if isinstance(value, Mapping):
             for name, item in value.items():
                 inner = SPELLINGS.get(plain_key(name), plain_key(name))
-                if inner in _COMMANDS and isinstance(item, str) and "://" in item:
+                if inner in _COMMANDS and isinstance(item, str) and _has_include(item):
                     item = _split(item, value.places[name])
                 inner = key if key in _TEMPLATES else "" if key == "args" else inner
                 value[name] = self.expand(item, value.places[name], inner)
         elif isinstance(value, Items):
             key = "command" if key == "args" else key  # Only an MCP server's args are a list.
             value[:] = [self.expand(*pair, key) for pair in zip(value, value.places, strict=True)]
-        elif isinstance(value, str) and any(found[1] for found in _INCLUDE.finditer(value)):
+        elif isinstance(value, str) and _has_include(value):
             return self._expand_text(value, place, key)
         return value
 
@@ -114,6 +114,10 @@ class Includer:
                 cause = getattr(error, "strerror", None) or error
                 self.findings.errors.append(f"{place}: can't include {name} ({cause}): {cure}")
             return name, default or ""
+
+
+def _has_include(text: str) -> bool:
+    return any(found[1] for found in _INCLUDE.finditer(text))
 
 
 def _split(command: str, place: Place) -> str | Items:

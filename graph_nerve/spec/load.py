@@ -116,8 +116,6 @@ class Loader:
     def _report(self, problem: Problem, place: document.Place) -> None:
         listed = self.findings.errors if problem.fatal else self.findings.warnings
         listed.append(f"{place}: {problem.text}")
-        if problem.is_false_guard:
-            self.findings.false_guards.append(listed[-1])
 
     def _package(
         self, entry: Import, callers: tuple[Path, ...], place: document.Place

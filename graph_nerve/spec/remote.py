@@ -23,6 +23,26 @@ from graph_nerve.core.text import first_line
 from graph_nerve.system.home import data_folder, data_location
 
 _GIT_SECONDS = 600
+# Git sets these for a hook, and they point to the user's own repository. GIT_CONFIG_COUNT and
+# GIT_CONFIG_PARAMETERS stay, as they do for a submodule, since they may hold a login or a proxy.
+_GIT_LOCAL_VARIABLES = {
+    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+    "GIT_COMMON_DIR",
+    "GIT_CONFIG",
+    "GIT_DIR",
+    "GIT_GRAFT_FILE",
+    "GIT_IMPLICIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_INTERNAL_SUPER_PREFIX",
+    "GIT_NAMESPACE",
+    "GIT_NO_REPLACE_OBJECTS",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_PREFIX",
+    "GIT_QUARANTINE_PATH",
+    "GIT_REPLACE_REF_BASE",
+    "GIT_SHALLOW_FILE",
+    "GIT_WORK_TREE",
+}
 # An `@` before the host belongs to the user's name, and a revision may hold slashes.
 _ADDRESS = re.compile(r"((?:git\+\w+://[^/#]*/|(?:git\+)?git@[^:/#]+:)[^#]*)@([^@#]+)(?:#(.*))?")
 
@@ -117,7 +137,8 @@ def _pin(source: str, revision: str) -> Path:
 
 
 def _from_git(source: str, revision: str, target: Path) -> str:
-    env = os.environ | {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}
+    env = {name: value for name, value in os.environ.items() if name not in _GIT_LOCAL_VARIABLES}
+    env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}
 
     def git(*words: str) -> str:
         done = subprocess.run(

@@ -19,7 +19,7 @@ from pydantic_core import ErrorDetails
 from graph_nerve.core.errors import TaskletError
 from graph_nerve.core.text import as_text, did_you_mean
 from graph_nerve.spec.document import Items, Mapping, Place, parse_scalars
-from graph_nerve.spec.inert import explain_false_guard
+from graph_nerve.spec.inert import explain_false_guard, names_a_command
 
 SPELLINGS = {
     "tool_box": "functions",
@@ -35,8 +35,7 @@ SPELLINGS = {
     "transport": "type",
     "transporttype": "type",
 }
-_SAFEGUARDS = {"confirm", "secrets", "sandbox", "hide", "fail_if"}  # A typo in one is an error.
-_SAFEGUARDS |= {"hooks", "before_call", "after_call", "on_pause", "on_finish"}
+_REMARKS = {"name", "description", "example"}  # Misspelling one of these changes no behaviour.
 _TEXT = "must be text: put it in quotes if it holds ': ' or starts with { or ["
 _LIST = "must be a list: start each entry with '- '"
 _KEYS = "must be a mapping: write 'key: value' lines"
@@ -73,7 +72,6 @@ class Problem(NamedTuple):
     path: tuple[str | int, ...]
     text: str
     fatal: bool = True
-    is_false_guard: bool = False
 
 
 @dataclass
@@ -83,8 +81,6 @@ class Findings:
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    false_guards: list[str] = field(default_factory=list)
-    """The warnings that `check` counts as errors. A run goes on, as released tasklets expect."""
 
     def raise_errors(self) -> None:
         if self.errors:
@@ -100,6 +96,8 @@ class Section(BaseModel, frozen=True, use_attribute_docstrings=True, defer_build
 
     derived: ClassVar[frozenset[str]] = frozenset()
     """Fields that the loader fills in, and that a file can't set."""
+    work: ClassVar[tuple[str, ...]] = ()
+    """The keys that give it something to do. With none of them, an unknown key is an error."""
 
     @model_validator(mode="wrap")
     @classmethod
@@ -121,24 +119,41 @@ class Section(BaseModel, frozen=True, use_attribute_docstrings=True, defer_build
     def _known_keys(cls, data: Mapping, findings: Findings) -> dict[str, Any]:
         fields = [one.alias or n for n, one in cls.model_fields.items() if n not in cls.derived]
         known: dict[str, Any] = {}
+        unknown = []
         for key, value in data.items():
             name, place = plain_key(key), data.places[key]
             name = name if name in fields else SPELLINGS.get(name, name)
             if name not in fields:
-                spellings = [other for other, meant in SPELLINGS.items() if meant in fields]
-                hint = did_you_mean(key, fields + spellings)
-                unsafe = get_close_matches(name, _SAFEGUARDS.intersection(fields), cutoff=0.8)
-                found = findings.errors if unsafe else findings.warnings
-                if cure := not unsafe and explain_false_guard(name, fields):
-                    found.append(f"{place}: unknown key '{key}', which restricts nothing: {cure}")
-                    findings.false_guards.append(found[-1])
-                else:
-                    found.append(f"{place}: unknown key '{key}': {hint}")
+                unknown.append(key)
             elif name in known:
                 findings.errors.append(f"{place}: '{key}' repeats '{name}': keep one")
             elif value is not None:
                 known[name] = value
+            elif name == "tool":
+                findings.errors.append(f"{place}: '{key}' is empty: name a program, or remove it")
+        is_idle = bool(cls.work) and not any(name in known for name in cls.work)
+        for key in unknown:
+            problem = cls._judge_unknown(key, fields, is_idle=is_idle)
+            listed = findings.errors if problem.fatal else findings.warnings
+            listed.append(f"{data.places[key]}: unknown key '{key}'{problem.text}")
         return known
+
+    @classmethod
+    def _judge_unknown(cls, key: str, fields: list[str], *, is_idle: bool) -> Problem:
+        """An unknown key is fatal if a run without it would not be the one that was meant."""
+        name = plain_key(key)
+        choices = fields + [other for other, meant in SPELLINGS.items() if meant in fields]
+        hint = did_you_mean(key, choices)
+        if meant := get_close_matches(name, choices, n=1, cutoff=0.8):
+            return Problem((), f": {hint}", fatal=meant[0] not in _REMARKS)
+        if cure := explain_false_guard(key, fields):
+            return Problem((), f", which restricts nothing: {cure}")
+        if "tool" in fields and names_a_command(name):
+            return Problem((), ", which runs nothing: write the command under 'tool'")
+        if is_idle and not name.startswith("x_"):
+            keys = " or ".join(f"'{name}'" for name in cls.work)
+            return Problem((), f", which leaves nothing to do here: use {keys}, or remove the key")
+        return Problem((), f": {hint}", fatal=False)
 
 
 def _describe(error: ErrorDetails, data: Mapping) -> str:

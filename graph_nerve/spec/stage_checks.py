@@ -50,14 +50,14 @@ def _key_problems(workflow: Workflow, name: str, stage: Stage) -> Iterator[Probl
         yield Problem(("until",), "a loop needs a bound: add 'max_rounds', such as 3")
     for variable in filter(workflow.is_secret, [*stage.passed, stage.store_to or ""]):
         text = f"the secret {variable} is never stored, so a stage can't set it: rename this"
-        yield Problem(("with",), text, fatal=variable in stage.passed)
+        yield Problem(("with",), text)
     partners = {"max_rounds": "until", "max_parallel": "for_each"} | dict.fromkeys(
         TOOL_KEYS, "tool"
     )
     for key, partner in partners.items():
         if key in stage.model_fields_set and not getattr(stage, partner):
             text = f"'{key}' does nothing in a stage with no '{partner}': add that, or remove this"
-            yield Problem((key,), text, fatal=False, is_false_guard=True)
+            yield Problem((key,), text)
 
 
 def _variable_problems(workflow: Workflow, name: str, stage: Stage) -> Iterator[Problem]:
@@ -72,7 +72,7 @@ def _variable_problems(workflow: Workflow, name: str, stage: Stage) -> Iterator[
         is_ordered = other in workflow.ancestors(name) or name in workflow.ancestors(other)
         if not (is_ordered or (stage.condition and above.condition)):
             text = f"{other} runs beside this stage and sets ${stage.store_to} too: rename one"
-            yield Problem(("store_to",), text, fatal=False)
+            yield Problem(("store_to",), text)
 
 
 def _expression_problems(workflow: Workflow, name: str) -> Iterator[Problem]:

@@ -191,7 +191,10 @@ class Tasklet(Toolbox, frozen=True):
     @property
     def can_finish(self) -> bool:
         actions = (action for box in self.toolboxes for action in box.actions)
-        ends = (action.complete_task or action.alias == "task.task_complete" for action in actions)
+        ends = (
+            action.complete_task or action.complete_on_exit or action.alias == "task.task_complete"
+            for action in actions
+        )
         by_text = self.ends_on == "text" or self._only_answers
         return "task" in self.namespaces or bool(self.evaluator) or any(ends) or by_text
 

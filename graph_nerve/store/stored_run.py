@@ -26,6 +26,7 @@ from graph_nerve.models.keys import mask_for
 from graph_nerve.runtime.config import RunConfig
 from graph_nerve.store.database import DamagedRun, Database
 from graph_nerve.store.memories import MemoryStore, changes_to_write
+from graph_nerve.store.old_configs import read_config
 from graph_nerve.system.home import copies_folder, data_folder
 from graph_nerve.system.paths import real_path
 from graph_nerve.system.writer import write_whole
@@ -79,7 +80,7 @@ class StoredRun:
         return float(self._column("created"))
 
     def config(self) -> RunConfig:
-        return self._parse(RunConfig.model_validate, self._column("recipe"))
+        return self._parse(read_config, self._column("recipe"))
 
     def bundle(self, digest: str) -> bytes:
         [(data,)] = self.database.execute("SELECT data FROM bundles WHERE digest = ?", [digest])

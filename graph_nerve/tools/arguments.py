@@ -44,7 +44,7 @@ def check_arguments(
         if unknown := [name for name in given if name not in properties]:
             takes = ", ".join(properties) or "no arguments"
             raise Refusal(f"there is no argument '{shorten(unknown[0], 40)}' (it takes {takes})")
-    if not any(_errors(given, schema)):
+    if not any(_errors(given, schema, is_result=False)):
         return given
     plain = make_portable(inline_refs(schema))["properties"]
     typed = {
@@ -57,26 +57,34 @@ def check_arguments(
     return typed
 
 
-def find_mismatch(value: Any, schema: Schema) -> str | None:
+def find_mismatch(value: Any, schema: Schema, *, is_result: bool = False) -> str | None:
     """Returns why `value` doesn't fit `schema`, or None if it fits or the schema is unreadable."""
     from jsonschema.exceptions import best_match
 
-    error = best_match(error for error in _errors(value, schema) if error is not _UNREADABLE)
+    from graph_nerve.tools.string_formats import EXAMPLES
+
+    errors = _errors(value, schema, is_result=is_result)
+    error = best_match(error for error in errors if error is not _UNREADABLE)
     if error is None:
         return None
     where = f"'{'.'.join(map(str, error.path))}': " if error.path else ""
-    return where + shorten(error.message, 300)
+    problem = where + shorten(error.message, 300)
+    if error.validator == "format" and error.validator_value in EXAMPLES:
+        problem += f" (write it like {EXAMPLES[error.validator_value]})"
+    return problem
 
 
-def _errors(value: Any, schema: Schema) -> Iterator[Any]:
+def _errors(value: Any, schema: Schema, *, is_result: bool) -> Iterator[Any]:
     from jsonschema import Draft202012Validator  # Slow, and not needed for the first request.
     from jsonschema.validators import validator_for
     from referencing import Registry
 
+    from graph_nerve.tools.string_formats import format_checker
+
     try:
         # Without an empty registry, a `$ref` in a server's schema would be fetched remotely.
         validator = _make_lenient(validator_for(schema, Draft202012Validator))(
-            schema, registry=Registry()
+            schema, registry=Registry(), format_checker=format_checker(for_arguments=not is_result)
         )
         yield from validator.iter_errors(value)
     except Exception:  # Such as a JavaScript pattern, or another dialect than the declared one.

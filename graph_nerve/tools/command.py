@@ -20,7 +20,6 @@ from graph_nerve.tools.loopback import sandbox_with_jobs
 from graph_nerve.tools.pictures import MAX_BASE64
 from graph_nerve.tools.process import ProcessResult, run_program
 
-COMPLETES_TASK = 65
 _OPTION = re.compile(r"(?!-\d+(\.\d+)?\Z)--?[^\s-]|--\Z")
 
 
@@ -47,7 +46,7 @@ class Command:
         finished = execute(words, self._folder(args, context), env, context, keep)
         stderr = "" if self.spec.ignore_stderr else finished.stderr
         stdout = finished.stdout.rstrip("\n")
-        if finished.code == COMPLETES_TASK and "is_stage" not in context.call:
+        if finished.code and finished.code == self.spec.complete_on_exit:
             return Outcome(content=stdout, changes=[Finish(status="complete", result=stdout)])
         return process_outcome(ProcessResult(finished.code, stdout, stderr), context)
 

@@ -18,6 +18,8 @@ def bind_inputs(definition: Definition, values: Mapping[str, str]) -> dict[str, 
                 check_arguments({name: text}, object_schema(**{name: declared.json_schema}), None)
             except Refusal as refusal:
                 wanted = f"one of {as_text(declared.enum)}" if declared.enum else declared.type
+                if declared.format:
+                    wanted = f"a valid {declared.format}"
                 if wanted == "number":
                     wanted += ", with a decimal point and no other separator, as in 1200.5"
                 said = f"'{name}' is secret" if definition.is_secret(name) else refusal

@@ -27,7 +27,7 @@ def check_result(outcome: Outcome, schema: Schema) -> Outcome:
     for change in outcome.changes:
         if isinstance(change, Finish) and change.status == "complete":
             result = _as_data(change.result, schema)
-            if problem := check_storable(result) or find_mismatch(result, schema):
+            if problem := check_storable(result) or find_mismatch(result, schema, is_result=True):
                 cure = f"It must be JSON that fits {as_text(schema)}"
                 content = f"The task is not complete: its result is wrong: {problem}. {cure}"
                 return Outcome(content=content, error="failed", usage=outcome.usage)

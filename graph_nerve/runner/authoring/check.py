@@ -26,8 +26,6 @@ def check(name: str) -> Findings:
     except UsageError as error:
         findings.errors.append(str(error))
         return findings
-    findings.errors += findings.false_guards
-    findings.warnings = [text for text in findings.warnings if text not in findings.false_guards]
     findings.warnings += [f"{name}: {text}" for text in endless_warnings(definition)]
     if findings.errors and not isinstance(definition, Tasklet):
         return findings  # A stage that could not be read may be what sets a variable.

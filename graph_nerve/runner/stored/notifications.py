@@ -17,6 +17,7 @@ from graph_nerve.runner.queue.unpack import remove_unchanged_copy, unpack
 from graph_nerve.runtime.config import RunConfig
 from graph_nerve.runtime.context import RunContext
 from graph_nerve.spec.references import resolve_available
+from graph_nerve.spec.remote import require_trust
 from graph_nerve.store.database import RunIsHeld
 from graph_nerve.store.stored_run import StoredRun
 from graph_nerve.system.stop import StopSignal
@@ -90,6 +91,7 @@ def _notify(run: RunContext, hook: BoundHook, told: dict[str, Any]) -> HookFinis
     definition = run.config.tasklet
     if not hook.is_operators:
         try:
+            require_trust(hook.folder)  # It may have been revoked since the run was stored.
             sandbox = sandbox_for(definition, run, sandbox_from_flag(definition, run))
         except GraphNerveError as error:
             return hook.ended(problem=f"can't start ({error})")
