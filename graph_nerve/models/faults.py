@@ -71,7 +71,7 @@ def classify(
     route = f"{name}, through the proxy {proxy}" if proxy and type(error) is not Unsent else name
     variables = generator.provider.keys if generator else ()
     # Masked before it is shortened: half a key would no longer be recognised.
-    masked = mask_for({}, variables)(str(said))
+    masked = mask_for(keys=variables)(str(said))
     summary = shorten(" ".join(masked.split()), 500) or type(error).__name__
     ollama = generator if generator and generator.provider.client == "ollama" else None
 

@@ -12,8 +12,8 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 
 from graph_nerve.core.errors import SetupError, needs_extra
+from graph_nerve.core.secret_rule import could_be_secret
 from graph_nerve.core.settings import flag_for
-from graph_nerve.models.keys import SHORTEST_KEY
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def declared_keys(package: str) -> set[str]:
             if "SecretStr" in str(field.annotation):
                 with suppress(Exception):  # It has no default, or its variable is not set.
                     key = field.get_default(call_default_factory=True).get_secret_value()
-                    if len(key) >= SHORTEST_KEY:
+                    if could_be_secret(key):
                         names |= {name for name, value in os.environ.items() if value == key}
         with suppress(Exception):  # It is a property, and may need a model that is set up.
             names |= set(kind.__new__(kind).lc_secrets.values())

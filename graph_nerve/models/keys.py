@@ -1,10 +1,9 @@
-"""Which variables are secret: the providers' keys, the cluster's, and those that are declared."""
+"""The variables that hold providers' and the cluster's keys, and the mask of the environment."""
 
 import os
-import re
-from collections.abc import Collection, Iterable, Mapping
-from urllib.parse import unquote
+from collections.abc import Iterable
 
+from graph_nerve.core.secret_rule import could_be_secret, find_secrets
 from graph_nerve.core.secrets import Mask
 from graph_nerve.models.providers import PROVIDERS, Provider
 
@@ -14,31 +13,6 @@ KEY_VARIABLES = frozenset(
     [key for provider in PROVIDERS.values() for key in provider.keys]
     + ["GRAPH_NERVE_DB", SERVE_TOKEN, "TEMPORAL_API_KEY", "TEMPORAL_TLS_CLIENT_KEY_DATA"]
 )
-SHORTEST_KEY = 8  # Shorter ones are placeholders such as "none", and ordinary words.
-_FROM_FILES = "GRAPH_NERVE_MASKED"
-_SECRET_NAME = re.compile(
-    r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL)S?(?![A-Z])"
-    r"|(?<![A-Z])(PASS|PAT)(?![A-Z])|_PWD",
-    re.IGNORECASE,
-)
-_ABOUT_A_SECRET = re.compile(r"_(FILE|PATH|DIR|NAME|TYPE|URL|URI|ENDPOINT)\Z", re.IGNORECASE)
-_DUMMIES = {"postgres", "password", "changeme"}  # A call that holds a secret's value is refused.
-
-
-def mask_those_that_look_secret(names: Iterable[str]) -> None:
-    """Has every run of this process mask the environment variables that are named like secrets."""
-    found = [
-        name
-        for name in names
-        if _SECRET_NAME.search(name)
-        and not _ABOUT_A_SECRET.search(name)
-        and os.environ[name].lower() not in _DUMMIES
-    ]
-    os.environ[_FROM_FILES] = " ".join([*_masked_from_files(), *found])
-
-
-def _masked_from_files() -> list[str]:
-    return os.environ.get(_FROM_FILES, "").split()
 
 
 def withheld_variables() -> frozenset[str]:
@@ -55,14 +29,23 @@ def keys_of(provider: Provider) -> set[str]:
     return {*provider.keys, *declared_keys(provider.package)}
 
 
-def mask_for(secrets: Mapping[str, str], run_keys: Iterable[str] = ()) -> Mask:
-    names = *withheld_variables(), *_OTLP_HEADERS, *sorted(run_keys), *_masked_from_files()
-    keys = {name: os.environ.get(name, "") for name in names}
-    if found := re.match(r"\w+://[^:/@]*:([^@]+)@", keys["GRAPH_NERVE_DB"]):
-        keys["PGPASSWORD"] = unquote(found[1])
-    if keys.get("PGPASSWORD", "").isalpha():  # Such as "postgres", which any text may hold.
-        del keys["PGPASSWORD"]
-    return Mask({name: key for name, key in keys.items() if len(key) >= SHORTEST_KEY} | {**secrets})
+def mask_for(secrets: Iterable[tuple[str, str]] = (), keys: Iterable[str] = ()) -> Mask:
+    """Returns a mask for the named `secrets`, and for those of the environment.
+
+    `keys` names more variables that hold a key. A run's mask comes from `RunConfig.mask`.
+    """
+    found = [pair for entry in sorted(os.environ.items()) for pair in find_secrets(*entry)]
+    for name in sorted({*withheld_variables(), *_OTLP_HEADERS, *keys}):
+        if could_be_secret(key := os.environ.get(name, "").strip()):
+            found.append((name, key))
+    named: dict[str, str] = {}
+    for name, value in [*found, *secrets]:
+        # Of several values with one name, the last keeps it, and the others get a number.
+        earlier = named.pop(name, value)
+        if earlier != value:
+            named[f"{name}.{sum(other.startswith(name) for other in named) + 2}"] = earlier
+        named[name] = value
+    return Mask(named)
 
 
 def secret_names(declared: Iterable[str]) -> set[str]:
@@ -71,11 +54,9 @@ def secret_names(declared: Iterable[str]) -> set[str]:
 
 
 def split_secrets(
-    values: Mapping[str, str], declared: Iterable[str], run_keys: Collection[str] = ()
+    values: dict[str, str], declared: Iterable[str]
 ) -> tuple[dict[str, str], dict[str, str]]:
-    """Splits variables into those that may be stored, and those that are a secret or hold one."""
-    names = secret_names([*declared, *run_keys])
+    """Splits variables into the rest and those that are known to be secret."""
+    names = secret_names(declared)
     secrets = {name: value for name, value in values.items() if name.lower() in names}
-    mask = mask_for(secrets, run_keys)
-    secrets |= {name: value for name, value in values.items() if mask(value) != value}
     return {name: value for name, value in values.items() if name not in secrets}, secrets

@@ -12,7 +12,6 @@ from graph_nerve.core import events
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.outcome import Refusal
 from graph_nerve.core.secrets import PLACEHOLDER, Mask
-from graph_nerve.models.keys import mask_for
 from graph_nerve.spec.references import resolve_available
 from graph_nerve.store.stored_run import StoredRun
 from graph_nerve.system.paths import open_folder, real_path
@@ -65,7 +64,7 @@ def undo_run(
         by_file[change.path].append(change)
 
     def find_secrets(names: list[str]) -> Mask:
-        return mask_for(resolve_available(names, variables or {}))
+        return stored.config().mask(resolve_available(names, variables or {}))
 
     try:
         for name, own in by_file.items():

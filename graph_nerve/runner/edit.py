@@ -7,7 +7,6 @@ from graph_nerve.core import changes, events
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.run import FINAL, RunSummary
 from graph_nerve.core.text import as_text
-from graph_nerve.models.keys import split_secrets
 from graph_nerve.runner.fork import last_finished_step
 from graph_nerve.runner.result import Run
 from graph_nerve.runtime.context import RunContext
@@ -52,7 +51,7 @@ def edit(
             last = last_finished_step(stored.events())
             code = f'graph_nerve.fork("{stored.id}", step={last}, pause_after=0)'
             raise UsageError(f"run {stored.id} is {status}: fork it, and edit the fork: {code}")
-        if hidden := split_secrets(values, [*config.secrets, *config.tasklet.secrets])[1]:
+        if hidden := config.sort_variables(values).secrets:
             raise UsageError(f"{min(hidden)} is a secret, and never stored: pass it to resume")
         secrets = resolve_available(config.secrets, {})
         context = RunContext(config, secrets, run_id=stored.id, log=stored)

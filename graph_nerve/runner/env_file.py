@@ -12,7 +12,7 @@ from graph_nerve.system.paths import expand_user, read_start
 
 
 def load_env_file(path: str | Path | None = None) -> list[str]:
-    """Adds a dotenv file's variables to `os.environ`, and has runs mask the secret ones.
+    """Adds a dotenv file's variables to `os.environ`, where runs find and mask the secrets.
 
     Args:
         path: The file. By default it is the `env_file` of the user's config file, if it has one.
@@ -33,8 +33,6 @@ def load_env_file(path: str | Path | None = None) -> list[str]:
 def _load(path: str | Path, subject: str) -> list[str]:
     from dotenv.parser import parse_stream
 
-    from graph_nerve.models.keys import mask_those_that_look_secret
-
     try:
         data = read_start(expand_user(path), MAX_BYTES + 1)
         text = decode_text(data)
@@ -53,5 +51,4 @@ def _load(path: str | Path, subject: str) -> list[str]:
             values[line.key] = line.value or ""
     new = {key: value for key, value in values.items() if key not in os.environ}
     os.environ.update(new)
-    mask_those_that_look_secret(values)
     return list(new)

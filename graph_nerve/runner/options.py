@@ -21,12 +21,12 @@ from graph_nerve.core.values import check_storable
 from graph_nerve.graph.agent import MissingPrompt, fill_task
 from graph_nerve.models.aliases import expand_aliases, given_prices
 from graph_nerve.models.connect import GeneratorLike, ModelPool
-from graph_nerve.models.keys import mask_for, split_secrets
 from graph_nerve.models.providers import expand_alias, make_absolute
 from graph_nerve.models.run_keys import generators_in, run_keys
 from graph_nerve.runner.stored.attach import Attachable
 from graph_nerve.runtime.config import RunConfig
 from graph_nerve.runtime.context import RunContext
+from graph_nerve.runtime.secrets import sort_variables
 from graph_nerve.spec.hooks import Hooks
 from graph_nerve.spec.load import load
 from graph_nerve.spec.references import Reference, resolve, resolve_available
@@ -172,8 +172,7 @@ def new_config(tasklet: Runnable, prompt: str | None, options: Options) -> RunCo
     values = resolve(wanted, options.variables, folder, options.blank)
     values = _add_defaults(tasklet, values)
     keys = run_keys(tasklet, generator, options.judge, settings.embedder)
-    variables, secrets = split_secrets(values, tasklet.secrets, keys)
-    mask = mask_for(secrets, keys)
+    variables, secrets, mask = sort_variables(tasklet, values, keys)
     user_hooks = read_user_config().hooks
     for hooks in filter(None, (user_hooks, options.hooks)):
         if mask(stored := hooks.model_dump_json()) != stored:
@@ -232,7 +231,7 @@ def revise_config(config: RunConfig, options: Options) -> RunConfig:
     given = {tool.name for tool in options.tools}
     if missing := [name for name in config.tools if name not in given]:
         raise UsageError(f"this run used Python tools: pass {', '.join(missing)} in tools= again")
-    variables, _ = split_secrets(options.variables, config.secrets)
+    variables = config.sort_variables(options.variables).plain
     if changed := [name for name in variables if variables[name] != config.variables.get(name)]:
         raise UsageError(f"a run keeps its variables, and {changed[0]} is no secret: start anew")
     generator = _to_stored(options.generator) if options.generator else config.generator
@@ -253,18 +252,19 @@ def read_secrets(config: RunConfig, options: Options) -> dict[str, str]:
     wanted: Iterable[Reference] = map(Reference, config.secrets)
     if config.bundle:  # The submitter could not know which optional secrets are set on this worker.
         wanted = filter(lambda one: one.name in config.secrets, config.tasklet.references())
-    return split_secrets(resolve(wanted, options.variables), config.secrets)[1]
+    return config.sort_variables(resolve(wanted, options.variables)).secrets
 
 
 def unstored_context(definition: Runnable, options: Options) -> RunContext:
     """Returns a context outside any stored run. Variables that are missing may come later."""
     values = resolve_available((name for name, _ in definition.references()), options.variables)
     keys = run_keys(definition, options.generator, options.judge)
-    variables, secrets = split_secrets(_add_defaults(definition, values), definition.secrets, keys)
+    variables, secrets, _ = sort_variables(definition, _add_defaults(definition, values), keys)
     config = RunConfig(
         tasklet=expand_aliases(definition),
         prices=given_prices(),  # An invocation's `context` may name any model.
         variables=variables,
+        secrets=list(secrets),
         user_set=list(options.variables),
         user_hooks=read_user_config().hooks,
         hooks=options.hooks,

@@ -1,5 +1,7 @@
 """A run's stored configuration: everything that is needed to resume it."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import quote
@@ -7,10 +9,15 @@ from urllib.parse import quote
 from pydantic import BaseModel, Field
 
 from graph_nerve.core.attachments import Attachment
+from graph_nerve.core.errors import UsageError
+from graph_nerve.core.secrets import Mask
 from graph_nerve.core.settings import Settings
 from graph_nerve.models.connect import GeneratorLike
 from graph_nerve.models.run_keys import run_keys
+from graph_nerve.runtime.secrets import Sorted, sort_variables
+from graph_nerve.runtime.written_secrets import hide_written_secrets, restore_written_secrets
 from graph_nerve.spec.hooks import Hooks
+from graph_nerve.spec.references import resolve_available
 from graph_nerve.spec.user_config import Price
 from graph_nerve.spec.workflow import Runnable
 
@@ -122,3 +129,24 @@ class RunConfig(BaseModel, frozen=True, defer_build=True):
     def run_keys(self, *more: GeneratorLike | None) -> frozenset[str]:
         """Returns the key variables of the plugins and integrations that the run uses."""
         return run_keys(self.tasklet, self.generator, self.judge, self.settings.embedder, *more)
+
+    def sort_variables(self, values: Mapping[str, str], *more: GeneratorLike | None) -> Sorted:
+        """Sorts `values` into those that this run may store, and its secrets."""
+        return sort_variables(self.tasklet, values, self.run_keys(*more), self.secrets)
+
+    def mask(self, given: Mapping[str, str], *more: GeneratorLike | None) -> Mask:
+        """Returns the run's mask. Its secrets are read from `given`, or else the environment."""
+        config = self
+        with suppress(UsageError):  # What can't be read here can't be printed here either.
+            config = self.with_written_secrets(given)
+        values = self.variables | resolve_available(self.secrets, given)
+        return config.sort_variables(values, *more).mask
+
+    def to_stored(self) -> str:
+        """Returns the JSON for the store, without the secrets that the tasklet has written out."""
+        hidden = self.model_copy(update={"tasklet": hide_written_secrets(self.tasklet)})
+        return hidden.model_dump_json()
+
+    def with_written_secrets(self, given: Mapping[str, str]) -> "RunConfig":
+        """Puts back what `to_stored` left out. Raises `UsageError` if it is not to be found."""
+        return self.model_copy(update={"tasklet": restore_written_secrets(self.tasklet, given)})

@@ -15,7 +15,6 @@ from graph_nerve.core.outcome import Verdict
 from graph_nerve.core.usage import Usage
 from graph_nerve.core.variables import Variables
 from graph_nerve.models.connect import GeneratorLike, ModelPool
-from graph_nerve.models.keys import mask_for
 from graph_nerve.runtime.backlog import Backlog
 from graph_nerve.runtime.branches import Branch, Budget
 from graph_nerve.runtime.config import RunConfig
@@ -66,7 +65,7 @@ class RunContext:
             inputs=inputs, machine=machine, secrets=secrets, foreign=foreign, withheld=keys
         )
         self.user_set = {name: text for name, text in inputs.items() if name in config.user_set}
-        self.mask = mask_for(secrets, keys)
+        self.mask = config.mask(secrets, generator, judge)
         self.is_stored, self.log = bool(run_id), log or InMemoryLog()
         self.on_event, self.on_delta = on_event or (lambda event: None), on_delta
         self.stop = stop or StopSignal()

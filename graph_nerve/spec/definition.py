@@ -32,10 +32,12 @@ class Definition(Section, frozen=True):
     """The keys that tasklets and workflows share."""
 
     derived: ClassVar[frozenset[str]] = frozenset(
-        {"kind", "folder", "warnings", "children", "packages"}
+        {"kind", "folder", "warnings", "children", "packages", "secrets_file"}
     )
     folder: SkipJsonSchema[Path] = Path()
     warnings: SkipJsonSchema[tuple[str, ...]] = ()
+    secrets_file: SkipJsonSchema[Path | None] = None
+    """Its file, if a secret is written out in it. A stored run reads the secret there again."""
 
     name: str = ""
     """The display name. Absent: the name of its file or folder."""

@@ -20,8 +20,8 @@ from mcp.client.oauth import (
 from pydantic import ValidationError
 
 from graph_nerve.core.errors import SetupError
+from graph_nerve.core.secret_rule import could_be_secret
 from graph_nerve.core.secrets import Mask
-from graph_nerve.models.keys import SHORTEST_KEY
 from graph_nerve.system.home import data_folder
 from graph_nerve.system.network import make_transport
 
@@ -53,7 +53,7 @@ class _MaskingStore(FileOAuthStore):
                 found = [tokens.access_token, tokens.refresh_token, tokens.extra.get("id_token")]
                 found.append(tokens.client and tokens.client.client_secret)
                 secrets = [one for one in found if isinstance(one, str)]
-                self._mask.add("MCP_LOGIN", [one for one in secrets if len(one) >= SHORTEST_KEY])
+                self._mask.add("MCP_LOGIN", filter(could_be_secret, secrets))
 
 
 class _Transport(httpx2.AsyncBaseTransport):

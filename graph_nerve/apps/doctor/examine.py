@@ -53,7 +53,7 @@ def examine(generator: str | None, env_files: Sequence[str]) -> Iterator[Line]:
     )
     name, source = next((name, source) for name, source in choices if name)
     chosen = expand_alias(name)
-    mask = mask_for({}, keys_of_generators([chosen]))
+    mask = mask_for(keys=keys_of_generators([chosen]))
 
     def lines() -> Iterator[Line]:
         alias = f", as the alias {name}" * (chosen != name)

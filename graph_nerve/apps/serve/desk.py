@@ -29,7 +29,6 @@ from graph_nerve.core.errors import UsageError
 from graph_nerve.core.run import RunSummary
 from graph_nerve.core.secrets import Mask
 from graph_nerve.core.text import shorten
-from graph_nerve.models.keys import mask_for
 from graph_nerve.runner.options import Options, check_prompt, read_secrets, revise_config
 from graph_nerve.runner.queue.follow import cancel_all
 from graph_nerve.runner.start import new_run_id
@@ -38,7 +37,6 @@ from graph_nerve.runner.stored.reopening import config_to_resume
 from graph_nerve.runner.stored.replies import make_reply
 from graph_nerve.runtime.config import RunConfig
 from graph_nerve.runtime.masking import mask_event
-from graph_nerve.spec.references import resolve_available
 from graph_nerve.store.listing import Listed, Selection
 from graph_nerve.store.runs import Store, open_store
 from graph_nerve.store.stored_run import StoredRun
@@ -188,6 +186,7 @@ class Desk:
         else:  # These raise if the run can't go on here, before the answer is used up.
             revise_config(config, Options())
             read_secrets(config, self.service.options)
+            config.with_written_secrets(self.service.options.variables)
             stored.reopen(config, opening)
 
     def cancel(self, caller: Caller, run_id: str) -> RunSummary:
@@ -195,8 +194,7 @@ class Desk:
             return cancel_all([stored])[0]
 
     def _mask(self, config: RunConfig) -> Mask:
-        secrets = resolve_available(config.secrets, self.service.options.variables)
-        return mask_for(secrets, config.run_keys())
+        return config.mask(self.service.options.variables)
 
 
 def _check_answer(caller: Caller, asked: Resume) -> None:

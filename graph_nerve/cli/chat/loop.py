@@ -16,7 +16,6 @@ from graph_nerve.core import events
 from graph_nerve.core.errors import GraphNerveError, UsageError
 from graph_nerve.core.run import FINAL, RunSummary
 from graph_nerve.core.text import as_text, did_you_mean, shorten
-from graph_nerve.models.keys import mask_for
 from graph_nerve.runner.conversation import Conversation, open_conversation
 from graph_nerve.runner.options import Options, read_secrets
 from graph_nerve.runner.stored.attach import Attachable
@@ -57,7 +56,7 @@ class Chat:
         self.conversation, self.view, self.is_in_turn = conversation, view, False
         self.attached, self.own_output = [str(name) for name in options.attach], ""
         """What goes with the next message: files, and the user's commands with their output."""
-        self.mask = mask_for(read_secrets(config, options), config.run_keys())
+        self.mask = config.mask(read_secrets(config, options))
         self._editor, self._queue = make_editor(COMMANDS, self.mask), view.keyboard.lines
         self._saving = threading.Lock()  # The keyboard has a thread of its own.
         view.take_command = self._take_command

@@ -12,12 +12,13 @@ from langchain_core.messages import AIMessage
 from pydantic import SecretStr, ValidationError
 
 from graph_nerve.core.errors import GraphNerveError, SetupError
+from graph_nerve.core.secret_rule import could_be_secret
 from graph_nerve.core.secrets import Mask
 from graph_nerve.core.settings import Settings
 from graph_nerve.core.text import shorten
 from graph_nerve.models.clients.chat_model import ChatModel
 from graph_nerve.models.clients.vendors import timeout_of, without_none
-from graph_nerve.models.keys import SHORTEST_KEY, keys_of, mask_for
+from graph_nerve.models.keys import keys_of, mask_for
 from graph_nerve.models.model import ChatRequest
 from graph_nerve.models.providers import Generator
 
@@ -92,7 +93,7 @@ class Integration:
         return chat
 
     def _mask(self, secrets: Mapping[str, str]) -> Mask:
-        return mask_for(secrets, keys_of(self._generator.provider))
+        return mask_for(secrets.items(), keys_of(self._generator.provider))
 
 
 def _keys_in(chat: BaseChatModel) -> dict[str, str]:
@@ -103,7 +104,7 @@ def _keys_in(chat: BaseChatModel) -> dict[str, str]:
             keys[declared.get(name, name)] = value.get_secret_value()
         elif name in declared and isinstance(value, str):
             keys[declared[name]] = value
-    return {name: key for name, key in keys.items() if len(key) >= SHORTEST_KEY}
+    return {name: key for name, key in keys.items() if could_be_secret(key)}
 
 
 def _status_of(error: Exception) -> int | None:

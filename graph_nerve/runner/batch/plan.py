@@ -12,7 +12,6 @@ from graph_nerve.core.secrets import Mask
 from graph_nerve.core.text import make_encodable
 from graph_nerve.core.values import check_storable
 from graph_nerve.models.aliases import expand_aliases
-from graph_nerve.models.keys import mask_for, split_secrets
 from graph_nerve.models.run_keys import run_keys
 from graph_nerve.runner.batch.row_files import RowFiles
 from graph_nerve.runner.batch.source import Row, Source
@@ -24,6 +23,7 @@ from graph_nerve.runner.strangers import (
     with_strangers,
 )
 from graph_nerve.runtime.config import RunConfig
+from graph_nerve.runtime.secrets import sort_variables
 from graph_nerve.spec.cells import show_plain
 from graph_nerve.spec.references import resolve_available
 from graph_nerve.spec.workflow import Runnable
@@ -76,7 +76,7 @@ class Plan:
                 refuse_open_fence(self.tasklet, checked, "take these rows", "a row")
             row.variables = {name: self._to_text(name, it) for name, it in row.variables.items()}
             given = self._secrets | row.variables
-            mask = mask_for(split_secrets(given, self.tasklet.secrets, self._keys)[1], self._keys)
+            mask = sort_variables(self.tasklet, given, self._keys).mask
             row.number, row.cells = number, self._hide_secrets(row, mask)
             self.columns.update(dict.fromkeys(row.cells))
             try:

@@ -9,8 +9,9 @@ from dataclasses import replace
 from graph_nerve.core import events
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.run import FINAL, RunSummary
+from graph_nerve.core.secret_rule import find_secrets
 from graph_nerve.core.secrets import Mask
-from graph_nerve.models.keys import mask_for, secret_names, split_secrets
+from graph_nerve.models.keys import secret_names
 from graph_nerve.models.run_keys import run_keys
 from graph_nerve.runner.options import Options, choose_generator, new_config, revise_config
 from graph_nerve.runner.queue.bundle import Bundle
@@ -22,6 +23,7 @@ from graph_nerve.runner.stored.execution import first_event
 from graph_nerve.runner.stored.reopening import config_to_resume
 from graph_nerve.runner.stored.replies import make_answer, make_reply
 from graph_nerve.runtime.config import RunConfig
+from graph_nerve.runtime.secrets import sort_variables
 from graph_nerve.spec.references import look_up, resolve_available
 from graph_nerve.spec.workflow import Runnable
 from graph_nerve.store.database import RunIsHeld
@@ -33,9 +35,13 @@ def config_for_workers(tasklet: Runnable, prompt: str | None, options: Options) 
     """Configures a run for workers. They read the secrets, so none is needed or accepted here."""
     given, local = options.variables, resolve_available(tasklet.secrets, {})
     keys = run_keys(tasklet, choose_generator(tasklet, options.generator), options.judge)
-    _refuse_secrets(given, split_secrets({**local, **given}, tasklet.secrets, keys)[1])
+    _refuse_secrets(given, sort_variables(tasklet, {**local, **given}, keys).secrets)
     hidden = secret_names([*tasklet.secrets, *keys])
     wanted = {name for name, _ in tasklet.references() if name.lower() in hidden}
+    for name, default in tasklet.references():  # It may be set only on the workers.
+        is_unset = not default and name not in os.environ and look_up(name, given) is None
+        if is_unset and name not in tasklet.inputs and find_secrets(name, f"[secret {name}]"):
+            wanted.add(name)
     stand_ins = {name: local.get(name) or f"[secret {name}]" for name in wanted}
     if any(name == "PWD" for name, _ in tasklet.references()):
         stand_ins["PWD"] = "."
@@ -56,7 +62,7 @@ def submit(
     """
     require_shared_store()
     first = next(iter(configs.values()))
-    mask = mask_for(resolve_available(first.tasklet.secrets, {}), first.run_keys())
+    mask = first.mask({})
     refuse_secret_in_gate(first.settings, mask)
     bundle, shared = Bundle(first, mask), read_attachments(attach, mask)
     for text in (str(bundle), *_warn_of_local_paths(first)):
@@ -91,7 +97,7 @@ def requeue(
 ) -> RunSummary:
     """Resumes a submitted run: queues it again if need be, and follows it until it stops."""
     given, earlier = options.variables, stored.config()
-    _refuse_secrets(given, split_secrets(given, earlier.secrets)[1])
+    _refuse_secrets(given, earlier.sort_variables(given).secrets)
     config = revise_config(earlier, options)
     if not config.generator or options.tools or options.pause_after is not None:
         raise UsageError("workers take no model object, tools or pause_after: fork the run")
@@ -104,8 +110,7 @@ def requeue(
             if before.status in FINAL and prompt is None:
                 return before
             config = config_to_resume(config, stored, options, prompt)
-            mask = mask_for(resolve_available(config.secrets, {}), config.run_keys())
-            reply = make_reply(stored, before, prompt, options, mask)
+            reply = make_reply(stored, before, prompt, options, config.mask({}))
             queued = events.RunQueued(run_id=stored.id, queue=earlier.queue, answer=answer)
             with open_queue(queued.queue, stored.database) as call_worker:
                 call_worker(stored.id)

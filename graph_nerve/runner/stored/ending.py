@@ -9,12 +9,10 @@ from graph_nerve.core.run import RunSummary
 from graph_nerve.core.secrets import Mask
 from graph_nerve.core.settings import Settings
 from graph_nerve.graph.gates import check_gate
-from graph_nerve.models.keys import mask_for
 from graph_nerve.runner.options import Options
 from graph_nerve.runner.stored.notifications import deliver_notifications
 from graph_nerve.runtime.branches import branch_of
 from graph_nerve.runtime.config import RunConfig
-from graph_nerve.spec.references import resolve_available
 from graph_nerve.store.stored_run import StoredRun
 
 
@@ -49,8 +47,7 @@ def change_gate(stored: StoredRun, options: Options) -> RunSummary:
         if settings.fail_if == config.fail_if:
             return before
         refuse_unknown_keys(options.settings["fail_if"], config.tasklet)
-        secrets = resolve_available(config.secrets, options.variables)
-        refuse_secret_in_gate(settings, mask_for(secrets, config.run_keys()))
+        refuse_secret_in_gate(settings, config.mask(options.variables))
         config = config.model_copy(update={"settings": settings})
         ending = make_ending(config, before.status, before.result)
         ending.run_id = stored.id

@@ -52,7 +52,7 @@ class Execution:
     """This process's work on a stored run, which may span several turns."""
 
     def __init__(self, stored: StoredRun, config: RunConfig, options: Options) -> None:
-        config = _name_default(config, stored)
+        config = _name_default(config, stored).with_written_secrets(options.variables)
         named, config = config.generator, unpack(config, stored)
         generator = config.generator or options.generator
         assert generator
