@@ -248,9 +248,12 @@ def test_a_wrong_hook_stops_the_run_before_it_begins(space, hooks, said):
     assert (printed.code, said in printed.err) == (2, True)
 
 
-def test_a_hook_for_no_action_is_warned_of(space):
+def test_a_hook_for_a_misspelt_action_is_refused_and_for_an_unknown_one_warned_of(space):
     path = space.tasklet(NOTE, hooks={"before_call": {"command": "true", "actions": "notte"}})
-    assert "'note'" in graph_nerve.load(path).warnings[0]
+    with pytest.raises(graph_nerve.TaskletError, match="did you mean 'note'"):
+        graph_nerve.load(path)
+    path = space.tasklet(NOTE, hooks={"before_call": {"command": "true", "actions": "passed_in"}})
+    assert "'passed_in'" in graph_nerve.load(path).warnings[0]
 
 
 def test_the_recipes_for_a_guard_and_a_linter(space, monkeypatch):
