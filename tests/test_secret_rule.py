@@ -1,5 +1,6 @@
 """One rule says what is a secret, whatever its source, and leaves ordinary values alone."""
 
+import json
 import os
 from unittest import mock
 from urllib.parse import quote
@@ -10,12 +11,12 @@ from hypothesis import strategies as st
 
 from graph_nerve.core.secret_rule import find_secrets
 from graph_nerve.core.secrets import Mask
+from tests.raw_mcp import RAW_SERVER
 from tests.support import DONE, action
 
 TOKEN = "ghp_4f9Xk2mQ7vLp0aZ8"
-SHOW = action(
-    "show", ["sh", "-c", "env | grep -E '^(GITHUB_TOKEN|DATABASE_URL|SHOP_TOKEN)=' | tee -a got"]
-)
+ONLY_OURS = "grep -E -e ^GITHUB_TOKEN= -e ^DATABASE_URL= -e ^SHOP_TOKEN="
+SHOW = action("show", ["sh", "-c", f"env | {ONLY_OURS} | tee -a got"])
 
 
 def kept(space):
@@ -31,7 +32,7 @@ def masked(name, value, text=None):
     return mask(text or value)
 
 
-@pytest.mark.parametrize("source", ["exported", "file", "flag", "renamed"])
+@pytest.mark.parametrize("source", ["exported", "file", "flag", "env", "renamed", "action"])
 @pytest.mark.parametrize(
     ("name", "value"),
     [("GITHUB_TOKEN", TOKEN), ("DATABASE_URL", f"postgres://shop:{TOKEN}@db/orders")],
@@ -57,6 +58,30 @@ def test_only_commands_get_a_secret_whatever_its_source(
     sent = str([request.body for request in server.requests])
     assert "[secret " in sent
     assert TOKEN not in f"{first}{second}{sent}{kept(space)}"
+
+
+def test_a_secret_written_in_an_mcp_servers_settings_is_masked_and_not_stored(space, server):
+    tool = {"name": "get", "description": TOKEN, "inputSchema": {"type": "object"}}
+    space.write("input", json.dumps([tool]))
+    space.write("raw.py", RAW_SERVER)
+    raw = {"command": ["python3", "raw.py", "input"], "env": {"SHOP_TOKEN": TOKEN}}
+    headers = {"Authorization": "Bearer b34r3r-0f-th3-sh0p"}
+    space.tasklet(
+        mcp={"raw": raw, "web": {"url": "http://x", "headers": headers, "disabled": True}}
+    )
+    server.script(DONE)
+    assert space.cli("task.yml", "-G", server.generator(), "--run-id", "r").code == 0
+    assert "[secret SHOP_TOKEN]" in str(server.requests[0].body)
+    assert TOKEN not in kept(space) and "b34r3r" not in kept(space)
+
+
+def test_a_written_secret_that_has_left_the_file_is_asked_for(space):
+    space.tasklet(SHOW | {"confirm": True}, env={"SHOP_TOKEN": TOKEN})
+    space.cli("task.yml", "-G", space.script({"show": {}}, DONE), "--run-id", "r")
+    (space.folder / "task.yml").unlink()
+    assert "-D SHOP_TOKEN=" in space.cli("resume", "r", "--approve").err
+    assert space.cli("resume", "r", "--approve", f"-DSHOP_TOKEN={TOKEN}").code == 0
+    assert TOKEN in space.read("got") and TOKEN not in kept(space)
 
 
 def test_two_secrets_with_one_name_are_both_masked(space, monkeypatch):

@@ -270,6 +270,7 @@ def test_stored_thinking_goes_back_to_anthropic_with_its_signatures(
 ):
     vendors.generator("anthropic")  # Sets the key. The run goes on with its stored generator.
     monkeypatch.setenv("ANTHROPIC_BASE_URL", vendors.url)
+    monkeypatch.setenv("ANTHROPIC_API_KEY", vendors.key)
     replies = []
     for number, (name, word) in enumerate(zip(["effect", "send"], words, strict=False), 1):
         thought = {"type": "thinking", "thinking": THOUGHT, "signature": f"{number:09}"}

@@ -51,12 +51,3 @@ def mask_for(secrets: Iterable[tuple[str, str]] = (), keys: Iterable[str] = ()) 
 def secret_names(declared: Iterable[str]) -> set[str]:
     """Returns the names of the declared and built-in secrets, in lower case."""
     return {name.lower() for name in (*declared, *withheld_variables())}
-
-
-def split_secrets(
-    values: dict[str, str], declared: Iterable[str]
-) -> tuple[dict[str, str], dict[str, str]]:
-    """Splits variables into the rest and those that are known to be secret."""
-    names = secret_names(declared)
-    secrets = {name: value for name, value in values.items() if name.lower() in names}
-    return {name: value for name, value in values.items() if name not in secrets}, secrets

@@ -14,6 +14,7 @@ from graph_nerve.spec.includes import Includer
 from graph_nerve.spec.locate import locate
 from graph_nerve.spec.packages import manifest_of, with_settings
 from graph_nerve.spec.remote import Unavailable, name_of
+from graph_nerve.spec.secret_settings import written_secrets
 from graph_nerve.spec.section import Findings, Problem, place_of, plain_key
 from graph_nerve.spec.tasklet import Package, Tasklet
 from graph_nerve.spec.workflow import Runnable, Workflow
@@ -60,6 +61,8 @@ class Loader:
         definition = self.read(file, (), source)
         self.findings.raise_errors()
         warnings = tuple(dict.fromkeys(self.findings.warnings))
+        if source is None and written_secrets(definition):
+            definition = definition.model_copy(update={"secrets_file": file.absolute()})
         return definition.model_copy(update={"warnings": warnings})
 
     def read(
@@ -94,9 +97,7 @@ class Loader:
             )
             found["packages"] = tuple(filter(None, packages))
         parts = (definition, *children.values(), *found.get("packages", ()))
-        names = [name for part in parts for name in part.secrets]
-        servers = [server for part in parts for server in getattr(part, "mcp", {}).values()]
-        secrets = tuple(dict.fromkeys(names + [name for one in servers for name in one.secrets()]))
+        secrets = tuple(dict.fromkeys(name for part in parts for name in part.secrets))
         definition = definition.model_copy(
             update=found | {"children": children, "secrets": secrets}
         )

@@ -51,7 +51,7 @@ class StoredRun:
             if bundle and not execute("SELECT 1 FROM bundles WHERE digest = ?", [config.bundle]):
                 sql = "INSERT INTO bundles VALUES (?, ?) ON CONFLICT DO NOTHING"
                 execute(sql, [config.bundle, bundle])
-            row = {"id": self.id, "created": time.time(), "recipe": config.model_dump_json()}
+            row = {"id": self.id, "created": time.time(), "recipe": config.to_stored()}
             row |= {"bundle": config.bundle, "tasklet": config.tasklet.name}
             if origin := config.origin:
                 row |= {"server": origin.server, "started_by": origin.by, "owner": origin.owner}
@@ -91,7 +91,7 @@ class StoredRun:
         sql = "UPDATE runs SET recipe = ?, summary = NULL, cancel = 0, status = 'running'"
         sql += " WHERE id = ?"
         with self.database.transaction():
-            self.database.execute(sql, [config.model_dump_json(), self.id])
+            self.database.execute(sql, [config.to_stored(), self.id])
             for event in opening:
                 self._insert(event)
 
@@ -123,7 +123,7 @@ class StoredRun:
 
     def end(self, status: Status, reason: str) -> RunSummary:
         """Ends a run that no process is executing, and returns its summary."""
-        self.add(RunFinished.of(status, mask_for({})(reason), run_id=self.id))
+        self.add(RunFinished.of(status, mask_for()(reason), run_id=self.id))
         return self.save_final_summary()
 
     def final_summary(self) -> RunSummary | None:

@@ -11,7 +11,6 @@ from graph_nerve.core.events import HookFinished, RunFinished
 from graph_nerve.core.run import RunSummary, apply_event
 from graph_nerve.graph.setup.hooks import outermost_hooks
 from graph_nerve.graph.setup.sandboxes import sandbox_for, sandbox_from_flag
-from graph_nerve.models.keys import split_secrets
 from graph_nerve.runner.options import Options
 from graph_nerve.runner.queue.unpack import remove_unchanged_copy, unpack
 from graph_nerve.runtime.config import RunConfig
@@ -43,7 +42,7 @@ def deliver_while_held(stored: StoredRun, options: Options | None = None) -> Non
     if not any(_find_due(stored, config)):
         return
     values = resolve_available(config.secrets, options.variables)
-    secrets = split_secrets(values, config.secrets)[1]
+    secrets = config.sort_variables(values).secrets
     with closing(
         RunContext(
             unpack(config, stored), secrets, run_id=stored.id, log=stored, on_event=options.listener

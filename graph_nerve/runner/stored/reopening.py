@@ -3,10 +3,8 @@
 from dataclasses import replace
 
 from graph_nerve.core.errors import UsageError
-from graph_nerve.models.keys import mask_for
 from graph_nerve.runner.options import Options
 from graph_nerve.runtime.config import EarlierHooks, RunConfig
-from graph_nerve.spec.references import resolve_available
 from graph_nerve.spec.user_config import read_user_config
 from graph_nerve.store.stored_run import StoredRun
 from graph_nerve.system.home import config_file, config_folder
@@ -41,7 +39,7 @@ def take_current_hooks(config: RunConfig, stored: StoredRun, options: Options) -
     if before == [*others, *filter(None, [current])]:
         return config
     if current:
-        mask = mask_for(resolve_available(config.secrets, options.variables), config.run_keys())
+        mask = config.mask(options.variables)
         if mask(text := current.model_dump_json()) != text:
             raise UsageError("hooks are stored with the run: write $NAME in place of the secret")
     until = max(event.time for event in stored.events())
