@@ -28,15 +28,20 @@ def test_a_message_in_place_of_an_approval_tells_the_model_that_nothing_ran(spac
         assert NOT_RUN in str(request.messages) and claimed not in str(request.messages)
 
 
+class ProcessReplaced(BaseException):
+    """`execve` never returns."""
+
+
 def test_git_ignores_the_threads_of_studio(space, monkeypatch):
     def start_server(*unused):
         space.write(".langgraph_api/ops.pckl", "x")
-        return 0
+        raise ProcessReplaced
 
     pytest.importorskip("langgraph_api")
     monkeypatch.setattr("os.execve", start_server)
     subprocess.run(["git", "init", "-q"], check=True)
-    space.cli("studio", space.tasklet(), "-G", space.script("Hi."))
+    with pytest.raises(ProcessReplaced):
+        space.cli("studio", space.tasklet(), "-G", space.script("Hi."))
     added = subprocess.check_output(["git", "add", "--dry-run", "."], text=True)
     assert space.read(".langgraph_api/ops.pckl") == "x"
     assert "task.yml" in added and ".langgraph_api" not in added
