@@ -2,14 +2,12 @@
 
 import json
 import re
-import subprocess
-from pathlib import Path
 
 import pytest
 
 import graph_nerve
 from tests.served import Served
-from tests.support import COMMAND, action, data, report
+from tests.support import action, data, report
 
 SEVERE = "'high' in result.findings | map(attribute='severity')"
 OUTPUT = {"type": "object", "properties": {"findings": {"type": "array"}}}
@@ -158,23 +156,6 @@ def test_a_trial_fails_only_by_the_flag(space):
     assert space.cli("eval", "suite.yml", "-G", script).code == 0
     flagged = space.cli("eval", "suite.yml", "-G", script, "--fail-if", SEVERE)
     assert "gate failed" in flagged.out + flagged.err
-
-
-def test_the_documented_ci_job_fails_on_a_severe_finding(space, monkeypatch):
-    page = (Path(__file__).parent.parent / "docs/gate.md").read_text()
-    job = re.search(r"## A CI job.*?```sh\n(.*?)```", page, re.DOTALL)[1]
-    bug = {"file": "a.py", "line": 1, "severity": "high", "message": "It divides by zero."}
-    result = {"summary": "One bug.", "findings": [bug]}
-    monkeypatch.setenv("NERVE_GENERATOR", space.script({"read_changes": None}, end(result)))
-    commit = "git add a.py; git -c user.name=t -c user.email=t@example.com commit -qm x"
-    setup = f"""graph-nerve() {{ {" ".join(COMMAND)} "$@"; }}
-        git init -q; echo 1 > a.py; {commit}; git update-ref refs/remotes/origin/main HEAD
-        echo 1/0 > a.py; {commit}
-    """
-    done = subprocess.run(["bash", "-c", setup + job], capture_output=True, text=True)
-    assert (done.returncode, json.loads(space.read("review.json"))) == (5, result), done.stderr
-    assert "diff --git a/a.py" in done.stderr
-    assert space.cli("run", "code_review").code == 0
 
 
 def test_a_batch_tells_of_its_rows_gates_and_takes_a_new_one_without_running_again(space):

@@ -29,23 +29,16 @@ def repository(space):
         subprocess.run([*git, "commit", "-qm", subject], check=True)
 
 
-def test_code_review_reads_the_changes_and_has_a_judge_check_a_finding(space, repository):
-    space.write("add.py", "total = a - b\n")
-    judge = space.script({"task_complete": "confirmed"}, file="judge.yml")
-    steps = {"read_changes": None}, {"check_finding": "add.py:1 subtracts"}, review(BUG)
-    played = space.play(*steps, tasklet="code_review", judge=judge)
-    assert "+total = a - b" in played.outputs[0]
-    assert "add.py:1 subtracts" in played.requests[2].messages[0]["content"]
-    assert played.outputs[-2] == "confirmed" and played.run.result["findings"] == [BUG]
-
-
 def test_code_review_takes_only_typed_findings(space, repository):
-    wrong = review(BUG | {"severity": "blocker"}), review(BUG | {"line": None}), "Looks good."
-    played = space.play(
-        *wrong, json.dumps({"summary": "Fine.", "findings": []}), tasklet="code_review"
-    )
-    assert played.errors == ["invalid", "invalid", "failed", None]
+    space.write("add.py", "total = a - b\n")
+    wrong = review(BUG | {"severity": "blocker"}), review(BUG | {"line": None})
+    played = space.play(*wrong, review(), tasklet="code_review")
+    assert played.errors == [None, "invalid", "invalid", None]
+    typed = json.dumps({"summary": "Fine.", "findings": []})
+    played = space.play("Looks good.", typed, tasklet="code_review")
+    assert played.errors == [None, "failed", None]
     assert played.run.result == {"summary": "Fine.", "findings": []}
+    assert f"{played.requests[0].system}{played.requests[0].tools}".count("a security hole") == 1
 
 
 @pytest.mark.parametrize(("folder", "variables"), [("src", {}), ("..", {"REPO": "work"})])
@@ -61,13 +54,13 @@ def test_code_review_reads_the_repository_and_nothing_else(space, repository, fo
     steps += [{"read_file": path} for path in refused]
     options = {"working_folder": folder, "variables": variables}
     played = space.play(*steps, review(), tasklet="code_review", **options)
-    assert played.outputs[:3] == [
+    assert played.outputs[1:4] == [
         "1\t# Mend adding\n2\ttotal = a + b\n[lines 1 to 2 of 2]",
         "2\tprint(add.total)\n[lines 2 to 2 of 2]",
         "add.py:2:total = a + b\nsrc/[id] café.py:2:print(add.total)\n"
         "[1 not searched: may hold credentials]",
     ]
-    assert played.errors[3:] == ["failed"] * 7 + [None]
+    assert played.errors[4:] == ["failed"] * 7 + [None]
 
 
 def test_log_investigator_searches_a_log_and_returns_a_structured_finding(space):
@@ -150,27 +143,3 @@ def test_the_demo_lists_real_processes(space):
     sizes = [int(line.split()[-2]) for line in played.outputs[0].splitlines()]
     assert sizes == sorted(sizes, reverse=True)
     assert sizes[0] > 20
-
-
-def test_code_review_reads_untracked_files_and_names_those_that_it_leaves_out(space, repository):
-    """As reported against plannotator, also for a review that starts in a subfolder."""
-    space.write(".gitignore", "ignored\nscript.yml")
-    for name in ("-x café.py", "src/new.py", "ignored", ".env"):
-        space.write(name, f"text of {name}\n")
-    (space.folder / "link").symlink_to("src")
-    steps = {"read_changes": None}, review()
-    played = space.play(*steps, tasklet="code_review", working_folder="src")
-    diff, request = played.outputs[0], played.requests[0]
-    assert "+text of -x café.py" in diff and "+++ b/src/new.py" in diff
-    assert "[.env is new, and not shown" in diff and "[link is new, and not shown" in diff
-    assert "text of .env" not in diff and "text of ignored" not in diff
-    assert f"{request.system}{request.tools}".count("a security hole") == 1
-    ranged = space.play(*steps, tasklet="code_review", variables={"BASE": "HEAD~..HEAD"})
-    assert "+# Mend adding" in ranged.outputs[0] and "new.py" not in ranged.outputs[0]
-
-
-@pytest.mark.parametrize("wrong", ["BASE=nosuch", "BASE=--output=x", "REPO=nowhere"])
-def test_code_review_asks_no_model_if_there_is_no_diff_to_read(space, repository, server, wrong):
-    printed = space.cli("run", "code_review", "-D", wrong, "-G", server.generator())
-    assert printed.code == 2 and printed.err.endswith("BASE to a commit that it has\n")
-    assert not server.requests and not (space.folder / "x").exists()

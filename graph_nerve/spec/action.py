@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, Val
 
 from graph_nerve.core.outcome import SHOWN_OUTPUT
 from graph_nerve.core.text import did_you_mean
+from graph_nerve.spec.allow import Allow
 from graph_nerve.spec.argument import ArgumentOrExample
 from graph_nerve.spec.limits import Seconds
 from graph_nerve.spec.namespaces import BUILTINS, is_plugin
@@ -137,6 +138,8 @@ class ActionSpec(Section, frozen=True):
     """Keep the output in this variable."""
     confirm: bool = False
     """Ask a person before each call."""
+    allow: Allow = ()
+    """With `confirm`, if the payload is a shell command: the commands that need no approval."""
     read_only: bool = False
     """It changes nothing, so it may run under `--read-only`, beside others, and after a crash."""
     parallel: bool = False

@@ -121,6 +121,8 @@ def _toolbox_problems(box: Toolbox, folder: Path) -> Iterator[Problem]:
     if isinstance(box, Tasklet) and box.memory_scope == "folder" and not box.memory_store:
         text = "'memory_scope' does nothing with no 'memory_store': add that, or remove this"
         yield Problem(("memory_scope",), text, fatal=False)
+    if isinstance(box, Tasklet) and box.start_with:
+        yield from _start_problems(box, box.start_with)
     names: set[str] = set()
     for path, action in box.actions_with_paths():
         if action.name in names:
@@ -133,6 +135,38 @@ def _toolbox_problems(box: Toolbox, folder: Path) -> Iterator[Problem]:
         if action.store_to and box.is_secret(action.store_to):
             text = "a secret is never stored, so it can't be set here: use another variable"
             yield Problem((*path, "store_to"), text)
+
+
+def _start_problems(tasklet: Tasklet, name: str) -> Iterator[Problem]:
+    actions = {action.name: action for action in tasklet.actions}
+    if name not in actions:
+        hint = did_you_mean(name, actions)
+        yield Problem(("start_with",), f"the tasklet defines no action '{name}': {hint}")
+        return
+    action = actions[name]
+    if not (action.tool or action.python) or action.args or action.takes_payload:
+        text = f"no model calls '{name}': give it 'tool' or 'python', and no arguments"
+        yield Problem(("start_with",), text)
+    for key in ("then", "replaces", "store_to", "define", "complete_task", "complete_on_exit"):
+        if getattr(action, key):
+            text = f"the output of '{name}' only goes into the task: remove its '{key}'"
+            yield Problem(("start_with",), text)
+
+
+def _start_problems(tasklet: Tasklet, name: str) -> Iterator[Problem]:
+    actions = {action.name: action for action in tasklet.actions}
+    if name not in actions:
+        hint = did_you_mean(name, actions)
+        yield Problem(("start_with",), f"the tasklet defines no action '{name}': {hint}")
+        return
+    action = actions[name]
+    if not (action.tool or action.python) or action.args or action.takes_payload:
+        text = f"no model calls '{name}': give it 'tool' or 'python', and no arguments"
+        yield Problem(("start_with",), text)
+    for key in ("then", "replaces", "store_to", "define", "complete_task", "mime_type"):
+        if getattr(action, key):
+            text = f"the output of '{name}' only goes into the task: remove its '{key}'"
+            yield Problem(("start_with",), text)
 
 
 def _output_problems(schema: dict[str, Any]) -> Iterator[Problem]:
@@ -182,6 +216,9 @@ def _action_problems(action: ActionSpec, folder: Path) -> Iterator[Problem]:
         yield Problem(("complete_on_exit",), text)
     if action.python and any(found.argument for found in find_references(action.cwd)):
         yield Problem(("cwd",), "a Python file starts before any call: use no argument in 'cwd'")
+    if action.allow and (action.args or not (action.confirm and action.takes_payload)):
+        cure = "give the action 'confirm: true', an 'example_payload' and no 'args'"
+        yield Problem(("allow",), f"'allow' lists the payloads that need no approval: {cure}")
     if action.example_payload is not None and "payload" in action.args:
         yield Problem(("args",), "'payload' is the main argument's name: rename this one")
     known = ["payload", *(name.lower() for name in action.args)]

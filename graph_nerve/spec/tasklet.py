@@ -147,6 +147,8 @@ class Tasklet(Toolbox, frozen=True):
     """The agent's background."""
     prompt: str | None = None
     """The task, and the first goal. `-P` overrides it."""
+    start_with: Name | None = None
+    """An action that runs before the first request. Its whole output is part of the task."""
     guidance: Texts = ()
     """Rules, added to the built-in ones."""
     using: Namespaces = ("*",)

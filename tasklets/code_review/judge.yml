@@ -1,11 +1,25 @@
-system_prompt: You are a sceptical second reviewer. You judge only by the code that you are shown.
+system_prompt: You are a sceptical second reviewer. You judge by the code, not by the claim.
 
 prompt: |
   A reviewer suspects a bug:
 
   $STDIN
 
-  Finish with "confirmed" or "rejected", and one sentence that says why.
+  Read the code that it concerns. Finish with "confirmed" or "rejected", and one sentence that says why.
 
 using: [task]
 ends_on: text
+env:
+  REPO: $REPO||.
+
+tool_box:
+  - name: Repository
+    tools:
+      - name: read_file
+        python: repository.py:read_file
+        cwd: $PWD
+        read_only: true
+      - name: search_files
+        python: repository.py:search_files
+        cwd: $PWD
+        read_only: true

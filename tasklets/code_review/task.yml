@@ -1,21 +1,23 @@
-# Reviews the changes in a git repository. A judge checks each finding before it is reported.
-#   graph-nerve run code_review -D BASE=main -G ollama://qwen3 -J openai://gpt-6-luna
+# Reviews a branch, with its uncommitted work. A judge checks each finding before it is reported.
+#   graph-nerve run code_review -G ollama://qwen3 -J openai://gpt-6-luna
 system_prompt: You review code changes. You care about bugs, not about style.
 
+start_with: read_changes
 prompt: >
-  Review the changes since $BASE||HEAD and report the bugs that they bring in.
+  Review these changes and report the bugs that they bring in.
   If there are none, give no findings.
 
 using: [task]
 ends_on: text
 env:
   REPO: $REPO||.
-  BASE: $BASE||HEAD
+  BASE: $BASE||
 
 guidance:
-  - Read the changes first. Where the diff is not enough, read the code around it and its callers.
+  - Where the diff is not enough, read the code around it and its callers.
   - Have each suspected bug checked. Report only those that are confirmed.
-  - If you can't read the changes, give up. No findings would pass them as sound.
+  - In the summary, name each changed file that is not shown.
+  - If you can't review the changes, give up. No findings would pass them as sound.
 
 tool_box:
   - name: Review
@@ -24,6 +26,8 @@ tool_box:
         python: repository.py:read_changes
         cwd: $PWD
         read_only: true
+        hidden: true
+        max_shown_output: 1000
       - name: read_file
         python: repository.py:read_file
         cwd: $PWD

@@ -14,6 +14,7 @@ from graph_nerve.graph import loop_guard
 from graph_nerve.graph.agent import Agent
 from graph_nerve.graph.conversation import hear, new_id
 from graph_nerve.graph.think.asking import ask_model, choose_profile
+from graph_nerve.graph.think.first_action import quote_in_task, run_first_action
 from graph_nerve.graph.think.meter import AgentLimitReached
 from graph_nerve.graph.think.prompt import refresh_window
 from graph_nerve.graph.think.replies import to_message
@@ -25,6 +26,13 @@ from graph_nerve.tools.action import Catalog
 
 def think(agent: Agent, state: State) -> dict[str, Any]:
     opening, state = begin_turn(agent, state)
+    first_action, is_new_task = agent.tasklet.start_with, opening.get("step") == 0
+    if first_action and is_new_task:
+        outcome = run_first_action(agent, state, first_action)
+        if outcome.error:
+            return {**opening, **end_with("impossible", outcome.content)}
+        opening["window"] = quote_in_task(opening["window"], first_action, outcome.content)
+        state = state | {"window": update_window(state["window"], [opening["window"]])}
     key = f"{agent.scope.key}{state['step'] + 1}"
     if state["pending"]:
         return {**opening}

@@ -1,0 +1,38 @@
+"""Asking git about the repository that $REPO names, and reading its files as text."""
+
+import codecs
+import os
+import subprocess
+from pathlib import Path
+
+
+def git(folder: Path | str, *words: str) -> bytes:
+    command = ["git", "-C", str(folder), "--no-optional-locks", "-c", "core.quotePath=false"]
+    done = subprocess.run([*command, *words], capture_output=True, check=False)
+    if done.returncode not in (0, 1):  # 1 only says that nothing was found.
+        raise ValueError(done.stderr.decode(errors="replace").strip())
+    return done.stdout
+
+
+def ask_git(folder: Path | str, *words: str) -> str:
+    """Returns git's answer as text in which any file's name stays usable."""
+    return os.fsdecode(git(folder, *words)).rstrip("\n")
+
+
+def find_root() -> Path:
+    try:
+        return Path(ask_git(os.environ["REPO"], "rev-parse", "--show-toplevel")).resolve()
+    except ValueError as error:
+        raise ValueError(f"{error}: run it in a git repository, or pass -D REPO=FOLDER") from None
+
+
+def to_lines(data: bytes) -> list[str] | None:
+    """Returns a file's lines, or None if it is binary. A byte that isn't UTF-8 reads as \\xNN."""
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = data.decode("utf-16" if is_utf16 else "utf-8-sig", errors="backslashreplace")
+    if "\0" in text:
+        return None
+    if not text:
+        return []
+    # Unlike splitlines, this counts lines as git and editors do: a form feed ends none.
+    return text.replace("\r\n", "\n").removesuffix("\n").split("\n")
