@@ -9,7 +9,7 @@ from typing import Any
 from graph_nerve.core.errors import GraphNerveError
 from graph_nerve.core.events import HookFinished, RunFinished
 from graph_nerve.core.run import RunSummary, apply_event
-from graph_nerve.graph.setup.hooks import outermost_hooks
+from graph_nerve.graph.setup.hooks import hooks_at, outermost_hooks
 from graph_nerve.graph.setup.sandboxes import sandbox_for, sandbox_from_flag
 from graph_nerve.runner.options import Options
 from graph_nerve.runner.queue.unpack import remove_unchanged_copy, unpack
@@ -69,18 +69,20 @@ def _find_due(stored: StoredRun, config: RunConfig) -> Iterator[tuple[int, RunSu
     if not config.has_notifications:
         return
     hooks = outermost_hooks(config, None)
-    run, endings = RunSummary(), list[RunSummary]()
+    run, endings = RunSummary(), list[tuple[float, RunSummary]]()
     tries: defaultdict[tuple[int | None, int], list[str | None]] = defaultdict(list)
     for event in stored.events():
         apply_event(run, event)
         if isinstance(event, RunFinished) and not event.scope:
-            endings.append(run.model_copy(deep=True))
+            endings.append((event.time, run.model_copy(deep=True)))
         elif isinstance(event, HookFinished):
             tries[event.ending, event.number].append(event.problem)
-    for ending, then in enumerate(endings, 1):
+    for ending, (time, then) in enumerate(endings, 1):
         kind = {"paused": "on_pause", "interrupted": None}.get(then.status, "on_finish")
         is_news = ending == len(endings) and then.status == run.status
-        for hook in (one for one in hooks if one.kind == kind):
+        for hook in hooks_at(time, hooks, config):
+            if hook.kind != kind or hook.is_removed:
+                continue
             problems = tries[ending, hook.number]
             if all(problems) and len(problems) < (MAX_TRIES if is_news else 1):
                 yield ending, then, hook
