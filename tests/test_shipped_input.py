@@ -110,6 +110,13 @@ def test_no_release_notes_are_written_without_the_commits(space, history, server
     assert cause in printed.err
 
 
+def test_release_notes_read_repo_inside_another_repositorys_hook(space, history, monkeypatch):
+    subprocess.run(["git", "init", "-q", "other"], check=True)
+    monkeypatch.setenv("GIT_DIR", str(space.folder / "other" / ".git"))
+    [request] = space.play("- Notes.", tasklet="release_notes").requests
+    assert "- Café 299" in request.messages[0]["content"]
+
+
 def test_a_shallow_clone_that_holds_the_whole_range_gives_notes(space, history):
     subprocess.run(
         ["git", "clone", "-q", "--depth=2", space.folder.as_uri(), "shallow"], check=True

@@ -37,8 +37,8 @@ def format_checker(*, for_arguments: bool) -> FormatChecker:
 def _is_uri_once_escaped(name: str, value: Any) -> bool:
     if not isinstance(value, str):
         return True
-    return _STANDARD.conforms(quote(value, safe=string.printable, errors="replace"), name)
+    return bool(_STANDARD.conforms(quote(value, safe=string.printable, errors="replace"), name))
 
 
 def _is_time_with_any_zone(name: str, value: Any) -> bool:
-    return _STANDARD.conforms(value, name) or _STANDARD.conforms(f"{value}Z", name)
+    return any(_STANDARD.conforms(written, name) for written in (value, f"{value}Z"))

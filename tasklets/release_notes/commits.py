@@ -1,11 +1,15 @@
 """Prints the subject of every commit in a range: commits.py FOLDER REPO RANGE."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 _, folder, name, commit_range = sys.argv
 repository = Path(folder, Path(name).expanduser())
+# Git sets these for a hook, and they would make it read the hook's repository in place of REPO.
+for variable in ("GIT_DIR", "GIT_COMMON_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"):
+    os.environ.pop(variable, None)
 
 
 def git(*words: str) -> str:
