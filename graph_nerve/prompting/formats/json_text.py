@@ -13,8 +13,9 @@ _DECODER = json.JSONDecoder(strict=False, parse_constant=str)  # Models leave ne
 _NAME_THEN_OBJECT = re.compile(r"([\w.-]++)\s*+(\{.*\})", re.DOTALL)
 _MAX_ATTEMPTS = 200
 _NAME_KEYS = ("action", "name", "tool")
+# It may follow punctuation, except for "<", which opens a call in the `xml` format.
 _ENDING_FIRST = re.compile(
-    rf"\W*+(?:(?:{'|'.join(_NAME_KEYS)})\W++)?({'|'.join(NAMESPACES['task'])})\b"
+    rf"[^\w<]*+(?:(?:{'|'.join(_NAME_KEYS)})\W++)?({'|'.join(NAMESPACES['task'])})\b"
 )
 _ARGUMENT_KEYS = ("arguments", "parameters", "args")
 
