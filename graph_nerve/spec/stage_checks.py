@@ -65,7 +65,8 @@ def _variable_problems(workflow: Workflow, name: str, stage: Stage) -> Iterator[
         read = {one.name.upper() for one in tasklet.references()}
         for variable in (one for one in stage.passed if one.upper() not in read):
             text = f"this stage never reads ${variable}: use it in its tasklet or command"
-            yield Problem(("with", variable), text, fatal=False)
+            # An evaluator gets every variable, so it may be the reader.
+            yield Problem(("with", variable), text, fatal=not tasklet.evaluator)
     for other, above in takewhile(lambda pair: pair[0] != name, workflow.tasks.items()):
         if not stage.store_to or stage.store_to != above.store_to:
             continue
