@@ -35,10 +35,8 @@ _FILLED = (
 
 
 def find_problems(definition: Runnable | Package, folder: Path) -> Iterator[Problem]:
-    boxes = (part for part in parts_of(definition) if isinstance(part, Toolbox))
-    pasted = {name for box in boxes for server in box.mcp.values() for name in server.secrets()}
     for name, default in definition.references():
-        if default and definition.is_secret(name) and name not in pasted:
+        if default and definition.is_secret(name):
             cure = "remove the default, which would be stored with each run"
             yield Problem(("secrets",), f"the secret ${name} has a default: {cure}")
     yield from _unfilled_problems(definition)

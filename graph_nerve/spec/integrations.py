@@ -10,8 +10,6 @@ from graph_nerve.spec.action import Command, Environment, Name, Timeout
 from graph_nerve.spec.references import Reference, fill, find_references
 from graph_nerve.spec.section import Section, Texts
 
-_KEY_LIKE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|_PAT)\Z", re.IGNORECASE)
-
 
 class Evaluator(Section, frozen=True):
     """A program that sees the run after each action, and may complete it."""
@@ -81,12 +79,6 @@ class McpServer(Section, frozen=True):
         texts = *(self.command or ()), *self.args, *self.env.values(), *self.headers.values()
         for text in () if self.is_off else (*texts, self.cwd, self.url or ""):
             yield from find_references(text, braces=True)
-
-    def secrets(self) -> Iterator[str]:
-        """Yields each `${NAME}` that is named like a secret: other MCP clients declare none."""
-        for name, _ in self.references():
-            if _KEY_LIKE.search(name) and re.search(rf"[{{:]{name}(}}|:-)", self.model_dump_json()):
-                yield name
 
     def fill_in(self, values: Mapping[str, str]) -> Self:
         names = "command", "args", "cwd", "env", "url", "headers"
