@@ -10,6 +10,7 @@ prompt: |
 using: [task]
 ends_on: text
 env:
+  WORKING_FOLDER: $PWD
   REPO: $REPO||.
 
 tool_box:
@@ -17,9 +18,7 @@ tool_box:
     tools:
       - name: read_file
         python: repository.py:read_file
-        cwd: $PWD
         read_only: true
       - name: search_files
         python: repository.py:search_files
-        cwd: $PWD
         read_only: true

@@ -20,8 +20,9 @@ def ask_git(folder: Path | str, *words: str) -> str:
 
 
 def find_root() -> Path:
+    folder = Path(os.environ.get("WORKING_FOLDER", "."), os.environ["REPO"])
     try:
-        return Path(ask_git(os.environ["REPO"], "rev-parse", "--show-toplevel")).resolve()
+        return Path(ask_git(folder, "rev-parse", "--show-toplevel")).resolve()
     except ValueError as error:
         raise ValueError(f"{error}: run it in a git repository, or pass -D REPO=FOLDER") from None
 

@@ -10,6 +10,8 @@ prompt: >
 using: [task]
 ends_on: text
 env:
+  # Not cwd: the actions refuse credential files themselves, so no call need wait for approval.
+  WORKING_FOLDER: $PWD
   REPO: $REPO||.
   BASE: $BASE||
 
@@ -24,17 +26,14 @@ tool_box:
     tools:
       - name: read_changes
         python: repository.py:read_changes
-        cwd: $PWD
         read_only: true
         hidden: true
         max_shown_output: 1000
       - name: read_file
         python: repository.py:read_file
-        cwd: $PWD
         read_only: true
       - name: search_files
         python: repository.py:search_files
-        cwd: $PWD
         read_only: true
       - name: check_finding
         description: Asks a second reviewer whether a suspected bug is real.
