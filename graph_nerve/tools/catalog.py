@@ -275,6 +275,7 @@ def _apply_spec(
             "preview": action.preview and (lambda *call: action.describe(*prepare_call(*call))),
             "risk": risk if action.risk else None,
             "confirm": action.confirm or spec.confirm,
+            "allow": spec.allow,
             "read_only": spec.read_only or action.read_only,
             "parallel": not spec.complete_task and (spec.parallel or only_reads),
             "idempotent": spec.idempotent or action.idempotent,

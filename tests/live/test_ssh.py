@@ -49,12 +49,13 @@ def sshd(space, serve, monkeypatch):
     return port
 
 
-def play(space, *commands):
+def play(space, *commands, yes=True):
     return space.play(
         *({"ssh": command} for command in commands),
         DONE,
         tasklet="ssh_agent",
         prompt="Look around.",
+        yes=yes,
         variables={"SSH_USER_HOST_STRING": f"{getpass.getuser()}@127.0.0.1"},
     )
 
@@ -64,6 +65,12 @@ def test_commands_run_in_the_remote_shell(space, sshd):
     assert played.run.status == "complete"
     assert played.outputs[0].endswith(f"127.0.0.1 {sshd}")
     assert played.outputs[1:3] == ["A  B", "[exit code 7]"]
+
+
+def test_a_listed_command_runs_at_once_and_another_waits(space):
+    backups = space.write("backups/monday", "kept").parent
+    played = play(space, "df -h | head -n 6", f"rm -r {backups}", yes=False)
+    assert played.errors == [None] and played.run.status == "paused" and backups.exists()
 
 
 def test_a_payload_is_never_an_option_of_the_local_ssh(space):
@@ -86,6 +93,7 @@ def test_the_embedded_model_finds_the_process_with_the_most_ram(space, model_cac
         tasklet="ssh_agent",
         prompt="Which process is using the most RAM?",
         variables={"SSH_USER_HOST_STRING": f"{getpass.getuser()}@127.0.0.1"},
+        deny_all=True,
         max_iterations=8,
         max_output_tokens=400,
     )
