@@ -1,6 +1,6 @@
 """A conversation as what each side said, without the steps in between."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from graph_nerve.core import events
@@ -20,7 +20,7 @@ class Said(NamedTuple):
     """The status with which it ends a turn."""
 
 
-def dialogue(config: RunConfig, history: Iterable[events.Event]) -> list[Said]:
+def dialogue(config: RunConfig, history: Sequence[events.Event]) -> list[Said]:
     """Returns the messages, or none if the run is one task rather than a conversation."""
     said, turns, asked = [Said(*earlier) for earlier in config.history], 1, set[str]()
 
