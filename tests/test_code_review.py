@@ -227,3 +227,11 @@ def test_a_tracked_credential_file_reaches_neither_model(space):
 def test_a_credential_file_is_not_shown_under_a_new_name(space, planted, model):
     git("mv", ".env", "notes.txt")
     assert review(space).code == 5 and "[notes.txt is not shown" in model.requests[0]
+
+
+def test_it_reviews_repo_inside_another_repositorys_hook(space, planted, model, monkeypatch):
+    git("init", "-q", "ignored")
+    monkeypatch.setenv("GIT_DIR", str(space.folder / "ignored" / ".git"))
+    monkeypatch.setenv("GIT_INDEX_FILE", str(space.folder / "ignored" / ".git" / "index"))
+    [finding] = graph_nerve.run("code_review").result["findings"]
+    assert (finding["file"], finding["line"]) == ("add.py", 3)

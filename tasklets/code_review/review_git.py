@@ -5,10 +5,14 @@ import os
 import subprocess
 from pathlib import Path
 
+# Git sets these for a hook, and they would make it read the hook's repository in place of $REPO.
+_HOOK_VARIABLES = ("GIT_DIR", "GIT_COMMON_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+
 
 def git(folder: Path | str, *words: str) -> bytes:
     command = ["git", "-C", str(folder), "--no-optional-locks", "-c", "core.quotePath=false"]
-    done = subprocess.run([*command, *words], capture_output=True, check=False)
+    env = {name: value for name, value in os.environ.items() if name not in _HOOK_VARIABLES}
+    done = subprocess.run([*command, *words], env=env, capture_output=True, check=False)
     if done.returncode not in (0, 1):  # 1 only says that nothing was found.
         raise ValueError(done.stderr.decode(errors="replace").strip())
     return done.stdout
