@@ -243,7 +243,9 @@ def test_changed_hooks_leave_earlier_calls_and_endings_as_they_were(space, confi
         return says(word) | {"actions": "look"}
 
     space.tasklet(
-        action("look", "true"), hooks={"after_call": after("own"), "on_finish": says("end")}
+        action("look", "true"),
+        hooks={"after_call": after("own"), "on_finish": says("end")},
+        using=["task"],
     )
     configure({"after_call": after("old")})
     space.play(*[{"look": None}, DONE] * 3, run_id="r")
@@ -255,9 +257,9 @@ def test_changed_hooks_leave_earlier_calls_and_endings_as_they_were(space, confi
     assert " ".join(notes(space)) == "old own end new newer own told end own end"
     requests = RequestHistory()
     *_, last = map(requests.add, history("r", "model_asked"))
-    results = [message["content"] for message in last.messages if "own" in str(message["content"])]
-    assert [text.split()[-3:] for text in results][1] == ["new", "newer", "own"]
-    assert results[0].split()[-2:] == ["old", "own"]
+    results = [message["content"] for message in last.messages if message["role"] == "tool"]
+    said = [" ".join(text.split()) for text in results if text.endswith("own")]
+    assert said == ["old own", "new newer own", "own"]
 
 
 def test_another_users_config_file_lifts_no_guard(space, configure):
