@@ -145,23 +145,8 @@ def _start_problems(tasklet: Tasklet, name: str) -> Iterator[Problem]:
     if not (action.tool or action.python) or action.args or action.takes_payload:
         text = f"no model calls '{name}': give it 'tool' or 'python', and no arguments"
         yield Problem(("start_with",), text)
-    for key in ("then", "replaces", "store_to", "define", "complete_task", "complete_on_exit"):
-        if getattr(action, key):
-            text = f"the output of '{name}' only goes into the task: remove its '{key}'"
-            yield Problem(("start_with",), text)
-
-
-def _start_problems(tasklet: Tasklet, name: str) -> Iterator[Problem]:
-    actions = {action.name: action for action in tasklet.actions}
-    if name not in actions:
-        hint = did_you_mean(name, actions)
-        yield Problem(("start_with",), f"the tasklet defines no action '{name}': {hint}")
-        return
-    action = actions[name]
-    if not (action.tool or action.python) or action.args or action.takes_payload:
-        text = f"no model calls '{name}': give it 'tool' or 'python', and no arguments"
-        yield Problem(("start_with",), text)
-    for key in ("then", "replaces", "store_to", "define", "complete_task", "mime_type"):
+    endings = "complete_task", "complete_on_exit"
+    for key in ("then", "replaces", "store_to", "define", "mime_type", *endings):
         if getattr(action, key):
             text = f"the output of '{name}' only goes into the task: remove its '{key}'"
             yield Problem(("start_with",), text)
