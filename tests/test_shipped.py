@@ -67,9 +67,9 @@ def test_log_investigator_searches_a_log_and_returns_a_structured_finding(space)
     space.write("app.log", "INFO up\nWARN disk 99%\nERROR write failed\n")
     finding = {"evidence": "ERROR write failed", "cause": "a full disk", "severity": "high"}
     searches = [{"search_log": {"text": text}} for text in ("disk", "$(absent)")]
-    steps = {"find_errors": None}, *searches, {"task_complete": {"result": finding}}
+    steps = *searches, {"task_complete": {"result": finding}}
     played = space.play(*steps, tasklet="log_investigator", variables={"LOG": "app.log"})
-    assert "3:ERROR write failed" in played.outputs[0]
+    assert "3:ERROR write failed" in played.requests[0].messages[0]["content"]
     assert played.outputs[1:3] == ["2:WARN disk 99%", "No line has that."]
     assert played.run.result == finding
 

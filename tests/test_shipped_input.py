@@ -1,6 +1,7 @@
 """The shipped tasklets on input as it comes: large, empty, missing, compressed or not UTF-8."""
 
 import bz2
+import csv
 import gzip
 import io
 import lzma
@@ -12,11 +13,13 @@ from contextlib import closing
 import openpyxl
 import pytest
 
+from graph_nerve.spec.locate import SHIPPED
 from tests.support import DONE
 
 LOG = "INFO up\nWARN disk 99%\nERROR write failed\n"
 FINDING = {"task_complete": {"result": {"evidence": "", "cause": "", "severity": "none"}}}
 NOISE = random.Random(1).randbytes(5000)
+FIELDS = '{"issuer": "Acme", "number": null, "date": null, "total": 5, "currency": "EUR"}'
 
 
 def investigate(space, name, content, *steps):
@@ -35,23 +38,27 @@ def investigate(space, name, content, *steps):
     ids=["gz", "bz2 with a mark", "xz of UTF-16", "UTF-16 with no mark"],
 )
 def test_a_log_reads_the_same_however_it_is_stored(space, name, content):
-    errors = investigate(space, name, content, {"find_errors": None})[0]
+    errors = investigate(space, name, content)[0]
     assert errors == "1-INFO up\n2-WARN disk 99%\n3:ERROR write failed"
 
 
 def test_nul_and_latin_1_bytes_hide_no_line_of_a_log(space):
     """As reported in https://github.com/BurntSushi/ripgrep/issues/1398."""
     content = b"INFO up\n" + bytes(5000) + "ERROR café closed\nFATAL no disk\n".encode("latin-1")
-    steps = {"find_errors": None}, {"search_log": {"text": "café"}}
-    errors, searched, _ = investigate(space, "app.log", content, *steps)
+    errors, searched, _ = investigate(space, "app.log", content, {"search_log": {"text": "café"}})
     assert "2:ERROR caf\ufffd closed\n3:FATAL no disk" in errors
     assert "1 lines are not UTF-8" in searched
+
+
+def test_a_log_with_long_lines_still_fits_the_task(space):
+    errors = investigate(space, "app.log", f"ERROR {'x' * 100_000}\n" * 12)[0]
+    assert errors.count("[99606 more characters: search_log]") == 10
 
 
 def test_a_long_log_says_what_is_left_out(space):
     content = "INFO ok\nERROR retrying\n" * 20_000 + "Out of memory: Killed process 7\n"
     searches = [{"search_log": {"text": text, "most": 2}} for text in ("retrying", "killed")]
-    errors, many, last, _ = investigate(space, "a.log", content, {"find_errors": None}, *searches)
+    errors, many, last, _ = investigate(space, "a.log", content, *searches)
     assert "19991 later lines are left out (19990 with 'error', 1 with 'killed')" in errors
     assert many.startswith("2:ERROR retrying\n4:ERROR retrying\n[19998 later lines are left out")
     assert last == "40001:Out of memory: Killed process 7"
@@ -230,3 +237,24 @@ def test_ask_docs_asks_no_model_about_a_folder_it_cannot_read(space, server, emb
     printed = space.cli(*words, "-G", server.generator())
     assert (printed.code, server.requests) == (2, [])
     assert "nothing to index" in printed.err
+
+
+@pytest.mark.parametrize("tasklet", ["extract", "flow.yml"])
+def test_extract_is_refused_with_no_document(space, server, tasklet):
+    space.write("flow.yml", {"tasks": {"read": {"tasklet": str(SHIPPED / "extract/task.yml")}}})
+    printed = space.cli("run", tasklet, "-G", server.generator())
+    assert (printed.code, server.requests) == (2, [])
+    assert "--attach" in printed.err
+
+
+def test_extract_takes_a_document_that_comes_as_the_prompt(space):
+    assert space.play(FIELDS, tasklet="extract", prompt="Acme, 5 EUR").run.status == "complete"
+
+
+def test_extract_fails_only_the_row_that_names_no_document(space):
+    space.write("a.txt", "Acme, 5 EUR")
+    space.write("rows.csv", "id,scan\n1,a.txt\n2,\n")
+    words = "run", "extract", "--each", "rows.csv", "--attach", "$SCAN||"
+    printed = space.cli(*words, "-G", space.script(FIELDS))
+    statuses = [row["status"] for row in csv.DictReader(io.StringIO(printed.out))]
+    assert statuses == ["complete", "failed"]

@@ -167,6 +167,8 @@ def new_config(tasklet: Runnable, prompt: str | None, options: Options) -> RunCo
 
         refuse_unknown_keys(settings.fail_if, tasklet)
     check_prompt(prompt)
+    if not options.attach:
+        _refuse_missing_attachment(tasklet, prompt)
     folder = Path(options.working_folder).absolute()
     wanted = tasklet.references(own_prompt=not prompt)
     values = resolve(wanted, options.variables, folder, options.blank)
@@ -207,6 +209,16 @@ def check_prompt(prompt: str | None) -> None:
         raise UsageError(f"a prompt or an answer is text, and this is a {type(prompt).__name__}")
     if problem := check_storable(prompt):
         raise UsageError(f"the prompt can't be stored, as {problem}: attach it as a file")
+
+
+def _refuse_missing_attachment(definition: Runnable, prompt: str | None) -> None:
+    """A caller's prompt may hold the document itself. It doesn't replace the prompt of a stage."""
+    if isinstance(definition, Tasklet):
+        is_needed = definition.needs_attachment and not prompt
+    else:
+        is_needed = any(stage.needs_attachment for stage in definition.children.values())
+    if is_needed:
+        raise UsageError(f"{definition.name} works on an attached file: name one with --attach")
 
 
 def _first_goal(

@@ -149,6 +149,8 @@ class Tasklet(Toolbox, frozen=True):
     """The task, and the first goal. `-P` overrides it."""
     start_with: Name | None = None
     """An action that runs before the first request. Its whole output is part of the task."""
+    needs_attachment: bool = False
+    """Whether `prompt` is about an attached file. A run with no attachment is then refused."""
     guidance: Texts = ()
     """Rules, added to the built-in ones."""
     using: Namespaces = ("*",)

@@ -5,6 +5,7 @@ system_prompt: You copy fields from documents. A field that the document lacks i
 prompt: >
   From the attached document, give the issuer's name, the document's number, its date as
   YYYY-MM-DD, the total to pay, and the currency's three-letter code.
+needs_attachment: true
 
 # With no actions, a document takes one request.
 using: []

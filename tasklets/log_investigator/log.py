@@ -18,7 +18,7 @@ from pydantic import Field
 from graph_nerve.documents.encoding import declared
 
 LOG = Path(os.environ["LOG"]).expanduser()
-SHOWN_ERRORS, LINES_BEFORE = 10, 2
+SHOWN_ERRORS, LINES_BEFORE, LINE_LENGTH = 10, 2, 400
 ERROR_WORDS = ("error", "fatal", "panic", "exception", "critical", "fail", "killed", "segfault")
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _CONTROLS = re.compile("[\x02-\x06\x0e-\x1a\x1c-\x1f]")  # Not those that terminals and FIX use.
@@ -34,13 +34,13 @@ def find_errors() -> str:
         folded = line.casefold()
         words = [word for word in ERROR_WORDS if word in folded]
         if not words:
-            before.append(f"{number}-{line}")
+            before.append(f"{number}-{_shorten(line)}")
             continue
         found += 1
         if found > SHOWN_ERRORS:
             later.update(words)
             continue
-        shown += [*before, f"{number}:{line}"]
+        shown += [*before, f"{number}:{_shorten(line)}"]
         before.clear()
     if not found:
         shown.append(f"No line has any of these words: {', '.join(ERROR_WORDS)}.")
@@ -48,6 +48,13 @@ def find_errors() -> str:
         counts = ", ".join(f"{count} with '{word}'" for word, count in later.items())
         shown.append(f"[{found - SHOWN_ERRORS} later lines are left out ({counts}): search_log]")
     return "\n".join([*shown, *lines.notes()])
+
+
+def _shorten(line: str) -> str:
+    """The first errors are part of the task, which must fit the model's window."""
+    if len(line) <= LINE_LENGTH:
+        return line
+    return f"{line[:LINE_LENGTH]} [{len(line) - LINE_LENGTH} more characters: search_log]"
 
 
 def search_log(

@@ -2,6 +2,7 @@
 #   graph-nerve run log_investigator -D LOG=/var/log/app.log --json
 system_prompt: You investigate incidents from their logs.
 
+start_with: find_errors
 prompt: Find the first failure in the log, and its cause.
 
 using: [task]

@@ -124,7 +124,7 @@ class Service:
 
         def work(options: Options) -> RunSummary:
             chat = {"is_chat": history is not None, "history": history or []}
-            config = self.configure(served, task).model_copy(update=chat)
+            config = self.configure(served, task, attach).model_copy(update=chat)
             if not self.queue:
                 return start(config, run_id, replace(options, attach=attach))
             from graph_nerve.runner.queue.submit import submit
@@ -186,14 +186,20 @@ class Service:
     def stop_at_once(self) -> None:
         self._stop.request(_STOPPING)
 
-    def configure(self, served: ServedTasklet, task: TaskRequest) -> RunConfig:
+    def configure(
+        self, served: ServedTasklet, task: TaskRequest, attach: Sequence[Attachable] = ()
+    ) -> RunConfig:
         configure = new_config
         if self.queue:
             from graph_nerve.runner.queue.submit import config_for_workers
 
             configure = config_for_workers
         config = config_for_stranger(
-            configure, served.tasklet, task.prompt, self.options, task.inputs
+            configure,
+            served.tasklet,
+            task.prompt,
+            replace(self.options, attach=attach),
+            task.inputs,
         )
         if not self.site:
             return config

@@ -114,13 +114,13 @@ class Plan:
             raise UsageError("it holds half a character, or one that is not Unicode: retype it")
         if problem := check_storable(row.variables):
             raise UsageError(f"it can't be stored, as {problem}")
-        config = self.config_of(row)
         row.files = self.files.find(row)
-        return config
+        return self.config_of(row)
 
     def config_of(self, row: Row) -> RunConfig:
+        options = replace(self.options, attach=[*self.options.attach, *row.files])
         return config_for_stranger(
-            self._configure, self.tasklet, self._prompt, self.options, row.variables, row.blank
+            self._configure, self.tasklet, self._prompt, options, row.variables, row.blank
         )
 
     def options_of(self, row: Row) -> Options:
