@@ -1,4 +1,4 @@
-"""Threads that a caller's checkpointer holds from the release of stored format 005."""
+"""Threads that a caller's checkpointer holds from earlier releases."""
 
 import sqlite3
 from contextlib import closing
@@ -12,13 +12,18 @@ from tests.support import END, FIXTURES, NOTE, notes
 
 
 @pytest.fixture
-def go_on(space, server):
+def dump():
+    return "threads-005.sql"
+
+
+@pytest.fixture
+def go_on(space, server, dump):
     space.tasklet(NOTE, NOTE | {"name": "send", "confirm": True}, using=["task"])
     space.write(
         "flow.yml", {"tasks": {"first": {"tool": ["sh", "-c", "echo first >> notes"]}, "task": {}}}
     )
     with closing(sqlite3.connect(":memory:", check_same_thread=False)) as database:
-        database.executescript((FIXTURES / "threads-005.sql").read_text())
+        database.executescript((FIXTURES / dump).read_text())
 
         def invoke(thread, given):
             file, saver = "flow.yml" if thread == "flow" else "task.yml", SqliteSaver(database)
@@ -54,3 +59,14 @@ def test_a_message_overtakes_the_calls_that_waited(space, go_on):
 
 def test_a_thread_that_failed_between_steps_keeps_its_steps(space, go_on):
     assert (go_on("failed", None), notes(space)) == (["Do it.", *STEP], [])
+
+
+@pytest.mark.parametrize("dump", ["threads-007.sql"])
+def test_a_thread_with_a_window_takes_another_turn(space, go_on):
+    assert go_on("chat", {"messages": [("user", "More.")]}) == ["Hi.", *STEP, "one", "More."]
+
+
+@pytest.mark.parametrize("dump", ["threads-007.sql"])
+def test_a_thread_that_waits_after_a_cut_makes_its_calls_once(space, go_on):
+    assert go_on("approval", Command(resume=True)) == ["Do it.", *STEP, *STEP, "(no output)"]
+    assert notes(space) == ["d", "e"]

@@ -61,7 +61,10 @@ def test_each_vendor_takes_a_line_before_any_step(space, vendors, vendor, monkey
     monkeypatch.setitem(PROVIDERS, vendor, replace(PROVIDERS[vendor], url=vendors.url))
     space.tasklet(ECHO, using=[])
     vendors.script(echo("a"), "Done.")
-    run = talk(vendors.generator(vendor, MODELS[vendor]), ["Go."], ["One.", None, "Two."])
+    generator = vendors.generator(vendor, MODELS[vendor])
+    if vendors.key:  # The mock is at the vendor's own address here.
+        monkeypatch.setenv(PROVIDERS[vendor].keys[0], vendors.key)
+    run = talk(generator, ["Go."], ["One.", None, "Two."])
     assert (run.result, run.goal) == ("Done.", "Go.\n\nOne.\n\nTwo.")
     needs_none = vendor in ("openai", "azure", "anthropic", "deepseek", "xai")
     assert ("not finished" not in json.dumps(vendors.requests[-1].body)) == needs_none

@@ -328,3 +328,25 @@ def test_a_stored_run_keeps_what_its_hooks_said_and_does_not_run_them_again(spac
     assert run.status == "complete"
     ran = [(one["hook"], one["name"]) for one in map(json.loads, space.read("told").splitlines())]
     assert ran == [("after_call", "note"), ("before_call", "task_complete")]
+
+
+@pytest.mark.parametrize("name", ["007", pytest.param("007-postgres", marks=pytest.mark.live)])
+def test_a_run_with_a_cut_a_skill_a_job_and_an_undo_goes_on(space, request, server, name):
+    def moved(file):
+        return (FIXTURES / file).read_text().replace("/srv/shop", str(space.folder))
+
+    loader = request.getfixturevalue("postgres").load if "postgres" in name else load
+    loader(space.write("../long.sql", moved(f"long-{name}.sql").encode()))
+    skill = "---\nname: invoices\ndescription: Writes invoices.\n---"
+    space.write("skills/invoices/SKILL.md", skill)
+    space.write("AGENTS.md", "Use tabs.")
+    server.script({"note": "d"}, END)
+    options = {"generator": server.generator("fireworks"), "window": 9}
+    assert graph_nerve.resume("long", approve=True, pause_after=1, **options).status == "paused"
+    space.write("AGENTS.md", "Use spaces.")
+    assert graph_nerve.resume("long").status == "complete"
+    assert space.read("notes").split() == ["c", "d"]
+
+    sent_then = [message["content"] for message in json.loads(moved("long-007-request.json"))]
+    for sent in server.requests:
+        assert [message["content"] for message in sent.messages[: len(sent_then)]] == sent_then

@@ -7,7 +7,7 @@ from langchain_core.messages import HumanMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
 import graph_nerve
-from graph_nerve.graph.think.turns import NOT_RUN
+from graph_nerve.core.conversation import NOT_RUN
 from tests.agents import THREAD, user
 from tests.support import MARK, action
 

@@ -79,3 +79,13 @@ def explain_hub_errors(name: str) -> Iterator[None]:
             f"{name}: can't fetch it from Hugging Face: check the name and the network, "
             f"and set HF_TOKEN if it is gated ({cause})"
         ) from error
+
+
+class JournalMismatch(SetupError):
+    """A replay has not found what the run's events say. Going on could repeat an action."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__(
+            f"the run does not match its journal, as {problem}. Nothing was run: "
+            "fork it at an earlier step, or start a new run"
+        )

@@ -11,6 +11,7 @@ from graph_nerve.core.changes import Change, Status
 from graph_nerve.core.outcome import SHOWN_OUTPUT, Call, ErrorKind, Outcome, Sighting
 from graph_nerve.core.secrets import Marks
 from graph_nerve.core.usage import Usage
+from graph_nerve.core.window_edit import WindowEdit
 
 _OF_OUTCOME = (
     "content",
@@ -23,6 +24,11 @@ _OF_OUTCOME = (
     "pinned_as",
     "seen",
 )
+
+
+def _if_set(default: Any) -> Any:
+    """Declares a field that is left out of an event's JSON while it has its default."""
+    return Field(default=default, exclude_if=lambda value: value == default)
 
 
 class BaseEvent(BaseModel, defer_build=True):
@@ -96,6 +102,8 @@ class ModelAsked(BaseEvent):
     """How many of the previous request's messages come before `added`."""
     added: list[dict[str, str]] = []
     """Each has `role` and `content`. `call_ids` has a line for each call it makes or answers."""
+    edit: WindowEdit = _if_set({})
+    """Private: what changed in the window for this request. An event that has one has a `key`."""
 
 
 class Spending(BaseEvent):
@@ -116,29 +124,20 @@ class ModelProfile(TypedDict):
     """What is left out of requests, or changed in them, because the server refused it."""
 
 
-class Memo(TypedDict, total=False):
-    """What a resumed run needs, beside a reply's text and calls, to take its step as before."""
+class StepRecord(TypedDict, total=False):
+    """What a replay needs of a step, beside its reply's text and calls."""
 
-    whole: dict[str, Any]
+    edit: str
+    """The key of the `model_asked` that has the step's edit of the window, if it made one."""
+    messages: int
+    """How many messages the window held. A replay that has another number has gone astray."""
+    vendor_fields: dict[str, Any]
     """The reply's fields that go back to its vendor, such as signed reasoning."""
     is_cut_off: bool
     profile: ModelProfile
     """Absent if it has not changed."""
-    cut_steps: int
-    """How many steps were cut from the history. Absent if there was no cut."""
-    cut_pictures: bool
-    cut_outputs: bool
-    """Whether old pictures, or old outputs, were dropped from the steps that stay."""
-    last_step_tokens: int
-    """The room that the cut left for the latest step."""
-    pins: list[str]
-    """The headings of the pinned outputs that the cut had room for."""
-    summary: str
-    summary_usage: dict[str, Any]
-    undos: int
-    """How many times the user had undone changes to files. Absent if never."""
-    ended_jobs: dict[str, str]
-    """What the request said of each job that had ended unseen, by handle."""
+    side_usage: dict[str, Any]
+    """What the step's other requests used, such as one for a summary."""
 
 
 class ModelReplied(Spending):
@@ -154,8 +153,10 @@ class ModelReplied(Spending):
     """Set if the request was not the step's own. It then follows its own `model_asked`."""
     is_partial: bool = False
     """The step was stopped, and `text` is as much of its reply as had been shown."""
-    memo: Memo = {}
+    record: StepRecord = _if_set({})
     """Private: its keys may change."""
+    memo: dict[str, Any] = _if_set({})
+    """Private: what formats 006 and 007 have in place of `record`."""
 
 
 class ApprovalRequested(BaseEvent):
@@ -238,7 +239,7 @@ class ActionStarted(BaseEvent):
     args: dict[str, Any]
     item_values: list[str] = []
     """For a stage with `for_each`: the start of each item's value."""
-    for_each: Any = None
+    for_each: Any = _if_set(None)
     """For such a stage: the value that its items come from, so that a resume has the same ones."""
 
 
@@ -306,6 +307,8 @@ class ActionFinished(Spending):
     """The store that its changes to memory were also written to."""
     elapsed: float | None = None
     """The seconds that the run had taken, if the model was told the time."""
+    clock: str = _if_set("")
+    """The line that told it."""
     seen: dict[str, Sighting] = {}
     """Private: what the model now knows of files, for `write_file` to check."""
 

@@ -8,11 +8,12 @@ from langgraph.channels.delta import DeltaChannel
 from langgraph.graph.message import add_messages
 from typing_extensions import TypedDict  # typing's gives Studio empty schemas on Python 3.11
 
-from graph_nerve.core.changes import KnownJob, PlanStep, Status, merge
+from graph_nerve.core.changes import Finish, KnownJob, PlanStep, Status, merge
 from graph_nerve.core.events import ModelProfile
-from graph_nerve.core.outcome import Call, Sighting
+from graph_nerve.core.outcome import Call, Outcome, Sighting
 from graph_nerve.core.secrets import Marks
 from graph_nerve.core.usage import Usage
+from graph_nerve.core.window_edit import WindowFields
 
 T = TypeVar("T")
 
@@ -44,36 +45,26 @@ class Output(TypedDict, total=False):
     messages: list[AnyMessage]
 
 
-class Window(TypedDict, total=False):
+class Window(WindowFields, total=False):
     """What the model is sent. It is private: cut to fit, and with our feedback in it."""
 
-    system: str
-    told: int | None
-    """A checksum of the goal, plan and memory as the model last knew them."""
-    instructions: str
-    """The system messages among the public ones."""
     task: str
     messages: list[AnyMessage]
     """The first message, then as much history as fits a request."""
     added: list[AnyMessage]
     """Only in an update: messages to append."""
+    unread: list[list[AnyMessage]]
+    """The public messages of each turn that has begun since the last request."""
+    opening: str
+    """The output of the tasklet's `start_with`, which goes before the task."""
     heard: tuple[str | None, int]
-    """The id of the last public message that it has taken in, and a checksum of them all."""
+    """The id of the last public message that it has been given, and a checksum of them all."""
     is_chat: bool
     """Whether a reply in plain text ends the turn."""
-    summary: str
-    """The model's notes on the history that has been cut."""
     pinned: dict[str, str]
     """The outputs that outlast a cut, by heading, with the latest last."""
-    pin_sections: dict[str, str]
-    """What the system prompt has shown of those since the last cut."""
-    was_cut: bool
-    has_cut_output: bool
     seen: dict[str, Sighting]
     """The files that the model has read or written, each by a digest of its path."""
-    undos: int
-    """How many of the user's undos the model has been told of."""
-    jobs: list[KnownJob]
 
 
 class Streaks(TypedDict, total=False):
@@ -128,6 +119,12 @@ def update_window(window: Window, updates: Sequence[Window]) -> Window:
     return window
 
 
+def join_window_updates(first: Window, second: Window) -> Window:
+    """Returns the one update that does what the two do in turn."""
+    earlier = [] if "messages" in second else first.get("added", [])
+    return first | second | {"added": [*earlier, *second.get("added", [])]}
+
+
 class State(TypedDict, total=False):
     """An agent's state. A delta channel keeps a checkpointer from storing a value at each step."""
 
@@ -157,6 +154,32 @@ class State(TypedDict, total=False):
     model: ModelProfile
 
 
+def apply_update(state: State, update: State) -> State:
+    """Returns the state as it will be once the graph has applied a node's update."""
+    after = state | update
+    if "messages" in update:
+        after["messages"] = _add_all(state.get("messages", []), [update["messages"]])
+    if "window" in update:
+        after["window"] = update_window(state.get("window", {}), [update["window"]])
+    if "memory" in update:
+        after["memory"] = merge(state.get("memory", {}), [update["memory"]])
+    if "variables" in update:
+        after["variables"] = merge(state.get("variables", {}), [update["variables"]])
+    if "marks" in update:
+        after["marks"] = merge(state.get("marks", {}), [update["marks"]])
+    return after
+
+
+def join_updates(first: State, second: State) -> State:
+    """Returns one update for two. The second may set no memory, variable or mark."""
+    joined = first | second
+    if "messages" in first and "messages" in second:
+        joined["messages"] = [*first["messages"], *second["messages"]]
+    if "window" in first and "window" in second:
+        joined["window"] = join_window_updates(first["window"], second["window"])
+    return joined
+
+
 def known_jobs(state: State) -> list[KnownJob]:
     return state.get("window", {}).get("jobs", [])
 
@@ -167,3 +190,11 @@ def job_handles(state: State) -> list[str]:
 
 def usage_of(state: State) -> Usage:
     return Usage(**state.get("usage", {}))
+
+
+def end_with(status: Status, reason: str) -> State:
+    """Returns the update with which a node ends the task on its own account."""
+    ending = Outcome(
+        content=reason, error="skipped", changes=[Finish(status=status, result=reason)]
+    )
+    return State(outcomes=[ending.to_state()])

@@ -12,9 +12,9 @@ from graph_nerve.core.usage import Usage
 from graph_nerve.core.variables import Variables
 from graph_nerve.models.connect import GeneratorLike
 from graph_nerve.models.model import Model
-from graph_nerve.runtime.backlog import Backlog
 from graph_nerve.runtime.branches import Branch
 from graph_nerve.runtime.context import RunContext
+from graph_nerve.runtime.journal import Interlude
 from graph_nerve.runtime.scope import Scope
 from graph_nerve.spec.limits import Limits
 from graph_nerve.spec.references import fill, fill_paths, resolve
@@ -49,8 +49,6 @@ class Agent:
     role: Literal["main", "stage", "sub-agent"] = "main"
     is_pinned: bool = False
     """Whether it named its own generator, which LangGraph's `context` then can't change."""
-    is_chat: bool | None = False
-    """Whether a text reply ends the turn. None: it does if the turn came as `messages`."""
     briefing: Mapping[str, str] = field(default_factory=dict)
     """Sections of the system prompt that describe its surroundings, by heading."""
     hooks: tuple[BoundHook, ...] = ()
@@ -64,9 +62,17 @@ class Agent:
     def run(self) -> RunContext:
         return self.scope.run
 
-    @property
-    def backlog(self) -> Backlog:
-        return self.run.backlog if self.role == "main" else Backlog()
+    def listen_before(self, key: str) -> None:
+        """Takes a message that the user has sent. Only the main agent hears the user."""
+        if self.role == "main":
+            self.run.journal.listen_before(key)
+
+    def interlude_before(self, key: str) -> Interlude | None:
+        """Returns what a person did before the step or call `key`, if it is not applied yet."""
+        return self.run.journal.interlude_before(key) if self.role == "main" else None
+
+    def has_new_message(self) -> bool:
+        return self.role == "main" and self.run.journal.has_message()
 
     @cached_property
     def limits(self) -> Limits:
@@ -97,7 +103,7 @@ class Agent:
     def actions(self, state: State) -> Catalog:
         """Returns the actions that the model is offered."""
         actions = {n: one for n, one in self.catalog(state).items() if self._offers(one, state)}
-        if self._is_in_terminal_chat and any(
+        if self._is_in_terminal_chat(state) and any(
             one.namespace != "task" for one in _but_pager(actions).values()
         ):
             actions = {name: one for name, one in actions.items() if one.namespace != "task"}
@@ -111,10 +117,11 @@ class Agent:
         catalog = self.catalog(state).items()
         return {n: one for n, one in catalog if one.namespace == "task" and not one.hidden}
 
-    @property
-    def _is_in_terminal_chat(self) -> bool:
+    def _is_in_terminal_chat(self, state: State) -> bool:
         """There plain text ends a turn, and no program reads its status or needs typed output."""
-        return bool(self.is_chat) and self.run.config.in_terminal and not self.tasklet.output
+        return (
+            state["window"]["is_chat"] and self.run.config.in_terminal and not self.tasklet.output
+        )
 
     def _offers(self, action: Action, state: State) -> bool:
         if action.hidden or not action.needs_variable:

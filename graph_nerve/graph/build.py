@@ -5,20 +5,22 @@ It is the same for every tasklet, so it is compiled once. The agent arrives as `
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any, cast
+from typing import Any
 
+from langgraph.errors import GraphInterrupt
 from langgraph.graph import END, START, StateGraph
 from langgraph.runtime import Runtime
 from langgraph.types import Command
 
-from graph_nerve.core.state import State
+from graph_nerve.core.state import State, apply_update, join_updates
 from graph_nerve.graph.act.node import act
 from graph_nerve.graph.agent import Agent
 from graph_nerve.graph.fan_out import NO_RECURSION_LIMIT, Graph
+from graph_nerve.graph.migrations.old_threads import upgrade_thread
 from graph_nerve.graph.think.node import think
 from graph_nerve.graph.update_state import update_state
 
-Node = Callable[[Agent, State], dict[str, Any]]
+Node = Callable[[Agent, State], State]
 
 
 @cache
@@ -53,9 +55,18 @@ def add_nodes(
 
 
 def _take_agent_from_context(node: Node) -> Any:
-    def run_node(state: State, runtime: Runtime[Agent]) -> dict[str, Any]:
-        runtime.context.scope.stop.check(between_nodes=True)
-        return node(runtime.context, state)
+    def run_node(state: State, runtime: Runtime[Agent]) -> State:
+        agent = runtime.context
+        agent.scope.stop.check(between_nodes=True)
+        if agent.run.is_compiled:  # The state may come from the caller's checkpointer.
+            upgrade = upgrade_thread(agent, state, is_resumed=True)
+            return join_updates(upgrade, node(agent, apply_update(state, upgrade)))
+        try:
+            return node(agent, state)
+        except GraphInterrupt:
+            if agent.role != "main":  # After the answer it goes on from here, with no replay.
+                agent.run.waiting_states[agent.scope.key] = state
+            raise
 
     return run_node
 
@@ -64,7 +75,7 @@ def _update_and_route(state: State) -> Command[Any]:
     if not state.get("outcomes"):  # The runner has a message or an edit to apply first.
         return Command(goto=END)
     update = update_state(state)
-    return Command(update=update, goto=_route(cast(State, update)))
+    return Command(update=update, goto=_route(update))
 
 
 def _route(state: State) -> str:

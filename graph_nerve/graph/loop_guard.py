@@ -1,8 +1,6 @@
 """Detecting a model that keeps repeating its calls, or keeps sending invalid replies."""
 
 import zlib
-from collections.abc import Mapping
-from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage
 
@@ -39,8 +37,3 @@ def why_stuck(streaks: Streaks) -> str | None:
     if streaks.get("repeats", 0) >= STUCK_AT:
         return "the model kept repeating the same calls with the same results"
     return None
-
-
-def checksum(state: Mapping[str, Any]) -> int:
-    """Hashes goal, plan and memory, to detect a person's edit that the model has not been told."""
-    return zlib.crc32(repr([state.get(key) for key in ("goal", "plan", "memory")]).encode())

@@ -14,13 +14,25 @@ from langgraph.types import Checkpointer
 from typing_extensions import TypedDict
 
 from graph_nerve.core.errors import Halt
-from graph_nerve.core.state import Input, Output, State, TaskInput, job_handles, usage_of
+from graph_nerve.core.state import (
+    Input,
+    Output,
+    State,
+    TaskInput,
+    apply_update,
+    end_with,
+    job_handles,
+    join_updates,
+    usage_of,
+)
 from graph_nerve.core.usage import Usage
 from graph_nerve.graph.agent import Agent
 from graph_nerve.graph.build import Node, add_nodes
+from graph_nerve.graph.caller_input import take_input
 from graph_nerve.graph.fan_out import NO_RECURSION_LIMIT, Graph
 from graph_nerve.graph.gates import check_gate
-from graph_nerve.graph.think.node import end_with
+from graph_nerve.graph.migrations.old_threads import upgrade_thread
+from graph_nerve.graph.think.node import think
 from graph_nerve.graph.workflow.build import add_stages, shape_of
 from graph_nerve.graph.workflow.stage import Stages, WorkflowState, add_up
 from graph_nerve.runtime.context import RunContext
@@ -69,21 +81,16 @@ def compile_standalone(
         return Scope(run.for_invocation(spent, runtime.context, loop))
 
     def bind(node: Node) -> Any:
-        def run_node(state: State, runtime: Runtime[Any]) -> dict[str, Any]:
-            scope = enter(usage_of(state), runtime)
-            try:
-                update = node(agents[definition.name].at(scope), state)
-            except Halt as halt:  # No runner is there to turn it into a status.
-                spent = scope.run.budget.spent.model_dump()
-                update = end_with(halt.status, str(halt)) | {"usage": spent}
-            changes = (change for one in update.get("outcomes", []) for change in one["changes"])
-            finish = next((change for change in changes if change["kind"] == "finish"), None)
+        def run_node(state: State, runtime: Runtime[Any]) -> State:
+            agent = agents[definition.name].at(enter(usage_of(state), runtime))
+            update = _run_on_callers_state(node, agent, state)
+            finish = _find_finish(update)
             if not finish:
                 return update
             if not checkpointer:
                 run.jobs.remove(job_handles(state))  # No later turn will have their handles.
             if gate := check_gate(run.config.fail_if, finish["status"], finish["result"]):
-                return update | {"gate": gate.model_dump()}
+                update["gate"] = gate.model_dump()
             return update
 
         return run_node
@@ -102,6 +109,25 @@ def compile_standalone(
         add_nodes(graph, bind, is_editable=True)
     ready = graph.compile(checkpointer, store=store, name=definition.name).with_config(config)
     return StandaloneGraph(**vars(ready))  # As LangGraph's own `copy` does it.
+
+
+def _run_on_callers_state(node: Node, agent: Agent, state: State) -> State:
+    """Does what the driver of a stored run would: begins each turn, and ends one at a limit."""
+    if node is think:
+        opening = take_input(agent, state)
+    else:
+        opening = upgrade_thread(agent, state, is_resumed=True)
+    try:
+        update = node(agent, apply_update(state, opening))
+    except Halt as halt:
+        update = end_with(halt.status, str(halt))
+        update["usage"] = agent.run.budget.spent.model_dump()
+    return join_updates(opening, update)
+
+
+def _find_finish(update: State) -> dict[str, Any] | None:
+    changes = (change for outcome in update.get("outcomes", []) for change in outcome["changes"])
+    return next((change for change in changes if change["kind"] == "finish"), None)
 
 
 def _running_loop() -> asyncio.AbstractEventLoop | None:

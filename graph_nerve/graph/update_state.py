@@ -1,136 +1,164 @@
 """The update_state node: a pure fold of outcomes into the state, with no clock and no I/O."""
 
 from collections.abc import Iterable
-from typing import Any, cast
+from typing import NamedTuple, cast
 
-from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, AnyMessage
 
 from graph_nerve.core import sightings
 from graph_nerve.core.changes import Change, merge, to_state_update
+from graph_nerve.core.conversation import hear
 from graph_nerve.core.outcome import Call, Outcome
-from graph_nerve.core.state import NewMessages, State, Window, known_jobs
+from graph_nerve.core.state import NewMessages, State, Streaks, Window, apply_update, known_jobs
 from graph_nerve.core.text import as_text
 from graph_nerve.graph import loop_guard
-from graph_nerve.graph.conversation import hear
 from graph_nerve.graph.think.text_reply import track_failures
 from graph_nerve.models.history import filler
-from graph_nerve.prompting.pins import PINNED_AS
+from graph_nerve.prompting.known import known_after_telling
+from graph_nerve.prompting.results import public_result, result_for_model
 from graph_nerve.prompting.window import last_step
 
 _NOT_RUN = Outcome(content="Not run: the task had ended.", error="skipped")
 _ENDED = "(That call gave my answer.)"
 
 
-def update_state(state: State) -> dict[str, Any]:
-    outcomes, calls = [Outcome(**one) for one in state["outcomes"]], state.get("pending", [])
-    changes = [change for one in outcomes for change in one.changes]
-    endings = [change for change in changes if change.kind == "finish"]
-    update = to_state_update([*changes, *endings[:1]])  # The first ending holds.
-    window, step = Window(), last_step(state["window"].get("messages", []))
-    is_news = update.keys() & {"goal", "plan", "memory"}
-    if is_news and state["window"].get("told") == loop_guard.checksum(state):
-        window["told"] = loop_guard.checksum(apply_changes(state, changes))  # Its results say so.
+class Finished(NamedTuple):
+    """A call that gets its result now."""
 
-    outcomes += [_NOT_RUN] * (len(calls) - len(outcomes)) * bool(endings)
-    pending = [] if endings else [*(o.then for o in outcomes if o.then), *calls[len(outcomes) :]]
-    done = [
-        (call, outcome)
-        for call, outcome in zip(calls, outcomes, strict=False)
-        # A text that ends the task is the last word.
-        if (call["name"] or outcome.content or not endings) and (endings or not outcome.then)
-    ]
-    added = [_result(call, outcome) for call, outcome in done]
-    public = [
-        _publish(call, outcome, step[0].id)
-        for call, outcome in done
+    call: Call
+    outcome: Outcome
+
+
+def update_state(state: State) -> State:
+    """Folds `outcomes` into the state.
+
+    It applies the changes that they ask for, adds their results to the window and to the public
+    messages, and takes their calls off `pending`. If one ends the task, it adds the answer too.
+    """
+    outcomes = [Outcome(**fields) for fields in state["outcomes"]]
+    changes = [change for outcome in outcomes for change in outcome.changes]
+    ending = next((change for change in changes if change.kind == "finish"), None)
+    if ending:
+        changes.append(ending)  # The last change wins, and the first ending is to hold.
+    update = cast(State, to_state_update(changes))
+    finished, pending = _pair_up(state.get("pending", []), outcomes, has_ended=bool(ending))
+
+    # A turn can end at a limit before its first request, and then has no step of its own.
+    step = [] if state["window"]["unread"] else last_step(state["window"]["messages"])
+    results = [result_for_model(call, outcome) for call, outcome in finished]
+    public = NewMessages(
+        public_result(call, outcome, step[0].id)
+        for call, outcome in finished
         if call["name"] and not call.get("is_private")
-    ]
+    )
     streaks = state.get("streaks", {})
-    if any(call.get("polls") for call, _ in done):
+    if any(call.get("polls") for call, _ in finished):  # Waiting for a job is no loop.
         streaks = streaks | {"recent": [], "repeats": 0}
-    if endings:
-        public.append(answer := _answer(state, step, update["status"], update["result"]))
-        if (added or step or [answer])[-1].type != "ai":
-            is_in_call = any(call.get("is_private") and one.changes for call, one in done)
-            added.append(filler(_ENDED) if is_in_call else AIMessage(answer.text))
-    elif not pending:
-        streaks = track_failures(loop_guard.after_step(streaks, step + added), step + added)
-        if streaks["failed"] and any(
-            not call["name"] and not outcome.error for call, outcome in done
-        ):
-            streaks = streaks | {"failed": [], "was_questioned": True}
+    if ending:
+        answer = _public_answer(state, step, update["status"], update["result"])
+        public.append(answer)
+        results += _closing_reply(step + results, finished, answer)
+    elif finished and not pending:
+        streaks = _end_step(streaks, step + results, finished)
         if warning := loop_guard.warning_for(streaks):
-            added[0] = _result(*done[0], f"\n\n{warning}")
-    if (ordered := _in_order_of_calls(step + added)) != step + added:
-        window["messages"] = state["window"]["messages"][: -len(step)] + ordered
-    else:
-        window["added"] = added
-    if heard := state["window"].get("heard"):
-        window["heard"] = hear(public, heard)
-    if any(outcome.cut for outcome in outcomes):
-        window["has_cut_output"] = True
-    if pinned := {one.pinned_as: one.content for _, one in done if one.pinned_as}:
-        window["pinned"] = merge(state["window"].get("pinned", {}), [pinned])
-    if seen := sightings.combine(outcome.seen for outcome in outcomes):
-        window["seen"] = state["window"].get("seen", {}) | seen
-    if jobs := [change.job for change in changes if change.kind == "job"]:
-        window["jobs"] = [*{job["number"]: job for job in [*known_jobs(state), *jobs]}.values()]
-    rest = {"pending": pending, "outcomes": [], "streaks": streaks}
-    return update | rest | {"messages": NewMessages(public), "window": window}
+            results[0] = result_for_model(*finished[0], f"\n\n{warning}")
+
+    window = _add_results(state["window"], step, results)
+    window |= _note_outcomes(state, outcomes, finished)
+    window["heard"] = hear(public, state["window"]["heard"])
+    if update.keys() & {"goal", "plan", "memory"}:  # The results tell the model of these.
+        window["known"] = known_after_telling(state, apply_update(state, update))
+    return update | State(
+        messages=public, window=window, pending=pending, outcomes=[], streaks=streaks
+    )
 
 
 def apply_changes(state: State, changes: Iterable[Change]) -> State:
     """Returns the state as it will be once the graph has applied the changes."""
-    update = to_state_update(changes)
-    for name in update.keys() & {"memory", "variables", "marks"}:
-        update[name] = merge(cast(dict[str, Any], state)[name], [update[name]])
-    return state | cast(State, update)
+    return apply_update(state, cast(State, to_state_update(changes)))
 
 
-def _result(call: Call, outcome: Outcome, warning: str = "") -> AnyMessage:
-    content = f"{outcome.content or '(no output)'}{warning}{outcome.clock}"
-    if not call["name"]:
-        return HumanMessage(content)
-    if outcome.error == "failed" and call.get("runs_command"):
-        content = f"the command failed.\n{content}"  # What follows is its output, not the cause.
-    return ToolMessage(
-        f"Error: {content}" if outcome.error else content,  # Most providers have no error flag.
-        additional_kwargs={"pictures": outcome.pictures} if outcome.show_pictures else {},
-        response_metadata={PINNED_AS: outcome.pinned_as} if outcome.pinned_as else {},
-        **_pair_with(call, outcome),
-    )
+def _pair_up(
+    calls: list[Call], outcomes: list[Outcome], *, has_ended: bool
+) -> tuple[list[Finished], list[Call]]:
+    """Returns the calls that get their results now, and those that are still to be made."""
+    pairs = [Finished(call, outcome) for call, outcome in zip(calls, outcomes, strict=False)]
+    later_calls = calls[len(outcomes) :]
+    if has_ended:
+        # Providers want a result for every call. A text that has ended the task needs none.
+        pairs += [Finished(call, _NOT_RUN) for call in later_calls]
+        return [pair for pair in pairs if pair.call["name"] or pair.outcome.content], []
+    # The model reads only the result of a chain's last link.
+    next_links = [outcome.then for outcome in outcomes if outcome.then]
+    return [pair for pair in pairs if not pair.outcome.then], next_links + later_calls
 
 
-def _publish(call: Call, outcome: Outcome, reply_id: str | None) -> AnyMessage:
-    identity = f"{reply_id}-{call['key'].rstrip('+')}"
-    fields = _pair_with(call, outcome)
-    return ToolMessage(outcome.content, id=identity, artifact=outcome.artifact, **fields)
+def _end_step(streaks: Streaks, step: list[AnyMessage], finished: list[Finished]) -> Streaks:
+    """Returns the streaks once every call of the step has its result."""
+    streaks = track_failures(loop_guard.after_step(streaks, step), step)
+    was_text = any(not call["name"] and not outcome.error for call, outcome in finished)
+    if streaks["failed"] and was_text:  # Its result has asked whether the task is done.
+        return streaks | {"failed": [], "was_questioned": True}
+    return streaks
 
 
-def _pair_with(call: Call, outcome: Outcome) -> dict[str, Any]:
-    status = "error" if outcome.error else "success"
-    return {"tool_call_id": call["id"], "name": call.get("head", call["name"]), "status": status}
-
-
-def _answer(state: State, step: list[AnyMessage], status: str, result: Any) -> AIMessage:
-    """Returns the public answer. If it is the model's own text, it has the id that was streamed."""
+def _public_answer(state: State, step: list[AnyMessage], status: str, result: object) -> AIMessage:
+    """Returns the answer. If it is the model's own text, it has the id that was streamed."""
     text = as_text(result) or "Done."
-    text = text if status == "complete" else f"The task ended as '{status}': {text}"
+    if status != "complete":
+        text = f"The task ended as '{status}': {text}"
     reply = step[0] if step and isinstance(step[0], AIMessage) else AIMessage("")
-    is_public = any(one.id == reply.id for one in state["messages"][-len(step) - 1 :])
-    if reply.text.strip() != text or is_public:
-        last = reply.id if not is_public and reply.id else state["messages"][-1].id
-        return AIMessage(text, id=f"{last}-answer", response_metadata={"status": status})
+    is_public = any(message.id == reply.id for message in state["messages"][-len(step) - 1 :])
+    if is_public or reply.text.strip() != text:
+        last_id = reply.id if reply.id and not is_public else state["messages"][-1].id
+        return AIMessage(text, id=f"{last_id}-answer", response_metadata={"status": status})
     if reply.tool_calls:
         return AIMessage(reply.text, id=reply.id, response_metadata={"status": status})
-    facts = reply.response_metadata | {"status": status}
-    return reply.model_copy(update={"response_metadata": facts})
+    metadata = reply.response_metadata | {"status": status}
+    return reply.model_copy(update={"response_metadata": metadata})
 
 
-def _in_order_of_calls(step: list[AnyMessage]) -> list[AnyMessage]:
+def _closing_reply(
+    step: list[AnyMessage], finished: list[Finished], answer: AIMessage
+) -> list[AnyMessage]:
+    """Returns the reply that the window needs before another turn, unless it ends with one."""
+    if not step or step[-1].type == "ai":
+        return []
+    if any(call.get("is_private") and outcome.changes for call, outcome in finished):
+        return [filler(_ENDED)]  # The call's arguments hold the answer already.
+    return [AIMessage(answer.text)]
+
+
+def _add_results(window: Window, step: list[AnyMessage], results: list[AnyMessage]) -> Window:
     """A chain may end after the calls beside it, and some providers pair results by order."""
-    if len(step) < 3 or not isinstance(step[0], AIMessage):
-        return step
-    order = {call["id"]: n for n, call in enumerate(step[0].tool_calls)}
-    results = sorted(step[1:], key=lambda one: order.get(getattr(one, "tool_call_id", ""), 10**9))
-    return [step[0], *results]
+    messages = step + results
+    if len(messages) < 3 or not isinstance(messages[0], AIMessage):
+        return Window(added=results)
+    places = {call["id"]: place for place, call in enumerate(messages[0].tool_calls)}
+
+    def place_of_call(result: AnyMessage) -> int:
+        return places.get(getattr(result, "tool_call_id", ""), len(places))
+
+    ordered = [messages[0], *sorted(messages[1:], key=place_of_call)]
+    if ordered == messages:
+        return Window(added=results)
+    return Window(messages=window["messages"][: -len(step)] + ordered)
+
+
+def _note_outcomes(state: State, outcomes: list[Outcome], finished: list[Finished]) -> Window:
+    """Returns what the window keeps of the outcomes beside their results."""
+    window, update = state["window"], Window()
+    if any(outcome.cut for outcome in outcomes):
+        update["has_cut_output"] = True
+    pinned = {outcome.pinned_as: outcome.content for _, outcome in finished if outcome.pinned_as}
+    if pinned:
+        update["pinned"] = merge(window.get("pinned", {}), [pinned])
+    if seen := sightings.combine(outcome.seen for outcome in outcomes):
+        update["seen"] = window.get("seen", {}) | seen
+    jobs = [
+        change.job for outcome in outcomes for change in outcome.changes if change.kind == "job"
+    ]
+    if jobs:
+        by_number = {job["number"]: job for job in [*known_jobs(state), *jobs]}
+        update["jobs"] = list(by_number.values())
+    return update

@@ -8,7 +8,8 @@ from itertools import chain
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
 
-from graph_nerve.core.text import clip, count_tokens
+from graph_nerve.core.conversation import NOT_RUN, new_id
+from graph_nerve.core.text import as_text, clip, count_tokens
 from graph_nerve.models.history import TOKENS
 from graph_nerve.prompting.pins import PINNED_AS
 
@@ -79,7 +80,7 @@ def trim_history(
 
 
 def drop_steps(history: Sequence[AnyMessage], count: int, tokens: int | None) -> list[AnyMessage]:
-    """Makes a recorded cut again: drops `count` replies, and fits the last step in `tokens`."""
+    """Makes a cut: drops `count` replies, and fits the last step in `tokens`."""
     *earlier, last = split_steps(history) or [[]]
     replies = [step for step in earlier if step[0].type == "ai"][count:]
     return [*chain(*replies), *(last if tokens is None else _shrink_step(last, tokens) or last)]
@@ -129,7 +130,12 @@ def mark_old_outputs(history: Sequence[AnyMessage]) -> list[AnyMessage]:
     """Marks the outputs of all steps but the last. Their text stays, for a summary to read."""
     *earlier, last = split_steps(history) or [[]]
     mark = {"response_metadata": {_IS_OLD: True}}
-    return [m.model_copy(update=mark) if _may_be_dropped(m) else m for m in chain(*earlier)] + last
+    marked = []
+    for message in chain(*earlier):
+        if _may_be_dropped(message) and _IS_OLD not in message.response_metadata:
+            message = message.model_copy(update=mark)
+        marked.append(message)
+    return marked + last
 
 
 def drop_old_outputs(history: Sequence[AnyMessage]) -> list[AnyMessage]:
@@ -149,3 +155,27 @@ def user_message(text: str) -> HumanMessage:
 
 def is_from_user(message: AnyMessage) -> bool:
     return _FROM_USER in message.response_metadata
+
+
+def answer_every_call(messages: Sequence[AnyMessage]) -> list[AnyMessage]:
+    """Adds a result for each call that a new message has overtaken."""
+    answered: list[AnyMessage] = []
+    for reply, *rest in split_steps(messages):
+        results = [message for message in rest if isinstance(message, ToolMessage)]
+        answered_ids = {result.tool_call_id for result in results}
+        calls = reply.tool_calls if isinstance(reply, AIMessage) else []
+        results += [
+            ToolMessage(
+                NOT_RUN, id=new_id(), tool_call_id=call["id"], name=call["name"], status="error"
+            )
+            for call in calls
+            if call["id"] not in answered_ids
+        ]
+        answered += [reply, *results, *(message for message in rest if message.type != "tool")]
+    return answered
+
+
+def message_text(message: AnyMessage) -> str:
+    calls = message.tool_calls if isinstance(message, AIMessage) else []
+    lines = [message.text, *(f"{call['name']} {as_text(call['args'])}" for call in calls)]
+    return "\n".join(filter(None, lines))

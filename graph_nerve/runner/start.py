@@ -34,7 +34,6 @@ from graph_nerve.runner.stored.execution import Execution
 from graph_nerve.runner.stored.notifications import deliver_notifications
 from graph_nerve.runner.stored.reopening import config_to_resume
 from graph_nerve.runtime.config import RunConfig
-from graph_nerve.spec.tasklet import Tasklet
 from graph_nerve.store.runs import looks_generated, open_store
 
 
@@ -181,8 +180,6 @@ def compile(
     if context.config.has_notifications:
         context.warn("a graph from `compile` runs no on_pause or on_finish: its caller has the run")
     agents = make_agents(context, given.tools, prompt)
-    if isinstance(tasklet, Tasklet):
-        agents = {tasklet.name: replace(agents[tasklet.name], is_chat=None)}
     return compile_standalone(context, agents, checkpointer, store, context_schema)
 
 

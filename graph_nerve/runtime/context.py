@@ -12,13 +12,14 @@ from typing import Any, cast
 from graph_nerve.core.errors import GraphNerveError
 from graph_nerve.core.events import Delta, Event, Notice, Spending
 from graph_nerve.core.outcome import Verdict
+from graph_nerve.core.state import State
 from graph_nerve.core.usage import Usage
 from graph_nerve.core.variables import Variables
 from graph_nerve.models.connect import GeneratorLike, ModelPool
-from graph_nerve.runtime.backlog import Backlog
 from graph_nerve.runtime.branches import Branch, Budget
 from graph_nerve.runtime.config import RunConfig
 from graph_nerve.runtime.jobs import Jobs
+from graph_nerve.runtime.journal import Journal
 from graph_nerve.runtime.masking import E, mask_event
 from graph_nerve.spec.limits import Limits
 from graph_nerve.spec.namespaces import APPEND_TARGET
@@ -66,7 +67,9 @@ class RunContext:
         )
         self.user_set = {name: text for name, text in inputs.items() if name in config.user_set}
         self.mask = config.mask(secrets, generator, judge)
-        self.is_stored, self.log = bool(run_id), log or InMemoryLog()
+        self.is_compiled = not run_id
+        """Whether it belongs to a graph from `compile`, which has no store and no driver."""
+        self.log = log or InMemoryLog()
         self.on_event, self.on_delta = on_event or (lambda event: None), on_delta
         self.stop = stop or StopSignal()
         self.models = models or ModelPool(config.settings)
@@ -74,7 +77,9 @@ class RunContext:
         """The servers and Python workers that end with the run."""
         self.jobs = Jobs()
         self.processes.callback(self.jobs.close)
-        self.backlog = Backlog()
+        self.journal = Journal()
+        self.waiting_states: dict[str, State] = {}
+        """By scope, the state of each stage or sub-agent that waits for a person's answer."""
         self.pause_at: int | None = None
         """The run pauses once it has taken this many steps."""
         self._user_paths = _paths_in(self.user_set, config.working_folder)

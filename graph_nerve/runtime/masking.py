@@ -14,7 +14,7 @@ _IDENTIFIERS = {"type", "run_id", "scope", "key", "name", "id", "head", "role", 
 _IDENTIFIERS |= {"status", "error", "level", "source", "call_format", "pictures", "assist"}
 _IDENTIFIERS |= {"purpose", "memory_store", "branch", "hook", "failed_in", "call_ids"}
 _IDENTIFIERS |= {"keys", "seen", "reversal"}  # They hold no text but digests and our own words.
-_IDENTIFIERS |= {"memo"}  # It holds only what has been masked, or found free of secrets.
+_IDENTIFIERS |= {"record", "edit"}  # They hold only what was masked, or found free of secrets.
 _SCHEMA_TEXTS = {"description", "title", "default", "examples", "enum"}
 
 

@@ -67,6 +67,8 @@ MIGRATIONS = {
         "CREATE TABLE sessions (digest TEXT PRIMARY KEY, server TEXT NOT NULL,"
         " token TEXT NOT NULL, expires DOUBLE PRECISION NOT NULL)",
     ],
+    # A request's event has its edit of the window. graph/migrations/ replays earlier steps.
+    "008_edits": [],
 }
 
 

@@ -46,7 +46,7 @@ def adopt_tool(source: ToolLike) -> Action:
             returned = context.stop.run_with_timeout(context.timeout, answered)
             return _to_outcome(returned, context)
         except GraphBubbleUp as signal:
-            if not (run and run.is_stored):
+            if not run or run.is_compiled:
                 raise
             if isinstance(signal, GraphInterrupt):
                 return ask_first(signal, context.call)

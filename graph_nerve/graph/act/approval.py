@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from langgraph.config import get_config
+from langgraph.errors import GraphInterrupt
 from langgraph.types import interrupt
 
 from graph_nerve.core.allow import split_plain_command
@@ -30,8 +30,8 @@ def get_approval(
         return Verdict(approved=True)
     risks = [f"a hook asks for approval. {guard.reason}".strip() for guard in guards if guard.asks]
     risk = "\n".join(filter(None, [_find_risk(agent, action, context), *risks]))
-    if not (action.confirm or risk or _is_answered(agent, action)):
-        return Verdict(approved=True)
+    if not (action.confirm or risk):
+        return _answer_to_lapsed_question(agent, action) or Verdict(approved=True)
     if not risk and is_allowed_pipeline(as_text(args.get(action.main or "", "")), action.allow):
         return Verdict(approved=True)
     command = action.describe(args, context)
@@ -65,15 +65,17 @@ def get_approval(
     return Verdict.of(interrupt(question))
 
 
-def _is_answered(agent: Agent, action: Action) -> bool:
-    """Checks that a graph from `compile` is resumed with an answer, though the risk has gone.
+def _answer_to_lapsed_question(agent: Agent, action: Action) -> Verdict | None:
+    """Returns the answer that a graph from `compile` is resumed with, though the risk has gone.
 
-    It has no journal to hold a denial, and LangGraph has no public way to look for an answer.
+    Such a graph has no journal to hold a denial. `interrupt` raises if there is no answer.
     """
-    if agent.run.is_stored or not action.risk:
-        return False
-    scratchpad = get_config()["configurable"]["__pregel_scratchpad"]
-    return bool(scratchpad.resume) or scratchpad.get_null_resume(False) is not None
+    if not agent.run.is_compiled or not action.risk:
+        return None
+    try:
+        return Verdict.of(interrupt(None))
+    except GraphInterrupt:
+        return None
 
 
 def _find_risk(agent: Agent, action: Action, context: CallContext) -> str | None:

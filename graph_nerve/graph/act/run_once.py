@@ -12,7 +12,9 @@ from graph_nerve.core.usage import Usage
 from graph_nerve.graph.act.approval import get_approval
 from graph_nerve.graph.act.hooks import denial_by, run_before_call
 from graph_nerve.graph.agent import Agent
-from graph_nerve.graph.think.prompt import room_for_pins
+from graph_nerve.prompting.compaction import room_for_pins
+from graph_nerve.prompting.draft import Draft
+from graph_nerve.prompting.render import clock_line
 from graph_nerve.runtime.deltas import DeltaStream
 from graph_nerve.tools.action import Action, CallContext
 from graph_nerve.tools.builtin.output import shorten_output
@@ -31,12 +33,12 @@ def run_once(
     run, call, started = agent.run, context.call, time.monotonic()
     outcome = attempt()
     content = run.mask(outcome.content)  # Mask first: the text may be cut or saved to a file.
-    is_whole = outcome.pinned_as and count_tokens(content) <= room_for_pins(
-        agent, context.state, context.state["model"]
-    )
-    shown = content if is_whole else shorten_output(content, context.output_tokens, run.log)
+    shown = _fit_output(agent, context, content, is_pinned=bool(outcome.pinned_as))
     usage = Usage(seconds=max(time.monotonic() - started - outcome.usage.seconds, 0))
-    tells_time = "time" in agent.tasklet.namespaces
+    elapsed, clock = None, ""
+    if "time" in agent.tasklet.namespaces:
+        elapsed = round(run.budget.spent.seconds + usage.seconds)
+        clock = clock_line(time.time(), elapsed)
     return agent.scope.emit(
         partial(ActionFinished.of, outcome.with_fields(content=shown, cut=shown != content)),
         context.step,
@@ -44,10 +46,20 @@ def run_once(
         name=call["name"],
         flush=not (action and action.may_repeat(call["args"])),
         usage=usage,
-        elapsed=round(run.budget.spent.seconds + usage.seconds) if tells_time else None,
+        elapsed=elapsed,
+        clock=clock,
         memory_store=run.memory_store_of(agent.tasklet) if outcome.changes else None,
         max_shown_output=action.max_shown_output if action else SHOWN_OUTPUT,
     )
+
+
+def _fit_output(agent: Agent, context: CallContext, content: str, *, is_pinned: bool) -> str:
+    """Shortens a long output. A pinned one stays whole if the system prompt has room for it."""
+    if is_pinned:
+        draft = Draft(agent, context.state, context.state["model"])
+        if count_tokens(content) <= room_for_pins(draft):
+            return content
+    return shorten_output(content, context.output_tokens, agent.run.log)
 
 
 def perform(agent: Agent, action: Action, context: CallContext) -> Outcome:

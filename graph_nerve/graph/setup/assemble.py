@@ -116,7 +116,7 @@ def _add_actions(agent: Agent, tools: Sequence[Action] = ()) -> Agent:
 
     catalog_for = Catalogs(run, [one.name for one in wanted], build).get
     needed = (one.name for one in wanted if one.default is None)
-    if run.is_stored and all(look_up(name, run.variables) is not None for name in needed):
+    if not run.is_compiled and all(look_up(name, run.variables) is not None for name in needed):
         catalog_for(run.variables, None)  # Now, so that an error shows before the first step.
     briefing = write_briefing(agent, skills) | (
         read_only.BRIEFING if run.settings.read_only else {}

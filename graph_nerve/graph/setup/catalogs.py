@@ -37,7 +37,9 @@ class Catalogs:
                 self._in_use = {one: used for one, used in users if not (one and one.is_over)}
                 self._in_use[branch] = values
             if values not in self._catalogs:
-                if self._run.is_stored:  # A compiled graph may be serving runs that we can't see.
+                if (
+                    not self._run.is_compiled
+                ):  # A compiled graph may be serving runs that we can't see.
                     self._close_all_but(set(self._in_use.values()))
                 processes = self._processes.setdefault(values, ExitStack())
                 self._catalogs[values] = self._build(variables, processes)

@@ -7,14 +7,15 @@ from dataclasses import replace
 from typing import cast
 
 from graph_nerve.core.changes import RESULT
+from graph_nerve.core.conversation import message_from_user
 from graph_nerve.core.events import Gate, Notice, RunFinished, RunStarted
 from graph_nerve.core.outcome import Outcome
 from graph_nerve.core.state import State, job_handles, usage_of
 from graph_nerve.core.text import as_text, make_encodable
 from graph_nerve.graph.agent import Agent
 from graph_nerve.graph.build import agent_graph
-from graph_nerve.graph.conversation import message_from_user
 from graph_nerve.graph.gates import check_gate, explain_failed_gate
+from graph_nerve.graph.turns import add_turn
 from graph_nerve.models.connect import name_of
 from graph_nerve.runtime.scope import Scope
 from graph_nerve.spec.references import MissingVariables, fill
@@ -40,10 +41,9 @@ def run_child(agent: Agent, scope: Scope, prompt: str) -> tuple[State, Gate | No
         prompt=prompt,
     )
     attachments = run.config.attachments if agent.role == "stage" else []
-    given = {"messages": [message_from_user(started.prompt, attachments, started.time)]}
-    last = agent_graph().invoke(
-        given, {"run_name": name}, context=agent.at(scope), output_keys=_WANTED
-    )
+    agent, task = agent.at(scope), message_from_user(started.prompt, attachments, started.time)
+    given = run.waiting_states.pop(scope.key, None) or add_turn(agent, {}, [task], is_chat=False)
+    last = agent_graph().invoke(given, {"run_name": name}, context=agent, output_keys=_WANTED)
     state = cast(State, last)
     if count := run.jobs.remove(job_handles(state)):  # No other agent could read or stop them.
         scope.emit(Notice, 0, level="info", text=f"stopped {count} job(s) that {name} left running")

@@ -1,72 +1,68 @@
 """Asking the model for a step's reply, checking its calls, and recording it."""
 
+from dataclasses import replace
+
 from graph_nerve.core.errors import SetupError
-from graph_nerve.core.events import ModelProfile, ModelReplied
+from graph_nerve.core.events import ModelProfile, StepRecord
 from graph_nerve.core.outcome import Call
-from graph_nerve.core.state import State, Window, usage_of
+from graph_nerve.core.state import State, apply_update, usage_of
 from graph_nerve.graph import loop_guard
 from graph_nerve.graph.agent import Agent
 from graph_nerve.graph.think import assist, text_reply
-from graph_nerve.graph.think.prompt import FittedPrompt, fit_prompt
 from graph_nerve.graph.think.replies import check_calls, vendor_fields
 from graph_nerve.graph.think.requester import Requester
+from graph_nerve.graph.think.step import Step
 from graph_nerve.models.faults import ProviderFault
 from graph_nerve.models.replies import stop_reason, without_reasoning
+from graph_nerve.prompting.draft import Draft
+from graph_nerve.prompting.edits import apply_edit, make_edit
+from graph_nerve.prompting.fit import prepare_window
 from graph_nerve.prompting.formats.base import Reply
-from graph_nerve.prompting.formats.choice import (
-    FORMATS,
-    first_format,
-    format_without_actions,
-    next_format,
-)
+from graph_nerve.prompting.formats.choice import first_format, format_without_actions, next_format
+from graph_nerve.prompting.known import checksum
+from graph_nerve.prompting.pictures import pictures_of
 
 
-def ask_model(
-    agent: Agent, state: State, key: str
-) -> tuple[ModelReplied, str | None, Window, ModelProfile]:
-    """Returns the reply's event, the id it was streamed under, the window's update, the profile."""
-    run, streaks, profile = agent.run, state["streaks"], choose_profile(agent, state)
+def ask_model(agent: Agent, state: State, key: str) -> Step:
+    """Sends the request of the step `key`, and stores the reply."""
     requester = Requester(agent, state["step"] + 1, usage_of(state), agent.limits)
-    if warning := loop_guard.warning_for(streaks):
+    if warning := loop_guard.warning_for(state["streaks"]):
         requester.notify(f"warned the model: {warning}")
     if state["step"]:
-        requester.sleep(run.settings.sleep)
-    reply, fitted, profile = _ask(agent, state, profile, requester)
-    profile = profile | {"repairs": [*run.repairs.get(requester.model.name, [])]}
+        requester.sleep(agent.run.settings.sleep)
+    reply, draft = _ask(state, _first_draft(agent, state, key), requester)
 
-    memo, original, actions = fitted.cut.copy(), reply.original, fitted.prompt.actions
-    if original and stop_reason(original) == "length":
-        reply = _reject_cut_off(reply, requester, is_second=streaks.get("cut_off", False))
-        memo["is_cut_off"] = True
-    hint = FORMATS[profile["call_format"]].HOW_TO_CALL if actions else "Answer in plain text."
-    accepted = actions | agent.endings(state)
-    withheld = [name for name, one in agent.catalog(state).items() if one.is_withheld]
-    calls = check_calls(reply.calls, accepted, key, hint, run.mask, state, withheld)
-    said, written = without_reasoning(reply.text), original.text if original else ""
-    text, is_final = run.mask(said), agent.ends_on_text(state)
-    stands_alone = is_final or bool(agent.tasklet.evaluator)
-    streaks = text_reply.track_text(streaks, text, calls, accepted, stands_alone=stands_alone)
-    if text_reply.is_accepted(streaks, actions, is_final=is_final):
-        del calls[0]["problem"]
-    if original and profile["call_format"] in ("native", "typed") and "is_cut_off" not in memo:
-        memo["whole"] = vendor_fields(original, text, calls, run.mask)
+    repairs = list(agent.run.repairs.get(requester.model.name, []))
+    profile = draft.profile | {"repairs": repairs}
+    record = StepRecord(messages=len(draft.window["messages"]))
     if profile != state.get("model"):
-        memo["profile"] = profile
-    if run.backlog.undos:
-        memo["undos"] = len(run.backlog.undos)
+        record["profile"] = profile
+    if requester.edit:
+        record["edit"] = requester.edit_key
     if requester.side_usage.requests:
-        memo["summary_usage"] = requester.side_usage.model_dump()
+        record["side_usage"] = requester.side_usage.model_dump()
+    original = reply.original
+    if original and stop_reason(original) == "length":
+        reply = _reject_cut_off(reply, requester, is_second=state["streaks"].get("cut_off", False))
+        record["is_cut_off"] = True
+
+    said = without_reasoning(reply.text)
+    text = agent.run.mask(said)
+    calls = _check_reply(draft, reply, text, key)
+    if original and profile["call_format"] in ("native", "typed") and "is_cut_off" not in record:
+        record["vendor_fields"] = vendor_fields(original, text, calls, agent.run.mask)
+    written = original.text if original else ""
+    is_invalid = any("problem" in call for call in calls)
     replied = requester.record_reply(
         text,
         calls=calls,
         written=None if written == said else written,
-        usage=requester.meter.usage(
-            steps=1, invalid_replies=int(any("problem" in c for c in calls))
-        ),
+        usage=requester.meter.usage(steps=1, invalid_replies=int(is_invalid)),
         key=key,
-        memo=memo,
+        record=record,
     )
-    return replied, original.id if original else None, fitted.update, profile
+    window_update = apply_edit(state["window"], requester.edit)
+    return Step(window_update, profile, replied, record, original.id if original else None)
 
 
 def choose_profile(agent: Agent, state: State) -> ModelProfile:
@@ -93,36 +89,79 @@ def _reject_cut_off(reply: Reply, requester: Requester, *, is_second: bool) -> R
     return Reply("", [Call(name="", args={}, problem=problem)], reply.original)
 
 
-def _ask(
-    agent: Agent, state: State, profile: ModelProfile, requester: Requester
-) -> tuple[Reply, FittedPrompt, ModelProfile]:
+def _first_draft(agent: Agent, state: State, key: str) -> Draft:
+    """Starts from the step's last request, if one went to the same model and got no reply."""
+    profile = choose_profile(agent, state)
+    edit = agent.run.journal.unanswered_edits.get(key)
+    if not edit or edit["model"] != profile["identity"]:
+        return Draft(agent, state, profile)
+    draft = Draft(
+        agent, apply_update(state, {"window": apply_edit(state["window"], edit)}), profile
+    )
+    if draft.window["unread"]:  # A message has come since, and tells the model of the new goal.
+        goal = {"goal": checksum(state["goal"])}
+        draft = draft.update({"known": draft.window["known"] | goal})
+    return draft
+
+
+def _ask(state: State, draft: Draft, requester: Requester) -> tuple[Reply, Draft]:
     """Asks the model, and retries with another call format or a shorter prompt if refused."""
-    settings = agent.run.settings
     overflow: ProviderFault | None = None
     while True:
         try:
-            fitted = fit_prompt(agent, state, profile, requester)
+            draft = prepare_window(draft, requester.ask_for_summary)
         except SetupError as error:
             raise overflow or error from None
-        used = requester.call_format = profile["call_format"]
-        requester.pictures = fitted.pictures
-        requester.endings = [name for name, one in fitted.prompt.actions.items() if one.ends]
-        prompt = assist.apply(agent, state, fitted.prompt, requester)
         try:
-            return FORMATS[used].reply(prompt, requester), fitted, profile
+            return _send(state, draft, requester), draft
         except ProviderFault as fault:
-            is_forced = used == settings.call_format
-            other = None if is_forced else next_format(used, fault.kind, requester.model)
             if fault.kind == "malformed":
                 problem = f"we could not read your call: {fault}"
-                return Reply("", [Call(name="", args={}, problem=problem)]), fitted, profile
+                return Reply("", [Call(name="", args={}, problem=problem)]), draft
             if fault.kind == "overflow":
-                overflow, profile = fault, profile | {"context_window": fitted.tokens}
-                requester.notify(f"shortening the request, because {fault}")
-            elif other:
-                refused = f"{used} calls: changing to {other}"
-                refused = "the schema: putting it in the prompt" if used == "typed" else refused
-                requester.notify(f"the server refuses {refused}")
-                profile = profile | {"call_format": other}
-            else:
-                raise
+                overflow = fault
+            draft = replace(draft, profile=_learn_from_refusal(fault, draft, requester))
+
+
+def _send(state: State, draft: Draft, requester: Requester) -> Reply:
+    agent, profile = draft.agent, draft.profile
+    edit = make_edit(state["window"], draft.window, agent.run.mask)
+    requester.edit = edit | {"model": profile["identity"]} if edit else edit
+    requester.call_format = profile["call_format"]
+    requester.pictures = pictures_of(draft.window["messages"][0])
+    requester.endings = [name for name, action in draft.prompt.actions.items() if action.ends]
+    prompt = assist.apply(agent, draft.state, draft.prompt, requester)
+    return draft.call_format.reply(prompt, requester)
+
+
+def _learn_from_refusal(fault: ProviderFault, draft: Draft, requester: Requester) -> ModelProfile:
+    """Returns the profile to try next. Raises the fault if no other would help."""
+    if fault.kind == "overflow":
+        requester.notify(f"shortening the request, because {fault}")
+        return draft.profile | {"context_window": draft.tokens}
+    refused = draft.profile["call_format"]
+    other = next_format(refused, fault.kind, requester.model)
+    if not other or refused == draft.agent.run.settings.call_format:
+        raise fault
+    if refused == "typed":
+        requester.notify("the server refuses the schema: putting it in the prompt")
+    else:
+        requester.notify(f"the server refuses {refused} calls: changing to {other}")
+    return draft.profile | {"call_format": other}
+
+
+def _check_reply(draft: Draft, reply: Reply, text: str, key: str) -> list[Call]:
+    """Returns the reply's calls, with a `problem` in each that can't be run."""
+    agent, state, offered = draft.agent, draft.state, draft.prompt.actions
+    hint = draft.call_format.HOW_TO_CALL if offered else "Answer in plain text."
+    accepted = offered | agent.endings(state)
+    withheld = [name for name, action in agent.catalog(state).items() if action.is_withheld]
+    calls = check_calls(reply.calls, accepted, key, hint, agent.run.mask, state, withheld)
+    is_final = agent.ends_on_text(state)
+    stands_alone = is_final or bool(agent.tasklet.evaluator)
+    streaks = text_reply.track_text(
+        state["streaks"], text, calls, accepted, stands_alone=stands_alone
+    )
+    if text_reply.is_accepted(streaks, offered, is_final=is_final):
+        del calls[0]["problem"]
+    return calls

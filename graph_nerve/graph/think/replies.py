@@ -6,12 +6,12 @@ from typing import Any
 
 from langchain_core.messages import AIMessage
 
-from graph_nerve.core.events import ModelReplied
 from graph_nerve.core.outcome import Call, Refusal
 from graph_nerve.core.secrets import Mask
 from graph_nerve.core.state import State
 from graph_nerve.core.text import did_you_mean
 from graph_nerve.core.values import check_storable
+from graph_nerve.graph.think.step import Step
 from graph_nerve.models.history import call_id, keep_whole
 from graph_nerve.tools.action import Catalog
 
@@ -85,10 +85,11 @@ def vendor_fields(original: AIMessage, text: str, calls: list[Call], mask: Mask)
     return keep_whole(original, text, mask) if is_native and (native or text.strip()) else {}
 
 
-def to_message(replied: ModelReplied, calls: list[Call], identity: str) -> AIMessage:
+def to_message(step: Step, calls: list[Call], identity: str) -> AIMessage:
     """Returns the reply as a message with these of its calls."""
+    replied = step.replied
     named = [{"name": c["name"], "args": c["args"], "id": c["id"]} for c in calls if c["name"]]
-    whole = replied.memo.get("whole", {}) if len(calls) == len(replied.calls) else {}
+    whole = step.record.get("vendor_fields", {}) if len(calls) == len(replied.calls) else {}
     # Providers refuse an empty message.
     text = replied.text if named or whole else replied.text.strip() or "(empty)"
     counts = replied.usage.model_dump(include={"input_tokens", "output_tokens", "total_tokens"})

@@ -6,7 +6,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 
 from graph_nerve.core.events import ModelAsked
-from graph_nerve.core.text import as_text
+from graph_nerve.prompting.window import message_text
 from graph_nerve.runtime.scope import Scope
 
 _ROLES = {"human": "user", "ai": "assistant"}
@@ -46,9 +46,3 @@ def _to_record(message: AnyMessage) -> dict[str, str]:
     elif isinstance(message, AIMessage) and message.tool_calls:
         record["call_ids"] = "\n".join(call["id"] or "" for call in message.tool_calls)
     return record
-
-
-def message_text(message: AnyMessage) -> str:
-    calls = message.tool_calls if isinstance(message, AIMessage) else []
-    lines = [message.text, *(f"{call['name']} {as_text(call['args'])}" for call in calls)]
-    return "\n".join(filter(None, lines))

@@ -6,15 +6,17 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
+from itertools import count
 from typing import Any, cast
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage
 
 from graph_nerve.core.errors import Halt
-from graph_nerve.core.events import ModelReplied, Notice
+from graph_nerve.core.events import ModelAsked, ModelReplied, Notice
 from graph_nerve.core.text import shorten
 from graph_nerve.core.usage import Usage
 from graph_nerve.core.values import check_storable
+from graph_nerve.core.window_edit import WindowEdit
 from graph_nerve.graph.agent import Agent
 from graph_nerve.graph.think.arrival import Arrival
 from graph_nerve.graph.think.meter import AgentLimitReached, Meter
@@ -40,6 +42,8 @@ class Requester:
         self.pictures: list[str] = []
         """The pictures of a request's first message."""
         self.endings: list[str] = []
+        self.edit, self.edit_key = WindowEdit(), ""
+        """The edit of the window that is stored with the next request, and that event's key."""
         self.side_usage = Usage()
         self._agent, self._run, self._options = agent, agent.run, agent.model_options
         self._scope, self._step, self._stop = agent.scope, step, agent.scope.stop
@@ -98,13 +102,16 @@ class Requester:
             messages = [first, *messages[1:]]
         whole: list[AnyMessage] = [SystemMessage(system), *messages] if system else [*messages]
         self.meter.check_limits(whole, tools)
-        about = {"generator": self.model.name, "call_format": self.call_format}
+        key = f"{self._scope.key}{self._step}"
+        about: dict[str, Any] = {"generator": self.model.name, "call_format": self.call_format}
+        if self.edit:
+            self.edit_key = self._free_edit_key(key)
+            about |= {"edit": self.edit, "key": self.edit_key}
         record_request(
             self._scope, self._step, system, tools or [], schema or {}, messages, **about
         )
         number = (self._scope.spent + self.meter.own_spent).requests.get(self.model.name, 0)
         cache_key = hashlib.sha256((run.id or system).encode()).hexdigest()[:32]
-        key = f"{self._scope.key}{self._step}"
         request = ChatRequest(
             whole, number, tools, schema, must_call, self._options, cache_key, key
         )
@@ -121,6 +128,11 @@ class Requester:
             why = "the model refused" if ending == "refusal" else "a content filter stopped it"
             raise self.fatal_fault(reply, f"{why}: reword the task, or use another generator")
         return reply
+
+    def _free_edit_key(self, step_key: str) -> str:
+        """A step that is asked again stores another edit, so its edits are numbered."""
+        keys = (f"{step_key}#{number}" for number in count(1))
+        return next(key for key in keys if not self._run.log.find(ModelAsked, key))
 
     def _send(self, request: ChatRequest) -> AIMessage:
         retries, log = self._run.settings.retries, self._run.log

@@ -144,7 +144,7 @@ class Round:
         except ExpressionError as error:
             ending = whole.fail(str(error))
         except Halt as halt:
-            if run.is_stored:  # The runner turns it into a status, and the run can be resumed.
+            if not run.is_compiled:  # The runner makes it a status, and the run can be resumed.
                 raise
             ending = Ending(halt.status, str(halt), run.budget.spent - spent_before)
         if stage.until and ending.status == "complete":

@@ -1,23 +1,26 @@
-"""Running a stored run's graph. It has no checkpoints: the graph takes its steps again from the
-start, and the journal gives it every reply and outcome that there has been."""
+"""Running a stored run's graph, which has no checkpoints.
+
+In a new process the graph takes its steps again from the start, and the journal gives it every
+edit, reply and outcome that there has been.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, cast
 
-from langchain_core.messages import convert_to_messages
+from langchain_core.messages import AnyMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig
 
 from graph_nerve.core import events
-from graph_nerve.core.state import State
+from graph_nerve.core.conversation import message_from_user, new_id, stopped_reply
+from graph_nerve.core.state import NewMessages, State
 from graph_nerve.graph.agent import Agent
 from graph_nerve.graph.build import agent_graph
-from graph_nerve.graph.conversation import message_from_user, stopped_reply
+from graph_nerve.graph.turns import add_turn
 from graph_nerve.graph.update_state import apply_changes
 from graph_nerve.graph.workflow.build import shape_of, workflow_graph
 from graph_nerve.graph.workflow.stage import Stages
 from graph_nerve.runner.stored.interrupts import Responder
-from graph_nerve.runtime.backlog import Interlude
 from graph_nerve.runtime.branches import Branch
 from graph_nerve.runtime.context import RunContext
 from graph_nerve.runtime.scope import Scope
@@ -28,38 +31,72 @@ class AgentDriver:
     """Drives a tasklet's graph, and keeps its state from one turn to the next."""
 
     def __init__(self, agent: Agent) -> None:
-        self._agent = replace(agent, is_chat=agent.run.config.is_chat)
-        self._ended: tuple[State, int] | None = None
-        """The state after the last turn, and how many interludes it has had."""
+        self._agent = agent
+        self._last_turn: State | None = None
+        """The state in which the last turn ended. None if it was stopped midway."""
 
-    def drive(self, responder: Responder, started: float) -> State:
+    @property
+    def has_state(self) -> bool:
+        return self._last_turn is not None
+
+    def drive(self, responder: Responder) -> State:
         """Returns the state in which the run ends. Raises `Halt` if it stops before that."""
-        run, config = self._agent.run, self._agent.run.config
-        first = message_from_user(config.prompt, config.attachments, started)
-        messages: Any = [*convert_to_messages(config.history), first]
-        waiting = run.backlog.waiting
-        (state, taken), self._ended = self._ended or (State(messages=messages), 0), None
-        for _ in range(taken):
-            waiting.popleft()
-        must_run = not taken and "status" not in state
-        while must_run or waiting:
-            if not must_run:
-                interlude, taken = waiting.popleft()[1], taken + 1
-                state = _apply(interlude, state)
-                if interlude.type == "model_replied":  # The message that follows goes in with it.
-                    continue
-                if state["status"] != "running" and interlude.type != "user_message":
-                    continue
-            last = agent_graph().invoke(state, _own_thread(run), context=self._agent)
-            if must_run := "__interrupt__" in last:
-                responder.respond(last.pop("__interrupt__"))
-            state = cast(State, last)
-        self._ended = state, taken
+        journal = self._agent.run.journal
+        state, self._last_turn = self._last_turn, None
+        if state is None:
+            state = self._run_graph(self._add_turn(State(), self._first_messages()), responder)
+        while journal.interludes:  # The graph has stopped where the next one belongs.
+            state = self._apply_interlude(state)
+            if state["status"] == "running":
+                state = self._run_graph(state, responder)
+        journal.require_no_step_after("", state["step"])
+        self._last_turn = state
         return state
+
+    def _run_graph(self, state: State, responder: Responder) -> State:
+        """Runs until the task ends or an interlude is due, and has each interrupt answered."""
+        while True:
+            given = state | State(messages=NewMessages(state["messages"]))
+            output = agent_graph().invoke(given, _own_thread(self._agent.run), context=self._agent)
+            interrupts = output.pop("__interrupt__", None)
+            state = cast(State, output)
+            if not interrupts:
+                return state
+            responder.respond(interrupts)
+
+    def _first_messages(self) -> list[AnyMessage]:
+        run = self._agent.run
+        history: list[Any] = convert_to_messages(run.config.history)
+        for message in history:
+            message.id = new_id()
+        task = message_from_user(run.config.prompt, run.config.attachments, run.journal.started)
+        return [*history, task]
+
+    def _add_turn(self, state: State, messages: list[AnyMessage]) -> State:
+        return add_turn(self._agent, state, messages, is_chat=self._agent.run.config.is_chat)
+
+    def _apply_interlude(self, state: State) -> State:
+        interludes = self._agent.run.journal.interludes
+        _, interlude = interludes.popleft()
+        messages: list[AnyMessage] = []
+        if isinstance(interlude, events.ModelReplied):  # It goes in with the message after it.
+            messages.append(stopped_reply(interlude.text))
+            _, interlude = interludes.popleft()
+        if isinstance(interlude, events.UserMessage):
+            said = interlude.text, interlude.attachments, interlude.time
+            messages.append(message_from_user(*said, steers=interlude.steers))
+            return self._add_turn(state, messages)
+        if isinstance(interlude, events.StateEdited):
+            return apply_changes(state, interlude.changes)
+        # A fork goes on, even from the step at which its original ended.
+        streaks = state["streaks"] | {"repeats": 0, "invalid": 0}
+        return state | State(status="running", streaks=streaks)
 
 
 class WorkflowDriver:
     """Drives a workflow's graph. After each answer it starts again, and skips what is done."""
+
+    has_state = False
 
     def __init__(self, workflow: Workflow, agents: Mapping[str, Agent], run: RunContext) -> None:
         self._stages, self._graph = (
@@ -67,7 +104,7 @@ class WorkflowDriver:
             workflow_graph(shape_of(workflow)),
         )
 
-    def drive(self, responder: Responder, started: float) -> State:
+    def drive(self, responder: Responder) -> State:
         while interrupts := (state := self._run()).get("__interrupt__"):
             responder.respond(interrupts)
         return cast(State, state)
@@ -91,16 +128,3 @@ class WorkflowDriver:
 def _own_thread(run: RunContext) -> RunnableConfig:
     """With a thread's id, it is not taken for a subgraph of any graph that the caller is in."""
     return {"run_name": run.config.tasklet.name, "configurable": {"thread_id": run.id}}
-
-
-def _apply(interlude: Interlude, state: State) -> State:
-    if isinstance(interlude, events.UserMessage):
-        said = interlude.text, interlude.attachments, interlude.time
-        message = message_from_user(*said, steers=interlude.steers)
-        return state | {"messages": [*state["messages"], message]}
-    if isinstance(interlude, events.ModelReplied):
-        return state | {"messages": [*state["messages"], stopped_reply(interlude.text)]}
-    if isinstance(interlude, events.StateEdited):
-        return apply_changes(state, interlude.changes)
-    # A fork goes on, even from the step at which its original ended.
-    return state | State(status="running", streaks=state["streaks"] | {"repeats": 0, "invalid": 0})

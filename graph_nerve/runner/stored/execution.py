@@ -18,7 +18,7 @@ from graph_nerve.core.errors import (
     explain_disk_error,
 )
 from graph_nerve.core.events import Answer
-from graph_nerve.core.run import CANCELLED, RunSummary, apply_event, summarise
+from graph_nerve.core.run import CANCELLED, RunSummary, summarise
 from graph_nerve.core.state import State
 from graph_nerve.graph.setup.assemble import make_agents
 from graph_nerve.graph.setup.hooks import require_variables
@@ -32,10 +32,11 @@ from graph_nerve.runner.stored.ending import make_ending, refuse_secret_in_gate
 from graph_nerve.runner.stored.interrupts import Responder
 from graph_nerve.runner.stored.notifications import deliver
 from graph_nerve.runner.stored.replies import make_answer, make_reply, take_steering
-from graph_nerve.runtime.backlog import Backlog
+from graph_nerve.runner.stored.standing import StandingApprovals
 from graph_nerve.runtime.branches import Budget
 from graph_nerve.runtime.config import RunConfig
 from graph_nerve.runtime.context import RunContext
+from graph_nerve.runtime.journal import Journal
 from graph_nerve.runtime.masking import mask_event
 from graph_nerve.spec.checks import endless_warnings
 from graph_nerve.spec.workflow import Workflow
@@ -79,6 +80,7 @@ class Execution:
         refuse_secret_in_gate(config.settings, self.run.mask)
         self._notices: list[events.Notice] = []
         self._has_news = False
+        self._open_journal()
         self._trace()
 
     def _trace(self) -> None:
@@ -215,21 +217,24 @@ class Execution:
         return not any(isinstance(event, earlier) for event in self.stored.events())
 
     def _drive(self, given: Answer | None) -> State:
-        so_far, run, started = RunSummary(), self.run, 0.0
-        run.backlog = Backlog(partial(take_steering, self.stored, run, self.options))
-        denials = Denials()
-        for event in self.stored.events():
-            apply_event(so_far, event)
-            denials.read(event)
-            run.backlog.read(event)
-            started = started or event.time
+        run = self.run
+        if not self._driver.has_state:  # It will replay the run from its start.
+            self._open_journal()
+        run.journal.take_message = partial(take_steering, self.stored, run, self.options)
+        run.journal.catch_up()
+        so_far = run.journal.summary.model_copy()
         run.budget = Budget(so_far.usage)
         run.verdicts.clear()
-        denials.enforce(run, so_far, given)
+        run.waiting_states.clear()
+        self._denials.enforce(run, so_far, given)
         if self.options.pause_after is not None:
             run.pause_at = so_far.steps + self.options.pause_after
-        responder = Responder(self.stored, run, self.options, given, so_far)
-        return self._driver.drive(responder, started)
+        return self._driver.drive(Responder(run, self.options, given, so_far, self._standing))
+
+    def _open_journal(self) -> None:
+        self._denials, self._standing = Denials(), StandingApprovals()
+        readers = self._denials.read, self._standing.read
+        self.run.journal = Journal(self.stored.numbered_events, readers)
 
     def _finish(
         self,
@@ -244,7 +249,9 @@ class Execution:
             # If the run failed, a broken event listener is the cause, and is already reported.
             if status != "failed" or isinstance(error, StoreLost):
                 raise
-        summary = self.stored.save_final_summary()
+        self.run.journal.catch_up()
+        summary = self.run.journal.summary.model_copy()
+        self.stored.keep_summary(summary)
         self._has_news = status != "interrupted"
         return summary
 

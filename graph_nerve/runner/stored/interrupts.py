@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from langgraph.types import Interrupt
@@ -17,20 +16,19 @@ from graph_nerve.core.values import cut_to_limit
 from graph_nerve.runner.options import Options
 from graph_nerve.runner.stored.standing import StandingApprovals
 from graph_nerve.runtime.context import RunContext
-from graph_nerve.store.stored_run import StoredRun
 
 
 @dataclass
 class Responder:
     """Answers from what is stored or was passed in, else by asking the caller, else pauses."""
 
-    stored: StoredRun
     run: RunContext
     options: Options
     given: Answer | None
     """The answer to an approval that the run was paused on."""
     so_far: RunSummary
     """The run as it stood before, with the approvals that wait kept up to date."""
+    standing: StandingApprovals
 
     def respond(self, interrupts: Sequence[Interrupt]) -> None:
         """Gets the answers that can be had now, for the graph to find. Raises `Halt` if none."""
@@ -72,7 +70,7 @@ class Responder:
         answer = self.run.emit(events.ApprovalAnswered(name=request.name, **fields))
         apply_event(self.so_far, answer)
         if answer.always:
-            self._standing.add(request, answer)
+            self.standing.add(request, answer)
         verdict = verdict.model_copy(update={"reason": answer.reason})
         if verdict.approved:
             self.run.verdicts[request.key, interrupt["command"]] = verdict
@@ -92,17 +90,13 @@ class Responder:
         # Many calls that wait through many resumes are stored once each.
         if is_alone or self.options.ask or (request.key, request.command) not in known:
             apply_event(self.so_far, self.run.emit(request))
-        if earlier := self._standing.find(request):
+        if earlier := self.standing.find(request):
             cover = earlier.model_dump(include={"edits_in", "first_words", "by"})
             return Verdict(approved=True, **cover), True
         if not self.options.ask:
             return None
         verdict = Verdict.of(self.options.call_back(self.options.ask, request, may_stop=True))
         return verdict.model_copy(update={"by": verdict.by or self.options.approver}), False
-
-    @cached_property
-    def _standing(self) -> StandingApprovals:
-        return StandingApprovals(self.stored.events())
 
 
 def _order_of(key: str) -> list[int]:

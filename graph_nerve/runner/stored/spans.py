@@ -141,7 +141,7 @@ class SpanWriter:
             for one in calls
         ]
         ending = "tool_call" if calls else "stop"
-        reply["finish_reason"] = "length" if event.memo.get("is_cut_off") else ending
+        reply["finish_reason"] = "length" if event.record.get("is_cut_off") else ending
         facts = {
             "gen_ai.response.finish_reasons": [reply["finish_reason"]],
             "gen_ai.usage.input_tokens": event.usage.input_tokens,

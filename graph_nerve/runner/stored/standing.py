@@ -1,7 +1,5 @@
 """The approvals that a person has given for the rest of a run."""
 
-from collections.abc import Iterable
-
 from graph_nerve.core import events
 from graph_nerve.core.allow import starts_with
 
@@ -9,18 +7,19 @@ from graph_nerve.core.allow import starts_with
 class StandingApprovals:
     """Follows a run's approvals, and finds one that covers a request. A fork inherits none."""
 
-    def __init__(self, history: Iterable[events.Event]) -> None:
+    def __init__(self) -> None:
         self._given: list[tuple[events.ApprovalRequested, events.ApprovalAnswered]] = []
-        asked: dict[str, events.ApprovalRequested] = {}
-        for event in history:
-            match event:
-                case events.ApprovalRequested():
-                    asked[event.key] = event
-                case events.ApprovalAnswered():
-                    if request := asked.pop(event.key, None):
-                        self.add(request, event)
-                case events.RunResumed(forked_from=str()):
-                    self._given.clear()
+        self._asked: dict[str, events.ApprovalRequested] = {}
+
+    def read(self, event: events.Event) -> None:
+        match event:
+            case events.ApprovalRequested():
+                self._asked[event.key] = event
+            case events.ApprovalAnswered():
+                if request := self._asked.pop(event.key, None):
+                    self.add(request, event)
+            case events.RunResumed(forked_from=str()):
+                self._given.clear()
 
     def add(self, request: events.ApprovalRequested, answer: events.ApprovalAnswered) -> None:
         if answer.approved and answer.always:

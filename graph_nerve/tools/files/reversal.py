@@ -27,7 +27,7 @@ def record_change(
     context: CallContext,
 ) -> Callable[[], None]:
     """Journals a change that is about to be made. Returns the function that shows its event."""
-    if not context.scope or not context.scope.run.is_stored:
+    if not context.scope or context.scope.run.is_compiled:
         return lambda: None
     folder, mask = real_path(context.workspace.folder), context.mask
     path, before = real_path(folder, name), old or Content(b"")

@@ -1,21 +1,70 @@
-"""Turning a public message into the window's form: text, with its attachments and pictures."""
+"""Taking a turn's messages into the window, with the time, their attachments and their pictures."""
 
 import time
+from itertools import pairwise
 
-from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
 
 from graph_nerve.core.attachments import Attachment
+from graph_nerve.core.conversation import facts_of, is_steering
 from graph_nerve.core.events import Notice
 from graph_nerve.core.state import Window
 from graph_nerve.core.text import as_text, count_tokens
 from graph_nerve.graph.agent import Agent
+from graph_nerve.models.history import filler
+from graph_nerve.prompting.draft import Draft
 from graph_nerve.prompting.render import task_prompt
-from graph_nerve.prompting.window import request_tokens, user_message
+from graph_nerve.prompting.window import (
+    answer_every_call,
+    is_from_user,
+    last_step,
+    request_tokens,
+    user_message,
+)
 from graph_nerve.tools.builtin.output import shorten_output
 from graph_nerve.tools.pictures import read_blocks
 
+_STOPPED = "(I was stopped before I could answer.)"
+_AT_WORK = "(I have not finished yet.)"
 
-def adopt_message(agent: Agent, message: AnyMessage, window: Window) -> AnyMessage:
+
+def take_in_turns(draft: Draft) -> Draft:
+    """Adds the unread turns, and leaves the messages in an order that every provider accepts."""
+    window = draft.window.copy()
+    for turn in window["unread"]:
+        _take_in(draft.agent, window, turn)
+    if window["messages"][-1].type == "ai":  # A request can't end with a reply.
+        window["messages"] = [*window["messages"], HumanMessage("Go on.")]
+    return draft.update(window | Window(unread=[]))
+
+
+def _take_in(agent: Agent, window: Window, turn: list[AnyMessage]) -> None:
+    if instructions := [message.text for message in turn if message.type == "system"]:
+        joined = "\n\n".join([window["instructions"], *instructions]).strip()
+        window["instructions"] = agent.run.mask(joined)
+        window["known"] = {}  # They belong in the system prompt.
+    added = [_adopt_message(agent, message, window) for message in turn if message.type != "system"]
+    earlier = window["messages"]
+    if not earlier and not (added and is_from_user(added[0])):
+        added.insert(0, user_message("(The conversation starts here.)"))
+    if not earlier and window.get("opening"):  # The first message is sent whole or not at all.
+        added[0] = added[0].model_copy(
+            update={"content": f"{window['opening']}\n\n{added[0].text}"}
+        )
+
+    tail = last_step(earlier)
+    unanswered = tail[-1] if tail and tail[-1].type != "ai" else None
+    messages = answer_every_call(tail + added)
+    alternating = messages[:1]
+    for previous, message in pairwise(messages):
+        lacks_reply = previous.type == "tool" or previous is unanswered
+        if lacks_reply and is_from_user(message):
+            alternating.append(filler(_AT_WORK) if is_steering(turn[-1]) else AIMessage(_STOPPED))
+        alternating.append(message)
+    window["messages"] = earlier + alternating[len(tail) :]
+
+
+def _adopt_message(agent: Agent, message: AnyMessage, window: Window) -> AnyMessage:
     """Returns the window's copy of a message. It notes in `window` if a text had to be cut."""
     if isinstance(message, AIMessage):
         calls = [{**call, "args": agent.run.mask(call["args"])} for call in message.tool_calls]
@@ -25,7 +74,7 @@ def adopt_message(agent: Agent, message: AnyMessage, window: Window) -> AnyMessa
     if isinstance(message, ToolMessage):
         adopted = message.model_copy(update={"content": text or "(no output)", "artifact": None})
     else:
-        facts = message.response_metadata.get("graph_nerve", {})
+        facts = facts_of(message)
         attachments = [Attachment(**one) for one in facts.get("attachments", [])]
         pictures += [one.file for one in attachments if one.is_picture]
         text = task_prompt(agent.tasklet, text, facts.get("sent") or time.time())

@@ -1,0 +1,1 @@
+"""What the graph needs to go on with the runs and threads of earlier formats."""
