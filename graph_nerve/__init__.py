@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from graph_nerve import events
     from graph_nerve.core.errors import GraphNerveError, SetupError, TaskletError, UsageError
-    from graph_nerve.runner.asynchronous import aresume, arun, astream
-    from graph_nerve.runner.edit import edit
-    from graph_nerve.runner.env_file import load_env_file
-    from graph_nerve.runner.fork import fork
-    from graph_nerve.runner.result import Run
-    from graph_nerve.runner.start import cancel, compile, resume, run
-    from graph_nerve.runner.stream import stream
+    from graph_nerve.runs.asynchronous import aresume, arun, astream
+    from graph_nerve.runs.edit import edit
+    from graph_nerve.runs.env_file import load_env_file
+    from graph_nerve.runs.fork import fork
+    from graph_nerve.runs.result import Run
+    from graph_nerve.runs.start import cancel, compile, resume, run
+    from graph_nerve.runs.stream import stream
     from graph_nerve.spec.load import load, loads
     from graph_nerve.spec.tasklet import Tasklet
     from graph_nerve.spec.workflow import Workflow
@@ -46,14 +46,14 @@ __all__ = [
 
 _HOMES = {
     "core.errors": ("GraphNerveError", "SetupError", "TaskletError", "UsageError"),
-    "runner.result": ("Run",),
-    "runner.fork": ("fork",),
-    "runner.asynchronous": ("aresume", "arun", "astream"),
-    "runner.start": ("cancel", "compile", "resume", "run"),
-    "runner.stream": ("stream",),
+    "runs.result": ("Run",),
+    "runs.fork": ("fork",),
+    "runs.asynchronous": ("aresume", "arun", "astream"),
+    "runs.start": ("cancel", "compile", "resume", "run"),
+    "runs.stream": ("stream",),
     "spec.load": ("load", "loads"),
-    "runner.env_file": ("load_env_file",),
-    "runner.edit": ("edit",),
+    "runs.env_file": ("load_env_file",),
+    "runs.edit": ("edit",),
     "spec.tasklet": ("Tasklet",),
     "spec.workflow": ("Workflow",),
 }

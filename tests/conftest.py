@@ -3,10 +3,10 @@ import os
 import pytest
 from hypothesis import settings
 
+from graph_nerve.machine.stop import StopSignal
 from graph_nerve.models.keys import KEY_VARIABLES
 from graph_nerve.retrieval.index import open_index
 from graph_nerve.spec.rag import Rag
-from graph_nerve.system.stop import StopSignal
 from tests.embeddings import Embeddings
 from tests.live.cluster import PostgresServer
 from tests.server import Server

@@ -22,8 +22,8 @@ from pypdf import PdfWriter
 import graph_nerve
 from graph_nerve.cli.main import run_command
 from graph_nerve.core.requests import RequestHistory
+from graph_nerve.machine.home import data_folder
 from graph_nerve.store.runs import open_store
-from graph_nerve.system.home import data_folder
 
 COMMAND = [sys.executable, "-m", "graph_nerve"]
 PNG = base64.b64decode(

@@ -6,7 +6,7 @@ import json
 import pytest
 
 import graph_nerve
-from graph_nerve.retrieval.convert import extract_text, is_document
+from graph_nerve.documents.convert import extract_text, is_document
 from tests.support import DONE, END, PNG, SAVED, pdf
 
 

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from graph_nerve.runner.options import Options, new_config
+from graph_nerve.runs.options import Options, new_config
 from graph_nerve.spec.load import load
 from tests.support import END, action
 from tests.test_batch import rows

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from graph_nerve.prompting.formats import json_text, xml
-from graph_nerve.tools.action import Action
-from graph_nerve.tools.arguments import object_schema, text
+from graph_nerve.actions.action import Action
+from graph_nerve.actions.arguments import object_schema, text
+from graph_nerve.prompt.formats import json_text, xml
 from tests.server import Loose, Unparsed, error
 from tests.support import DONE, ECHO, echo_greet_fail
 

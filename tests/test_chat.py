@@ -3,7 +3,7 @@
 import json
 import signal
 
-from graph_nerve.system.home import data_folder
+from graph_nerve.machine.home import data_folder
 from tests.server import Raw, error
 from tests.support import action, is_gone, until
 

@@ -6,10 +6,10 @@ import time
 import pytest
 
 import graph_nerve
-from graph_nerve.runner.conversation import find_latest_chat, open_conversation
-from graph_nerve.runner.options import Options, new_config
-from graph_nerve.runner.start import start
-from graph_nerve.system.home import data_folder
+from graph_nerve.machine.home import data_folder
+from graph_nerve.runs.conversation import find_latest_chat, open_conversation
+from graph_nerve.runs.options import Options, new_config
+from graph_nerve.runs.start import start
 from tests.server import stalling
 from tests.support import WAIT, action, until
 

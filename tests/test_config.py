@@ -6,8 +6,8 @@ from unittest import mock
 import pytest
 
 import graph_nerve
+from graph_nerve.machine.home import data_folder
 from graph_nerve.store.runs import open_store
-from graph_nerve.system.home import data_folder
 from tests.support import DONE, END, Workspace, action, play_stages
 
 KEY = "sk-from-the-env-file-0123"

@@ -19,7 +19,7 @@ from graph_nerve.cli.main import run_command
 from tests.support import DONE, action, until
 
 ROUNDS = 6
-PRELOADED = "graph_nerve.runner.start", "graph_nerve.tools.mcp_connection", "jsonschema"
+PRELOADED = "graph_nerve.runs.start", "graph_nerve.actions.mcp.connection", "jsonschema"
 EFFECT = "sh -c 'echo $0 >> effects; echo $0'"
 SERVER = """
 import json, sys

@@ -6,9 +6,9 @@ import pytest
 
 import graph_nerve
 from graph_nerve.core.default_model import QWEN, SMOLLM3
+from graph_nerve.machine.home import data_folder
 from graph_nerve.models.local.convert import convert
 from graph_nerve.models.local.weights import gguf_file
-from graph_nerve.system.home import data_folder
 from tests.hub import serve_hub
 from tests.llama import write_llama
 from tests.qwen import write_qwen

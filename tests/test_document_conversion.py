@@ -11,9 +11,9 @@ from openpyxl import Workbook
 from openpyxl.comments import Comment
 
 from graph_nerve.core.errors import Halt, UnreadableFile
+from graph_nerve.documents.convert import extract_text
 from graph_nerve.documents.process import MAX_MEMORY, Converter
-from graph_nerve.retrieval.convert import extract_text
-from graph_nerve.system.stop import StopSignal
+from graph_nerve.machine.stop import StopSignal
 from tests.documents import docx, paragraph
 from tests.support import DONE, PNG, everything, pdf
 

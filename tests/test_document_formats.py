@@ -8,7 +8,7 @@ import pytest
 from pypdf import PdfWriter
 from pypdf.annotations import Text
 
-from graph_nerve.retrieval.formats import read_parts
+from graph_nerve.documents.formats import read_parts
 from tests.documents import (
     cell,
     changed,

@@ -10,9 +10,9 @@ import pytest
 from pypdf import PdfWriter
 
 from graph_nerve.core.errors import UnreadableFile
+from graph_nerve.documents.convert import extract_text
+from graph_nerve.documents.formats import read_parts
 from graph_nerve.documents.parts import explain_damage
-from graph_nerve.retrieval.convert import extract_text
-from graph_nerve.retrieval.formats import read_parts
 from tests.documents import archive
 from tests.support import DONE, PNG, SAVED, best, everything, pdf
 

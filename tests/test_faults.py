@@ -7,7 +7,7 @@ from email.utils import formatdate
 
 import pytest
 
-from graph_nerve.system.stop import StopSignal
+from graph_nerve.machine.stop import StopSignal
 from tests.server import Raw, error
 from tests.support import DONE, END, PNG, action
 

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from graph_nerve.actions.files.diffs import format_diff
+from graph_nerve.actions.files.editing import replace_once
 from graph_nerve.core.secrets import Mask
-from graph_nerve.tools.files.diffs import format_diff
-from graph_nerve.tools.files.editing import replace_once
 from tests.support import DONE, PNG, action
 
 KEY = "first-line-of-key\nsecond-line-of-key"

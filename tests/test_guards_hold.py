@@ -9,13 +9,13 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
 import graph_nerve
+from graph_nerve.actions.guard_output import find_objection
 from graph_nerve.core import events
 from graph_nerve.core.outcome import Verdict
 from graph_nerve.core.requests import RequestHistory
-from graph_nerve.runner.conversation import open_conversation
-from graph_nerve.runner.options import Options
+from graph_nerve.runs.conversation import open_conversation
+from graph_nerve.runs.options import Options
 from graph_nerve.store.runs import open_store
-from graph_nerve.tools.guard_output import find_objection
 from tests.support import DONE, NOTE, action, note_calls, notes, sql
 
 ASKS = NOTE | {"confirm": True}

@@ -13,10 +13,10 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
 import graph_nerve
-from graph_nerve.apps.worker.attempt import attempt_run
-from graph_nerve.runner.stored.notifications import MAX_TRIES, deliver_notifications
+from graph_nerve.machine.stop import StopSignal
+from graph_nerve.runs.execution.notifications import MAX_TRIES, deliver_notifications
+from graph_nerve.server.worker.attempt import attempt_run
 from graph_nerve.store.runs import open_store
-from graph_nerve.system.stop import StopSignal
 from tests.support import (
     COMMAND,
     DONE,

@@ -17,7 +17,7 @@ GONE = "is gone, since jobs don't survive a restart of the run]"
 
 @pytest.fixture(autouse=True)
 def tasklet(space, monkeypatch):
-    monkeypatch.setattr("graph_nerve.tools.builtin.shell.START_SECONDS", 0, raising=False)
+    monkeypatch.setattr("graph_nerve.actions.builtin.shell.START_SECONDS", 0, raising=False)
     space.tasklet(using=["task", "shell"], timeout="20s")
 
 
@@ -53,7 +53,7 @@ def test_each_read_gives_the_new_output_and_the_last_gives_the_exit_code(space):
 
 
 def test_a_job_that_fails_at_once_says_so_in_its_own_call(space, monkeypatch):
-    monkeypatch.setattr("graph_nerve.tools.builtin.shell.START_SECONDS", 20)
+    monkeypatch.setattr("graph_nerve.actions.builtin.shell.START_SECONDS", 20)
     played = space.play(job("no-such-server"), DONE, yes=True)
     assert played.errors[0] == "failed" and played.outputs[0].endswith("exit code 127]")
 

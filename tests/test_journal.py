@@ -7,10 +7,10 @@ import time
 import pytest
 
 import graph_nerve
-from graph_nerve.runner.conversation import open_conversation
-from graph_nerve.runner.options import Options
+from graph_nerve.machine.stop import StopSignal
+from graph_nerve.runs.conversation import open_conversation
+from graph_nerve.runs.options import Options
 from graph_nerve.spec.expressions import evaluate
-from graph_nerve.system.stop import StopSignal
 from tests.raw_mcp import serving
 from tests.server import error, stalling
 from tests.support import (

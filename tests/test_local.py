@@ -13,10 +13,10 @@ import gguf
 import psutil
 import pytest
 
+from graph_nerve.machine.home import data_folder
 from graph_nerve.models.local import convert, prompt_cache
 from graph_nerve.models.local import weights as weights_module
 from graph_nerve.models.local.weights import gguf_file
-from graph_nerve.system.home import data_folder
 from tests.hub import serve_hub
 from tests.llama import write_llama
 from tests.support import until

@@ -8,11 +8,11 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 
 from graph_nerve.core.settings import Settings
+from graph_nerve.machine.home import data_folder
 from graph_nerve.models.connect import connect
 from graph_nerve.models.local.convert import convert
 from graph_nerve.models.local.engine import engine_for
 from graph_nerve.models.model import ChatRequest
-from graph_nerve.system.home import data_folder
 from tests.llama import write_llama
 from tests.qwen import ADDED, CONTROL, save, write_qwen
 

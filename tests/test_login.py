@@ -14,7 +14,7 @@ import httpx2
 import pytest
 
 import graph_nerve
-from graph_nerve.system.home import data_folder
+from graph_nerve.machine.home import data_folder
 from tests.live.servers import free_port
 from tests.oauth import OAuthServer, log_in
 from tests.support import DONE, FIXTURES, action, loopback, until

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from langchain_core.messages import HumanMessage
 
 import graph_nerve
-from graph_nerve.prompting.formats.function_tags import calls_in
-from graph_nerve.tools.arguments import check_arguments, object_schema
+from graph_nerve.actions.arguments import check_arguments, object_schema
+from graph_nerve.prompt.formats.function_tags import calls_in
 from tests.server import Loose, Unparsed, error
 from tests.support import END, MODELS, action, echo
 from tests.vendors import THOUGHT, events

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from graph_nerve.system.network import proxy_for
+from graph_nerve.machine.network import proxy_for
 from tests.support import DONE, loopback
 
 CLIENTS = ["openai", "groq", "ollama", "anthropic"]

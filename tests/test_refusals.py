@@ -7,7 +7,7 @@ import pytest
 
 import graph_nerve
 from graph_nerve import TaskletError, load
-from graph_nerve.system.home import data_folder
+from graph_nerve.machine.home import data_folder
 from tests.support import DONE, FIXTURES, action
 
 DELETE = action("delete", "rm precious", requires_approval=True)

@@ -7,7 +7,7 @@ import re
 import pytest
 
 import graph_nerve
-from graph_nerve.apps.report.timeline import timeline
+from graph_nerve.report.timeline import timeline
 from tests.support import (
     DONE,
     HOSTILE,

@@ -13,10 +13,10 @@ import pytest
 from filelock import FileLock
 
 from graph_nerve.core.errors import Halt, SetupError, TaskletError, UsageError
+from graph_nerve.machine.stop import StopSignal
 from graph_nerve.retrieval.build import BATCH
 from graph_nerve.retrieval.index import open_index
 from graph_nerve.spec.rag import Rag
-from graph_nerve.system.stop import StopSignal
 from tests.embeddings import bag_of_words
 from tests.server import Raw, error
 from tests.support import FIXTURES, best, everything, pdf, until
@@ -205,8 +205,10 @@ def test_a_stopped_build_goes_on_where_it_was(space, index):
 KILLED = """
 import os, sys
 from pathlib import Path
-from graph_nerve.system.stop import StopSignal
-from graph_nerve.retrieval import build, embedders, index
+from graph_nerve.machine.stop import StopSignal
+from graph_nerve.retrieval import build
+from graph_nerve.retrieval import embedders
+from graph_nerve.retrieval import index
 from graph_nerve.spec.rag import Rag
 build.SAVE_SECONDS = 0
 embedders.Embedder.embed = lambda self, texts, width: [[1] * width] * len(texts)

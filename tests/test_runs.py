@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from graph_nerve.system.home import data_folder
+from graph_nerve.machine.home import data_folder
 from tests.support import BOTH, DONE, SAVE, action, listed, sql, stored_bytes
 
 

@@ -13,8 +13,8 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 
 import graph_nerve
-from graph_nerve.system.outputs import distrust_new_links, open_output, resolve_output
-from graph_nerve.system.writer import lock_file
+from graph_nerve.machine.outputs import distrust_new_links, open_output, resolve_output
+from graph_nerve.machine.writer import lock_file
 from tests.support import BOTH, DONE, action, play_stages, write
 
 TARGET = "filesystem.append_to_file.target"
@@ -61,7 +61,7 @@ def test_writers_take_turns_at_a_file_that_is_not_there_yet(space):
 
 
 def test_a_file_that_another_program_keeps_locked_is_refused(space, monkeypatch):
-    monkeypatch.setattr("graph_nerve.system.writer.LOCK_SECONDS", 0.02)
+    monkeypatch.setattr("graph_nerve.machine.writer.LOCK_SECONDS", 0.02)
     with space.write("a", "one\n").open() as held:
         fcntl.flock(held, fcntl.LOCK_EX)
         assert "keeps it locked" in play(space, EDIT).outputs[0]
@@ -280,7 +280,7 @@ def test_a_full_disk_leaves_the_old_text_and_no_change_on_record(space, call, is
 
 
 def test_a_file_too_large_to_hold_is_appended_to_and_replaced_but_not_restored(space, monkeypatch):
-    monkeypatch.setattr("graph_nerve.tools.files.content.MAX_FILE_BYTES", 20_000)
+    monkeypatch.setattr("graph_nerve.actions.files.content.MAX_FILE_BYTES", 20_000)
     path = space.write("a", before := b"one\r\n" * 5000 + b"end")
     appended = play(space, APPEND).run
     assert path.read_bytes() == before + b"\r\nmine\r\n"

@@ -9,9 +9,9 @@ import pytest
 from mcp import types
 
 import graph_nerve
-from graph_nerve.apps.serve.served import TaskRequest
-from graph_nerve.apps.serve.service import Service
-from graph_nerve.runner.options import Options
+from graph_nerve.runs.options import Options
+from graph_nerve.server.served import TaskRequest
+from graph_nerve.server.service import Service
 from tests.served import PATIENCE, Served
 from tests.support import DONE, PNG, action, write
 
@@ -66,7 +66,7 @@ def test_an_answer_sent_twice_at_once_does_not_become_a_new_task(space):
 
 
 def test_a_bug_in_a_run_is_reported_without_its_message(space, monkeypatch):
-    monkeypatch.setattr("graph_nerve.apps.serve.service.start", lambda *unused: {}["private"])
+    monkeypatch.setattr("graph_nerve.server.service.start", lambda *unused: {}["private"])
     limits = {"concurrency": 1, "max_waiting": 0, "queue": None}
     options = Options(generator=space.script(DONE))
     service = Service([graph_nerve.load(space.tasklet(name="a"))], options, print, **limits)

@@ -8,9 +8,9 @@ import pytest
 from mcp import types
 
 import graph_nerve
-from graph_nerve.apps.serve.mcp_api import McpApi
-from graph_nerve.apps.serve.service import Service
-from graph_nerve.runner.options import Options
+from graph_nerve.runs.options import Options
+from graph_nerve.server.mcp_api import McpApi
+from graph_nerve.server.service import Service
 from tests.served import Served, with_client
 from tests.support import DONE, END, MARK, PNG, action
 
@@ -62,7 +62,7 @@ def test_earlier_files_reach_the_model_or_it_is_told_that_they_were_left_out(spa
 
 @pytest.mark.parametrize("slow", ["action", "person"])
 def test_an_mcp_call_reports_progress_while_nothing_happens(space, monkeypatch, slow):
-    monkeypatch.setattr("graph_nerve.apps.serve.mcp_progress.REPEAT_SECONDS", 0.05)
+    monkeypatch.setattr("graph_nerve.server.mcp_progress.REPEAT_SECONDS", 0.05)
     seconds = 0.6
     nap = action("nap", f"sleep {seconds * (slow == 'action')}", confirm=True)
     tasklet = graph_nerve.load(space.tasklet(nap, name="rest"))

@@ -30,7 +30,7 @@ def test_at_the_time_limit(space, call):
 @pytest.mark.parametrize("command", [PIPELINE, "timeout 50 sh slow.sh >/dev/null 2>&1 &"])
 @pytest.mark.parametrize("last", [[{"job_stop": {"job": 1}}], []], ids=["stop", "end of the run"])
 def test_as_a_job(space, monkeypatch, command, last):
-    monkeypatch.setattr("graph_nerve.tools.builtin.shell.START_SECONDS", 0)
+    monkeypatch.setattr("graph_nerve.actions.builtin.shell.START_SECONDS", 0)
     job = {"shell": {"command": command, "background": True}}
     assert not any(space.play(job, AWAIT_START, *last, DONE, yes=True).errors)
     assert_it_ends(space)

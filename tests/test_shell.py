@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from graph_nerve.system.screen import Screen
+from graph_nerve.machine.screen import Screen
 from tests.support import DONE, action
 
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 import pytest
 
 import graph_nerve
+from graph_nerve.machine.stop import StopSignal
 from graph_nerve.models.providers import PROVIDERS
-from graph_nerve.runner.conversation import open_conversation
-from graph_nerve.runner.options import Options
-from graph_nerve.system.stop import StopSignal
+from graph_nerve.runs.conversation import open_conversation
+from graph_nerve.runs.options import Options
 from tests.server import error, stalling
 from tests.support import MARK, MODELS, action, echo, roles
 

@@ -8,9 +8,9 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 import graph_nerve
-from graph_nerve.apps.worker.attempt import attempt_run
-from graph_nerve.system.home import data_folder
-from graph_nerve.system.stop import StopSignal
+from graph_nerve.machine.home import data_folder
+from graph_nerve.machine.stop import StopSignal
+from graph_nerve.server.worker.attempt import attempt_run
 from tests.server import Raw, Unparsed
 from tests.support import BOTH, DONE, action, listed, nested, sql
 

@@ -9,10 +9,10 @@ from functools import partial
 import pytest
 
 import graph_nerve
+from graph_nerve.machine.home import data_folder
 from graph_nerve.store.listing import Selection
 from graph_nerve.store.runs import open_store
 from graph_nerve.store.tokens import Tokens, digest_of
-from graph_nerve.system.home import data_folder
 from tests.support import DONE, END, FIXTURES, POSTGRES
 from tests.vendors import THOUGHT
 

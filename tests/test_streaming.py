@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import graph_nerve
-from graph_nerve.runtime.config import RunConfig
-from graph_nerve.runtime.context import RunContext
-from graph_nerve.runtime.deltas import DeltaStream
+from graph_nerve.context.config import RunConfig
+from graph_nerve.context.deltas import DeltaStream
+from graph_nerve.context.run import RunContext
 from graph_nerve.spec.tasklet import Tasklet
 from tests.server import error
 from tests.support import DONE, action, until

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from graph_nerve.spec.rows import variable_rows
+from graph_nerve.documents.tables.rows import variable_rows
 from tests.live.servers import free_port
 from tests.support import action
 

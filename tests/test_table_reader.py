@@ -11,7 +11,7 @@ import pytest
 from openpyxl.comments import Comment
 from openpyxl.utils.datetime import CALENDAR_MAC_1904
 
-from graph_nerve.spec.workbook import open_workbook
+from graph_nerve.documents.tables.workbook import open_workbook
 from tests.support import DONE, everything
 
 DAY = datetime(2026, 3, 1, 13, 30)

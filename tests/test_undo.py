@@ -11,11 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import graph_nerve
-from graph_nerve.runner.changes import diff_run, undo_run
-from graph_nerve.runner.conversation import open_conversation
-from graph_nerve.runner.options import Options
+from graph_nerve.actions.files.diffs import format_unified
+from graph_nerve.runs.changes import diff_run, undo_run
+from graph_nerve.runs.conversation import open_conversation
+from graph_nerve.runs.options import Options
 from graph_nerve.store.runs import open_store
-from graph_nerve.tools.files.diffs import format_unified
 from tests.support import BOTH, COMMAND, DONE, END, HOSTILE, action, report, sql
 
 FILES = {"using": ["filesystem", "task"]}

@@ -7,9 +7,9 @@ from html import unescape
 import pytest
 
 import graph_nerve
-from graph_nerve.apps.report.timeline import timeline
 from graph_nerve.core import events
 from graph_nerve.core.usage import Usage
+from graph_nerve.report.timeline import timeline
 from graph_nerve.views.text import format_event
 from tests.support import (
     DONE,

@@ -18,13 +18,13 @@ from graph_nerve.cli.progress import BatchProgress
 from graph_nerve.cli.results_file import ResultsFile, check_output, write_results
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.usage import Usage
-from graph_nerve.runner.batch.local import Batch, is_unfinished
-from graph_nerve.runner.batch.plan import Plan
-from graph_nerve.runner.batch.source import Source
-from graph_nerve.runner.options import Options, new_config
-from graph_nerve.runner.queue.follow import follow
-from graph_nerve.runner.start import new_run_id
-from graph_nerve.runner.strangers import Configure
+from graph_nerve.runs.batch.local import Batch, is_unfinished
+from graph_nerve.runs.batch.plan import Plan
+from graph_nerve.runs.batch.source import Source
+from graph_nerve.runs.options import Options, new_config
+from graph_nerve.runs.queue.follow import follow
+from graph_nerve.runs.start import new_run_id
+from graph_nerve.runs.untrusted import Configure
 from graph_nerve.spec.checks import endless_warnings
 from graph_nerve.spec.workflow import Runnable
 from graph_nerve.store.runs import open_store
@@ -64,8 +64,8 @@ def run_batch(tasklet: Runnable, arguments: Namespace) -> int:
 
 
 def submit_batch(tasklet: Runnable, arguments: Namespace) -> int:
-    from graph_nerve.runner.batch.queued import QueuedBatch
-    from graph_nerve.runner.queue.submit import config_for_workers
+    from graph_nerve.runs.batch.queued import QueuedBatch
+    from graph_nerve.runs.queue.submit import config_for_workers
 
     name = arguments.run_id or new_run_id()
     with closing(_make_plan(tasklet, arguments, config_for_workers)) as plan:

@@ -7,7 +7,7 @@ from graph_nerve.core.errors import SetupError, UsageError
 from graph_nerve.core.requests import RequestHistory
 from graph_nerve.core.run import RunSummary
 from graph_nerve.core.text import make_printable
-from graph_nerve.system.outputs import append_output, open_output, resolve_output
+from graph_nerve.machine.outputs import append_output, open_output, resolve_output
 from graph_nerve.views.text import format_state
 
 

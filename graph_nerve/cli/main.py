@@ -16,7 +16,7 @@ from graph_nerve.cli import exit_codes
 from graph_nerve.cli.flags import StoreOnce
 from graph_nerve.cli.printing import print_err
 from graph_nerve.core.errors import GraphNerveError, UsageError, explain_disk_error
-from graph_nerve.runner.env_file import load_env_file
+from graph_nerve.runs.env_file import load_env_file
 
 COMMANDS = {
     "run": "run a tasklet (the default command)",

@@ -10,8 +10,8 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 from graph_nerve.cli.printing import print_err
 from graph_nerve.core.run import RunSummary
 from graph_nerve.core.text import shorten
-from graph_nerve.runner.batch.local import is_unfinished
-from graph_nerve.runner.batch.source import Row
+from graph_nerve.runs.batch.local import is_unfinished
+from graph_nerve.runs.batch.source import Row
 
 
 class BatchProgress:

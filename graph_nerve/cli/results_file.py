@@ -9,9 +9,9 @@ from typing import IO, NamedTuple
 from graph_nerve.cli.files import require_writable
 from graph_nerve.cli.printing import print_note
 from graph_nerve.core.errors import SetupError, UsageError
-from graph_nerve.spec.rows import JSON_LINES
-from graph_nerve.system.outputs import open_output, resolve_output
-from graph_nerve.system.paths import real_path
+from graph_nerve.documents.tables.rows import JSON_LINES
+from graph_nerve.machine.outputs import open_output, resolve_output
+from graph_nerve.machine.paths import real_path
 from graph_nerve.views.results import Results, format_csv, format_json_lines
 
 
@@ -46,7 +46,7 @@ def write_results(results: Results, output: ResultsFile) -> None:
 
 def _write(results: Results, suffix: str, file: IO[bytes]) -> None:
     if suffix == ".xlsx":
-        from graph_nerve.views.workbook import LONG_CELLS, write_workbook
+        from graph_nerve.documents.tables.results_workbook import LONG_CELLS, write_workbook
 
         if count := write_workbook(results, file):
             print_note(f"texts too long for a cell are whole in the sheet '{LONG_CELLS}': {count}")

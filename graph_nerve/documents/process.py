@@ -16,7 +16,7 @@ from typing import Any
 
 from graph_nerve.core.errors import SetupError, UnreadableFile
 from graph_nerve.documents.parts import Part, explain_damage
-from graph_nerve.system.stop import StopSignal
+from graph_nerve.machine.stop import StopSignal
 
 MAX_SECONDS = 600
 MAX_MEMORY = 2_000_000_000

@@ -12,9 +12,9 @@ from langgraph.graph import END, START, StateGraph
 from langgraph.runtime import Runtime
 from langgraph.types import Command
 
+from graph_nerve.agent import Agent
 from graph_nerve.core.state import State, apply_update, join_updates
 from graph_nerve.graph.act.node import act
-from graph_nerve.graph.agent import Agent
 from graph_nerve.graph.fan_out import NO_RECURSION_LIMIT, Graph
 from graph_nerve.graph.migrations.old_threads import upgrade_thread
 from graph_nerve.graph.think.node import think

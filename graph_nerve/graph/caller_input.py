@@ -7,14 +7,14 @@ from typing import Any
 from langchain_core.messages import AnyMessage, RemoveMessage, ToolMessage
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
+from graph_nerve.agent import Agent
 from graph_nerve.core.changes import merge
 from graph_nerve.core.conversation import hear, message_from_user
 from graph_nerve.core.state import State, apply_update, join_updates
 from graph_nerve.core.usage import Usage
-from graph_nerve.graph.agent import Agent
 from graph_nerve.graph.migrations.old_threads import upgrade_thread
 from graph_nerve.graph.turns import begin_turn
-from graph_nerve.prompting.window import answer_every_call
+from graph_nerve.prompt.window import answer_every_call
 
 
 def take_input(agent: Agent, state: State) -> State:

@@ -16,9 +16,9 @@ from langgraph.runtime import Runtime
 from langgraph.types import Command, Send
 from typing_extensions import TypedDict
 
+from graph_nerve.context.scope import Scope
 from graph_nerve.core.changes import merge
 from graph_nerve.core.usage import Usage
-from graph_nerve.runtime.scope import Scope
 
 Graph = CompiledStateGraph[Any, Any, Any, Any]
 Work = Callable[[Scope, int, Usage], tuple[Any, Usage]]

@@ -5,7 +5,7 @@ import zlib
 from langchain_core.messages import AIMessage, AnyMessage
 
 from graph_nerve.core.state import Streaks
-from graph_nerve.prompting.render import CLOCK_LINE
+from graph_nerve.prompt.render import CLOCK_LINE
 
 WARN_AT, STUCK_AT = 3, 5
 _REMEMBERED_STEPS = 8

@@ -2,14 +2,14 @@
 
 from langchain_core.messages import AnyMessage
 
+from graph_nerve.agent import Agent
 from graph_nerve.core.conversation import hear, is_steering
 from graph_nerve.core.events import MemoryLoaded
 from graph_nerve.core.outcome import Call
 from graph_nerve.core.run import next_goal
 from graph_nerve.core.state import NewMessages, State, Window, apply_update
 from graph_nerve.core.usage import Usage
-from graph_nerve.graph.agent import Agent
-from graph_nerve.prompting.known import known_after_telling
+from graph_nerve.prompt.known import known_after_telling
 
 
 def add_turn(agent: Agent, state: State, messages: list[AnyMessage], *, is_chat: bool) -> State:

@@ -14,9 +14,9 @@ from graph_nerve.core.text import as_text
 from graph_nerve.graph import loop_guard
 from graph_nerve.graph.think.text_reply import track_failures
 from graph_nerve.models.history import filler
-from graph_nerve.prompting.known import known_after_telling
-from graph_nerve.prompting.results import public_result, result_for_model
-from graph_nerve.prompting.window import last_step
+from graph_nerve.prompt.known import known_after_telling
+from graph_nerve.prompt.results import public_result, result_for_model
+from graph_nerve.prompt.window import last_step
 
 _NOT_RUN = Outcome(content="Not run: the task had ended.", error="skipped")
 _ENDED = "(That call gave my answer.)"

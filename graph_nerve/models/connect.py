@@ -12,15 +12,15 @@ from langchain_core.language_models import BaseChatModel
 from graph_nerve.core.default_model import UNCHOSEN
 from graph_nerve.core.errors import GraphNerveError, needs_extra
 from graph_nerve.core.settings import Settings
+from graph_nerve.machine.home import copies_folder
+from graph_nerve.machine.network import import_despite_proxy
+from graph_nerve.machine.stop import StopSignal
 from graph_nerve.models.clients import vendors
 from graph_nerve.models.clients.chat_model import ChatModel
 from graph_nerve.models.faults import Unsent, classify
 from graph_nerve.models.model import ChatRequest, Client, Model
 from graph_nerve.models.prices import context_window_of
 from graph_nerve.models.providers import Generator, parse_generator
-from graph_nerve.system.home import copies_folder
-from graph_nerve.system.network import import_despite_proxy
-from graph_nerve.system.stop import StopSignal
 
 GeneratorLike = str | BaseChatModel | Model
 _DIALECTS: dict[str, Any] = {

@@ -15,9 +15,9 @@ from pydantic import ValidationError
 
 from graph_nerve.core.errors import SetupError
 from graph_nerve.core.text import as_text, shorten
+from graph_nerve.machine.network import proxy_for
 from graph_nerve.models.keys import mask_for
 from graph_nerve.models.providers import Generator
-from graph_nerve.system.network import proxy_for
 
 FaultKind = Literal["transient", "overflow", "malformed", "no_tools", "no_schema", "fatal"]
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from graph_nerve.core.errors import SetupError, UsageError, needs_extra
 from graph_nerve.core.text import first_line
+from graph_nerve.machine.paths import expand_user
 from graph_nerve.models.clients.vendors import openai_sdk
 from graph_nerve.models.faults import classify
 from graph_nerve.models.providers import parse_generator
-from graph_nerve.system.paths import expand_user
 
 DEFAULT_IMAGE_GENERATOR = "openai://gpt-image-2.6-flare"
 

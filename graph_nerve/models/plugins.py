@@ -10,9 +10,9 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel, Field, ValidationError
 
 from graph_nerve.core.errors import UsageError
+from graph_nerve.machine.plugins import load_plugin
 from graph_nerve.models import integrations
 from graph_nerve.models.providers import Generator, Provider
-from graph_nerve.system.plugins import load_plugin
 
 
 class _Row(BaseModel, extra="forbid"):

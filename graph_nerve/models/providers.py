@@ -11,9 +11,9 @@ from urllib.parse import urlsplit
 from graph_nerve.core.default_model import UNCHOSEN
 from graph_nerve.core.errors import SetupError, UsageError
 from graph_nerve.core.text import did_you_mean
+from graph_nerve.machine.paths import expand_user, suggest_env_file
+from graph_nerve.machine.plugins import plugin_names
 from graph_nerve.spec.user_config import explain_unknown, read_user_config
-from graph_nerve.system.paths import expand_user, suggest_env_file
-from graph_nerve.system.plugins import plugin_names
 
 
 @dataclass(frozen=True)

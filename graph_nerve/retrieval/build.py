@@ -12,7 +12,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from graph_nerve.core.errors import SetupError, TaskletError, UnreadableFile
-from graph_nerve.retrieval.convert import CONVERSION, DOCUMENTS, WEB_PAGES
+from graph_nerve.documents.convert import CONVERSION, DOCUMENTS, WEB_PAGES
+from graph_nerve.machine.stop import StopSignal
+from graph_nerve.machine.threads import POLL_SECONDS
 from graph_nerve.retrieval.documents import PROSE, Reader, digest
 from graph_nerve.retrieval.embedders import Embedder
 from graph_nerve.retrieval.passage import Passage
@@ -21,8 +23,6 @@ from graph_nerve.retrieval.skipping import report_skipped
 from graph_nerve.retrieval.stored import STEM, IndexFile, Vectors, write
 from graph_nerve.retrieval.tables import TABLES
 from graph_nerve.spec.rag import Rag
-from graph_nerve.system.stop import StopSignal
-from graph_nerve.system.threads import POLL_SECONDS
 
 BATCH = 64
 SAVE_SECONDS = 2

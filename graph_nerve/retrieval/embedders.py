@@ -9,9 +9,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from graph_nerve.core.errors import SetupError, UsageError, needs_extra
+from graph_nerve.machine.stop import StopSignal
 from graph_nerve.models.providers import parse_generator
 from graph_nerve.retrieval.stored import STEM, Vectors
-from graph_nerve.system.stop import StopSignal
 
 DEFAULT_EMBEDDER = "local://Xenova/all-MiniLM-L6-v2"
 _ALIASES = ("local://all-MiniLM-L6-v2", "local://sentence-transformers/all-MiniLM-L6-v2")

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from graph_nerve.core.errors import needs_extra
 from graph_nerve.core.text import make_encodable
+from graph_nerve.machine.home import data_folder
+from graph_nerve.machine.paths import expand_user
+from graph_nerve.machine.stop import StopSignal
 from graph_nerve.retrieval.passage import Passage
 from graph_nerve.spec.rag import Rag
-from graph_nerve.system.home import data_folder
-from graph_nerve.system.paths import expand_user
-from graph_nerve.system.stop import StopSignal
 
 with needs_extra("rag", "retrieval"):
     import numpy as np

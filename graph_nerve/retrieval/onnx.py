@@ -9,9 +9,9 @@ from tokenizers import Tokenizer
 
 from graph_nerve.core.errors import SetupError
 from graph_nerve.core.text import first_line
+from graph_nerve.machine.cpus import chosen_threads
+from graph_nerve.machine.paths import expand_user
 from graph_nerve.retrieval.stored import Vectors
-from graph_nerve.system.cpus import chosen_threads
-from graph_nerve.system.paths import expand_user
 
 _FILES = ("tokenizer.json", "onnx/model.onnx")
 _LONGEST = 256  # Tokens, as sentence-transformers sets for MiniLM.

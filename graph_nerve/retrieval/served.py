@@ -7,13 +7,13 @@ import httpx
 import numpy as np
 
 from graph_nerve.core.settings import Settings
+from graph_nerve.machine.network import import_despite_proxy, make_transport
+from graph_nerve.machine.stop import StopSignal
 from graph_nerve.models.clients.vendors import openai_sdk
 from graph_nerve.models.faults import ProviderFault, classify
 from graph_nerve.models.providers import Generator
 from graph_nerve.models.retry import with_retries
 from graph_nerve.retrieval.stored import Vectors
-from graph_nerve.system.network import import_despite_proxy, make_transport
-from graph_nerve.system.stop import StopSignal
 
 
 class ServerEngine:

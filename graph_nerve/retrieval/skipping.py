@@ -8,10 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from graph_nerve.core.errors import UnreadableFile
-from graph_nerve.retrieval.convert import DOCUMENTS, WEB_PAGES, check_start, is_document
+from graph_nerve.documents.convert import DOCUMENTS, WEB_PAGES, check_start, is_document
+from graph_nerve.machine.paths import read_start
 from graph_nerve.retrieval.documents import NOTEBOOK, PROSE
 from graph_nerve.retrieval.tables import TABLES
-from graph_nerve.system.paths import read_start
 
 MAX_DOCUMENT = 500_000_000
 MAX_OTHER_TEXT = 5_000_000  # Larger ones are logs and dumps, which would take hours to embed.

@@ -10,14 +10,14 @@ from urllib.parse import unquote
 
 from graph_nerve.core.errors import TaskletError, explain_hub_errors, needs_extra
 from graph_nerve.core.text import make_encodable
-from graph_nerve.retrieval.convert import DOCUMENTS, WEB_PAGES
+from graph_nerve.documents.convert import DOCUMENTS, WEB_PAGES
+from graph_nerve.machine.paths import expand_user
+from graph_nerve.machine.stop import StopSignal
 from graph_nerve.retrieval.documents import PROSE
 from graph_nerve.retrieval.skipping import report_skipped, why_passed_over, why_unreadable
 from graph_nerve.retrieval.stored import STEM
 from graph_nerve.retrieval.tables import TABLES
 from graph_nerve.spec.rag import Rag
-from graph_nerve.system.paths import expand_user
-from graph_nerve.system.stop import StopSignal
 
 _DATASET = r"hf://datasets/([\w.-]+/[\w.-]+)(?:@(refs/(?:convert|pr)/\w+|[^/]+))?(?:/(.*))?"
 _OWN_FILES = {

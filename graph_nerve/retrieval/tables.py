@@ -11,9 +11,8 @@ from typing import Any
 from graph_nerve.core.errors import UnreadableFile
 from graph_nerve.core.number import Number
 from graph_nerve.core.text import as_text, did_you_mean, shorten
-from graph_nerve.spec.rag import Rag
-from graph_nerve.spec.rows import JSON_LINES, SHEETS, json_lines
-from graph_nerve.spec.sheet import (
+from graph_nerve.documents.tables.rows import JSON_LINES, SHEETS, json_lines
+from graph_nerve.documents.tables.sheet import (
     Malformed,
     Sheet,
     find_sheet,
@@ -21,8 +20,9 @@ from graph_nerve.spec.sheet import (
     read_lines,
     read_sheet,
 )
-from graph_nerve.spec.workbook import WORKBOOKS, open_workbook
-from graph_nerve.system.stop import StopSignal
+from graph_nerve.documents.tables.workbook import WORKBOOKS, open_workbook
+from graph_nerve.machine.stop import StopSignal
+from graph_nerve.spec.rag import Rag
 
 Rows = Iterator[tuple[str, Sequence[Any] | UnreadableFile]]
 """Each row's place, and its cells: the text, then those that `below` names. Or what is wrong."""

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from graph_nerve.core.errors import TaskletError
-from graph_nerve.system.paths import read_start
+from graph_nerve.machine.paths import read_start
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 50

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from graph_nerve.core.errors import TaskletError
+from graph_nerve.machine.paths import expand_user, read_start
 from graph_nerve.spec import document
 from graph_nerve.spec.document import MAX_BYTES, Items, Mapping, Place
 from graph_nerve.spec.section import SPELLINGS, Findings, plain_key
-from graph_nerve.system.paths import expand_user, read_start
 
 _INCLUDE = re.compile(
     r"""\$\$ | \$((?:file|https?)://[^\s"'|]*[^\s"'|.,;:!?)]) (?:\|\|([^\s"']*))?""", re.VERBOSE

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from graph_nerve.core.errors import TaskletError
 from graph_nerve.core.text import did_you_mean
+from graph_nerve.machine.paths import expand_user
 from graph_nerve.spec import remote
-from graph_nerve.system.paths import expand_user
 
 # In a checkout this is a link to `tasklets/` at the top. The wheel holds a copy.
 SHIPPED = (Path(__file__).parent.parent / "tasklets").resolve()

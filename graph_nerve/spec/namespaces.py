@@ -2,7 +2,7 @@
 
 from pydantic import ValidationInfo
 
-from graph_nerve.system.plugins import plugin_names
+from graph_nerve.machine.plugins import plugin_names
 
 NAMESPACES = {
     "memory": ("save_memory", "delete_memory", "recall_memory"),

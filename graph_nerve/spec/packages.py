@@ -4,11 +4,11 @@ from pathlib import Path
 
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.text import did_you_mean
+from graph_nerve.machine.paths import expand_user
 from graph_nerve.spec import remote
 from graph_nerve.spec.imports import Import
 from graph_nerve.spec.references import find_references
 from graph_nerve.spec.tasklet import Package
-from graph_nerve.system.paths import expand_user
 
 SHIPPED = Path(__file__).parent.parent / "packages"
 MANIFEST = "package.yml"

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from graph_nerve.core.errors import UsageError
-from graph_nerve.system.paths import expand_user, suggest_env_file
+from graph_nerve.machine.paths import expand_user, suggest_env_file
 
 _REFERENCE = re.compile(
     r"""\$\$ | \$((?i:attributes)\.\w(?:[\w-]*\w)? | [A-Za-z_]\w*) (?:\|\|([^\s"']*))?""",

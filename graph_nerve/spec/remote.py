@@ -20,7 +20,7 @@ from graph_nerve.core.errors import (
     needs_extra,
 )
 from graph_nerve.core.text import first_line
-from graph_nerve.system.home import data_folder, data_location
+from graph_nerve.machine.home import data_folder, data_location
 
 _GIT_SECONDS = 600
 # Git sets these for a hook, and they point to the user's own repository. GIT_CONFIG_COUNT and

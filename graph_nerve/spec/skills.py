@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from graph_nerve.core.errors import TaskletError
+from graph_nerve.machine.paths import is_inside, real_path
 from graph_nerve.spec import document
-from graph_nerve.system.paths import is_inside, real_path
 
 MAX_SKILLS, MAX_DESCRIPTION = 200, 1024
 _FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\r?\n(.*?)^---[ \t]*\r?$", re.DOTALL | re.MULTILINE)

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 from pydantic.json_schema import SkipJsonSchema
 
 from graph_nerve.core.text import did_you_mean
+from graph_nerve.machine.plugins import plugin_names
 from graph_nerve.spec.action import ActionSpec, Environment, Group, Name, Timeout
 from graph_nerve.spec.allow import Allow
 from graph_nerve.spec.definition import Definition, Inputs
@@ -25,7 +26,6 @@ from graph_nerve.spec.namespaces import (
 from graph_nerve.spec.rag import Rag
 from graph_nerve.spec.references import Reference, exclude, find_references, make_optional
 from graph_nerve.spec.section import Texts, as_list
-from graph_nerve.system.plugins import plugin_names
 
 STDIN = "STDIN"
 

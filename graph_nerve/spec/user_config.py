@@ -8,11 +8,11 @@ from pydantic import AfterValidator, Field
 
 from graph_nerve.core.errors import TaskletError
 from graph_nerve.core.text import did_you_mean
+from graph_nerve.machine.home import config_file, config_folder
+from graph_nerve.machine.paths import expand_user, real_path
 from graph_nerve.spec import document
 from graph_nerve.spec.hooks import Hooks
 from graph_nerve.spec.section import Findings, Section, place_of
-from graph_nerve.system.home import config_file, config_folder
-from graph_nerve.system.paths import expand_user, real_path
 
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 

@@ -131,7 +131,9 @@ def migrate(database: Database, **types: str) -> None:
                 for statement in statements:
                     database.execute(statement.format(random=secrets.token_hex(4), **types))
                 if name == "006_journal" and applied:
-                    from graph_nerve.store.checkpoints import fold_checkpoints_into_events
+                    from graph_nerve.store.migrations.fold_checkpoints import (
+                        fold_checkpoints_into_events,
+                    )
 
                     fold_checkpoints_into_events(database.execute, *database.checkpoint_tables())
                 if name == "007_serving" and applied:

@@ -7,9 +7,9 @@ from langgraph.runtime import get_runtime
 from langgraph.store.base import BaseStore, Item
 
 from graph_nerve.core.events import Event
+from graph_nerve.machine.run_log import InMemoryLog
 from graph_nerve.store.memories import MemoryStore, changes_to_write, keep_newest
 from graph_nerve.store.runs import open_store
-from graph_nerve.system.run_log import InMemoryLog
 
 _PAGE = 100
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 from graph_nerve.core.errors import SetupError, UsageError, needs_extra
 from graph_nerve.core.run import RunSummary
+from graph_nerve.machine.home import data_folder
 from graph_nerve.store.database import Database
 from graph_nerve.store.listing import Selection
 from graph_nerve.store.sqlite import Sqlite
 from graph_nerve.store.stored_run import StoredRun
-from graph_nerve.system.home import data_folder
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from typing import Any
 from filelock import BaseFileLock, FileLock, Timeout
 
 from graph_nerve.core.text import first_line, shorten
+from graph_nerve.machine.home import data_folder
 from graph_nerve.store.database import HOLD_WAIT, RunIsHeld, StoreLost, migrate
-from graph_nerve.system.home import data_folder
 
 _FULL = "free some space on its disk, then resume the run"
 _DAMAGED = "it is damaged: restore it from a backup, or move it aside to start a new store"

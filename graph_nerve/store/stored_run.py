@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from graph_nerve.context.config import RunConfig
 from graph_nerve.core.changes import Status
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.events import (
@@ -22,14 +23,13 @@ from graph_nerve.core.events import (
     RunFinished,
 )
 from graph_nerve.core.run import UNDER_WAY, RunSummary, summarise
+from graph_nerve.machine.home import copies_folder, data_folder
+from graph_nerve.machine.paths import real_path
+from graph_nerve.machine.writer import write_whole
 from graph_nerve.models.keys import mask_for
-from graph_nerve.runtime.config import RunConfig
 from graph_nerve.store.database import DamagedRun, Database
 from graph_nerve.store.memories import MemoryStore, changes_to_write
-from graph_nerve.store.old_configs import read_config
-from graph_nerve.system.home import copies_folder, data_folder
-from graph_nerve.system.paths import real_path
-from graph_nerve.system.writer import write_whole
+from graph_nerve.store.migrations.old_configs import read_config
 
 T = TypeVar("T")
 E = TypeVar("E", bound=BaseEvent)

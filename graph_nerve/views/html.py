@@ -8,7 +8,7 @@ from graph_nerve.core import events
 from graph_nerve.core.changes import format_plan
 from graph_nerve.core.run import RunSummary
 from graph_nerve.core.text import as_text, make_printable
-from graph_nerve.system.run_log import RunLog, data_url
+from graph_nerve.machine.run_log import RunLog, data_url
 from graph_nerve.views.hints import explain_in_python, suggest_next, suggest_python
 from graph_nerve.views.text import AWAITING_ANSWER, format_event, format_usage, quote
 

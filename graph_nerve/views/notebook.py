@@ -6,7 +6,7 @@ from typing import Any
 
 from graph_nerve.core import events
 from graph_nerve.core.run import RunSummary, apply_event, summarise
-from graph_nerve.system.run_log import RunLog
+from graph_nerve.machine.run_log import RunLog
 from graph_nerve.views.hints import suggest_python
 from graph_nerve.views.html import run_html
 from graph_nerve.views.text import StreamTail

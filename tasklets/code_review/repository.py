@@ -6,7 +6,7 @@ from pathlib import Path
 from review_diff import describe_changes
 from review_git import ask_git, find_root, git, to_lines
 
-from graph_nerve.tools.credentials import credential_test, holds_credentials
+from graph_nerve.actions.credentials import credential_test, holds_credentials
 
 MAX_MATCHES = 100
 

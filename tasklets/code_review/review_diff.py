@@ -12,8 +12,8 @@ from pathlib import Path
 from review_base import find_merge_base, is_range
 from review_git import ask_git, git, to_lines
 
+from graph_nerve.actions.credentials import holds_credentials
 from graph_nerve.core.values import MAX_BYTES
-from graph_nerve.tools.credentials import holds_credentials
 
 CONTEXT_LINES = 5
 MAX_FILE_BYTES = 20_000_000

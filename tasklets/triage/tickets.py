@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from graph_nerve.core.errors import TaskletError
-from graph_nerve.spec.rows import Row, read_rows, unsaved_problem
+from graph_nerve.documents.tables.rows import Row, read_rows, unsaved_problem
 
 
 def read_ticket(row: Row) -> dict[str, object]:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from graph_nerve.system.home import data_folder
+from graph_nerve.machine.home import data_folder
 from tests.live.servers import is_listening, unavailable
 from tests.support import until
 

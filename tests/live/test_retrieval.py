@@ -6,10 +6,10 @@ from contextlib import closing
 import numpy as np
 import pytest
 
+from graph_nerve.machine.stop import StopSignal
 from graph_nerve.retrieval.embedders import Embedder
 from graph_nerve.retrieval.index import open_index
 from graph_nerve.spec.rag import Rag
-from graph_nerve.system.stop import StopSignal
 
 pytestmark = pytest.mark.live
 

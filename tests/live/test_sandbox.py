@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import graph_nerve
-from graph_nerve.tools import landlock
+from graph_nerve.actions.sandbox import landlock
 from tests.live.servers import free_port, is_listening, program
 from tests.raw_mcp import serving
 from tests.support import DONE, Played, action, is_gone, loopback, until

@@ -5,14 +5,14 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
+from graph_nerve.actions.process import run_program
 from graph_nerve.core.changes import format_plan
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.run import FINAL
 from graph_nerve.core.values import cut_to_limit
-from graph_nerve.runner.changes import NO_CHANGES, NOT_COVERED, diff_run
-from graph_nerve.runner.stored.attach import read_attachments
-from graph_nerve.system.stop import StopSignal
-from graph_nerve.tools.process import run_program
+from graph_nerve.machine.stop import StopSignal
+from graph_nerve.runs.changes import NO_CHANGES, NOT_COVERED, diff_run
+from graph_nerve.runs.execution.attach import read_attachments
 from graph_nerve.views.text import format_table, format_usage
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from prompt_toolkit.key_binding import KeyBindings
 from prompt_toolkit.output import create_output
 
 from graph_nerve.core.secrets import Mask
-from graph_nerve.system.home import data_folder
+from graph_nerve.machine.home import data_folder
 
 
 class _MaskedHistory(FileHistory):

@@ -16,9 +16,9 @@ from graph_nerve.core import events
 from graph_nerve.core.errors import GraphNerveError, UsageError
 from graph_nerve.core.run import FINAL, RunSummary
 from graph_nerve.core.text import as_text, did_you_mean, shorten
-from graph_nerve.runner.conversation import Conversation, open_conversation
-from graph_nerve.runner.options import Options, read_secrets
-from graph_nerve.runner.stored.attach import Attachable
+from graph_nerve.runs.conversation import Conversation, open_conversation
+from graph_nerve.runs.execution.attach import Attachable
+from graph_nerve.runs.options import Options, read_secrets
 from graph_nerve.spec.sandbox import SandboxSpec
 from graph_nerve.spec.workflow import Runnable
 from graph_nerve.store.database import StoreLost

@@ -5,9 +5,9 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from graph_nerve.system.home import data_folder
-from graph_nerve.system.paths import real_path
-from graph_nerve.system.writer import write_whole
+from graph_nerve.machine.home import data_folder
+from graph_nerve.machine.paths import real_path
+from graph_nerve.machine.writer import write_whole
 
 
 class Unsent(BaseModel):

@@ -12,7 +12,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> int:
     from graph_nerve.core.run import UNDER_WAY
-    from graph_nerve.runner.queue.follow import cancel_all
+    from graph_nerve.runs.queue.follow import cancel_all
     from graph_nerve.store.runs import open_store
 
     with open_store() as store:

@@ -25,7 +25,7 @@ def main(arguments: Namespace) -> int:
     if not can_ask() or "-" in (arguments.prompt, *arguments.attach):
         raise UsageError("chat needs a terminal on stdin: in a script, use `run` and `resume -P`")
     from graph_nerve.cli.chat.loop import chat
-    from graph_nerve.runner.conversation import find_latest_chat
+    from graph_nerve.runs.conversation import find_latest_chat
     from graph_nerve.spec.load import load
 
     name = flags.tasklet_of(arguments, "assistant")

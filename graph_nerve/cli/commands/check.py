@@ -11,7 +11,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from graph_nerve.runner.authoring.check import check
+    from graph_nerve.runs.authoring.check import check
 
     failed = False
     for name in arguments.tasklets:

@@ -11,7 +11,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from graph_nerve.runner.changes import NO_CHANGES, NOT_COVERED, diff_run
+    from graph_nerve.runs.changes import NO_CHANGES, NOT_COVERED, diff_run
     from graph_nerve.store.runs import open_store
 
     with open_store() as store:

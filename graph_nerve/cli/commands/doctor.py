@@ -12,7 +12,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from graph_nerve.apps.doctor.examine import examine
+    from graph_nerve.doctor.examine import examine
 
     failed = False
     for line in examine(arguments.generator, arguments.env_file):

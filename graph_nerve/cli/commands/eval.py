@@ -10,7 +10,7 @@ from graph_nerve.cli.printing import print_err, print_json, print_out
 from graph_nerve.core.errors import UsageError
 
 if TYPE_CHECKING:
-    from graph_nerve.apps.evals.trial import Trial
+    from graph_nerve.evals.trial import Trial
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -44,13 +44,13 @@ def rate(text: str) -> float:
 
 
 def main(arguments: Namespace) -> int:
-    from graph_nerve.apps.evals.evaluate import Evaluation
-    from graph_nerve.apps.evals.formats import describe_trial, junit, paragraphs
-    from graph_nerve.apps.evals.scores import results_of
     from graph_nerve.cli.files import require_writable, write
     from graph_nerve.cli.terminal import PlainView
     from graph_nerve.core.run import RunSummary
-    from graph_nerve.runner.options import Options
+    from graph_nerve.evals.evaluate import Evaluation
+    from graph_nerve.evals.formats import describe_trial, junit, paragraphs
+    from graph_nerve.evals.scores import results_of
+    from graph_nerve.runs.options import Options
 
     if min(arguments.repeats, arguments.concurrency) < 1:
         raise UsageError("--repeats and --concurrency must be 1 or more")

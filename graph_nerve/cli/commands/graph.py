@@ -8,7 +8,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from graph_nerve.runner.start import compile
+    from graph_nerve.runs.start import compile
 
     print(compile(arguments.tasklet).get_graph(xray=True).draw_mermaid(), end="")
     return 0

@@ -4,7 +4,7 @@ import shlex
 from argparse import ArgumentParser, Namespace
 
 from graph_nerve.cli.printing import print_out
-from graph_nerve.system.paths import expand_user
+from graph_nerve.machine.paths import expand_user
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -14,8 +14,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from graph_nerve.apps.importer.folder import import_agent
-    from graph_nerve.runner.authoring.check import check
+    from graph_nerve.importer.folder import import_agent
+    from graph_nerve.runs.authoring.check import check
 
     file, gaps = import_agent(arguments.source, expand_user(arguments.output))
     found = check(str(file))

@@ -19,7 +19,7 @@ def main(arguments: Namespace) -> int:
 
     from graph_nerve.cli.terminal import PlainView
     from graph_nerve.core.run import RunSummary
-    from graph_nerve.runner.authoring.index import build_indexes
+    from graph_nerve.runs.authoring.index import build_indexes
     from graph_nerve.spec.load import load
 
     definition, view = load(flags.tasklet_of(arguments)), PlainView(RunSummary())

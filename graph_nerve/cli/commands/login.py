@@ -34,7 +34,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from graph_nerve.tools.mcp_login import Login, log_in
+    from graph_nerve.actions.mcp.login import Login, log_in
 
     login = Login(
         arguments.url,

@@ -10,7 +10,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from graph_nerve.tools.mcp_login import log_out
+    from graph_nerve.actions.mcp.login import log_out
 
     is_revoked = log_out(arguments.url)
     print_out(f"Logged out of {arguments.url}")

@@ -8,7 +8,7 @@ from graph_nerve.cli import flags
 from graph_nerve.cli.printing import print_err, print_json, print_out
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.text import did_you_mean, shorten
-from graph_nerve.system.paths import name_for_folder
+from graph_nerve.machine.paths import name_for_folder
 
 
 def add_arguments(parser: ArgumentParser) -> None:

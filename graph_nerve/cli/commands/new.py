@@ -35,8 +35,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from graph_nerve.system.outputs import resolve_output
-    from graph_nerve.system.writer import lock_file
+    from graph_nerve.machine.outputs import resolve_output
+    from graph_nerve.machine.writer import lock_file
 
     path = Path(arguments.name)
     file = path if path.suffix in (".yml", ".yaml") else path / "task.yml"

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from graph_nerve.cli import flags
 from graph_nerve.core.errors import UsageError
-from graph_nerve.system.paths import expand_user
+from graph_nerve.machine.paths import expand_user
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -13,9 +13,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from graph_nerve.apps.report.page import render
+    from graph_nerve.machine.outputs import open_output, resolve_output
+    from graph_nerve.report.page import render
     from graph_nerve.store.runs import open_store
-    from graph_nerve.system.outputs import open_output, resolve_output
 
     with open_store() as store:
         stored = store.find(arguments.run)

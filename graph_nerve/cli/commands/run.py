@@ -60,7 +60,7 @@ def main(arguments: Namespace) -> int:
         prompt = read_prompt(arguments)
         read_stdin_variable(tasklet, arguments, options["variables"])
         prompt = _ask_for_gaps(tasklet, prompt, options["variables"])
-        from graph_nerve.runner.start import run
+        from graph_nerve.runs.start import run
 
         refuse_unread_input(arguments)  # After the slow imports, so that a writer has had time.
         return run(tasklet, prompt=prompt, run_id=arguments.run_id, **options, **hooks)
@@ -80,7 +80,7 @@ def _ask_for_gaps(tasklet: "Runnable", prompt: str | None, variables: dict[str, 
 
 
 def _generate_doc(arguments: Namespace) -> int:
-    from graph_nerve.runner.authoring.manual import describe_actions
+    from graph_nerve.runs.authoring.manual import describe_actions
 
     name = flags.tasklet_of(arguments) if arguments.words or arguments.tasklet else None
     print_out(describe_actions(name, flags.variables_of(arguments)))

@@ -44,9 +44,9 @@ def main(arguments: Namespace) -> int:
     import asyncio
     import gc
 
-    from graph_nerve.apps.serve.service import Service
-    from graph_nerve.apps.serve.transports import Address, serve_http, serve_stdio
-    from graph_nerve.runner.options import Options
+    from graph_nerve.runs.options import Options
+    from graph_nerve.server.service import Service
+    from graph_nerve.server.transports import Address, serve_http, serve_stdio
     from graph_nerve.spec.checks import endless_warnings
     from graph_nerve.spec.load import load
     from graph_nerve.store.runs import share_store

@@ -19,9 +19,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from graph_nerve.apps.studio import OPTIONS_VARIABLE
-    from graph_nerve.runner.start import compile
-    from graph_nerve.system.home import data_folder
+    from graph_nerve.machine.home import data_folder
+    from graph_nerve.runs.start import compile
+    from graph_nerve.studio import OPTIONS_VARIABLE
 
     with needs_extra("studio", "Studio"):
         import_module("langgraph_api")
@@ -29,7 +29,7 @@ def main(arguments: Namespace) -> int:
     name = compile(**options).name  # Fail here with our message, not a server traceback.
     _hide_threads_from_git()
     config = data_folder("studio") / f"{arguments.port}.json"
-    graphs = {name: "graph_nerve.apps.studio.chosen:graph"}
+    graphs = {name: "graph_nerve.studio.chosen:graph"}
     config.write_text(json.dumps({"dependencies": ["graph_nerve"], "graphs": graphs}))
     words = ["dev", "--config", str(config), "--port", str(arguments.port), "--no-reload"]
     words += ["--no-browser"] * arguments.no_browser

@@ -28,7 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> int:
     from graph_nerve.cli.watch import watch_run
-    from graph_nerve.runner.queue.follow import follow
+    from graph_nerve.runs.queue.follow import follow
     from graph_nerve.spec.load import load
     from graph_nerve.store.runs import open_store
 
@@ -55,9 +55,9 @@ def main(arguments: Namespace) -> int:
 
 
 def _submit_run(arguments: Namespace) -> str:
-    from graph_nerve.runner.options import Options
-    from graph_nerve.runner.queue.submit import config_for_workers, submit
-    from graph_nerve.runner.start import new_run_id
+    from graph_nerve.runs.options import Options
+    from graph_nerve.runs.queue.submit import config_for_workers, submit
+    from graph_nerve.runs.start import new_run_id
     from graph_nerve.spec.checks import endless_warnings
     from graph_nerve.spec.load import load
 

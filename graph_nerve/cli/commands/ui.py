@@ -21,10 +21,10 @@ def main(arguments: Namespace) -> int:
         raise UsageError("--port must be 0 to 65535")
     import asyncio
 
-    from graph_nerve.apps.serve.service import Service
-    from graph_nerve.apps.serve.transports import serve_ui
-    from graph_nerve.runner.options import Options
-    from graph_nerve.runtime.config import UI_PORT
+    from graph_nerve.context.config import UI_PORT
+    from graph_nerve.runs.options import Options
+    from graph_nerve.server.service import Service
+    from graph_nerve.server.transports import serve_ui
     from graph_nerve.spec.load import load
     from graph_nerve.store.runs import share_store
 

@@ -14,7 +14,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from graph_nerve.runner.changes import undo_run
+    from graph_nerve.runs.changes import undo_run
     from graph_nerve.store.runs import open_store
 
     variables = flags.variables_of(arguments)

@@ -21,7 +21,7 @@ def main(arguments: Namespace) -> int:
         raise UsageError("--concurrency must be 1 or more")
     import asyncio
 
-    from graph_nerve.apps.worker.serve import WorkerProcess
+    from graph_nerve.server.worker.serve import WorkerProcess
 
     if not asyncio.run(
         WorkerProcess(arguments.queue, arguments.concurrency, print_log).serve(arguments.grace)

@@ -5,16 +5,16 @@ from pathlib import Path
 from langgraph.errors import GraphInterrupt
 from langgraph.types import interrupt
 
+from graph_nerve.actions.action import Action, Args, CallContext
+from graph_nerve.actions.credential_risk import risk_of_values
+from graph_nerve.actions.credentials import holds_credentials
+from graph_nerve.agent import Agent
 from graph_nerve.core.allow import split_plain_command
 from graph_nerve.core.events import ApprovalAnswered, ApprovalRequested, HookFinished
 from graph_nerve.core.outcome import Verdict
 from graph_nerve.core.text import as_text
-from graph_nerve.graph.agent import Agent
+from graph_nerve.machine.paths import real_path
 from graph_nerve.spec.allow import is_allowed, is_allowed_pipeline
-from graph_nerve.system.paths import real_path
-from graph_nerve.tools.action import Action, Args, CallContext
-from graph_nerve.tools.credential_risk import risk_of_values
-from graph_nerve.tools.credentials import holds_credentials
 
 _DENY_ALL = Verdict(
     approved=False, reason="No call that needs approval may run in this run.", by="--deny-all"

@@ -5,6 +5,10 @@ from typing import Any
 
 from langchain_core.messages import ToolMessage
 
+from graph_nerve.actions.action import Action, CallContext
+from graph_nerve.actions.chains import follow_chain
+from graph_nerve.actions.output_schema import check_result, read_answer
+from graph_nerve.agent import Agent
 from graph_nerve.core.changes import Finish
 from graph_nerve.core.conversation import NOT_RUN
 from graph_nerve.core.events import ActionFinished, ActionStarted
@@ -14,13 +18,9 @@ from graph_nerve.graph.act.evaluator import completes, deny_unless_complete
 from graph_nerve.graph.act.hooks import run_after_call
 from graph_nerve.graph.act.questions import ModelQuestions
 from graph_nerve.graph.act.run_once import UNKNOWN, perform, run_once
-from graph_nerve.graph.agent import Agent
 from graph_nerve.graph.migrations import old_steps
 from graph_nerve.graph.think.text_reply import ask_after_failure, outcome_of_text
-from graph_nerve.prompting.window import last_step, output_tokens, request_tokens
-from graph_nerve.tools.action import Action, CallContext
-from graph_nerve.tools.chains import follow_chain
-from graph_nerve.tools.output_schema import check_result, read_answer
+from graph_nerve.prompt.window import last_step, output_tokens, request_tokens
 
 
 def outcome_of(

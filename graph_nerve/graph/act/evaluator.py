@@ -7,18 +7,18 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage
 
+from graph_nerve.actions.action import Action, CallContext, Catalog
+from graph_nerve.actions.arguments import object_schema
+from graph_nerve.actions.process import run_program
+from graph_nerve.agent import Agent
 from graph_nerve.core.changes import Finish, merge, to_state_update
 from graph_nerve.core.errors import SetupError
 from graph_nerve.core.outcome import Call, Outcome, failure
 from graph_nerve.core.text import as_text
 from graph_nerve.core.variables import Variables
-from graph_nerve.graph.agent import Agent
-from graph_nerve.prompting.render import CLOCK_LINE
-from graph_nerve.prompting.window import split_steps
+from graph_nerve.prompt.render import CLOCK_LINE
+from graph_nerve.prompt.window import split_steps
 from graph_nerve.spec.references import fill, fill_all
-from graph_nerve.tools.action import Action, CallContext, Catalog
-from graph_nerve.tools.arguments import object_schema
-from graph_nerve.tools.process import run_program
 
 COMPLETES_TASK = 42
 

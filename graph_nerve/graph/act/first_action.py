@@ -3,6 +3,7 @@
 import sys
 from dataclasses import replace
 
+from graph_nerve.agent import Agent
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.events import ActionFinished
 from graph_nerve.core.outcome import Call, Outcome, failure
@@ -10,7 +11,6 @@ from graph_nerve.core.state import State, Window, end_with, usage_of
 from graph_nerve.core.values import is_cut
 from graph_nerve.graph.act.hooks import run_after_call
 from graph_nerve.graph.act.run_once import perform, run_once
-from graph_nerve.graph.agent import Agent
 
 
 def run_first_action(agent: Agent, state: State, call: Call) -> State:

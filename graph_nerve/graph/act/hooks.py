@@ -7,14 +7,14 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
+from graph_nerve.actions.action import Action, CallContext
+from graph_nerve.actions.hooks import BoundHook, fill_command
+from graph_nerve.agent import Agent
 from graph_nerve.core.events import ActionFinished, ActionStarted, HookFinished, HookKind
 from graph_nerve.core.outcome import Call, Outcome, Refusal, failure
-from graph_nerve.graph.agent import Agent
 from graph_nerve.graph.setup.hooks import hooks_at
+from graph_nerve.machine.paths import real_path
 from graph_nerve.spec.references import MissingVariables
-from graph_nerve.system.paths import real_path
-from graph_nerve.tools.action import Action, CallContext
-from graph_nerve.tools.hooks import BoundHook, fill_command
 
 
 def run_before_call(

@@ -4,16 +4,16 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
+from graph_nerve.actions.action import Catalog
+from graph_nerve.agent import Agent
+from graph_nerve.context.scope import Scope
 from graph_nerve.core.outcome import Call, Outcome
 from graph_nerve.core.state import State, usage_of
 from graph_nerve.core.usage import Usage
 from graph_nerve.graph.act.call import outcome_of, withhold_completion
 from graph_nerve.graph.act.evaluator import completes, evaluator_action
 from graph_nerve.graph.act.first_action import run_first_action
-from graph_nerve.graph.agent import Agent
 from graph_nerve.graph.fan_out import fan_out, fan_out_graph
-from graph_nerve.runtime.scope import Scope
-from graph_nerve.tools.action import Catalog
 
 
 def act(agent: Agent, state: State) -> State:

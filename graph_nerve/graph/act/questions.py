@@ -2,10 +2,10 @@
 
 from langchain_core.messages import HumanMessage
 
+from graph_nerve.agent import Agent
 from graph_nerve.core.errors import Halt
 from graph_nerve.core.outcome import Call
 from graph_nerve.core.usage import Usage
-from graph_nerve.graph.agent import Agent
 from graph_nerve.graph.think.requester import Requester
 from graph_nerve.models.replies import stop_reason, without_reasoning
 from graph_nerve.spec.limits import Limits

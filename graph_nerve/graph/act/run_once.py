@@ -5,19 +5,19 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from graph_nerve.actions.action import Action, CallContext
+from graph_nerve.actions.builtin.output import shorten_output
+from graph_nerve.agent import Agent
+from graph_nerve.context.deltas import DeltaStream
 from graph_nerve.core.events import ActionFinished, ActionStarted
 from graph_nerve.core.outcome import SHOWN_OUTPUT, Call, Outcome, Refusal, Verdict, failure
 from graph_nerve.core.text import as_text, count_tokens
 from graph_nerve.core.usage import Usage
 from graph_nerve.graph.act.approval import get_approval
 from graph_nerve.graph.act.hooks import denial_by, run_before_call
-from graph_nerve.graph.agent import Agent
-from graph_nerve.prompting.compaction import room_for_pins
-from graph_nerve.prompting.draft import Draft
-from graph_nerve.prompting.render import clock_line
-from graph_nerve.runtime.deltas import DeltaStream
-from graph_nerve.tools.action import Action, CallContext
-from graph_nerve.tools.builtin.output import shorten_output
+from graph_nerve.prompt.compaction import room_for_pins
+from graph_nerve.prompt.draft import Draft
+from graph_nerve.prompt.render import clock_line
 
 UNKNOWN = failure(
     "The run was interrupted while this action was running, and it was not run again. "

@@ -8,13 +8,13 @@ from typing import Any, cast
 
 from graph_nerve.core.events import ActionFinished, ModelReplied, StepRecord
 from graph_nerve.core.state import Window
-from graph_nerve.prompting.compaction import make_cut
-from graph_nerve.prompting.draft import Draft
-from graph_nerve.prompting.intake import take_in_turns
-from graph_nerve.prompting.news import tell_of_ended_jobs, tell_of_undos
-from graph_nerve.prompting.pictures import drop_old_pictures
-from graph_nerve.prompting.render import clock_line
-from graph_nerve.prompting.window import mark_old_outputs
+from graph_nerve.prompt.compaction import make_cut
+from graph_nerve.prompt.draft import Draft
+from graph_nerve.prompt.intake import take_in_turns
+from graph_nerve.prompt.news import tell_of_ended_jobs, tell_of_undos
+from graph_nerve.prompt.pictures import drop_old_pictures
+from graph_nerve.prompt.render import clock_line
+from graph_nerve.prompt.window import mark_old_outputs
 
 _RECORD_KEYS = {
     "whole": "vendor_fields",

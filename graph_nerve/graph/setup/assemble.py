@@ -6,9 +6,13 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
+from graph_nerve.actions.action import Action, Catalog, Handler
+from graph_nerve.actions.catalog import ActionFactory, build_catalog
+from graph_nerve.agent import Agent
+from graph_nerve.context.run import RunContext
+from graph_nerve.context.scope import Scope
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.variables import Variables
-from graph_nerve.graph.agent import Agent
 from graph_nerve.graph.setup import read_only
 from graph_nerve.graph.setup.briefing import write_briefing
 from graph_nerve.graph.setup.catalogs import Catalogs
@@ -17,15 +21,11 @@ from graph_nerve.graph.setup.sandboxes import sandbox_for, sandbox_from_flag
 from graph_nerve.graph.setup.sub_agents import sub_agent_handler
 from graph_nerve.models.connect import GeneratorLike, name_of
 from graph_nerve.models.providers import make_absolute, provider_name
-from graph_nerve.runtime.context import RunContext
-from graph_nerve.runtime.scope import Scope
 from graph_nerve.spec.action import ActionSpec
 from graph_nerve.spec.references import look_up
 from graph_nerve.spec.remote import require_trust
 from graph_nerve.spec.skills import find_skills
 from graph_nerve.spec.tasklet import Tasklet
-from graph_nerve.tools.action import Action, Catalog, Handler
-from graph_nerve.tools.catalog import ActionFactory, build_catalog
 
 
 def make_agents(

@@ -4,12 +4,12 @@ import platform
 from collections.abc import Mapping
 from pathlib import Path
 
-from graph_nerve.graph.agent import Agent
+from graph_nerve.actions.sandbox.policy import Sandbox
+from graph_nerve.actions.shell_process import find_shell
+from graph_nerve.agent import Agent
 from graph_nerve.graph.setup.context_files import read_context_files
+from graph_nerve.machine.paths import real_path
 from graph_nerve.spec.skills import Skill
-from graph_nerve.system.paths import real_path
-from graph_nerve.tools.sandbox import Sandbox
-from graph_nerve.tools.shell_process import find_shell
 
 
 def write_briefing(agent: Agent, skills: Mapping[str, Skill]) -> dict[str, str]:

@@ -7,11 +7,11 @@ import threading
 from collections.abc import Callable
 from contextlib import ExitStack
 
+from graph_nerve.actions.action import Catalog
+from graph_nerve.context.branches import Branch
+from graph_nerve.context.run import RunContext
 from graph_nerve.core.variables import Variables
-from graph_nerve.runtime.branches import Branch
-from graph_nerve.runtime.context import RunContext
 from graph_nerve.spec.references import look_up
-from graph_nerve.tools.action import Catalog
 
 Values = tuple[str | None, ...]
 

@@ -6,14 +6,14 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from graph_nerve.actions.files.access import access_path, open_file, read_whole, require_text
+from graph_nerve.actions.sandbox.policy import Sandbox
+from graph_nerve.actions.workspace import Workspace
+from graph_nerve.agent import Agent
 from graph_nerve.core.outcome import Refusal
 from graph_nerve.documents.encoding import declared, decode_with_note
-from graph_nerve.graph.agent import Agent
-from graph_nerve.system.home import data_folder
-from graph_nerve.system.paths import real_path
-from graph_nerve.tools.files.access import access_path, open_file, read_whole, require_text
-from graph_nerve.tools.sandbox import Sandbox
-from graph_nerve.tools.workspace import Workspace
+from graph_nerve.machine.home import data_folder
+from graph_nerve.machine.paths import real_path
 
 
 def read_context_files(agent: Agent) -> Iterator[tuple[str, str]]:

@@ -3,12 +3,12 @@
 from dataclasses import replace
 from pathlib import Path
 
-from graph_nerve.runtime.config import RunConfig
-from graph_nerve.runtime.context import RunContext
+from graph_nerve.actions.hooks import BoundHook, fill_command
+from graph_nerve.actions.sandbox.policy import Sandbox
+from graph_nerve.context.config import RunConfig
+from graph_nerve.context.run import RunContext
 from graph_nerve.spec.hooks import Hooks
 from graph_nerve.spec.workflow import Runnable, parts_of
-from graph_nerve.tools.hooks import BoundHook, fill_command
-from graph_nerve.tools.sandbox import Sandbox
 
 
 def outermost_hooks(config: RunConfig, sandbox: Sandbox | None) -> tuple[BoundHook, ...]:

@@ -1,11 +1,11 @@
 """What `--read-only` leaves of an agent. It goes by what each action declares."""
 
+from graph_nerve.actions.action import Action, Catalog
+from graph_nerve.agent import Agent
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.events import Notice
 from graph_nerve.core.variables import Variables
-from graph_nerve.graph.agent import Agent
 from graph_nerve.spec.workflow import Runnable, parts_of
-from graph_nerve.tools.action import Action, Catalog
 
 BRIEFING = {
     "This run is read-only": "Actions that could change something are not offered. "

@@ -1,14 +1,14 @@
 """Building each tasklet's sandbox, which never allows more than its parent's does."""
 
-from graph_nerve.runtime.context import RunContext
+from graph_nerve.actions.sandbox.bubblewrap import require_support
+from graph_nerve.actions.sandbox.policy import Sandbox
+from graph_nerve.context.run import RunContext
+from graph_nerve.machine.home import data_folder
+from graph_nerve.machine.outputs import distrust_new_links
 from graph_nerve.spec.references import fill_paths
 from graph_nerve.spec.sandbox import SandboxSpec
 from graph_nerve.spec.tasklet import Tasklet
 from graph_nerve.spec.workflow import Runnable, parts_of
-from graph_nerve.system.home import data_folder
-from graph_nerve.system.outputs import distrust_new_links
-from graph_nerve.tools.bubblewrap import require_support
-from graph_nerve.tools.sandbox import Sandbox
 
 
 def sandbox_from_flag(definition: Runnable, run: RunContext) -> Sandbox | None:

@@ -6,22 +6,22 @@ It is a LangGraph subgraph, so it shares its parent's interrupts, and any checkp
 from dataclasses import replace
 from typing import cast
 
+from graph_nerve.actions.action import Args, CallContext, Handler
+from graph_nerve.actions.inputs import bind_inputs
+from graph_nerve.agent import Agent
+from graph_nerve.context.scope import Scope
 from graph_nerve.core.changes import RESULT
 from graph_nerve.core.conversation import message_from_user
 from graph_nerve.core.events import Gate, Notice, RunFinished, RunStarted
 from graph_nerve.core.outcome import Outcome
 from graph_nerve.core.state import State, job_handles, usage_of
 from graph_nerve.core.text import as_text, make_encodable
-from graph_nerve.graph.agent import Agent
 from graph_nerve.graph.build import agent_graph
 from graph_nerve.graph.gates import check_gate, explain_failed_gate
 from graph_nerve.graph.turns import add_turn
 from graph_nerve.models.connect import name_of
-from graph_nerve.runtime.scope import Scope
 from graph_nerve.spec.references import MissingVariables, fill
 from graph_nerve.spec.tasklet import STDIN
-from graph_nerve.tools.action import Args, CallContext, Handler
-from graph_nerve.tools.inputs import bind_inputs
 
 _WANTED = ["status", "result", "usage", "variables", "marks", "window"]
 

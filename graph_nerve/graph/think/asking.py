@@ -2,25 +2,25 @@
 
 from dataclasses import replace
 
+from graph_nerve.agent import Agent
 from graph_nerve.core.errors import SetupError
 from graph_nerve.core.events import ModelProfile, StepRecord
 from graph_nerve.core.outcome import Call
 from graph_nerve.core.state import State, apply_update, usage_of
 from graph_nerve.graph import loop_guard
-from graph_nerve.graph.agent import Agent
 from graph_nerve.graph.think import assist, text_reply
 from graph_nerve.graph.think.replies import check_calls, vendor_fields
 from graph_nerve.graph.think.requester import Requester
 from graph_nerve.graph.think.step import Step
 from graph_nerve.models.faults import ProviderFault
 from graph_nerve.models.replies import stop_reason, without_reasoning
-from graph_nerve.prompting.draft import Draft
-from graph_nerve.prompting.edits import apply_edit, make_edit
-from graph_nerve.prompting.fit import prepare_window
-from graph_nerve.prompting.formats.base import Reply
-from graph_nerve.prompting.formats.choice import first_format, format_without_actions, next_format
-from graph_nerve.prompting.known import checksum
-from graph_nerve.prompting.pictures import pictures_of
+from graph_nerve.prompt.draft import Draft
+from graph_nerve.prompt.edits import apply_edit, make_edit
+from graph_nerve.prompt.fit import prepare_window
+from graph_nerve.prompt.formats.base import Reply
+from graph_nerve.prompt.formats.choice import first_format, format_without_actions, next_format
+from graph_nerve.prompt.known import checksum
+from graph_nerve.prompt.pictures import pictures_of
 
 
 def ask_model(agent: Agent, state: State, key: str) -> Step:

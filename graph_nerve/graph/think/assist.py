@@ -8,14 +8,14 @@ from dataclasses import replace
 
 from langchain_core.messages import AIMessage, AnyMessage
 
+from graph_nerve.actions.builtin.output import read_output
+from graph_nerve.agent import Agent
 from graph_nerve.core.state import State
-from graph_nerve.graph.agent import Agent
 from graph_nerve.graph.think.requester import Requester
-from graph_nerve.prompting.formats.base import Prompt
-from graph_nerve.prompting.render import CLOCK_LINE
-from graph_nerve.prompting.window import is_from_user, last_step
+from graph_nerve.prompt.formats.base import Prompt
+from graph_nerve.prompt.render import CLOCK_LINE
+from graph_nerve.prompt.window import is_from_user, last_step
 from graph_nerve.spec.namespaces import DEFAULT_NAMESPACES
-from graph_nerve.tools.builtin.output import read_output
 
 LONG_RUN = 10
 """The steps after which a run may need a plan and memories."""

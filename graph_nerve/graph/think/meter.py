@@ -7,12 +7,12 @@ from typing import Any
 from langchain_core.messages import AIMessage, AnyMessage
 from langchain_core.messages.ai import UsageMetadata
 
+from graph_nerve.agent import Agent
 from graph_nerve.core.errors import Halt, SetupError
 from graph_nerve.core.text import as_text, count_tokens
 from graph_nerve.core.usage import Usage
-from graph_nerve.graph.agent import Agent
 from graph_nerve.models.prices import cached_tokens, cost_at, cost_of
-from graph_nerve.prompting.window import count_message_tokens, message_text
+from graph_nerve.prompt.window import count_message_tokens, message_text
 from graph_nerve.spec.limits import Limits
 
 _MAX_COUNTED = 10**9

@@ -1,5 +1,7 @@
 """The think node: get the step's reply, from the journal or from the model, and note its calls."""
 
+from graph_nerve.actions.action import Catalog
+from graph_nerve.agent import Agent
 from graph_nerve.core.conversation import hear, new_id
 from graph_nerve.core.errors import Halt
 from graph_nerve.core.events import ModelReplied
@@ -16,14 +18,12 @@ from graph_nerve.core.state import (
 )
 from graph_nerve.core.usage import Usage
 from graph_nerve.graph import loop_guard
-from graph_nerve.graph.agent import Agent
 from graph_nerve.graph.think.asking import ask_model
 from graph_nerve.graph.think.meter import AgentLimitReached
 from graph_nerve.graph.think.replay import replay_step
 from graph_nerve.graph.think.replies import to_message
 from graph_nerve.graph.think.step import Step
 from graph_nerve.graph.think.text_reply import track_text
-from graph_nerve.tools.action import Catalog
 
 
 def think(agent: Agent, state: State) -> State:

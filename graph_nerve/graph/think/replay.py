@@ -1,14 +1,14 @@
 """Reading a step from the journal. Nothing is rendered, so no clock or file can change it."""
 
+from graph_nerve.agent import Agent
 from graph_nerve.core.errors import JournalMismatch
 from graph_nerve.core.events import ModelAsked, ModelReplied
 from graph_nerve.core.state import State, Window, update_window
-from graph_nerve.graph.agent import Agent
 from graph_nerve.graph.migrations import old_steps
 from graph_nerve.graph.think.asking import choose_profile
 from graph_nerve.graph.think.step import Step
-from graph_nerve.prompting.draft import Draft
-from graph_nerve.prompting.edits import apply_edit
+from graph_nerve.prompt.draft import Draft
+from graph_nerve.prompt.edits import apply_edit
 
 
 def replay_step(agent: Agent, state: State, replied: ModelReplied) -> Step:

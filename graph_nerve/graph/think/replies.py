@@ -6,6 +6,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage
 
+from graph_nerve.actions.action import Catalog
 from graph_nerve.core.outcome import Call, Refusal
 from graph_nerve.core.secrets import Mask
 from graph_nerve.core.state import State
@@ -13,7 +14,6 @@ from graph_nerve.core.text import did_you_mean
 from graph_nerve.core.values import check_storable
 from graph_nerve.graph.think.step import Step
 from graph_nerve.models.history import call_id, keep_whole
-from graph_nerve.tools.action import Catalog
 
 
 def check_calls(

@@ -5,9 +5,9 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 
+from graph_nerve.context.scope import Scope
 from graph_nerve.core.events import ModelAsked
-from graph_nerve.prompting.window import message_text
-from graph_nerve.runtime.scope import Scope
+from graph_nerve.prompt.window import message_text
 
 _ROLES = {"human": "user", "ai": "assistant"}
 

@@ -11,26 +11,26 @@ from typing import Any, cast
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage
 
+from graph_nerve.agent import Agent
+from graph_nerve.context.deltas import DeltaStream
+from graph_nerve.context.masking import mask_message, mask_schema
 from graph_nerve.core.errors import Halt
 from graph_nerve.core.events import ModelAsked, ModelReplied, Notice
 from graph_nerve.core.text import shorten
 from graph_nerve.core.usage import Usage
 from graph_nerve.core.values import check_storable
 from graph_nerve.core.window_edit import WindowEdit
-from graph_nerve.graph.agent import Agent
 from graph_nerve.graph.think.arrival import Arrival
 from graph_nerve.graph.think.meter import AgentLimitReached, Meter
 from graph_nerve.graph.think.request_log import record_request
+from graph_nerve.machine.threads import start_thread
 from graph_nerve.models.faults import ProviderFault, classify
 from graph_nerve.models.model import LEFT_OUT, REPAIRS, ChatRequest, NeedsRepair, PictureRefused
 from graph_nerve.models.prices import cached_tokens
 from graph_nerve.models.replies import refusal_in, stop_reason, without_reasoning
 from graph_nerve.models.retry import with_retries
-from graph_nerve.prompting.pictures import attach_pictures, guess_refused, pictures_of
-from graph_nerve.runtime.deltas import DeltaStream
-from graph_nerve.runtime.masking import mask_message, mask_schema
+from graph_nerve.prompt.pictures import attach_pictures, guess_refused, pictures_of
 from graph_nerve.spec.limits import Limits
-from graph_nerve.system.threads import start_thread
 
 
 class Requester:

@@ -6,10 +6,10 @@ once to choose, and the text is kept for the action that ends the task.
 
 from langchain_core.messages import AnyMessage, ToolMessage
 
+from graph_nerve.actions.action import Catalog, find_ending
 from graph_nerve.core.changes import Finish
 from graph_nerve.core.outcome import Call, Outcome
 from graph_nerve.core.state import Streaks
-from graph_nerve.tools.action import Catalog, find_ending
 
 _BOOKKEEPING = ("memory", "goal", "planning", "reasoning")
 

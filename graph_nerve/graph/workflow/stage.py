@@ -7,6 +7,8 @@ from typing import Annotated, Any, Literal, NotRequired, TypeVar
 from langgraph.channels.delta import DeltaChannel
 from typing_extensions import TypedDict
 
+from graph_nerve.agent import Agent
+from graph_nerve.context.scope import Scope
 from graph_nerve.core.changes import Status, merge, to_state_update
 from graph_nerve.core.errors import Halt
 from graph_nerve.core.events import Gate, Notice
@@ -15,11 +17,9 @@ from graph_nerve.core.text import as_text, make_encodable, shorten
 from graph_nerve.core.usage import Usage
 from graph_nerve.core.values import check_storable
 from graph_nerve.core.variables import Variables
-from graph_nerve.graph.agent import Agent
 from graph_nerve.graph.fan_out import Graph, fan_out
 from graph_nerve.graph.workflow.items import Item, begin_items
 from graph_nerve.graph.workflow.stage_run import Ending, StageRun
-from graph_nerve.runtime.scope import Scope
 from graph_nerve.spec.expressions import ExpressionError, evaluate, is_true
 from graph_nerve.spec.workflow import ITEM, Stage, Workflow, identifier_of
 

@@ -6,6 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from graph_nerve.actions.chains import follow_chain
+from graph_nerve.actions.command import refuse_option
+from graph_nerve.actions.inputs import bind_inputs
+from graph_nerve.agent import Agent
+from graph_nerve.context.scope import Scope
 from graph_nerve.core.changes import Change, SetVariable, Status, to_state_update
 from graph_nerve.core.events import ActionFinished, ActionStarted, Gate, RunFinished
 from graph_nerve.core.outcome import Call, Outcome, Refusal
@@ -16,15 +21,10 @@ from graph_nerve.core.values import MAX_BYTES, check_storable, is_cut
 from graph_nerve.core.variables import Variables
 from graph_nerve.graph.act.hooks import run_after_call
 from graph_nerve.graph.act.run_once import perform, run_once
-from graph_nerve.graph.agent import Agent
 from graph_nerve.graph.gates import explain_failed_gate
 from graph_nerve.graph.setup.sub_agents import run_child
-from graph_nerve.runtime.scope import Scope
 from graph_nerve.spec.references import MissingVariables, fill
 from graph_nerve.spec.workflow import COMMAND, Stage
-from graph_nerve.tools.chains import follow_chain
-from graph_nerve.tools.command import refuse_option
-from graph_nerve.tools.inputs import bind_inputs
 
 _SHOWN_TOKENS = 8000
 

@@ -19,6 +19,7 @@ from pydantic_core import to_json
 
 from graph_nerve.core.events import DeltaSource
 from graph_nerve.core.text import as_text
+from graph_nerve.machine.callbacks import is_traced
 from graph_nerve.models.clients.deltas import join
 from graph_nerve.models.clients.endpoint import Endpoint, ServerError
 from graph_nerve.models.history import ORIGIN
@@ -26,7 +27,6 @@ from graph_nerve.models.model import ChatRequest
 from graph_nerve.models.prices import billed_cost
 from graph_nerve.models.providers import Provider
 from graph_nerve.models.replies import parse_calls
-from graph_nerve.system.tracing import is_traced
 
 _STANDARD = {"role", "content", "tool_calls", "function_call", "annotations", "index"}
 _ENCODER = json.JSONEncoder(ensure_ascii=False)

@@ -13,8 +13,8 @@ from typing import Any
 import httpx2
 
 from graph_nerve.core.text import as_text
+from graph_nerve.machine.network import make_transport
 from graph_nerve.models.providers import Generator
-from graph_nerve.system.network import make_transport
 
 _OPENAI_HEADERS = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
 

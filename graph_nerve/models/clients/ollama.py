@@ -14,7 +14,7 @@ from langchain_core.messages import BaseMessage
 from langchain_ollama import ChatOllama
 
 from graph_nerve.core.schemas import inline_refs
-from graph_nerve.system.network import make_transport
+from graph_nerve.machine.network import make_transport
 
 _BODY_FIELDS = {"think", "keep_alive", "format", "truncate", "shift"}
 

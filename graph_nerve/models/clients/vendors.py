@@ -10,11 +10,11 @@ from pydantic import SecretStr
 
 from graph_nerve.core.schemas import Schema, needs_unnamed_keys
 from graph_nerve.core.settings import Settings
+from graph_nerve.machine.network import make_transport
 from graph_nerve.models.clients.chat_model import ChatModel
 from graph_nerve.models.faults import Unsent
 from graph_nerve.models.model import ChatRequest, Client
 from graph_nerve.models.providers import Generator
-from graph_nerve.system.network import make_transport
 
 _CACHED = {"type": "ephemeral"}
 # Any value keeps an async client, and its copy of the certificates, from being made.

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from graph_nerve.core.default_model import DEFAULT_MODELS, QWEN, SMOLLM3
 from graph_nerve.core.errors import SetupError
+from graph_nerve.machine.home import data_folder
 from graph_nerve.models.local.engine import WontLoad
 from graph_nerve.models.local.weights import NoSuchWeights, was_refused
-from graph_nerve.system.home import data_folder
 
 # An estimate: 2.7 GB of weights, up to 2 GB of the engine's buffers and caches, and the system.
 _QWEN_MEMORY = 6e9

@@ -11,8 +11,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from graph_nerve.core.errors import SetupError, explain_hub_errors
-from graph_nerve.system.home import data_folder
-from graph_nerve.system.paths import expand_user
+from graph_nerve.machine.home import data_folder
+from graph_nerve.machine.paths import expand_user
 
 _PREFERRED = ("q4_k_m", "q8_0", "q4_0")
 # Ready-made GGUF files for models whose own repository has only safetensors, three times larger.

@@ -1,0 +1,138 @@
+"""An action's arguments: their schema, and checking what a model sent against it."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache, partial
+from typing import Any
+
+from graph_nerve.core.outcome import Refusal
+from graph_nerve.core.schemas import Schema as Schema
+from graph_nerve.core.schemas import inline_refs, make_portable
+from graph_nerve.core.text import as_text, shorten
+
+_UNREADABLE = object()
+
+
+def text(description: str = "") -> Schema:
+    return {"type": "string", "description": description} if description else {"type": "string"}
+
+
+def object_schema(**properties: Schema) -> Schema:
+    required = [name for name, schema in properties.items() if "default" not in schema]
+    return {"type": "object", "properties": properties, "required": required}
+
+
+def check_arguments(
+    args: dict[str, Any], schema: Schema, main: str | None, *, is_open: bool = False
+) -> dict[str, Any]:
+    """Validates `args`, converting them to the schema's types if needed. Raises `Refusal`.
+
+    The model may send the `main` argument under the name `payload`.
+    """
+    properties, given = schema.get("properties", {}), dict(args)
+    if is_open:
+        properties = make_portable(schema)["properties"]
+    is_main = not is_open or (main and main not in given)
+    if "payload" in given and "payload" not in properties and is_main:
+        payload = given.pop("payload")
+        if main and payload is not None and given.get(main) is None:
+            given[main] = payload
+    if schema.get("additionalProperties", is_open) is False and not schema.get("patternProperties"):
+        given = {n: value for n, value in given.items() if n in properties or value is not None}
+        if unknown := [name for name in given if name not in properties]:
+            takes = ", ".join(properties) or "no arguments"
+            raise Refusal(f"there is no argument '{shorten(unknown[0], 40)}' (it takes {takes})")
+    if not any(_errors(given, schema, is_result=False)):
+        return given
+    plain = make_portable(inline_refs(schema))["properties"]
+    typed = {
+        name: _coerce(value, plain.get(name, {}))
+        for name, value in given.items()
+        if value is not None or not find_mismatch(None, plain.get(name, {}))
+    }
+    if problem := find_mismatch(typed, schema):
+        raise Refusal(problem)
+    return typed
+
+
+def find_mismatch(value: Any, schema: Schema, *, is_result: bool = False) -> str | None:
+    """Returns why `value` doesn't fit `schema`, or None if it fits or the schema is unreadable."""
+    from jsonschema.exceptions import best_match
+
+    from graph_nerve.actions.string_formats import EXAMPLES
+
+    errors = _errors(value, schema, is_result=is_result)
+    error = best_match(error for error in errors if error is not _UNREADABLE)
+    if error is None:
+        return None
+    where = f"'{'.'.join(map(str, error.path))}': " if error.path else ""
+    problem = where + shorten(error.message, 300)
+    if error.validator == "format" and error.validator_value in EXAMPLES:
+        problem += f" (write it like {EXAMPLES[error.validator_value]})"
+    return problem
+
+
+def _errors(value: Any, schema: Schema, *, is_result: bool) -> Iterator[Any]:
+    from jsonschema import Draft202012Validator  # Slow, and not needed for the first request.
+    from jsonschema.validators import validator_for
+    from referencing import Registry
+
+    from graph_nerve.actions.string_formats import format_checker
+
+    try:
+        # Without an empty registry, a `$ref` in a server's schema would be fetched remotely.
+        validator = _make_lenient(validator_for(schema, Draft202012Validator))(
+            schema, registry=Registry(), format_checker=format_checker(for_arguments=not is_result)
+        )
+        yield from validator.iter_errors(value)
+    except Exception:  # Such as a JavaScript pattern, or another dialect than the declared one.
+        yield _UNREADABLE
+
+
+@cache
+def _make_lenient(dialect: Any) -> Any:
+    """Returns a validator that tolerates OpenAPI and draft 4 usage, and a float `multipleOf`."""
+    from jsonschema.validators import extend
+
+    unsure: dict[str, Callable[[Any, Any, Schema], object]] = {
+        "type": lambda rule, value, schema: value is None and schema.get("nullable"),
+        "multipleOf": lambda rule, value, schema: isinstance(rule, float),
+        "exclusiveMinimum": lambda rule, value, schema: isinstance(rule, bool),
+        "exclusiveMaximum": lambda rule, value, schema: isinstance(rule, bool),
+    }
+
+    def check(keyword: str, validator: Any, *case: Any) -> Any:
+        return () if unsure[keyword](*case) else dialect.VALIDATORS[keyword](validator, *case)
+
+    known = unsure.keys() & dialect.VALIDATORS.keys()
+    return extend(dialect, {keyword: partial(check, keyword) for keyword in known})  # type: ignore[no-untyped-call]
+
+
+def only_argument(schema: Schema) -> str | None:
+    """Returns the only required argument, or else the only one, to serve as the payload."""
+    schema = make_portable(schema)
+    names = schema.get("required") or list(schema.get("properties", {}))
+    return str(names[0]) if len(names) == 1 else None
+
+
+def _coerce(value: Any, schema: Schema) -> Any:
+    """Converts `value` to the schema's type: XML has only text, and models send JSON for text."""
+    if not find_mismatch(value, schema):
+        return value
+    if not isinstance(value, str):
+        return value if find_mismatch(as_text(value), schema) else as_text(value)
+    with suppress(ValueError):
+        read = parse_json(value.lower() if value.strip().lower() in ("true", "false") else value)
+        # If neither fits, the one of the right type gives the better error message.
+        return value if schema.get("type") == "string" else read
+    return value
+
+
+def parse_json(text: str) -> Any:
+    """Parses JSON that a model wrote, perhaps in a code fence. Raises `ValueError`."""
+    try:
+        return json.loads(re.sub(r"\A```\w*|```\Z", "", text.strip()), parse_constant=str)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None

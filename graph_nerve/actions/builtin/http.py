@@ -1,0 +1,116 @@
+"""Requests that stay on `HTTP_TARGET`."""
+
+import json
+import posixpath
+import re
+
+import httpx
+
+from graph_nerve.actions.action import Args, CallContext, builtin
+from graph_nerve.actions.arguments import text
+from graph_nerve.core.changes import SetVariable
+from graph_nerve.core.outcome import Outcome, Refusal, failure
+from graph_nerve.core.text import as_text
+from graph_nerve.core.values import MAX_BYTES, REST_NOT_READ
+from graph_nerve.machine.network import make_transport
+from graph_nerve.spec.namespaces import HTTP_TARGET
+from graph_nerve.spec.references import look_up
+
+_HEADERS = "http.headers"
+_MAX_REDIRECTS = 5
+
+
+@builtin(
+    "path",
+    method=text("GET, POST, PUT, PATCH, DELETE, ...") | {"pattern": "^[A-Za-z]+$"},
+    body=text() | {"default": ""},
+    path=text("The path and query, such as /items?page=2") | {"default": "/"},
+    idempotent=lambda args: args["method"].upper() in ("GET", "HEAD", "OPTIONS"),
+    preview=lambda args, context: _preview(args, context),
+)
+def http_request(args: Args, context: CallContext) -> Outcome:
+    """Send an HTTP request to the target server."""
+    if (sandbox := context.workspace.sandbox) and not sandbox.network:
+        raise Refusal("The sandbox allows no network.")
+    try:
+        return context.stop.run_with_timeout(context.timeout, lambda: _exchange(args, context))
+    except (TimeoutError, httpx.TimeoutException):
+        return failure(f"No whole response came within {context.timeout:g} s.", "timeout")
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        return failure(f"The request failed: {error}")
+
+
+@builtin("value", name=text() | {"pattern": "^[A-Za-z0-9_-]+$"}, value=text(), affects="state")
+def http_set_header(args: Args, context: CallContext) -> Outcome:
+    """Set a header for all later HTTP requests."""
+    name, value = args["name"].lower(), args["value"].strip()
+    if name in ("host", "content-length", "transfer-encoding"):
+        raise Refusal(f"The {name} header can't be set.")
+    if not (value.isascii() and value.isprintable()):
+        raise Refusal("A header's value must be one line of ASCII.")
+    return _set_headers(_headers(context) | {name: value})
+
+
+@builtin(affects="state")
+def http_clear_headers(args: Args, context: CallContext) -> Outcome:
+    """Remove all the headers that you set."""
+    return _set_headers({})
+
+
+def _preview(args: Args, context: CallContext) -> str:
+    target = look_up(HTTP_TARGET, context.variables)
+    headers = "".join(f"\n{name}: {value}" for name, value in _headers(context).items())
+    return f"http_request {as_text(args)}\nto {target}{headers}"
+
+
+def _headers(context: CallContext) -> dict[str, str]:
+    return dict(json.loads(context.variables.get(_HEADERS, "{}")))
+
+
+def _set_headers(headers: dict[str, str]) -> Outcome:
+    change = SetVariable(name=_HEADERS, value=json.dumps(headers))
+    return Outcome(content=f"Headers: {', '.join(headers) or 'none'}.", changes=[change])
+
+
+def _exchange(args: Args, context: CallContext) -> Outcome:
+    named = look_up(HTTP_TARGET, context.variables) or ""
+    target = httpx.URL(named if "://" in named else f"http://{named}")
+    path, body = args.get("path", "/").strip(), args.get("body", "")
+    is_whole = re.match(r"(\w+:)?//", path)
+    url = target.join(path) if is_whole else f"{str(target).rstrip('/')}/{path.lstrip('/')}"
+    headers = {"accept-encoding": "identity"}
+    if body.lstrip().startswith(("{", "[")):
+        headers["content-type"] = "application/json"
+    route = make_transport(httpx.HTTPTransport, str(target))
+    with httpx.Client(timeout=context.timeout, transport=route) as client:
+        request = client.build_request(
+            args["method"], url, content=body or None, headers=headers | _headers(context)
+        )
+        for _ in range(_MAX_REDIRECTS + 1):
+            if not _is_on(target, request.url):
+                raise Refusal(f"{request.url} is outside the target, so it was not requested.")
+            response = client.send(request, stream=True)
+            if response.next_request is None:
+                return _outcome(response)
+            response.close()
+            request = response.next_request
+    return failure(f"Gave up after {_MAX_REDIRECTS} redirects.")
+
+
+def _is_on(target: httpx.URL, url: httpx.URL) -> bool:
+    path = posixpath.normpath(url.path.replace("\\", "/")).rstrip("/") + "/"
+    same_server = (url.scheme, url.host, url.port) == (target.scheme, target.host, target.port)
+    return same_server and path.startswith(target.path.rstrip("/") + "/")
+
+
+def _outcome(response: httpx.Response) -> Outcome:
+    data = bytearray()
+    for chunk in response.iter_bytes():
+        data += chunk
+        if len(data) > MAX_BYTES:
+            data[MAX_BYTES:] = REST_NOT_READ
+            break
+    body = data.decode(response.encoding or "utf-8", errors="replace")
+    headers = "".join(f"{name}: {value}\n" for name, value in response.headers.multi_items())
+    content = f"HTTP {response.status_code} {response.reason_phrase}\n{headers}\n{body}"
+    return failure(content) if response.is_error else Outcome(content=content, value=body)

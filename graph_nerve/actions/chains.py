@@ -1,0 +1,85 @@
+"""Chains, from `then` and `replaces`. Each link is a separate call, approved and journalled."""
+
+from graph_nerve.actions.action import Action, Args, Catalog
+from graph_nerve.core.changes import Finish
+from graph_nerve.core.errors import TaskletError
+from graph_nerve.core.outcome import Call, Outcome, failure
+from graph_nerve.core.text import did_you_mean
+from graph_nerve.core.values import is_cut
+from graph_nerve.spec.action import ActionSpec
+
+
+def replace_action(catalog: Catalog, action: Action, spec: ActionSpec) -> None:
+    """Puts `action` in place of the one it replaces, which then only its chain can reach."""
+    name = (spec.replaces or "").rpartition(".")[2]
+    if name not in catalog:
+        hint = did_you_mean(name, catalog)
+        raise TaskletError(f"'{spec.name}' replaces '{name}', which is not in use: {hint}")
+    original, alias = catalog[name], f"{name}.original"
+    while alias in catalog:
+        alias += ".original"
+    catalog[alias] = original.model_copy(update={"hidden": True})
+    taken = {"name": name, "description": action.description or original.description}
+    if action.main == "payload" and spec.example_payload is None and not spec.args:
+        main = original.main or ""
+
+        def as_payload(args: Args) -> Args:
+            return {**args, "payload": args.get(main, "")}
+
+        catalog[name] = action.map_arguments(as_payload).model_copy(
+            update=taken | {"args_schema": original.args_schema, "main": original.main}
+        )
+    else:
+        catalog[name] = action.model_copy(update=taken)
+    # The chain gets copies of its links, or the model could reach the original through one.
+    link = catalog[name]
+    for _ in range(len(catalog)):
+        if link.then == name:
+            link.then = alias
+            break
+        if link.then not in catalog:
+            break
+        if not catalog[link.then].hidden:
+            catalog[f"{link.then}.for.{name}"] = catalog[link.then].model_copy(
+                update={"hidden": True}
+            )
+            link.then = f"{link.then}.for.{name}"
+        link = catalog[link.then]
+
+
+def check_chains(catalog: Catalog) -> None:
+    for name, action in catalog.items():
+        visited = [name]
+        while following := action.then:
+            if following not in catalog:
+                hint = did_you_mean(following, catalog)
+                raise TaskletError(f"'then' of '{visited[-1]}': there is no '{following}': {hint}")
+            if following in visited:
+                raise TaskletError(
+                    f"{' -> '.join([*visited, following])} is a loop: remove a 'then'"
+                )
+            visited.append(following)
+            action = catalog[following]
+
+
+def follow_chain(call: Call, outcome: Outcome, action: Action | None, catalog: Catalog) -> Outcome:
+    """Adds the chain's next call to a successful outcome, or completes the task if it should."""
+    if outcome.then and "question" in outcome.then:  # It runs again once it has an answer.
+        return outcome
+    outcome = outcome.with_fields(then=None)
+    if outcome.error or action is None or any(c.kind == "finish" for c in outcome.changes):
+        return outcome
+    completes = action.completes or call.get("completes", False)
+    if not action.then:
+        finish = [Finish(status="complete", result=outcome.output)] if completes else []
+        return outcome.with_fields(changes=[*outcome.changes, *finish])
+    if is_cut(outcome.output):
+        return failure("The output is over 1 MB, too long to hand on whole.")
+    following = catalog[action.then]
+    shared = following.parameters.keys() - {action.main}
+    args = {name: value for name, value in call["args"].items() if name in shared}
+    if following.main:
+        args[following.main] = outcome.output
+    key, head = f"{call['key']}+", call.get("head", call["name"])
+    link = Call(name=action.then, args=args, id=call["id"], key=key, head=head, completes=completes)
+    return outcome.with_fields(then=link)

@@ -1,0 +1,128 @@
+"""What an agent's model knows of each file, so that it never overwrites what it has not seen.
+
+It goes by content, not by time, and is part of the state, which the journal rebuilds.
+Offsets count the characters of a file's text as the model gets it: decoded and masked.
+"""
+
+import hashlib
+import os
+from typing import NamedTuple
+
+from graph_nerve.actions.action import CallContext
+from graph_nerve.actions.files.content import BOM, Content
+from graph_nerve.core.outcome import Excerpt, Refusal, Sighting
+from graph_nerve.core.sightings import ENDLESS, subtract
+from graph_nerve.core.text import count_tokens, kept_ends, output_id
+from graph_nerve.machine.paths import real_path
+
+
+class View(NamedTuple):
+    """How the output of a read relates to its file."""
+
+    excerpt: Excerpt | None = None
+    """None if offsets in the output don't tell places in the file."""
+    length: int = ENDLESS
+    """The length of the file's whole text."""
+    is_converted: bool = False
+
+
+def require_seen(name: str, content: Content, context: CallContext) -> None:
+    """Refuses to replace a file that the model has read, unless it knows all that is there."""
+    known = _look_up(name, context)[1]
+    if not known:
+        return
+    if known.get("is_converted"):
+        raise Refusal(
+            f"{name} is not plain text: you have seen it only as it was converted, so nothing "
+            "was written. Write to another file."
+        )
+    if known["digest"] != content.digest:
+        raise Refusal(
+            f"{name} has changed since you last read it, so nothing was written. "
+            "Read all of it again first, or use edit_file."
+        )
+    if unseen := known.get("unseen"):
+        line = context.mask(content.text.removeprefix(BOM)).count("\n", 0, unseen[0][0]) + 1
+        raise Refusal(
+            f"You have seen only part of {name}, so nothing was written. Use edit_file, or first "
+            f"read the rest, starting with read_file at offset {line}."
+        )
+    if known["step"] > context.step:
+        raise Refusal(
+            f"You wrote this before you saw what {name} holds, so nothing was written. "
+            "Take that into account, and write again."
+        )
+
+
+def after_read(
+    name: str, digest: str, output: str, view: View, context: CallContext
+) -> dict[str, Sighting]:
+    key, known = _look_up(name, context)
+    if known and known.get("is_unread"):
+        known = None
+    # The other calls of this reply were written before the model saw this output.
+    sighting = Sighting(digest=digest, step=context.step + 1, unseen=[[0, ENDLESS]])
+    if known and known["digest"] == digest:
+        if not known.get("unseen"):
+            return {}
+        sighting = known | {"step": context.step + 1}
+    if view.is_converted:
+        return {key: sighting | {"is_converted": True}}
+    if not view.excerpt:
+        return {key: sighting}
+    sighting["unseen"] = subtract(sighting["unseen"], view.length, ENDLESS)
+    output = context.mask(output)
+    shown = [(0, ENDLESS)]
+    if count_tokens(output) > context.output_tokens:
+        head, tail = kept_ends(output, context.output_tokens)
+        shown = [(0, len(head)), (len(output) - len(tail), ENDLESS)]
+        sighting["outputs"] = sighting.get("outputs", {}) | {output_id(output): view.excerpt}
+    for start, end in shown:
+        sighting = _mark_shown(sighting, view.excerpt, start, end)
+    if not known and not sighting["unseen"]:
+        return {key: Sighting(digest=digest, step=0)}
+    return {key: sighting}
+
+
+def after_page(output: str, start: int, end: int, context: CallContext) -> dict[str, Sighting]:
+    """Notes a page of the shortened output with this id, if that was a read of a file."""
+    seen = {}
+    for key, known in _all_known(context).items():
+        if known.get("unseen") and (excerpt := known.get("outputs", {}).get(output)):
+            seen[key] = _mark_shown(known, excerpt, start, end) | {"step": context.step + 1}
+    return seen
+
+
+def after_write(name: str, new: Content, context: CallContext) -> dict[str, Sighting]:
+    return {_look_up(name, context)[0]: Sighting(digest=new.digest, step=0)}
+
+
+def after_edit(name: str, old: Content, new: Content, context: CallContext) -> dict[str, Sighting]:
+    """The model knows its own edit or append, but that shows it no more of the file."""
+    key, known = _look_up(name, context)
+    if not known:
+        return {key: Sighting(digest=new.digest, step=0, is_unread=True)}
+    if known["digest"] != old.digest:
+        return {}
+    if known.get("unseen"):  # The offsets have moved, so it must start again.
+        known = known | {"unseen": [[0, ENDLESS]], "outputs": {}}
+    return {key: known | {"digest": new.digest}}
+
+
+def _mark_shown(known: Sighting, excerpt: Excerpt, start: int, end: int) -> Sighting:
+    """Takes an output's characters from `start` to `end` out of what is unseen."""
+    shift = excerpt["start"] - excerpt["lead"]
+    start, end = max(start + shift, excerpt["start"]), min(end + shift, excerpt["end"])
+    return known | {"unseen": subtract(known["unseen"], start, end)}
+
+
+def _all_known(context: CallContext) -> dict[str, Sighting]:
+    return context.state.get("window", {}).get("seen", {})
+
+
+def _look_up(name: str, context: CallContext) -> tuple[str, Sighting | None]:
+    # Relative, as a run may move to another worker. A digest, as a path may hold a secret.
+    folder = context.workspace.folder
+    path = os.path.relpath(real_path(folder, name), real_path(folder))
+    key = hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
+    return key, _all_known(context).get(key)

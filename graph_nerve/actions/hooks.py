@@ -1,0 +1,104 @@
+"""Running a hook's command. Nothing that a model or a stranger has set goes into its words."""
+
+import json
+import os
+import shlex
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from graph_nerve.actions.builtin.output import shorten_output
+from graph_nerve.actions.guard_output import find_objection
+from graph_nerve.actions.process import run_program
+from graph_nerve.actions.sandbox.policy import Sandbox
+from graph_nerve.actions.supervision import require_program
+from graph_nerve.context.run import RunContext
+from graph_nerve.core.events import HookFinished, HookKind
+from graph_nerve.machine.stop import StopSignal
+from graph_nerve.spec.hooks import Hook
+from graph_nerve.spec.references import MissingVariables, fill, machine_variables
+
+_KEPT_TOKENS = 1000
+
+
+@dataclass(frozen=True)
+class BoundHook:
+    """A hook, with the folder and the sandbox of whoever declared it."""
+
+    kind: HookKind
+    spec: Hook
+    number: int
+    """Its place among all that are declared for the agent, which tells it apart in the journal."""
+    folder: Path
+    sandbox: Sandbox | None = None
+    is_operators: bool = False
+    is_removed: bool = False
+    """Whether the config file has lost it since. What it said stays, and it never runs again."""
+
+    def ended(self, **fields: Any) -> HookFinished:
+        command = shlex.join(self.spec.command)
+        return HookFinished(hook=self.kind, number=self.number, command=command, **fields)
+
+    def run(self, run: RunContext, told: Mapping[str, Any], stop: StopSignal) -> HookFinished:
+        """Runs the command with `told`, which must be masked. The caller stores the event."""
+        if run.settings.read_only and not (self.spec.read_only or self.is_operators):
+            return self.ended(problem="was withheld by --read-only, as it lacks 'read_only: true'")
+        began, stdout, stderr = time.monotonic(), "", ""
+        stdin = json.dumps({"hook": self.kind, **told}).encode() + b"\n"
+        controls = self.spec.timeout, stop, self.sandbox, run.variables.withheld
+        words: list[str] = []
+        try:
+            words = fill_command(self.spec, run)
+            ran = run_program(words, self.folder, {}, *controls, stdin=stdin)
+        except MissingVariables as missing:
+            problem: str | None = f"can't start, as ${missing.names[0]} is not set"
+        except (OSError, ValueError) as error:
+            problem = explain_bad_program(words[0], self.folder) if words else None
+            problem = problem or f"can't start ({getattr(error, 'strerror', None) or error})"
+        else:
+            stdout, stderr = ran.stdout, ran.stderr
+            problem = f"exited with {ran.code}" if ran.code else None
+            if ran.code is None:
+                problem = f"ran out of time after {self.spec.timeout:g} s"
+        whole = [run.mask(run.mask.widen_cuts(text)).strip() for text in (stdout, stderr)]
+        kept = [shorten_output(text, _KEPT_TOKENS, run.log) for text in whole]
+        decision: dict[str, Any] = {}
+        if self.kind == "before_call" and (objection := find_objection(stdout)):
+            reason = shorten_output(run.mask(objection.reason), _KEPT_TOKENS, run.log)
+            decision = {"reason": reason, "asks": objection.kind == "ask"}
+            if objection.kind == "deny":
+                problem = problem or "printed a denial"
+        return self.ended(
+            **decision,
+            problem=problem,
+            stdout=kept[0],
+            stderr=kept[1],
+            cut=kept != whole,
+            seconds=time.monotonic() - began,
+        )
+
+
+def explain_bad_program(name: str, folder: Path) -> str | None:
+    """Says why a hook's program can't start in `folder`, with the cure."""
+    try:
+        require_program(name, folder, os.environ)
+    except (OSError, ValueError):
+        file = folder / name
+        if not os.path.isfile(file):  # noqa: PTH113 (`is_file` raises on a very long name)
+            place = folder if "/" in name else "PATH"
+            cause = f"{name} is not found from {place}: install it, or mend its path"
+        elif "/" in name:
+            cause = f"it is not executable: run chmod +x {shlex.quote(str(file))}"
+        else:
+            cause = f"{name} is not on PATH: write ./{name}"
+        return f"can't start ({cause})"
+    return None
+
+
+def fill_command(hook: Hook, run: RunContext) -> list[str]:
+    """Fills in the operator's own values. Raises `MissingVariables`."""
+    own = {name: text for name, text in run.variables.items() if name in run.config.user_set}
+    values = {**os.environ, **machine_variables(run.config.working_folder), **own}
+    return [fill(word, values) for word in hook.command]

@@ -1,0 +1,1 @@
+"""MCP servers: connecting, logging in, and their tools as actions."""

@@ -1,0 +1,208 @@
+"""A connection to one MCP server, through the official SDK, for synchronous callers."""
+
+import logging
+import math
+import shutil
+from collections.abc import AsyncIterator, Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing
+from pathlib import Path
+from typing import Any
+
+import anyio
+import httpx2
+from anyio.from_thread import start_blocking_portal
+from mcp import Client, StdioServerParameters, stdio_client
+from mcp.client.oauth import OAuthError
+from mcp.client.sse import sse_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.types import CallToolResult, Tool
+from pydantic import ValidationError
+
+from graph_nerve.actions.mcp.oauth import (
+    LoginRequired,
+    ask_for_login,
+    cure_for,
+    login_command,
+    stored_login,
+)
+from graph_nerve.actions.sandbox.policy import Sandbox
+from graph_nerve.actions.supervision import build_command, watchdog
+from graph_nerve.core.errors import SetupError
+from graph_nerve.core.secrets import Mask
+from graph_nerve.core.variables import Variables
+from graph_nerve.machine.network import make_transport
+from graph_nerve.machine.paths import expand_user
+from graph_nerve.machine.pipes import LogTail
+from graph_nerve.machine.stop import StopSignal
+from graph_nerve.machine.threads import POLL_SECONDS
+from graph_nerve.spec.integrations import McpServer
+
+_START_SECONDS = 20
+_NO_LOGIN = "no_tokens", "invalid_url"
+
+# Without a handler, Python prints the SDK's tracebacks. We report each error in one line.
+logging.getLogger("mcp").addHandler(logging.NullHandler())
+
+
+class McpConnection:
+    """Starts the server and lists its tools, or raises `SetupError`.
+
+    With a `login_mask`, it sends the user's login to the server, and adds the tokens to that mask.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        spec: McpServer,
+        folder: Path,
+        env: Mapping[str, str],
+        variables: Variables,
+        sandbox: Sandbox | None,
+        login_mask: Mask | None,
+        stop: StopSignal,
+    ) -> None:
+        self._name, self._login_mask = name, login_mask
+        self._spec, self._folder, self._env = spec.fill_in(variables), folder, env
+        self._sandbox, self._withheld, self._refused = sandbox, variables.withheld, 0
+        ready: Future[tuple[Client, list[Tool]]] = Future()
+        with ExitStack() as stack:
+            self._log = stack.enter_context(closing(LogTail()))
+            self._pipe = stack.enter_context(watchdog())
+            self._portal = stack.enter_context(start_blocking_portal())
+            self._serving = self._portal.start_task_soon(self._serve, ready)
+            stack.callback(self._serving.cancel)
+            try:
+                self._client, self.tools = self._result(ready, stop)
+            except Exception as error:
+                self.check_login(error)
+                cure = f"check its '{'url' if spec.url else 'command'}', or raise its 'timeout'"
+                cause = self.explain(error)
+                first = _first_error(error)
+                if isinstance(first, OAuthError) and first.reason not in _NO_LOGIN:
+                    cure = cure_for(first)
+                elif self._refused:
+                    cause, cure = f"HTTP {self._refused}", self._cure_for_refusal()
+                raise SetupError(
+                    f"the MCP server '{name}' did not start ({cause}): {cure}"
+                ) from None
+            self.close = stack.pop_all().close
+
+    def call(
+        self, tool: str, args: dict[str, Any], seconds: float, stop: StopSignal
+    ) -> CallToolResult:
+        async def request() -> CallToolResult:
+            with anyio.fail_after(seconds):
+                result: CallToolResult = await self._client.call_tool(tool, args)
+                return result
+
+        answer = self._portal.start_task_soon(request)
+        try:
+            result: CallToolResult = self._result(answer, stop)
+            return result
+        finally:
+            answer.cancel()
+
+    def check_login(self, error: BaseException) -> None:
+        """Raises `LoginRequired` if that is what `error` means."""
+        if isinstance(error := _first_error(error), LoginRequired):
+            raise error from None
+        message = ask_for_login(self._name, self._spec.url or "", error)
+        if message and self._login_mask is not None:  # The address may hold a secret.
+            raise LoginRequired(self._login_mask(message)) from None
+
+    def explain(self, error: BaseException) -> str:
+        error = _first_error(error)
+        cause = "it did not answer in time" if isinstance(error, TimeoutError) else str(error)
+        if isinstance(error, ValidationError):
+            first = error.errors()[0]
+            cause = f"its answer is not MCP: {'.'.join(map(str, first['loc']))}: {first['msg']}"
+        said = self._log.last_line()
+        return (cause or type(error).__name__) + (f"; it said: {said}" if said else "")
+
+    def _cure_for_refusal(self) -> str:
+        cure = "check the key in its 'headers'"
+        if self._spec.has_credentials:
+            return cure
+        if self._login_mask is None:
+            return f"{cure}; no login is sent to an address that a caller, a row or a stage has set"
+        return f"{cure}, or if it uses OAuth, run {login_command(self._spec.url or '')}"
+
+    def _result(self, future: Future[Any], stop: StopSignal) -> Any:
+        while not wait([future, self._serving], POLL_SECONDS, FIRST_COMPLETED).done:
+            stop.check()
+        return (future if future.done() else self._serving).result()
+
+    async def _serve(self, ready: Future[tuple[Client, list[Tool]]]) -> None:
+        spec = self._spec
+        with anyio.fail_after(spec.timeout or _START_SECONDS) as starting:
+            async with AsyncExitStack() as stack:
+
+                async def connect(pipes: Any) -> Client:
+                    # With validation, the SDK fails a tool whose output schema it can't read.
+                    client = Client(pipes, validate_tool_results=False)
+                    return await stack.enter_async_context(client)
+
+                if not spec.url:
+                    client = await connect(self._stdio())
+                elif spec.type == "sse":
+                    client = await connect(self._sse(spec.url))
+                else:
+                    try:
+                        client = await connect(self._open_streamable_http(spec.url))
+                    except Exception as error:
+                        self.check_login(error)
+                        try:
+                            client = await connect(self._sse(spec.url))
+                        except Exception as second:
+                            self.check_login(second)
+                            raise error from None
+                page = await client.list_tools()
+                tools = list(page.tools)
+                while page.next_cursor:
+                    page = await client.list_tools(cursor=page.next_cursor)
+                    tools += page.tools
+                starting.deadline = math.inf
+                ready.set_result((client, tools))
+                await anyio.sleep_forever()
+
+    def _http(self, url: str) -> httpx2.AsyncClient:
+        async def note(response: httpx2.Response) -> None:
+            if response.status_code in (401, 403):  # The SDK's error omits the status.
+                self._refused = response.status_code
+
+        mask = None if self._spec.has_credentials else self._login_mask
+        return httpx2.AsyncClient(
+            auth=None if mask is None else stored_login(url, mask),
+            event_hooks={"response": [note]},
+            headers=self._spec.headers,
+            transport=make_transport(httpx2.AsyncHTTPTransport, url),
+            timeout=httpx2.Timeout(30, read=None),  # Each call has its own time limit.
+        )
+
+    @asynccontextmanager
+    async def _open_streamable_http(self, url: str) -> AsyncIterator[Any]:
+        async with self._http(url) as http, streamable_http_client(url, http_client=http) as pipes:
+            yield pipes
+
+    def _sse(self, url: str) -> Any:
+        return sse_client(url, httpx_client_factory=lambda *_, **__: self._http(url))
+
+    def _stdio(self) -> Any:
+        spec, command = self._spec, self._spec.command or ()
+        if shutil.which(path := " ".join(command)):  # A path with spaces, as other clients allow.
+            command = (path,)
+        words, folder = [*command, *spec.args], self._folder / expand_user(spec.cwd)
+        added = {**self._env, **spec.env}
+        (shell, *args), env = build_command(
+            words, folder, added, self._sandbox, self._withheld, self._pipe
+        )
+        return stdio_client(
+            StdioServerParameters(command=shell, args=args, env=env, cwd=folder), self._log.file
+        )
+
+
+def _first_error(error: BaseException) -> BaseException:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error

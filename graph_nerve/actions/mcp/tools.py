@@ -1,0 +1,109 @@
+"""The tools of an MCP server, as actions."""
+
+import hashlib
+import re
+import threading
+from collections.abc import Callable, Container
+
+from mcp import MCPError, SessionNotFoundError
+from mcp.types import CONNECTION_CLOSED, Tool
+
+from graph_nerve.actions.action import Action, Args, CallContext
+from graph_nerve.actions.arguments import only_argument
+from graph_nerve.actions.mcp.connection import McpConnection
+from graph_nerve.actions.mcp.oauth import LoginRequired
+from graph_nerve.actions.mcp.results import mcp_outcome
+from graph_nerve.core.errors import SetupError, TaskletError
+from graph_nerve.core.outcome import Outcome, failure
+from graph_nerve.core.text import did_you_mean
+from graph_nerve.machine.stop import StopSignal
+from graph_nerve.spec.integrations import McpServer
+
+_INVALID = re.compile(r"[^A-Za-z0-9_-]")
+
+
+class McpClient:
+    """Offers a server's tools as actions. If it dies or times out, the next call restarts it."""
+
+    def __init__(
+        self, name: str, spec: McpServer, connect: Callable[[StopSignal], McpConnection]
+    ) -> None:
+        self._name, self._spec, self._connect = name, spec, connect
+        self._link: McpConnection | None = None
+        self._connecting = threading.Lock()
+
+    def actions(self, stop: StopSignal) -> list[Action]:
+        self._link = self._connect(stop)
+        tools, spec = {tool.name: tool for tool in self._link.tools}, self._spec
+        confirmed = spec.confirm if isinstance(spec.confirm, tuple) else ()
+        chosen = list(tools) if spec.tools is None or "*" in spec.tools else spec.tools
+        for name in (*chosen, *confirmed):
+            if name not in tools:
+                hint = did_you_mean(name, tools)
+                raise TaskletError(f"the MCP server '{self._name}' has no tool '{name}': {hint}")
+        actions: dict[str, Action] = {}
+        # Valid names go first, so that a corrected name can't take one of them.
+        for name in sorted((n for n in chosen if n not in spec.disabled_tools), key=_needs_change):
+            action = self._action(tools[name], spec.confirm is True or name in confirmed)
+            action.name = make_unique_name(spec.prefix, name, actions)
+            actions[action.name] = action
+        return list(actions.values())
+
+    def close(self) -> None:
+        link, self._link = self._link, None
+        if link:
+            link.close()
+
+    def _drop(self, broken: McpConnection) -> None:
+        with self._connecting:
+            if self._link is broken:  # Else another branch has replaced it.
+                self.close()
+
+    def _action(self, tool: Tool, confirm: bool) -> Action:
+        hints = tool.annotations
+        return Action(
+            name=tool.name,
+            description=tool.description or "",
+            args_schema=tool.input_schema,
+            takes_any_argument=True,
+            main=only_argument(tool.input_schema),
+            handler=lambda args, context: self._call(tool.name, args, context),
+            confirm=confirm,
+            read_only=bool(hints and hints.read_only_hint),
+            idempotent=bool(hints and hints.idempotent_hint),
+            timeout=self._spec.timeout,
+        )
+
+    def _call(self, tool: str, args: Args, context: CallContext, *, again: bool = True) -> Outcome:
+        try:
+            with self._connecting:
+                link = self._link = self._link or self._connect(context.stop)
+        except LoginRequired:
+            raise  # No model can log in, so the run stops where it can be resumed.
+        except SetupError as error:
+            return failure(str(error))
+        try:
+            return mcp_outcome(link.call(tool, args, context.timeout, context.stop), context.log)
+        except Exception as error:
+            link.check_login(error)
+            if again and isinstance(error, SessionNotFoundError):  # The tool has not run yet.
+                self._drop(link)
+                return self._call(tool, args, context, again=False)
+            text = f"The MCP server '{self._name}' failed: {link.explain(error)}"
+            if not isinstance(error, MCPError) or error.code == CONNECTION_CLOSED:
+                self._drop(link)
+            return failure(text, "timeout" if isinstance(error, TimeoutError) else "failed")
+
+
+def make_unique_name(prefix: str | None, name: str, taken: Container[str]) -> str:
+    """Returns `name` with its prefix, changed so that providers accept it and it isn't `taken`."""
+    if prefix:
+        name = f"{prefix}{'' if prefix.endswith(('_', '-')) else '_'}{name}"
+    valid = _INVALID.sub("_", name)[:64]
+    while valid in taken:
+        valid = f"{valid[:57]}_{hashlib.sha256(f'{name} {valid}'.encode()).hexdigest()[:6]}"
+    return valid
+
+
+def _needs_change(name: str) -> bool:
+    return len(name) > 64 or bool(_INVALID.search(name))

@@ -1,0 +1,61 @@
+"""Pictures that actions return. They are files of the run; state holds only their names."""
+
+import base64
+import hashlib
+import re
+from typing import Any, cast
+
+from langchain_core.messages import BaseMessage
+
+from graph_nerve.core.outcome import Outcome, failure
+from graph_nerve.machine.run_log import RunLog
+
+MAX_BASE64 = 20_000_000
+_SIGNATURES = {
+    "png": rb"\x89PNG",
+    "jpeg": rb"\xff\xd8\xff",
+    "gif": rb"GIF8[79]a",
+    "webp": rb"RIFF.{4}WEBP",
+}
+
+
+def picture_file(data: bytes) -> str | None:
+    """Returns a file name for `data`, or None if it is no picture that models and browsers take."""
+    kind = next((k for k, start in _SIGNATURES.items() if re.match(start, data, re.DOTALL)), None)
+    return kind and f"picture-{hashlib.sha256(data).hexdigest()[:12]}.{kind}"
+
+
+def save_picture(data: bytes, log: RunLog) -> str | None:
+    if name := picture_file(data):
+        log.save_file(name, data)
+    return name
+
+
+def read_blocks(message: BaseMessage, log: RunLog) -> tuple[str, list[str]]:
+    """Returns a LangChain message's text and pictures, with a note for any other part."""
+    if isinstance(message.content, str):
+        return message.content, []
+    texts, pictures = [], list[str]()
+    for block in cast(list[dict[str, Any]], message.content_blocks):
+        source = str(block.get("base64") or block.get("url") or "")
+        if block["type"] in ("text", "text-plain") and "text" in block:
+            texts.append(block["text"])
+        elif block["type"] == "image" and source.startswith(("http://", "https://")):
+            texts.append(f"[{source}]")
+            pictures.append(source)
+        elif block["type"] == "image" and not (saved := from_base64(source, log)).error:
+            texts.append(saved.content)
+            pictures += saved.pictures
+        else:
+            texts.append(f"[A part of the type '{block['type']}' was left out.]")
+    return "\n".join(texts), pictures
+
+
+def from_base64(text: str, log: RunLog) -> Outcome:
+    try:
+        data = base64.b64decode("".join(text.rpartition("base64,")[2].split()), validate=True)
+    except ValueError:
+        data = b""
+    if name := save_picture(data, log):
+        return Outcome(content=f"[{name}]", pictures=[name], show_pictures=True)
+    return failure("The output is not a PNG, JPEG, GIF or WebP picture in base64, within 20 MB.")

@@ -1,0 +1,99 @@
+"""Calling the actions of a Python file. A call that times out is killed with its process."""
+
+import json
+import subprocess
+import sys
+import threading
+from collections.abc import Collection, Mapping
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+from graph_nerve.actions.action import Action, Args, CallContext
+from graph_nerve.actions.sandbox.policy import Sandbox
+from graph_nerve.actions.supervision import supervise
+from graph_nerve.core.errors import TaskletError
+from graph_nerve.core.outcome import Outcome, failure
+from graph_nerve.machine.pipes import LogTail
+from graph_nerve.machine.stop import StopSignal
+
+_IMPORT_SECONDS = 120
+
+
+class PythonFile:
+    """A Python file, loaded in a process of its own."""
+
+    def __init__(
+        self,
+        file: Path,
+        folder: Path,
+        env: Mapping[str, str],
+        settings: Mapping[str, str],
+        sandbox: Sandbox | None,
+        withheld: Collection[str],
+    ) -> None:
+        self._settings, self._sandbox, self._withheld = dict(settings), sandbox, withheld
+        self._file, self._folder, self._env = file, folder, env
+        self._running = ExitStack()
+        self._worker: subprocess.Popen[bytes] | None = None
+        self._one_call = threading.Lock()
+
+    def action(self, name: str, stop: StopSignal, *, is_picture: bool) -> Action:
+        def handler(args: Args, context: CallContext) -> Outcome:
+            order = {"name": name, "args": args, "is_picture": is_picture}
+            try:
+                answer = self._ask(order, context.timeout, context.stop)
+            except TimeoutError:
+                return failure(f"[stopped at its time limit of {context.timeout:.3g} s]", "timeout")
+            return failure(answer["broken"]) if "broken" in answer else Outcome(**answer)
+
+        try:
+            traits = self._ask({"name": name}, _IMPORT_SECONDS, stop)
+        except TimeoutError as error:
+            traits = {"broken": f"{self._file}:1: importing it gave {error}"}
+        if "is_refusal" in traits:
+            raise TaskletError(traits["broken"])
+        if "broken" in traits:
+            raise TaskletError(f"{traits['broken']}: mend it, so that '{name}' can be loaded")
+        return Action(name=name, handler=handler, **traits)
+
+    def close(self) -> None:
+        self._worker = None
+        self._running.close()
+
+    def _ask(self, order: dict[str, Any], seconds: float, stop: StopSignal) -> dict[str, Any]:
+        with self._one_call:
+            if self._worker is None or self._worker.poll() is not None:
+                self._start()
+            worker = self._worker
+            assert worker
+            try:
+                if line := stop.run_with_timeout(
+                    seconds, lambda: _exchange(worker, order | {"settings": self._settings})
+                ):
+                    return dict(json.loads(line))
+                said = self._log.last_line()
+            except BaseException:
+                self.close()
+                raise
+            self.close()
+            return {"broken": f"{self._file}:1: its process died ({said or worker.returncode})"}
+
+    def _start(self) -> None:
+        self.close()
+        words = [sys.executable, "-P", "-m", "graph_nerve.actions.python.worker", str(self._file)]
+        self._log = self._running.enter_context(closing(LogTail()))
+        pipes = {"stdin": subprocess.PIPE, "stderr": self._log.file}
+        self._worker = self._running.enter_context(
+            supervise(words, self._folder, self._env, self._sandbox, self._withheld, **pipes)
+        )
+
+
+def _exchange(worker: subprocess.Popen[bytes], order: dict[str, Any]) -> bytes:
+    assert worker.stdin and worker.stdout
+    try:
+        worker.stdin.write(json.dumps(order).encode() + b"\n")
+        worker.stdin.flush()
+    except BrokenPipeError:
+        return b""
+    return worker.stdout.readline()

@@ -1,0 +1,1 @@
+"""The sandbox: what it allows, and the Linux features that enforce that."""

@@ -1,0 +1,192 @@
+"""An agent: a tasklet with its model, sandbox and actions. It is the graph's `Runtime.context`."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal
+
+from graph_nerve.actions.action import Action, CallContext, Catalog
+from graph_nerve.actions.builtin.output import read_output
+from graph_nerve.actions.builtin.task import task_complete, task_impossible
+from graph_nerve.actions.hooks import BoundHook
+from graph_nerve.actions.output_schema import require_schema
+from graph_nerve.actions.sandbox.policy import Sandbox
+from graph_nerve.actions.workspace import Workspace
+from graph_nerve.context.branches import Branch
+from graph_nerve.context.journal import Interlude
+from graph_nerve.context.run import RunContext
+from graph_nerve.context.scope import Scope
+from graph_nerve.core.errors import Halt, UsageError
+from graph_nerve.core.outcome import Call
+from graph_nerve.core.state import State
+from graph_nerve.core.usage import Usage
+from graph_nerve.core.variables import Variables
+from graph_nerve.models.connect import GeneratorLike
+from graph_nerve.models.model import Model
+from graph_nerve.spec.limits import Limits
+from graph_nerve.spec.references import fill, fill_paths, resolve
+from graph_nerve.spec.tasklet import Tasklet
+
+
+class MissingPrompt(UsageError):
+    """Neither the tasklet nor its caller has given a task."""
+
+    def __init__(self, tasklet: Tasklet) -> None:
+        super().__init__(f"{tasklet.name} has no prompt: pass one with -P, or add 'prompt:' to it")
+
+
+@dataclass(frozen=True)
+class Agent:
+    """A tasklet that is ready to run. Only its `scope` differs from one use of it to the next."""
+
+    tasklet: Tasklet
+    scope: Scope
+    generator: GeneratorLike = ""
+    model_options: Mapping[str, Any] = field(default_factory=dict)
+    sandbox: Sandbox | None = None
+    prompt: str | None = None
+    """The task, if the graph's input brings none."""
+    role: Literal["main", "stage", "sub-agent"] = "main"
+    is_pinned: bool = False
+    """Whether it named its own generator, which LangGraph's `context` then can't change."""
+    briefing: Mapping[str, str] = field(default_factory=dict)
+    """Sections of the system prompt that describe its surroundings, by heading."""
+    hooks: tuple[BoundHook, ...] = ()
+    """The operator's, those of the tasklets around it, and its own."""
+    catalog_for: Callable[[Variables, Branch | None], Catalog] = lambda variables, branch: {}
+
+    def at(self, scope: Scope) -> "Agent":
+        return replace(self, scope=scope)
+
+    @property
+    def run(self) -> RunContext:
+        return self.scope.run
+
+    def listen_before(self, key: str) -> None:
+        """Takes a message that the user has sent. Only the main agent hears the user."""
+        if self.role == "main":
+            self.run.journal.listen_before(key)
+
+    def interlude_before(self, key: str) -> Interlude | None:
+        """Returns what a person did before the step or call `key`, if it is not applied yet."""
+        return self.run.journal.interlude_before(key) if self.role == "main" else None
+
+    def has_new_message(self) -> bool:
+        return self.role == "main" and self.run.journal.has_message()
+
+    @cached_property
+    def limits(self) -> Limits:
+        """Its own limits, which hold beside those of the run. Flags override a stage's."""
+        if self.role == "stage":
+            return self.tasklet.limits.override(self.run.settings, self.run.default_steps)
+        return Limits() if self.role == "main" else self.tasklet.limits
+
+    def model(self) -> Model:
+        """Returns its model, or the one that LangGraph's `context` names, as Studio's does."""
+        run, context = self.run, None if self.is_pinned else self.run.callers_context
+        fields = context if isinstance(context, Mapping) else getattr(context, "__dict__", {})
+        chosen = fields.get("generator")
+        model = run.models.get(chosen or self.generator, self.scope.stop)
+        return model.with_repairs(run.repairs[model.name]) if run.repairs.get(model.name) else model
+
+    def catalog(self, state: State) -> Catalog:
+        """Returns every action, with the hidden links of chains."""
+        catalog = self.catalog_for(self.scope.variables(state), self.scope.branch)
+        if self.tasklet.ends_on != "text" or not state.get("streaks", {}).get("was_questioned"):
+            return catalog
+        # The model has been asked whether it is done, so even a lean tasklet needs both answers.
+        output = self.tasklet.output
+        complete = require_schema(output, task_complete) if output else task_complete
+        missing = [ending for ending in (complete, task_impossible) if ending.name not in catalog]
+        return catalog | {ending.name: ending for ending in missing}
+
+    def actions(self, state: State) -> Catalog:
+        """Returns the actions that the model is offered."""
+        actions = {n: one for n, one in self.catalog(state).items() if self._offers(one, state)}
+        if self._is_in_terminal_chat(state) and any(
+            one.namespace != "task" for one in _but_pager(actions).values()
+        ):
+            actions = {name: one for name, one in actions.items() if one.namespace != "task"}
+        others = _but_pager(actions)
+        # Adding it later costs a server its cached work, so only the leanest tasklets wait with it.
+        is_due = any(not one.ends for one in others.values()) and bool(self.tasklet.namespaces)
+        return actions if is_due or state["window"].get("has_cut_output") else others
+
+    def endings(self, state: State) -> Catalog:
+        """Returns the built-in endings. A chat takes them unoffered: its history may show them."""
+        catalog = self.catalog(state).items()
+        return {n: one for n, one in catalog if one.namespace == "task" and not one.hidden}
+
+    def _is_in_terminal_chat(self, state: State) -> bool:
+        """There plain text ends a turn, and no program reads its status or needs typed output."""
+        return (
+            state["window"]["is_chat"] and self.run.config.in_terminal and not self.tasklet.output
+        )
+
+    def _offers(self, action: Action, state: State) -> bool:
+        if action.hidden or not action.needs_variable:
+            return not action.hidden
+        return self.has_variable_for(action, self.scope.variables(state))
+
+    def has_variable_for(self, action: Action, variables: Variables) -> bool:
+        name = action.needs_variable
+        return not name or name in self.tasklet.provides or bool(variables.get(name))
+
+    def ends_on_text(self, state: State) -> bool:
+        """Checks whether a reply in plain text is the result."""
+        has_nothing_to_call = not _but_pager(self.actions(state))
+        by_default = has_nothing_to_call and not self.tasklet.evaluator
+        return self.tasklet.ends_on == "text" or state["window"]["is_chat"] or by_default
+
+    def doubts_text(self, state: State) -> bool:
+        """Checks whether a text reply gets a question first, since it follows a failed call."""
+        has_a_judge = state["window"]["is_chat"] or self.tasklet.evaluator  # A person or a program.
+        if self.tasklet.ends_on != "text" or has_a_judge or not self.actions(state):
+            return False
+        return bool(state["streaks"].get("failed"))
+
+    def task(self, prompt: str | None, variables: Variables) -> str:
+        task = fill_task(self.tasklet, prompt or self.prompt, variables, self.run.config.blank)
+        return str(self.run.mask(task))
+
+    def call_context(
+        self, call: Call, action: Action | None, variables: Variables, own_spent: Usage
+    ) -> CallContext:
+        """Returns the context for one call. Raises `Halt` if the run's time is up."""
+        run, tasklet, spent = self.run, self.tasklet, self.scope.spent_by_run(own_spent)
+        if reason := run.limits.check(Usage(seconds=spent.seconds)):
+            raise Halt("limit", reason)
+        left = min(run.limits.seconds_left(spent), self.limits.seconds_left(own_spent))
+        workspace = Workspace(
+            run.config.working_folder,
+            (tasklet.folder,),
+            fill_paths(tasklet.allow_paths, tasklet.folder, variables),
+            run.named_paths(tasklet.allow_paths, tasklet.folder),
+            tasklet.env,
+            self.sandbox,
+        )
+        return CallContext(
+            call=call,
+            scope=self.scope,
+            variables=replace(variables, constants=tasklet.constants),
+            timeout=max(min((action and action.timeout) or tasklet.timeout, left), 0),
+            workspace=workspace,
+            stop=self.scope.stop,
+            log=run.log,
+            mask=run.mask,
+        )
+
+
+def _but_pager(actions: Catalog) -> Catalog:
+    return {name: one for name, one in actions.items() if one is not read_output}
+
+
+def fill_task(
+    tasklet: Tasklet, prompt: str | None, variables: Mapping[str, str], blank: Iterable[str] = ()
+) -> str:
+    """Returns the first goal. Raises if it, or a variable that the run will need, is missing."""
+    values = resolve(tasklet.references(own_prompt=not prompt), variables, blank=blank)
+    task = prompt or fill(tasklet.prompt or "", values).strip()
+    if not task:
+        raise MissingPrompt(tasklet)
+    return task

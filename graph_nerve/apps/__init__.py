@@ -1,1 +1,0 @@
-"""Applications built on runs: evaluations, the HTML report, Studio and the worker."""

@@ -1,0 +1,69 @@
+"""Trying the model, the store and the sandbox. Each says what works, or raises with the cure."""
+
+import os
+import tempfile
+from importlib import import_module
+from pathlib import Path
+
+from langchain_core.messages import HumanMessage
+
+from graph_nerve.actions.sandbox.bubblewrap import require_support
+from graph_nerve.actions.sandbox.policy import Sandbox
+from graph_nerve.core.default_model import UNCHOSEN
+from graph_nerve.core.errors import needs_extra
+from graph_nerve.core.settings import Settings
+from graph_nerve.machine.home import data_folder
+from graph_nerve.machine.paths import expand_user
+from graph_nerve.models.connect import connect
+from graph_nerve.models.model import ChatRequest, NeedsRepair
+from graph_nerve.models.providers import parse_generator
+from graph_nerve.store.runs import open_store
+
+
+class Untried(Exception):
+    """Nothing is known to be wrong, but a real try would cost too much."""
+
+
+def check_model(name: str) -> str:
+    """Sends one short request, since only that proves the address, the key and the model's name."""
+    generator = parse_generator(name)
+    if generator.provider.client == "local":
+        raise Untried(_describe_embedded(name))
+    model = connect(name, Settings(request_timeout=60))
+    if generator.provider.client == "replay":
+        return f"{name} is a script that can be read"
+    request = ChatRequest([HumanMessage("Reply with the word OK.")], 0)
+    try:
+        model.send(request)
+    except NeedsRepair as repair:
+        model.with_repairs([str(repair)]).send(request)
+    return f"{name} answers, with a context of {model.context_window:,} tokens"
+
+
+def _describe_embedded(name: str) -> str:
+    with needs_extra("local", "the embedded model"):
+        from graph_nerve.models.local.default import remembered_default
+        from graph_nerve.models.local.weights import is_cached
+
+        import_module("xllamacpp")
+    name = (remembered_default() or name) if name == UNCHOSEN else name
+    weights = parse_generator(name).model
+    if name != UNCHOSEN and (expand_user(weights).exists() or is_cached(weights)):
+        return f"the engine and {name} are here; `graph-nerve run demo` starts the default model"
+    return "the engine is here, but the weights are not: the first run tries to fetch them"
+
+
+def check_store() -> str:
+    with open_store() as store:
+        [(count,)] = store.database.execute("SELECT count(*) FROM runs")
+    tempfile.TemporaryFile(dir=data_folder()).close()
+    where = "PostgreSQL" if os.environ.get("GRAPH_NERVE_DB") else data_folder() / "runs.db"
+    return f"{where} holds {count:,} run{'s' * (count != 1)}"
+
+
+def check_sandbox() -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        require_support(
+            Sandbox.build(Path(folder), (), network=False, write=(), hide=(), named=(), secrets=())
+        )
+    return "bubblewrap works here"

@@ -1,0 +1,40 @@
+"""Other models that this machine could use: those with a key, and a running Ollama's."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+
+import httpx
+
+from graph_nerve.core.errors import GraphNerveError
+from graph_nerve.machine.network import make_transport
+from graph_nerve.models.providers import PROVIDERS, parse_generator, provider_name
+
+
+def suggest_generators(chosen: str) -> Iterator[tuple[str, str]]:
+    """Yields what was found, and a generator for it. It leaves out the provider of `chosen`."""
+    seen = [PROVIDERS.get(provider_name(chosen))]
+    for scheme, provider in PROVIDERS.items():
+        if provider in seen:
+            continue
+        seen.append(provider)
+        key = next(filter(os.environ.get, provider.keys), None)
+        if provider.client == "ollama":
+            if models := _list_ollama_models():
+                yield f"Ollama is running, with {', '.join(models)}", f"ollama://{models[0]}"
+        elif key and (provider.url or provider.url_variable):
+            yield f"{key} is set", f"{scheme}://{provider.example_model}"
+
+
+def _list_ollama_models() -> list[str]:
+    url = parse_generator("ollama://any").url
+    faults = httpx.HTTPError, httpx.InvalidURL, GraphNerveError, ValueError, LookupError, TypeError
+    with (
+        suppress(*faults),  # Nothing listens there, or something else does.
+        httpx.Client(transport=make_transport(httpx.HTTPTransport, url), timeout=2) as client,
+    ):
+        models = client.get(f"{url}/api/tags").raise_for_status().json()["models"]
+        names = [str(model["name"]) for model in models]
+        # The list doesn't say which can chat, so those that look like embedders go last.
+        return sorted(names, key=lambda name: "embed" in name)
+    return []

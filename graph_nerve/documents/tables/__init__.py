@@ -1,0 +1,1 @@
+"""Reading CSV, Excel and JSON Lines tables, and writing a workbook of results."""

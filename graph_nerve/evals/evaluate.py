@@ -1,0 +1,164 @@
+"""Running a suite's trials, and going on where an interrupted evaluation stopped."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from graph_nerve.core.default_model import UNCHOSEN
+from graph_nerve.core.errors import UsageError
+from graph_nerve.core.settings import Settings
+from graph_nerve.evals.judge import Judge
+from graph_nerve.evals.script import SCRIPTED, ScriptedPool, contents_of, read_script
+from graph_nerve.evals.suite import Case, read_cases
+from graph_nerve.evals.trial import PlannedTrial, Trial, run_trial
+from graph_nerve.machine.home import data_folder
+from graph_nerve.machine.stop import StopSignal
+from graph_nerve.models.connect import connect
+from graph_nerve.models.model import Model
+from graph_nerve.runs.options import Options, new_config
+from graph_nerve.spec.gate import explain_unknown_keys
+from graph_nerve.spec.load import load
+from graph_nerve.spec.locate import locate
+from graph_nerve.spec.workflow import Runnable
+
+
+class Evaluation:
+    """The trials of a suite, with each tasklet on each generator."""
+
+    def __init__(
+        self,
+        suite: Path,
+        tasklets: Sequence[str],
+        generators: Sequence[str],
+        repeats: int,
+        options: Options,
+        sheet: str | None = None,
+        encoding: str | None = None,
+    ) -> None:
+        """Plans the trials. Raises `UsageError` for a case that can't start, before any runs."""
+        self._suite, self._options, self._repeats = suite, options, repeats
+        self._settings = Settings().update(**options.settings)
+        self.warnings: list[str] = []
+        cases = read_cases(suite, self.warnings, sheet, encoding)
+        self._judge = Judge(options) if any(case.expect.judge for case in cases) else None
+        self._loaded: dict[Path, Runnable] = {}
+        variants = list(product(tasklets or [""], generators or [""]))
+        planned = (
+            task
+            for (number, case), variant in product(enumerate(cases, 1), variants)
+            for task in self._plan(number, case, *variant)
+        )
+        self._tasks = list({task.identity: task for task in planned}.values())
+        self._check_scripts()
+        digest = hashlib.sha256(str(suite.resolve()).encode()).hexdigest()[:20]
+        self._journal = data_folder("evals") / f"{digest}.log"
+
+    def __len__(self) -> int:
+        return len(self._tasks)
+
+    def forget(self) -> None:
+        self._journal.unlink(missing_ok=True)
+
+    def run(self, concurrency: int, report: Callable[[Trial, bool], None]) -> list[Trial]:
+        """Runs the missing trials. `report` gets every trial, and whether it was done earlier."""
+        done, stop = self._load_finished_trials(), StopSignal()
+        for task in self._tasks:
+            if task.identity in done:
+                report(done[task.identity], True)
+        waiting = [task for task in self._tasks if task.identity not in done]
+        if self._judge and waiting:
+            self._judge.connect()
+        # One model at a time: two embedded ones would fight over memory and cores.
+        for generator in dict.fromkeys(task.generator for task in waiting):
+            with ExitStack() as stack:
+                model = None if generator == SCRIPTED else connect(generator, self._settings)
+                pool = ThreadPoolExecutor(concurrency)
+                stack.callback(pool.shutdown, cancel_futures=True)
+                stack.push(
+                    lambda kind, *_: stop.request("the evaluation stopped") if kind else None
+                )
+                tasks = (task for task in waiting if task.generator == generator)
+                futures = {pool.submit(self._try, task, model, stop): task for task in tasks}
+                for future in as_completed(futures):
+                    done[futures[future].identity] = future.result()
+                    report(future.result(), False)
+        if all(trial.has_verdict for trial in done.values()):
+            self.forget()
+        return [done[task.identity] for task in self._tasks]
+
+    def _try(self, task: PlannedTrial, model: Model | None, stop: StopSignal) -> Trial:
+        models = None
+        if task.script:
+            models = ScriptedPool(task.script, self._settings)
+            model = models.model
+        assert model
+        options = replace(self._options, generator=model, models=models, stop=stop)
+        trial = run_trial(task, model.name, self._suite.absolute().parent, options)
+        if trial.has_verdict:
+            with self._journal.open("a", encoding="utf-8") as journal:
+                journal.write(f"\n{task.identity} {trial.model_dump_json()}")
+        return trial
+
+    def _load_finished_trials(self) -> dict[str, Trial]:
+        trials = {}
+        for line in self._journal.read_bytes().split(b"\n") if self._journal.exists() else ():
+            identity, _, body = line.partition(b" ")
+            with suppress(ValidationError):  # A crash may have cut the line short.
+                trials[identity.decode()] = Trial.model_validate_json(body)
+        return trials
+
+    def _plan(
+        self, number: int, case: Case, tasklet: str, generator: str
+    ) -> Iterator[PlannedTrial]:
+        """Yields a case's repeats. An empty `tasklet` or `generator` leaves that to the suite."""
+        suite = self._suite
+        if not (name := tasklet or case.tasklet):
+            raise UsageError(f"{suite}: {case.name} has no tasklet: pass -T, or add 'tasklet:'")
+        file = locate(name, Path() if tasklet else suite.parent)
+        definition = self._loaded[file] = self._loaded.get(file) or load(file)
+        for source in case.expect.that:
+            for text in explain_unknown_keys(source, definition):
+                if (warning := f"{suite}: on {name}, 'that' {text}") not in self.warnings:
+                    self.warnings.append(warning)
+        script = None
+        if case.replay and not generator:
+            script, generator = read_script(case.replay, suite, case.name), SCRIPTED
+        try:
+            options = self._options.with_variables(case.variables)
+            config = new_config(
+                definition, case.prompt, replace(options, generator=generator or None)
+            )
+        except UsageError as error:
+            raise UsageError(f"{suite}: {case.name}: {error}") from None
+        judge = self._judge if case.expect.judge else None
+        facts = [number, tasklet, case.model_dump_json(), config.model_dump_json()]
+        facts += [script and contents_of(script), judge and judge.generator]
+        for repeat in range(1, self._repeats + 1):
+            yield PlannedTrial(
+                case=case,
+                case_number=number,
+                tasklet=definition,
+                tasklet_name=tasklet or None,
+                generator=SCRIPTED if script else config.generator or "",
+                script=script,
+                judge=judge,
+                repeat=repeat,
+                identity=hashlib.sha256(f"{repeat} {facts}".encode()).hexdigest(),
+            )
+
+    def _check_scripts(self) -> None:
+        """Says if `-G` has set scripts aside, and lets no forgotten one start a download."""
+        if any(task.case.replay and not task.script for task in self._tasks):
+            self.warnings.append("with -G, the cases' replay scripts are not played")
+        elif any(task.script for task in self._tasks):
+            for task in (task for task in self._tasks if task.generator == UNCHOSEN):
+                raise UsageError(
+                    f"{self._suite}: {task.case.name} has no 'replay', as other cases do, "
+                    "and no model is named: add one, or pass -G"
+                )

@@ -1,0 +1,138 @@
+"""Trials summed up by tasklet and generator, and the differences between those."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+
+from pydantic import BaseModel
+
+from graph_nerve.core.usage import Usage
+from graph_nerve.evals.intervals import bonett_price, wilson
+from graph_nerve.evals.trial import Trial
+
+
+class Variant(BaseModel, frozen=True):
+    """One of the things that are compared: a tasklet on a generator."""
+
+    tasklet: str | None
+    """As `-T` gave it. None: the suite names the tasklets."""
+    generator: str
+
+    def has(self, trial: Trial) -> bool:
+        return (trial.tasklet, trial.generator) == (self.tasklet, self.generator)
+
+
+class Judging(BaseModel, frozen=True):
+    """The part that a model judge had in a score."""
+
+    generator: str
+    trials: int
+    usage: Usage
+
+
+class Score(Variant, frozen=True):
+    """How one variant did on a suite."""
+
+    trials: int
+    passed: int
+    pass_rate: float
+    interval: tuple[float, float]
+    usage: Usage
+    judge: Judging | None
+
+
+class Comparison(Variant, frozen=True):
+    """How much more often a variant passed than its baseline did, on the same cases."""
+
+    baseline: Variant
+    cases: int
+    left_out: int
+    """The cases in which a run or a judge failed, which says nothing of either variant."""
+    better: int
+    worse: int
+    difference: float | None
+    interval: tuple[float, float]
+    model_judged: bool
+
+
+class Results(BaseModel, frozen=True):
+    """An evaluation's scores and trials."""
+
+    scores: list[Score]
+    comparisons: list[Comparison]
+    usage: Usage
+    """What the trials and the judge spent together."""
+    trials: list[Trial]
+
+
+def results_of(trials: Sequence[Trial]) -> Results:
+    grouped = defaultdict(list)
+    for trial in trials:
+        grouped[Variant(tasklet=trial.tasklet, generator=trial.generator)].append(trial)
+    scores = [_score(variant, own) for variant, own in grouped.items()]
+    spent = [one.usage for score in scores for one in (score, score.judge) if one]
+    return Results(
+        scores=scores,
+        comparisons=[_compare(one, baseline, grouped) for one, baseline in _pair_up(grouped)],
+        usage=sum(spent, Usage()),
+        trials=list(trials),
+    )
+
+
+def _score(variant: Variant, trials: list[Trial]) -> Score:
+    passed, judging = sum(trial.passed for trial in trials), None
+    if judged := [trial.judge for trial in trials if trial.judge]:
+        spent = sum((one.usage for one in judged), Usage())
+        judging = Judging(generator=judged[0].generator, trials=len(judged), usage=spent)
+    return Score(
+        **dict(variant),
+        trials=len(trials),
+        passed=passed,
+        pass_rate=passed / len(trials),
+        interval=wilson(passed, len(trials)),
+        usage=sum((trial.usage for trial in trials), Usage()),
+        judge=judging,
+    )
+
+
+def _pair_up(grouped: dict[Variant, list[Trial]]) -> Iterator[tuple[Variant, Variant]]:
+    """Pairs each variant with the first on its generator, and with the first of its tasklet.
+
+    So a pair differs in one thing, unless each tasklet brings a generator of its own.
+    """
+    cases = {one: {trial.case_number for trial in own} for one, own in grouped.items()}
+    for place, variant in enumerate(grouped):
+        earlier = [one for one in list(grouped)[:place] if cases[one] & cases[variant]]
+        baselines = [one for one in earlier if one.generator == variant.generator][:1]
+        baselines += [one for one in earlier if one.tasklet == variant.tasklet][:1]
+        yield from ((variant, baseline) for baseline in baselines or earlier[:1])
+
+
+def _compare(
+    variant: Variant, baseline: Variant, grouped: dict[Variant, list[Trial]]
+) -> Comparison:
+    ours, theirs = _rates_by_case(grouped[variant]), _rates_by_case(grouped[baseline])
+    pairs = [(ours[case], theirs[case]) for case in ours if case in theirs]
+    differences = [one - other for one, other in pairs if one is not None and other is not None]
+    return Comparison(
+        **dict(variant),
+        baseline=baseline,
+        cases=len(differences),
+        left_out=len(pairs) - len(differences),
+        better=sum(one > 0 for one in differences),
+        worse=sum(one < 0 for one in differences),
+        difference=round(fmean(differences), 4) if differences else None,
+        interval=bonett_price(differences),
+        model_judged=any(trial.judge for trial in grouped[variant] + grouped[baseline]),
+    )
+
+
+def _rates_by_case(trials: list[Trial]) -> dict[int, float | None]:
+    """Gives each case one rate, since its repeats are not independent. None: one has no verdict."""
+    cases = defaultdict(list)
+    for trial in trials:
+        cases[trial.case_number].append(trial)
+    return {
+        case: fmean(one.passed for one in own) if all(one.has_verdict for one in own) else None
+        for case, own in cases.items()
+    }

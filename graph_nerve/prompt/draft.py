@@ -1,0 +1,101 @@
+"""A draft of the next request: the window as it will be sent, and how large that is."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from graph_nerve.agent import Agent
+from graph_nerve.core.events import ModelProfile, Notice
+from graph_nerve.core.state import State, Window
+from graph_nerve.core.text import count_tokens
+from graph_nerve.prompt import window as history
+from graph_nerve.prompt.formats.base import CallFormat, Prompt
+from graph_nerve.prompt.formats.choice import FORMATS
+from graph_nerve.prompt.known import checksum, state_checksums
+from graph_nerve.prompt.render import ask_for_json, system_prompt
+
+_FRAMING_TOKENS = 100  # What a chat template adds to a request.
+
+
+@dataclass(frozen=True)
+class Draft:
+    """An agent's state on its way to a request. Each change returns a new draft."""
+
+    agent: Agent
+    state: State
+    profile: ModelProfile
+
+    @property
+    def window(self) -> Window:
+        return self.state["window"]
+
+    @property
+    def room(self) -> int:
+        """The most tokens that the request may have."""
+        return history.request_tokens(self.profile["context_window"])
+
+    @property
+    def section_tokens(self) -> int:
+        """The most tokens that one section of the system prompt may have."""
+        return self.room // 4
+
+    @property
+    def call_format(self) -> CallFormat:
+        return FORMATS[self.profile["call_format"]]
+
+    def update(self, fields: Window) -> "Draft":
+        return replace(self, state=self.state | {"window": self.window | fields})
+
+    def notify(self, text: str, **fields: Any) -> None:
+        """Tells the user, in a notice at the step that the request is for."""
+        self.agent.scope.emit(Notice, self.state["step"] + 1, text=text, **fields)
+
+    def with_new_system_prompt(self) -> "Draft":
+        agent, state = self.agent, self.state
+        actions = agent.actions(state)
+        text = system_prompt(agent.tasklet, agent.briefing, state, self.section_tokens, actions)
+        system, briefing = agent.run.mask(text), self.briefing_checksums
+        return self.update(Window(system=system, known=self._checksums, briefing=briefing))
+
+    @property
+    def has_stale_system_prompt(self) -> bool:
+        return self.window.get("known") != self._checksums
+
+    @property
+    def briefing_checksums(self) -> dict[str, int]:
+        return {heading: checksum(text) for heading, text in self.agent.briefing.items() if text}
+
+    @cached_property
+    def prompt(self) -> Prompt:
+        first, *messages = self.window["messages"]
+        if self.agent.run.settings.window == "summary":
+            messages = history.drop_old_outputs(messages)
+        system = self.window["system"] + self._request_for_output()
+        actions = self.agent.actions(self.state)
+        return Prompt(system, first.text, messages, actions, self.agent.tasklet.output)
+
+    @cached_property
+    def fixed_tokens(self) -> int:
+        """The size of all that a cut of the history leaves in place."""
+        instructions = self.call_format.instructions(self.prompt)
+        return count_tokens(self.prompt.system + self.prompt.task + instructions) + _FRAMING_TOKENS
+
+    @cached_property
+    def tokens(self) -> int:
+        per_step = self.call_format.TOKENS_PER_STEP
+        return self.fixed_tokens + history.count_message_tokens(self.prompt.history, per_step)
+
+    @property
+    def _checksums(self) -> dict[str, int]:
+        mode = self.window["is_chat"], self.agent.run.config.in_terminal
+        return state_checksums(self.state) | {"mode": checksum(mode)}
+
+    def _request_for_output(self) -> str:
+        """Returns the line that gives the result's schema, unless the model gets it another way."""
+        agent, output = self.agent, self.agent.tasklet.output
+        if not output or not agent.ends_on_text(self.state):
+            return ""
+        actions = agent.actions(self.state)
+        if self.profile["call_format"] == "typed" and agent.model().shows_schema and not actions:
+            return ""
+        return f"\n\n{ask_for_json(output, actions)}"

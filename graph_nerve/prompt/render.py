@@ -1,0 +1,134 @@
+"""Rendering the prompt templates."""
+
+import re
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from graph_nerve.actions.action import Action, find_ending
+from graph_nerve.actions.arguments import Schema
+from graph_nerve.actions.output_schema import result_arguments
+from graph_nerve.core.changes import format_plan
+from graph_nerve.core.state import State, known_jobs
+from graph_nerve.core.text import as_text, clip, count_tokens
+from graph_nerve.spec.tasklet import Tasklet
+
+CLOCK_LINE = re.compile(r"\n\[clock: [^\n]*\]\Z")
+_IN_CHAT = (
+    "You are talking with the user, who reads what you write in plain text. Use an action when "
+    "you must do something or look something up. Never make up what an action would return."
+)
+_USE_ACTIONS = "Use an action if one fits the task. Never make up what it would return."
+
+
+def _describe(schema: Schema) -> str:
+    facts = [schema.get("description", "")]
+    if "enum" in schema:
+        facts.append(f"One of: {', '.join(map(as_text, schema['enum']))}.")
+    elif schema.get("type") in ("array", "object"):
+        shape = {key: value for key, value in schema.items() if key != "description"}
+        facts.append(f"JSON that fits {as_text(shape)}")
+    elif schema.get("type", "string") != "string":
+        facts.append(f"({schema['type']})")
+    if schema.get("default") not in (None, ""):
+        facts.append(f"Default: {as_text(schema['default'])}.")
+    return " ".join(filter(None, facts))
+
+
+def _usage(action: Action) -> str:
+    named = "".join(
+        f' {name}="{name.upper()}"' for name in action.parameters if name != action.main
+    )
+    if action.main:
+        return f"<{action.name}{named}>{action.main.upper()}</{action.name}>"
+    return f"<{action.name}{named}/>"
+
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("graph_nerve.prompt"),
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    auto_reload=False,
+)
+_TEMPLATES.globals.update(describe=_describe, usage=_usage)
+
+
+def render(template: str, **values: Any) -> str:
+    return _TEMPLATES.get_template(f"{template}.j2").render(values).strip()
+
+
+def system_prompt(
+    tasklet: Tasklet,
+    briefing: Mapping[str, str],
+    state: State,
+    tokens: int,
+    actions: Mapping[str, Action],
+) -> str:
+    """Renders the system prompt with the state, and with each briefing clipped to `tokens`."""
+    goal, window = state["goal"], state["window"]
+    briefing = {**briefing, "Further instructions": window["instructions"]}
+    shown = {heading: clip(text, tokens) for heading, text in briefing.items()} | {
+        **window.get("pin_sections", {}),
+        "Goal": clip(goal, tokens // 4) if goal != window["task"] else "",
+        "Plan": clip(format_plan(state.get("plan", [])), tokens // 4),
+        "Memories": _memories(state.get("memory", {}), tokens // 2),
+        "Running jobs": "\n".join(
+            f"{job['number']}. {job['command']}" for job in known_jobs(state) if job["is_running"]
+        ),
+        "Your notes on the steps that are no longer shown": window["summary"],
+        "Thoughts": clip("\n".join(state.get("thoughts", [])), tokens // 4),
+    }
+    rules = [*_own_rules(tasklet, actions, is_chat=window["is_chat"]), *tasklet.guidance]
+    return render("system", tasklet=tasklet, rules=rules, state=shown, cut=window["was_cut"])
+
+
+def _own_rules(tasklet: Tasklet, actions: Mapping[str, Action], *, is_chat: bool) -> Iterator[str]:
+    """Says how to use the actions and how to end. A lean tasklet that ends on text gets nothing."""
+    complete, give_up = (find_ending(actions, status) for status in ("complete", "impossible"))
+    if is_chat:
+        yield from [_IN_CHAT] * bool(actions)
+        return
+    if any(not one.ends for one in actions.values()) and (tasklet.ends_on == "call" or give_up):
+        yield _USE_ACTIONS
+    if tasklet.ends_on == "call" and complete:
+        yield f"When the task is done, call {complete} with your answer."
+    if give_up:
+        yield f"If no action can do the task, call {give_up}."
+
+
+def ask_for_json(output: Schema, actions: Mapping[str, Action]) -> str:
+    """Asks for a typed answer. A schema that an action's argument has already is not repeated."""
+    for name, action in actions.items():
+        if action.ends == "complete" and action.args_schema == result_arguments(output):
+            return f"Your answer must be only JSON that fits the result argument of {name}."
+    return f"Your answer must be only JSON that fits this schema: {as_text(output)}"
+
+
+def task_prompt(tasklet: Tasklet, task: str, sent: float) -> str:
+    """Adds the time to the task if `time` is used. In the system prompt it would defeat caching."""
+    return f"It is now {_format_time(sent)}.\n\n{task}" if "time" in tasklet.namespaces else task
+
+
+def _memories(memory: dict[str, str], tokens: int) -> str:
+    """Lists the newest memories that fit, and only the keys of the rest, for `recall_memory`."""
+    lines, hidden, room = [], [], tokens * 3 // 4
+    for key, value in reversed(memory.items()):
+        line = f"- {key}: {value}"
+        if (size := count_tokens(line)) <= room:
+            lines.append(line)
+            room -= size + 1
+        else:
+            hidden.append(key)
+    more = [f"Also saved, for recall_memory: {clip(', '.join(hidden), tokens // 4)}"]
+    return "\n".join(lines[::-1] + (more if hidden else []))
+
+
+def clock_line(time: float, elapsed: float | None) -> str:
+    into = "" if elapsed is None else f", {elapsed:.0f} s into the run"
+    return f"\n[clock: {_format_time(time)}{into}]"
+
+
+def _format_time(time: float) -> str:
+    return datetime.fromtimestamp(time).astimezone().strftime("%A %Y-%m-%d %H:%M:%S %Z")

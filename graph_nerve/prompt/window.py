@@ -1,0 +1,181 @@
+"""Keeping a request inside the context window.
+
+A server reuses its work only for an unchanged prefix, so history is cut rarely and deeply.
+"""
+
+from collections.abc import Sequence
+from itertools import chain
+
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
+
+from graph_nerve.core.conversation import NOT_RUN, new_id
+from graph_nerve.core.text import as_text, clip, count_tokens
+from graph_nerve.models.history import TOKENS
+from graph_nerve.prompt.pins import PINNED_AS
+
+_FROM_USER = "from_user"
+_IS_OLD = "is_old"
+_MOST_STEPS_WITH_OUTPUTS = 4
+_PER_MESSAGE = 12
+_PER_CALL = 20
+
+
+def request_tokens(context_window: int) -> int:
+    """Returns the most tokens that a request may have, which leaves room for the reply."""
+    return context_window - min(context_window // 4, 8192)
+
+
+def output_tokens(context_window: int) -> int:
+    return min(request_tokens(context_window) // 4, 8000)
+
+
+def count_message_tokens(messages: Sequence[AnyMessage], per_step: int = 0) -> int:
+    """Estimates the tokens in `messages`. `per_step` is what the call format adds to each step."""
+    # For a reply with reasoning we use the server's count, as the reasoning may be encrypted.
+    known = sum(m.response_metadata.get(TOKENS, 0) for m in messages)
+    calls = [call for m in messages if isinstance(m, AIMessage) for call in m.tool_calls]
+    texts = [m.content if isinstance(m.content, str) else m.text for m in messages] + [
+        f"{c['name']} {c['args']}" for c in calls
+    ]
+    framing = known + _PER_MESSAGE * len(messages) + _PER_CALL * len(calls)
+    return (
+        count_tokens(" ".join(texts)) + framing + per_step * sum(m.type == "ai" for m in messages)
+    )
+
+
+def split_steps(history: Sequence[AnyMessage]) -> list[list[AnyMessage]]:
+    """Splits the history into steps, each a reply with its results."""
+    steps: list[list[AnyMessage]] = []
+    for message in history:
+        if isinstance(message, AIMessage) or not steps:
+            steps.append([])
+        steps[-1].append(message)
+    return steps
+
+
+def last_step(history: Sequence[AnyMessage]) -> list[AnyMessage]:
+    """Returns the latest reply with its results, or else the last message."""
+    replies = (n for n in reversed(range(len(history))) if history[n].type == "ai")
+    return list(history[next(replies, -1) :])
+
+
+def trim_history(
+    history: Sequence[AnyMessage], tokens: int, most_steps: int | None, per_step: int
+) -> list[AnyMessage]:
+    """Returns the latest steps that fit in half of `tokens`, and of `most_steps`.
+
+    The last step may take all of `tokens`, and is shortened if it needs more.
+    """
+    steps = split_steps(history)
+    if not steps:
+        return []
+    kept = _shrink_step(steps.pop(), tokens - per_step)
+    room = tokens // 2 - count_message_tokens(kept, per_step)
+    for step in steps[::-1][: (most_steps + 1) // 2 - 1 if most_steps else None]:
+        room -= count_message_tokens(step, per_step)
+        if room < 0:
+            break
+        kept = step + kept
+    return kept
+
+
+def drop_steps(history: Sequence[AnyMessage], count: int, tokens: int | None) -> list[AnyMessage]:
+    """Makes a cut: drops `count` replies, and fits the last step in `tokens`."""
+    *earlier, last = split_steps(history) or [[]]
+    replies = [step for step in earlier if step[0].type == "ai"][count:]
+    return [*chain(*replies), *(last if tokens is None else _shrink_step(last, tokens) or last)]
+
+
+def _shrink_step(step: list[AnyMessage], tokens: int) -> list[AnyMessage]:
+    """Clips the step's messages until it fits in `tokens`. Returns no messages if it can't."""
+    share, squeezed = tokens, step
+    while count_message_tokens(squeezed) > tokens:
+        share = share * 2 // 3
+        if share < 20:
+            return []
+        squeezed = [_clip_message(message, share) for message in step]
+    return squeezed
+
+
+def _clip_message(message: AnyMessage, tokens: int) -> AnyMessage:
+    if count_message_tokens([message]) <= tokens:
+        return message
+    clipped = message.model_copy(update={"content": clip(message.text, tokens)})
+    if isinstance(clipped, AIMessage):
+        clipped.additional_kwargs, clipped.response_metadata = {}, {}  # They describe the original.
+        clipped.tool_calls = [
+            {**call, "args": {k: _clip_value(v, tokens) for k, v in call["args"].items()}}
+            for call in clipped.tool_calls
+        ]
+    return clipped
+
+
+def _clip_value(value: object, tokens: int) -> object:
+    return value if count_tokens(str(value)) <= tokens else clip(str(value), tokens)
+
+
+def _may_be_dropped(message: AnyMessage) -> bool:
+    return message.type == "tool" and PINNED_AS not in message.response_metadata
+
+
+def has_too_many_outputs(history: Sequence[AnyMessage]) -> bool:
+    shown = (
+        any(_may_be_dropped(one) and _IS_OLD not in one.response_metadata for one in step)
+        for step in split_steps(history)
+    )
+    return sum(shown) > _MOST_STEPS_WITH_OUTPUTS
+
+
+def mark_old_outputs(history: Sequence[AnyMessage]) -> list[AnyMessage]:
+    """Marks the outputs of all steps but the last. Their text stays, for a summary to read."""
+    *earlier, last = split_steps(history) or [[]]
+    mark = {"response_metadata": {_IS_OLD: True}}
+    marked = []
+    for message in chain(*earlier):
+        if _may_be_dropped(message) and _IS_OLD not in message.response_metadata:
+            message = message.model_copy(update=mark)
+        marked.append(message)
+    return marked + last
+
+
+def drop_old_outputs(history: Sequence[AnyMessage]) -> list[AnyMessage]:
+    """Replaces the marked outputs with a note, and keeps every call."""
+    return [
+        message.model_copy(update={"content": f"[{message.status}; the output is no longer shown]"})
+        if isinstance(message, ToolMessage) and _IS_OLD in message.response_metadata
+        else message
+        for message in history
+    ]
+
+
+def user_message(text: str) -> HumanMessage:
+    """Marks a message as the user's own. Feedback on a reply has the user's role too."""
+    return HumanMessage(text, response_metadata={_FROM_USER: True})
+
+
+def is_from_user(message: AnyMessage) -> bool:
+    return _FROM_USER in message.response_metadata
+
+
+def answer_every_call(messages: Sequence[AnyMessage]) -> list[AnyMessage]:
+    """Adds a result for each call that a new message has overtaken."""
+    answered: list[AnyMessage] = []
+    for reply, *rest in split_steps(messages):
+        results = [message for message in rest if isinstance(message, ToolMessage)]
+        answered_ids = {result.tool_call_id for result in results}
+        calls = reply.tool_calls if isinstance(reply, AIMessage) else []
+        results += [
+            ToolMessage(
+                NOT_RUN, id=new_id(), tool_call_id=call["id"], name=call["name"], status="error"
+            )
+            for call in calls
+            if call["id"] not in answered_ids
+        ]
+        answered += [reply, *results, *(message for message in rest if message.type != "tool")]
+    return answered
+
+
+def message_text(message: AnyMessage) -> str:
+    calls = message.tool_calls if isinstance(message, AIMessage) else []
+    lines = [message.text, *(f"{call['name']} {as_text(call['args'])}" for call in calls)]
+    return "\n".join(filter(None, lines))

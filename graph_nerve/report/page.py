@@ -1,0 +1,125 @@
+"""Rendering the page."""
+
+import base64
+import hashlib
+import json
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
+from markupsafe import Markup
+
+from graph_nerve.core.events import Event, ModelAsked
+from graph_nerve.core.run import FINAL
+from graph_nerve.core.text import make_printable
+from graph_nerve.machine.run_log import data_url
+from graph_nerve.report.blame import Place, find_blamed, find_calls
+from graph_nerve.report.chart import chart
+from graph_nerve.report.dialogue import dialogue
+from graph_nerve.report.layout import lay_out
+from graph_nerve.report.stages import describe_stages
+from graph_nerve.report.timeline import timeline
+from graph_nerve.report.tree import Note, Turn
+from graph_nerve.spec.workflow import Workflow
+from graph_nerve.store.stored_run import StoredRun
+from graph_nerve.views.hints import suggest_command
+from graph_nerve.views.text import format_cost, format_count, format_generator
+
+_TEMPLATES = Path(__file__).parent / "templates"
+
+
+def render(stored: StoredRun, frame: Template | None = None, **more: Any) -> str:
+    """Returns the report, or else a `frame` that extends it as `base` and may read `more`."""
+    run, history = stored.summary(), list(stored.events())
+    config = stored.config()
+    workflow = config.tasklet if isinstance(config.tasklet, Workflow) else None
+    track = timeline(history, run.status, [*workflow.tasks] if workflow else ())
+    steps, calls = track.steps.values(), list(find_calls(Place(track)))
+    tokens = {s.number: (float(s.model.input_tokens), float(s.model.output_tokens)) for s in steps}
+    seconds = {s.number: s.seconds for s in steps}
+    environment = Environment(
+        loader=FileSystemLoader(_TEMPLATES),
+        autoescape=True,
+        finalize=reveal_unprintable,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        dollars=format_cost,
+        counted=format_count,
+        text=_text,
+        number=_number,
+        duration=_duration,
+        picture=lambda n: data_url(n, stored),
+    )
+    environment.tests["note"] = lambda item: isinstance(item, Note)
+    environment.tests["turn"] = lambda item: isinstance(item, Turn)
+    base = environment.get_template("page.html")
+    return (frame or base).render(
+        more,
+        base=base,
+        run=run,
+        started=datetime.fromtimestamp(run.started, UTC),
+        generator=format_generator(run),
+        track=track,
+        hint=suggest_command(run),
+        failures=[one for one in calls if (end := one.calls[-1].finished) and end.error],
+        waiting=[one for one in calls if one.calls[-1].is_waiting and run.status == "paused"],
+        blamed=[] if run.status in FINAL else find_blamed(track),
+        dialogue=dialogue(config, history) if not workflow else [],
+        workflow=workflow,
+        stages=describe_stages(workflow, track, run) if workflow else {},
+        layout=lay_out(workflow.needs) if workflow and workflow.tasks else None,
+        tokens=chart(tokens) if steps else None,
+        seconds=chart(seconds) if steps else None,
+        requests=list(_requests(history)),
+        style=read_asset("report.css"),
+        script=read_asset("report.js"),
+    )
+
+
+def _requests(history: list[Event]) -> Iterator[dict[str, Any]]:
+    """Yields each request as a difference from the one at `base`, to avoid quadratic growth."""
+    latest: dict[tuple[str, ...], int] = {}
+    for number, asked in enumerate(event for event in history if isinstance(event, ModelAsked)):
+        yield {
+            "base": latest.get(place := (asked.branch, *asked.scope)),
+            "about": make_printable(f"{asked.generator}, {asked.call_format} format"),
+            "system": asked.system and make_printable(asked.system),
+            "tools": asked.tools and make_printable(_text(asked.tools)),
+            "schema": asked.reply_schema and make_printable(_text(asked.reply_schema)),
+            "kept": asked.kept,
+            "added": [[said["role"], make_printable(said["content"])] for said in asked.added],
+        }
+        latest[place] = number
+
+
+def read_asset(name: str | Path) -> dict[str, str]:
+    """Returns an asset and its hash, so that the content security policy can allow only it."""
+    text = (_TEMPLATES / name).read_text(encoding="utf-8")
+    digest = base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
+    return {"text": Markup(text), "hash": Markup(f"'sha256-{digest}'")}
+
+
+def reveal_unprintable(value: object) -> object:
+    return (
+        make_printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+    )
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"

@@ -1,0 +1,204 @@
+"""Folding a run's events into its tree."""
+
+from collections.abc import Iterable, Sequence
+
+from graph_nerve.core import events
+from graph_nerve.core.changes import Status
+from graph_nerve.core.run import FINAL, UNDER_WAY, RunSummary, apply_event, next_goal
+from graph_nerve.report import edits
+from graph_nerve.report.blame import Place, blame, find_stops
+from graph_nerve.report.clock import Clock
+from graph_nerve.report.tree import CallEntry, Note, Step, Track, Turn
+from graph_nerve.views.text import (
+    AWAITING_ANSWER,
+    format_cut,
+    format_grounds,
+    format_loading,
+    format_resumption,
+    format_undo,
+)
+
+_STUCK_STEPS = 5  # As in graph/loop_guard.py, which is slow to import.
+Path = list[tuple[Step, CallEntry]]
+
+
+def timeline(history: Iterable[events.Event], status: Status, stages: Sequence[str] = ()) -> Track:
+    """Builds the tree. It takes the run's `status`, since a killed run has no last event."""
+    root, asked, run, clock = Track(), 0, RunSummary(), Clock()
+    stops: list[Place] | None = None
+    last_keys: dict[str, str] = {}  # By branch, for the events that have no key.
+    changed: dict[str, CallEntry] = {}
+    for event in history:
+        apply_event(run, event)
+        key = last_keys[event.branch] = event.key or last_keys.get(event.branch, event.branch)
+        track, around = _place(root, event, key)
+        clock.advance(event)
+        match event:
+            case events.RunResumed() | events.RunQueued():
+                stops = None
+            case events.RunFinished(scope=[]) if event.status not in (*FINAL, "paused"):
+                stops = find_stops(root, event.failed_in)
+                _end_early(root, stops, event, clock.now)
+                continue
+            case events.RunFinished(scope=[], status="paused") if (
+                run.approvals and not run.question
+            ):
+                # Of all branches, the pause belongs beside the call that it names.
+                first = run.approvals[0]
+                _place(root, first, first.key)[0].action(first)
+            case events.FileChanged():
+                changed[event.key] = track.action(event)
+                changed[event.key].file_change = event
+            case events.ChangesUndone():
+                for undone in changed.keys() & event.keys:
+                    changed[undone].is_undone = True
+                track.innermost.items.append(Note("info", f"Changes undone: {format_undo(event)}"))
+            case events.ModelAsked():
+                track.step(event.step).requests.append(asked)
+                track.step(event.step).notes += track.take_notes()
+                asked += 1
+            case events.ModelReplied():
+                for step in (*(step for step, _ in around), track.step(event.step)):
+                    step.model += event.usage
+            case events.ActionFinished():
+                for step in (*(step for step, _ in around), track.step(event.step)):
+                    step.action_seconds += event.usage.seconds
+        _add(track, event)
+        _add_note(track, event)
+        _extend_periods(track, around, event, clock.now)
+    root.period.seconds = clock.now
+    for number, step in root.steps.items():
+        step.name = stages[number - 1] if 0 < number <= len(stages) else ""
+    if status not in (*UNDER_WAY, "complete", "paused"):
+        blame(find_stops(root) if stops is None else stops)
+    return root
+
+
+def _extend_periods(track: Track, around: Path, event: events.Event, now: float) -> None:
+    for step, call in around:
+        step.period.extend(now)
+        call.period.extend(now)
+    if event.step in track.steps and not isinstance(event, events.StateEdited):
+        track.steps[event.step].period.extend(now)
+    if event.key in track.calls:
+        track.calls[event.key][1].period.extend(now)
+
+
+def _end_early(root: Track, stops: list[Place], event: events.RunFinished, now: float) -> None:
+    """Puts the ending where it arose. The work there went on until then, with no event."""
+    root.state.status = event.status
+    (stops[0].track if len(stops) == 1 else root).items.append(_note_ending(event, event.reason))
+    for place in stops:
+        for call in place.calls:
+            call.period.extend(now)
+        for step in place.steps:
+            step.period.extend(now)
+            if place.calls and not place.calls[-1].child:
+                step.action_seconds += place.calls[-1].period.seconds
+
+
+def _note_ending(event: events.RunFinished, reason: str | None) -> Note:
+    return Note(event.status, event.status.capitalize() + (f": {reason}" if reason else ""))
+
+
+def _place(track: Track, event: events.Event, key: str) -> tuple[Track, Path]:
+    """Returns the event's track, and the steps and calls around it, which `key` names."""
+    around, keys = [], key.split("/")
+    for depth in range(1, len(event.scope) + 1):
+        if found := track.calls.get("/".join(keys[:depth]), track.latest):
+            _, action = track.latest = found
+            around.append(found)
+            track = action.child = action.child or Track()
+    return track, around
+
+
+def _add(track: Track, event: events.Event) -> None:
+    match event:
+        case events.RunStarted():
+            track.start = event
+            track.state = RunSummary(
+                goal=event.prompt, variables=event.variables, generator=event.generator
+            )
+        case events.UserMessage():
+            track.turns += 1
+            track.state.goal = next_goal(track.state.goal, event.text, steers=event.steers)
+            track.items.append(Turn(track.turns, event.text, event.attachments))
+        case events.QuestionAsked():
+            track.action(event).question = event.question
+        case events.QuestionAnswered():
+            track.action(event).answer = event.text
+        case events.ModelReplied(purpose="summary"):
+            step = track.step(event.step)
+            step.summary_requests += step.requests[-1:]
+            del step.requests[-1:]
+        case events.ModelReplied():
+            step = track.step(event.step)
+            step.reply = event
+            step.unreached = {
+                c["key"]: CallEntry(c["name"], c["args"], c["key"]) for c in event.calls
+            }
+        case events.ApprovalRequested():
+            action = track.action(event, event.name)
+            action.command, action.approved = event.command, None
+        case events.ApprovalAnswered():
+            action = track.action(event)
+            action.approved, action.grounds = event.approved, format_grounds(event)
+        case events.ActionStarted():
+            action = track.action(event, event.name)
+            action.args, action.started = event.args, True
+            for number, value in enumerate(event.item_values, 1):
+                item = CallEntry(
+                    f"{event.name}[{number}]", key=f"{event.key}[{number}]", value=value
+                )
+                track.step(event.step).unreached[item.key] = item
+        case events.ActionFinished():
+            action = track.action(event, event.name)
+            action.finished, action.edited = event, edits.apply(track.state, event.changes)
+        case events.RunFinished():
+            track.state.status = event.status
+            if event.status == "stuck":
+                for step in list(track.steps.values())[-_STUCK_STEPS:]:
+                    step.is_blamed |= not step.stage
+
+
+def _add_note(track: Track, event: events.Event) -> None:
+    """Notes what happened beside the calls. A pause or a resume goes where the run then was."""
+    match event:
+        case events.MemoryLoaded():
+            track.state.memory |= event.memory
+            listed = "\n".join(f"{key} = {text}" for key, text in event.memory.items())
+            track.items.append(Note("state", _capitalise(format_loading(event)), quoted=listed))
+        case events.HistoryCut():
+            text = _capitalise(format_cut(event)) + ". Its summary:" * bool(event.summary)
+            track.step(event.step).notes.append(Note("info", text, quoted=event.summary))
+        case events.Notice():
+            notes = track.step(event.step).notes if event.step else track.items
+            notes.append(Note(event.level, event.text))
+            if event.key == str(event.step):  # It says why a stage did not run, or failed.
+                step = track.step(event.step)
+                step.stage, step.is_blamed = True, event.level == "warning"
+        case events.HookFinished() if event.note and event.hook != "before_call":
+            notes = track.step(event.step).notes if event.step else track.items
+            notes.append(Note("info", f"Hook {event.hook}: {event.command}", quoted=event.note))
+        case events.StateEdited():
+            track.items.append(
+                Note("info", "State edited", edits.apply(track.state, event.changes))
+            )
+        case events.RunQueued() | events.RunResumed():
+            inner, how = track.innermost, _capitalise(format_resumption(event))
+            if isinstance(event, events.RunResumed):
+                if inner is not track and not event.worker:  # It may have a model of its own.
+                    is_same = event.generator == track.state.generator
+                    how = "Resumed" if is_same else f"Resumed; the run's model is {event.generator}"
+                track.state.generator = event.generator
+            inner.items.append(Note("info", how))
+        case events.RunFinished(scope=[]):  # A child's ending is its call's outcome.
+            inner, reason = track.innermost, event.reason
+            call = inner.latest[1] if inner.latest else None
+            if event.status == "paused" and call and call.question and call.answer is None:
+                reason = AWAITING_ANSWER
+            inner.items.append(_note_ending(event, reason))
+
+
+def _capitalise(text: str) -> str:
+    return text[0].upper() + text[1:]

@@ -1,0 +1,183 @@
+"""A run as a tree: a track holds steps, a step holds calls, and a call may hold a track."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from graph_nerve.core import events
+from graph_nerve.core.attachments import Attachment
+from graph_nerve.core.run import RunSummary
+from graph_nerve.core.text import shorten
+from graph_nerve.core.usage import Usage
+from graph_nerve.report import edits
+from graph_nerve.report.clock import Period
+
+
+@dataclass
+class Note:
+    """An event that the report shows as a line of text."""
+
+    tone: str
+    text: str
+    edited: list[edits.Edit] = field(default_factory=list)
+    quoted: str | None = None
+
+
+@dataclass
+class Turn:
+    """A later message of the user's."""
+
+    number: int
+    text: str
+    attachments: list[Attachment]
+
+
+@dataclass
+class CallEntry:
+    """A call, with its approval and its outcome."""
+
+    name: str
+    args: dict[str, Any] = field(default_factory=dict)
+    key: str = ""
+    command: str | None = None
+    """The text that a person was asked to approve."""
+    approved: bool | None = None
+    grounds: str = ""
+    """Who answered, and what the answer covers."""
+    question: str | None = None
+    answer: str | None = None
+    notes: list[Note] = field(default_factory=list)
+    started: bool = False
+    finished: events.ActionFinished | None = None
+    edited: list[edits.Edit] = field(default_factory=list)
+    file_change: events.FileChanged | None = None
+    is_undone: bool = False
+    child: "Track | None" = None
+    value: str | None = None
+    """An item's value. Runs of earlier releases don't have it."""
+    period: Period = field(default_factory=Period)
+    is_blamed: bool = False
+
+    @property
+    def is_item(self) -> bool:
+        return self.key.endswith("]")
+
+    @property
+    def is_waiting(self) -> bool:
+        is_asking = self.question is not None and self.answer is None
+        needs_approval = self.command is not None and self.approved is None and not self.started
+        return not self.finished and (is_asking or needs_approval)
+
+    @property
+    def has_problem(self) -> bool:
+        has_failed = bool(self.finished and self.finished.error)
+        return self.is_blamed or has_failed or bool(self.child and self.child.has_problem)
+
+    @property
+    def label(self) -> str:
+        """Its round and its item, if it is part of a stage."""
+        found = re.fullmatch(r"\d+(?:@(\d+))?(?:\[(\d+)])?", self.key)
+        numbers = zip(("round", "item"), found.groups() if found else (), strict=False)
+        label = " / ".join(f"{unit} {number}" for unit, number in numbers if number)
+        return f"{label} ({shorten(self.value, 60)})" if self.value else label
+
+
+@dataclass
+class Step:
+    """A reply and its calls, or a workflow's stage."""
+
+    number: int
+    stage: bool = False
+    name: str = ""
+    """A stage's name."""
+    period: Period = field(default_factory=Period)
+    requests: list[int] = field(default_factory=list)
+    """The indexes of its requests among the run's `model_asked` events."""
+    summary_requests: list[int] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+    reply: events.ModelReplied | None = None
+    actions: dict[str, CallEntry] = field(default_factory=dict)
+    unreached: dict[str, CallEntry] = field(default_factory=dict)
+    """The reply's calls with no event yet. Kept apart, so that a chain's links show before them."""
+    model: Usage = field(default_factory=Usage)
+    action_seconds: float = 0
+    """The time spent in actions. Like `model`, it includes the tracks nested in the step."""
+    is_blamed: bool = False
+    """Whether the run, or its agent, stopped short because of this step."""
+
+    @property
+    def has_problem(self) -> bool:
+        return self.is_blamed or any(call.has_problem for call in self.actions.values())
+
+    @property
+    def label(self) -> str:
+        return f"stage {self.name or self.number}" if self.stage else f"step {self.number}"
+
+    @property
+    def calls(self) -> list[CallEntry]:
+        """Its calls. A stage's items are in their own order, whichever began first."""
+        calls = [*self.actions.values(), *(one for one in self.unreached.values() if one.name)]
+        if self.stage:
+            calls.sort(key=lambda call: [*map(int, re.findall(r"\d+", call.key))])
+        return calls
+
+    @property
+    def seconds(self) -> tuple[float, float]:
+        """Its wall time, shared between the model and the actions as their own times are."""
+        if self.stage and not any(call.child for call in self.actions.values()):
+            return 0, self.period.seconds
+        share = self.action_seconds / (self.model.seconds + self.action_seconds or 1)
+        return self.period.seconds * (1 - share), self.period.seconds * share
+
+
+@dataclass
+class Track:
+    """What one agent, stage or query did."""
+
+    state: RunSummary = field(default_factory=RunSummary)
+    start: events.RunStarted | None = None
+    items: list[Step | Note | Turn] = field(default_factory=list)
+    steps: dict[int, Step] = field(default_factory=dict)
+    calls: dict[str, tuple[Step, CallEntry]] = field(default_factory=dict)
+    latest: tuple[Step, CallEntry] | None = None
+    turns: int = 1
+    period: Period = field(default_factory=Period)
+
+    @property
+    def has_problem(self) -> bool:
+        return any(step.has_problem for step in self.steps.values())
+
+    @property
+    def innermost(self) -> "Track":
+        """The stage or sub-agent that is under way, or else this track."""
+        call = self.latest[1] if self.latest else None
+        child = call.child if call and not call.finished else None
+        if child and child.start and child.state.status == "running":
+            return child.innermost
+        return self
+
+    def step(self, number: int) -> Step:
+        if number not in self.steps:
+            place = len(self.items)
+            if self.steps and number < next(reversed(self.steps)):  # Stages start in any order.
+                place = self.items.index(next(s for n, s in self.steps.items() if n > number))
+                self.steps = dict(sorted({**self.steps, number: Step(number)}.items()))
+            self.items.insert(place, self.steps.setdefault(number, Step(number)))
+        return self.steps[number]
+
+    def take_notes(self) -> list[Note]:
+        """Pops the notes after the last step, such as a pause: if it goes on, they belong in it."""
+        notes: list[Note] = []
+        while isinstance(last := self.items[-1], Note):
+            notes.insert(0, last)
+            self.items.pop()
+        return notes
+
+    def action(self, event: events.BaseEvent, name: str = "") -> CallEntry:
+        step = self.step(event.step)
+        if event.key not in step.actions:
+            step.actions[event.key] = step.unreached.pop(event.key, CallEntry(name, key=event.key))
+        step.stage = step.stage or "." not in event.key
+        step.actions[event.key].notes += self.take_notes()
+        self.latest = self.calls[event.key] = step, step.actions[event.key]
+        return step.actions[event.key]

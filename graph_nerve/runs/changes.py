@@ -1,0 +1,189 @@
+"""Showing and undoing what a run's file actions have changed."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from graph_nerve.actions.files.content import Content
+from graph_nerve.actions.files.reversal import reverse
+from graph_nerve.core import events
+from graph_nerve.core.errors import UsageError
+from graph_nerve.core.outcome import Refusal
+from graph_nerve.core.secrets import PLACEHOLDER, Mask
+from graph_nerve.machine.paths import open_folder, real_path
+from graph_nerve.machine.writer import lock_file
+from graph_nerve.spec.references import resolve_available
+from graph_nerve.store.stored_run import StoredRun
+
+NOT_COVERED = "Only the file actions are covered: what a command or another action did is not."
+NO_CHANGES = "No change to a file is recorded, or all have been undone."
+
+
+@dataclass
+class Undone:
+    """What came of an undo. As text, it is the report for the user."""
+
+    lines: list[str] = field(default_factory=list)
+    refused: list[str] = field(default_factory=list)
+    """The files that were left as they are."""
+
+    def __str__(self) -> str:
+        return "\n".join([*(self.lines or [NO_CHANGES]), NOT_COVERED])
+
+
+def diff_run(stored: StoredRun) -> str:
+    """Returns each change that stands as a unified diff, in order, or "" if there is none."""
+    changes, unsure = _read_changes(stored)
+    return "".join(_format_change(one, is_sure=one.key not in unsure) for one in changes)
+
+
+def undo_run(
+    stored: StoredRun, step: int | None = None, variables: Mapping[str, str] | None = None
+) -> Undone:
+    """Takes back the changes of `step` and later, or all. The caller must hold the run.
+
+    A file is restored exactly or left alone. `variables` may give the values of secrets.
+    """
+    changes, unsure = _read_changes(stored)
+    if step is not None:
+        steps = sorted(set(map(_step_of, changes)))
+        if steps and not 1 <= step <= steps[-1]:
+            cure = f"choose from: {', '.join(map(str, steps))}"
+            raise UsageError(f"step {step} has no change to take back: {cure}")
+        changes = [change for change in changes if _step_of(change) >= step]
+    if not changes:
+        return Undone()
+    folder, undone = _working_folder(stored), Undone()
+    event = events.ChangesUndone(run_id=stored.id, keys=[], restored=[], removed=[])
+    by_file, made = defaultdict(list), set[Path]()
+    for change in changes:
+        by_file[change.path].append(change)
+
+    def find_secrets(names: list[str]) -> Mask:
+        return stored.config().mask(resolve_available(names, variables or {}))
+
+    try:
+        for name, own in by_file.items():
+            try:
+                path = folder / _unmask_path(name, find_secrets)
+                has_crashed = any(one.key in unsure for one in own)
+                was_written = _restore(path, own, stored, find_secrets, has_crashed)
+            except (Refusal, OSError) as error:
+                undone.refused.append(name)
+                undone.lines.append(f"refused {name}: {getattr(error, 'strerror', error)}")
+                continue
+            is_gone = own[0].reversal["before"] is None
+            verb = "removed" if is_gone else "restored"
+            undone.lines.append(
+                f"{verb} {name}" if was_written else f"{name} was already as before"
+            )
+            (event.removed if is_gone else event.restored).append(name)
+            event.keys += [one.key for one in own]
+            made.update(path.parents[: own[0].reversal["folders"]])
+    finally:
+        if event.keys:
+            stored.add(event, flush=True)
+    _remove_empty(made)
+    return undone
+
+
+def _read_changes(stored: StoredRun) -> tuple[list[events.FileChanged], set[str]]:
+    """Returns the changes that stand, and the keys of those that a crash may have cut short."""
+    changes, void, sure = [], set[str](), set[str]()
+    for event in stored.events() if stored.exists() else ():
+        match event:
+            case events.FileChanged():
+                changes.append(event)
+            case events.ActionFinished(error="refused"):
+                void.add(event.key)
+            case events.ActionFinished() if event.error != "unknown":
+                sure.add(event.key)
+            case events.ChangesUndone():
+                void.update(event.keys)
+    changes = [change for change in changes if change.key not in void]
+    return changes, {change.key for change in changes} - sure
+
+
+def _step_of(change: events.FileChanged) -> int:
+    """Returns the run's own step or stage, however deep inside it the change was made."""
+    return int(re.split(r"\D", change.key)[0])
+
+
+def _format_change(change: events.FileChanged, *, is_sure: bool) -> str:
+    name = change.path.replace("\n", "\\n")
+    heading = f"step {_step_of(change)}" + "".join(f", in {one}" for one in change.scope)
+    heading += "" if is_sure else " (the run stopped here, so this may not have been written)"
+    old, new = (name, name) if name.startswith("/") else (f"a/{name}", f"b/{name}")
+    old = "/dev/null" if change.reversal["before"] is None else old
+    return f"# {heading}\n--- {old}\n+++ {new}\n{change.diff}"
+
+
+def _working_folder(stored: StoredRun) -> Path:
+    config = stored.config()
+    if config.bundle or config.queue:
+        raise UsageError(f"run {stored.id} was submitted, so it changed only a worker's files")
+    if not config.working_folder.is_dir():
+        raise UsageError(f"run {stored.id} worked in {config.working_folder}, which is not here")
+    return real_path(config.working_folder)
+
+
+def _unmask_path(name: str, find_secrets: Callable[[list[str]], Mask]) -> str:
+    name = find_secrets(PLACEHOLDER.findall(name)).unmask(name, None)
+    if found := PLACEHOLDER.search(name):
+        raise Refusal(f"its path holds a secret: give {found[1]} with -D or in the environment")
+    return name
+
+
+def _restore(
+    path: Path,
+    changes: list[events.FileChanged],
+    stored: StoredRun,
+    find_secrets: Callable[[list[str]], Mask],
+    has_crashed: bool,
+) -> bool:
+    """Puts the file back as it was before `changes`. Returns False if it is so already."""
+    wanted = changes[0].reversal["before"]
+    if wanted is None and not path.parent.exists():
+        return False
+    with lock_file(path) as file:
+        if has_crashed:
+            file.remove_drafts()
+        now = content = Content.of(file.old) if file.old else None
+        reached = None
+        # A change that doesn't fit was never written, or has been taken back already.
+        for change in reversed(changes):
+            if content and content.digest == change.reversal["after"]:
+                content, reached = reverse(change.reversal, content, stored, find_secrets), change
+        if (content.digest if content else None) != wanted:
+            raise Refusal(_explain_change(changes, reached, now))
+        if content == now:
+            return False
+        if content:
+            file.replace(content.data)
+        else:
+            file.remove()
+        return True
+
+
+def _explain_change(
+    changes: list[events.FileChanged], reached: events.FileChanged | None, now: Content | None
+) -> str:
+    if now and not now.is_whole:
+        return "it is larger than 50 MB"
+    if reached is None:
+        return f"it has {'changed' if now else 'been removed'} since the run wrote it"
+    step = _step_of(reached)
+    earlier = changes[: changes.index(reached)]
+    can_part = all(_step_of(change) < step for change in earlier)
+    cure = f": an undo from step {step} takes back the later ones" if can_part else ""
+    return f"something else changed it between the run's own changes{cure}"
+
+
+def _remove_empty(folders: set[Path]) -> None:
+    for folder in sorted(folders, reverse=True):
+        with suppress(OSError), open_folder(folder.parent) as parent:
+            os.rmdir(folder.name, dir_fd=parent)

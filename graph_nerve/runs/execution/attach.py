@@ -1,0 +1,61 @@
+"""Reading the files that the user attaches to a message."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from graph_nerve.actions.builtin.output import output_file
+from graph_nerve.actions.pictures import picture_file
+from graph_nerve.core.attachments import Attachment
+from graph_nerve.core.errors import Halt, UnreadableFile, UsageError
+from graph_nerve.core.secrets import Mask
+from graph_nerve.documents.convert import extract_text
+from graph_nerve.machine.paths import expand_user, read_start
+from graph_nerve.machine.run_log import RunLog
+from graph_nerve.machine.stop import StopSignal
+
+MAX_ATTACHED_BYTES = 20_000_000
+MAX_ATTACHMENTS = 20
+
+Attachable = str | Path | tuple[str, bytes]
+"""A path, or a name with its content."""
+Files = dict[Attachment, bytes]
+"""Attachments, each with what is stored for it."""
+
+
+def read_attachments(
+    names: Sequence[Attachable],
+    mask: Mask,
+    stop: StopSignal | None = None,
+    seconds: float | None = None,
+) -> Files:
+    """Keeps a picture as it is, and any other file as its masked text. `-` is stdin."""
+    if len(names) > MAX_ATTACHMENTS:
+        raise UsageError(f"a message takes {MAX_ATTACHMENTS} attachments at most: attach fewer")
+    files: Files = {}
+    room = MAX_ATTACHED_BYTES
+    for one in names:
+        name = one[0] if isinstance(one, tuple) else one
+        try:
+            data = one[1] if isinstance(one, tuple) else _read(one, room + 1)
+            if (room := room - len(data)) < 0:
+                raise UnreadableFile("a message's attachments may hold 20 MB in all: attach less")
+            if not (file := picture_file(data)):
+                text = mask(extract_text(data, str(name), stop, seconds))
+                if not text.strip():
+                    raise UnreadableFile("it is empty")
+                file, data = output_file(text), text.encode()
+        except (OSError, UnreadableFile, Halt) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise UsageError(f"can't attach {'stdin' if name == '-' else name}: {cause}") from None
+        files[Attachment(name=mask("stdin" if name == "-" else str(name)), file=file)] = data
+    return files
+
+
+def _read(name: str | Path, size: int) -> bytes:
+    return sys.stdin.buffer.read(size) if name == "-" else read_start(expand_user(name), size)
+
+
+def save_attachments(files: Files, log: RunLog) -> None:
+    for attachment, data in files.items():
+        log.save_file(attachment.file, data)

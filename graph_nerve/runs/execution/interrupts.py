@@ -1,0 +1,103 @@
+"""Answering a stored run's interrupts: requests for approval, and the model's questions."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from langgraph.types import Interrupt
+
+from graph_nerve.context.run import RunContext
+from graph_nerve.core import events
+from graph_nerve.core.errors import Halt
+from graph_nerve.core.events import Answer
+from graph_nerve.core.outcome import Verdict
+from graph_nerve.core.run import RunSummary, apply_event
+from graph_nerve.core.values import cut_to_limit
+from graph_nerve.runs.execution.standing import StandingApprovals
+from graph_nerve.runs.options import Options
+
+
+@dataclass
+class Responder:
+    """Answers from what is stored or was passed in, else by asking the caller, else pauses."""
+
+    run: RunContext
+    options: Options
+    given: Answer | None
+    """The answer to an approval that the run was paused on."""
+    so_far: RunSummary
+    """The run as it stood before, with the approvals that wait kept up to date."""
+    standing: StandingApprovals
+
+    def respond(self, interrupts: Sequence[Interrupt]) -> None:
+        """Gets the answers that can be had now, for the graph to find. Raises `Halt` if none."""
+        question, has_answer = None, False
+        for one in sorted(interrupts, key=lambda one: _order_of(one.value["key"])):
+            if "question" not in one.value:
+                verdict = self._approve(one.value, is_alone=len(interrupts) == 1)
+                has_answer |= bool(verdict)
+                if verdict and not verdict.approved:
+                    break  # Journal a denial before the next question, where Ctrl-C could lose it.
+            elif question is None:  # One is open at a time, so that `resume -P` needs no key.
+                question = self._ask(events.QuestionAsked(**one.value))
+                has_answer |= question is None
+        if has_answer:
+            return
+        if question:
+            raise Halt("paused", f"waiting for an answer to: {question}")
+        raise Halt("paused", f"waiting for approval of: {self.so_far.approvals[0].command}")
+
+    def _ask(self, asked: events.QuestionAsked) -> str | None:
+        """Stores the answer to a question. Returns the question if it stays open."""
+        question, ask = self.run.emit(asked).question, self.options.ask_user
+        if not ask or (answer := self.options.call_back(ask, question, may_stop=True)) is None:
+            return question
+        text = self.run.mask.widen_cuts(cut_to_limit(str(answer)))
+        self.run.emit(events.QuestionAnswered(text=text, **asked.place), flush=True)
+        return None
+
+    def _approve(self, interrupt: dict[str, Any], *, is_alone: bool) -> Verdict | None:
+        request = events.ApprovalRequested(**interrupt)
+        request.edits_in = self.run.mask(request.edits_in)  # As stored answers have it.
+        if self.run.config.queue:  # The answer may reach another worker, with other paths.
+            for name, path in self.run.variables.machine.items():
+                request.command = request.command.replace(path, f"${name}")
+        if (decided := self._decide(request, is_alone=is_alone)) is None:
+            return None
+        verdict, is_earlier = decided
+        fields: dict[str, Any] = verdict.model_dump() | {"earlier": is_earlier, **request.place}
+        answer = self.run.emit(events.ApprovalAnswered(name=request.name, **fields))
+        apply_event(self.so_far, answer)
+        if answer.always:
+            self.standing.add(request, answer)
+        verdict = verdict.model_copy(update={"reason": answer.reason})
+        if verdict.approved:
+            self.run.verdicts[request.key, interrupt["command"]] = verdict
+        else:
+            self.run.denials[request.key] = verdict
+        return verdict
+
+    def _decide(
+        self, request: events.ApprovalRequested, *, is_alone: bool
+    ) -> tuple[Verdict, bool] | None:
+        """Returns the verdict, if there is one now, and whether an earlier answer gave it."""
+        if (given := self.given) and given.question.key == request.key:
+            self.given = None
+            if (approved := given.decision_for(request)) is not None:
+                return Verdict(approved=approved, by=given.by, reason=given.reason), False
+        known = ((one.key, one.command) for one in self.so_far.approvals)
+        # Many calls that wait through many resumes are stored once each.
+        if is_alone or self.options.ask or (request.key, request.command) not in known:
+            apply_event(self.so_far, self.run.emit(request))
+        if earlier := self.standing.find(request):
+            cover = earlier.model_dump(include={"edits_in", "first_words", "by"})
+            return Verdict(approved=True, **cover), True
+        if not self.options.ask:
+            return None
+        verdict = Verdict.of(self.options.call_back(self.options.ask, request, may_stop=True))
+        return verdict.model_copy(update={"by": verdict.by or self.options.approver}), False
+
+
+def _order_of(key: str) -> list[int]:
+    return list(map(int, re.findall(r"\d+", key)))

@@ -1,0 +1,120 @@
+"""Packing a tasklet's files into an archive, which workers read from the store."""
+
+import hashlib
+import io
+import os
+import re
+import tarfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from graph_nerve.context.config import RunConfig
+from graph_nerve.core.errors import UsageError
+from graph_nerve.core.secrets import Mask
+from graph_nerve.machine.home import data_folder
+from graph_nerve.spec.workflow import parts_of
+
+MAX_BYTES, MAX_FILES = 20_000_000, 2000
+_REPLAY = "replay://"
+_PRIVATE_KEY = re.compile(r"^-----BEGIN [A-Z ]*PRIVATE KEY", re.MULTILINE)
+_CACHES = ("__pycache__", "node_modules")
+
+
+class Bundle:
+    """The folders of a tasklet and of all that it calls or imports, and any replay script."""
+
+    def __init__(self, config: RunConfig, mask: Mask) -> None:
+        scripts = filter(None, map(_script_of, (config.generator, config.judge)))
+        folders = (part.folder for part in parts_of(config.tasklet))
+        skills = (  # Any other path to a skill means the worker's own.
+            part.folder / name
+            for part in parts_of(config.tasklet)
+            for name in getattr(part, "skills", ())
+            if not re.match(r"[/~]|.*\$", name)
+        )
+        self._roots = {path.resolve() for path in (*folders, *scripts, *skills)}
+        self._base = Path(os.path.commonpath(self._roots))
+        self._folder, self._files = config.tasklet.folder, 0
+        self._left_out: set[str] = set()
+        self._data_folder = data_folder().resolve()
+        if Path.home().resolve() in self._roots:
+            raise UsageError(
+                "your whole home folder would be sent: give the tasklet one of its own"
+            )
+        try:
+            self.data = self._pack(mask)
+        except OSError as error:
+            raise UsageError(f"can't send {error.filename}: {error.strerror}") from None
+        self.digest = hashlib.sha256(self.data).hexdigest()
+
+    def __str__(self) -> str:
+        size = f"{self._files:,} file{'s' * (self._files != 1)}, {len(self.data) // 1000:,} kB"
+        left_out = f", without {', '.join(sorted(self._left_out))}" if self._left_out else ""
+        return f"sending the folder {self._folder} ({size}){left_out}"
+
+    def make_portable(self, config: RunConfig) -> RunConfig:
+        """Returns `config` with its paths relative to the bundle."""
+
+        def inside(path: Path) -> Path:
+            return path.resolve().relative_to(self._base)
+
+        def generator(text: str | None) -> str | None:
+            return f"{_REPLAY}{inside(script)}" if (script := _script_of(text)) else text
+
+        sent = {"bundle": self.digest, "submitted_from": config.working_folder.resolve()}
+        return relocate(config, inside, generator).model_copy(update=sent)
+
+    def _pack(self, mask: Mask) -> bytes:
+        paths, room = [], MAX_BYTES
+        outermost = (root for root in self._roots if self._roots.isdisjoint(root.parents))
+        for path in (path for root in sorted(outermost) for path in self._walk(root)):
+            paths.append(path)
+            room -= path.stat().st_size if path.is_file() else 0
+            if room < 0 or len(paths) > MAX_FILES:
+                raise UsageError(
+                    f"the tasklet's folder passes the limit of 20 MB and {MAX_FILES:,} files at "
+                    f"{path}: give the tasklet a folder of its own, without large data"
+                )
+        packed = io.BytesIO()
+        with tarfile.open(fileobj=packed, mode="w", dereference=True) as archive:
+            for path in paths:
+                text = path.read_bytes().decode(errors="replace") if path.is_file() else ""
+                if mask(text) != text or _PRIVATE_KEY.search(text):
+                    raise UsageError(f"{path} holds a secret, which must not be stored: move it")
+                archive.add(path, path.relative_to(self._base), recursive=False)
+                self._files += path.is_file()
+        return packed.getvalue()
+
+    def _walk(self, path: Path) -> Iterator[Path]:
+        path.stat()  # Raises for a link that leads nowhere.
+        if not any(path.resolve().is_relative_to(root) for root in self._roots):
+            raise UsageError(f"{path} is a link out of the tasklet's folder: copy the file in")
+        if path.is_file() or path.is_dir():
+            yield path
+        for child in sorted(path.iterdir()) if path.is_dir() else ():
+            is_ours = child.resolve() == self._data_folder  # It holds logins, and other runs.
+            if is_ours or child.name.startswith(".") or (child / "pyvenv.cfg").exists():
+                self._left_out.add(child.name)
+            elif child.name not in _CACHES:
+                yield from self._walk(child)
+
+
+def _script_of(generator: str | None) -> Path | None:
+    is_script = generator and generator.startswith(_REPLAY)
+    return Path(generator.removeprefix(_REPLAY)) if generator and is_script else None
+
+
+def relocate(
+    config: RunConfig, move: Callable[[Path], Path], generator: Callable[[str | None], str | None]
+) -> RunConfig:
+    def relocate_part(definition: Any) -> Any:
+        children = {name: relocate_part(child) for name, child in definition.children.items()}
+        update = {"folder": move(definition.folder), "children": children}
+        if packages := getattr(definition, "packages", ()):
+            update["packages"] = tuple(map(relocate_part, packages))
+        return definition.model_copy(update=update)
+
+    tasklet = relocate_part(config.tasklet)
+    models = {"generator": generator(config.generator), "judge": generator(config.judge)}
+    return config.model_copy(update={"tasklet": tasklet, "working_folder": tasklet.folder} | models)

@@ -1,0 +1,154 @@
+"""Queueing runs for workers: new ones, and those that have stopped."""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from graph_nerve.context.config import RunConfig
+from graph_nerve.context.secrets import sort_variables
+from graph_nerve.core import events
+from graph_nerve.core.errors import UsageError
+from graph_nerve.core.run import FINAL, RunSummary
+from graph_nerve.core.secret_rule import find_secrets
+from graph_nerve.core.secrets import Mask
+from graph_nerve.models.keys import secret_names
+from graph_nerve.models.run_keys import run_keys
+from graph_nerve.runs.execution.attach import Attachable, Files, read_attachments, save_attachments
+from graph_nerve.runs.execution.ending import refuse_secret_in_gate
+from graph_nerve.runs.execution.execution import first_event
+from graph_nerve.runs.execution.reopening import config_to_resume
+from graph_nerve.runs.execution.replies import make_answer, make_reply
+from graph_nerve.runs.options import Options, choose_generator, new_config, revise_config
+from graph_nerve.runs.queue.bundle import Bundle
+from graph_nerve.runs.queue.follow import follow
+from graph_nerve.runs.queue.temporal import open_queue, require_shared_store
+from graph_nerve.spec.references import look_up, resolve_available
+from graph_nerve.spec.workflow import Runnable
+from graph_nerve.store.database import RunIsHeld
+from graph_nerve.store.runs import Store, check_id, open_store
+from graph_nerve.store.stored_run import StoredRun
+
+
+def config_for_workers(tasklet: Runnable, prompt: str | None, options: Options) -> RunConfig:
+    """Configures a run for workers. They read the secrets, so none is needed or accepted here."""
+    given, local = options.variables, resolve_available(tasklet.secrets, {})
+    keys = run_keys(tasklet, choose_generator(tasklet, options.generator), options.judge)
+    _refuse_secrets(given, sort_variables(tasklet, {**local, **given}, keys).secrets)
+    hidden = secret_names([*tasklet.secrets, *keys])
+    wanted = {name for name, _ in tasklet.references() if name.lower() in hidden}
+    for name, default in tasklet.references():  # It may be set only on the workers.
+        is_unset = not default and name not in os.environ and look_up(name, given) is None
+        if is_unset and name not in tasklet.inputs and find_secrets(name, f"[secret {name}]"):
+            wanted.add(name)
+    stand_ins = {name: local.get(name) or f"[secret {name}]" for name in wanted}
+    if any(name == "PWD" for name, _ in tasklet.references()):
+        stand_ins["PWD"] = "."
+    config = new_config(tasklet, prompt, replace(options, variables={**stand_ins, **given}))
+    return config.model_copy(update={"user_set": list(given)})
+
+
+def submit(
+    configs: Mapping[str, RunConfig],
+    attach: Sequence[Attachable],
+    queue: str,
+    notify: Callable[[str], object],
+    read_own: Callable[[str, Mask], Files | None] = lambda run_id, mask: {},
+) -> Iterator[str]:
+    """Queues runs of one tasklet, and yields each id once its run is stored.
+
+    `read_own` returns the attachments that a run has beside `attach`, or None to leave it out.
+    """
+    require_shared_store()
+    first = next(iter(configs.values()))
+    mask = first.mask({})
+    refuse_secret_in_gate(first.settings, mask)
+    bundle, shared = Bundle(first, mask), read_attachments(attach, mask)
+    for text in (str(bundle), *_warn_of_local_paths(first)):
+        notify(text)
+    for run_id in configs:
+        check_id(run_id)
+    with open_store() as store, open_queue(queue, store.database) as call_worker:
+        known = sum(_was_submitted(store, run_id, config) for run_id, config in configs.items())
+        if known:
+            notify(f"submitted before, so not queued again: {known} of {len(configs)}")
+        for run_id, config in configs.items():
+            if (own := read_own(run_id, mask)) is None:
+                continue
+            files = shared | own
+            sent = {"queue": queue, "submitted": time.time(), "attachments": list(files)}
+            sent["history"] = [(role, mask(text)) for role, text in config.history]
+            portable = bundle.make_portable(config).model_copy(update=sent)
+            history = first_event(portable, portable.generator or ""), events.RunQueued(queue=queue)
+            while not _was_submitted(store, run_id, config):
+                stored = StoredRun(store.database, run_id)
+                with suppress(RunIsHeld), store.database.hold(run_id):  # Another submit may.
+                    if not stored.exists():
+                        stored.remove()
+                        call_worker(run_id)
+                        save_attachments(files, stored)
+                        stored.create(portable, history, bundle.data)
+            yield run_id
+
+
+def requeue(
+    stored: StoredRun, approve: bool | None, call: str | None, prompt: str | None, options: Options
+) -> RunSummary:
+    """Resumes a submitted run: queues it again if need be, and follows it until it stops."""
+    given, earlier = options.variables, stored.config()
+    _refuse_secrets(given, earlier.sort_variables(given).secrets)
+    config = revise_config(earlier, options)
+    if not config.generator or options.tools or options.pause_after is not None:
+        raise UsageError("workers take no model object, tools or pause_after: fork the run")
+    assert earlier.queue
+    brings_news = approve is not None or prompt is not None or config != earlier
+    if brings_news or not stored.database.is_held(stored.id):
+        with stored.database.hold(stored.id):
+            before = stored.summary()
+            answer = make_answer(before, approve, call, prompt, options)
+            if before.status in FINAL and prompt is None:
+                return before
+            config = config_to_resume(config, stored, options, prompt)
+            reply = make_reply(stored, before, prompt, options, config.mask({}))
+            queued = events.RunQueued(run_id=stored.id, queue=earlier.queue, answer=answer)
+            with open_queue(queued.queue, stored.database) as call_worker:
+                call_worker(stored.id)
+                stored.reopen(config, [queued, *reply])
+    return follow(stored, options.listener, options.stop, from_start=False)
+
+
+def _warn_of_local_paths(config: RunConfig) -> Iterator[str]:
+    """Yields a note for each path that will mean something else on a worker."""
+    folder = config.tasklet.folder
+    if "PWD" in config.variables.keys() - config.user_set and not folder.samefile("."):
+        yield "on a worker $PWD is its copy of the tasklet's folder, not the folder that you are in"
+    for name in config.user_set:
+        path = config.variables[name]
+        if os.path.exists(path) and not os.path.exists(folder / path):  # noqa: PTH110
+            yield f"{path} is not sent: on a worker, {name} starts in the tasklet's folder"
+
+
+def _refuse_secrets(given: Mapping[str, str], secrets: Mapping[str, str]) -> None:
+    if names := given.keys() & secrets.keys():
+        raise UsageError(
+            f"{min(names)} is or holds a secret, and those never travel: "
+            "set it in the workers' environment"
+        )
+
+
+def _was_submitted(store: Store, run_id: str, config: RunConfig) -> bool:
+    stored = StoredRun(store.database, run_id)
+    if not stored.exists():
+        return False
+
+    def task(one: RunConfig) -> object:
+        listed = (name for name, declared in one.tasklet.inputs.items() if declared.enum)
+        given = (*one.user_set, *one.caller_set, *listed)
+        values = {name.lower(): look_up(name, one.variables) for name in given}
+        return one.tasklet.name, one.prompt, values, one.fail_if
+
+    earlier = stored.config()
+    if not earlier.queue or task(earlier) != task(config):
+        raise UsageError(f"run {run_id} exists, with another task: rm it, or choose another id")
+    return True

@@ -1,0 +1,99 @@
+"""Values that are not the operator's: a remote caller's inputs, and the cells of a row.
+
+They never widen the fence, become a command's option or fall back to the environment.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
+
+from graph_nerve.context.config import RunConfig
+from graph_nerve.core.errors import UsageError
+from graph_nerve.runs.options import Options
+from graph_nerve.spec.references import find_references, look_up
+from graph_nerve.spec.tasklet import STDIN, Package, Tasklet, Toolbox
+from graph_nerve.spec.workflow import Runnable, Workflow, parts_of
+
+Configure = Callable[[Runnable, str | None, Options], RunConfig]
+
+
+def config_for_stranger(
+    configure: Configure,
+    tasklet: Runnable,
+    prompt: str | None,
+    operators: Options,
+    values: Mapping[str, str],
+    blank: Collection[str] = (),
+) -> RunConfig:
+    """Configures a run with a stranger's `values`, and the names that they left `blank`."""
+    options = with_strangers(tasklet, operators, values, blank)
+    # Only the operator's values count as `-D`, which may name paths outside the fence.
+    own = [name for name in operators.variables if look_up(name, values) is None]
+    sources = {"user_set": own, "caller_set": _find_free(tasklet, values)}
+    return configure(tasklet, prompt, options).model_copy(update=sources)
+
+
+def with_strangers(
+    tasklet: Runnable, operators: Options, values: Mapping[str, str], blank: Collection[str]
+) -> Options:
+    """Adds a stranger's values. A blank one takes `-D`, else its default, else is empty."""
+    unset = [name for name in blank if look_up(name, operators.variables) is None]
+    needed = {}
+    for name in unset:
+        defaults = [one.default for one in tasklet.references() if one.name.lower() == name.lower()]
+        if None in defaults:  # Otherwise each use takes its own default.
+            needed[name] = next(filter(None, defaults), "")
+    return replace(operators.with_variables({**needed, **values}), blank=unset)
+
+
+def refuse_open_fence(tasklet: Runnable, names: Iterable[str], use: str, stranger: str) -> None:
+    """Refuses a path that a stranger could set, through `names` or by steering the run."""
+    parts = list(parts_of(tasklet))
+    changing = {name.lower() for name in (*_find_free(tasklet, names), *_find_changing(parts))}
+    for key, template in _find_paths(parts):
+        for name, _ in find_references(template, braces=key == "mcp"):
+            if name.lower() in changing:
+                raise UsageError(
+                    f"{tasklet.name} can't {use}, as {stranger} could widen '{key}' through "
+                    f"${name}: set it with -D, give the input an 'enum', or write the path out"
+                )
+
+
+def _find_free(tasklet: Runnable, names: Iterable[str]) -> list[str]:
+    """Returns the names whose values the author has not listed."""
+    listed = {name.lower() for name, one in tasklet.inputs.items() if one.enum}
+    return [name for name in names if name.lower() not in listed]
+
+
+def _find_changing(parts: list[Workflow | Toolbox]) -> Iterator[str]:
+    """Yields the variables that can be set while it runs."""
+    for part in parts:
+        if isinstance(part, Workflow):
+            yield from part.passed | part.set_by({*part.tasks})
+        else:
+            yield from part.provides
+            for action in (one for one in part.actions if one.name in part.children):
+                yield from (STDIN, *action.args)
+
+
+def _find_paths(parts: list[Workflow | Toolbox]) -> Iterator[tuple[str, str]]:
+    """Yields each template that decides which files the run can reach, with its key."""
+    for part in parts:
+        if part.sandbox:
+            yield from (("sandbox", path) for path in (*part.sandbox.write, *part.sandbox.hide))
+        if isinstance(part, Tasklet):
+            yield from (("allow_paths", path) for path in part.allow_paths)
+            yield from (("skills", path) for path in part.skills)
+        if isinstance(part, Toolbox):
+            settings = part.settings if isinstance(part, Package) else {}
+            for key, template in _find_sources(part):
+                yield key, template
+                for name, _ in find_references(template, braces=key == "mcp"):
+                    yield key, look_up(name, {n: v or "" for n, v in settings.items()}) or ""
+
+
+def _find_sources(box: Toolbox) -> Iterator[tuple[str, str]]:
+    """Yields the path of its documents, and each word that starts one of its MCP servers."""
+    if box.rag:
+        yield "source_path", box.rag.source_path
+    for server in (one for one in box.mcp.values() if not one.is_off):
+        yield from (("mcp", word) for word in (*(server.command or ()), *server.args, server.cwd))

@@ -1,0 +1,104 @@
+"""Executing the runs that a server has accepted, with no request waiting for them."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from graph_nerve.core.errors import GraphNerveError, Halt, UsageError
+from graph_nerve.machine.stop import StopSignal
+from graph_nerve.runs.execution.notifications import deliver_while_held, has_due
+from graph_nerve.runs.options import Options
+from graph_nerve.server.service import Service
+from graph_nerve.server.worker.attempt import carry_on_queued
+from graph_nerve.store.database import DamagedRun, RunIsHeld
+from graph_nerve.store.listing import Selection
+from graph_nerve.store.runs import open_store
+from graph_nerve.store.stored_run import StoredRun
+
+_SWEEP_SECONDS = 5
+
+
+class Background:
+    """A worker inside the server. A run's lock decides who executes it, so a spare try is safe."""
+
+    def __init__(self, service: Service, own: Selection) -> None:
+        self._service, self._own, self._loop = service, own, asyncio.get_running_loop()
+        self._tasks: dict[asyncio.Task[None], str] = {}
+        self._retried: set[tuple[str, int, str]] = set()
+
+    def take(self, run_id: str) -> None:
+        """Has a queued run executed when there is room. Any thread may call it."""
+        self._loop.call_soon_threadsafe(self._begin, run_id)
+
+    def _begin(self, run_id: str) -> None:
+        task = asyncio.create_task(self._execute(run_id))
+        self._tasks[task] = run_id
+        task.add_done_callback(self._tasks.pop)
+
+    async def sweep(self) -> None:
+        """Keeps taking up the runs and the hooks that this server, or a copy of it, has left."""
+        while not self._service.is_stopping:
+            try:
+                for run_id in await asyncio.to_thread(self._find_left, {*self._tasks.values()}):
+                    self._begin(run_id)
+            except GraphNerveError as error:
+                self._service.log(f"can't look for unfinished runs: {error}")
+            await asyncio.sleep(_SWEEP_SECONDS)
+
+    def _find_left(self, taken: set[str]) -> list[str]:
+        left = []
+        with open_store(self._service.options.store) as store:
+            for find, needs_work in [
+                (self._own.find_unfinished, _is_ours_to_finish),
+                (self._own.find_unnotified, self._needs_delivery),
+            ]:
+                for run_id in find(store.database):
+                    if run_id not in taken and not store.database.is_held(run_id):
+                        with suppress(DamagedRun, UsageError):  # Or just now held, or removed.
+                            left += [run_id] * needs_work(StoredRun(store.database, run_id))
+        return left
+
+    def _needs_delivery(self, stored: StoredRun) -> bool:
+        """A hook that keeps failing gets one more try from each start of the server."""
+        with stored.database.hold(stored.id):
+            if not (run := stored.final_summary()):
+                return False
+            if stored.config().queue or not has_due(stored):  # Workers deliver their own.
+                stored.mark_notified()
+                return False
+        is_first = (stop := (stored.id, run.steps, run.status)) not in self._retried
+        self._retried.add(stop)
+        return is_first
+
+    async def _execute(self, run_id: str) -> None:
+        try:
+            await self._service.in_turn(partial(self._attempt, run_id))
+        except RunIsHeld:
+            pass  # Another process has it.
+        except (Exception, Halt) as error:
+            is_told = isinstance(error, GraphNerveError | Halt)  # A bug's message is not masked.
+            self._service.log(f"run {run_id}: let go: {error if is_told else type(error).__name__}")
+
+    def _attempt(self, run_id: str, stop: StopSignal, loop: object) -> None:
+        shared = self._service.options
+        with open_store(shared.store) as store, store.database.hold(run_id):
+            stored = StoredRun(store.database, run_id)
+            if not stored.exists():
+                return
+            config = stored.config()
+            is_left = config.is_left_to_server
+            options = Options(stop=stop, variables=shared.variables, hands_over=is_left)
+            deliver_while_held(stored, options)
+            if stored.final_summary():
+                return
+            if self._own.includes(stored):  # `ui` also takes up runs with other settings.
+                options = replace(options, models=shared.models)
+            run = carry_on_queued(stored, config, options)
+        gate = f"; {run.gate}" * run.failed_gate
+        self._service.log(f"run {run_id}: {run.tasklet}: {run.status}{gate}")
+
+
+def _is_ours_to_finish(stored: StoredRun) -> bool:
+    config = stored.config()
+    return config.is_left_to_server and not config.queue

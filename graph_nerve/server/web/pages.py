@@ -1,0 +1,175 @@
+"""The page's routes. Every link is relative, so a proxy may serve it under any path."""
+
+import re
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, get_args
+from urllib.parse import quote, urlencode
+
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+from starlette.routing import Route
+
+from graph_nerve.core.changes import Status
+from graph_nerve.core.errors import GraphNerveError
+from graph_nerve.core.run import RunSummary
+from graph_nerve.server.callers import Callers
+from graph_nerve.server.messages import Forbidden, Resume, classify
+from graph_nerve.server.runs_api import blocking_route
+from graph_nerve.server.submissions import Desk, find_question
+from graph_nerve.server.web.forms import Form, list_fields, read_form, read_start
+from graph_nerve.server.web.screens import Screens
+from graph_nerve.server.web.sessions import Session, Sessions
+from graph_nerve.store.stored_run import StoredRun
+
+_RUNS_SHOWN, _WAITING_SHOWN = 50, 20
+_OWN_SCREEN = re.compile(r"(page|new)/\w[\w.-]*", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Visit:
+    """A request from a browser that has signed in."""
+
+    request: Request
+    session: Session
+    form: Form
+
+    @property
+    def name(self) -> str:
+        """The run or the tasklet that the address names."""
+        return str(self.request.path_params["name"])
+
+    @property
+    def context(self) -> dict[str, Any]:
+        return {"root": _root_of(self.request), "session": self.session}
+
+
+class Pages:
+    """The routes of the web page."""
+
+    def __init__(self, desk: Desk, callers: Callers) -> None:
+        self._desk, self._callers, self._screens = desk, callers, Screens()
+        self._sessions = Sessions(desk.service.options.store, callers, desk.site.name)
+        self.routes = [
+            blocking_route("/sign-in", "GET", self._sign_in),
+            blocking_route("/sign-in", "POST", self._sign_in),
+            self._route("/sign-out", "POST", self._sign_out),
+            self._route("/", "GET", self._show_home),
+            self._route("/page/{name}", "GET", self._show_run),
+            self._route("/page/{name}/answer", "POST", self._answer),
+            self._route("/page/{name}/cancel", "POST", self._cancel),
+            self._route("/new/{name}", "GET", self._show_form),
+            self._route("/new/{name}", "POST", self._start),
+        ]
+
+    def _route(self, path: str, method: str, handle: Callable[[Visit], Response]) -> Route:
+        def respond(request: Request, body: bytes) -> Response:
+            screen = "/".join(request.url.path.split("/")[1:3])
+            if not (session := self._sessions.find(request)):
+                return _go_to(request, "sign-in" + f"?{urlencode({'next': screen})}" * bool(screen))
+            try:
+                visit = Visit(request, session, read_form(body))
+                if method == "POST" and not session.has_sent(visit.form.get("form_key", "")):
+                    raise Forbidden("this form is old, or from another site: open the page again")
+                return handle(visit)
+            except GraphNerveError as error:
+                back = screen if method == "POST" and _OWN_SCREEN.fullmatch(screen) else ""
+                context = {"root": _root_of(request), "session": session, "back": back}
+                return self._screens.show("refusal", classify(error)[0], error=error, **context)
+
+        return blocking_route(path, method, respond)
+
+    def _sign_in(self, request: Request, body: bytes) -> Response:
+        given = read_form(body) if request.method == "POST" else request.query_params
+        screen = given.get("next", "") if _OWN_SCREEN.fullmatch(given.get("next", "")) else ""
+        onward, token = _go_to(request, screen), given.get("token")
+        if token is None and self._sessions.find(request):
+            return onward
+        if token and self._sessions.sign_in(token, request, onward):
+            return onward
+        facts = {"is_wrong": token is not None, "is_printed": bool(self._callers.own_token)}
+        status = 200 if token is None else 403
+        return self._screens.show("sign_in", status, root="./", session=None, next=screen, **facts)
+
+    def _sign_out(self, visit: Visit) -> Response:
+        self._sessions.sign_out(visit.session)
+        return _go_to(visit.request, "sign-in")
+
+    def _show_home(self, visit: Visit) -> Response:
+        caller, query = visit.session.caller, visit.request.query_params
+        status, tasklet = query.get("status", ""), query.get("tasklet", "")
+        filters = [status] * bool(status), tasklet, query.get("cursor")
+        runs, cursor = self._desk.list_runs(caller, _RUNS_SHOWN, *filters)
+        paused, more = self._desk.list_runs(caller, _WAITING_SHOWN, ["paused"])
+        waiting = []
+        for listed in (one for one in paused if one.run.approvals or one.run.question):
+            with self._desk.open_run(caller, listed.run.run_id) as stored:
+                waiting.append((listed, _describe_waiting(stored, listed.run)))
+        return self._screens.show(
+            "home",
+            runs=runs,
+            waiting=waiting,
+            has_more_waiting=bool(more),
+            older=cursor and urlencode({"status": status, "tasklet": tasklet, "cursor": cursor}),
+            chosen={"status": status, "tasklet": tasklet},
+            statuses=get_args(Status),
+            tasklets=self._desk.service.tasklets.values(),
+            **visit.context,
+        )
+
+    def _show_run(self, visit: Visit) -> Response:
+        with self._desk.open_run(visit.session.caller, visit.name) as stored:
+            number, run = stored.last_event_number(), stored.summary()
+            version = f"{number}-{run.status}"
+            if visit.request.headers.get("x-seen") == version:
+                return Response(status_code=204, headers={"cache-control": "no-store"})
+            facts = {"version": version, "origin": stored.config().origin}
+            needs = _describe_waiting(stored, run)
+            return self._screens.show_run(stored, needs=needs, **facts, **visit.context)
+
+    def _answer(self, visit: Visit) -> Response:
+        form = visit.form
+        approve = {"yes": True, "no": False}.get(form.get("approve", ""))
+        asked = Resume(approve=approve, call=form.get("call", ""), prompt=form.get("text"))
+        self._desk.resume(visit.session.caller, visit.name, asked, form.get("shown", ""))
+        return _go_to(visit.request, f"page/{quote(visit.name)}")
+
+    def _cancel(self, visit: Visit) -> Response:
+        self._desk.cancel(visit.session.caller, visit.name)
+        return _go_to(visit.request, f"page/{quote(visit.name)}")
+
+    def _show_form(self, visit: Visit, error: GraphNerveError | None = None) -> Response:
+        served = self._desk.service.find(visit.name)
+        return self._screens.show(
+            "new",
+            classify(error)[0] if error else 200,
+            served=served,
+            fields=list_fields(served),
+            typed=visit.form,
+            error=error,
+            key=secrets.token_hex(16),  # So that a double click starts one run.
+            **visit.context,
+        )
+
+    def _start(self, visit: Visit) -> Response:
+        asked = read_start(self._desk.service.find(visit.name), visit.form)
+        try:
+            accepted = self._desk.start(visit.session.caller, asked, visit.form.get("key"))
+        except GraphNerveError as error:
+            return self._show_form(visit, error)
+        return _go_to(visit.request, f"page/{accepted.run_id}")
+
+
+def _describe_waiting(stored: StoredRun, run: RunSummary) -> dict[str, Any]:
+    if run.status != "paused":
+        return {"calls": [], "question": None}
+    return {"calls": run.approvals, "question": find_question(stored, run)}
+
+
+def _root_of(request: Request) -> str:
+    return "../" * (request.url.path.count("/") - 1) or "./"
+
+
+def _go_to(request: Request, screen: str) -> Response:
+    return RedirectResponse(_root_of(request) + screen, 303)

@@ -1,0 +1,78 @@
+"""Rendering the page's screens, in the report's style and with nothing from outside."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from starlette.responses import HTMLResponse, Response
+
+from graph_nerve.core.events import ApprovalRequested
+from graph_nerve.core.run import RunSummary
+from graph_nerve.report.page import read_asset, render, reveal_unprintable
+from graph_nerve.store.stored_run import StoredRun
+from graph_nerve.store.tokens import digest_of
+from graph_nerve.views.text import format_cost, format_count
+
+_TEMPLATES = Path(__file__).parent / "templates"
+
+
+class Screens:
+    """The templates, with the styles and scripts that the content security policy allows."""
+
+    def __init__(self) -> None:
+        styles = [read_asset("report.css"), read_asset(_TEMPLATES / "web.css")]
+        scripts = [read_asset("report.js"), read_asset(_TEMPLATES / "live.js")]
+        self._environment = Environment(
+            loader=FileSystemLoader(_TEMPLATES),
+            autoescape=True,
+            finalize=reveal_unprintable,
+            undefined=StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        self._environment.globals.update(
+            report_style=styles[0]["text"], web_style=styles[1]["text"], live=scripts[1]["text"]
+        )
+        self._environment.filters.update(
+            dollars=format_cost,
+            counted=format_count,
+            digest=digest_of,
+            subject=_describe_subject,
+            lines=_classify_lines,
+            when=lambda time: datetime.fromtimestamp(time, UTC).strftime("%Y-%m-%d %H:%M UTC"),
+        )
+        style, script = (" ".join(one["hash"] for one in kind) for kind in (styles, scripts))
+        self._headers = {
+            "content-security-policy": f"default-src 'none'; img-src data:; style-src {style}; "
+            f"script-src {script}; connect-src 'self'; form-action 'self'; base-uri 'none'; "
+            "frame-ancestors 'none'",
+            "cache-control": "no-store",
+            "referrer-policy": "same-origin",
+            "x-content-type-options": "nosniff",
+        }
+
+    def show(self, name: str, status: int = 200, /, **context: Any) -> Response:
+        page = self._environment.get_template(f"{name}.html").render(context)
+        return HTMLResponse(page, status, self._headers)
+
+    def show_run(self, stored: StoredRun, **context: Any) -> Response:
+        page = render(stored, self._environment.get_template("run.html"), **context)
+        return HTMLResponse(page, headers=self._headers)
+
+
+def _describe_subject(run: RunSummary) -> str:
+    """Returns the goal. A workflow's is only its name, so its variables tell its runs apart."""
+    if run.goal not in ("", run.tasklet):
+        return run.goal
+    return ", ".join(f"{name}: {value}" for name, value in run.variables.items())
+
+
+def _classify_lines(request: ApprovalRequested) -> Iterator[tuple[str, str]]:
+    """Yields every line that is to be approved, with its colour if it is in a diff."""
+    is_diff = False
+    for line in request.command.replace("\r\n", "\n").removesuffix("\n").split("\n"):
+        is_diff |= line.startswith("@@") and not request.runs_command
+        kinds = {"+": "added", "-": "removed", "@": "place"} if is_diff else {}
+        yield kinds.get(line[:1], "kept"), line

@@ -1,0 +1,1 @@
+"""All that reads an older format of the store."""
