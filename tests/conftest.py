@@ -7,12 +7,12 @@ from graph_nerve.machine.stop import StopSignal
 from graph_nerve.models.keys import KEY_VARIABLES
 from graph_nerve.retrieval.index import open_index
 from graph_nerve.spec.rag import Rag
-from tests.embeddings import Embeddings
 from tests.live.cluster import PostgresServer
-from tests.server import Server
 from tests.support import DONE, WAIT, Workspace, action, until, write
-from tests.terminal import Terminal
-from tests.vendors import Vendors
+from tests.support.embeddings import Embeddings
+from tests.support.server import Server
+from tests.support.terminal import Terminal
+from tests.support.vendors import Vendors
 
 os.environ["GRAPH_NERVE_CONFIG"] = os.devnull  # For imports and fixtures that precede `space`.
 settings.register_profile("seeded", derandomize=True, max_examples=100, deadline=None)
@@ -58,7 +58,7 @@ def vendors(monkeypatch):
 @pytest.fixture
 def oauth():
     """An MCP server on loopback that needs a login."""
-    from tests.oauth import OAuthServer  # The SDK's server is slow to import.
+    from tests.support.oauth import OAuthServer  # The SDK's server is slow to import.
 
     with OAuthServer() as server:
         yield server

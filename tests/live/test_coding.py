@@ -11,8 +11,8 @@ import click
 import pytest
 
 from tests.live.servers import free_port, program
-from tests.server import stalling
 from tests.support import DONE, until
+from tests.support.server import stalling
 
 pytestmark = pytest.mark.live
 

@@ -12,8 +12,8 @@ import pytest
 from uv import find_uv_bin
 
 from tests.live.servers import CHECKOUT, program
-from tests.oauth import BROWSER
 from tests.support import DONE
+from tests.support.oauth import BROWSER
 
 pytestmark = pytest.mark.live
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from tests.live.servers import CHECKOUT, free_port, program, unavailable
-from tests.oauth import log_in
 from tests.support import DONE, until
+from tests.support.oauth import log_in
 
 pytestmark = pytest.mark.live
 

@@ -8,8 +8,8 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.live.servers import free_port, program
 from tests.live.test_report import QUIET
-from tests.served import Served, add_token
 from tests.support import DONE, action, notes, until, write
+from tests.support.served import Served, add_token
 
 pytestmark = pytest.mark.live
 PHONE = {"viewport": {"width": 375, "height": 667}, "is_mobile": True, "has_touch": True}

@@ -8,8 +8,8 @@ import time
 import pytest
 
 from tests.live.servers import program
-from tests.server import stalling
 from tests.support import COMMAND, until
+from tests.support.server import stalling
 
 pytestmark = pytest.mark.live
 

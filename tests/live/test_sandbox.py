@@ -14,8 +14,8 @@ import pytest
 import graph_nerve
 from graph_nerve.actions.sandbox import landlock
 from tests.live.servers import free_port, is_listening, program
-from tests.raw_mcp import serving
 from tests.support import DONE, Played, action, is_gone, loopback, until
+from tests.support.raw_mcp import serving
 
 pytestmark = pytest.mark.live
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from tests.live.servers import CHECKOUT, free_port, is_listening, program, unavailable
-from tests.served import Served
 from tests.support import COMMAND, DONE, action, until, write
-from tests.terminal import Terminal
+from tests.support.served import Served
+from tests.support.terminal import Terminal
 
 pytestmark = pytest.mark.live
 

@@ -15,10 +15,10 @@ from mcp import types
 
 from tests.live.cluster import PASSWORD, TemporalServer
 from tests.live.servers import program
-from tests.served import Served, add_token
+from tests.runs.test_crashes import check_effects, write_branches
+from tests.spec.test_git_tasklets import Repository
 from tests.support import DONE, POSTGRES, action, is_gone, until
-from tests.test_crashes import check_effects, write_branches
-from tests.test_git_tasklets import Repository
+from tests.support.served import Served, add_token
 
 pytestmark = pytest.mark.live
 TOKEN = "a-token-of-the-workers"

@@ -1,0 +1,56 @@
+"""Summaries of the history that is cut."""
+
+import pytest
+
+import graph_nerve
+from tests.support import END, action, echo
+from tests.support.server import error
+
+
+@pytest.fixture
+def long_run(space, server):
+    def play(*replies, compaction="summary"):
+        space.tasklet(action("echo", payload="text"), using=["task"], compaction=compaction)
+        server.script(*map(echo, ["apple", "birch", "cedar"]), *replies)
+        return space.play(generator=server.generator(), window=2)
+
+    return play
+
+
+def test_a_cut_is_summarised_stored_and_counted(long_run, server):
+    played = long_run("Saw two trees.", echo("daisy"), echo("elm"), "Saw four plants.", END)
+    first, after, _, second, last = server.requests[3:]
+    assert "apple" in first.text and "cedar" not in first.text and not first.offered
+    assert "Saw two trees." in after.messages[0]["content"] and "apple" not in after.text
+    assert "Saw two trees." in second.text and "daisy" in second.text
+    assert "Saw four plants." in last.text and "Saw two trees." not in last.text
+    cuts = [(cut.steps, cut.summary) for cut in played.of("history_cut")]
+    assert cuts == [(2, "Saw two trees."), (2, "Saw four plants.")]
+    assert len(played.requests) == sum(played.run.usage.requests.values()) == 8
+    assert (played.run.status, played.run.steps) == ("complete", 6)
+
+
+@pytest.mark.parametrize("reply", [error(400, "no"), ""], ids=["refused", "empty"])
+def test_the_run_goes_on_if_the_summary_fails(long_run, reply):
+    played = long_run(reply, END)
+    assert played.run.status == "complete" and played.of("history_cut")[0].summary is None
+    assert "not summarised" in played.of("notice")[0].text
+
+
+def test_a_cut_without_a_summary_is_an_event_too(long_run):
+    assert [cut.steps for cut in long_run(END, compaction="drop").of("history_cut")] == [2]
+
+
+def test_a_summary_fits_a_small_window_and_outlasts_a_resume(space, server):
+    space.tasklet(action("print", "sh -c 'seq 3000'", "x"), compaction="summary", using=["task"])
+    steps = iter(range(99))
+
+    def reply(request):
+        return {"print": {"payload": str(next(steps))}} if request.offered else "note " * 5000
+
+    server.script(*[reply] * 30)
+    run = space.play(generator=server.generator(), context_window=2048, pause_after=6).run
+    run = graph_nerve.resume(run, pause_after=1)
+    assert (run.status, run.steps) == ("paused", 7)
+    assert "note note" in server.requests[-1].messages[0]["content"]
+    assert max(len(request.text) for request in server.requests) < 3 * 2048
