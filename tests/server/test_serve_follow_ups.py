@@ -119,5 +119,5 @@ def test_a_conversation_keeps_the_digests_that_stored_runs_have(space):
         assert served.chat("shop", "Pay.", told("Sure?"), "yes").run_id == run_id
     with open_store() as store:
         names = sorted(name for (name,) in store.database.execute("SELECT name FROM files"))
-    fixture = Path(__file__).parent / "fixtures" / "chat-notes-1.txt"
+    fixture = Path(__file__).parents[1] / "fixtures" / "chat-notes-1.txt"
     assert [run_id[:12], *names] == fixture.read_text().splitlines()

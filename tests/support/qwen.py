@@ -5,7 +5,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 
-TEMPLATE = (Path(__file__).parent / "fixtures/qwen3.5/chat_template.jinja").read_text()
+TEMPLATE = (Path(__file__).parents[1] / "fixtures/qwen3.5/chat_template.jinja").read_text()
 CONTROL = ["<|im_start|>", "<|im_end|>", "<|endoftext|>", "<|vision_start|>"]
 ADDED = [f"<{end}{tag}>" for tag in ("think", "tool_call", "tool_response") for end in ("", "/")]
 WIDTH = 32

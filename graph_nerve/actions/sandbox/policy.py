@@ -20,7 +20,7 @@ Access = Literal["read", "write", "hide", "scratch"]
 """`scratch` is an empty folder that is private to the program, and is discarded when it ends."""
 Table = dict[Path, Access]
 
-_OUR_CODE = (Path(sys.prefix), Path(sys.base_prefix), Path(__file__).parent.parent)
+_OUR_CODE = (Path(sys.prefix), Path(sys.base_prefix), Path(__file__).parents[2])
 
 
 @dataclass(frozen=True)
