@@ -14,7 +14,7 @@ from graph_nerve.actions.workspace import Workspace
 from graph_nerve.context.run import RunContext
 from graph_nerve.core.variables import Variables
 from graph_nerve.machine.paths import real_path
-from graph_nerve.retrieval.passage import Passage
+from graph_nerve.retrieval.passages import Passage
 from graph_nerve.spec.references import fill
 from graph_nerve.spec.tasklet import Toolbox
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 
-from graph_nerve.documents.package import Member, Node, find, find_all, value
+from graph_nerve.documents.office_xml import Member, Node, find, find_all, value
 
 _ROMAN = "m cm d cd c xc l xl x ix v iv i"
 _WORTH = (1000, 900, 500, 400, 100, 90, 50, 40, 10, 9, 5, 4, 1)

@@ -13,8 +13,8 @@ from pypdf import PdfReader
 from pypdf.errors import DependencyError, FileNotDecryptedError
 
 from graph_nerve.core.errors import UnreadableFile
-from graph_nerve.documents.columns import with_tables
 from graph_nerve.documents.parts import Part, attempt, blocks, left_out, note
+from graph_nerve.documents.pdf_tables import with_tables
 
 _TOP = itemgetter("top")
 _NO_TEXT = "[this page has no text: if it is a scan, it needs OCR]"

@@ -1,7 +1,7 @@
 """A presentation, slide by slide."""
 
 from graph_nerve.documents.drawings import paragraphs, shapes
-from graph_nerve.documents.package import Member, Node, find, find_all, link_id, tag, value
+from graph_nerve.documents.office_xml import Member, Node, find, find_all, link_id, tag, value
 from graph_nerve.documents.parts import Part, attempt, blocks, note
 
 

@@ -4,10 +4,18 @@ import re
 from collections.abc import Iterator
 from itertools import groupby
 
-from graph_nerve.documents.drawings import graphic
-from graph_nerve.documents.equations import equation
+from graph_nerve.documents.drawings import equation, graphic
 from graph_nerve.documents.numbering import Numbering
-from graph_nerve.documents.package import Member, Node, find, find_all, is_on, link_id, tag, value
+from graph_nerve.documents.office_xml import (
+    Member,
+    Node,
+    find,
+    find_all,
+    is_on,
+    link_id,
+    tag,
+    value,
+)
 from graph_nerve.documents.parts import Cell, attempt, blocks, left_out, note, table
 
 _CHARACTERS = {"tab": "\t", "ptab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}

@@ -16,10 +16,8 @@ from graph_nerve.core.run import FINAL
 from graph_nerve.core.text import make_printable
 from graph_nerve.machine.run_log import data_url
 from graph_nerve.report.blame import Place, find_blamed, find_calls
-from graph_nerve.report.chart import chart
-from graph_nerve.report.dialogue import dialogue
 from graph_nerve.report.layout import lay_out
-from graph_nerve.report.stages import describe_stages
+from graph_nerve.report.sections import chart, describe_stages, dialogue
 from graph_nerve.report.timeline import timeline
 from graph_nerve.report.tree import Note, Turn
 from graph_nerve.spec.workflow import Workflow

@@ -5,10 +5,8 @@ from collections.abc import Iterable, Sequence
 from graph_nerve.core import events
 from graph_nerve.core.changes import Status
 from graph_nerve.core.run import FINAL, UNDER_WAY, RunSummary, apply_event, next_goal
-from graph_nerve.report import edits
 from graph_nerve.report.blame import Place, blame, find_stops
-from graph_nerve.report.clock import Clock
-from graph_nerve.report.tree import CallEntry, Note, Step, Track, Turn
+from graph_nerve.report.tree import CallEntry, Note, Step, Track, Turn, apply_changes
 from graph_nerve.views.text import (
     AWAITING_ANSWER,
     format_cut,
@@ -19,7 +17,26 @@ from graph_nerve.views.text import (
 )
 
 _STUCK_STEPS = 5  # As in graph/loop_guard.py, which is slow to import.
+_ASKING = (events.ApprovalRequested, events.QuestionAsked)
 Path = list[tuple[Step, CallEntry]]
+
+
+class Clock:
+    """Follows a run's events, and counts the seconds for which it has been at work."""
+
+    def __init__(self) -> None:
+        self.now, self._is_stopped = 0.0, False
+        self._last: events.Event | None = None
+        self._time = 0.0
+
+    def advance(self, event: events.Event) -> None:
+        # A killed run has no ending, so the gap before a resume never counts.
+        is_return = isinstance(event, events.RunResumed | events.RunQueued)
+        if self._last and not (self._is_stopped or is_return or isinstance(self._last, _ASKING)):
+            self.now += max(event.time - self._time, 0)  # Branches store events out of order.
+        self._last, self._time = event, max(self._time, event.time)
+        if is_return or (isinstance(event, events.RunFinished) and not event.scope):
+            self._is_stopped = not isinstance(event, events.RunResumed)
 
 
 def timeline(history: Iterable[events.Event], status: Status, stages: Sequence[str] = ()) -> Track:
@@ -153,7 +170,7 @@ def _add(track: Track, event: events.Event) -> None:
                 track.step(event.step).unreached[item.key] = item
         case events.ActionFinished():
             action = track.action(event, event.name)
-            action.finished, action.edited = event, edits.apply(track.state, event.changes)
+            action.finished, action.edited = event, apply_changes(track.state, event.changes)
         case events.RunFinished():
             track.state.status = event.status
             if event.status == "stuck":
@@ -182,7 +199,7 @@ def _add_note(track: Track, event: events.Event) -> None:
             notes.append(Note("info", f"Hook {event.hook}: {event.command}", quoted=event.note))
         case events.StateEdited():
             track.items.append(
-                Note("info", "State edited", edits.apply(track.state, event.changes))
+                Note("info", "State edited", apply_changes(track.state, event.changes))
             )
         case events.RunQueued() | events.RunResumed():
             inner, how = track.innermost, _capitalise(format_resumption(event))

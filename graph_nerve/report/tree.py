@@ -1,16 +1,76 @@
 """A run as a tree: a track holds steps, a step holds calls, and a call may hold a track."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from difflib import SequenceMatcher
+from typing import Any, NamedTuple
 
-from graph_nerve.core import events
+from graph_nerve.core import changes, events
 from graph_nerve.core.attachments import Attachment
-from graph_nerve.core.run import RunSummary
+from graph_nerve.core.run import RunSummary, apply_event
 from graph_nerve.core.text import shorten
 from graph_nerve.core.usage import Usage
-from graph_nerve.report import edits
-from graph_nerve.report.clock import Period
+
+
+@dataclass
+class Period:
+    """From the first to the last event of a step or a call, by the run's `Clock`."""
+
+    start: float | None = None
+    seconds: float = 0
+
+    def extend(self, now: float) -> None:
+        self.start = now if self.start is None else self.start
+        self.seconds = now - self.start
+
+
+class Edit(NamedTuple):
+    """One change to the state, as the report shows it."""
+
+    part: str
+    verb: str
+    name: str = ""
+    old: str | None = None
+    new: str | None = None
+
+
+def apply_changes(state: RunSummary, made: list[changes.Change]) -> list[Edit]:
+    """Applies the changes to `state`, and returns what they added, changed or removed."""
+    edits: list[Edit] = []
+    for change in made:
+        match change:
+            case changes.SetGoal():
+                edits += _value_edits("goal", "", state.goal, change.text)
+            case changes.SetMemory():
+                edits += _value_edits(
+                    "memory", change.key, state.memory.get(change.key), change.text
+                )
+            case changes.SetVariable():
+                old = state.variables.get(change.name)
+                edits += _value_edits("variable", change.name, old, change.value)
+            case changes.SetPlan():
+                edits += _plan_edits(state.plan, change.steps)
+        apply_event(state, events.StateEdited(changes=[change]))
+    return edits
+
+
+def _value_edits(part: str, name: str, old: str | None, new: str | None) -> Iterator[Edit]:
+    if old != new:
+        verb = "added" if old is None else "removed" if new is None else "changed"
+        yield Edit(part, verb, name, old, new)
+
+
+def _plan_edits(old: list[changes.PlanStep], new: list[changes.PlanStep]) -> Iterator[Edit]:
+    texts = [step["text"] for step in old], [step["text"] for step in new]
+    for tag, a, a_end, b, b_end in SequenceMatcher(None, *texts, autojunk=False).get_opcodes():
+        if tag == "equal":
+            for was, step in zip(old[a:a_end], new[b:b_end], strict=True):
+                if was != step:
+                    yield Edit("plan", "done" if step["done"] else "reopened", new=step["text"])
+        else:
+            yield from (Edit("plan", "removed", old=step["text"]) for step in old[a:a_end])
+            yield from (Edit("plan", "added", new=step["text"]) for step in new[b:b_end])
 
 
 @dataclass
@@ -19,7 +79,7 @@ class Note:
 
     tone: str
     text: str
-    edited: list[edits.Edit] = field(default_factory=list)
+    edited: list[Edit] = field(default_factory=list)
     quoted: str | None = None
 
 
@@ -49,7 +109,7 @@ class CallEntry:
     notes: list[Note] = field(default_factory=list)
     started: bool = False
     finished: events.ActionFinished | None = None
-    edited: list[edits.Edit] = field(default_factory=list)
+    edited: list[Edit] = field(default_factory=list)
     file_change: events.FileChanged | None = None
     is_undone: bool = False
     child: "Track | None" = None

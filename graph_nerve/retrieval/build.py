@@ -12,15 +12,15 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from graph_nerve.core.errors import SetupError, TaskletError, UnreadableFile
-from graph_nerve.documents.convert import CONVERSION, DOCUMENTS, WEB_PAGES
+from graph_nerve.documents.convert import CONVERSION, DOCUMENTS
+from graph_nerve.documents.encoding import WEB_PAGES
 from graph_nerve.machine.stop import StopSignal
 from graph_nerve.machine.threads import POLL_SECONDS
-from graph_nerve.retrieval.documents import PROSE, Reader, digest
 from graph_nerve.retrieval.embedders import Embedder
-from graph_nerve.retrieval.passage import Passage
-from graph_nerve.retrieval.pending import PendingVectors
-from graph_nerve.retrieval.skipping import report_skipped
-from graph_nerve.retrieval.stored import STEM, IndexFile, Vectors, write
+from graph_nerve.retrieval.passages import Passage
+from graph_nerve.retrieval.reader import PROSE, Reader, digest
+from graph_nerve.retrieval.sources import report_skipped
+from graph_nerve.retrieval.stored import STEM, IndexFile, PendingVectors, Vectors, write
 from graph_nerve.retrieval.tables import TABLES
 from graph_nerve.spec.rag import Rag
 

@@ -9,7 +9,7 @@ from graph_nerve.core.text import make_encodable
 from graph_nerve.machine.home import data_folder
 from graph_nerve.machine.paths import expand_user
 from graph_nerve.machine.stop import StopSignal
-from graph_nerve.retrieval.passage import Passage
+from graph_nerve.retrieval.passages import Passage
 from graph_nerve.spec.rag import Rag
 
 with needs_extra("rag", "retrieval"):

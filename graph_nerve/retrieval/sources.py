@@ -1,20 +1,22 @@
-"""Finding the files behind `source_path`, here or in a Hugging Face dataset."""
+"""The files behind `source_path`, here or in a Hugging Face dataset, and which are skipped."""
 
 import math
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
-from graph_nerve.core.errors import TaskletError, explain_hub_errors, needs_extra
+from graph_nerve.core.errors import TaskletError, UnreadableFile, explain_hub_errors, needs_extra
 from graph_nerve.core.text import make_encodable
-from graph_nerve.documents.convert import DOCUMENTS, WEB_PAGES
-from graph_nerve.machine.paths import expand_user
+from graph_nerve.documents.convert import DOCUMENTS, check_start, is_document
+from graph_nerve.documents.encoding import WEB_PAGES
+from graph_nerve.machine.paths import expand_user, read_start
 from graph_nerve.machine.stop import StopSignal
-from graph_nerve.retrieval.documents import PROSE
-from graph_nerve.retrieval.skipping import report_skipped, why_passed_over, why_unreadable
+from graph_nerve.retrieval.reader import NOTEBOOK, PROSE
 from graph_nerve.retrieval.stored import STEM
 from graph_nerve.retrieval.tables import TABLES
 from graph_nerve.spec.rag import Rag
@@ -24,6 +26,13 @@ _OWN_FILES = {
     f"{STEM}.{suffix}" for suffix in ("sqlite", "lock", "pending", "pending-journal", "partial")
 }
 _IN_DATASETS = tuple(dict.fromkeys((*PROSE, *DOCUMENTS, *WEB_PAGES, *TABLES)))
+MAX_DOCUMENT = 500_000_000
+MAX_OTHER_TEXT = 5_000_000  # Larger ones are logs and dumps, which would take hours to embed.
+_NAMED_A_CAUSE = 3
+_INSTALLED = {"node_modules", "bower_components", "site-packages", "__pycache__"}
+_GENERATED = re.compile(
+    r".*(\.lock|-lock\.(json|yaml)|\.min\.(js|css)|\.(js|css)\.map|\.svg|~)|go\.sum|~\$.*", re.I
+)
 
 
 class MissingSource(TaskletError):
@@ -117,3 +126,48 @@ def _download(source: str, suffixes: tuple[str, ...]) -> Path:
             allow_patterns=wanted,
         )
         return Path(found, path)
+
+
+def why_passed_over(path: Path) -> str | None:
+    """Says why a walk leaves out this file or folder. `source_path` can still name it."""
+    if path.name.startswith("."):
+        return "it is hidden"
+    if path.name in _INSTALLED or os.path.exists(path / "pyvenv.cfg"):  # noqa: PTH110  # Never raises.
+        return "it holds installed or compiled code"
+    if _GENERATED.fullmatch(path.name):
+        return "it is a generated file or a backup"
+    return None
+
+
+def why_unreadable(path: Path) -> str | None:
+    """Looks at a file's size and first bytes, so that a film or a dump is not even hashed."""
+    suffix = path.suffix.lower()
+    with suppress(OSError):  # Reading it will report that.
+        if suffix in TABLES or not path.is_file():
+            return None
+        most = MAX_DOCUMENT
+        if suffix not in (*DOCUMENTS, *WEB_PAGES, *PROSE, NOTEBOOK):
+            start = read_start(path, 8192)
+            if start.startswith(b"{\\rtf"):
+                return "RTF files are not read: save it as .docx"
+            if not is_document(path.name, start):
+                most = MAX_OTHER_TEXT
+                try:
+                    check_start(start, path.name)
+                except UnreadableFile as problem:
+                    return str(problem)
+        if path.stat().st_size > most:
+            return f"it is larger than {most // 10**6} MB: split it"
+    return None
+
+
+def report_skipped(skipped: Mapping[str, str], notify: Callable[[str], None]) -> None:
+    """Names the first few files for each cause, and counts the rest."""
+    by_cause = defaultdict(list)
+    for name, cause in skipped.items():
+        by_cause[cause].append(name)
+    for cause, names in by_cause.items():
+        if (more := len(names) - _NAMED_A_CAUSE) > 0:
+            names[_NAMED_A_CAUSE - 1 :] = [f"{names[_NAMED_A_CAUSE - 1]} and {more:,} more like it"]
+        for name in names:
+            notify(f"skipped {name}: {cause}")

@@ -1,9 +1,12 @@
-"""The index file. It is written whole and then renamed, so a reader's view never changes."""
+"""The index on disk, and the vectors of an unfinished build, which the next one goes on from.
+
+The index file is written whole and then renamed, so a reader's view never changes.
+"""
 
 import json
 import sqlite3
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -12,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graph_nerve.core.errors import SetupError
-from graph_nerve.retrieval.passage import Passage
+from graph_nerve.retrieval.passages import Passage
 from graph_nerve.retrieval.words import TOKENIZER, differs_from_version_2, match_expression, spell
 
 Vectors = NDArray[np.float32]
@@ -134,3 +137,34 @@ def _add_words(
     )
     rows = ((number, spell(text)) for number, text in texts)
     connection.executemany(f"INSERT INTO {table} (rowid, text) VALUES (?, ?)", rows)
+
+
+class PendingVectors:
+    """A file of the vectors that a build has made so far."""
+
+    def __init__(self, file: Path, embedder: str) -> None:
+        self._file, self._embedder = file, embedder
+
+    def _connect(self) -> closing[sqlite3.Connection]:
+        connection = sqlite3.connect(self._file, isolation_level=None)
+        connection.execute("CREATE TABLE IF NOT EXISTS batches (embedder, texts, vectors)")
+        return closing(connection)
+
+    def read(self) -> Iterator[tuple[str, Vectors]]:
+        try:
+            with self._connect() as connection:
+                sql = "SELECT texts, vectors FROM batches WHERE embedder = ?"
+                for listed, block in connection.execute(sql, [self._embedder]):
+                    texts = json.loads(listed)
+                    vectors = np.frombuffer(block, FLOAT).reshape(len(texts), -1)
+                    yield from zip(texts, vectors, strict=True)
+        except (sqlite3.DatabaseError, ValueError):
+            self.discard()
+
+    def add(self, texts: list[str], vectors: list[Vectors]) -> None:
+        batch = self._embedder, json.dumps(texts), np.array(vectors, FLOAT).tobytes()
+        with self._connect() as connection:
+            connection.execute("INSERT INTO batches VALUES (?, ?, ?)", batch)
+
+    def discard(self) -> None:
+        self._file.unlink(missing_ok=True)

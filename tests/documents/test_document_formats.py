@@ -8,7 +8,7 @@ import pytest
 from pypdf import PdfWriter
 from pypdf.annotations import Text
 
-from graph_nerve.documents.formats import read_parts
+from graph_nerve.documents.convert import read_parts
 from tests.support import PNG, pdf
 from tests.support.documents import (
     cell,

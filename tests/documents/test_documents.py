@@ -10,8 +10,7 @@ import pytest
 from pypdf import PdfWriter
 
 from graph_nerve.core.errors import UnreadableFile
-from graph_nerve.documents.convert import extract_text
-from graph_nerve.documents.formats import read_parts
+from graph_nerve.documents.convert import extract_text, read_parts
 from graph_nerve.documents.parts import explain_damage
 from tests.support import DONE, PNG, SAVED, best, everything, pdf
 from tests.support.documents import archive

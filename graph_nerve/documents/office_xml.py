@@ -1,4 +1,4 @@
-"""The XML members of an Office file, and the links between them."""
+"""The XML members of a Word or PowerPoint file, and finding elements in them."""
 
 import posixpath
 import zipfile

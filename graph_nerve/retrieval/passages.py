@@ -1,6 +1,15 @@
-"""Cutting text into pieces no longer than a passage."""
+"""Passages, which the index stores and a search returns, and cutting text to their size."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
+
+
+class Passage(NamedTuple):
+    """A piece of a document, with its source."""
+
+    text: str
+    source: str
+    """Such as `notes/a.md`, `b.pdf, page 3` or `p.csv, row 12`."""
 
 
 def split_prose(text: str, size: int) -> list[str]:

@@ -6,14 +6,19 @@ from pathlib import Path
 
 from graph_nerve.core.errors import UnreadableFile
 from graph_nerve.core.text import make_encodable, shorten
-from graph_nerve.documents.convert import DOCUMENTS, MAIL, convert, decode, is_converted
-from graph_nerve.documents.formats import notebook_text
+from graph_nerve.documents.convert import (
+    DOCUMENTS,
+    MAIL,
+    convert,
+    decode,
+    is_converted,
+    notebook_text,
+)
 from graph_nerve.documents.parts import Part, explain_damage
 from graph_nerve.documents.process import Converter
 from graph_nerve.documents.tables.workbook import WORKBOOKS
 from graph_nerve.machine.stop import StopSignal
-from graph_nerve.retrieval.chunks import split_lines, split_prose
-from graph_nerve.retrieval.passage import Passage
+from graph_nerve.retrieval.passages import Passage, split_lines, split_prose
 from graph_nerve.retrieval.tables import TABLES, rows
 from graph_nerve.spec.rag import Rag
 

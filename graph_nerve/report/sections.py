@@ -1,0 +1,139 @@
+"""What the page shows above the timeline: the charts, the conversation and the stages."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from graph_nerve.context.config import RunConfig
+from graph_nerve.core import events
+from graph_nerve.core.attachments import Attachment
+from graph_nerve.core.run import UNDER_WAY, RunSummary
+from graph_nerve.report.blame import Place, find_calls
+from graph_nerve.report.tree import Step, Track
+from graph_nerve.spec.workflow import Workflow
+
+MAX_BARS = 80
+
+
+class Bar(NamedTuple):
+    """One bar of a chart."""
+
+    first: int
+    last: int
+    lower: float
+    upper: float
+
+
+@dataclass(frozen=True)
+class Chart:
+    """A stacked bar chart, ready to draw."""
+
+    bars: list[Bar]
+    per_bar: int
+    top: float
+
+
+def chart(values: dict[int, tuple[float, float]]) -> Chart:
+    """Lays out two stacked values for each step. In a long run, a bar is the mean of several."""
+    numbers, bars = list(values), []
+    per_bar = math.ceil(len(numbers) / MAX_BARS)
+    for start in range(0, len(numbers), per_bar):
+        group = numbers[start : start + per_bar]
+        lower, upper = (fmean(values[number][part] for number in group) for part in (0, 1))
+        bars.append(Bar(group[0], group[-1], lower, upper))
+    most = max(bar.lower + bar.upper for bar in bars) or 1
+    unit = 10 ** math.floor(math.log10(most))
+    top = next(n * unit for n in (1, 1.2, 1.6, 2, 2.4, 3, 4, 5, 6, 8, 10) if n * unit >= most)
+    return Chart(bars, per_bar, top)
+
+
+class Said(NamedTuple):
+    """One message of a conversation."""
+
+    role: str
+    content: Any
+    attachments: Sequence[Attachment] = ()
+    turn: int | None = None
+    """The turn that it begins."""
+    ending: str | None = None
+    """The status with which it ends a turn."""
+
+
+def dialogue(config: RunConfig, history: Sequence[events.Event]) -> list[Said]:
+    """Returns the messages, or none if the run is one task rather than a conversation."""
+    said, turns, asked = [Said(*earlier) for earlier in config.history], 1, set[str]()
+
+    def end_turn(status: str, content: Any) -> None:
+        if said and said[-1].ending:  # A turn that was resumed has only its last ending.
+            said.pop()
+        said.append(Said("assistant", content, ending=status))
+
+    overruled = {
+        event.key.removesuffix(".evaluator")
+        for event in history
+        if isinstance(event, events.ActionFinished) and event.error == "denied"
+    }
+    for event in history:
+        match event:
+            case events.RunStarted(scope=[]):
+                said.append(Said("user", event.prompt, event.attachments, turns))
+            case events.UserMessage():
+                turns += 1
+                said.append(Said("user", event.text, event.attachments, turns))
+            case events.QuestionAsked() if (identity := event.key + event.question) not in asked:
+                asked.add(identity)
+                said.append(Said("assistant", event.question))
+            case events.QuestionAnswered():
+                said.append(Said("user", event.text))
+            case events.ActionFinished(scope=[]):  # A fork keeps these, but not the run's endings.
+                for change in event.changes:
+                    if change.kind == "finish" and event.key not in overruled:
+                        end_turn(change.status, change.result)
+            case events.RunFinished(scope=[]) if event.status != "paused":
+                end_turn(event.status, event.reason or event.result)
+    return said if config.is_chat or turns > 1 else []
+
+
+class StageView(NamedTuple):
+    """A stage, as the graph and its table show it."""
+
+    name: str
+    state: str
+    step: Step | None
+
+    @property
+    def items(self) -> str:
+        """Such as "26 of 40 items done"."""
+        items = [call for call in self.step.calls if call.is_item] if self.step else []
+        done = sum(bool(call.finished and not call.finished.error) for call in items)
+        return f"{done:,} of {len(items):,} items done" if items else ""
+
+
+def describe_stages(workflow: Workflow, track: Track, run: RunSummary) -> dict[str, StageView]:
+    waiting = {one.steps[0].number for one in find_calls(Place(track)) if one.calls[-1].is_waiting}
+    stages = {}
+    for number, name in enumerate(workflow.tasks, 1):
+        step = track.steps.get(number)
+        stages[name] = StageView(name, _state_of(step, run, is_waiting=number in waiting), step)
+    failed = {name for name, stage in stages.items() if stage.state == "failed"}
+    return {
+        name: stage._replace(state="blocked")
+        if stage.state == "skipped" and workflow.ancestors(name) & failed
+        else stage
+        for name, stage in stages.items()
+    }
+
+
+def _state_of(step: Step | None, run: RunSummary, *, is_waiting: bool) -> str:
+    if step is None:
+        return "not started"
+    if not step.actions:
+        return "skipped"
+    ends = [call.finished for call in step.actions.values() if not call.is_item]
+    if all(ends):
+        return "failed" if step.is_blamed or any(end and end.error for end in ends) else "complete"
+    if is_waiting and run.status in (*UNDER_WAY, "paused"):
+        return "waiting"
+    return run.status if step.is_blamed or run.status in (*UNDER_WAY, "paused") else "stopped"
