@@ -47,7 +47,7 @@ def ours(step, folder, vectors):
     from graph_nerve.machine.stop import StopSignal
     from graph_nerve.retrieval.embedders import Embedder
     from graph_nerve.retrieval.index import open_index
-    from graph_nerve.spec.rag import Rag
+    from graph_nerve.spec.integrations import Rag
 
     if vectors == "cheap":
         Embedder._start = lambda self: Cheap()

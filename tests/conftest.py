@@ -6,7 +6,7 @@ from hypothesis import settings
 from graph_nerve.machine.stop import StopSignal
 from graph_nerve.models.keys import KEY_VARIABLES
 from graph_nerve.retrieval.index import open_index
-from graph_nerve.spec.rag import Rag
+from graph_nerve.spec.integrations import Rag
 from tests.live.cluster import PostgresServer
 from tests.support import DONE, WAIT, Workspace, action, until, write
 from tests.support.embeddings import Embeddings

@@ -22,7 +22,7 @@ from graph_nerve.core.variables import Variables
 from graph_nerve.machine.callbacks import is_traced
 from graph_nerve.machine.run_log import InMemoryLog, RunLog
 from graph_nerve.machine.stop import StopSignal
-from graph_nerve.spec.allow import Allow
+from graph_nerve.spec.action import Allow
 
 if TYPE_CHECKING:  # A Python file's worker imports this module, and has no run.
     from graph_nerve.context.scope import Scope

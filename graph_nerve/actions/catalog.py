@@ -30,8 +30,7 @@ from graph_nerve.core.text import as_text
 from graph_nerve.core.values import check_storable
 from graph_nerve.core.variables import Variables
 from graph_nerve.machine.paths import real_path
-from graph_nerve.spec.action import ActionSpec
-from graph_nerve.spec.argument import Argument
+from graph_nerve.spec.action import ActionSpec, Argument
 from graph_nerve.spec.namespaces import COMPANIONS, NAMESPACES
 from graph_nerve.spec.references import fill, fill_all, find_references, look_up
 from graph_nerve.spec.remote import require_trust

@@ -7,7 +7,7 @@ from graph_nerve.actions.action import Args, CallContext, Handler
 from graph_nerve.actions.retriever import Retriever, format_passage
 from graph_nerve.core.outcome import Outcome, Refusal, failure
 from graph_nerve.core.text import count_tokens, head_within
-from graph_nerve.spec.query import Query
+from graph_nerve.spec.action import Query
 
 _PLACEHOLDER = re.compile(r"\{(context_str|context_msg|query_str|existing_answer)\}")
 _FRAMING = 100  # The tokens that a chat template adds.

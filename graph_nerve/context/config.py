@@ -15,7 +15,7 @@ from graph_nerve.core.errors import UsageError
 from graph_nerve.core.secrets import Mask
 from graph_nerve.core.settings import Settings
 from graph_nerve.models.connect import GeneratorLike
-from graph_nerve.models.run_keys import run_keys
+from graph_nerve.models.run_models import run_keys
 from graph_nerve.spec.hooks import Hooks
 from graph_nerve.spec.references import resolve_available
 from graph_nerve.spec.user_config import Price

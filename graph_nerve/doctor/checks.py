@@ -15,8 +15,8 @@ from graph_nerve.core.settings import Settings
 from graph_nerve.machine.home import data_folder
 from graph_nerve.machine.paths import expand_user
 from graph_nerve.models.connect import connect
+from graph_nerve.models.generators import parse_generator
 from graph_nerve.models.model import ChatRequest, NeedsRepair
-from graph_nerve.models.providers import parse_generator
 from graph_nerve.store.runs import open_store
 
 

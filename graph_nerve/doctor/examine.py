@@ -13,9 +13,10 @@ from graph_nerve.core.errors import GraphNerveError
 from graph_nerve.doctor import checks
 from graph_nerve.doctor.suggestions import suggest_generators
 from graph_nerve.machine.home import config_file, config_folder
+from graph_nerve.models.generators import expand_alias
 from graph_nerve.models.keys import KEY_VARIABLES, mask_for
-from graph_nerve.models.providers import PROVIDERS, expand_alias
-from graph_nerve.models.run_keys import keys_of_generators
+from graph_nerve.models.providers import PROVIDERS
+from graph_nerve.models.run_models import keys_of_generators
 from graph_nerve.runs.env_file import load_env_file
 from graph_nerve.spec.hooks import Hook
 from graph_nerve.spec.references import MissingVariables, fill, machine_variables

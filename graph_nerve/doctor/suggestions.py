@@ -8,7 +8,8 @@ import httpx
 
 from graph_nerve.core.errors import GraphNerveError
 from graph_nerve.machine.network import make_transport
-from graph_nerve.models.providers import PROVIDERS, parse_generator, provider_name
+from graph_nerve.models.generators import parse_generator, provider_name
+from graph_nerve.models.providers import PROVIDERS
 
 
 def suggest_generators(chosen: str) -> Iterator[tuple[str, str]]:

@@ -18,9 +18,10 @@ from graph_nerve.machine.stop import StopSignal
 from graph_nerve.models.clients import vendors
 from graph_nerve.models.clients.chat_model import ChatModel
 from graph_nerve.models.faults import Unsent, classify
+from graph_nerve.models.generators import parse_generator
 from graph_nerve.models.model import ChatRequest, Client, Model
 from graph_nerve.models.prices import context_window_of
-from graph_nerve.models.providers import Generator, parse_generator
+from graph_nerve.models.providers import Generator
 
 GeneratorLike = str | BaseChatModel | Model
 _DIALECTS: dict[str, Any] = {

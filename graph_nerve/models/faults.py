@@ -1,9 +1,10 @@
-"""Classifying a failed request: what went wrong, and whether a retry can help."""
+"""Failed requests: what went wrong, and the one retry policy. The clients' own retries are off."""
 
 import re
 import time
+from collections.abc import Callable
 from email.utils import parsedate_to_datetime
-from typing import Literal
+from typing import Literal, TypeVar
 
 from langchain_core.exceptions import (
     ContextOverflowError,
@@ -12,6 +13,13 @@ from langchain_core.exceptions import (
     OutputParserException,
 )
 from pydantic import ValidationError
+from tenacity import (
+    RetryCallState,
+    Retrying,
+    retry_if_exception_type,
+    wait_exponential,
+    wait_random,
+)
 
 from graph_nerve.core.errors import SetupError
 from graph_nerve.core.text import as_text, shorten
@@ -167,3 +175,44 @@ def _retry_after(error: Exception) -> float | None:
         return max(parsedate_to_datetime(header).timestamp() - time.time(), 0)
     except ValueError:
         return None
+
+
+T = TypeVar("T")
+
+LONGEST_WAIT = 120
+_back_off = wait_exponential(0.5, max=30) + wait_random(0, 0.25)
+
+
+def with_retries(
+    request: Callable[[], T],
+    retries: int,
+    sleep: Callable[[float], None],
+    notify: Callable[[str], None],
+) -> T:
+    """Calls `request`, and retries it after each transient `ProviderFault`."""
+
+    def give_up(state: RetryCallState) -> bool:
+        fault = _fault(state)
+        if (fault.retry_after or 0) > LONGEST_WAIT:
+            fault.args = (f"{fault}; it asks to wait {fault.retry_after:.0f} s",)
+            return True
+        return fault.kind != "transient" or state.attempt_number > retries
+
+    def announce(state: RetryCallState) -> None:
+        attempt = f"retry {state.attempt_number} of {retries} in {state.upcoming_sleep:.1f} s"
+        notify(f"{_fault(state)}; {attempt}")
+
+    return Retrying(
+        retry=retry_if_exception_type(ProviderFault),
+        stop=give_up,
+        wait=lambda state: max(_fault(state).retry_after or 0, _back_off(state)),
+        sleep=sleep,
+        before_sleep=announce,
+        reraise=True,
+    )(request)
+
+
+def _fault(state: RetryCallState) -> ProviderFault:
+    fault = state.outcome.exception() if state.outcome else None
+    assert isinstance(fault, ProviderFault)
+    return fault

@@ -10,7 +10,7 @@ from graph_nerve.core.text import first_line
 from graph_nerve.machine.paths import expand_user
 from graph_nerve.models.clients.vendors import openai_sdk
 from graph_nerve.models.faults import classify
-from graph_nerve.models.providers import parse_generator
+from graph_nerve.models.generators import parse_generator
 
 DEFAULT_IMAGE_GENERATOR = "openai://gpt-image-2.6-flare"
 

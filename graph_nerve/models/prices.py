@@ -5,7 +5,8 @@ from typing import Any
 
 from langchain_core.messages.ai import UsageMetadata
 
-from graph_nerve.models.providers import Generator, parse_generator
+from graph_nerve.models.generators import parse_generator
+from graph_nerve.models.providers import Generator
 from graph_nerve.spec.user_config import Price
 
 

@@ -1,19 +1,15 @@
-"""The provider table, and the generator strings that pick a row."""
+"""The provider table, and `Generator`: a row of it with a model and an address."""
 
 import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
-from graph_nerve.core.default_model import UNCHOSEN
-from graph_nerve.core.errors import SetupError, UsageError
-from graph_nerve.core.text import did_you_mean
-from graph_nerve.machine.paths import expand_user, suggest_env_file
-from graph_nerve.machine.plugins import plugin_names
-from graph_nerve.spec.user_config import explain_unknown, read_user_config
+from graph_nerve.core.errors import SetupError
+from graph_nerve.machine.paths import suggest_env_file
+from graph_nerve.spec.user_config import read_user_config
 
 
 @dataclass(frozen=True)
@@ -61,7 +57,7 @@ class Provider:
     """The model that `doctor` suggests when it finds the provider's key."""
 
 
-_ANY_SERVER = Provider(keys=("GRAPH_NERVE_API_KEY",), context_window=32_768, request_timeout=900)
+ANY_SERVER = Provider(keys=("GRAPH_NERVE_API_KEY",), context_window=32_768, request_timeout=900)
 _ANTHROPIC = Provider(
     "https://api.anthropic.com/v1",
     ("ANTHROPIC_API_KEY",),
@@ -174,8 +170,8 @@ PROVIDERS = {
     "nim": _NIM,
     "nvidia": _NIM,
     "hf": Provider("https://router.huggingface.co/v1", ("HF_API_TOKEN", "HF_TOKEN")),
-    "http": _ANY_SERVER,
-    "https": _ANY_SERVER,
+    "http": ANY_SERVER,
+    "https": ANY_SERVER,
     "replay": Provider(client="replay", is_free=True),
 }
 
@@ -215,7 +211,7 @@ class Generator:
     @property
     def key_variables(self) -> tuple[str, ...]:
         """The variables that may hold this server's key. No other server gets a vendor's key."""
-        return self.provider.keys if self.is_vendors else _ANY_SERVER.keys
+        return self.provider.keys if self.is_vendors else ANY_SERVER.keys
 
     def find_key(self) -> str:
         """Returns the server's key, which is empty if none is set."""
@@ -259,65 +255,3 @@ def _suggest_key_file() -> str:
     file = read_user_config().env_file
     own = f" in {file} (in Python, call graph_nerve.load_env_file() too)" if file else ""
     return own + suggest_env_file()
-
-
-def expand_alias(text: str) -> str:
-    """Returns what an alias of the user's config file means. Any other text stays as it is."""
-    if "://" in text or not (meaning := (config := read_user_config()).aliases.get(text.strip())):
-        return text
-    may_be_path = meaning.startswith(("local://", "replay://"))
-    return make_absolute(meaning, config.folder) if may_be_path else meaning
-
-
-def parse_generator(text: str) -> Generator:
-    text = expand_alias(text)
-    scheme, separator, rest = text.strip().partition("://")
-    scheme = scheme.lower()
-    if not separator or not rest:
-        raise UsageError(explain_unknown(text, read_user_config()))
-    if scheme == "langchain":
-        from graph_nerve.models.plugins import langchain_generator
-
-        return langchain_generator(text, rest)
-    provider = PROVIDERS.get(scheme) or _find_plugin(scheme)
-    if provider is _ANY_SERVER:
-        address, _, model = rest.partition("#")
-        if "@" in address:
-            raise UsageError(
-                "a server's address can't hold '@': write http://host:port/v1#model, "
-                f"and put its key in {provider.keys[0]}"
-            )
-        path = "" if "/" in address.rstrip("/") else provider.path
-        return Generator(text, provider, model, f"{scheme}://{address.rstrip('/')}{path}")
-    address = ""
-    hosted = re.fullmatch(r"(.+)@([\w.-]+|\[[\da-fA-F:]+\])(?::(\d+))?", rest)
-    if hosted and provider.client not in ("local", "replay", "langchain"):
-        rest, host, port = hosted.groups()
-        port = port or ("11434" if provider.client == "ollama" else "443")
-        address = f"{'https' if port == '443' else 'http'}://{host}:{port}{provider.path}"
-    prefix = "" if rest.startswith("accounts/") else provider.model_prefix
-    return Generator(text, provider, prefix + rest, address)
-
-
-def _find_plugin(scheme: str) -> Provider:
-    from graph_nerve.models.plugins import plugin_provider
-
-    if scheme not in (installed := plugin_names("provider")):
-        hint = did_you_mean(scheme, [*PROVIDERS, "langchain", *installed])
-        raise UsageError(f"there is no provider '{scheme}': {hint}")
-    return plugin_provider(scheme)
-
-
-def provider_name(text: str) -> str:
-    """Returns the part of a generator that names its provider."""
-    scheme, _, rest = text.partition("://")
-    return f"{scheme}://{rest.partition(':')[0]}" if scheme == "langchain" else scheme
-
-
-def make_absolute(text: str, folder: Path) -> str:
-    """Makes any path in a generator absolute, so that it means the same on resume."""
-    generator = parse_generator(text := expand_alias(text))
-    client, path = generator.provider.client, folder / expand_user(generator.model)
-    if client == "replay" or (client == "local" and text != UNCHOSEN and path.exists()):
-        return f"{client}://{path.absolute()}"
-    return text

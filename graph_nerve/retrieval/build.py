@@ -22,7 +22,7 @@ from graph_nerve.retrieval.reader import PROSE, Reader, digest
 from graph_nerve.retrieval.sources import report_skipped
 from graph_nerve.retrieval.stored import STEM, IndexFile, PendingVectors, Vectors, write
 from graph_nerve.retrieval.tables import TABLES
-from graph_nerve.spec.rag import Rag
+from graph_nerve.spec.integrations import Rag
 
 BATCH = 64
 SAVE_SECONDS = 2

@@ -10,7 +10,7 @@ import numpy as np
 
 from graph_nerve.core.errors import SetupError, UsageError, needs_extra
 from graph_nerve.machine.stop import StopSignal
-from graph_nerve.models.providers import parse_generator
+from graph_nerve.models.generators import parse_generator
 from graph_nerve.retrieval.stored import STEM, Vectors
 
 DEFAULT_EMBEDDER = "local://Xenova/all-MiniLM-L6-v2"

@@ -20,7 +20,7 @@ from graph_nerve.documents.tables.workbook import WORKBOOKS
 from graph_nerve.machine.stop import StopSignal
 from graph_nerve.retrieval.passages import Passage, split_lines, split_prose
 from graph_nerve.retrieval.tables import TABLES, rows
-from graph_nerve.spec.rag import Rag
+from graph_nerve.spec.integrations import Rag
 
 PROSE = (".txt", ".md", ".markdown", ".rst")
 NOTEBOOK = ".ipynb"

@@ -10,9 +10,8 @@ from graph_nerve.core.settings import Settings
 from graph_nerve.machine.network import import_despite_proxy, make_transport
 from graph_nerve.machine.stop import StopSignal
 from graph_nerve.models.clients.vendors import openai_sdk
-from graph_nerve.models.faults import ProviderFault, classify
+from graph_nerve.models.faults import ProviderFault, classify, with_retries
 from graph_nerve.models.providers import Generator
-from graph_nerve.models.retry import with_retries
 from graph_nerve.retrieval.stored import Vectors
 
 

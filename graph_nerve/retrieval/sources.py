@@ -19,7 +19,7 @@ from graph_nerve.machine.stop import StopSignal
 from graph_nerve.retrieval.reader import NOTEBOOK, PROSE
 from graph_nerve.retrieval.stored import STEM
 from graph_nerve.retrieval.tables import TABLES
-from graph_nerve.spec.rag import Rag
+from graph_nerve.spec.integrations import Rag
 
 _DATASET = r"hf://datasets/([\w.-]+/[\w.-]+)(?:@(refs/(?:convert|pr)/\w+|[^/]+))?(?:/(.*))?"
 _OWN_FILES = {

@@ -22,7 +22,7 @@ from graph_nerve.documents.tables.sheet import (
 )
 from graph_nerve.documents.tables.workbook import WORKBOOKS, open_workbook
 from graph_nerve.machine.stop import StopSignal
-from graph_nerve.spec.rag import Rag
+from graph_nerve.spec.integrations import Rag
 
 Rows = Iterator[tuple[str, Sequence[Any] | UnreadableFile]]
 """Each row's place, and its cells: the text, then those that `below` names. Or what is wrong."""

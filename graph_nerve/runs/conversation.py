@@ -9,7 +9,7 @@ from graph_nerve.context.config import RunConfig
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.run import RunSummary
 from graph_nerve.machine.paths import real_path
-from graph_nerve.models.providers import make_absolute
+from graph_nerve.models.generators import make_absolute
 from graph_nerve.runs.changes import Undone, undo_run
 from graph_nerve.runs.execution.attach import Attachable
 from graph_nerve.runs.execution.execution import Execution

@@ -27,10 +27,9 @@ from graph_nerve.core.settings import SETTINGS, Settings
 from graph_nerve.core.values import check_storable
 from graph_nerve.machine.stop import StopSignal
 from graph_nerve.machine.threads import settle
-from graph_nerve.models.aliases import expand_aliases, given_prices
 from graph_nerve.models.connect import GeneratorLike, ModelPool
-from graph_nerve.models.providers import expand_alias, make_absolute
-from graph_nerve.models.run_keys import generators_in, run_keys
+from graph_nerve.models.generators import expand_alias, make_absolute
+from graph_nerve.models.run_models import expand_aliases, generators_in, given_prices, run_keys
 from graph_nerve.runs.execution.attach import Attachable
 from graph_nerve.spec.hooks import Hooks
 from graph_nerve.spec.load import load

@@ -1,21 +1,183 @@
-"""The schema of an action in a tasklet."""
+"""The schema of an action, with its arguments, its `query` and its `allow` list."""
 
 import re
 import shlex
-from collections.abc import Iterator
-from typing import Annotated, Any, ClassVar
+from collections.abc import Collection, Iterable, Iterator
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    field_validator,
+)
 
+from graph_nerve.core.allow import is_same_command, split_plain_command, starts_with
 from graph_nerve.core.outcome import SHOWN_OUTPUT
-from graph_nerve.core.text import did_you_mean
-from graph_nerve.spec.allow import Allow
-from graph_nerve.spec.argument import ArgumentOrExample
+from graph_nerve.core.text import as_text, did_you_mean
+from graph_nerve.spec.document import parse_scalars
 from graph_nerve.spec.limits import Seconds
 from graph_nerve.spec.namespaces import BUILTINS, is_plugin
-from graph_nerve.spec.query import Query
 from graph_nerve.spec.references import Reference, find_references
-from graph_nerve.spec.section import Example, Section
+from graph_nerve.spec.section import Example, Section, as_list
+
+
+class ExactCommand(Section, frozen=True):
+    """One command that needs no approval."""
+
+    exact: str
+    """The whole command. It may have operators and wildcards, and is then compared as text."""
+
+
+def _read_entry(entry: Any, build: ValidatorFunctionWrapHandler) -> Any:
+    """Checks both forms here, as pydantic would report a mistake once for each."""
+    if isinstance(entry, str) and not split_plain_command(entry):
+        cure = "give a command's first words, such as git status, or all of it as 'exact: COMMAND'"
+        raise ValueError(f"'{entry}' won't do: {cure}")
+    if isinstance(entry, str | ExactCommand):
+        return build(entry)
+    match [*entry.items()] if isinstance(entry, dict) else []:
+        case [(key, str(command))] if key.lower() == "exact" and command.strip():
+            return ExactCommand(exact=command)
+    raise ValueError("write a command's first words, or 'exact: COMMAND'")
+
+
+Allow = Annotated[
+    tuple[Annotated[str | ExactCommand, WrapValidator(_read_entry)], ...],
+    BeforeValidator(as_list, json_schema_input_type=str | list[str | ExactCommand]),
+]
+
+
+def is_allowed_pipeline(line: str, allow: Collection[str | ExactCommand]) -> bool:
+    """Checks for allowed commands joined by pipes. A quoted pipe leaves a part that isn't plain."""
+    return is_allowed(line, allow) or all(is_allowed(part, allow) for part in line.split("|"))
+
+
+def is_allowed(command: str, allow: Iterable[str | ExactCommand]) -> bool:
+    return any(
+        starts_with(command, split_plain_command(entry) or ())
+        if isinstance(entry, str)
+        else is_same_command(command, entry.exact)
+        for entry in allow
+    )
+
+
+_TYPES: dict[str, Any] = {
+    "string": str,
+    "integer": int,
+    "number": int | float,
+    "boolean": bool,
+    "array": list,
+    "object": dict,
+}
+
+
+class Argument(Section, frozen=True):
+    """A named argument of an action, or an input of a tasklet."""
+
+    type: Literal["string", "integer", "number", "boolean", "array", "object"] = "string"
+    """The type that the model must send. A command gets any type but a string as JSON."""
+    description: str = ""
+    """What the model is told about it."""
+    enum: tuple[Any, ...] = ()
+    """The only values allowed."""
+    format: str = ""
+    """A JSON Schema format that a string must have, such as `date`."""
+    default: Any = None
+    """Makes the argument optional."""
+    example: Example = ""
+    """A value to show the model."""
+
+    @field_validator("enum", "default")
+    @classmethod
+    def _check_type(cls, given: Any, info: ValidationInfo) -> Any:
+        kind, is_enum = info.data.get("type", "string"), info.field_name == "enum"
+        if given is None:
+            return None
+        values = [
+            str(value) if kind == "string" and isinstance(value, str) else parse_scalars(value)
+            for value in (given if is_enum else [given])
+        ]
+        for value in values:
+            if not isinstance(value, _TYPES[kind]):
+                raise ValueError(f"'{value}' is no {kind}: change it, or the 'type'")
+            if value not in (info.data.get("enum") or values):
+                raise ValueError(f"'{value}' is not in 'enum': add it there")
+        return tuple(values) if is_enum else values[0]
+
+    @property
+    def json_schema(self) -> dict[str, Any]:
+        example = self.example and f"Example: {self.example}"
+        facts = {
+            "type": self.type,
+            "description": f"{self.description} {example}".strip() or None,
+            "enum": list(self.enum) or None,
+            "format": self.format or None,
+            "default": self.default,
+            "items": {} if self.type == "array" else None,
+        }
+        return {key: value for key, value in facts.items() if value is not None}
+
+    @property
+    def has_type_as_example(self) -> bool:
+        """Whether it was written as `name: integer`, which gives an example and no type."""
+        words = {*_TYPES, "int", "float", "bool", "str"}
+        return self.model_fields_set == {"example"} and self.example in words
+
+    @property
+    def sample(self) -> str:
+        """An example value. One that starts with a dash wins, as it shows that dashes are fine."""
+        values = map(as_text, (self.example, *self.enum, self.default or ""))
+        return max(values, key=lambda value: value.startswith("-"))
+
+
+def _expand_example(value: Any) -> Any:
+    is_typed = isinstance(value, dict) and {key.lower() for key in value} & {*Argument.model_fields}
+    return value if is_typed or isinstance(value, Argument) else {"example": value or ""}
+
+
+ArgumentOrExample = Annotated[
+    Argument, BeforeValidator(_expand_example, json_schema_input_type=Argument | str | float | bool)
+]
+
+
+TEMPLATE = (
+    "Passages:\n\n{context_str}\n\n"
+    "Answer from these passages alone, and name your source. If they don't say, say so.\n"
+    "Question: {query_str}"
+)
+REFINE_TEMPLATE = (
+    "Question: {query_str}\nAnswer so far: {existing_answer}\n\nMore passages:\n\n{context_msg}\n\n"
+    "Write the answer again, improved if these passages add to it."
+)
+
+
+def _require_passages(template: str) -> str:
+    if "{context_str}" not in template and "{context_msg}" not in template:
+        raise ValueError("it has no place for the passages: add {context_str}")
+    return template
+
+
+Template = Annotated[str, AfterValidator(_require_passages)]
+
+
+class Query(Section, frozen=True):
+    """An action that searches the tasklet's documents."""
+
+    top_k: PositiveInt | None = None
+    """How many passages to use. Absent: the `top_k` of `rag`."""
+    template: Template = TEMPLATE
+    """The prompt for the first batch of passages. It has `{context_str}` and `{query_str}`."""
+    refine_template: Template = REFINE_TEMPLATE
+    """The prompt for each further batch. It also has `{existing_answer}` and `{context_msg}`."""
+    sources: bool = True
+    """Put each passage's source before it."""
+
 
 KINDS = ("tool", "python", "alias", "tasklet", "judge", "query")
 _SHELL_OPERATOR = re.compile(r"\|\|?|&&?|<|[12&]?>>?(&[12]|/dev/null)?")

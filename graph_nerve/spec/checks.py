@@ -10,8 +10,7 @@ from symtable import symtable
 from typing import Any
 
 from graph_nerve.core.text import did_you_mean
-from graph_nerve.spec.action import KINDS, ActionSpec
-from graph_nerve.spec.argument import Argument
+from graph_nerve.spec.action import KINDS, ActionSpec, Argument
 from graph_nerve.spec.inert import find_placeholders, find_unfilled, find_wildcards
 from graph_nerve.spec.namespaces import NAMESPACES
 from graph_nerve.spec.references import find_references

@@ -1,14 +1,55 @@
-"""The schema of the programs that a tasklet talks to: its evaluator and its MCP servers."""
+"""The schema of what a tasklet draws on: packages, documents, an evaluator and MCP servers."""
 
 import re
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, FiniteFloat, PositiveInt
 
 from graph_nerve.spec.action import Command, Environment, Name, Timeout
 from graph_nerve.spec.references import Reference, fill, find_references
 from graph_nerve.spec.section import Section, Texts
+
+
+class Import(Section, frozen=True):
+    """A package that a tasklet uses."""
+
+    package: str
+    """A folder, a shipped name, `git+URL`, `hf://OWNER/NAME` or `hf://spaces/OWNER/NAME`."""
+    revision: str | None = None
+    """A commit or a tag. A remote package must have one."""
+    path: str = "."
+    """The package's folder inside the repository."""
+    settings: dict[str, str] = {}
+    """Values for the package's settings."""
+
+
+def _expand_name(entry: Any) -> Any:
+    return {"package": entry} if isinstance(entry, str) else entry
+
+
+ImportOrName = Annotated[Import, BeforeValidator(_expand_name, json_schema_input_type=Import | str)]
+
+
+class Rag(Section, frozen=True):
+    """The documents to index."""
+
+    source_path: str
+    """A file or folder, relative to the tasklet, or `hf://datasets/OWNER/NAME[@REVISION][/PATH]`."""
+    data_path: str | None = None
+    """The folder for the index, relative to the tasklet. Absent: one in the data folder."""
+    chunk_size: PositiveInt = 1000
+    """The most characters in a passage."""
+    column: str | None = None
+    """The column to index in CSV, Excel, JSON Lines and Parquet files. Absent: whole rows."""
+    below: dict[str, FiniteFloat] = {}
+    """Keep only the rows whose named columns are below these numbers."""
+    limit: PositiveInt | None = None
+    """Index at most this many distinct rows: the first that pass `below`."""
+    embedder: str | None = None
+    """The embedder, unless `-E` names one. Absent: all-MiniLM-L6-v2, embedded."""
+    top_k: PositiveInt = 5
+    """How many passages a search returns."""
 
 
 class Evaluator(Section, frozen=True):

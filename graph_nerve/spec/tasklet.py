@@ -9,12 +9,10 @@ from pydantic.json_schema import SkipJsonSchema
 
 from graph_nerve.core.text import did_you_mean
 from graph_nerve.machine.plugins import plugin_names
-from graph_nerve.spec.action import ActionSpec, Environment, Group, Name, Timeout
-from graph_nerve.spec.allow import Allow
+from graph_nerve.spec.action import ActionSpec, Allow, Environment, Group, Name, Timeout
 from graph_nerve.spec.definition import Definition, Inputs
 from graph_nerve.spec.document import parse_scalars
-from graph_nerve.spec.imports import ImportOrName
-from graph_nerve.spec.integrations import Evaluator, McpServer
+from graph_nerve.spec.integrations import Evaluator, ImportOrName, McpServer, Rag
 from graph_nerve.spec.limits import Limits
 from graph_nerve.spec.namespaces import (
     DEFAULT_NAMESPACES,
@@ -23,7 +21,6 @@ from graph_nerve.spec.namespaces import (
     NAMESPACES,
     is_plugin,
 )
-from graph_nerve.spec.rag import Rag
 from graph_nerve.spec.references import Reference, exclude, find_references, make_optional
 from graph_nerve.spec.section import Texts, as_list
 

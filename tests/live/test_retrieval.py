@@ -9,7 +9,7 @@ import pytest
 from graph_nerve.machine.stop import StopSignal
 from graph_nerve.retrieval.embedders import Embedder
 from graph_nerve.retrieval.index import open_index
-from graph_nerve.spec.rag import Rag
+from graph_nerve.spec.integrations import Rag
 
 pytestmark = pytest.mark.live
 

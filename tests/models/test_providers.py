@@ -6,8 +6,9 @@ from langchain_openai import ChatOpenAI
 
 import graph_nerve
 from graph_nerve.core.errors import SetupError
+from graph_nerve.models.generators import parse_generator
 from graph_nerve.models.keys import KEY_VARIABLES
-from graph_nerve.models.providers import PROVIDERS, parse_generator
+from graph_nerve.models.providers import PROVIDERS
 from tests.support import DONE, action
 from tests.support.server import Raw, error
 

@@ -16,7 +16,7 @@ from graph_nerve.core.errors import Halt, SetupError, TaskletError, UsageError
 from graph_nerve.machine.stop import StopSignal
 from graph_nerve.retrieval.build import BATCH
 from graph_nerve.retrieval.index import open_index
-from graph_nerve.spec.rag import Rag
+from graph_nerve.spec.integrations import Rag
 from tests.support import FIXTURES, best, everything, pdf, until
 from tests.support.embeddings import bag_of_words
 from tests.support.server import Raw, error
@@ -209,7 +209,7 @@ from graph_nerve.machine.stop import StopSignal
 from graph_nerve.retrieval import build
 from graph_nerve.retrieval import embedders
 from graph_nerve.retrieval import index
-from graph_nerve.spec.rag import Rag
+from graph_nerve.spec.integrations import Rag
 build.SAVE_SECONDS = 0
 embedders.Embedder.embed = lambda self, texts, width: [[1] * width] * len(texts)
 Path.replace = lambda *_: os.kill(os.getpid(), 9)

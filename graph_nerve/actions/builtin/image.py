@@ -10,9 +10,9 @@ from graph_nerve.context.run import RunContext
 from graph_nerve.core.errors import SetupError
 from graph_nerve.core.outcome import Outcome, failure
 from graph_nerve.core.variables import Variables
+from graph_nerve.models.faults import with_retries
+from graph_nerve.models.generators import expand_alias
 from graph_nerve.models.images import DEFAULT_IMAGE_GENERATOR, connect_image_generator
-from graph_nerve.models.providers import expand_alias
-from graph_nerve.models.retry import with_retries
 from graph_nerve.spec.namespaces import IMAGE_VARIABLES
 from graph_nerve.spec.references import look_up
 

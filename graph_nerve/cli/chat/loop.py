@@ -19,7 +19,7 @@ from graph_nerve.core.text import as_text, did_you_mean, shorten
 from graph_nerve.runs.conversation import Conversation, open_conversation
 from graph_nerve.runs.execution.attach import Attachable
 from graph_nerve.runs.options import Options, read_secrets
-from graph_nerve.spec.sandbox import SandboxSpec
+from graph_nerve.spec.definition import SandboxSpec
 from graph_nerve.spec.workflow import Runnable
 from graph_nerve.store.database import StoreLost
 from graph_nerve.views.text import StyledLine, format_event

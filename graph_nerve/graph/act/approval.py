@@ -14,7 +14,7 @@ from graph_nerve.core.events import ApprovalAnswered, ApprovalRequested, HookFin
 from graph_nerve.core.outcome import Verdict
 from graph_nerve.core.text import as_text
 from graph_nerve.machine.paths import real_path
-from graph_nerve.spec.allow import is_allowed, is_allowed_pipeline
+from graph_nerve.spec.action import is_allowed, is_allowed_pipeline
 
 _DENY_ALL = Verdict(
     approved=False, reason="No call that needs approval may run in this run.", by="--deny-all"

@@ -20,7 +20,7 @@ from graph_nerve.graph.setup.hooks import add_hooks, outermost_hooks
 from graph_nerve.graph.setup.sandboxes import sandbox_for, sandbox_from_flag
 from graph_nerve.graph.setup.sub_agents import sub_agent_handler
 from graph_nerve.models.connect import GeneratorLike, name_of
-from graph_nerve.models.providers import make_absolute, provider_name
+from graph_nerve.models.generators import make_absolute, provider_name
 from graph_nerve.spec.action import ActionSpec
 from graph_nerve.spec.references import look_up
 from graph_nerve.spec.remote import require_trust

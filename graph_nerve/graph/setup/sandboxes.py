@@ -5,8 +5,8 @@ from graph_nerve.actions.sandbox.policy import Sandbox
 from graph_nerve.context.run import RunContext
 from graph_nerve.machine.home import data_folder
 from graph_nerve.machine.outputs import distrust_new_links
+from graph_nerve.spec.definition import SandboxSpec
 from graph_nerve.spec.references import fill_paths
-from graph_nerve.spec.sandbox import SandboxSpec
 from graph_nerve.spec.tasklet import Tasklet
 from graph_nerve.spec.workflow import Runnable, parts_of
 

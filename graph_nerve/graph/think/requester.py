@@ -24,11 +24,10 @@ from graph_nerve.graph.think.arrival import Arrival
 from graph_nerve.graph.think.meter import AgentLimitReached, Meter
 from graph_nerve.graph.think.request_log import record_request
 from graph_nerve.machine.threads import start_thread
-from graph_nerve.models.faults import ProviderFault, classify
+from graph_nerve.models.faults import ProviderFault, classify, with_retries
 from graph_nerve.models.model import LEFT_OUT, REPAIRS, ChatRequest, NeedsRepair, PictureRefused
 from graph_nerve.models.prices import cached_tokens
 from graph_nerve.models.replies import refusal_in, stop_reason, without_reasoning
-from graph_nerve.models.retry import with_retries
 from graph_nerve.prompt.pictures import attach_pictures, guess_refused, pictures_of
 from graph_nerve.spec.limits import Limits
 

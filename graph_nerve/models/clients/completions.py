@@ -1,11 +1,15 @@
 """OpenAI's chat completions, which most vendors speak.
 
 LangChain's client drops every field that OpenAI itself doesn't send, and those hold the reasoning
-and the signatures that the other vendors need back.
+and the signatures that the other vendors need back. OpenAI's SDK isn't used either, since
+importing it would take a third of a run's start-up.
 """
 
 import json
+import os
+import weakref
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,13 +24,71 @@ from pydantic_core import to_json
 from graph_nerve.core.events import DeltaSource
 from graph_nerve.core.text import as_text
 from graph_nerve.machine.callbacks import is_traced
+from graph_nerve.machine.network import make_transport
 from graph_nerve.models.clients.deltas import join
-from graph_nerve.models.clients.endpoint import Endpoint, ServerError
 from graph_nerve.models.history import ORIGIN
 from graph_nerve.models.model import ChatRequest
 from graph_nerve.models.prices import billed_cost
-from graph_nerve.models.providers import Provider
+from graph_nerve.models.providers import Generator, Provider
 from graph_nerve.models.replies import parse_calls
+
+_OPENAI_HEADERS = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
+
+
+class ServerError(Exception):
+    """An error that the server sent. It has the attributes that the vendors' SDKs give theirs."""
+
+    def __init__(self, body: Any, response: httpx2.Response | None = None) -> None:
+        code = body.get("code") if isinstance(body, dict) else None  # A stream has no other status.
+        inner = code if isinstance(code, int) and 400 <= code < 600 else None
+        self.status_code = response.status_code if response else inner
+        super().__init__(f"Error code: {self.status_code} - {body}" if response else as_text(body))
+        self.body = body.get("error", body) if response and isinstance(body, dict) else body
+        self.response = response
+
+
+class Endpoint:
+    """The address, key and connection pool of one server."""
+
+    def __init__(self, generator: Generator, timeout: float, engine_key: str = "") -> None:
+        """`engine_key` is that of the embedded engine, which no proxy may stand in front of."""
+        key, provider = engine_key or generator.key(), generator.provider
+        headers = {"Authorization": f"Bearer {key}", "User-Agent": "graph-nerve"}
+        headers |= {"Accept": "application/json", "Content-Type": "application/json"}
+        if provider.key_header:
+            headers[provider.key_header] = key
+        if provider.price_id == "openai" and generator.is_vendors:
+            headers |= {h: os.environ[v] for h, v in _OPENAI_HEADERS.items() if os.environ.get(v)}
+        kind = httpx2.HTTPTransport
+        self._http = httpx2.Client(
+            base_url=generator.url,
+            headers=headers,
+            timeout=timeout,
+            follow_redirects=True,
+            transport=kind() if engine_key else make_transport(kind, generator.url),
+        )
+        weakref.finalize(self, self._http.close)
+
+    @contextmanager
+    def request(self, method: str, path: str, **parts: Any) -> Iterator[httpx2.Response]:
+        """Yields the response before its body is read. Raises `ServerError` for an error status."""
+        with self._http.stream(method, path, **parts) as response:
+            if not response.is_success:
+                response.read()
+                body: Any = response.text.strip()
+                with suppress(ValueError):
+                    body = json.loads(body)
+                raise ServerError(body, response)
+            yield response
+
+    def first_model(self) -> str:
+        """Returns the name of a model, for a generator that gives none."""
+        try:
+            with self.request("GET", "models") as response:
+                return str(json.loads(response.read())["data"][0]["id"])
+        except Exception:
+            return "default"  # A server with one model takes any name; others say what is wrong.
+
 
 _STANDARD = {"role", "content", "tool_calls", "function_call", "annotations", "index"}
 _ENCODER = json.JSONEncoder(ensure_ascii=False)

@@ -51,8 +51,7 @@ def openai_sdk(generator: Generator, timeout: float) -> Any:
 
 
 def completions(generator: Generator, settings: Settings, engine_key: str = "") -> Client:
-    from graph_nerve.models.clients.completions import Completions
-    from graph_nerve.models.clients.endpoint import Endpoint
+    from graph_nerve.models.clients.completions import Completions, Endpoint
 
     endpoint = Endpoint(generator, timeout_of(generator, settings), engine_key)
     provider = generator.provider
@@ -71,7 +70,7 @@ def responses(generator: Generator, settings: Settings) -> ChatModel:
     sdk = openai_sdk(generator, timeout_of(generator, settings))
     from langchain_openai import ChatOpenAI
 
-    from graph_nerve.models.clients.endpoint import Endpoint
+    from graph_nerve.models.clients.completions import Endpoint
     from graph_nerve.models.clients.responses import PlainResponses
 
     sdk.responses = PlainResponses(sdk)

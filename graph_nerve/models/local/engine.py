@@ -23,9 +23,8 @@ import httpx
 from graph_nerve.core.errors import SetupError
 from graph_nerve.machine.cpus import chosen_threads
 from graph_nerve.machine.home import data_folder
-from graph_nerve.models.local.header import read_header
+from graph_nerve.models.local.header import SpecialTokens, read_header
 from graph_nerve.models.local.prompt_cache import PromptCache
-from graph_nerve.models.local.special_tokens import SpecialTokens
 
 _STARTING = threading.Lock()
 # How a call is written in a template's source, and how it therefore begins.

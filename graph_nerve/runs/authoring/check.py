@@ -7,7 +7,7 @@ from pathlib import Path
 from graph_nerve.actions.plugins import action_names, find_plugin_problems
 from graph_nerve.core.errors import GraphNerveError, TaskletError, UsageError
 from graph_nerve.core.text import did_you_mean
-from graph_nerve.models.providers import parse_generator
+from graph_nerve.models.generators import parse_generator
 from graph_nerve.spec.checks import endless_warnings, find_problems
 from graph_nerve.spec.load import Loader
 from graph_nerve.spec.locate import locate

@@ -6,7 +6,7 @@ from contextlib import closing
 from graph_nerve.actions.catalog import ActionFactory
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.events import Event
-from graph_nerve.models.aliases import expand_aliases
+from graph_nerve.models.run_models import expand_aliases
 from graph_nerve.runs.options import Options, unstored_context
 from graph_nerve.spec.tasklet import Toolbox
 from graph_nerve.spec.workflow import Runnable, parts_of

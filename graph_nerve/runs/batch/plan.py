@@ -14,8 +14,7 @@ from graph_nerve.core.secrets import Mask
 from graph_nerve.core.text import make_encodable
 from graph_nerve.core.values import check_storable
 from graph_nerve.documents.tables.cells import show_plain
-from graph_nerve.models.aliases import expand_aliases
-from graph_nerve.models.run_keys import run_keys
+from graph_nerve.models.run_models import expand_aliases, run_keys
 from graph_nerve.runs.batch.row_files import RowFiles
 from graph_nerve.runs.batch.source import Row, Source
 from graph_nerve.runs.options import Options, choose_generator

@@ -12,7 +12,7 @@ from graph_nerve.core.errors import UsageError
 from graph_nerve.core.requests import RequestHistory
 from graph_nerve.core.text import as_text
 from graph_nerve.machine.tracer import captures_content
-from graph_nerve.models.providers import parse_generator
+from graph_nerve.models.generators import parse_generator
 from graph_nerve.spec.workflow import Runnable
 
 _PROVIDERS = {

@@ -14,7 +14,7 @@ from graph_nerve.core.run import FINAL, RunSummary
 from graph_nerve.core.secret_rule import find_secrets
 from graph_nerve.core.secrets import Mask
 from graph_nerve.models.keys import secret_names
-from graph_nerve.models.run_keys import run_keys
+from graph_nerve.models.run_models import run_keys
 from graph_nerve.runs.execution.attach import Attachable, Files, read_attachments, save_attachments
 from graph_nerve.runs.execution.ending import refuse_secret_in_gate
 from graph_nerve.runs.execution.execution import first_event

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from graph_nerve.context.config import RunConfig
 from graph_nerve.machine.home import copies_folder
-from graph_nerve.models.providers import make_absolute
+from graph_nerve.models.generators import make_absolute
 from graph_nerve.runs.queue.bundle import relocate
 from graph_nerve.spec.references import machine_variables
 from graph_nerve.store.stored_run import StoredRun

@@ -1,14 +1,20 @@
-"""What a run takes from the user's aliases and prices, so that a later edit can't change it."""
+"""What a run needs to know of the models that it names: their aliases, prices and keys.
 
-from collections.abc import Iterable
+Aliases and prices are read when a run starts, so that a later edit of the config can't change it.
+"""
+
+import os
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any, TypeVar
 
 from graph_nerve.core.errors import UsageError
 from graph_nerve.models.connect import GeneratorLike, name_of
-from graph_nerve.models.providers import expand_alias, make_absolute
+from graph_nerve.models.generators import expand_alias, make_absolute, parse_generator
+from graph_nerve.models.keys import KEY_VARIABLES, keys_of
 from graph_nerve.spec.section import Section
 from graph_nerve.spec.user_config import Price, read_user_config
+from graph_nerve.spec.workflow import Runnable, Workflow, parts_of
 
 S = TypeVar("S", bound=Section)
 
@@ -40,3 +46,31 @@ def given_prices(used: Iterable[GeneratorLike | None] | None = None) -> dict[str
         return prices
     names = {expand_alias(name_of(one)) for one in used if one}
     return {name: price for name, price in prices.items() if name in names}
+
+
+def run_keys(definition: Runnable, *chosen: GeneratorLike | None) -> frozenset[str]:
+    """Returns the keys of the `chosen` models, and of those that the definition's parts name."""
+    return keys_of_generators([*chosen, *generators_in(definition)])
+
+
+def keys_of_generators(generators: Iterable[GeneratorLike | None]) -> frozenset[str]:
+    keys: set[str] = set()
+    for generator in filter(None, generators):
+        with suppress(UsageError):  # It is a model object, or whatever uses it will report it.
+            keys |= keys_of(parse_generator(name_of(generator)).provider)
+    return frozenset(keys - KEY_VARIABLES)
+
+
+def generators_in(definition: Runnable) -> Iterator[str | None]:
+    for part in parts_of(definition):
+        if part is not definition:  # Its own is either chosen or overridden.
+            yield part.generator
+        if isinstance(part, Workflow):
+            yield from (stage.generator for stage in part.tasks.values())
+            continue
+        if part.rag:
+            yield part.rag.embedder
+        if part.uses("image"):
+            yield os.environ.get("IMAGE_GENERATOR")
+        if any(action.judge for action in part.actions):
+            yield os.environ.get("NERVE_JUDGE")
