@@ -10,7 +10,7 @@ from graph_nerve.machine.home import data_folder
 from graph_nerve.machine.paths import expand_user
 from graph_nerve.machine.stop import StopSignal
 from graph_nerve.retrieval.passages import Passage
-from graph_nerve.spec.rag import Rag
+from graph_nerve.spec.integrations import Rag
 
 with needs_extra("rag", "retrieval"):
     import numpy as np
