@@ -9,8 +9,8 @@ from graph_nerve.actions.action import Action, CallContext, Catalog
 from graph_nerve.actions.builtin.output import read_output
 from graph_nerve.actions.builtin.task import task_complete, task_impossible
 from graph_nerve.actions.hooks import BoundHook
-from graph_nerve.actions.output_schema import require_schema
 from graph_nerve.actions.sandbox.policy import Sandbox
+from graph_nerve.actions.task_schemas import require_schema
 from graph_nerve.actions.workspace import Workspace
 from graph_nerve.context.branches import Branch
 from graph_nerve.context.journal import Interlude

@@ -7,7 +7,7 @@ import gguf
 import httpx
 import xllamacpp
 
-from graph_nerve.machine.cpus import chosen_threads
+from graph_nerve.machine.threads import chosen_threads
 
 SLOTS = 4
 _CONTENT = r'{{- content.lstrip("\n") + "<|im_end|>\n" -}}'

@@ -19,9 +19,9 @@ from graph_nerve.core.secrets import Mask
 from graph_nerve.core.state import State
 from graph_nerve.core.text import as_text
 from graph_nerve.core.variables import Variables
-from graph_nerve.machine.callbacks import is_traced
 from graph_nerve.machine.run_log import InMemoryLog, RunLog
 from graph_nerve.machine.stop import StopSignal
+from graph_nerve.machine.tracer import is_traced
 from graph_nerve.spec.action import Allow
 
 if TYPE_CHECKING:  # A Python file's worker imports this module, and has no run.

@@ -1,44 +1,18 @@
 """Building a tasklet's catalog: all its actions, by name, from their definitions."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack
-from dataclasses import replace
-from functools import partial
-from importlib import import_module
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
 
-from graph_nerve.actions.action import Action, Args, CallContext, Catalog, Handler
-from graph_nerve.actions.arguments import object_schema
+from graph_nerve.actions.action import Action, Catalog
 from graph_nerve.actions.builtin.output import read_output
 from graph_nerve.actions.builtin.shell import offer_jobs
 from graph_nerve.actions.chains import check_chains, replace_action
-from graph_nerve.actions.command import Command, fill_template, format_env
-from graph_nerve.actions.credential_risk import risk_of_call
-from graph_nerve.actions.output_schema import require_schema
-from graph_nerve.actions.pictures import from_base64
-from graph_nerve.actions.plugins import add_plugins, plugin_action
-from graph_nerve.actions.python.host import PythonFile
-from graph_nerve.actions.query import query_handler
-from graph_nerve.actions.retriever import Retriever
-from graph_nerve.actions.sandbox.policy import Sandbox
+from graph_nerve.actions.factory import ActionFactory, OutlineFactory, Spawn, echo
 from graph_nerve.context.run import RunContext
-from graph_nerve.core.changes import SetVariable
 from graph_nerve.core.errors import TaskletError
-from graph_nerve.core.outcome import Outcome
-from graph_nerve.core.text import as_text
-from graph_nerve.core.values import check_storable
-from graph_nerve.core.variables import Variables
-from graph_nerve.machine.paths import real_path
-from graph_nerve.spec.action import ActionSpec, Argument
 from graph_nerve.spec.namespaces import COMPANIONS, NAMESPACES
-from graph_nerve.spec.references import fill, fill_all, find_references, look_up
-from graph_nerve.spec.remote import require_trust
 from graph_nerve.spec.skills import Skill
-from graph_nerve.spec.tasklet import Package, Tasklet, Toolbox
-
-Spawn = Callable[[ActionSpec, Tasklet], Handler]
-"""Returns the handler that runs a tasklet as a sub-agent."""
+from graph_nerve.spec.tasklet import Tasklet
 
 
 def build_catalog(
@@ -99,204 +73,10 @@ def build_catalog(
     return dict(sorted(catalog.items(), key=lambda entry: not entry[1].namespace))
 
 
-class ActionFactory:
-    """Makes the actions of one tasklet or package. What it starts ends with `processes`."""
-
-    def __init__(
-        self,
-        box: Toolbox,
-        run: RunContext,
-        variables: Variables,
-        sandbox: Sandbox | None,
-        processes: ExitStack,
-    ) -> None:
-        require_trust(box.folder)
-        templates = box.settings if isinstance(box, Package) else {}
-        settings = fill_all({name: text or "" for name, text in templates.items()}, variables)
-        self.box, self.run, self._sandbox, self._processes = box, run, sandbox, processes
-        self._variables = replace(variables, settings=settings)
-        self._python_files: dict[tuple[str, str], PythonFile] = {}
-        self.retriever = Retriever(box, run, self._variables, sandbox, processes)
-
-    def make(self, spec: ActionSpec, spawn: Spawn, stand_in: Action | None) -> Action:
-        """Makes the action that `spec` defines. A `stand_in` does the work in its place."""
-        action = stand_in or self._implement(spec, spawn)
-        return _apply_spec(action, spec, self.run.user_set, self._variables.settings)
-
-    def make_builtin(self, full_name: str) -> Action:
-        space, _, name = full_name.partition(".")
-        if space not in NAMESPACES:
-            return plugin_action(full_name, is_sandboxed=bool(self._sandbox))
-        found = getattr(import_module(f"graph_nerve.actions.builtin.{space}"), name)
-        # These two hold an index or a pipeline, so each run makes its own.
-        needs: dict[str, Any] = {
-            "rag": [self.retriever],
-            "image": [self.run, self._variables, self._sandbox],
-        }
-        action: Action = found(*needs[space]) if space in needs else found.model_copy()
-        if name == "task_complete" and isinstance(self.box, Tasklet) and self.box.output:
-            return require_schema(self.box.output, action)
-        return action
-
-    def add_plugins(self, catalog: Catalog, spaces: Iterable[str]) -> None:
-        add_plugins(catalog, spaces, self.run.warn, is_sandboxed=bool(self._sandbox))
-
-    def start_mcp_servers(self) -> Iterator[tuple[str, Action]]:
-        """Yields each tool of each server as an action, with the server's name."""
-        for name, spec in self.box.mcp.items():
-            if spec.is_off:
-                continue
-            from graph_nerve.actions.mcp.connection import McpConnection
-            from graph_nerve.actions.mcp.tools import McpClient
-
-            variables, sandbox = self._variables, self._sandbox
-            if sandbox and spec.url:
-                sandbox.require_network(f"the MCP server '{name}'")
-            env = fill_all(self.box.env, variables)
-            read = {one.name: f"${one.name}||" for one in spec.references()}
-            mask = self.run.mask if self._is_operators(spec.url or "") else None
-            folder = self.box.folder
-            connect = partial(McpConnection, name, spec, folder, env, variables, sandbox, mask)
-            client = McpClient(name, spec, connect)
-            self._processes.callback(client.close)
-            for action in client.actions(self.run.stop):
-                if problem := check_storable(
-                    action.args_schema, action.description, is_state=False
-                ):
-                    self.run.warn(f"the MCP tool '{action.name}' is left out: {problem}")
-                else:
-                    yield name, _show_env_in_preview(action, self.box.env | read)
-
-    def _is_operators(self, template: str) -> bool:
-        """Checks that no stranger or model has filled in an address, and so chosen a login."""
-        names = [name for name, _ in find_references(template, braces=True)]
-        settings = self.box.settings if isinstance(self.box, Package) else {}
-        for text in [look_up(name, {n: v or "" for n, v in settings.items()}) for name in names]:
-            names += [name for name, _ in find_references(text or "")]
-        given = self._variables.as_given().disarm()
-        return all(look_up(name, given) == look_up(name, self._variables) for name in names)
-
-    def _implement(self, spec: ActionSpec, spawn: Spawn) -> Action:
-        """Returns the underlying action: a built-in, Python, a query, a sub-agent or a command."""
-        env = self.box.env | spec.env
-        if spec.alias:
-            return self.make_builtin(spec.alias)
-        risk = partial(risk_of_call, spec, self.box.folder, env)
-        if spec.python:
-            action = self._load_python(spec, env)
-            action = action.model_copy(update={"name": spec.name, "risk": risk})
-            return _show_env_in_preview(action, env)
-        if spec.query:
-            handler = query_handler(spec.query, self.retriever)
-            return declare(spec, handler, read_only=True, prepare=lambda: self.retriever.index)
-        if child := self.box.children.get(spec.name):
-            # It has its own journal, and its own actions answer for what they change.
-            return declare(spec, spawn(spec, child), idempotent=True, affects="state")
-        if spec.tool:
-            command = Command(spec, self.box.folder, env)
-            return declare(spec, command, preview=command.preview, runs_command=True, risk=risk)
-        return declare(spec, echo, idempotent=True, affects="state")
-
-    def _load_python(self, spec: ActionSpec, env: Mapping[str, str]) -> Action:
-        target = spec.python or ""
-        name, _, function = target.rpartition(":")
-        values, folder = self._variables, real_path(self.box.folder)
-        start, env = real_path(folder, fill(spec.cwd, values)), fill_all(env, values)
-        if not start.is_dir():
-            raise TaskletError(f"{target} can't run in {start}: set 'cwd' to a folder that exists")
-        file = PythonFile(
-            folder / name, start, env, values.settings, self._sandbox, values.withheld
-        )
-        file = self._python_files.setdefault((name, f"{start} {env}"), file)
-        self._processes.callback(file.close)
-        return file.action(function, self.run.stop, is_picture=spec.returns_picture)
-
-
-def declare(spec: ActionSpec, handler: Handler, **traits: Any) -> Action:
-    """Makes an action that takes the arguments which `spec` declares."""
-    arguments = dict(spec.args)
-    if spec.takes_payload:
-        arguments["payload"] = Argument(example=spec.example_payload or "")
-    return Action(
-        name=spec.name,
-        description="",
-        args_schema=object_schema(**{name: one.json_schema for name, one in arguments.items()}),
-        main="payload" if "payload" in arguments else None,
-        handler=handler,
-        **traits,
-    )
-
-
-def _apply_spec(
-    action: Action, spec: ActionSpec, user_set: Mapping[str, str], settings: Mapping[str, str]
-) -> Action:
-    """Returns a copy of `action` with the name and the options that `spec` defines."""
-    defaults = {name: one.default for name, one in spec.args.items() if one.default is not None}
-    defaults = {name: defaults[name] for name in defaults.keys() & action.parameters.keys()}
-    defines = {name: text for name, text in spec.define.items() if name not in user_set}
-
-    def prepare_call(args: Args, context: CallContext) -> tuple[Args, CallContext]:
-        args, context = defaults | args, context.with_variables(settings=settings)
-        defined = {name: fill_template(text, args, context) for name, text in defines.items()}
-        return args, context.with_variables(defined=defined)
-
-    def handler(args: Args, context: CallContext) -> Outcome:
-        args, context = prepare_call(args, context)
-        outcome = action.handler(args, context)
-        if not outcome.error and spec.returns_picture:
-            outcome = from_base64(outcome.output, context.log)
-        if outcome.error:
-            return outcome
-        stored = dict(context.variables.defined)
-        if spec.store_to:
-            stored[spec.store_to] = outcome.output
-        changes = [SetVariable(name=name, value=value) for name, value in stored.items()]
-        return outcome.with_fields(changes=[*changes, *outcome.changes])
-
-    def risk(args: Args, context: CallContext) -> str | None:
-        return action.risk(args, prepare_call(args, context)[1]) if action.risk else None
-
-    # A later call may depend on the variables that it sets, or on the rest of its chain.
-    only_reads = (spec.read_only or action.read_only) and not (
-        spec.then or spec.store_to or spec.define
-    )
-    schema = action.args_schema
-    if spec.alias and spec.example_payload and action.main:
-        main = action.parameters[action.main] | {"description": f"Example: {spec.example_payload}"}
-        schema = schema | {"properties": action.parameters | {action.main: main}}
-    return action.model_copy(
-        update={
-            "name": spec.name,
-            "description": spec.description.strip() or action.description,
-            "namespace": "",
-            "args_schema": schema,
-            "handler": handler,
-            "preview": action.preview and (lambda *call: action.describe(*prepare_call(*call))),
-            "risk": risk if action.risk else None,
-            "confirm": action.confirm or spec.confirm,
-            "allow": spec.allow,
-            "read_only": spec.read_only or action.read_only,
-            "parallel": not spec.complete_task and (spec.parallel or only_reads),
-            "idempotent": spec.idempotent or action.idempotent,
-            "completes": spec.complete_task,
-            "then": spec.then and spec.then.rpartition(".")[2],
-            "hidden": spec.hidden,
-            "timeout": spec.timeout,
-            "max_shown_output": spec.max_shown_output,
-        }
-    )
-
-
-def _show_env_in_preview(action: Action, env: Mapping[str, str]) -> Action:
-    """Makes an approval show the `env` that the action's process was started with."""
-    action.preview = lambda args, context: (
-        f"{format_env(env, {}, context)}{action.name} {as_text(args)}"
-    )
-    return action
-
-
-def echo(args: Args, context: CallContext) -> Outcome:
-    return Outcome(content=as_text(args.get("payload", args or "")))
+def outline_catalog(tasklet: Tasklet, run: RunContext, skills: Mapping[str, Skill]) -> Catalog:
+    """It has no MCP tools, and a Python action lacks what its function would tell."""
+    factories: list[ActionFactory] = [OutlineFactory(box, run) for box in tasklet.toolboxes]
+    return build_catalog(tasklet, factories, lambda spec, child: echo, (), skills)
 
 
 def _resolve_clashes(

@@ -1,26 +1,34 @@
-"""Running a hook's command. Nothing that a model or a stranger has set goes into its words."""
+"""Running a hook's command, and reading the decision that a `before_call` hook prints.
+
+No value that a model or an untrusted caller has set goes into the command's words.
+"""
 
 import json
 import os
+import re
 import shlex
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from graph_nerve.actions.builtin.output import shorten_output
-from graph_nerve.actions.guard_output import find_objection
-from graph_nerve.actions.process import run_program
+from graph_nerve.actions.process import require_program, run_program
 from graph_nerve.actions.sandbox.policy import Sandbox
-from graph_nerve.actions.supervision import require_program
 from graph_nerve.context.run import RunContext
 from graph_nerve.core.events import HookFinished, HookKind
+from graph_nerve.core.text import as_text
 from graph_nerve.machine.stop import StopSignal
 from graph_nerve.spec.hooks import Hook
 from graph_nerve.spec.references import MissingVariables, fill, machine_variables
 
 _KEPT_TOKENS = 1000
+_OBJECT_START = re.compile(r"^[ \t\ufeff]*(?=\{\s*[\"'])", re.MULTILINE)
+_DECISIONS = ("permissionDecision", "decision", "permission", "behavior")
+_REASONS = ("permissionDecisionReason", "reason", "stopReason", "agent_message", "message")
+_NO_OBJECTION = ("allow", "approve", "defer", "")
+_MENTIONS_DECISION = re.compile(rf"[\"']({'|'.join(_DECISIONS)}|continue)[\"']\s*:")
 
 
 @dataclass(frozen=True)
@@ -102,3 +110,49 @@ def fill_command(hook: Hook, run: RunContext) -> list[str]:
     own = {name: text for name, text in run.variables.items() if name in run.config.user_set}
     values = {**os.environ, **machine_variables(run.config.working_folder), **own}
     return [fill(word, values) for word in hook.command]
+
+
+@dataclass(frozen=True)
+class Objection:
+    """A guard's refusal of a call, or its wish that a person be asked."""
+
+    kind: Literal["deny", "ask"]
+    reason: str
+
+
+def find_objection(stdout: str) -> Objection | None:
+    """Returns the strictest decision in the output, which may have other lines around it."""
+    objections: list[Objection] = []
+    position = 0
+    while start := _OBJECT_START.search(stdout, position):
+        try:
+            printed, position = json.JSONDecoder().raw_decode(stdout, start.end())
+            objections += _read_object(printed, "")
+        except (ValueError, RecursionError):
+            if _MENTIONS_DECISION.search(stdout, start.end()):
+                objections.append(Objection("deny", "Its decision is not valid JSON."))
+            break
+    denials = [objection for objection in objections if objection.kind == "deny"]
+    return next(iter(denials or objections), None)
+
+
+def _read_object(printed: dict[str, Any], outer_reason: str) -> list[Objection]:
+    reason = next((as_text(printed[key]) for key in _REASONS if printed.get(key)), outer_reason)
+    objections = []
+    for key in ("hookSpecificOutput", "decision"):
+        if isinstance(printed.get(key), dict):
+            objections += _read_object(printed[key], reason)
+    for key in _DECISIONS:
+        if printed.get(key) is None or isinstance(printed[key], dict):
+            continue
+        decision = str(printed[key]).strip().lower()
+        if decision == "ask":
+            objections.append(Objection("ask", reason))
+        elif decision not in _NO_OBJECTION:  # A word that we don't know lets nothing through.
+            objections.append(Objection("deny", reason))
+    if str(printed.get("continue")).lower() == "false":
+        objections.append(Objection("deny", reason))
+    if printed.get("updatedInput"):
+        wanted = as_text(printed["updatedInput"])
+        objections.append(Objection("deny", f"It wants these arguments instead: {wanted}"))
+    return objections

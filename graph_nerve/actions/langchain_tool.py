@@ -7,18 +7,21 @@ from functools import cache, wraps
 from typing import Any, cast
 
 from langchain_core.messages import ToolMessage
+from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, StructuredTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
+from langgraph.func import entrypoint
 from langgraph.runtime import Runtime, get_runtime
-from langgraph.types import Command
+from langgraph.types import Command, interrupt
 
 from graph_nerve.actions.action import Action, Args, CallContext
 from graph_nerve.actions.arguments import Schema, only_argument
-from graph_nerve.actions.interrupts import ask_first, run_with_answers
 from graph_nerve.actions.pictures import read_blocks
-from graph_nerve.core.outcome import Outcome, failure
+from graph_nerve.core.outcome import Call, Outcome, failure
 from graph_nerve.core.text import as_text, decode_text
+from graph_nerve.core.values import cut_to_limit
 from graph_nerve.machine.threads import settle
 
 ToolLike = BaseTool | Callable[..., Any]
@@ -167,3 +170,33 @@ def _read_bytes(returned: Any) -> Any:
         return decode_text(bytes(returned))
     except ValueError:
         return f"[binary data, {len(returned)} bytes, which can't be shown]"
+
+
+def ask_first(signal: GraphInterrupt, call: Call) -> Outcome:
+    """Returns the outcome of a call that has interrupted: the same call, after a question."""
+    question = cut_to_limit("\n".join(as_text(one.value) for one in signal.args[0]))
+    link = {"key": f"{call['key']}+", "head": call.get("head", call["name"]), "question": question}
+    again: Any = {"answers": [], **call, **link}
+    return Outcome(content=f"It asks: {question}", then=again)
+
+
+def run_with_answers(work: Callable[[], Any], answers: list[str]) -> Any:
+    """Runs `work` once, with its first calls of `interrupt` returning the answers."""
+    left, results = len(answers), []
+
+    @entrypoint(checkpointer=InMemorySaver())
+    def task(_: bool) -> None:
+        if not left:
+            return results.append(work())
+        for _answer in answers:  # LangGraph takes an answer only for an interrupt that it has seen.
+            interrupt(None)
+        return None
+
+    thread = RunnableConfig(configurable={"thread_id": "tool"})
+    last = task.invoke(True, thread)
+    for answer in answers:
+        left -= 1
+        last = task.invoke(Command(resume={last["__interrupt__"][0].id: answer}), thread)
+    if not results:
+        raise GraphInterrupt(last["__interrupt__"])
+    return results[0]

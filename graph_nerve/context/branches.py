@@ -8,9 +8,8 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from graph_nerve.core.usage import Usage
-from graph_nerve.machine.stop import StopSignal
+from graph_nerve.machine.stop import StopSignal, Turnstile
 from graph_nerve.machine.threads import start_thread, wait_for_any
-from graph_nerve.machine.turnstile import Turnstile
 
 T = TypeVar("T")
 

@@ -1,12 +1,15 @@
-"""Starting threads, waiting for them, and the one bridge to async code."""
+"""Threads: starting them, waiting for them, their number, and the one bridge to async code."""
 
 import asyncio
 import inspect
+import os
 import threading
 from collections.abc import Awaitable, Callable, Collection
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextvars import copy_context
 from typing import Any, TypeVar
+
+from graph_nerve.core.errors import SetupError
 
 T = TypeVar("T")
 
@@ -50,3 +53,11 @@ def settle(value: Any, loop: asyncio.AbstractEventLoop | None) -> Future[Any]:
         return asyncio.run_coroutine_threadsafe(wait_for(value), loop)
     # This thread may run a loop already, as in Jupyter.
     return start_thread(lambda: asyncio.run(wait_for(value)), daemon=True)
+
+
+def chosen_threads() -> int:
+    """Returns `$GRAPH_NERVE_THREADS`, or 0 to let each embedded model decide."""
+    chosen = os.environ.get("GRAPH_NERVE_THREADS", "")
+    if chosen and not (chosen.isdecimal() and 0 < int(chosen) <= 512):
+        raise SetupError(f"GRAPH_NERVE_THREADS is '{chosen}': set it to a number from 1 to 512")
+    return int(chosen or 0)

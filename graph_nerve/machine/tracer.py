@@ -1,4 +1,4 @@
-"""Finding the OpenTelemetry tracer: the program's own, or one that `OTEL_*` variables describe."""
+"""Finding out who traces a run: OpenTelemetry's tracer, and LangChain's callbacks."""
 
 import atexit
 import logging
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from graph_nerve.core.errors import SetupError, needs_extra
 
 if TYPE_CHECKING:
+    from langchain_core.runnables import RunnableConfig
     from opentelemetry.trace import Tracer
 
 EXIT_SECONDS = 1
@@ -100,3 +101,8 @@ def _flush(provider: Any, failures: _FailureHandler) -> None:
     failures.is_over.clear()
     threading.Thread(target=send, daemon=True).start()
     failures.is_over.wait(EXIT_SECONDS)
+
+
+def is_traced(config: "RunnableConfig") -> bool:
+    """Checks for a LangChain callback handler. With none, their overhead can be skipped."""
+    return bool(getattr(config.get("callbacks"), "handlers", True))

@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from graph_nerve.actions.action import Action, find_ending
 from graph_nerve.actions.arguments import Schema
-from graph_nerve.actions.output_schema import result_arguments
+from graph_nerve.actions.task_schemas import result_arguments
 from graph_nerve.core.changes import format_plan
 from graph_nerve.core.state import State, known_jobs
 from graph_nerve.core.text import as_text, clip, count_tokens

@@ -9,8 +9,8 @@ from tokenizers import Tokenizer
 
 from graph_nerve.core.errors import SetupError
 from graph_nerve.core.text import first_line
-from graph_nerve.machine.cpus import chosen_threads
 from graph_nerve.machine.paths import expand_user
+from graph_nerve.machine.threads import chosen_threads
 from graph_nerve.retrieval.stored import Vectors
 
 _FILES = ("tokenizer.json", "onnx/model.onnx")

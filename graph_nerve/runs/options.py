@@ -13,8 +13,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from graph_nerve.actions.action import Action
-from graph_nerve.actions.inputs import bind_inputs
 from graph_nerve.actions.langchain_tool import adopt_tool
+from graph_nerve.actions.task_schemas import bind_inputs
 from graph_nerve.agent import MissingPrompt, fill_task
 from graph_nerve.context.config import RunConfig
 from graph_nerve.context.run import RunContext

@@ -13,9 +13,8 @@ from graph_nerve.core.errors import GraphNerveError, UsageError
 from graph_nerve.core.run import UNDER_WAY, RunSummary
 from graph_nerve.core.settings import Settings
 from graph_nerve.core.text import did_you_mean
-from graph_nerve.machine.stop import StopSignal
+from graph_nerve.machine.stop import StopSignal, Turnstile
 from graph_nerve.machine.threads import POLL_SECONDS
-from graph_nerve.machine.turnstile import Turnstile
 from graph_nerve.models.connect import ModelPool
 from graph_nerve.runs.asynchronous import call_in_thread
 from graph_nerve.runs.execution.attach import Attachable

@@ -8,7 +8,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from graph_nerve.actions.files.diffs import format_diff
-from graph_nerve.actions.files.editing import replace_once
+from graph_nerve.actions.files.writing import replace_once
 from graph_nerve.core.secrets import Mask
 from tests.support import DONE, PNG, action
 

@@ -9,7 +9,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
 import graph_nerve
-from graph_nerve.actions.guard_output import find_objection
+from graph_nerve.actions.hooks import find_objection
 from graph_nerve.core import events
 from graph_nerve.core.outcome import Verdict
 from graph_nerve.core.requests import RequestHistory

@@ -1,13 +1,16 @@
 """Any shell command, with a person's approval, and jobs: commands that go on after their call."""
 
+import os
+import shutil
+import subprocess
 from contextlib import ExitStack, suppress
-from functools import partial
+from functools import cache, partial
 
 from graph_nerve.actions.action import Args, CallContext, Catalog, builtin
 from graph_nerve.actions.arguments import object_schema, text
 from graph_nerve.actions.command import format_env, not_started, process_outcome
-from graph_nerve.actions.process import ProcessResult
-from graph_nerve.actions.shell_process import find_shell, start_shell
+from graph_nerve.actions.process import ProcessResult, supervise
+from graph_nerve.actions.sandbox.loopback import sandbox_with_jobs
 from graph_nerve.context.jobs import MAX_JOBS, Job, Jobs
 from graph_nerve.core.changes import KnownJob, SetJob
 from graph_nerve.core.events import DeltaSource
@@ -16,12 +19,23 @@ from graph_nerve.core.state import known_jobs
 from graph_nerve.core.text import shorten
 from graph_nerve.core.values import MAX_BYTES
 from graph_nerve.machine.pipes import Capture
+from graph_nerve.spec.references import fill_all
 
 START_SECONDS = 1
 """How long a call waits for a job that it starts, so that an early failure shows at once."""
 GONE = "is gone, since jobs don't survive a restart of the run"
 _FULL = f"{MAX_JOBS} jobs are running, which is the limit: end one with job_stop."
 _BACKGROUND = {"type": "boolean", "description": "Keep it running as a job.", "default": False}
+_UNATTENDED = {
+    **dict.fromkeys(["EDITOR", "VISUAL", "GIT_SEQUENCE_EDITOR"], "false"),
+    # Git refuses an empty message and keeps a prepared one, so `rebase --continue` works.
+    "GIT_EDITOR": "true",
+    **dict.fromkeys(["PAGER", "GIT_PAGER", "MANPAGER"], "cat"),
+    "GIT_TERMINAL_PROMPT": "0",
+    "GCM_INTERACTIVE": "never",
+    "DEBIAN_FRONTEND": "noninteractive",
+    "PYTHONUNBUFFERED": "1",  # Or a server's first lines would wait in a buffer.
+}
 
 
 @builtin(
@@ -174,3 +188,22 @@ def _report(known: KnownJob, job: Job | None, context: CallContext) -> Outcome:
 
 def _add_note(outcome: Outcome, note: str) -> Outcome:
     return outcome.with_fields(content=f"{outcome.content}\n[{note}]".removeprefix("\n"))
+
+
+@cache
+def find_shell() -> str:
+    return shutil.which("bash", path=os.defpath) or shutil.which("bash") or "/bin/sh"
+
+
+def start_shell(command: str, context: CallContext, cleanup: ExitStack) -> Job:
+    """Starts a command, which ends when `cleanup` closes. Raises `OSError` or `ValueError`."""
+    place, shell = context.workspace, find_shell()
+    # Bash reads ~/.bashrc, even for one command, if it finds that it runs under ssh.
+    words = [shell, *["--norc"] * shell.endswith("bash"), "-c", "--", command]
+    # With no terminal, ssh would ask in a window. Whoever has set this has a program that answers.
+    env = {"SSH_ASKPASS_REQUIRE": os.environ.get("SSH_ASKPASS_REQUIRE", "never"), **_UNATTENDED}
+    env |= fill_all(place.env, context.variables)
+    sandbox, withheld = sandbox_with_jobs(context, cleanup), context.variables.withheld
+    pipes = {"stdin": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+    process = cleanup.enter_context(supervise(words, place.folder, env, sandbox, withheld, **pipes))
+    return Job(process, place.sandbox)

@@ -26,8 +26,8 @@ from graph_nerve.actions.mcp.oauth import (
     login_command,
     stored_login,
 )
+from graph_nerve.actions.process import build_command, watchdog
 from graph_nerve.actions.sandbox.policy import Sandbox
-from graph_nerve.actions.supervision import build_command, watchdog
 from graph_nerve.core.errors import SetupError
 from graph_nerve.core.secrets import Mask
 from graph_nerve.core.variables import Variables

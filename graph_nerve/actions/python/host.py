@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from graph_nerve.actions.action import Action, Args, CallContext
+from graph_nerve.actions.process import supervise
 from graph_nerve.actions.sandbox.policy import Sandbox
-from graph_nerve.actions.supervision import supervise
 from graph_nerve.core.errors import TaskletError
 from graph_nerve.core.outcome import Outcome, failure
 from graph_nerve.machine.pipes import LogTail

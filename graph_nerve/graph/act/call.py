@@ -7,7 +7,7 @@ from langchain_core.messages import ToolMessage
 
 from graph_nerve.actions.action import Action, CallContext
 from graph_nerve.actions.chains import follow_chain
-from graph_nerve.actions.output_schema import check_result, read_answer
+from graph_nerve.actions.task_schemas import check_result, read_answer
 from graph_nerve.agent import Agent
 from graph_nerve.core.changes import Finish
 from graph_nerve.core.conversation import NOT_RUN

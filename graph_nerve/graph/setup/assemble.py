@@ -7,7 +7,8 @@ from dataclasses import replace
 from functools import partial
 
 from graph_nerve.actions.action import Action, Catalog, Handler
-from graph_nerve.actions.catalog import ActionFactory, build_catalog
+from graph_nerve.actions.catalog import build_catalog
+from graph_nerve.actions.factory import ActionFactory
 from graph_nerve.agent import Agent
 from graph_nerve.context.run import RunContext
 from graph_nerve.context.scope import Scope

@@ -4,8 +4,8 @@ import platform
 from collections.abc import Mapping
 from pathlib import Path
 
+from graph_nerve.actions.builtin.shell import find_shell
 from graph_nerve.actions.sandbox.policy import Sandbox
-from graph_nerve.actions.shell_process import find_shell
 from graph_nerve.agent import Agent
 from graph_nerve.graph.setup.context_files import read_context_files
 from graph_nerve.machine.paths import real_path

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import cast
 
 from graph_nerve.actions.action import Args, CallContext, Handler
-from graph_nerve.actions.inputs import bind_inputs
+from graph_nerve.actions.task_schemas import bind_inputs
 from graph_nerve.agent import Agent
 from graph_nerve.context.scope import Scope
 from graph_nerve.core.changes import RESULT

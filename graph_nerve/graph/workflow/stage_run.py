@@ -8,7 +8,7 @@ from typing import Any
 
 from graph_nerve.actions.chains import follow_chain
 from graph_nerve.actions.command import refuse_option
-from graph_nerve.actions.inputs import bind_inputs
+from graph_nerve.actions.task_schemas import bind_inputs
 from graph_nerve.agent import Agent
 from graph_nerve.context.scope import Scope
 from graph_nerve.core.changes import Change, SetVariable, Status, to_state_update

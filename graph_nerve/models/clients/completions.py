@@ -23,8 +23,8 @@ from pydantic_core import to_json
 
 from graph_nerve.core.events import DeltaSource
 from graph_nerve.core.text import as_text
-from graph_nerve.machine.callbacks import is_traced
 from graph_nerve.machine.network import make_transport
+from graph_nerve.machine.tracer import is_traced
 from graph_nerve.models.clients.deltas import join
 from graph_nerve.models.history import ORIGIN
 from graph_nerve.models.model import ChatRequest

@@ -21,8 +21,8 @@ from typing import Any
 import httpx
 
 from graph_nerve.core.errors import SetupError
-from graph_nerve.machine.cpus import chosen_threads
 from graph_nerve.machine.home import data_folder
+from graph_nerve.machine.threads import chosen_threads
 from graph_nerve.models.local.header import SpecialTokens, read_header
 from graph_nerve.models.local.prompt_cache import PromptCache
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 
-from graph_nerve.actions.catalog import ActionFactory
+from graph_nerve.actions.factory import ActionFactory
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.events import Event
 from graph_nerve.models.run_models import expand_aliases

@@ -6,7 +6,7 @@ from contextlib import closing
 
 from graph_nerve.actions.action import Catalog
 from graph_nerve.actions.builtin.output import read_output
-from graph_nerve.actions.outline import outline_catalog
+from graph_nerve.actions.catalog import outline_catalog
 from graph_nerve.agent import Agent
 from graph_nerve.context.scope import Scope
 from graph_nerve.core.state import State, Window

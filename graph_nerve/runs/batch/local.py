@@ -17,9 +17,8 @@ from graph_nerve.core.run import FINAL, RunSummary
 from graph_nerve.core.settings import Settings
 from graph_nerve.core.text import as_text
 from graph_nerve.documents.tables.rows import Unnamed
-from graph_nerve.machine.stop import StopSignal
+from graph_nerve.machine.stop import StopSignal, Turnstile
 from graph_nerve.machine.threads import POLL_SECONDS, start_thread
-from graph_nerve.machine.turnstile import Turnstile
 from graph_nerve.models.connect import ModelPool
 from graph_nerve.models.keys import mask_for
 from graph_nerve.runs.batch.plan import Plan

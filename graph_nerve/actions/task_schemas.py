@@ -1,17 +1,28 @@
-"""Checking a run's result against the tasklet's `output` schema, whichever action ends the run."""
+"""Checking a run's values against the tasklet's `inputs`, and its result against `output`."""
 
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from graph_nerve.actions.action import Action
-from graph_nerve.actions.arguments import Schema, find_mismatch, object_schema, parse_json
+from graph_nerve.actions.arguments import (
+    Schema,
+    check_arguments,
+    find_mismatch,
+    object_schema,
+    parse_json,
+)
 from graph_nerve.core.changes import Change, Finish
-from graph_nerve.core.outcome import Outcome
+from graph_nerve.core.outcome import Outcome, Refusal
 from graph_nerve.core.text import as_text
 from graph_nerve.core.values import check_storable
+from graph_nerve.spec.definition import Definition
+from graph_nerve.spec.references import look_up
+
+if TYPE_CHECKING:  # Inputs are checked before LangChain is imported.
+    from graph_nerve.actions.action import Action
 
 
-def require_schema(schema: Schema, task_complete: Action) -> Action:
+def require_schema(schema: Schema, task_complete: "Action") -> "Action":
     """Returns `task_complete` with `schema` for its result, so that servers can enforce it."""
     return task_complete.model_copy(update={"args_schema": result_arguments(schema)})
 
@@ -49,3 +60,23 @@ def _as_data(result: Any, schema: Schema) -> Any:
         with suppress(ValueError):
             return parse_json(result)
     return result
+
+
+def bind_inputs(definition: Definition, values: Mapping[str, str]) -> dict[str, str]:
+    """Returns the defaults of the inputs that `values` lacks. Raises `Refusal` for a wrong one."""
+    defaults = {}
+    for name, declared in definition.inputs.items():
+        if (text := look_up(name, values)) is not None:
+            try:
+                check_arguments({name: text}, object_schema(**{name: declared.json_schema}), None)
+            except Refusal as refusal:
+                wanted = f"one of {as_text(declared.enum)}" if declared.enum else declared.type
+                if declared.format:
+                    wanted = f"a valid {declared.format}"
+                if wanted == "number":
+                    wanted += ", with a decimal point and no other separator, as in 1200.5"
+                said = f"'{name}' is secret" if definition.is_secret(name) else refusal
+                raise Refusal(f"wrong input {said}: it must be {wanted}") from None
+        elif declared.default is not None:
+            defaults[name] = as_text(declared.default)
+    return defaults
