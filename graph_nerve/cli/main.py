@@ -1,7 +1,7 @@
 """The entry point: picks a command, and turns errors and signals into exit codes.
 
-A command is a module of `commands/` with `add_arguments` and `main`. It keeps its slow imports
-inside `main`, so that start-up stays fast.
+A command is a row of `COMMANDS` and two functions in a module of `commands/`: `add_NAME_arguments`
+and `NAME_command`. It keeps its slow imports inside the second, so that start-up stays fast.
 """
 
 import argparse
@@ -10,7 +10,8 @@ import os
 import signal
 import sys
 from importlib import import_module
-from typing import NoReturn
+from types import ModuleType
+from typing import NamedTuple, NoReturn
 
 from graph_nerve.cli import exit_codes
 from graph_nerve.cli.flags import StoreOnce
@@ -18,36 +19,52 @@ from graph_nerve.cli.printing import print_err
 from graph_nerve.core.errors import GraphNerveError, UsageError, explain_disk_error
 from graph_nerve.runs.env_file import load_env_file
 
+
+class Command(NamedTuple):
+    """The module of `commands/` that holds a command, and its line in `--help`."""
+
+    module: str
+    summary: str
+
+
 COMMANDS = {
-    "run": "run a tasklet (the default command)",
-    "chat": "talk with a tasklet, turn by turn",
-    "check": "find the problems in tasklets and workflows, without running anything",
-    "doctor": "show the settings, and check the model, the store and the sandbox",
-    "new": "write a tasklet to start from",
-    "import": "convert a Nerve 1.x agent or workflow",
-    "schema": "print the format's JSON Schema, for editors",
-    "graph": "print a tasklet's graph as Mermaid",
-    "studio": "serve a tasklet to LangGraph Studio",
-    "serve": "serve tasklets to other programs, over MCP, OpenAI's chat API and a runs API",
-    "token": "add, list or remove the tokens of a server's callers and approvers",
-    "ui": "open your runs in a browser, to read, approve and answer them",
-    "eval": "measure a tasklet on a suite of cases",
-    "index": "build a tasklet's search index ahead of a run",
-    "trust": "allow a revision of a remote tasklet or package to run",
-    "login": "log in to an MCP server that uses OAuth",
-    "logout": "revoke and delete the login to an MCP server",
-    "resume": "carry on with a run that stopped, or send it a message",
-    "fork": "start a new run from a step of another",
-    "runs": "list stored runs",
-    "show": "print a run's state, or one of its steps",
-    "diff": "print what a run's file actions changed",
-    "undo": "take back what a run's file actions changed",
-    "report": "write a run as one HTML page",
-    "cancel": "end queued, running or paused runs",
-    "rm": "delete stored runs",
-    "memory": "list or delete the memories that are kept between runs",
-    "submit": "queue a tasklet for workers",
-    "worker": "carry on with queued runs",
+    "run": Command("running", "run a tasklet (the default command)"),
+    "chat": Command("running", "talk with a tasklet, turn by turn"),
+    "check": Command(
+        "authoring", "find the problems in tasklets and workflows, without running anything"
+    ),
+    "doctor": Command(
+        "authoring", "show the settings, and check the model, the store and the sandbox"
+    ),
+    "new": Command("authoring", "write a tasklet to start from"),
+    "import": Command("authoring", "convert a Nerve 1.x agent or workflow"),
+    "schema": Command("authoring", "print the format's JSON Schema, for editors"),
+    "graph": Command("authoring", "print a tasklet's graph as Mermaid"),
+    "studio": Command("serving", "serve a tasklet to LangGraph Studio"),
+    "serve": Command(
+        "serving", "serve tasklets to other programs, over MCP, OpenAI's chat API and a runs API"
+    ),
+    "token": Command(
+        "serving", "add, list or remove the tokens of a server's callers and approvers"
+    ),
+    "ui": Command("serving", "open your runs in a browser, to read, approve and answer them"),
+    "eval": Command("evaluating", "measure a tasklet on a suite of cases"),
+    "index": Command("authoring", "build a tasklet's search index ahead of a run"),
+    "trust": Command("remote", "allow a revision of a remote tasklet or package to run"),
+    "login": Command("remote", "log in to an MCP server that uses OAuth"),
+    "logout": Command("remote", "revoke and delete the login to an MCP server"),
+    "resume": Command("running", "carry on with a run that stopped, or send it a message"),
+    "fork": Command("running", "start a new run from a step of another"),
+    "runs": Command("stored", "list stored runs"),
+    "show": Command("stored", "print a run's state, or one of its steps"),
+    "diff": Command("stored", "print what a run's file actions changed"),
+    "undo": Command("stored", "take back what a run's file actions changed"),
+    "report": Command("stored", "write a run as one HTML page"),
+    "cancel": Command("queueing", "end queued, running or paused runs"),
+    "rm": Command("stored", "delete stored runs"),
+    "memory": Command("stored", "list or delete the memories that are kept between runs"),
+    "submit": Command("queueing", "queue a tasklet for workers"),
+    "worker": Command("queueing", "carry on with queued runs"),
 }
 
 
@@ -58,18 +75,22 @@ class Parser(argparse.ArgumentParser):
         raise UsageError(f"{message} (see `{self.prog} --help`)")
 
 
+def _module_of(name: str) -> ModuleType:
+    return import_module(f"graph_nerve.cli.commands.{COMMANDS[name].module}")
+
+
 def parser_for(name: str) -> Parser:
-    parser = Parser(
-        f"graph-nerve {name}", description=f"{COMMANDS[name][0].upper()}{COMMANDS[name][1:]}."
-    )
+    summary = COMMANDS[name].summary
+    parser = Parser(f"graph-nerve {name}", description=f"{summary[0].upper()}{summary[1:]}.")
     parser.allow_abbrev = False  # A later flag would break an abbreviation that works today.
     parser.register("action", None, StoreOnce)
-    import_module(f"graph_nerve.cli.commands.{name}").add_arguments(parser)
+    add_arguments = getattr(_module_of(name), f"add_{name}_arguments")
+    add_arguments(parser)
     return parser
 
 
 def overview() -> str:
-    commands = "\n".join(f"  {name:<8}{summary}" for name, summary in COMMANDS.items())
+    commands = "\n".join(f"  {name:<8}{command.summary}" for name, command in COMMANDS.items())
     return (
         "usage: graph-nerve [COMMAND] ...\n\nRuns LLM agents that are defined in YAML. "
         f"Try: graph-nerve run demo\n\ncommands:\n{commands}\n\n"
@@ -92,7 +113,8 @@ def dispatch(words: list[str]) -> int:
         for file in getattr(arguments, "env_file", ()):
             load_env_file(file)
         load_env_file()
-    return int(import_module(f"graph_nerve.cli.commands.{name}").main(arguments))
+    command = getattr(_module_of(name), f"{name}_command")
+    return int(command(arguments))
 
 
 def _terminate(number: int, frame: object) -> None:

@@ -39,7 +39,7 @@ def paste(space, oauth, change=str):
         address = re.search(r"http\S+", sys.stderr.getvalue())[0]
         return change(httpx2.get(address, trust_env=False).headers["location"])
 
-    with mock.patch("graph_nerve.cli.commands.login.sys") as system:
+    with mock.patch("graph_nerve.cli.commands.remote.sys") as system:
         system.stdin.readline = read_line
         return oauth.login(space, "--no-browser")
 

@@ -1,17 +1,18 @@
-"""graph-nerve submit"""
+"""The commands of the queue: submit, worker and cancel."""
 
+import os
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING, Any
 
 from graph_nerve.cli import flags
-from graph_nerve.cli.inputs import read_prompt, read_stdin_variable, refuse_unread_input
-from graph_nerve.cli.printing import print_err, print_json, print_note
+from graph_nerve.cli.printing import print_err, print_json, print_log, print_note
+from graph_nerve.core.errors import UsageError
 
 if TYPE_CHECKING:
     from graph_nerve.core.run import RunSummary
 
 
-def add_arguments(parser: ArgumentParser) -> None:
+def add_submit_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     flags.add_tasklet(parser)
     flags.add_message(parser, "the task, which overrides the tasklet's")
@@ -26,7 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.set_defaults(record_to=None, save_to=None)
 
 
-def main(arguments: Namespace) -> int:
+def submit_command(arguments: Namespace) -> int:
     from graph_nerve.cli.watch import watch_run
     from graph_nerve.runs.queue.follow import follow
     from graph_nerve.spec.load import load
@@ -55,6 +56,7 @@ def main(arguments: Namespace) -> int:
 
 
 def _submit_run(arguments: Namespace) -> str:
+    from graph_nerve.cli.inputs import read_prompt, read_stdin_variable, refuse_unread_input
     from graph_nerve.runs.options import Options
     from graph_nerve.runs.queue.submit import config_for_workers, submit
     from graph_nerve.runs.start import new_run_id
@@ -71,3 +73,46 @@ def _submit_run(arguments: Namespace) -> str:
         print_err(f"warning: {warning}")
     [run_id] = submit(configs, options.attach, arguments.queue, print_note)
     return run_id
+
+
+def add_worker_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--concurrency", type=int, default=8, metavar="N", help="runs at once (default: 8)")
+    flags.add_grace(parser)
+    flags.add_queue(parser)
+    flags.add_env_file(parser)
+
+
+def worker_command(arguments: Namespace) -> int:
+    if arguments.concurrency < 1:
+        raise UsageError("--concurrency must be 1 or more")
+    import asyncio
+
+    from graph_nerve.server.worker.serve import WorkerProcess
+
+    if not asyncio.run(
+        WorkerProcess(arguments.queue, arguments.concurrency, print_log).serve(arguments.grace)
+    ):
+        os._exit(0)  # A normal exit would wait for the stuck runs. To them this is a crash.
+    return 0
+
+
+def add_cancel_arguments(parser: ArgumentParser) -> None:
+    flags.add_run_ids(parser)
+
+
+def cancel_command(arguments: Namespace) -> int:
+    from graph_nerve.core.run import UNDER_WAY
+    from graph_nerve.runs.queue.follow import cancel_all
+    from graph_nerve.store.runs import open_store
+
+    with open_store() as store:
+        runs = cancel_all([store.find(prefix) for prefix in arguments.runs])
+    for run in runs:
+        said = f"{run.status}: {run.reason}" if run.reason else run.status
+        if run.status in UNDER_WAY:
+            said = "not stopped yet: it will be when its process answers"
+        elif run.status != "cancelled":
+            said = f"had ended as {said}"
+        print_err(f"run {run.run_id}: {said}")
+    return int(any(run.status != "cancelled" for run in runs))

@@ -1,4 +1,4 @@
-"""graph-nerve login"""
+"""The commands that let in what is on other machines: login, logout and trust."""
 
 import os
 import sys
@@ -9,7 +9,7 @@ from graph_nerve.cli.printing import print_err, print_note, print_out
 from graph_nerve.core.errors import UsageError
 
 
-def add_arguments(parser: ArgumentParser) -> None:
+def add_login_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("url", metavar="URL", help="the server's 'url', as the tasklet has it")
     parser.add_argument(
         "--no-browser", action="store_true", help="print an address to open on any machine"
@@ -33,7 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--skip-issuer-check", action="store_true", help=summary)
 
 
-def main(arguments: Namespace) -> int:
+def login_command(arguments: Namespace) -> int:
     from graph_nerve.actions.mcp.login import Login, log_in
 
     login = Login(
@@ -83,3 +83,44 @@ def _visit(address: str) -> str:
         if line.strip():
             return line.strip()
     raise UsageError("no address was pasted: run this where you can type")
+
+
+def add_logout_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("url", metavar="URL", help="the address that you logged in to")
+
+
+def logout_command(arguments: Namespace) -> int:
+    from graph_nerve.actions.mcp.login import log_out
+
+    is_revoked = log_out(arguments.url)
+    print_out(f"Logged out of {arguments.url}")
+    if not is_revoked:
+        print_note("the tokens are deleted here, but not revoked: do that in your account there")
+    return 0
+
+
+def add_trust_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("package", metavar="ADDRESS", help="as the import or `run` has it")
+    summary = "a commit or a tag, unless the address has @REVISION"
+    parser.add_argument("revision", nargs="?", metavar="REVISION", help=summary)
+    parser.add_argument("--revoke", action="store_true", help="take the trust back")
+
+
+def trust_command(arguments: Namespace) -> int:
+    from graph_nerve.spec import remote
+
+    if not remote.is_remote(arguments.package):
+        raise UsageError(f"{arguments.package} is local, so it needs no trust")
+    source, revision = arguments.package, arguments.revision
+    if revision is None:
+        if not remote.is_address(source):
+            raise UsageError("name the commit or the tag to trust, after the address")
+        source, revision, _ = remote.split_address(source)
+    snapshot = remote.fetch(source, revision)
+    if arguments.revoke:
+        snapshot.trust_mark.unlink(missing_ok=True)
+    else:
+        snapshot.trust_mark.write_text(f"{snapshot.source} {snapshot.commit}\n")
+    verdict = "No longer trusted" if arguments.revoke else "Trusted"
+    print_out(f"{verdict}: {snapshot.source} at {snapshot.commit}")
+    return 0

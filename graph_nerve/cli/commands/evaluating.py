@@ -1,4 +1,4 @@
-"""graph-nerve eval"""
+"""The command that measures a tasklet: eval."""
 
 import sys
 from argparse import ArgumentParser, Namespace
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from graph_nerve.evals.trial import Trial
 
 
-def add_arguments(parser: ArgumentParser) -> None:
+def add_eval_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("suite", metavar="SUITE", type=Path, help="cases in YAML, CSV, xlsx or JSON Lines")
     add("--sheet", metavar="NAME", help="the sheet of a workbook to read (default: the first)")
@@ -43,7 +43,7 @@ def rate(text: str) -> float:
     return value
 
 
-def main(arguments: Namespace) -> int:
+def eval_command(arguments: Namespace) -> int:
     from graph_nerve.cli.files import require_writable, write
     from graph_nerve.cli.terminal import PlainView
     from graph_nerve.core.run import RunSummary

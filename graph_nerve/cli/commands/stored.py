@@ -1,0 +1,253 @@
+"""The commands on what the store holds: runs, show, diff, undo, report, rm and memory."""
+
+import re
+import sys
+import time
+from argparse import ArgumentParser, Namespace
+from collections.abc import Collection, Mapping
+from itertools import islice
+from pathlib import Path
+
+from graph_nerve.cli import flags
+from graph_nerve.cli.printing import print_err, print_json, print_out
+from graph_nerve.core.durations import parse_duration
+from graph_nerve.core.errors import UsageError
+from graph_nerve.core.text import did_you_mean, shorten
+from graph_nerve.machine.paths import expand_user, name_for_folder
+
+
+def add_runs_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--last", type=int, metavar="N", help="only the latest N (default: all)")
+    flags.add_filters(parser)
+    flags.add_json(parser)
+
+
+def runs_command(arguments: Namespace) -> int:
+    from graph_nerve.store.runs import open_store
+    from graph_nerve.views.text import format_runs
+
+    if arguments.last is not None and arguments.last < 1:
+        raise UsageError("--last must be 1 or more: leave it out to list every run")
+    with open_store() as store:
+        runs = list(islice(store.list_runs(arguments.status, arguments.tasklet), arguments.last))
+    if arguments.json:
+        print_json(runs)
+    elif not runs and (arguments.status or arguments.tasklet):
+        print("No run matches.", file=sys.stderr)
+    elif not runs:
+        print("There are no runs yet. Try: graph-nerve run demo", file=sys.stderr)
+    else:
+        print(format_runs(runs))
+    return 0
+
+
+def add_show_arguments(parser: ArgumentParser) -> None:
+    flags.add_run_id(parser)
+    parser.add_argument(
+        "--step", type=int, metavar="N", help="that step's request, calls and the state after it"
+    )
+    flags.add_json(parser)
+
+
+def show_command(arguments: Namespace) -> int:
+    from graph_nerve.core.events import ModelAsked
+    from graph_nerve.core.requests import RequestHistory
+    from graph_nerve.core.run import events_through_step, summarise
+    from graph_nerve.spec.workflow import Workflow
+    from graph_nerve.store.runs import open_store
+    from graph_nerve.views.text import format_event, format_state
+    from graph_nerve.views.unstarted import UnstartedCalls
+
+    with open_store() as store:
+        stored = store.find(arguments.run)
+        run, history = stored.summary(), list(stored.events())
+        definition = None if arguments.step is None else stored.config().tasklet
+    step, shown, heading = arguments.step, history, ""
+    if step is not None:
+        last = max(event.step for event in history if not event.scope)
+        if not 1 <= step <= last:
+            raise UsageError(f"run {run.run_id} has no step {step}: its last is {last}")
+        if isinstance(definition, Workflow) and not definition.is_list:  # Its stages interleave.
+            own = [n for n, event in enumerate(history) if re.match(rf"{step}\b", event.branch)]
+            shown, history = [history[n] for n in own], history[: max(own, default=0) + 1]
+        else:
+            seen = set(map(id, events_through_step(history, step - 1)))
+            history = events_through_step(history, step)
+            shown = [event for event in history if id(event) not in seen]
+        requests = RequestHistory()
+        asked = [requests.add(e) for e in history if isinstance(e, ModelAsked) and not e.scope]
+        heading = f"--- request ---\n{asked[-1]}\n\n" if asked else ""
+        heading += f"--- step {step} ---\n"
+        run = run if step == last else summarise(history)
+    if arguments.json:
+        print_json(run)
+    else:
+        unstarted, lines = UnstartedCalls(), list[str]()
+        for event in shown:
+            styled = *unstarted.lines_before(event), *format_event(event, whole=step is not None)
+            lines += (text for _, text in styled)
+        when = "" if step is None else f"--- the run after step {step} ---\n"
+        print_out(heading + "\n".join(lines) + "\n\n" + when + format_state(run))
+    return 0
+
+
+def add_diff_arguments(parser: ArgumentParser) -> None:
+    flags.add_run_id(parser)
+
+
+def diff_command(arguments: Namespace) -> int:
+    from graph_nerve.runs.changes import NO_CHANGES, NOT_COVERED, diff_run
+    from graph_nerve.store.runs import open_store
+
+    with open_store() as store:
+        diff = diff_run(store.find(arguments.run))
+    if diff:
+        print_out(diff.replace("\r\n", "\n").removesuffix("\n"))
+    else:
+        print_err(NO_CHANGES)
+    print_err(NOT_COVERED)
+    return 0
+
+
+def add_undo_arguments(parser: ArgumentParser) -> None:
+    flags.add_run_id(parser)
+    summary = "take back only that step's changes and later ones"
+    parser.add_argument("--step", type=int, metavar="N", help=summary)
+    flags.add_variables(parser)
+
+
+def undo_command(arguments: Namespace) -> int:
+    from graph_nerve.runs.changes import undo_run
+    from graph_nerve.store.runs import open_store
+
+    variables = flags.variables_of(arguments)
+    with open_store() as store, store.database.hold((stored := store.find(arguments.run)).id):
+        undone = undo_run(stored, arguments.step, variables)
+    print_out(str(undone))
+    return int(bool(undone.refused))
+
+
+def add_report_arguments(parser: ArgumentParser) -> None:
+    flags.add_run_id(parser)
+    parser.add_argument("-o", "--output", metavar="FILE", help="the page (default: RUN.html)")
+
+
+def report_command(arguments: Namespace) -> int:
+    from graph_nerve.machine.outputs import open_output, resolve_output
+    from graph_nerve.report.page import render
+    from graph_nerve.store.runs import open_store
+
+    with open_store() as store:
+        stored = store.find(arguments.run)
+        page = render(stored)
+    path = expand_user(arguments.output or f"{stored.id}.html")
+    try:
+        with open_output(resolve_output(path)) as file:
+            file.write(page.encode())
+    except OSError as error:
+        raise UsageError(f"can't write {path}: {error.strerror}") from None
+    print(path)
+    return 0
+
+
+def add_rm_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "runs",
+        nargs="*",
+        metavar="RUN",
+        help="ids; a generated id can be shortened to a unique prefix",
+    )
+    parser.add_argument(
+        "--older-than",
+        type=parse_duration,
+        metavar="TIME",
+        help="runs begun longer ago, such as 30d",
+    )
+    flags.add_filters(parser)
+
+
+def rm_command(arguments: Namespace) -> int:
+    from graph_nerve.core.run import UNDER_WAY
+    from graph_nerve.store.database import RunIsHeld
+    from graph_nerve.store.runs import open_store
+
+    age, status, tasklet = arguments.older_than, arguments.status, arguments.tasklet
+    if bool(arguments.runs) == bool(age is not None or status or tasklet):
+        raise UsageError("name runs, or choose them with --older-than, --status or --tasklet")
+    with open_store() as store:
+        ids = [store.find(name, exactly=True).id for name in arguments.runs]
+        for run in () if ids else store.list_runs(status, tasklet):
+            if run.started < time.time() - (age or 0):
+                if run.status in UNDER_WAY:
+                    print_err(f"kept {run.run_id}, which is {run.status}: cancel it first")
+                elif run.status == "paused" and not status:
+                    print_err(
+                        f"kept {run.run_id}, which is paused: name it, or add --status paused"
+                    )
+                else:
+                    ids.append(run.run_id)
+        code = 0
+        for run_id in dict.fromkeys(ids):
+            try:
+                store.remove(run_id)
+                print_err(f"removed {run_id}")
+            except RunIsHeld as error:
+                print_err(f"error: {error}")
+                code = 2
+        if not ids:
+            print_err("no run was removed")
+        store.database.shrink()
+    return code
+
+
+def add_memory_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    summary = "a `memory_store`, or NAME:FOLDER for one folder's; without it, list the stores"
+    add("name", nargs="?", metavar="NAME", help=summary)
+    add("--delete", action="append", default=[], metavar="KEY", help="delete this memory")
+    add("--clear", action="store_true", help="delete every memory of the store")
+    flags.add_json(parser)
+
+
+def memory_command(arguments: Namespace) -> int:
+    from graph_nerve.store.memories import MemoryStore, count_memories
+    from graph_nerve.store.runs import open_store
+
+    if (arguments.delete or arguments.clear) and not arguments.name:
+        raise UsageError("name the store to delete from: `graph-nerve memory` lists them")
+    with open_store() as store:
+        counts = count_memories(store.database)
+        if not arguments.name:
+            _print(counts, arguments.json, "No store holds a memory yet.")
+            return 0
+        name = _find_store(arguments.name, counts)
+        memories = MemoryStore(store.database, name)
+        known = memories.read()
+        for key in set(arguments.delete) - known.keys():
+            hint = did_you_mean(key, known) if known else "it is empty"
+            raise UsageError(f"{name} has no memory '{key}': {shorten(hint, 300)}")
+        if doomed := dict.fromkeys(known if arguments.clear else arguments.delete):
+            with store.database.transaction():
+                memories.write(doomed)
+            print_err(f"deleted {len(doomed)} of {len(known)} memories")
+        if arguments.json or not doomed:
+            others = f" These stores hold some: {', '.join(counts)}." if counts else ""
+            _print(memories.read(), arguments.json, f"{name} holds no memory.{others}")
+    return 0
+
+
+def _find_store(given: str, stores: Collection[str]) -> str:
+    """A plain name means the current folder's store, if only that one holds memories."""
+    name, _, folder = given.partition(":")
+    of_folder = name_for_folder(name, Path(folder))
+    return of_folder if given not in stores and (folder or of_folder in stores) else given
+
+
+def _print(entries: Mapping[str, object], as_json: bool, if_empty: str) -> None:
+    if as_json:
+        print_json(entries)
+    elif not entries:
+        print_err(if_empty)
+    else:
+        for key, value in entries.items():
+            print_out(f"{key}: {value}".replace("\n", "\n    "))
