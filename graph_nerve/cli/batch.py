@@ -1,26 +1,37 @@
-"""graph-nerve run --each, and graph-nerve submit --each"""
+"""A batch at the command line: `run --each` and `submit --each`, with their progress."""
 
 import gc
 import json
 import signal
+import sys
+import tempfile
 import textwrap
 import threading
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager, nullcontext
+from itertools import chain
 from pathlib import Path
+from typing import IO, NamedTuple
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
 from graph_nerve.cli import exit_codes, flags
+from graph_nerve.cli.files import require_writable
 from graph_nerve.cli.inputs import read_prompt, refuse_unread_input
 from graph_nerve.cli.printing import print_err, print_note, print_out
-from graph_nerve.cli.progress import BatchProgress
-from graph_nerve.cli.results_file import ResultsFile, check_output, write_results
-from graph_nerve.core.errors import UsageError
+from graph_nerve.core.errors import SetupError, UsageError
+from graph_nerve.core.run import RunSummary
+from graph_nerve.core.text import shorten
 from graph_nerve.core.usage import Usage
+from graph_nerve.documents.tables.rows import JSON_LINES
+from graph_nerve.machine.outputs import open_output, resolve_output
+from graph_nerve.machine.paths import real_path
 from graph_nerve.runs.batch.local import Batch, is_unfinished
 from graph_nerve.runs.batch.plan import Plan
-from graph_nerve.runs.batch.source import Source
+from graph_nerve.runs.batch.source import Row, Source
 from graph_nerve.runs.options import Options, new_config
 from graph_nerve.runs.queue.follow import follow
 from graph_nerve.runs.start import new_run_id
@@ -28,11 +39,53 @@ from graph_nerve.runs.untrusted import Configure
 from graph_nerve.spec.checks import endless_warnings
 from graph_nerve.spec.workflow import Runnable
 from graph_nerve.store.runs import open_store
-from graph_nerve.views.results import Results, format_csv
+from graph_nerve.views.results import Results, format_csv, format_json_lines
 from graph_nerve.views.text import format_cost, format_runs
 
 MAX_CONCURRENCY = 200
 _NEED_MORE = {"failed", "limit"}
+
+
+class ResultsFile(NamedTuple):
+    """Where the results go, with links resolved, and the suffix that chooses their format."""
+
+    path: Path
+    suffix: str
+
+
+def check_output(name: str, source: Path) -> ResultsFile:
+    if not name.lower().endswith((".csv", ".xlsx", *JSON_LINES)):
+        raise UsageError(f"-o {name}: end its name in .csv, .xlsx or .jsonl")
+    if real_path(Path(), name) == real_path(source):
+        raise UsageError(f"-o {name} would replace the input: choose another name")
+    try:
+        path = resolve_output(name)
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        raise UsageError(f"can't write {name}: {error.strerror}") from None
+    return ResultsFile(require_writable(name) if path.exists() else path, Path(name).suffix.lower())
+
+
+def write_results(results: Results, output: ResultsFile) -> None:
+    try:
+        with open_output(output.path) as file:
+            _write(results, output.suffix, file)
+    except OSError as error:
+        cure = "the runs are stored, so mend that and give the same command again"
+        raise SetupError(f"can't write {output.path} ({error.strerror}): {cure}") from None
+
+
+def _write(results: Results, suffix: str, file: IO[bytes]) -> None:
+    if suffix == ".xlsx":
+        from graph_nerve.documents.tables.results_workbook import LONG_CELLS, write_workbook
+
+        if count := write_workbook(results, file):
+            print_note(f"texts too long for a cell are whole in the sheet '{LONG_CELLS}': {count}")
+        return
+    lines: Iterable[str] = format_json_lines(results)
+    if suffix not in JSON_LINES:  # Without the BOM, Excel takes it for another encoding.
+        lines = chain("\ufeff", format_csv(results))
+    file.writelines(line.encode(errors="backslashreplace") for line in lines)
 
 
 def run_batch(tasklet: Runnable, arguments: Namespace) -> int:
@@ -172,3 +225,56 @@ def _sum_up(plan: Plan) -> int:
         mended = ", with the cause mended or the limit raised," * bool(counts.keys() & _NEED_MORE)
         print_err(f"the same command{mended} goes on with the unfinished rows")
     return max(exit_codes.of_run(row.run) for row in plan)
+
+
+class BatchProgress:
+    """Draws a bar in a terminal, and names the rows that did not complete. A log gets every row."""
+
+    def __init__(self, rows: Iterable[Row]) -> None:
+        self.total = self.finished_before = self._done = self._failed = self._unpriced = 0
+        self._cost = 0.0
+        columns = BarColumn(), TextColumn("{task.description},"), TimeRemainingColumn(), "left"
+        # A row may take minutes, and the default period would then hold too few to tell a speed.
+        self._bar = Progress(
+            *columns, console=Console(stderr=True), transient=True, speed_estimate_period=3600
+        )
+        for row in rows:
+            self.total += 1
+            self._charge(row.run, 1)
+            if not is_unfinished(row):
+                self._count(row.run)
+                self.finished_before += not row.problem
+            if row.problem:
+                print_err(f"failed: {row.run.reason}")
+        self._task = self._bar.add_task(self._describe(), total=self.total, completed=self._done)
+
+    @contextmanager
+    def show(self) -> Iterator[None]:
+        with self._bar if sys.stderr.isatty() else nullcontext():
+            yield
+
+    def report(self, before: RunSummary, row: Row) -> None:
+        run = row.run
+        self._charge(before, -1)
+        self._charge(run, 1)
+        self._count(run)
+        self._bar.update(self._task, advance=1, description=self._describe())
+        if run.reason or not sys.stderr.isatty():
+            reason = f": {shorten(' '.join(run.reason.split()), 200)}" if run.reason else ""
+            which = f"{row.place} ({run.run_id}) " if run.run_id else ""  # Else the reason says.
+            said = f"{which}{run.status}{reason}"
+            print_err(f"[{self._done}/{self.total}] {said}")
+
+    def _count(self, run: RunSummary) -> None:
+        self._done += 1
+        self._failed += run.status not in ("complete", "paused", "interrupted")
+
+    def _charge(self, run: RunSummary, sign: int) -> None:
+        self._cost += sign * (run.usage.cost or 0)
+        self._unpriced += sign * (run.usage.cost is None)
+
+    def _describe(self) -> str:
+        cost = f"${abs(self._cost):.{2 if self._cost >= 1 else 4}f}"
+        if self._unpriced:
+            cost = f"over {cost}" if self._cost else "cost unknown"
+        return f"{self._done}/{self.total} done, {self._failed} failed, {cost}"

@@ -1,22 +1,30 @@
-"""Trying the model, the store and the sandbox. Each says what works, or raises with the cure."""
+"""Trying the model, the store and the sandbox, and looking for other models to suggest.
+
+Each check says what works, or raises with the cure.
+"""
 
 import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
+import httpx
 from langchain_core.messages import HumanMessage
 
 from graph_nerve.actions.sandbox.bubblewrap import require_support
 from graph_nerve.actions.sandbox.policy import Sandbox
 from graph_nerve.core.default_model import UNCHOSEN
-from graph_nerve.core.errors import needs_extra
+from graph_nerve.core.errors import GraphNerveError, needs_extra
 from graph_nerve.core.settings import Settings
 from graph_nerve.machine.home import data_folder
+from graph_nerve.machine.network import make_transport
 from graph_nerve.machine.paths import expand_user
 from graph_nerve.models.connect import connect
-from graph_nerve.models.generators import parse_generator
+from graph_nerve.models.generators import parse_generator, provider_name
 from graph_nerve.models.model import ChatRequest, NeedsRepair
+from graph_nerve.models.providers import PROVIDERS
 from graph_nerve.store.runs import open_store
 
 
@@ -67,3 +75,32 @@ def check_sandbox() -> str:
             Sandbox.build(Path(folder), (), network=False, write=(), hide=(), named=(), secrets=())
         )
     return "bubblewrap works here"
+
+
+def suggest_generators(chosen: str) -> Iterator[tuple[str, str]]:
+    """Yields what was found, and a generator for it. It leaves out the provider of `chosen`."""
+    seen = [PROVIDERS.get(provider_name(chosen))]
+    for scheme, provider in PROVIDERS.items():
+        if provider in seen:
+            continue
+        seen.append(provider)
+        key = next(filter(os.environ.get, provider.keys), None)
+        if provider.client == "ollama":
+            if models := _list_ollama_models():
+                yield f"Ollama is running, with {', '.join(models)}", f"ollama://{models[0]}"
+        elif key and (provider.url or provider.url_variable):
+            yield f"{key} is set", f"{scheme}://{provider.example_model}"
+
+
+def _list_ollama_models() -> list[str]:
+    url = parse_generator("ollama://any").url
+    faults = httpx.HTTPError, httpx.InvalidURL, GraphNerveError, ValueError, LookupError, TypeError
+    with (
+        suppress(*faults),  # Nothing listens there, or something else does.
+        httpx.Client(transport=make_transport(httpx.HTTPTransport, url), timeout=2) as client,
+    ):
+        models = client.get(f"{url}/api/tags").raise_for_status().json()["models"]
+        names = [str(model["name"]) for model in models]
+        # The list doesn't say which can chat, so those that look like embedders go last.
+        return sorted(names, key=lambda name: "embed" in name)
+    return []

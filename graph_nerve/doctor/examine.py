@@ -11,7 +11,7 @@ from graph_nerve.actions.hooks import explain_bad_program
 from graph_nerve.core.default_model import UNCHOSEN
 from graph_nerve.core.errors import GraphNerveError
 from graph_nerve.doctor import checks
-from graph_nerve.doctor.suggestions import suggest_generators
+from graph_nerve.doctor.checks import suggest_generators
 from graph_nerve.machine.home import config_file, config_folder
 from graph_nerve.models.generators import expand_alias
 from graph_nerve.models.keys import KEY_VARIABLES, mask_for

@@ -14,18 +14,23 @@ from graph_nerve.core.default_model import UNCHOSEN
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.settings import Settings
 from graph_nerve.evals.judge import Judge
-from graph_nerve.evals.script import SCRIPTED, ScriptedPool, contents_of, read_script
 from graph_nerve.evals.suite import Case, read_cases
 from graph_nerve.evals.trial import PlannedTrial, Trial, run_trial
 from graph_nerve.machine.home import data_folder
+from graph_nerve.machine.paths import expand_user
 from graph_nerve.machine.stop import StopSignal
-from graph_nerve.models.connect import connect
+from graph_nerve.models.connect import GeneratorLike, ModelPool, connect, scripted_model
 from graph_nerve.models.model import Model
+from graph_nerve.models.replay import Replay, replies_in
 from graph_nerve.runs.options import Options, new_config
+from graph_nerve.spec.document import Items
 from graph_nerve.spec.gate import explain_unknown_keys
 from graph_nerve.spec.load import load
 from graph_nerve.spec.locate import locate
 from graph_nerve.spec.workflow import Runnable
+
+SCRIPTED = "replay://case"
+"""The name that all the cases' scripts share, so that they make one score."""
 
 
 class Evaluation:
@@ -162,3 +167,25 @@ class Evaluation:
                     f"{self._suite}: {task.case.name} has no 'replay', as other cases do, "
                     "and no model is named: add one, or pass -G"
                 )
+
+
+def read_script(replay: str | Items, suite: Path, case: str) -> Replay:
+    if isinstance(replay, str):
+        return Replay.of(suite.parent / expand_user(replay))
+    return Replay(source=f"{suite}: the replay of {case}", replies=replies_in(replay))
+
+
+def contents_of(script: Replay) -> list[object]:
+    """Returns what a script says, without the ids that its messages get anew at each reading."""
+    return [(reply.text, reply.tool_calls) for reply in script.replies]
+
+
+class ScriptedPool(ModelPool):
+    """Gives the script for any generator, so that no stage or sub-agent reaches its own model."""
+
+    def __init__(self, script: Replay, settings: Settings) -> None:
+        super().__init__(settings)
+        self.model = scripted_model(script, SCRIPTED, settings)
+
+    def get(self, generator: GeneratorLike, stop: StopSignal) -> Model:
+        return self.model

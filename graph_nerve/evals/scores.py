@@ -1,14 +1,16 @@
-"""Trials summed up by tasklet and generator, and the differences between those."""
+"""Trials summed up by tasklet and generator, and compared, each with its 95% interval."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from statistics import fmean
+from statistics import fmean, pstdev
 
 from pydantic import BaseModel
 
 from graph_nerve.core.usage import Usage
-from graph_nerve.evals.intervals import bonett_price, wilson
 from graph_nerve.evals.trial import Trial
+
+_Z = 1.96
 
 
 class Variant(BaseModel, frozen=True):
@@ -136,3 +138,30 @@ def _rates_by_case(trials: list[Trial]) -> dict[int, float | None]:
         case: fmean(one.passed for one in own) if all(one.has_verdict for one in own) else None
         for case, own in cases.items()
     }
+
+
+def wilson(passed: int, trials: int) -> tuple[float, float]:
+    """Returns the Wilson interval, which stays sensible with few trials, and at 0% or 100%."""
+    scale = trials + _Z**2
+    centre = (passed + _Z**2 / 2) / scale
+    spread = _Z * math.sqrt(passed * (trials - passed) / trials + _Z**2 / 4) / scale
+    return round(max(centre - spread, 0), 4), round(min(centre + spread, 1), 4)
+
+
+def bonett_price(differences: Sequence[float]) -> tuple[float, float]:
+    """Returns the interval of a mean paired difference, given one from -1 to 1 for each case.
+
+    It adds one win and one loss, so that a few cases which happen to agree don't give a width
+    of zero. Student's t replaces the method's normal quantile, which is too small for few cases.
+    """
+    if len(differences) < 2:
+        return -1, 1
+    padded = [*differences, -1, 1]
+    centre = fmean(padded)
+    spread = _student(len(differences) - 1) * pstdev(padded) / math.sqrt(len(padded))
+    return round(max(centre - spread, -1), 4), round(min(centre + spread, 1), 4)
+
+
+def _student(degrees: int) -> float:
+    """Returns the 97.5% quantile of t, by its Cornish-Fisher series: within 1% from 2 degrees."""
+    return _Z + 2.372 / degrees + 2.823 / degrees**2 + 2.556 / degrees**3 + 1.590 / degrees**4

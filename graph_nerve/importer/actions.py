@@ -12,7 +12,7 @@ from graph_nerve.importer.source import (
     items_in,
     text_in,
 )
-from graph_nerve.importer.variables import Variables
+from graph_nerve.importer.templates import Variables
 from graph_nerve.spec.document import Mapping
 
 _KEYS = ("name", "description", "arguments", "tool", "complete_task", "print", "mime", "path")

@@ -11,7 +11,7 @@ from graph_nerve.importer.actions import convert_tools, names_set_by
 from graph_nerve.importer.prompts import Prompts
 from graph_nerve.importer.servers import convert_generator, convert_servers
 from graph_nerve.importer.source import Source, find_file, mapping_in, place_in
-from graph_nerve.importer.variables import Variables
+from graph_nerve.importer.templates import Variables
 from graph_nerve.models.generators import expand_alias
 from graph_nerve.spec.document import parse_scalars
 from graph_nerve.spec.user_config import read_user_config

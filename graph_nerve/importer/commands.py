@@ -9,8 +9,16 @@ from itertools import zip_longest
 from typing import Any
 
 from graph_nerve.importer.source import Source, Unconvertible
-from graph_nerve.importer.templates import Part, Tag, Variable, split_template
-from graph_nerve.importer.variables import CLOCK, Variables, escape, runs_on
+from graph_nerve.importer.templates import (
+    CLOCK,
+    Part,
+    Tag,
+    Variable,
+    Variables,
+    escape,
+    runs_on,
+    split_template,
+)
 from graph_nerve.spec.document import Place
 
 _FILTERS = {

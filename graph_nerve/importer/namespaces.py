@@ -4,8 +4,7 @@ import re
 from typing import Any
 
 from graph_nerve.importer.source import Source, items_in, mapping_in
-from graph_nerve.importer.templates import Variable, split_template
-from graph_nerve.importer.variables import Variables, escape, runs_on
+from graph_nerve.importer.templates import Variable, Variables, escape, runs_on, split_template
 from graph_nerve.spec.document import Place
 
 _NAMESPACES = {

@@ -5,8 +5,17 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 
 from graph_nerve.importer.source import Source, place_in, text_in
-from graph_nerve.importer.templates import Include, Part, Tag, Variable, split_template
-from graph_nerve.importer.variables import CLOCK, Variables, escape, runs_on
+from graph_nerve.importer.templates import (
+    CLOCK,
+    Include,
+    Part,
+    Tag,
+    Variable,
+    Variables,
+    escape,
+    runs_on,
+    split_template,
+)
 
 
 @dataclass

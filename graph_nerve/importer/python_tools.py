@@ -10,8 +10,7 @@ from typing import Any
 
 from graph_nerve.core.errors import TaskletError
 from graph_nerve.importer.source import Source, read_text
-from graph_nerve.importer.templates import Variable
-from graph_nerve.importer.variables import Variables
+from graph_nerve.importer.templates import Variable, Variables
 from graph_nerve.spec.document import Place
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef

@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl
 
 from graph_nerve.core.errors import UsageError
 from graph_nerve.importer.source import Source, items_in, mapping_in, text_in
-from graph_nerve.importer.variables import escape
+from graph_nerve.importer.templates import escape
 from graph_nerve.models.generators import parse_generator
 from graph_nerve.models.providers import PROVIDERS
 from graph_nerve.spec.document import Bare, Mapping, parse_scalars

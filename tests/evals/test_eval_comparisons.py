@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from graph_nerve.evals.intervals import bonett_price
+from graph_nerve.evals.scores import bonett_price
 from tests.support import action
 
 BOTH = "eval", "cases.csv", "-T", "a.yml", "-T", "b.yml"

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import graph_nerve
-from graph_nerve.importer.layout import format_yaml
+from graph_nerve.importer.folder import format_yaml
 from graph_nerve.spec import document
 from tests.support import DONE, PNG
 

@@ -3,20 +3,20 @@
 import math
 import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
 from graph_nerve.actions.process import run_program
+from graph_nerve.cli.chat.view import ChatView
 from graph_nerve.core.changes import format_plan
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.run import FINAL
+from graph_nerve.core.secrets import Mask
 from graph_nerve.core.values import cut_to_limit
 from graph_nerve.machine.stop import StopSignal
 from graph_nerve.runs.changes import NO_CHANGES, NOT_COVERED, diff_run
+from graph_nerve.runs.conversation import Conversation
 from graph_nerve.runs.execution.attach import read_attachments
 from graph_nerve.views.text import format_table, format_usage
-
-if TYPE_CHECKING:
-    from graph_nerve.cli.chat.loop import Chat
 
 KEYS = "Enter sends, also while the model works. Alt-Enter adds a line. Ctrl-C stops the turn."
 
@@ -25,37 +25,52 @@ class Leave(KeyboardInterrupt):
     """The user leaves the chat. It stops a turn as Ctrl-C does."""
 
 
+class ChatControls(Protocol):
+    """What a command may use of the chat that runs it."""
+
+    conversation: Conversation
+    view: ChatView
+    mask: Mask
+    is_in_turn: bool
+    attached: list[str]
+    own_output: str
+
+    def say(self, text: str, style: str = "") -> None: ...
+
+    def take_turn(self, message: str | None) -> None: ...
+
+
 class Command(NamedTuple):
     """A row of the table. `run` gets the chat, and the text after the command's name."""
 
     summary: str
-    run: Callable[["Chat", str], None]
+    run: Callable[[ChatControls, str], None]
     waits: bool = False
     """Whether it must wait for the turn to end, because it changes what the turn uses."""
 
 
-def _plan(chat: "Chat", argument: str) -> None:
+def _plan(chat: ChatControls, argument: str) -> None:
     chat.say(format_plan(chat.view.run.plan) or "There is no plan.")
 
 
-def _memory(chat: "Chat", argument: str) -> None:
+def _memory(chat: ChatControls, argument: str) -> None:
     lines = [f"{key}: {text}" for key, text in chat.view.run.memory.items()]
     chat.say("\n".join(lines) or "There are no memories.")
 
 
-def _cost(chat: "Chat", argument: str) -> None:
+def _cost(chat: ChatControls, argument: str) -> None:
     usage = chat.view.run.usage
     free = ", at no cost" if usage.cost == 0 else ""
     chat.say(f"{format_usage(usage)}{free}, {usage.seconds:.1f} s")
 
 
-def _model(chat: "Chat", generator: str) -> None:
+def _model(chat: ChatControls, generator: str) -> None:
     if generator:
         chat.conversation.change_model(generator)
     chat.say(f"The model is {chat.conversation.config.generator}.")
 
 
-def _attach(chat: "Chat", argument: str) -> None:
+def _attach(chat: ChatControls, argument: str) -> None:
     if not argument or argument == "-":
         raise UsageError("name a file, as in /attach notes.txt")
     name = argument.strip("'\"")  # A terminal quotes a file that is dropped on it.
@@ -64,7 +79,7 @@ def _attach(chat: "Chat", argument: str) -> None:
     chat.say(f"{', '.join(chat.attached)} will go with your next message.", "dim")
 
 
-def _continue(chat: "Chat", argument: str) -> None:
+def _continue(chat: ChatControls, argument: str) -> None:
     if chat.is_in_turn:
         chat.say("The turn is going on.", "dim")
     elif not chat.view.run.run_id or chat.view.run.status in FINAL:
@@ -73,12 +88,12 @@ def _continue(chat: "Chat", argument: str) -> None:
         chat.take_turn(None)
 
 
-def _diff(chat: "Chat", argument: str) -> None:
+def _diff(chat: ChatControls, argument: str) -> None:
     chat.say(diff_run(chat.conversation.stored).rstrip("\n") or NO_CHANGES)
     chat.say(NOT_COVERED, "dim")
 
 
-def _undo(chat: "Chat", step: str) -> None:
+def _undo(chat: ChatControls, step: str) -> None:
     if step and not step.isdecimal():
         raise UsageError("give the number of a step that /diff shows, or nothing to undo all")
     chat.say(str(chat.conversation.undo(int(step) if step else None)))
@@ -86,13 +101,13 @@ def _undo(chat: "Chat", step: str) -> None:
         chat.own_output += "\n[the commands above ran before /undo]"
 
 
-def _help(chat: "Chat", argument: str) -> None:
+def _help(chat: ChatControls, argument: str) -> None:
     rows = [(name, command.summary) for name, command in COMMANDS.items()]
     rows.append(("!COMMAND", "run it yourself; the model reads it with your next message"))
     chat.say(f"{format_table(rows)}\n{KEYS}")
 
 
-def _exit(chat: "Chat", argument: str) -> None:
+def _exit(chat: ChatControls, argument: str) -> None:
     raise Leave("the user left the chat")
 
 
@@ -111,7 +126,7 @@ COMMANDS = {
 ALIASES = {"/quit": "/exit"}
 
 
-def run_own_command(chat: "Chat", command: str) -> None:
+def run_own_command(chat: ChatControls, command: str) -> None:
     """Runs the user's own command, so no approval or sandbox applies."""
     if not command:
         raise UsageError("write a command after the !, as in !git status")

@@ -1,4 +1,4 @@
-"""Reading what the user types while the model works."""
+"""Reading what the user types: in the editor between turns, and key by key during one."""
 
 import select
 import sys
@@ -7,13 +7,20 @@ import threading
 import time
 import tty
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 
+from prompt_toolkit import PromptSession
+from prompt_toolkit.completion import WordCompleter
+from prompt_toolkit.history import FileHistory
 from prompt_toolkit.input import create_input
 from prompt_toolkit.input.typeahead import get_typeahead
-from prompt_toolkit.key_binding import KeyPress
+from prompt_toolkit.key_binding import KeyBindings, KeyPress
 from prompt_toolkit.keys import Keys
+from prompt_toolkit.output import create_output
+
+from graph_nerve.core.secrets import Mask
+from graph_nerve.machine.home import data_folder
 
 _POLL_SECONDS = 0.05
 _PAUSE_SECONDS = 1
@@ -81,3 +88,34 @@ class Keyboard:
                     self.draft += press.data.replace("\r\n", "\n").replace("\r", "\n")
                 case key if key == Keys.Tab or not isinstance(key, Keys):
                     self.draft += press.data
+
+
+class _MaskedHistory(FileHistory):
+    """The input history, saved with its secrets masked."""
+
+    def __init__(self, mask: Mask) -> None:
+        file = data_folder() / "chat-history"
+        file.touch(mode=0o600)
+        super().__init__(file)
+        self._mask = mask
+
+    def store_string(self, string: str) -> None:
+        super().store_string(self._mask(string))
+
+
+def make_editor(commands: Iterable[str], mask: Mask) -> PromptSession[str]:
+    """Enter sends the message. Alt-Enter, or a line break in pasted text, starts a new line."""
+    keys = KeyBindings()
+    keys.add("enter")(lambda event: event.current_buffer.validate_and_handle())
+    keys.add("escape", "enter")(lambda event: event.current_buffer.insert_text("\n"))
+    return PromptSession(
+        [("bold", "> ")],
+        multiline=True,
+        prompt_continuation="  ",
+        key_bindings=keys,
+        history=_MaskedHistory(mask),
+        completer=WordCompleter(list(commands), sentence=True),
+        complete_while_typing=False,
+        reserve_space_for_menu=0,
+        output=create_output(sys.stderr),
+    )

@@ -5,17 +5,21 @@ import threading
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
+
+from pydantic import BaseModel
 
 from graph_nerve.cli.chat.commands import ALIASES, COMMANDS, KEYS, Command, Leave, run_own_command
-from graph_nerve.cli.chat.editor import make_editor
-from graph_nerve.cli.chat.unsent import Unsent
+from graph_nerve.cli.chat.keyboard import make_editor
 from graph_nerve.cli.chat.view import ChatView
 from graph_nerve.cli.exit_codes import Terminated
 from graph_nerve.core import events
 from graph_nerve.core.errors import GraphNerveError, UsageError
 from graph_nerve.core.run import FINAL, RunSummary
 from graph_nerve.core.text import as_text, did_you_mean, shorten
+from graph_nerve.machine.home import data_folder
+from graph_nerve.machine.paths import real_path
+from graph_nerve.machine.writer import write_whole
 from graph_nerve.runs.conversation import Conversation, open_conversation
 from graph_nerve.runs.execution.attach import Attachable
 from graph_nerve.runs.options import Options, read_secrets
@@ -234,3 +238,28 @@ def _find_command(text: str) -> tuple[Command, str] | None:
     found = _SLASHED.fullmatch(text)
     command = found and COMMANDS.get(ALIASES.get(found[1], found[1]))
     return (command, found[2] or "") if found and command else None
+
+
+class Unsent(BaseModel):
+    """It is kept among the run's files in the data folder, so `rm` removes it too."""
+
+    version: Literal[1] = 1
+    lines: list[str] = []
+    attached: list[str] = []
+    own_output: str = ""
+
+    @classmethod
+    def load(cls, run_id: str) -> "Unsent":
+        file = _file_of(run_id)
+        return cls.model_validate_json(file.read_bytes()) if file.exists() else cls()
+
+    def save(self, run_id: str) -> None:
+        if self == Unsent():
+            _file_of(run_id).unlink(missing_ok=True)
+        else:
+            data_folder("files", run_id)
+            write_whole(_file_of(run_id), self.model_dump_json().encode())
+
+
+def _file_of(run_id: str) -> Path:
+    return real_path(data_folder("files")) / run_id / "unsent.json"
