@@ -8,8 +8,12 @@ from urllib.parse import quote
 
 from pydantic import BaseModel, Field
 
-from graph_nerve.context.secrets import Sorted, sort_variables
-from graph_nerve.context.written_secrets import hide_written_secrets, restore_written_secrets
+from graph_nerve.context.secrets import (
+    Sorted,
+    hide_written_secrets,
+    restore_written_secrets,
+    sort_variables,
+)
 from graph_nerve.core.attachments import Attachment
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.secrets import Mask

@@ -8,8 +8,7 @@ from graph_nerve.core import events
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.run import RunSummary, events_through_step
 from graph_nerve.runs.execution.execution import Execution
-from graph_nerve.runs.execution.reopening import end_yes, take_current_hooks
-from graph_nerve.runs.execution.replies import make_message
+from graph_nerve.runs.execution.reopening import end_yes, make_message, take_current_hooks
 from graph_nerve.runs.options import Options, revise_config
 from graph_nerve.runs.result import Run
 from graph_nerve.runs.start import new_run_id

@@ -16,7 +16,7 @@ from graph_nerve.spec.workflow import Runnable, Workflow, parts_of
 Configure = Callable[[Runnable, str | None, Options], RunConfig]
 
 
-def config_for_stranger(
+def config_with_untrusted(
     configure: Configure,
     tasklet: Runnable,
     prompt: str | None,
@@ -25,14 +25,14 @@ def config_for_stranger(
     blank: Collection[str] = (),
 ) -> RunConfig:
     """Configures a run with a stranger's `values`, and the names that they left `blank`."""
-    options = with_strangers(tasklet, operators, values, blank)
+    options = add_untrusted(tasklet, operators, values, blank)
     # Only the operator's values count as `-D`, which may name paths outside the fence.
     own = [name for name in operators.variables if look_up(name, values) is None]
     sources = {"user_set": own, "caller_set": _find_free(tasklet, values)}
     return configure(tasklet, prompt, options).model_copy(update=sources)
 
 
-def with_strangers(
+def add_untrusted(
     tasklet: Runnable, operators: Options, values: Mapping[str, str], blank: Collection[str]
 ) -> Options:
     """Adds a stranger's values. A blank one takes `-D`, else its default, else is empty."""

@@ -15,9 +15,13 @@ from graph_nerve.core.errors import GraphNerveError, UsageError
 from graph_nerve.core.run import RunSummary
 from graph_nerve.core.text import as_text
 from graph_nerve.server.callers import caller_of
-from graph_nerve.server.chat_request import CompletionRequest
-from graph_nerve.server.conversation import AnsweredElsewhere
-from graph_nerve.server.exchange import Exchange
+from graph_nerve.server.chat_exchange import AnsweredElsewhere, Exchange
+from graph_nerve.server.chat_request import (
+    NO_ACTIONS,
+    TASK_HEADER,
+    CompletionRequest,
+    without_actions,
+)
 from graph_nerve.server.served import ServedTasklet
 from graph_nerve.server.service import (
     Busy,
@@ -26,7 +30,6 @@ from graph_nerve.server.service import (
     describe_failure,
     gate_field,
 )
-from graph_nerve.server.side_requests import NO_ACTIONS, TASK_HEADER, without_actions
 
 _KEEP_ALIVE_SECONDS = 10
 _CALLER_LEFT = 499

@@ -13,6 +13,8 @@ from graph_nerve.core.errors import UsageError
 from graph_nerve.core.text import as_text, make_encodable
 from graph_nerve.runs.execution.attach import MAX_ATTACHMENTS, Attachable
 from graph_nerve.server.served import PROMPT, ServedTasklet, TaskRequest
+from graph_nerve.spec.tasklet import Tasklet
+from graph_nerve.spec.workflow import parts_of
 
 
 class Part(BaseModel):
@@ -128,3 +130,30 @@ class CompletionRequest(BaseModel):
         if lines := [as_text({role: text}) for role, text in history]:
             files.insert(0, ("the conversation so far", "\n".join(lines).encode()))
         return files, None
+
+
+NO_ACTIONS = "graph-nerve.no-actions"  # No served tasklet's name has a dot.
+TASK_HEADER = "X-OpenWebUI-Task"
+ADVICE = (
+    f"in Open WebUI, set the Task Model to {NO_ACTIONS}, "
+    "or its requests for a title, tags and follow-ups will each run the tasklet again"
+)
+
+
+def without_actions(served: ServedTasklet) -> ServedTasklet:
+    """Returns an agent that only replies, on the tasklet's model."""
+    parts = (one for one in parts_of(served.tasklet) if isinstance(one, Tasklet) and one.generator)
+    source = served.tasklet
+    if not source.generator and not isinstance(source, Tasklet):
+        source = next(parts, source)
+    plain = Tasklet(
+        name=NO_ACTIONS,
+        system_prompt="Reply in the form that the message asks for.",
+        using=(),
+        ends_on="text",
+        folder=source.folder,
+        generator=source.generator,
+        model_options=source.model_options,
+        limits=served.tasklet.limits,
+    )
+    return ServedTasklet(plain, {})

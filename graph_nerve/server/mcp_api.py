@@ -1,10 +1,13 @@
 """Each tasklet as an MCP tool. An approval or a question goes to the client as an elicitation."""
 
+import asyncio
 import hmac
 import secrets
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from importlib.metadata import version
+from itertools import count
 from typing import Any
 
 from mcp import MCPError, types
@@ -15,7 +18,6 @@ from graph_nerve.core.errors import GraphNerveError, UsageError
 from graph_nerve.core.run import RunSummary
 from graph_nerve.core.text import as_text, make_printable
 from graph_nerve.server.callers import caller_of
-from graph_nerve.server.mcp_progress import report_progress
 from graph_nerve.server.served import ServedTasklet
 from graph_nerve.server.service import (
     Progress,
@@ -151,3 +153,30 @@ def _to_result(served: ServedTasklet, run: RunSummary) -> types.CallToolResult:
         structured_content={"result": run.result} if served.wraps_result else run.result,
         _meta=meta,
     )
+
+
+REPEAT_SECONDS = 5
+
+
+@asynccontextmanager
+async def report_progress(context: ServerRequestContext[Any, Any]) -> AsyncIterator[Progress]:
+    """Yields the function that reports progress, and repeats its last text until the call ends."""
+    numbers, in_order, latest = count(1), asyncio.Lock(), "waiting to start"
+
+    async def report(text: str | None = None) -> None:
+        nonlocal latest
+        async with in_order:  # The protocol wants each number above the last.
+            latest = text or latest
+            with suppress(Exception):  # A client that has gone must not fail the run.
+                await context.session.report_progress(next(numbers), message=latest)
+
+    async def repeat() -> None:
+        while True:
+            await asyncio.sleep(REPEAT_SECONDS)
+            await report()
+
+    repeating = asyncio.create_task(repeat())
+    try:
+        yield report
+    finally:
+        repeating.cancel()

@@ -19,7 +19,7 @@ from graph_nerve.server.chat_api import refuse
 from graph_nerve.server.guard import bearer_of
 from graph_nerve.server.messages import Resume, RunList, Start, classify
 from graph_nerve.server.openapi import MOST_LISTED, USUALLY_LISTED, describe_api
-from graph_nerve.server.submissions import Desk
+from graph_nerve.server.submissions import Submissions
 from graph_nerve.store.stored_run import StoredRun
 
 Handler = Callable[[Request, bytes], Response]
@@ -44,8 +44,8 @@ def blocking_route(path: str, method: str, handle: Handler) -> Route:
 class RunsApi:
     """The routes of the runs API."""
 
-    def __init__(self, desk: Desk, callers: Callers) -> None:
-        self._desk, self._callers = desk, callers
+    def __init__(self, submissions: Submissions, callers: Callers) -> None:
+        self._runs, self._callers = submissions, callers
         self.routes = [
             blocking_route("/openapi.json", "GET", self._describe),
             blocking_route("/runs", "POST", self._start),
@@ -57,13 +57,13 @@ class RunsApi:
         ]
 
     def _describe(self, request: Request, body: bytes) -> Response:
-        return JSONResponse(describe_api(self._desk.site.url, self._desk.service.tasklets))
+        return JSONResponse(describe_api(self._runs.site.url, self._runs.service.tasklets))
 
     def _start(self, request: Request, body: bytes) -> Response:
         key = request.headers.get("idempotency-key")
         if key == "":
             raise UsageError("the Idempotency-Key is empty: give it a value, or leave it out")
-        accepted = self._desk.start(caller_of(request), Start.parse(body), key)
+        accepted = self._runs.start(caller_of(request), Start.parse(body), key)
         return _to_json(accepted, 202, location=f"runs/{accepted.run_id}")
 
     def _list(self, request: Request, body: bytes) -> Response:
@@ -72,24 +72,24 @@ class RunsApi:
             raise UsageError(f"'{min(unknown)}' is no filter: use status, tasklet, limit or cursor")
         limit = _read_number("limit", query.get("limit", str(USUALLY_LISTED)), 1, MOST_LISTED)
         filters = query.getlist("status"), query.get("tasklet"), query.get("cursor")
-        found, cursor = self._desk.list_runs(caller_of(request), limit, *filters)
+        found, cursor = self._runs.list_runs(caller_of(request), limit, *filters)
         return _to_json(RunList(runs=[one.run for one in found], next=cursor))
 
     def _read(self, request: Request, body: bytes) -> Response:
-        with self._desk.open_run(caller_of(request), request.path_params["id"]) as stored:
+        with self._runs.open_run(caller_of(request), request.path_params["id"]) as stored:
             return _to_json(stored.summary())
 
     def _resume(self, request: Request, body: bytes) -> Response:
         run_id, asked = request.path_params["id"], Resume.parse(body)
-        return _to_json(self._desk.resume(caller_of(request), run_id, asked), 202)
+        return _to_json(self._runs.resume(caller_of(request), run_id, asked), 202)
 
     def _cancel(self, request: Request, body: bytes) -> Response:
-        return _to_json(self._desk.cancel(caller_of(request), request.path_params["id"]))
+        return _to_json(self._runs.cancel(caller_of(request), request.path_params["id"]))
 
     def _follow(self, request: Request, body: bytes) -> Response:
         last = request.headers.get("last-event-id") or "0"
         seen = _read_number("Last-Event-ID", last, 0, 2**63 - 1)
-        with self._desk.open_run(caller_of(request), request.path_params["id"]) as stored:
+        with self._runs.open_run(caller_of(request), request.path_params["id"]) as stored:
             if _read_news(stored, seen) is None:
                 return Response(status_code=204)  # It tells an EventSource not to come back.
         headers = {"cache-control": "no-store", "x-accel-buffering": "no"}
@@ -99,7 +99,7 @@ class RunsApi:
         """Ends when the run stops. It is cut short if the server stops, or the run is removed."""
         caller, checked = caller_of(request), time.monotonic()
         with ExitStack() as stack, suppress(GraphNerveError):
-            opening = self._desk.open_run(caller, request.path_params["id"])
+            opening = self._runs.open_run(caller, request.path_params["id"])
             stored = await asyncio.to_thread(stack.enter_context, opening)
             while (news := await asyncio.to_thread(_read_news, stored, seen)) is not None:
                 if news or time.monotonic() > checked + _KEEP_ALIVE_SECONDS:
@@ -109,7 +109,7 @@ class RunsApi:
                     yield "".join(f"id: {n}\ndata: {text}\n\n" for n, text in news) or ":\n\n"
                 if news:
                     seen = news[-1][0]
-                elif self._desk.service.is_stopping:
+                elif self._runs.service.is_stopping:
                     return
                 else:
                     await asyncio.sleep(_POLL_SECONDS)

@@ -21,7 +21,7 @@ from graph_nerve.runs.execution.attach import Attachable
 from graph_nerve.runs.options import Options, choose_generator, new_config
 from graph_nerve.runs.queue.follow import follow
 from graph_nerve.runs.start import cancel, carry_on, new_run_id, start
-from graph_nerve.runs.untrusted import config_for_stranger
+from graph_nerve.runs.untrusted import config_with_untrusted
 from graph_nerve.server.served import ServedTasklet, TaskRequest
 from graph_nerve.server.site import Site
 from graph_nerve.spec.workflow import Runnable
@@ -193,7 +193,7 @@ class Service:
             from graph_nerve.runs.queue.submit import config_for_workers
 
             configure = config_for_workers
-        config = config_for_stranger(
+        config = config_with_untrusted(
             configure,
             served.tasklet,
             task.prompt,

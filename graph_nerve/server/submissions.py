@@ -19,8 +19,7 @@ from graph_nerve.core.secrets import Mask
 from graph_nerve.core.text import shorten
 from graph_nerve.machine.threads import POLL_SECONDS
 from graph_nerve.runs.execution.execution import first_event
-from graph_nerve.runs.execution.reopening import config_to_resume
-from graph_nerve.runs.execution.replies import make_reply
+from graph_nerve.runs.execution.reopening import config_to_resume, make_reply
 from graph_nerve.runs.options import Options, check_prompt, read_secrets, revise_config
 from graph_nerve.runs.queue.follow import cancel_all
 from graph_nerve.runs.start import new_run_id
@@ -46,7 +45,7 @@ from graph_nerve.store.tokens import digest_of
 _HOOK_SECONDS = 30
 
 
-class Desk:
+class Submissions:
     """One server's runs, as each caller may see, start, answer and cancel them."""
 
     def __init__(self, service: Service, site: Site) -> None:

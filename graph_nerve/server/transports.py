@@ -27,13 +27,13 @@ from graph_nerve.core.errors import SetupError, UsageError
 from graph_nerve.models.keys import SERVE_TOKEN
 from graph_nerve.server.callers import Callers
 from graph_nerve.server.chat_api import ChatApi
+from graph_nerve.server.chat_request import ADVICE
 from graph_nerve.server.guard import Guard
 from graph_nerve.server.mcp_api import McpApi
 from graph_nerve.server.runs_api import RunsApi
 from graph_nerve.server.service import Service
-from graph_nerve.server.side_requests import ADVICE
 from graph_nerve.server.site import Site, url_of
-from graph_nerve.server.submissions import Desk
+from graph_nerve.server.submissions import Submissions
 from graph_nerve.server.web.pages import Pages
 
 MAX_BODY_BYTES, MAX_SESSIONS = 4_000_000, 1000
@@ -94,13 +94,14 @@ async def serve_http(service: Service, grace: float, address: Address) -> None:
     site = service.site = Site.of(host, port, address.public_url, address.name)
     if address.public_url and callers.is_open():
         raise UsageError(f"other machines could reach {site.url}: {_GUARD_IT}")
-    desk = Desk(service, site)
-    pages = Pages(desk, callers).routes
+    submissions = Submissions(service, site)
+    pages = Pages(submissions, callers).routes
+    routes = [*ChatApi(service).routes, *RunsApi(submissions, callers).routes, *pages]
     app: ASGIApp = McpApi(service).server.streamable_http_app(
         max_sessions=MAX_SESSIONS,
         # Our own guard checks Host and Origin, for every path.
         transport_security=TransportSecuritySettings(enable_dns_rebinding_protection=False),
-        custom_starlette_routes=[*ChatApi(service).routes, *RunsApi(desk, callers).routes, *pages],
+        custom_starlette_routes=routes,
     )
     origins = [origin.lower().rstrip("/") for origin in address.origins]
     app = RequestBodyLimitMiddleware(app, MAX_BODY_BYTES)
@@ -115,7 +116,7 @@ async def serve_http(service: Service, grace: float, address: Address) -> None:
         f"runs at {url}/runs, MCP at {url}/mcp, and chat at {url}/v1"
     )
     service.log(ADVICE)
-    await _serve_app(app, listener, desk, grace)
+    await _serve_app(app, listener, submissions, grace)
 
 
 async def serve_ui(service: Service, grace: float, port: int) -> None:
@@ -123,22 +124,24 @@ async def serve_ui(service: Service, grace: float, port: int) -> None:
     listener = _listen(_LOOPBACK, port, is_guarded=True)
     url = url_of(_LOOPBACK, listener.getsockname()[1])
     service.site = Site(url, f"ui on {socket.gethostname()}", shows_all=True)
-    desk = Desk(service, service.site)
+    submissions = Submissions(service, service.site)
     callers = Callers(service.options.store, "", takes_named=False)
-    pages = Pages(desk, callers).routes
+    pages = Pages(submissions, callers).routes
     app = Guard(RequestBodyLimitMiddleware(Router(pages), MAX_BODY_BYTES), callers, (), (), pages)
     service.log(f"the page is at {url}/sign-in?token={callers.own_token}")
-    await _serve_app(app, listener, desk, grace)
+    await _serve_app(app, listener, submissions, grace)
 
 
-async def _serve_app(app: ASGIApp, listener: socket.socket, desk: Desk, grace: float) -> None:
+async def _serve_app(
+    app: ASGIApp, listener: socket.socket, submissions: Submissions, grace: float
+) -> None:
     config = uvicorn.Config(
         app, ws="none", log_level=logging.ERROR, access_log=False, timeout_graceful_shutdown=2
     )
     server = _Server(config)
     serving = asyncio.ensure_future(server.serve([listener]))
-    sweeping = asyncio.ensure_future(desk.background.sweep())
-    await _serve_until_signal(serving, desk.service, grace)
+    sweeping = asyncio.ensure_future(submissions.background.sweep())
+    await _serve_until_signal(serving, submissions.service, grace)
     sweeping.cancel()
     server.should_exit = True
     await serving

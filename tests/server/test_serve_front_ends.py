@@ -62,7 +62,7 @@ def test_earlier_files_reach_the_model_or_it_is_told_that_they_were_left_out(spa
 
 @pytest.mark.parametrize("slow", ["action", "person"])
 def test_an_mcp_call_reports_progress_while_nothing_happens(space, monkeypatch, slow):
-    monkeypatch.setattr("graph_nerve.server.mcp_progress.REPEAT_SECONDS", 0.05)
+    monkeypatch.setattr("graph_nerve.server.mcp_api.REPEAT_SECONDS", 0.05)
     seconds = 0.6
     nap = action("nap", f"sleep {seconds * (slow == 'action')}", confirm=True)
     tasklet = graph_nerve.load(space.tasklet(nap, name="rest"))

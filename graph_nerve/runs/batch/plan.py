@@ -20,9 +20,9 @@ from graph_nerve.runs.batch.source import Row, Source
 from graph_nerve.runs.options import Options, choose_generator
 from graph_nerve.runs.untrusted import (
     Configure,
-    config_for_stranger,
+    add_untrusted,
+    config_with_untrusted,
     refuse_open_fence,
-    with_strangers,
 )
 from graph_nerve.spec.references import resolve_available
 from graph_nerve.spec.workflow import Runnable
@@ -118,12 +118,12 @@ class Plan:
 
     def config_of(self, row: Row) -> RunConfig:
         options = replace(self.options, attach=[*self.options.attach, *row.files])
-        return config_for_stranger(
+        return config_with_untrusted(
             self._configure, self.tasklet, self._prompt, options, row.variables, row.blank
         )
 
     def options_of(self, row: Row) -> Options:
-        return with_strangers(self.tasklet, self.options, row.variables, row.blank)
+        return add_untrusted(self.tasklet, self.options, row.variables, row.blank)
 
     def count_repeat(self, digest: bytes) -> int:
         """Returns how many rows with this digest there have been, this one included."""

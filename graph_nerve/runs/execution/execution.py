@@ -31,15 +31,13 @@ from graph_nerve.machine.stop import StopSignal
 from graph_nerve.machine.tracer import find_tracer
 from graph_nerve.models.connect import name_of
 from graph_nerve.runs.execution.attach import read_attachments, save_attachments
-from graph_nerve.runs.execution.denials import Denials
 from graph_nerve.runs.execution.driver import AgentDriver, WorkflowDriver
 from graph_nerve.runs.execution.ending import make_ending, refuse_secret_in_gate
-from graph_nerve.runs.execution.interrupts import Responder
+from graph_nerve.runs.execution.interrupts import Denials, Responder, StandingApprovals
 from graph_nerve.runs.execution.notifications import deliver
-from graph_nerve.runs.execution.replies import make_answer, make_reply, take_steering
-from graph_nerve.runs.execution.standing import StandingApprovals
+from graph_nerve.runs.execution.reopening import make_answer, make_reply, take_steering
 from graph_nerve.runs.options import Options, read_secrets
-from graph_nerve.runs.queue.unpack import unpack
+from graph_nerve.runs.queue.bundle import unpack
 from graph_nerve.spec.checks import endless_warnings
 from graph_nerve.spec.workflow import Workflow
 from graph_nerve.store.database import StoreLost

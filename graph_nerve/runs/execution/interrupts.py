@@ -1,4 +1,4 @@
-"""Answering a stored run's interrupts: requests for approval, and the model's questions."""
+"""Answering a running graph's interrupts: requests for approval, and the model's questions."""
 
 import re
 from collections.abc import Sequence
@@ -9,13 +9,91 @@ from langgraph.types import Interrupt
 
 from graph_nerve.context.run import RunContext
 from graph_nerve.core import events
+from graph_nerve.core.allow import starts_with
 from graph_nerve.core.errors import Halt
 from graph_nerve.core.events import Answer
 from graph_nerve.core.outcome import Verdict
 from graph_nerve.core.run import RunSummary, apply_event
 from graph_nerve.core.values import cut_to_limit
-from graph_nerve.runs.execution.standing import StandingApprovals
 from graph_nerve.runs.options import Options
+
+
+class Denials:
+    """Follows a run's events, and knows the denied calls that have no outcome yet."""
+
+    def __init__(self) -> None:
+        self._recorded: dict[str, events.ApprovalAnswered] = {}
+        self._queued: dict[str, events.Answer] = {}
+
+    def read(self, event: events.Event) -> None:
+        match event:
+            case events.RunQueued(answer=events.Answer(approved=False) as answer):
+                self._queued[answer.question.key] = answer
+            case events.ApprovalAnswered(approved=False):
+                self._recorded[event.key] = event
+            case events.ActionStarted() | events.ActionFinished():
+                self._queued.pop(event.key, None)
+                self._recorded.pop(event.key, None)
+            case events.RunResumed(forked_from=str()):
+                self._queued.clear()
+                self._recorded.clear()
+
+    def enforce(self, run: RunContext, so_far: RunSummary, given: events.Answer | None) -> None:
+        """Records the new denials, and hands all to the graph. It might not ask again."""
+        if given and not given.approved:
+            self._queued[given.question.key] = given
+        for key, answer in self._queued.items():
+            if key not in self._recorded:
+                denial = events.ApprovalAnswered(
+                    name=answer.question.name,
+                    approved=False,
+                    by=answer.by,
+                    reason=answer.reason,
+                    **answer.question.place,
+                )
+                self._recorded[key] = run.emit(denial, flush=True)
+                apply_event(so_far, self._recorded[key])
+        run.denials = {
+            key: Verdict(approved=False, reason=denial.reason, by=denial.by)
+            for key, denial in self._recorded.items()
+        }
+
+
+class StandingApprovals:
+    """Follows a run's approvals, and finds one that covers a request. A fork inherits none."""
+
+    def __init__(self) -> None:
+        self._given: list[tuple[events.ApprovalRequested, events.ApprovalAnswered]] = []
+        self._asked: dict[str, events.ApprovalRequested] = {}
+
+    def read(self, event: events.Event) -> None:
+        match event:
+            case events.ApprovalRequested():
+                self._asked[event.key] = event
+            case events.ApprovalAnswered():
+                if request := self._asked.pop(event.key, None):
+                    self.add(request, event)
+            case events.RunResumed(forked_from=str()):
+                self._given.clear()
+
+    def add(self, request: events.ApprovalRequested, answer: events.ApprovalAnswered) -> None:
+        if answer.approved and answer.always:
+            self._given.append((request, answer))
+
+    def find(self, request: events.ApprovalRequested) -> events.ApprovalAnswered | None:
+        return next((given[1] for given in self._given if _covers(*given, request)), None)
+
+
+def _covers(
+    asked: events.ApprovalRequested, answer: events.ApprovalAnswered, new: events.ApprovalRequested
+) -> bool:
+    if answer.edits_in:
+        return new.edits_in == answer.edits_in
+    if (new.scope, new.name) != (asked.scope, asked.name):  # It may run in another folder.
+        return False
+    if answer.first_words:
+        return starts_with(new.command, answer.first_words)
+    return new.command == asked.command
 
 
 @dataclass

@@ -16,7 +16,7 @@ from graph_nerve.graph.setup.hooks import hooks_at, outermost_hooks
 from graph_nerve.graph.setup.sandboxes import sandbox_for, sandbox_from_flag
 from graph_nerve.machine.stop import StopSignal
 from graph_nerve.runs.options import Options
-from graph_nerve.runs.queue.unpack import remove_unchanged_copy, unpack
+from graph_nerve.runs.queue.bundle import remove_unchanged_copy, unpack
 from graph_nerve.spec.references import resolve_available
 from graph_nerve.spec.remote import require_trust
 from graph_nerve.store.database import RunIsHeld

@@ -18,8 +18,7 @@ from graph_nerve.models.run_models import run_keys
 from graph_nerve.runs.execution.attach import Attachable, Files, read_attachments, save_attachments
 from graph_nerve.runs.execution.ending import refuse_secret_in_gate
 from graph_nerve.runs.execution.execution import first_event
-from graph_nerve.runs.execution.reopening import config_to_resume
-from graph_nerve.runs.execution.replies import make_answer, make_reply
+from graph_nerve.runs.execution.reopening import config_to_resume, make_answer, make_reply
 from graph_nerve.runs.options import Options, choose_generator, new_config, revise_config
 from graph_nerve.runs.queue.bundle import Bundle
 from graph_nerve.runs.queue.follow import follow

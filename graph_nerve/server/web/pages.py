@@ -17,7 +17,7 @@ from graph_nerve.core.run import RunSummary
 from graph_nerve.server.callers import Callers
 from graph_nerve.server.messages import Forbidden, Resume, classify
 from graph_nerve.server.runs_api import blocking_route
-from graph_nerve.server.submissions import Desk, find_question
+from graph_nerve.server.submissions import Submissions, find_question
 from graph_nerve.server.web.forms import Form, list_fields, read_form, read_start
 from graph_nerve.server.web.screens import Screens
 from graph_nerve.server.web.sessions import Session, Sessions
@@ -48,9 +48,9 @@ class Visit:
 class Pages:
     """The routes of the web page."""
 
-    def __init__(self, desk: Desk, callers: Callers) -> None:
-        self._desk, self._callers, self._screens = desk, callers, Screens()
-        self._sessions = Sessions(desk.service.options.store, callers, desk.site.name)
+    def __init__(self, submissions: Submissions, callers: Callers) -> None:
+        self._runs, self._callers, self._screens = submissions, callers, Screens()
+        self._sessions = Sessions(submissions.service.options.store, callers, submissions.site.name)
         self.routes = [
             blocking_route("/sign-in", "GET", self._sign_in),
             blocking_route("/sign-in", "POST", self._sign_in),
@@ -100,11 +100,11 @@ class Pages:
         caller, query = visit.session.caller, visit.request.query_params
         status, tasklet = query.get("status", ""), query.get("tasklet", "")
         filters = [status] * bool(status), tasklet, query.get("cursor")
-        runs, cursor = self._desk.list_runs(caller, _RUNS_SHOWN, *filters)
-        paused, more = self._desk.list_runs(caller, _WAITING_SHOWN, ["paused"])
+        runs, cursor = self._runs.list_runs(caller, _RUNS_SHOWN, *filters)
+        paused, more = self._runs.list_runs(caller, _WAITING_SHOWN, ["paused"])
         waiting = []
         for listed in (one for one in paused if one.run.approvals or one.run.question):
-            with self._desk.open_run(caller, listed.run.run_id) as stored:
+            with self._runs.open_run(caller, listed.run.run_id) as stored:
                 waiting.append((listed, _describe_waiting(stored, listed.run)))
         return self._screens.show(
             "home",
@@ -114,12 +114,12 @@ class Pages:
             older=cursor and urlencode({"status": status, "tasklet": tasklet, "cursor": cursor}),
             chosen={"status": status, "tasklet": tasklet},
             statuses=get_args(Status),
-            tasklets=self._desk.service.tasklets.values(),
+            tasklets=self._runs.service.tasklets.values(),
             **visit.context,
         )
 
     def _show_run(self, visit: Visit) -> Response:
-        with self._desk.open_run(visit.session.caller, visit.name) as stored:
+        with self._runs.open_run(visit.session.caller, visit.name) as stored:
             number, run = stored.last_event_number(), stored.summary()
             version = f"{number}-{run.status}"
             if visit.request.headers.get("x-seen") == version:
@@ -132,15 +132,15 @@ class Pages:
         form = visit.form
         approve = {"yes": True, "no": False}.get(form.get("approve", ""))
         asked = Resume(approve=approve, call=form.get("call", ""), prompt=form.get("text"))
-        self._desk.resume(visit.session.caller, visit.name, asked, form.get("shown", ""))
+        self._runs.resume(visit.session.caller, visit.name, asked, form.get("shown", ""))
         return _go_to(visit.request, f"page/{quote(visit.name)}")
 
     def _cancel(self, visit: Visit) -> Response:
-        self._desk.cancel(visit.session.caller, visit.name)
+        self._runs.cancel(visit.session.caller, visit.name)
         return _go_to(visit.request, f"page/{quote(visit.name)}")
 
     def _show_form(self, visit: Visit, error: GraphNerveError | None = None) -> Response:
-        served = self._desk.service.find(visit.name)
+        served = self._runs.service.find(visit.name)
         return self._screens.show(
             "new",
             classify(error)[0] if error else 200,
@@ -153,9 +153,9 @@ class Pages:
         )
 
     def _start(self, visit: Visit) -> Response:
-        asked = read_start(self._desk.service.find(visit.name), visit.form)
+        asked = read_start(self._runs.service.find(visit.name), visit.form)
         try:
-            accepted = self._desk.start(visit.session.caller, asked, visit.form.get("key"))
+            accepted = self._runs.start(visit.session.caller, asked, visit.form.get("key"))
         except GraphNerveError as error:
             return self._show_form(visit, error)
         return _go_to(visit.request, f"page/{accepted.run_id}")

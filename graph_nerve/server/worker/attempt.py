@@ -13,7 +13,7 @@ from graph_nerve.machine.stop import StopSignal
 from graph_nerve.runs.execution.execution import Execution
 from graph_nerve.runs.execution.notifications import deliver_while_held
 from graph_nerve.runs.options import Options
-from graph_nerve.runs.queue.unpack import remove_unchanged_copy
+from graph_nerve.runs.queue.bundle import remove_unchanged_copy
 from graph_nerve.spec.references import MissingVariables
 from graph_nerve.store.database import DamagedRun, StoreLost
 from graph_nerve.store.runs import open_store
