@@ -18,7 +18,7 @@ from task import EFFECTS
 import graph_nerve
 from graph_nerve.graph.think import assist
 from graph_nerve.models.model import Model
-from graph_nerve.views.text import format_event
+from graph_nerve.views.event_lines import format_event
 
 CLOCK = re.compile(r"\d\d:\d\d:\d\d.*")
 LIMITS = {"max_iterations": 10, "max_output_tokens": 400}

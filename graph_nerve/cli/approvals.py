@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from graph_nerve.core.allow import split_plain_command, starts_with
 from graph_nerve.core.events import ApprovalRequested
 from graph_nerve.core.outcome import Verdict
-from graph_nerve.views.text import StyledLine, format_cover
+from graph_nerve.views.event_lines import format_cover
+from graph_nerve.views.text import StyledLine
 
 _NOT_PLAIN = (
     "w covers only a plain command, with no operator, redirection, substitution, wildcard "

@@ -40,7 +40,8 @@ from graph_nerve.spec.checks import endless_warnings
 from graph_nerve.spec.workflow import Runnable
 from graph_nerve.store.runs import open_store
 from graph_nerve.views.results import Results, format_csv, format_json_lines
-from graph_nerve.views.text import format_cost, format_runs
+from graph_nerve.views.summaries import format_runs
+from graph_nerve.views.text import format_cost
 
 MAX_CONCURRENCY = 200
 _NEED_MORE = {"failed", "limit"}

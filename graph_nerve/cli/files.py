@@ -8,7 +8,7 @@ from graph_nerve.core.requests import RequestHistory
 from graph_nerve.core.run import RunSummary
 from graph_nerve.core.text import make_printable
 from graph_nerve.machine.outputs import append_output, open_output, resolve_output
-from graph_nerve.views.text import format_state
+from graph_nerve.views.summaries import format_state
 
 
 def require_writable(name: str) -> Path:

@@ -13,8 +13,8 @@ from graph_nerve.core import events
 from graph_nerve.core.outcome import Verdict
 from graph_nerve.core.run import RunSummary
 from graph_nerve.core.text import make_printable
-from graph_nerve.views.text import StreamTail, StyledLine, format_event, format_usage
-from graph_nerve.views.unstarted import UnstartedCalls
+from graph_nerve.views.event_lines import StreamTail, UnstartedCalls, format_event
+from graph_nerve.views.text import StyledLine, format_usage
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

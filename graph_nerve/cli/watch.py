@@ -15,7 +15,7 @@ from graph_nerve.core.errors import GraphNerveError, UsageError
 from graph_nerve.core.events import Event, RunQueued, RunStarted
 from graph_nerve.core.run import RunSummary, apply_event, summarise
 from graph_nerve.core.text import as_text
-from graph_nerve.views.text import format_ending
+from graph_nerve.views.summaries import format_ending
 
 
 def watch_run(arguments: Namespace, work: Callable[..., RunSummary]) -> int:

@@ -9,7 +9,7 @@ from graph_nerve.core.state import Window, known_jobs
 from graph_nerve.core.text import clip
 from graph_nerve.prompt.draft import Draft
 from graph_nerve.prompt.window import is_from_user
-from graph_nerve.views.text import format_undo
+from graph_nerve.views.event_lines import format_undo
 
 
 def add_news(draft: Draft, *, has_new_message: bool) -> Draft:

@@ -22,8 +22,8 @@ from graph_nerve.report.timeline import timeline
 from graph_nerve.report.tree import Note, Turn
 from graph_nerve.spec.workflow import Workflow
 from graph_nerve.store.stored_run import StoredRun
-from graph_nerve.views.hints import suggest_command
-from graph_nerve.views.text import format_cost, format_count, format_generator
+from graph_nerve.views.summaries import format_generator, suggest_command
+from graph_nerve.views.text import format_cost, format_count
 
 _TEMPLATES = Path(__file__).parent / "templates"
 

@@ -7,14 +7,14 @@ from graph_nerve.core.changes import Status
 from graph_nerve.core.run import FINAL, UNDER_WAY, RunSummary, apply_event, next_goal
 from graph_nerve.report.blame import Place, blame, find_stops
 from graph_nerve.report.tree import CallEntry, Note, Step, Track, Turn, apply_changes
-from graph_nerve.views.text import (
-    AWAITING_ANSWER,
+from graph_nerve.views.event_lines import (
     format_cut,
     format_grounds,
     format_loading,
     format_resumption,
     format_undo,
 )
+from graph_nerve.views.summaries import AWAITING_ANSWER
 
 _STUCK_STEPS = 5  # As in graph/loop_guard.py, which is slow to import.
 _ASKING = (events.ApprovalRequested, events.QuestionAsked)

@@ -9,8 +9,14 @@ from graph_nerve.core.changes import format_plan
 from graph_nerve.core.run import RunSummary
 from graph_nerve.core.text import as_text, make_printable
 from graph_nerve.machine.run_log import RunLog, data_url
-from graph_nerve.views.hints import explain_in_python, suggest_next, suggest_python
-from graph_nerve.views.text import AWAITING_ANSWER, format_event, format_usage, quote
+from graph_nerve.views.event_lines import format_event
+from graph_nerve.views.summaries import (
+    AWAITING_ANSWER,
+    explain_in_python,
+    suggest_next,
+    suggest_python,
+)
+from graph_nerve.views.text import format_usage, quote
 
 if TYPE_CHECKING:
     from jinja2 import Environment

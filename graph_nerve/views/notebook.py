@@ -7,9 +7,9 @@ from typing import Any
 from graph_nerve.core import events
 from graph_nerve.core.run import RunSummary, apply_event, summarise
 from graph_nerve.machine.run_log import RunLog
-from graph_nerve.views.hints import suggest_python
+from graph_nerve.views.event_lines import StreamTail
 from graph_nerve.views.html import run_html
-from graph_nerve.views.text import StreamTail
+from graph_nerve.views.summaries import suggest_python
 
 _BURST, _PER_SECOND = 30, 5  # Jupyter drops output that comes too fast.
 

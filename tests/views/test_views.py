@@ -10,7 +10,7 @@ import graph_nerve
 from graph_nerve.core import events
 from graph_nerve.core.usage import Usage
 from graph_nerve.report.timeline import timeline
-from graph_nerve.views.text import format_event
+from graph_nerve.views.event_lines import format_event
 from tests.support import (
     DONE,
     NOISY,

@@ -26,7 +26,8 @@ from graph_nerve.runs.options import Options, read_secrets
 from graph_nerve.spec.definition import SandboxSpec
 from graph_nerve.spec.workflow import Runnable
 from graph_nerve.store.database import StoreLost
-from graph_nerve.views.text import StyledLine, format_event
+from graph_nerve.views.event_lines import format_event
+from graph_nerve.views.text import StyledLine
 
 _SLASHED = re.compile(r"(/[a-z]+)(?: +(.*))?")  # A longer path is a message.
 _RECALLED_TURNS, _RECALLED_CHARACTERS = 3, 500

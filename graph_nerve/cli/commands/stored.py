@@ -24,7 +24,7 @@ def add_runs_arguments(parser: ArgumentParser) -> None:
 
 def runs_command(arguments: Namespace) -> int:
     from graph_nerve.store.runs import open_store
-    from graph_nerve.views.text import format_runs
+    from graph_nerve.views.summaries import format_runs
 
     if arguments.last is not None and arguments.last < 1:
         raise UsageError("--last must be 1 or more: leave it out to list every run")
@@ -55,8 +55,8 @@ def show_command(arguments: Namespace) -> int:
     from graph_nerve.core.run import events_through_step, summarise
     from graph_nerve.spec.workflow import Workflow
     from graph_nerve.store.runs import open_store
-    from graph_nerve.views.text import format_event, format_state
-    from graph_nerve.views.unstarted import UnstartedCalls
+    from graph_nerve.views.event_lines import UnstartedCalls, format_event
+    from graph_nerve.views.summaries import format_state
 
     with open_store() as store:
         stored = store.find(arguments.run)

@@ -1,0 +1,255 @@
+"""A run's events as lines of text."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+
+from graph_nerve.core import changes, events
+from graph_nerve.core.outcome import Call
+from graph_nerve.core.text import shorten
+from graph_nerve.views.text import (
+    MAX_LISTED,
+    StyledLine,
+    format_count,
+    format_gate,
+    quote,
+)
+
+_HEAD = 80
+
+
+def format_event(event: events.Event, *, whole: bool = False) -> Iterator[StyledLine]:
+    """Yields the lines that show `event`. Long texts are shortened unless `whole` is set."""
+    margin = _margin_of(event)
+    for style, text in _describe(event, 10**9 if whole else 0):
+        for line in text.split("\n"):
+            yield style, margin + line
+
+
+def _margin_of(event: events.Event) -> str:
+    """Returns a bar for each level. Where lines interleave, a bar is named after its branch."""
+    labels = [""] * len(event.scope)
+    for depth, key in enumerate(event.branch.split("/")[: len(labels)] if event.branch else ()):
+        suffix = f" {key}" if "." in key else key.lstrip("0123456789")
+        labels[depth] = f"{event.scope[depth]}{suffix} "
+    return "".join(f"  {label}│ " for label in labels)
+
+
+def _is_branch(event: events.Event) -> bool:
+    """Checks whether the event begins or ends a branch, with other lines likely in between."""
+    return bool(event.branch) and event.branch.count("/") == len(event.scope)
+
+
+def _tag(event: events.Event) -> str:
+    """Returns `[3]` for step 3, and `[3.2]` for its second call if that runs beside others."""
+    call = event.key.rpartition("/")[2].partition("#")[0]
+    return f"[{call if _is_branch(event) and '.' in call else event.step}]"
+
+
+def _describe(event: events.Event, at_least: int) -> Iterator[StyledLine]:
+    length = max(at_least, 300)
+    match event:
+        case events.RunStarted():
+            run = "" if event.scope else f"run {event.run_id}: "
+            yield "bold", f"{run}{event.tasklet} on {event.generator}"
+            yield "", quote(f"goal: {shorten(event.prompt, length)}")
+            yield from _list_attachments(event)
+        case events.RunQueued() | events.RunResumed():
+            yield "bold", f"run {event.run_id}: {format_resumption(event)}"
+        case events.UserMessage():
+            yield "bold", quote(f"you: {shorten(event.text, length)}")
+            yield from _list_attachments(event)
+        case events.QuestionAsked():  # The answer is shown as the output of the call.
+            yield "bold yellow", quote(f"question: {event.question}")
+        case events.MemoryLoaded():
+            yield "magenta", format_loading(event)
+        case events.HistoryCut():
+            yield "dim", format_cut(event)
+            if event.summary:
+                yield "dim italic", quote(f"    summary: {shorten(event.summary, length)}")
+        case events.ModelReplied(is_partial=True):
+            yield "dim italic", quote(f"[{event.step}] ┆ {shorten(event.text, length)} [stopped]")
+        case events.ModelReplied():
+            if event.text.strip() and event.calls:  # Else an output or a cut shows it.
+                yield "dim italic", quote(f"[{event.step}] ┆ {shorten(event.text.strip(), length)}")
+        case events.ActionStarted(name="ask_user", args={"question": _}) if not at_least:
+            yield "bold cyan", f"[{event.step}] ask_user(…)"
+        case events.ActionStarted():
+            yield (
+                "bold cyan",
+                quote(f"{_tag(event)} {format_call(event.name, event.args, length)}"),
+            )
+        case events.ApprovalAnswered():
+            said, name = "approved" if event.approved else "denied", event.name or "the call below"
+            yield "yellow", quote(f"{_tag(event)} {said}: {name}{format_grounds(event)}")
+        case events.ActionFinished() if event.name or event.error:
+            shown = max(at_least, event.max_shown_output)
+            if _is_branch(event) or (event.nested_usage and "." not in event.key):
+                yield "cyan", f"{_tag(event)} {event.name} has ended:"
+            if event.error:
+                text = _shorten_middle(event.content, max(length, shown))
+                label = "" if event.error == "invalid" else f"{event.name} {event.error}: "
+                yield "red", _indent(label + text)
+            elif event.name == "ask_user" and shown:
+                yield "", quote(f"answer: {shorten(event.content, shown)}")
+            elif shown and not _only_reports_changes(event):
+                yield "", _indent(shorten(event.content or "(no output)", shown))
+            yield from _changes(event.changes, length)
+        case events.ActionFinished() if event.content:
+            yield "dim", _indent(f"asked the model: {shorten(event.content, length)}")
+        case events.HookFinished(hook="on_pause" | "on_finish", problem=str()):
+            text = f"{event.hook} hook {event.problem}: {event.command}\n{event.stderr}".strip()
+            yield "yellow", quote(f"warning: the {shorten(text, length)}")
+        case events.HookFinished(hook="after_call") if event.note:  # A denial shows as the outcome.
+            yield "yellow", quote(f"{_tag(event)} after_call: {shorten(event.note, length)}")
+        case events.StateEdited():
+            yield "bold", "you edited the state:"
+            yield from _changes(event.changes, length)
+        case events.ChangesUndone():
+            yield "bold", quote(f"you undid changes: {format_undo(event)}")
+        case events.Notice():
+            label = "note" if event.level == "info" else "warning"
+            yield "dim" if event.level == "info" else "yellow", quote(f"{label}: {event.text}")
+        case events.RunFinished() if event.scope:
+            yield "dim", event.status
+            yield from format_gate(event.gate)
+
+
+def _list_attachments(event: events.RunStarted | events.UserMessage) -> Iterator[StyledLine]:
+    if event.attachments:
+        yield "", quote(f"attached: {', '.join(one.name for one in event.attachments)}")
+
+
+def _shorten_middle(text: str, length: int) -> str:
+    """Keeps the start of the first line, and about the last `length` characters."""
+    if len(text) <= _HEAD + length:
+        return text
+    head, tail = text[:_HEAD].partition("\n")[0], text[-length:]
+    tail = tail[tail.find("\n", 0, _HEAD) + 1 :]  # Start at a line, if one starts soon.
+    missing = format_count(len(text) - len(head) - len(tail), "character")
+    return f"{head}\n[… {missing} not shown …]\n{tail}"
+
+
+def format_cover(edits_in: str | None = None, first_words: Sequence[str] = ()) -> str:
+    """Says what an approval for the rest of the run covers."""
+    if edits_in:
+        return f"all edits in {edits_in}, except to .git and credential files"
+    if first_words:
+        return f"plain commands that start with `{shlex.join(first_words)}`"
+    return "this exact call"
+
+
+def format_grounds(answer: events.ApprovalAnswered) -> str:
+    """Says who answered and what the answer covers, in brackets, if there is anything to say."""
+    facts, cover = [], format_cover(answer.edits_in, answer.first_words)
+    if answer.by:
+        facts.append(f"by {answer.by}")
+    if answer.earlier:
+        facts.append(f"an earlier answer covers {cover}")
+    elif answer.always and answer.approved:
+        facts.append(f"for the rest of the run: {cover}")
+    return f" ({'; '.join(facts)})" if facts else ""
+
+
+def format_loading(event: events.MemoryLoaded) -> str:
+    count = format_count(len(event.memory), "memory", "memories")
+    return f"loaded {count} from the store '{event.memory_store}'"
+
+
+def format_undo(event: events.ChangesUndone) -> str:
+    done = {"restored": event.restored, "removed": event.removed}
+    return "; ".join(
+        f"{verb} {', '.join(paths[:MAX_LISTED])}"
+        + f" and {len(paths) - MAX_LISTED} more" * (len(paths) > MAX_LISTED)
+        for verb, paths in done.items()
+        if paths
+    )
+
+
+def format_cut(event: events.HistoryCut) -> str:
+    if not event.steps:
+        return "shortened the latest step to fit the context window"
+    return f"cut {format_count(event.steps, 'step')} from the history that the model sees"
+
+
+def format_resumption(event: events.RunQueued | events.RunResumed) -> str:
+    if isinstance(event, events.RunQueued):
+        return f"queued on '{event.queue}'"
+    if event.worker:
+        return f"taken by {'server' if event.is_server else 'worker'} {event.worker}"
+    how = f"forked from {event.forked_from}" if event.forked_from else "resumed"
+    return f"{how} on {event.generator}"
+
+
+def _only_reports_changes(event: events.ActionFinished) -> bool:
+    return any(change.kind in ("goal", "plan", "memory") for change in event.changes) or (
+        event.name in ("task_complete", "task_impossible")
+    )
+
+
+def _changes(made: list[changes.Change], length: int) -> Iterator[StyledLine]:
+    for change in made:
+        match change:
+            case changes.SetGoal():
+                text = f"goal: {shorten(change.text, length)}"
+            case changes.SetPlan():
+                text = f"plan:\n{changes.format_plan(change.steps) or '(empty)'}"
+            case changes.SetMemory(text=None):
+                text = f"memory: {change.key} deleted"
+            case changes.SetMemory():
+                text = f"memory: {change.key} = {shorten(change.text or '', length)}"
+            case changes.SetVariable():
+                text = f"variable: {change.name} = {shorten(change.value, length)}"
+            case _:
+                continue
+        yield "magenta", quote(f"    {text}")
+
+
+def _indent(text: str) -> str:
+    return "    " + text.replace("\n", "\n    ")
+
+
+def format_call(name: str, args: dict[str, object], length: int) -> str:
+    shown = ", ".join(f"{key}={shorten(repr(value), length)}" for key, value in args.items())
+    return f"{name}({shown})"
+
+
+class StreamTail:
+    """The last lines of what is being streamed."""
+
+    def __init__(self) -> None:
+        self.text, self._source, self._branch = "", "", ""
+
+    def add(self, event: events.Event) -> None:
+        if self.text and event.branch not in ("", self._branch):
+            return  # It follows one branch at a time.
+        self._branch = event.branch
+        if not isinstance(event, events.Delta):
+            self.text = ""
+            return
+        if event.source != self._source and self.text[-1:] not in ("", "\n"):
+            self.text += "\n"
+        # A progress bar redraws its line after a carriage return.
+        lines = (self.text + event.text)[-1000:].replace("\r\n", "\n").split("\n")[-8:]
+        self.text = "\n".join(line[line.rfind("\r", 0, -1) + 1 :] for line in lines)
+        self._source = event.source
+
+
+class UnstartedCalls:
+    """Follows a run's events, and keeps each of the model's calls until it starts or ends."""
+
+    def __init__(self) -> None:
+        self._calls: dict[str, Call] = {}
+
+    def lines_before(self, event: events.Event) -> list[StyledLine]:
+        """Returns the call's line if `event` turns it down, so that the reason has a subject."""
+        if isinstance(event, events.ModelReplied):
+            self._calls |= {call["key"]: call for call in event.calls if call["name"]}
+        elif isinstance(event, events.ActionStarted):
+            self._calls.pop(event.key, None)
+        elif isinstance(event, events.ActionFinished):
+            call = self._calls.pop(event.key, None)
+            if call and event.error in ("refused", "invalid", "skipped", "denied"):
+                place = event.model_dump(include={"run_id", "key", "step", "scope", "branch"})
+                start = events.ActionStarted(name=call["name"], args=call["args"], **place)
+                return [*format_event(start)]
+        return []

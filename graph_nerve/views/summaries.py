@@ -1,0 +1,126 @@
+"""A run's summary as text: how it ended, its state, and how to go on with it."""
+
+import re
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+from graph_nerve.core import changes
+from graph_nerve.core.default_model import UNCHOSEN
+from graph_nerve.core.run import FINAL, UNDER_WAY, RunSummary
+from graph_nerve.core.text import as_text, shorten
+from graph_nerve.views.text import (
+    MAX_LISTED,
+    StyledLine,
+    format_gate,
+    format_table,
+    format_usage,
+    quote,
+)
+
+AWAITING_ANSWER = "waiting for an answer"
+_RESUMABLE = ("paused", "limit", "failed", "interrupted", "cancelled")
+_LIMIT = re.compile(r"limit of \$?([\d.e+-]+)[ a-z]* \(--max-(\w+)\)")
+
+
+def format_ending(run: RunSummary) -> Iterator[StyledLine]:
+    if run.status in UNDER_WAY:
+        yield "bold", f"run {run.run_id} goes on without you: `resume` follows it, `cancel` ends it"
+        return
+    style = {"complete": "bold green", "paused": "bold yellow"}.get(run.status, "bold red")
+    reason = AWAITING_ANSWER if run.question and run.status == "paused" else run.reason
+    yield style, quote(f"{run.status}: {reason}") if reason else run.status
+    yield from format_gate(run.gate)
+    yield "dim", f"{format_usage(run.usage)}, {run.usage.seconds:.1f} s"
+    if run.approvals[1:]:
+        yield "", f"{len(run.approvals)} calls wait for approval; choose one with --call KEY:"
+        for one in run.approvals[:MAX_LISTED]:
+            yield "", quote(f"    {one.key}  {shorten(one.command, 300)}")
+        if run.approvals[MAX_LISTED:]:
+            yield "dim", f"    `graph-nerve show {run.run_id} --json` lists them all"
+    if command := suggest_command(run):
+        yield "dim", f"to go on: {command}"
+
+
+def format_generator(run: RunSummary) -> str:
+    """Names the run's model. If none was chosen, its stages may all have had their own."""
+    is_unchosen = run.generator == UNCHOSEN and run.usage.requests
+    return ", ".join(run.usage.requests) if is_unchosen else run.generator
+
+
+def format_state(run: RunSummary) -> str:
+    def pairs(values: dict[str, str]) -> str:
+        return "\n".join(f"{key} = {value}" for key, value in values.items())
+
+    sections = {
+        "run": f"{run.run_id}: {run.tasklet} on {format_generator(run)}",
+        "status": f"{run.status} ({format_usage(run.usage)})",
+        "reason": run.reason,
+        "result": as_text(run.result) if run.status == "complete" else "",
+        "gate": str(run.gate or ""),
+        "goal": run.goal,
+        "plan": changes.format_plan(run.plan),
+        "memory": pairs(run.memory),
+        "variables": pairs(run.variables),
+    }
+    return "\n".join(
+        f"{name + ':':<11}" + text.replace("\n", "\n" + " " * 11)
+        for name, text in sections.items()
+        if text
+    )
+
+
+def format_runs(runs: Sequence[RunSummary]) -> str:
+    rows = [
+        (
+            run.run_id,
+            f"{datetime.fromtimestamp(run.started):%Y-%m-%d %H:%M}",
+            run.status,
+            run.steps,
+            run.tasklet,
+            "[gate failed] " * run.failed_gate + shorten(" ".join(run.goal.split()), 40),
+        )
+        for run in runs
+    ]
+    return format_table([("RUN", "STARTED", "STATUS", "STEPS", "TASKLET", "GOAL"), *rows])
+
+
+def suggest_command(run: RunSummary) -> str | None:
+    if run.status not in _RESUMABLE:
+        return None
+    extra = ""
+    if run.status == "limit":
+        extra = " with a higher limit"
+    elif run.question:
+        extra = " -P 'your answer'"
+    elif run.approvals and run.status == "paused":
+        extra = " --approve (or --deny)"
+    return f"graph-nerve resume {run.run_id}{extra}"
+
+
+def suggest_python(run: RunSummary) -> str | None:
+    """Returns code that runs as it stands. It doubles a limit that was reached."""
+    if run.status not in _RESUMABLE:
+        return None
+    call = f'graph_nerve.resume("{run.run_id}"'
+    if run.status == "limit" and (limit := _LIMIT.search(run.reason or "")):
+        return f"{call}, max_{limit[2]}={2 * float(limit[1]):.15g})"
+    if run.question:
+        return f'{call}, prompt="your answer")'
+    if run.approvals:  # With its key, a stale hint can't approve a later call.
+        return f'{call}, approve=True, call="{run.approvals[0].key}")  # or False'
+    return f"{call})"
+
+
+def suggest_next(run: RunSummary, *, is_workflow: bool) -> list[tuple[str, str]]:
+    """Returns what can be done with a run that has ended, each with its Python."""
+    if run.status not in FINAL:
+        return []
+    message = f'graph_nerve.resume("{run.run_id}", prompt="your message")'
+    again = ("To run it again", f'graph_nerve.fork("{run.run_id}", step=0)')
+    return [again] if is_workflow else [("To send a message", message), again]
+
+
+def explain_in_python(run: RunSummary) -> str | None:
+    """Returns the run's reason, with the flag of a limit written as its keyword."""
+    is_limit = run.status == "limit"
+    return run.reason.replace("(--max-", "(max_") if run.reason and is_limit else run.reason
