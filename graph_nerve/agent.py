@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
+from graph_nerve.core.keys import CallKey
 from graph_nerve.actions.action import Action, CallContext, Catalog
 from graph_nerve.actions.builtin.output import read_output
 from graph_nerve.actions.builtin.task import task_complete, task_impossible
@@ -83,11 +84,17 @@ class Agent:
 
     def model(self) -> Model:
         """Returns its model, or the one that LangGraph's `context` names, as Studio's does."""
-        run, context = self.run, None if self.is_pinned else self.run.callers_context
-        fields = context if isinstance(context, Mapping) else getattr(context, "__dict__", {})
-        chosen = fields.get("generator")
-        model = run.models.get(chosen or self.generator, self.scope.stop)
-        return model.with_repairs(run.repairs[model.name]) if run.repairs.get(model.name) else model
+        generator = self.generator
+        if not self.is_pinned:
+            context = self.run.callers_context
+            fields = context if isinstance(context, Mapping) else getattr(context, "__dict__", {})
+            generator = fields.get("generator") or generator
+        model = self.run.models.get(generator, self.scope.stop)
+        repairs = self.run.repairs.get(model.name)
+        return model.with_repairs(repairs) if repairs else model
+
+    def step_key(self, step: int) -> CallKey:
+        return CallKey(self.scope.key).step(step)
 
     def catalog(self, state: State) -> Catalog:
         """Returns every action, with the hidden links of chains."""
@@ -102,31 +109,38 @@ class Agent:
 
     def actions(self, state: State) -> Catalog:
         """Returns the actions that the model is offered."""
-        actions = {n: one for n, one in self.catalog(state).items() if self._offers(one, state)}
-        if self._is_in_terminal_chat(state) and any(
-            one.namespace != "task" for one in _but_pager(actions).values()
-        ):
-            actions = {name: one for name, one in actions.items() if one.namespace != "task"}
-        others = _but_pager(actions)
-        # Adding it later costs a server its cached work, so only the leanest tasklets wait with it.
-        is_due = any(not one.ends for one in others.values()) and bool(self.tasklet.namespaces)
-        return actions if is_due or state["window"].get("has_cut_output") else others
+        catalog = self.catalog(state)
+        actions = {name: action for name, action in catalog.items() if self._offers(action, state)}
+        if self._is_in_terminal_chat(state):
+            work = {name: action for name, action in actions.items() if action.namespace != "task"}
+            if _without_read_output(work):
+                actions = work
+        others = _without_read_output(actions)
+        # read_output is offered from the start, as adding it later would cost a server its cached
+        # prefix. A tasklet with no namespace, or with only endings, gets it once an output is cut.
+        has_work = any(not action.ends for action in others.values())
+        if (has_work and self.tasklet.namespaces) or state["window"].get("has_cut_output"):
+            return actions
+        return others
 
     def endings(self, state: State) -> Catalog:
-        """Returns the built-in endings. A chat takes them unoffered: its history may show them."""
-        catalog = self.catalog(state).items()
-        return {n: one for n, one in catalog if one.namespace == "task" and not one.hidden}
+        """Returns the built-in endings. A chat accepts them, though it does not offer them."""
+        return {
+            name: action
+            for name, action in self.catalog(state).items()
+            if action.namespace == "task" and not action.hidden
+        }
 
     def _is_in_terminal_chat(self, state: State) -> bool:
-        """There plain text ends a turn, and no program reads its status or needs typed output."""
+        """Such a chat needs no endings: text ends a turn, and no program reads its status."""
         return (
             state["window"]["is_chat"] and self.run.config.in_terminal and not self.tasklet.output
         )
 
     def _offers(self, action: Action, state: State) -> bool:
-        if action.hidden or not action.needs_variable:
-            return not action.hidden
-        return self.has_variable_for(action, self.scope.variables(state))
+        if action.hidden:
+            return False
+        return not action.needs_variable or self.has_variable_for(action, self.scope.variables(state))
 
     def has_variable_for(self, action: Action, variables: Variables) -> bool:
         name = action.needs_variable
@@ -134,7 +148,7 @@ class Agent:
 
     def ends_on_text(self, state: State) -> bool:
         """Checks whether a reply in plain text is the result."""
-        has_nothing_to_call = not _but_pager(self.actions(state))
+        has_nothing_to_call = not _without_read_output(self.actions(state))
         by_default = has_nothing_to_call and not self.tasklet.evaluator
         return self.tasklet.ends_on == "text" or state["window"]["is_chat"] or by_default
 
@@ -153,10 +167,12 @@ class Agent:
         self, call: Call, action: Action | None, variables: Variables, own_spent: Usage
     ) -> CallContext:
         """Returns the context for one call. Raises `Halt` if the run's time is up."""
-        run, tasklet, spent = self.run, self.tasklet, self.scope.spent_by_run(own_spent)
+        run, tasklet = self.run, self.tasklet
+        spent = self.scope.spent_by_run(own_spent)
         if reason := run.limits.check(Usage(seconds=spent.seconds)):
             raise Halt("limit", reason)
-        left = min(run.limits.seconds_left(spent), self.limits.seconds_left(own_spent))
+        timeout = (action and action.timeout) or tasklet.timeout
+        seconds_left = min(run.limits.seconds_left(spent), self.limits.seconds_left(own_spent))
         workspace = Workspace(
             run.config.working_folder,
             (tasklet.folder,),
@@ -169,7 +185,7 @@ class Agent:
             call=call,
             scope=self.scope,
             variables=replace(variables, constants=tasklet.constants),
-            timeout=max(min((action and action.timeout) or tasklet.timeout, left), 0),
+            timeout=max(min(timeout, seconds_left), 0),
             workspace=workspace,
             stop=self.scope.stop,
             log=run.log,
@@ -177,8 +193,8 @@ class Agent:
         )
 
 
-def _but_pager(actions: Catalog) -> Catalog:
-    return {name: one for name, one in actions.items() if one is not read_output}
+def _without_read_output(actions: Catalog) -> Catalog:
+    return {name: action for name, action in actions.items() if action is not read_output}
 
 
 def fill_task(

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable
 
+from graph_nerve.core.keys import CallKey
 from graph_nerve.core import events
 from graph_nerve.core.errors import JournalMismatch
 from graph_nerve.core.run import RunSummary, apply_event
@@ -90,7 +91,7 @@ class Journal:
             case events.ChangesUndone():
                 self.undos.append(event)
             case events.ModelAsked() if event.edit:
-                self.unanswered_edits[event.key.partition("#")[0]] = event.edit
+                self.unanswered_edits[CallKey(event.key).without_note] = event.edit
             case events.ModelReplied(scope=[], is_partial=True):
                 self._stopped_reply = event
             case events.ModelReplied() if event.calls:
@@ -100,8 +101,7 @@ class Journal:
                 self._note_progress(event)
 
     def _note_progress(self, event: events.BaseEvent) -> None:
-        outer, separator, _ = event.key.rpartition("/")
-        self._last_steps[outer + separator] = event.step
+        self._last_steps[CallKey(event.key).agent] = event.step
         if not event.scope:
             self._positions.setdefault(event.key, self._position)
             self._stopped_reply = None

@@ -21,5 +21,5 @@ def starts_with(command: str, first_words: Sequence[str]) -> bool:
 
 def is_same_command(command: str, other: str) -> bool:
     """Compares plain commands by their words, and any others character by character."""
-    first, second = (split_plain_command(one) or one.strip(" \t\n") for one in (command, other))
+    first, second = (split_plain_command(text) or text.strip(" \t\n") for text in (command, other))
     return first == second

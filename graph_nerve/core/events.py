@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, Field, TypeAdapter
 from typing_extensions import TypedDict
 
-from graph_nerve.core.attachments import Attachment
 from graph_nerve.core.changes import Change, Status
 from graph_nerve.core.outcome import SHOWN_OUTPUT, Call, ErrorKind, Outcome, Sighting
 from graph_nerve.core.secrets import Marks
@@ -24,6 +23,19 @@ _OF_OUTCOME = (
     "pinned_as",
     "seen",
 )
+
+
+class Attachment(BaseModel, frozen=True, defer_build=True):
+    """A file that came with a message, and is stored with the run."""
+
+    name: str
+    """What the user called it."""
+    file: str
+    """Its name among the run's files."""
+
+    @property
+    def is_picture(self) -> bool:
+        return self.file.startswith("picture-")
 
 
 def _if_set(default: Any) -> Any:

@@ -106,12 +106,12 @@ def apply_event(run: RunSummary, event: events.Event) -> None:
         case events.ModelReplied():
             _add_usage(run, event)
         case events.ApprovalRequested():
-            waiting = {one.key: one for one in (*run.approvals, event)}
+            waiting = {request.key: request for request in (*run.approvals, event)}
             run.approvals = list(waiting.values())
         case events.ApprovalAnswered() | events.ActionStarted():
-            run.approvals = [one for one in run.approvals if one.key != event.key]
+            run.approvals = [request for request in run.approvals if request.key != event.key]
         case events.ActionFinished():
-            run.approvals = [one for one in run.approvals if one.key != event.key]
+            run.approvals = [request for request in run.approvals if request.key != event.key]
             _add_usage(run, event)
             if not event.scope:
                 _apply(run, event.changes)

@@ -54,8 +54,8 @@ def needs_unnamed_keys(schema: Any) -> bool:
         is_open = plain.get("additionalProperties", not named) is not False
         if is_open or "patternProperties" in plain or {*plain.get("required", ())} - {*named}:
             return True
-    inner = [one for key in _NAMED for one in plain.get(key, {}).values()]
-    inner += [one for key in _CHOICES for one in plain.get(key, ())]
+    inner = [child for key in _NAMED for child in plain.get(key, {}).values()]
+    inner += [child for key in _CHOICES for child in plain.get(key, ())]
     return any(map(needs_unnamed_keys, [*inner, plain.get("items")]))
 
 
@@ -75,13 +75,13 @@ def _merge_branches(schema: Schema) -> Schema:
     schema = _drop_malformed(schema)
     properties, required = dict(schema.get("properties", {})), list(schema.get("required", []))
     for key in _CHOICES:
-        for branch in (
-            _merge_branches(one) for one in schema.get(key, ()) if isinstance(one, dict)
-        ):
-            required += branch["required"] if key == "allOf" else []
-            for name, one in branch["properties"].items():
-                other = properties.setdefault(name, one)
-                properties[name] = one if other == one else {"anyOf": [other, one]}
+        branches = [branch for branch in schema.get(key, ()) if isinstance(branch, dict)]
+        for branch in map(_merge_branches, branches):
+            if key == "allOf":
+                required += branch["required"]
+            for name, shape in branch["properties"].items():
+                if properties.setdefault(name, shape) != shape:
+                    properties[name] = {"anyOf": [properties[name], shape]}
     rest = {key: value for key, value in schema.items() if key not in _CHOICES}
     return rest | {"properties": properties, "required": list(dict.fromkeys(required))}
 

@@ -39,7 +39,7 @@ class _Finder:
         self.spellings = [list(map(_ways_to_write, value)) for value in values]
         # Letters and digits are never escaped, so most texts are ruled out without the pattern.
         self.clues = [max(re.split("[^A-Za-z0-9]", value), key=len) for value in values]
-        groups = (f"({_pattern(one)})" for one in self.spellings)
+        groups = (f"({_pattern(spelling)})" for spelling in self.spellings)
         self.pattern = re.compile("|".join([*map(re.escape, self.placeholders), *groups]))
 
 
@@ -53,7 +53,7 @@ class Mask:
         self._finder, self._adding = _Finder(self._names), threading.Lock()
 
     def add(self, name: str, values: Iterable[str]) -> None:
-        """Masks these too from now on, such as tokens that came in mid-run. None is put back."""
+        """Masks these too from now on, such as tokens got in mid-run. `unmask` skips them."""
         with self._adding:
             known = set(self._added)
             for value in values:
@@ -118,7 +118,7 @@ class Mask:
         It does so whatever text is there. Otherwise a model could test guesses at a secret's start.
         """
         reach = max(
-            (sum(len(ways[0]) for ways in one) for one in self._finder.spellings), default=0
+            (sum(len(ways[0]) for ways in spelling) for spelling in self._finder.spellings), default=0
         )
         parts = CUT_NOTE.split(text) if self else [text]
         for note in range(1, len(parts), 2):

@@ -4,20 +4,40 @@ This is a plain dataclass, so that `--help` doesn't have to import pydantic.
 """
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Gt, Lt
 
-from graph_nerve.core.durations import parse_duration
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.values import check_storable
+
+UNCHOSEN = "local://default"
+"""The generator of a run that names none. It stands for one of `DEFAULT_MODELS`."""
+QWEN = "local://unsloth/Qwen3.5-4B-GGUF:Q4_K_M"
+SMOLLM3 = "local://HuggingFaceTB/SmolLM3-3B"
+DEFAULT_MODELS = QWEN, SMOLLM3
 
 Count = Annotated[int, Ge(0)]
 PositiveCount = Annotated[int, Gt(0)]
 Cost = Annotated[float, Ge(0), Lt(math.inf)]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_PART = r"(\d+(?:\.\d+)?)\s*(ms|s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?)?|d(?:ays?)?)\s*"
+
+
+def parse_duration(value: object) -> float:
+    """Returns the seconds in a duration such as `30s`, `1h30m`, `500ms` or a bare number."""
+    text = str(value).strip().lower()
+    if re.fullmatch(r"\d+(\.\d+)?", text):
+        return float(text)
+    if not re.fullmatch(f"(?:{_PART})+", text):
+        raise ValueError(f"'{value}' is not a duration: write it like 30s, 2m, 1h30m or 500ms")
+    parts = re.findall(_PART, text)
+    return sum(float(number) * _UNITS.get(unit, _UNITS[unit[0]]) for number, unit in parts)
 
 
 def strip_dollar_sign(amount: object) -> str:
@@ -105,11 +125,12 @@ class Settings:
                 continue
             setting: Any = SETTINGS[name]
             try:
-                value = (setting.metadata["parse"] or (lambda same: same))(value)
+                if parse := setting.metadata["parse"]:
+                    value = parse(value)
                 values[name] = TypeAdapter(setting.type).validate_python(value)
             except ValueError as error:
                 found = error.errors() if isinstance(error, ValidationError) else [{"msg": error}]
-                cures = "; or ".join(str(one["msg"]) for one in found)
+                cures = "; or ".join(str(problem["msg"]) for problem in found)
                 raise UsageError(f"{flag_for(name)}: {cures}") from None
         if values["yes"] and values["deny_all"]:  # A new flag replaces the one that was stored.
             values |= {name: bool(given.get(name)) for name in ("yes", "deny_all")}

@@ -24,9 +24,9 @@ class Usage(BaseModel, frozen=True):
     @classmethod
     def _default_to_unknown_cost(cls, data: Any) -> Any:
         """Marks the cost as unknown, rather than 0, if the data has input tokens but no `cost`."""
-        return (
-            {"cost": None} | data if isinstance(data, dict) and data.get("input_tokens") else data
-        )
+        if isinstance(data, dict) and data.get("input_tokens"):
+            return {"cost": None} | data
+        return data
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -42,15 +42,16 @@ class Usage(BaseModel, frozen=True):
         return self + other.model_copy(update=negative)
 
     def __add__(self, other: Self) -> "Usage":
+        cost = None
+        if self.cost is not None and other.cost is not None:
+            cost = round(self.cost + other.cost, 10)
         return Usage(
             steps=self.steps + other.steps,
             invalid_replies=self.invalid_replies + other.invalid_replies,
             input_tokens=self.input_tokens + other.input_tokens,
             output_tokens=self.output_tokens + other.output_tokens,
             cached_tokens=self.cached_tokens + other.cached_tokens,
-            cost=None
-            if self.cost is None or other.cost is None
-            else round(self.cost + other.cost, 10),
+            cost=cost,
             seconds=round(self.seconds + other.seconds, 4),
             requests=self.requests
             | {name: n + self.requests.get(name, 0) for name, n in other.requests.items()},

@@ -33,7 +33,7 @@ class Variables(Mapping[str, str]):
     def _values(self) -> dict[str, str]:
         layers = (self.constants, self.inputs, self.state, self.machine, self.secrets)
         layers_of_call = (self.settings, self.defined)
-        return {name: text for one in (*layers, *layers_of_call) for name, text in one.items()}
+        return {name: text for layer in (*layers, *layers_of_call) for name, text in layer.items()}
 
     def __getitem__(self, name: str) -> str:
         return self._values[name]

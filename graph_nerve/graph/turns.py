@@ -43,7 +43,7 @@ def begin_turn(
         window = Window(unread=[*state["window"]["unread"], messages], known=known)
     first_action = agent.tasklet.start_with
     if first_action and (is_new_task or not state["window"].get("opening")):
-        key = f"{agent.scope.key}0.1"
+        key = str(agent.step_key(0).call(1))
         update["pending"] = [Call(name=first_action, args={}, id=key, key=key)]
     update["window"] = window | Window(is_chat=is_chat)
     return update
@@ -67,7 +67,8 @@ def _empty_window(task: str) -> Window:
 
 def _load_memories(agent: Agent) -> dict[str, str]:
     """Returns the memory store's content as it was when the task first began."""
-    name, key = agent.run.memory_store_of(agent.tasklet), f"{agent.scope.key}1"
+    name = agent.run.memory_store_of(agent.tasklet)
+    key = agent.step_key(1)
     if not name:
         return {}
     if loaded := agent.run.log.find(MemoryLoaded, key):

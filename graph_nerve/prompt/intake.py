@@ -1,5 +1,6 @@
 """Taking a turn's messages into the window, with the time, their attachments and their pictures."""
 
+import json
 import time
 from itertools import pairwise
 
@@ -75,8 +76,8 @@ def _adopt_message(agent: Agent, message: AnyMessage, window: Window) -> AnyMess
         adopted = message.model_copy(update={"content": text or "(no output)", "artifact": None})
     else:
         facts = facts_of(message)
-        attachments = [Attachment(**one) for one in facts.get("attachments", [])]
-        pictures += [one.file for one in attachments if one.is_picture]
+        attachments = [Attachment(**fields) for fields in facts.get("attachments", [])]
+        pictures += [attachment.file for attachment in attachments if attachment.is_picture]
         text = task_prompt(agent.tasklet, text, facts.get("sent") or time.time())
         adopted = user_message("\n\n".join([*_quote(agent, attachments, window), text]))
     if pictures:
@@ -88,25 +89,32 @@ def _adopt_message(agent: Agent, message: AnyMessage, window: Window) -> AnyMess
 
 def _quote(agent: Agent, attachments: list[Attachment], window: Window) -> list[str]:
     """Quotes the attachments. Their texts share half of a request."""
+    if not attachments:
+        return []
     log = agent.run.log
-    room = request_tokens(agent.model().context_window) // 2 if attachments else 0
-    texts = {one.file: log.read_file(one.file) or b"" for one in attachments if not one.is_picture}
-    shown = {one.file: f"[{one.file}]" for one in attachments}
-    for left, file in enumerate(sorted(texts, key=lambda file: len(texts[file]))):
-        whole = texts[file].decode()
-        shown[file] = shorten_output(whole, room // (len(texts) - left), log)
+    names = {attachment.file: attachment.name for attachment in attachments}
+    texts = {
+        attachment.file: (log.read_file(attachment.file) or b"").decode()
+        for attachment in attachments
+        if not attachment.is_picture
+    }
+    room = request_tokens(agent.model().context_window) // 2
+    shown = {file: f"[{file}]" for file in names}
+    # The shortest come first, so that the longer ones get the room that they leave.
+    for done, file in enumerate(sorted(texts, key=lambda file: len(texts[file]))):
+        shown[file] = shorten_output(texts[file], room // (len(texts) - done), log)
         room -= count_tokens(shown[file])
-        if shown[file] != whole:
+        if shown[file] != texts[file]:
             window["has_cut_output"] = True
-            name = next(one.name for one in attachments if one.file == file)
-            warning = f"{name} is too long for the model, which is shown its start and end"
+            warning = f"{names[file]} is too long for the model, which is shown its start and end"
             _warn_once(agent, file, warning)
     return [
-        f"<attachment name={as_text([one.name])[1:-1]}>\n{shown[one.file]}\n</attachment>"
-        for one in attachments
+        f"<attachment name={json.dumps(attachment.name, ensure_ascii=False)}>\n"
+        f"{shown[attachment.file]}\n</attachment>"
+        for attachment in attachments
     ]
 
 
 def _warn_once(agent: Agent, file: str, text: str) -> None:
-    """The key keeps a resumed run, which reads the message again, from repeating the warning."""
+    """A notice with a key is stored once, however often the file is attached."""
     agent.run.emit(Notice(text=text, key=file))

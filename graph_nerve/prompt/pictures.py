@@ -9,18 +9,17 @@ from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMes
 from graph_nerve.machine.run_log import RunLog, data_url
 
 _MOST, _KEPT_BY_A_CUT = 5, 3
-_MOST_GUESSES = 15
 
 
 def pictures_of(*messages: BaseMessage) -> list[str]:
-    return [name for one in messages for name in one.additional_kwargs.get("pictures", [])]
+    return [name for message in messages for name in message.additional_kwargs.get("pictures", [])]
 
 
 def _droppable(messages: Sequence[BaseMessage]) -> list[int]:
     """Returns the place of each picture's message, but for the user's latest attachments."""
-    places = [n for n, one in enumerate(messages) for _ in pictures_of(one)]
-    attached = max((n for n in places if messages[n].type == "human"), default=None)
-    return [n for n in places if n != attached]
+    places = [place for place, message in enumerate(messages) for _ in pictures_of(message)]
+    attached = max((place for place in places if messages[place].type == "human"), default=None)
+    return [place for place in places if place != attached]
 
 
 def has_too_many_pictures(messages: Sequence[BaseMessage]) -> bool:
@@ -54,29 +53,29 @@ def attach_pictures(
                     blocks += [{"type": "text", "text": name}, picture]
             message = message.model_copy(update={"content": text, "additional_kwargs": {}})
         shown.append(message)
-        if blocks and not (place < len(messages) and messages[place].type == "tool"):
+        is_before_result = place < len(messages) and messages[place].type == "tool"
+        if blocks and not is_before_result:  # Nothing may come between a reply's results.
             if message.type == "tool":
                 shown += [AIMessage("Show me the pictures."), HumanMessage("Here:")]
-            shown[-1], blocks = (
-                HumanMessage([{"type": "text", "text": shown[-1].text}, *blocks]),
-                [],
-            )
+            shown[-1] = HumanMessage([{"type": "text", "text": shown[-1].text}, *blocks])
+            blocks = []
     return shown
 
 
 def guess_refused(
-    messages: Sequence[BaseMessage], log: RunLog, known: Sequence[str], *, are_too_many: bool
+    messages: Sequence[BaseMessage], left_out: Sequence[str], *, are_too_many: bool
 ) -> Iterator[Sequence[str]]:
-    """Yields the pictures to try a refused request without, fewest first and at last all.
+    """Yields the pictures to try a refused request without, since few servers name the one.
 
-    Few servers say which picture they refuse, and a refused request costs nothing.
+    Those are the newest, and then all. If there are too many, the oldest go, one more each time.
     """
-    names = [name for name in dict.fromkeys(pictures_of(*messages)) if name not in known]
-    if not are_too_many:
-        start = max((n for n, one in enumerate(messages) if one.type == "ai"), default=0)
-        latest = pictures_of(*messages[start:])
-        new = sorted((n for n in names if n in latest), key=lambda n: -len(data_url(n, log)))
-        subsets = chain.from_iterable(combinations(new, size) for size in range(1, len(new)))
-        yield from islice(subsets, _MOST_GUESSES)
-        names = new + [name for name in names if name not in new]
-    yield from (names[:count] for count in range(1, len(names) + 1))
+    names = [name for name in dict.fromkeys(pictures_of(*messages)) if name not in left_out]
+    if are_too_many:
+        yield from (names[:count] for count in range(1, len(names) + 1))
+        return
+    replies = [place for place, message in enumerate(messages) if message.type == "ai"]
+    since_reply = pictures_of(*messages[max(replies, default=0) :])
+    newest = [name for name in names if name in since_reply]
+    if newest and newest != names:
+        yield newest
+    yield names

@@ -88,9 +88,11 @@ def _own_rules(tasklet: Tasklet, actions: Mapping[str, Action], *, is_chat: bool
     """Says how to use the actions and how to end. A lean tasklet that ends on text gets nothing."""
     complete, give_up = (find_ending(actions, status) for status in ("complete", "impossible"))
     if is_chat:
-        yield from [_IN_CHAT] * bool(actions)
+        if actions:
+            yield _IN_CHAT
         return
-    if any(not one.ends for one in actions.values()) and (tasklet.ends_on == "call" or give_up):
+    has_work = any(not action.ends for action in actions.values())
+    if has_work and (tasklet.ends_on == "call" or give_up):
         yield _USE_ACTIONS
     if tasklet.ends_on == "call" and complete:
         yield f"When the task is done, call {complete} with your answer."
@@ -121,8 +123,10 @@ def _memories(memory: dict[str, str], tokens: int) -> str:
             room -= size + 1
         else:
             hidden.append(key)
-    more = [f"Also saved, for recall_memory: {clip(', '.join(hidden), tokens // 4)}"]
-    return "\n".join(lines[::-1] + (more if hidden else []))
+    lines.reverse()
+    if hidden:
+        lines.append(f"Also saved, for recall_memory: {clip(', '.join(hidden), tokens // 4)}")
+    return "\n".join(lines)
 
 
 def clock_line(time: float, elapsed: float | None) -> str:

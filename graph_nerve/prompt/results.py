@@ -4,6 +4,7 @@ from typing import Any
 
 from langchain_core.messages import AnyMessage, HumanMessage, ToolMessage
 
+from graph_nerve.core.keys import CallKey
 from graph_nerve.core.outcome import Call, Outcome
 from graph_nerve.prompt.pins import PINNED_AS
 
@@ -23,7 +24,7 @@ def result_for_model(call: Call, outcome: Outcome, warning: str = "") -> AnyMess
 
 
 def public_result(call: Call, outcome: Outcome, reply_id: str | None) -> AnyMessage:
-    identity = f"{reply_id}-{call['key'].rstrip('+')}"
+    identity = f"{reply_id}-{CallKey(call['key']).first_link}"
     fields = _pair_with(call, outcome)
     return ToolMessage(outcome.content, id=identity, artifact=outcome.artifact, **fields)
 

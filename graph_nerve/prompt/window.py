@@ -31,16 +31,15 @@ def output_tokens(context_window: int) -> int:
 
 def count_message_tokens(messages: Sequence[AnyMessage], per_step: int = 0) -> int:
     """Estimates the tokens in `messages`. `per_step` is what the call format adds to each step."""
-    # For a reply with reasoning we use the server's count, as the reasoning may be encrypted.
-    known = sum(m.response_metadata.get(TOKENS, 0) for m in messages)
-    calls = [call for m in messages if isinstance(m, AIMessage) for call in m.tool_calls]
-    texts = [m.content if isinstance(m.content, str) else m.text for m in messages] + [
-        f"{c['name']} {c['args']}" for c in calls
-    ]
-    framing = known + _PER_MESSAGE * len(messages) + _PER_CALL * len(calls)
-    return (
-        count_tokens(" ".join(texts)) + framing + per_step * sum(m.type == "ai" for m in messages)
-    )
+    texts, framing = [], _PER_MESSAGE * len(messages)
+    for message in messages:
+        texts.append(message.content if isinstance(message.content, str) else message.text)
+        # Reasoning may be encrypted, so a reply that has some keeps the server's count.
+        framing += message.response_metadata.get(TOKENS, 0)
+        if isinstance(message, AIMessage):
+            texts += [f"{call['name']} {call['args']}" for call in message.tool_calls]
+            framing += per_step + _PER_CALL * len(message.tool_calls)
+    return count_tokens(" ".join(texts)) + framing
 
 
 def split_steps(history: Sequence[AnyMessage]) -> list[list[AnyMessage]]:
@@ -71,7 +70,10 @@ def trim_history(
         return []
     kept = _shrink_step(steps.pop(), tokens - per_step)
     room = tokens // 2 - count_message_tokens(kept, per_step)
-    for step in steps[::-1][: (most_steps + 1) // 2 - 1 if most_steps else None]:
+    newest_first = steps[::-1]
+    if most_steps:
+        newest_first = newest_first[: (most_steps + 1) // 2 - 1]
+    for step in newest_first:
         room -= count_message_tokens(step, per_step)
         if room < 0:
             break
@@ -83,7 +85,9 @@ def drop_steps(history: Sequence[AnyMessage], count: int, tokens: int | None) ->
     """Makes a cut: drops `count` replies, and fits the last step in `tokens`."""
     *earlier, last = split_steps(history) or [[]]
     replies = [step for step in earlier if step[0].type == "ai"][count:]
-    return [*chain(*replies), *(last if tokens is None else _shrink_step(last, tokens) or last)]
+    if tokens is not None:
+        last = _shrink_step(last, tokens) or last
+    return [*chain(*replies), *last]
 
 
 def _shrink_step(step: list[AnyMessage], tokens: int) -> list[AnyMessage]:
@@ -115,12 +119,13 @@ def _clip_value(value: object, tokens: int) -> object:
 
 
 def _may_be_dropped(message: AnyMessage) -> bool:
-    return message.type == "tool" and PINNED_AS not in message.response_metadata
+    """Checks for a result whose output is still shown, and is not pinned."""
+    return message.type == "tool" and not message.response_metadata.keys() & {PINNED_AS, _IS_OLD}
 
 
 def has_too_many_outputs(history: Sequence[AnyMessage]) -> bool:
     shown = (
-        any(_may_be_dropped(one) and _IS_OLD not in one.response_metadata for one in step)
+        any(map(_may_be_dropped, step))
         for step in split_steps(history)
     )
     return sum(shown) > _MOST_STEPS_WITH_OUTPUTS
@@ -132,7 +137,7 @@ def mark_old_outputs(history: Sequence[AnyMessage]) -> list[AnyMessage]:
     mark = {"response_metadata": {_IS_OLD: True}}
     marked = []
     for message in chain(*earlier):
-        if _may_be_dropped(message) and _IS_OLD not in message.response_metadata:
+        if _may_be_dropped(message):
             message = message.model_copy(update=mark)
         marked.append(message)
     return marked + last

@@ -104,8 +104,8 @@ def _folder_of_edit(action: Action, context: CallContext) -> str | None:
     folder, path = real_path(workspace.folder), workspace.path(name)
     is_special = any(
         # Git runs commands that are named in its folder.
-        holds_credentials(one) or ".git" in map(str.lower, one.parts)
-        for one in (path, workspace.folder / name)
+        holds_credentials(spelling) or ".git" in map(str.lower, spelling.parts)
+        for spelling in (path, workspace.folder / name)
     )
     return str(folder) if path.is_relative_to(folder) and not is_special else None
 

@@ -79,9 +79,8 @@ def _evaluate(agent: Agent, call: Call, latest: Outcome, context: CallContext) -
         raise SetupError(f"can't run the evaluator {words[0]}: {cause}") from None
     feedback = ran.stdout.strip()
     if ran.code == COMPLETES_TASK:
-        update = to_state_update(latest.changes)
-        said = "" if "status" in update else latest.content if call["name"] else history[-1].text
-        result = update["result"] if update.get("status") == "complete" else feedback or said
+        output = latest.content if call["name"] else history[-1].text
+        result = _choose_result(latest, feedback, output)
         return Outcome(content=feedback, changes=[Finish(status="complete", result=result)])
     if ran.code is None:
         return failure("The evaluator ran out of time.", "timeout")
@@ -90,18 +89,26 @@ def _evaluate(agent: Agent, call: Call, latest: Outcome, context: CallContext) -
     return Outcome(content=feedback)
 
 
+def _choose_result(latest: Outcome, feedback: str, output: str) -> Any:
+    """Prefers the model's own result, then what the evaluator printed, then the call's output."""
+    update = to_state_update(latest.changes)
+    if update.get("status") == "complete":
+        return update["result"]
+    has_given_up = "status" in update
+    return feedback if has_given_up else feedback or output
+
+
 def _messages(actions: Catalog, history: list[AnyMessage], latest: str) -> Iterator[dict[str, Any]]:
     """Yields the history in Nerve's format: each call, then its feedback."""
     steps = split_steps(history)
     for step in steps:
         reply, *results = step
         texts = [CLOCK_LINE.sub("", result.text) for result in results]
-        texts += [latest] if step is steps[-1] else []
+        if step is steps[-1]:
+            texts.append(latest)
         calls = reply.tool_calls if isinstance(reply, AIMessage) else []
-        described = [{"tool_call": _tool_call(actions, c["name"], c["args"])} for c in calls] or [
-            {}
-        ]
-        for call, text in zip(described, texts, strict=False):
+        described = [{"tool_call": _tool_call(actions, call["name"], call["args"])} for call in calls]
+        for call, text in zip(described or [{}], texts, strict=False):
             yield {"type": "agent", "data": {"content": reply.text, **call}}
             if call or text:
                 yield {"type": "feedback", "data": {**call, "result": {"Text": text}}}

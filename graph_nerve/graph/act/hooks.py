@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
+from graph_nerve.core.keys import CallKey
 from graph_nerve.actions.action import Action, CallContext
 from graph_nerve.actions.hooks import BoundHook, fill_command
 from graph_nerve.agent import Agent
@@ -67,8 +68,8 @@ def run_after_call(agent: Agent, name: str, call: Call, finished: ActionFinished
             return {"output": finished.content, "error": finished.error, **edited}
 
         ended = _run_hooks(agent, hooks, "after_call", name, call, finished.step, details)
-    notes = [*call.get("hook_notes", []), *filter(None, (one.note for one in ended))]
-    outcome = outcome.with_fields(cut=outcome.cut or any(one.cut for one in ended))
+    notes = [*call.get("hook_notes", []), *filter(None, (hook.note for hook in ended))]
+    outcome = outcome.with_fields(cut=outcome.cut or any(hook.cut for hook in ended))
     if then:  # The model reads only the result of a chain's last link.
         return outcome.with_fields(then=then | {"hook_notes": notes})
     return outcome.with_fields(content="\n\n".join(filter(None, [outcome.content, *notes])))
@@ -88,7 +89,7 @@ def _run_hooks(
     name = agent.tasklet.name if call.get("is_stage") else action
 
     @cache
-    def told() -> dict[str, Any]:
+    def hook_input() -> dict[str, Any]:
         return {
             "run_id": run.id,
             "tasklet": agent.tasklet.name,
@@ -104,12 +105,13 @@ def _run_hooks(
     for hook in hooks:
         if hook.kind != kind or (hook.spec.actions and name not in hook.spec.actions):
             continue
-        key = f"{call['key']}#{kind}.{hook.number}.{variant}".rstrip(".")
-        if not (event := run.log.find(HookFinished, key)):
+        key = CallKey(call["key"]).with_note(f"{kind}.{hook.number}.{variant}".rstrip("."))
+        event = run.log.find(HookFinished, key)
+        if event is None:
             if hook.is_removed:
                 continue
             place = {"key": key, "name": name, **scope.place(step)}
-            event = run.emit(hook.run(run, told(), scope.stop).model_copy(update=place))
+            event = run.emit(hook.run(run, hook_input(), scope.stop).model_copy(update=place))
         ended.append(event)
     return ended
 

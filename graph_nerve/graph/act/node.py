@@ -4,6 +4,7 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
+from graph_nerve.core.keys import CallKey
 from graph_nerve.actions.action import Catalog
 from graph_nerve.agent import Agent
 from graph_nerve.context.scope import Scope
@@ -83,7 +84,7 @@ def _run_alone(agent: Agent, state: State, call: Call, catalog: Catalog) -> Outc
 
 def _evaluate(agent: Agent, state: State, call: Call, outcome: Outcome) -> Outcome:
     """Returns the call's outcome with the evaluator's verdict, which has the last word."""
-    check = Call(name="evaluator", args={}, key=f"{call['key']}.evaluator")
+    check = Call(name="evaluator", args={}, key=CallKey(call["key"]).evaluator())
     unhooked = replace(agent, hooks=())  # The evaluator is no call of the model's.
     # In a chat, text only hands the turn back to the person.
     is_chat_reply = state["window"]["is_chat"] and not call["name"]

@@ -30,5 +30,5 @@ class ModelQuestions:
         if stop_reason(reply) == "length":
             requester.notify("the answer was cut off at the output limit")
             text += "\n[cut off at the output limit]"
-        self.usage += requester.record_reply(text, key=f"{scope.key}{self._asked}").usage
+        self.usage += requester.record_reply(text, key=self._agent.step_key(self._asked)).usage
         return text

@@ -30,7 +30,8 @@ def run_once(
     agent: Agent, action: Action | None, context: CallContext, attempt: Callable[[], Outcome]
 ) -> ActionFinished:
     """Makes the attempt at a call that the journal has no outcome of, and records its outcome."""
-    run, call, started = agent.run, context.call, time.monotonic()
+    run, call = agent.run, context.call
+    started = time.monotonic()
     outcome = attempt()
     content = run.mask(outcome.content)  # Mask first: the text may be cut or saved to a file.
     shown = _fit_output(agent, context, content, is_pinned=bool(outcome.pinned_as))
@@ -64,33 +65,24 @@ def _fit_output(agent: Agent, context: CallContext, content: str, *, is_pinned: 
 
 def perform(agent: Agent, action: Action, context: CallContext) -> Outcome:
     """Runs the action, unless a crash has cut it short before, or a hook or a person says no."""
-    run, call, note = agent.run, context.call, ""
-    if (started := run.log.find(ActionStarted, call["key"])) and not action.may_repeat(
-        call["args"]
-    ):
+    run, call = agent.run, context.call
+    started = run.log.find(ActionStarted, call["key"])
+    if started and (action.is_withheld or not action.may_repeat(call["args"])):
         return UNKNOWN
     if action.is_withheld:
-        refusal = failure("Not run: this run is read-only, and it is not declared so.", "refused")
-        return UNKNOWN if started else refusal
+        return failure("Not run: this run is read-only, and it is not declared so.", "refused")
+    note = ""
     try:
         if "question" in call:
             answer = agent.scope.ask_user(call["question"], call["key"], context.step)
             call = call | {"answers": [*call["answers"], answer]}
-        elif started and started.args != call["args"]:
+        elif started is None:
+            cleared = _clear(agent, action, context)
+            if isinstance(cleared, Outcome):
+                return cleared
+            call, note = cleared
+        elif started.args != call["args"]:  # A person edited the call when they approved it.
             call, note = _edit(call, action, Call(name=call["name"], args=started.args))
-        elif not started:  # Else it has been approved.
-            if call["key"] in run.denials:
-                return _denied(run.denials[call["key"]])
-            guards = run_before_call(agent, action, context, call)
-            if stopped := denial_by(guards):
-                return stopped
-            verdict = get_approval(agent, action, context, guards)
-            if not verdict.approved:
-                return _denied(verdict)
-            if verdict.edit:
-                call, note = _edit(call, action, verdict.edit)
-                if stopped := denial_by(run_before_call(agent, action, context, call)):
-                    return stopped.with_fields(content=note + stopped.content)
     except Refusal as refusal:
         return failure(str(refusal), "refused")
     context.stop.check()
@@ -109,9 +101,28 @@ def perform(agent: Agent, action: Action, context: CallContext) -> Outcome:
     return outcome.with_fields(content=note + outcome.content) if note else outcome
 
 
+def _clear(agent: Agent, action: Action, context: CallContext) -> Outcome | tuple[Call, str]:
+    """Has guards and a person judge the call. Returns a denial, or the call and a note on it."""
+    call = context.call
+    if denial := agent.run.denials.get(call["key"]):
+        return _denied(denial)
+    guards = run_before_call(agent, action, context, call)
+    if denied := denial_by(guards):
+        return denied
+    verdict = get_approval(agent, action, context, guards)
+    if not verdict.approved:
+        return _denied(verdict)
+    if not verdict.edit:
+        return call, ""
+    call, note = _edit(call, action, verdict.edit)
+    if denied := denial_by(run_before_call(agent, action, context, call)):
+        return denied.with_fields(content=note + denied.content)
+    return call, note
+
+
 def _denied(verdict: Verdict) -> Outcome:
-    said = f" They said: {verdict.reason}" if verdict.reason else ""
-    return failure(f"The user did not allow this call, so it was not run.{said}", "denied")
+    reason = f" They reason: {verdict.reason}" if verdict.reason else ""
+    return failure(f"The user did not allow this call, so it was not run.{reason}", "denied")
 
 
 def _edit(call: Call, action: Action, edit: Call) -> tuple[Call, str]:

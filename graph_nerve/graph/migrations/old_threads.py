@@ -10,6 +10,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, AnyMessage, RemoveMessage, ToolMessage
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
+from graph_nerve.prompt.formats.base import native_calls
 from graph_nerve.agent import Agent
 from graph_nerve.core.conversation import hear, new_id
 from graph_nerve.core.outcome import Call
@@ -86,13 +87,14 @@ def _add_window(agent: Agent, state: State) -> State:
 
 def _open_calls(agent: Agent, state: State) -> list[Call]:
     """Returns the pending calls, and the later ones of their reply, which were kept apart."""
-    pending, (reply, *results) = state.get("pending", []), last_step(state["messages"])
+    pending = state.get("pending", [])
+    reply, *results = last_step(state["messages"])
     if not pending or not isinstance(reply, AIMessage):
         return pending
-    taken = {one.tool_call_id for one in results if isinstance(one, ToolMessage)}
+    taken = {result.tool_call_id for result in results if isinstance(result, ToolMessage)}
     taken |= {call["id"] for call in pending}
-    calls = [Call(name=c["name"], args=c["args"], id=c["id"] or "") for c in reply.tool_calls]
-    key = f"{agent.scope.key}{state['step']}"
+    calls = native_calls(reply)
+    key = agent.step_key(state["step"])
     unseen = State(window=Window(messages=[]))  # Their ids are in the window, and must stay.
     checked = check_calls(calls, agent.actions(state), key, "", agent.run.mask, unseen)
     return [*pending, *(call for call in checked if call["name"] and call["id"] not in taken)]

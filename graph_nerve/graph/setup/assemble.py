@@ -100,7 +100,7 @@ def _add_actions(agent: Agent, tools: Sequence[Action] = ()) -> Agent:
             "put it in a file, and name that with 'python:' in the tasklet"
         )
     skills = find_skills(run.skill_folders(tasklet), run.warn)
-    wanted = [one for box in tasklet.toolboxes for one in box.startup_references()]
+    wanted = [reference for box in tasklet.toolboxes for reference in box.startup_references()]
 
     def build(variables: Variables, processes: ExitStack) -> Catalog:
         factories = [
@@ -115,11 +115,11 @@ def _add_actions(agent: Agent, tools: Sequence[Action] = ()) -> Agent:
                 action.prepare()
         return catalog
 
-    catalog_for = Catalogs(run, [one.name for one in wanted], build).get
-    needed = (one.name for one in wanted if one.default is None)
+    catalog_for = Catalogs(run, [reference.name for reference in wanted], build).get
+    needed = (reference.name for reference in wanted if reference.default is None)
     if not run.is_compiled and all(look_up(name, run.variables) is not None for name in needed):
         catalog_for(run.variables, None)  # Now, so that an error shows before the first step.
-    briefing = write_briefing(agent, skills) | (
-        read_only.BRIEFING if run.settings.read_only else {}
-    )
+    briefing = write_briefing(agent, skills)
+    if run.settings.read_only:
+        briefing |= read_only.BRIEFING
     return replace(agent, catalog_for=catalog_for, briefing=briefing)

@@ -33,13 +33,12 @@ class Catalogs:
         values = tuple(look_up(name, variables) for name in self._names)
         with self._building, self._run.masking_errors():
             if self._in_use.get(branch) != values:
-                users = self._in_use.items()
-                self._in_use = {one: used for one, used in users if not (one and one.is_over)}
+                for finished in [user for user in self._in_use if user and user.is_over]:
+                    del self._in_use[finished]
                 self._in_use[branch] = values
             if values not in self._catalogs:
-                if (
-                    not self._run.is_compiled
-                ):  # A compiled graph may be serving runs that we can't see.
+                # A compiled graph may be serving runs that we can't see.
+                if not self._run.is_compiled:
                     self._close_all_but(set(self._in_use.values()))
                 processes = self._processes.setdefault(values, ExitStack())
                 self._catalogs[values] = self._build(variables, processes)

@@ -34,8 +34,8 @@ def withhold_actions(agent: Agent, catalog: Catalog, variables: Variables) -> Ca
         return is_harmless and (not action.then or only_reads(catalog[action.then]))
 
     withheld = {name: action for name, action in catalog.items() if not only_reads(action)}
-    missed = (one for one in withheld.values() if agent.has_variable_for(one, variables))
-    if listed := ", ".join(one.name for one in missed if not one.hidden):
+    missed = (action for action in withheld.values() if agent.has_variable_for(action, variables))
+    if listed := ", ".join(action.name for action in missed if not action.hidden):
         text = f"--read-only withholds from {name}: {listed}"
         agent.run.emit(Notice(level="info", text=text))
     # They stay in the catalog for a workflow's command, and for a call made before the flag was.

@@ -23,15 +23,17 @@ LONG_RUN = 10
 
 def apply(agent: Agent, state: State, prompt: Prompt, requester: Requester) -> Prompt:
     """Applies the rules to the prompt. Unless a flag says, only the embedded model gets them."""
-    wanted = agent.run.settings.assist
-    if requester.model.dialect == "llama.cpp" if wanted is None else wanted:
+    is_wanted = agent.run.settings.assist
+    if is_wanted is None:
+        is_wanted = requester.model.dialect == "llama.cpp"
+    if is_wanted:
         for rule in (no_pager, few_actions, after_failure, after_text):
             prompt = rule(agent, state, prompt, requester)
     return prompt
 
 
 def no_pager(agent: Agent, state: State, prompt: Prompt, requester: Requester) -> Prompt:
-    others = {name: one for name, one in prompt.actions.items() if one is not read_output}
+    others = {name: action for name, action in prompt.actions.items() if action is not read_output}
     if len(others) == len(prompt.actions) or state["window"]["has_cut_output"]:
         return prompt
     if not state["step"]:
@@ -44,9 +46,10 @@ def few_actions(agent: Agent, state: State, prompt: Prompt, requester: Requester
     """Holds back the default namespaces that the author has not named, while the run is short."""
     tasklet = agent.tasklet
     named = {"task", *(name for box in tasklet.toolboxes for name in box.using)}
-    named |= {"memory"} if tasklet.memory_store or state["memory"] else set()
+    if tasklet.memory_store or state["memory"]:
+        named.add("memory")
     held = [name for name in DEFAULT_NAMESPACES if name not in named]
-    others = {name: one for name, one in prompt.actions.items() if one.namespace not in held}
+    others = {name: action for name, action in prompt.actions.items() if action.namespace not in held}
     is_long = state["step"] >= LONG_RUN or state["window"]["was_cut"]
     if is_long or len(others) == len(prompt.actions):
         return prompt
@@ -78,17 +81,23 @@ def after_text(agent: Agent, state: State, prompt: Prompt, requester: Requester)
         return forced
     text = "the last required call only repeated an earlier one, so this one must end the task"
     requester.notify(text, level="info", assist="after_text")
-    return replace(forced, actions={name: one for name, one in prompt.actions.items() if one.ends})
+    return replace(forced, actions={name: action for name, action in prompt.actions.items() if action.ends})
 
 
 def _only_repeated_itself(prompt: Prompt) -> bool:
-    """Checks for old calls between two texts. The loop guard misses them if results differ."""
+    """Checks whether the step between the last two text replies only repeated earlier calls.
+
+    The loop guard misses such a repeat if its results differ.
+    """
     steps = [
         [(call["name"], call["args"]) for call in message.tool_calls]
         for message in prompt.history
         if isinstance(message, AIMessage)
     ]
-    return len(steps) > 3 and not steps[-3] and bool(steps[-2]) and steps[-2] in steps[:-3]
+    if len(steps) <= 3:
+        return False
+    *earlier, calls_before, required_calls, _ = steps
+    return not calls_before and bool(required_calls) and required_calls in earlier
 
 
 def _last_statuses(prompt: Prompt) -> list[str] | None:
@@ -99,7 +108,7 @@ def _last_statuses(prompt: Prompt) -> list[str] | None:
 
 
 def _require_call(prompt: Prompt, requester: Requester, rule: str, why: str) -> Prompt:
-    """Does so only if the server can force a call, and some action lets the model give up."""
+    """Requires a call, if the server can force one and some action lets the model give up."""
     model = requester.model
     by_format = {"json": model.dialect, "native": model.dialect == "openai" or model.call_opening}
     can_give_up = any(action.ends == "impossible" for action in prompt.actions.values())

@@ -42,10 +42,10 @@ class Meter:
 
     def count_reply(self, reply: AIMessage, messages: Sequence[AnyMessage]) -> UsageMetadata:
         # Estimate if the server gives no usable counts, or a token limit would never be reached.
-        counted, said = reply.usage_metadata, reply.response_metadata
+        counted, metadata = reply.usage_metadata, reply.response_metadata
         if not counted or not _is_plausible(counted):
             counted = _tokens(count_message_tokens(messages), count_tokens(message_text(reply)))
-        self._add(counted, said.get("cost"), said.get("service_tier"))
+        self._add(counted, metadata.get("cost"), metadata.get("service_tier"))
         return counted
 
     def count_abandoned(self, messages: Sequence[AnyMessage], written: int) -> None:
@@ -53,26 +53,22 @@ class Meter:
 
     def check_limits(self, messages: Sequence[Any], tools: object, written: int = 0) -> None:
         """Raises if this request would reach a limit, assuming four bytes a token and no cache."""
-        both = self._limits, self.own_limits
-        if not any(limits.tokens or limits.cost for limits in both):
+        all_limits = self._limits, self.own_limits
+        if not any(limits.tokens or limits.cost for limits in all_limits):
             return
         size = len("".join([*map(message_text, messages), as_text(tools or "")]).encode()) // 4
         price = self._price(_tokens(size, written))
         coming = self._used + Usage(input_tokens=size, output_tokens=written, cost=price)
         by_run = self._scope.spent_by_run(self.own_spent, coming)
-        for limits, spent in zip(both, (by_run, self.own_spent), strict=True):
+        for limits, spent in zip(all_limits, (by_run, self.own_spent), strict=True):
             if limits.cost and (spent + coming).cost is None:
-                subject = self._model.name if price is None else "the run's earlier steps"
-                raise SetupError(
-                    f"the price of {subject} is unknown, so no cost limit can be kept: "
-                    "pass --max-cost 0, and limit the run with --max-tokens"
-                    + ", or add it to 'prices' in the config file"
-                    * (price is None)
-                )
+                raise self._unknown_price(is_own=price is None)
             if reason := limits.check((spent + coming).model_copy(update={"steps": 0})):
                 which = "unfinished" if written else "next"
                 reason += f", counting the {which} request's {size + written:,} tokens"
-                raise Halt("limit", reason) if limits is both[0] else AgentLimitReached(reason)
+                if limits is self._limits:
+                    raise Halt("limit", reason)
+                raise AgentLimitReached(reason)
 
     def seconds_left(self) -> float:
         """Raises `Halt` if the run has none."""
@@ -80,6 +76,13 @@ class Meter:
         if reason := self._limits.check(spent):
             raise Halt("limit", reason)
         return self._limits.seconds_left(spent)
+
+    def _unknown_price(self, *, is_own: bool) -> SetupError:
+        subject = self._model.name if is_own else "the run's earlier steps"
+        cure = "pass --max-cost 0, and limit the run with --max-tokens"
+        if is_own:
+            cure += ", or add it to 'prices' in the config file"
+        return SetupError(f"the price of {subject} is unknown, so no cost limit can be kept: {cure}")
 
     def _price(self, counted: UsageMetadata, tier: object = None) -> float | None:
         """Prices tokens at the tier that served them, or else at the one that is asked for."""

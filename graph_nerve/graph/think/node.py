@@ -36,7 +36,7 @@ def think(agent: Agent, state: State) -> State:
     """
     if state["pending"]:
         return State()
-    key = f"{agent.scope.key}{state['step'] + 1}"
+    key = agent.step_key(state["step"] + 1)
     why_stuck = loop_guard.why_stuck(state["streaks"])
     if not why_stuck:
         agent.listen_before(key)
@@ -60,7 +60,8 @@ def think(agent: Agent, state: State) -> State:
 
 
 def _check_limits(agent: Agent, state: State) -> None:
-    run, own = agent.run, usage_of(state)
+    run = agent.run
+    own = usage_of(state)
     spent = agent.scope.spent_by_run(own, Usage(steps=1))
     in_turn = spent.model_copy(update={"steps": spent.steps - run.journal.steps_before_turn})
     if reason := agent.limits.check(own):

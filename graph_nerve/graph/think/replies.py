@@ -6,6 +6,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage
 
+from graph_nerve.core.keys import CallKey
 from graph_nerve.actions.action import Catalog
 from graph_nerve.core.outcome import Call, Refusal
 from graph_nerve.core.secrets import Mask
@@ -26,35 +27,45 @@ def check_calls(
     withheld: Collection[str] = (),
 ) -> list[Call]:
     """Gives each call a key and an id, and validates it. An invalid call gets a `problem`."""
-    ready: list[Call] = []
-    earlier = state["window"]["messages"]
-    used = {call["id"] for one in earlier if isinstance(one, AIMessage) for call in one.tool_calls}
-    for number, call in enumerate(calls or [Call(name="", args={})], 1):
-        key = f"{step_key}.{number}"
-        name = call["name"] if call["name"] in actions else mask(call["name"])
+    replies = (message for message in state["window"]["messages"] if isinstance(message, AIMessage))
+    used_ids = {call["id"] for reply in replies for call in reply.tool_calls}
+    checked: list[Call] = []
+    for number, written in enumerate(calls or [Call(name="", args={})], 1):
+        key = CallKey(step_key).call(number)
+        name = written["name"] if written["name"] in actions else mask(written["name"])
         name = re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]  # Providers refuse any other name.
-        identity = call.get("id")
-        if not identity or identity in used:
-            identity = call_id(key)
-        while identity in used:  # A caller's messages may come from another run.
-            identity = call_id(identity)
-        used.add(identity)
-        if unstorable := check_storable(call["args"]):
-            call = Call(name=name, args={}, problem=unstorable)
-        ready.append(Call(name=name, args=mask(call["args"]), id=identity, key=key))
+        identity = _claim_id(written.get("id"), key, used_ids)
+        if unstorable := check_storable(written["args"]):
+            written = Call(name=name, args={}, problem=unstorable)
+        call = Call(name=name, args=mask(written["args"]), id=identity, key=str(key))
         try:
-            if ready[-1]["args"] != call["args"]:
+            if call["args"] != written["args"]:
                 raise Refusal("it holds a secret or a broken character, which can't be passed on")
             if name in withheld:
                 raise Refusal("it is withheld, because this run is read-only")
-            ready[-1]["args"] = _check_call(call, actions)
-        except Refusal as problem:
-            subject = f"Invalid call of {name}" if name else "Invalid reply"
-            said = str(problem).rstrip(".")
-            said += "" if said.endswith("?") else "."
+            call["args"] = _check_call(written, actions)
+        except Refusal as refusal:
             cure = "Say what you would change instead." if name in withheld else how_to_call
-            ready[-1]["problem"] = mask(f"{subject}: {said} {cure}")
-    return ready
+            call["problem"] = mask(_explain_invalid(name, str(refusal), cure))
+        checked.append(call)
+    return checked
+
+
+def _claim_id(wanted: str | None, key: str, used_ids: set[str | None]) -> str:
+    """Returns the provider's id for a call, or one of ours if that is missing or not unique."""
+    identity = wanted if wanted and wanted not in used_ids else call_id(key)
+    while identity in used_ids:  # A caller's messages may come from another run.
+        identity = call_id(identity)
+    used_ids.add(identity)
+    return identity
+
+
+def _explain_invalid(name: str, problem: str, cure: str) -> str:
+    subject = f"Invalid call of {name}" if name else "Invalid reply"
+    problem = problem.rstrip(".")
+    if not problem.endswith("?"):
+        problem += "."
+    return f"{subject}: {problem} {cure}"
 
 
 def _check_call(call: Call, actions: Catalog) -> dict[str, object]:
@@ -76,11 +87,11 @@ def vendor_fields(original: AIMessage, text: str, calls: list[Call], mask: Mask)
     native = len(original.tool_calls) + len(original.invalid_tool_calls)
     is_native = native == sum(bool(call["name"]) for call in calls)
     ids = [call["id"] for call in calls if call["name"]]
-    given = [one["id"] for one in (*original.tool_calls, *original.invalid_tool_calls)]
-    if ids != given and isinstance(original.content, list):
+    original_ids = [call["id"] for call in (*original.tool_calls, *original.invalid_tool_calls)]
+    if ids != original_ids and isinstance(original.content, list):
         # These blocks hold the old ids. The client writes them again from the calls.
         kinds = "tool_use", "function_call"
-        rest = [b for b in original.content if isinstance(b, str) or b.get("type") not in kinds]
+        rest = [block for block in original.content if isinstance(block, str) or block.get("type") not in kinds]
         original = original.model_copy(update={"content": rest})
     return keep_whole(original, text, mask) if is_native and (native or text.strip()) else {}
 
@@ -88,10 +99,10 @@ def vendor_fields(original: AIMessage, text: str, calls: list[Call], mask: Mask)
 def to_message(step: Step, calls: list[Call], identity: str) -> AIMessage:
     """Returns the reply as a message with these of its calls."""
     replied = step.replied
-    named = [{"name": c["name"], "args": c["args"], "id": c["id"]} for c in calls if c["name"]]
-    whole = step.record.get("vendor_fields", {}) if len(calls) == len(replied.calls) else {}
+    named = [{"name": call["name"], "args": call["args"], "id": call["id"]} for call in calls if call["name"]]
+    vendors_own = step.record.get("vendor_fields", {}) if len(calls) == len(replied.calls) else {}
     # Providers refuse an empty message.
-    text = replied.text if named or whole else replied.text.strip() or "(empty)"
+    text = replied.text if named or vendors_own else replied.text.strip() or "(empty)"
     counts = replied.usage.model_dump(include={"input_tokens", "output_tokens", "total_tokens"})
-    fields = {"content": text, **whole, "usage_metadata": counts}
+    fields = {"content": text, **vendors_own, "usage_metadata": counts}
     return AIMessage(id=identity, tool_calls=named, **fields)

@@ -21,12 +21,11 @@ def record_request(
     messages: Sequence[AnyMessage],
     **facts: Any,
 ) -> None:
-    place, last = (scope.branch.key if scope.branch else "", *scope.names), scope.run.last_requests
-    old_system, old_tools, old_schema, old = last.get(place, (*[None] * 3, []))
-    last[place] = system, tools, schema, messages
-    pairs = enumerate(zip(old, messages, strict=False))
-    differing = (i for i, (a, b) in pairs if a is not b and _to_record(a) != _to_record(b))
-    kept = next(differing, min(len(old), len(messages)))
+    place = (scope.branch.key if scope.branch else "", *scope.names)
+    last_requests = scope.run.last_requests
+    old_system, old_tools, old_schema, old_messages = last_requests.get(place, (None, None, None, []))
+    last_requests[place] = system, tools, schema, messages
+    kept = _count_unchanged(old_messages, messages)
     scope.emit(
         ModelAsked,
         step,
@@ -37,6 +36,13 @@ def record_request(
         added=[_to_record(message) for message in messages[kept:]],
         **facts,
     )
+
+
+def _count_unchanged(before: Sequence[AnyMessage], after: Sequence[AnyMessage]) -> int:
+    for place, (old, new) in enumerate(zip(before, after, strict=False)):
+        if old is not new and _to_record(old) != _to_record(new):
+            return place
+    return min(len(before), len(after))
 
 
 def _to_record(message: AnyMessage) -> dict[str, str]:

@@ -2,7 +2,8 @@
 
 import hashlib
 import secrets
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
@@ -11,16 +12,16 @@ from typing import Any, cast
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage
 
+from graph_nerve.core.keys import CallKey
 from graph_nerve.agent import Agent
 from graph_nerve.context.deltas import DeltaStream
 from graph_nerve.context.masking import mask_message, mask_schema
 from graph_nerve.core.errors import Halt
-from graph_nerve.core.events import ModelAsked, ModelReplied, Notice
-from graph_nerve.core.text import shorten
+from graph_nerve.core.events import DeltaSource, ModelAsked, ModelReplied, Notice
+from graph_nerve.core.text import count_tokens, shorten
 from graph_nerve.core.usage import Usage
 from graph_nerve.core.values import check_storable
 from graph_nerve.core.window_edit import WindowEdit
-from graph_nerve.graph.think.arrival import Arrival
 from graph_nerve.graph.think.meter import AgentLimitReached, Meter
 from graph_nerve.graph.think.request_log import record_request
 from graph_nerve.machine.threads import start_thread
@@ -30,6 +31,28 @@ from graph_nerve.models.prices import cached_tokens
 from graph_nerve.models.replies import refusal_in, stop_reason, without_reasoning
 from graph_nerve.prompt.pictures import attach_pictures, guess_refused, pictures_of
 from graph_nerve.spec.limits import Limits
+
+
+class Arrival:
+    """Passes a reply's pieces on, and knows how much has come and how long ago."""
+
+    def __init__(self, on_delta: Callable[[DeltaSource, str], None]) -> None:
+        self._on_delta, self._last = on_delta, time.monotonic()
+        self._pieces: list[str] = []
+
+    def __call__(self, source: DeltaSource, text: str) -> None:
+        self._on_delta(source, text)
+        if text:  # A server that has stalled may still send empty chunks.
+            self._pieces.append(text)
+            self._last = time.monotonic()
+
+    @property
+    def silence(self) -> float:
+        return time.monotonic() - self._last
+
+    @property
+    def tokens(self) -> int:
+        return count_tokens("".join(self._pieces)) if self._pieces else 0
 
 
 class Requester:
@@ -90,51 +113,73 @@ class Requester:
         must_call: bool = False,
     ) -> AIMessage:
         """Masks the request, records it and sends it. Every request to a model comes this way."""
-        run, mask = self._run, self._run.mask
-        system, messages = mask(system), [mask_message(one, mask) for one in messages]
+        mask = self._run.mask
+        masked = [mask_message(message, mask) for message in messages]
+        system, messages = self._arrange(mask(system), masked)
         tools, schema = mask_schema(tools, mask), mask_schema(schema, mask)
-        pictures = [*self.pictures, *pictures_of(messages[0])]
-        if system and run.settings.user_only:
-            system, messages = "", [HumanMessage(f"{system}\n\n{messages[0].text}"), *messages[1:]]
-        if pictures:
-            first = HumanMessage(messages[0].text, additional_kwargs={"pictures": pictures})
-            messages = [first, *messages[1:]]
         whole: list[AnyMessage] = [SystemMessage(system), *messages] if system else [*messages]
         self.meter.check_limits(whole, tools)
-        key = f"{self._scope.key}{self._step}"
-        about: dict[str, Any] = {"generator": self.model.name, "call_format": self.call_format}
-        if self.edit:
-            self.edit_key = self._free_edit_key(key)
-            about |= {"edit": self.edit, "key": self.edit_key}
-        record_request(
-            self._scope, self._step, system, tools or [], schema or {}, messages, **about
-        )
-        number = (self._scope.spent + self.meter.own_spent).requests.get(self.model.name, 0)
-        cache_key = hashlib.sha256((run.id or system).encode()).hexdigest()[:32]
+        self._record(system, messages, tools or [], schema or {})
+
+        spent = self._scope.spent + self.meter.own_spent
         request = ChatRequest(
-            whole, number, tools, schema, must_call, self._options, cache_key, key
+            whole,
+            spent.requests.get(self.model.name, 0),
+            tools,
+            schema,
+            must_call,
+            self._options,
+            hashlib.sha256((self._run.id or system).encode()).hexdigest()[:32],
+            self._agent.step_key(self._step),
+            is_public=self.call_format == "native",
+            endings=self.endings,
         )
-        reply = self._send(
-            replace(request, is_public=self.call_format == "native", endings=self.endings)
-        )
-        problem = check_storable(
-            reply.text, *(part for c in reply.tool_calls for part in c.values())
-        )
-        self._count(reply.model_copy(update={"tool_calls": []}) if problem else reply, whole)
-        if problem:
-            raise ProviderFault("malformed", problem)
-        if (ending := stop_reason(reply)) in ("refusal", "filter"):
-            why = "the model refused" if ending == "refusal" else "a content filter stopped it"
-            raise self.fatal_fault(reply, f"{why}: reword the task, or use another generator")
+        reply = self._send(request)
+        self._check(reply, whole)
         return reply
 
-    def _free_edit_key(self, step_key: str) -> str:
+    def _arrange(self, system: str, messages: list[AnyMessage]) -> tuple[str, list[AnyMessage]]:
+        """Gives the first message its pictures, and under `--user-only` the system prompt."""
+        first, *rest = messages
+        pictures = [*self.pictures, *pictures_of(first)]
+        if system and self._run.settings.user_only:
+            system, first = "", HumanMessage(f"{system}\n\n{first.text}")
+        if pictures:
+            first = HumanMessage(first.text, additional_kwargs={"pictures": pictures})
+        return system, [first, *rest]
+
+    def _record(
+        self,
+        system: str,
+        messages: Sequence[AnyMessage],
+        tools: list[dict[str, Any]],
+        schema: dict[str, Any],
+    ) -> None:
+        fields: dict[str, Any] = {"generator": self.model.name, "call_format": self.call_format}
+        if self.edit:
+            self.edit_key = self._free_edit_key(self._agent.step_key(self._step))
+            fields |= {"edit": self.edit, "key": self.edit_key}
+        record_request(self._scope, self._step, system, tools, schema, messages, **fields)
+
+    def _check(self, reply: AIMessage, messages: Sequence[AnyMessage]) -> None:
+        """Counts the reply, and raises if it can't be stored or is a refusal."""
+        call_parts = (part for call in reply.tool_calls for part in call.values())
+        if problem := check_storable(reply.text, *call_parts):
+            self._count(reply.model_copy(update={"tool_calls": []}), messages)
+            raise ProviderFault("malformed", problem)
+        self._count(reply, messages)
+        ending = stop_reason(reply)
+        if ending in ("refusal", "filter"):
+            why = "the model refused" if ending == "refusal" else "a content filter stopped it"
+            raise self.fatal_fault(reply, f"{why}: reword the task, or use another generator")
+
+    def _free_edit_key(self, step_key: CallKey) -> str:
         """A step that is asked again stores another edit, so its edits are numbered."""
-        keys = (f"{step_key}#{number}" for number in count(1))
+        keys = (step_key.with_note(number) for number in count(1))
         return next(key for key in keys if not self._run.log.find(ModelAsked, key))
 
     def _send(self, request: ChatRequest) -> AIMessage:
-        retries, log = self._run.settings.retries, self._run.log
+        retries = self._run.settings.retries
         guesses: Iterator[Sequence[str]] | None = None
         suspects: Sequence[str] = ()
         why = ""
@@ -146,22 +191,26 @@ class Requester:
                 self._repair(str(refused), REPAIRS[str(refused)])
             except PictureRefused as refused:
                 guesses = guesses or guess_refused(
-                    request.messages, log, self.model.left_out, are_too_many=refused.are_too_many
+                    request.messages, self.model.left_out, are_too_many=refused.are_too_many
                 )
                 suspects, why = next(guesses, ()), why or str(refused)
                 if not suspects:
                     raise
             except (ProviderFault, Halt, AgentLimitReached, KeyboardInterrupt) as error:
-                goes_on = getattr(error, "kind", "fatal") not in ("fatal", "transient")
-                if self._has_abandoned and not goes_on:  # No reply will carry the step's usage.
-                    # Only a step's own request has a call format.
-                    shown = "".join(self._shown).strip() if self.call_format != "text" else ""
-                    self.record_reply(shown, is_partial=bool(shown))
+                is_asked_again = getattr(error, "kind", "fatal") not in ("fatal", "transient")
+                if self._has_abandoned and not is_asked_again:
+                    self._record_abandoned_reply()
                 raise
             else:
                 for name in suspects:
                     self._repair(LEFT_OUT + name, f"leaving out {name}, because of {why}")
                 return reply
+
+    def _record_abandoned_reply(self) -> None:
+        """Stores what was spent, and as much of a step's reply as the user has seen."""
+        is_steps_own = self.call_format != "text"
+        shown = "".join(self._shown).strip() if is_steps_own else ""
+        self.record_reply(shown, is_partial=bool(shown))
 
     def _repair(self, repair: str, notice: str) -> None:
         self._run.repairs.setdefault(self.model.name, []).append(repair)

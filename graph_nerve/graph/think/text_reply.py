@@ -17,17 +17,22 @@ _BOOKKEEPING = ("memory", "goal", "planning", "reasoning")
 def track_text(
     streaks: Streaks, text: str, calls: list[Call], actions: Catalog, *, stands_alone: bool
 ) -> Streaks:
-    """Counts the text replies in a row, and keeps their text until the model goes back to work."""
+    """Counts the text replies in a row, and keeps their text until the model goes back to work.
+
+    With `stands_alone`, each text is a whole answer, so it is not joined to the one before.
+    """
     named = [actions.get(call["name"]) for call in calls if call["name"]]
-    kept, text, in_a_row = streaks.get("text", ""), text.strip(), streaks.get("texts", 0)
+    kept, in_a_row = streaks.get("text", ""), streaks.get("texts", 0)
+    text = text.strip()
     if text and not named:
         if not in_a_row or stands_alone:
             return streaks | {"texts": 1, "text": text}
         return streaks | {"texts": in_a_row + 1, "text": _join_texts(kept, text)}
     if any(action and action.namespace not in _BOOKKEEPING and not action.ends for action in named):
-        kept = text = ""
-    is_ending = any(action and action.ends for action in named)
-    return streaks | {"texts": 0, "text": _join_texts(kept, text) if is_ending else kept or text}
+        return streaks | {"texts": 0, "text": ""}
+    if any(action and action.ends for action in named):
+        return streaks | {"texts": 0, "text": _join_texts(kept, text)}
+    return streaks | {"texts": 0, "text": kept or text}
 
 
 def track_failures(streaks: Streaks, step: list[AnyMessage]) -> Streaks:

@@ -43,10 +43,11 @@ def find_text_calls(text: str, actions: Mapping[str, Action]) -> list[Call]:
     """Finds calls written as tags or as JSON. The first kind wins: another may be an argument."""
     tagged = [call for call in calls_in(text, actions) if call["name"] in actions]
     as_json = json_text.calls_in(text, actions)
-    kinds = {"{": as_json, "<function=": function_tags.calls_in(text, actions)}
-    kinds |= {f"<{call['name'].lower()}": tagged for call in tagged[:1]}
-    first = min((start for start in kinds if kinds[start]), key=text.lower().find, default="{")
-    return kinds[first]
+    calls_by_opening = {"{": as_json, "<function=": function_tags.calls_in(text, actions)}
+    if tagged:
+        calls_by_opening[f"<{tagged[0]['name'].lower()}"] = tagged
+    openings = [opening for opening, calls in calls_by_opening.items() if calls]
+    return calls_by_opening[min(openings, key=text.lower().find)] if openings else []
 
 
 def calls_in(text: str, actions: Mapping[str, Action]) -> list[Call]:
