@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
-from graph_nerve.core.keys import CallKey
 from graph_nerve.actions.action import Action, CallContext, Catalog
 from graph_nerve.actions.builtin.output import read_output
 from graph_nerve.actions.builtin.task import task_complete, task_impossible
@@ -18,6 +17,7 @@ from graph_nerve.context.journal import Interlude
 from graph_nerve.context.run import RunContext
 from graph_nerve.context.scope import Scope
 from graph_nerve.core.errors import Halt, UsageError
+from graph_nerve.core.keys import CallKey
 from graph_nerve.core.outcome import Call
 from graph_nerve.core.state import State
 from graph_nerve.core.usage import Usage
@@ -140,7 +140,9 @@ class Agent:
     def _offers(self, action: Action, state: State) -> bool:
         if action.hidden:
             return False
-        return not action.needs_variable or self.has_variable_for(action, self.scope.variables(state))
+        return not action.needs_variable or self.has_variable_for(
+            action, self.scope.variables(state)
+        )
 
     def has_variable_for(self, action: Action, variables: Variables) -> bool:
         name = action.needs_variable

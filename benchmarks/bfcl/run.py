@@ -9,7 +9,7 @@ from pathlib import Path
 
 import data
 
-from graph_nerve.core.default_model import SMOLLM3
+from graph_nerve.core.settings import SMOLLM3
 from graph_nerve.models.local.weights import gguf_file
 
 KEYS = {"graph-nerve": "using: [task]", "lean": "using: []\nends_on: text"}

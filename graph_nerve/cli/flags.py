@@ -5,9 +5,8 @@ from argparse import Action, ArgumentParser, BooleanOptionalAction, Namespace
 from pathlib import Path
 from typing import Any
 
-from graph_nerve.core.durations import parse_duration
 from graph_nerve.core.errors import UsageError
-from graph_nerve.core.settings import SETTINGS, flag_for
+from graph_nerve.core.settings import SETTINGS, flag_for, parse_duration
 
 _DEFINITION = re.compile(r"([A-Za-z_][\w.-]*)=(.*)", re.DOTALL)
 _WITH_FLAGS = [name for name, setting in SETTINGS.items() if "help" in setting.metadata]

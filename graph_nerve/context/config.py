@@ -14,8 +14,8 @@ from graph_nerve.context.secrets import (
     restore_written_secrets,
     sort_variables,
 )
-from graph_nerve.core.attachments import Attachment
 from graph_nerve.core.errors import UsageError
+from graph_nerve.core.events import Attachment
 from graph_nerve.core.secrets import Mask
 from graph_nerve.core.settings import Settings
 from graph_nerve.models.connect import GeneratorLike

@@ -3,9 +3,9 @@
 from collections import deque
 from collections.abc import Callable, Iterable
 
-from graph_nerve.core.keys import CallKey
 from graph_nerve.core import events
 from graph_nerve.core.errors import JournalMismatch
+from graph_nerve.core.keys import CallKey
 from graph_nerve.core.run import RunSummary, apply_event
 from graph_nerve.core.window_edit import WindowEdit
 

@@ -7,7 +7,7 @@ from uuid import uuid4
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
 
-from graph_nerve.core.attachments import Attachment
+from graph_nerve.core.events import Attachment
 
 NOT_RUN = "Not run, because the user sent a new message."
 

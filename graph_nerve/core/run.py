@@ -8,7 +8,7 @@ from pydantic import BaseModel, model_validator
 
 from graph_nerve.core import events
 from graph_nerve.core.changes import Change, PlanStep, Status, merge, to_state_update
-from graph_nerve.core.default_model import DEFAULT_MODELS, UNCHOSEN
+from graph_nerve.core.settings import DEFAULT_MODELS, UNCHOSEN
 from graph_nerve.core.usage import Usage
 
 FINAL = ("complete", "impossible", "stuck")

@@ -88,7 +88,9 @@ def _merge_branches(schema: Schema) -> Schema:
 
 def _drop_malformed(schema: Schema) -> Schema:
     """Drops keywords of the wrong type, such as the nulls that some schema generators write."""
-    return {key: one for key, one in schema.items() if isinstance(one, _SHAPES.get(key, object))}
+    return {
+        key: child for key, child in schema.items() if isinstance(child, _SHAPES.get(key, object))
+    }
 
 
 def _simplify(schema: Any) -> Schema:
@@ -96,9 +98,9 @@ def _simplify(schema: Any) -> Schema:
         return {}
     plain = _drop_malformed(schema)
     for key in plain.keys() & _NAMED:
-        plain[key] = {name: _simplify(one) for name, one in plain[key].items()}
+        plain[key] = {name: _simplify(child) for name, child in plain[key].items()}
     for key in plain.keys() & _CHOICES:
-        plain[key] = [_simplify(one) for one in plain[key]]
+        plain[key] = [_simplify(child) for child in plain[key]]
     if isinstance(plain.get("additionalProperties"), dict):
         plain["additionalProperties"] = _simplify(plain["additionalProperties"])
     if "pattern" in plain and not _is_common_pattern(plain["pattern"]):
@@ -113,7 +115,7 @@ def _simplify(schema: Any) -> Schema:
             plain["prefixItems"] = plain.pop("items")
             plain.pop("additionalItems", None)
         if "prefixItems" in plain:
-            plain["prefixItems"] = [_simplify(one) for one in plain["prefixItems"]]
+            plain["prefixItems"] = [_simplify(child) for child in plain["prefixItems"]]
         plain["items"] = _simplify(plain.get("items"))
     return plain
 

@@ -118,7 +118,8 @@ class Mask:
         It does so whatever text is there. Otherwise a model could test guesses at a secret's start.
         """
         reach = max(
-            (sum(len(ways[0]) for ways in spelling) for spelling in self._finder.spellings), default=0
+            (sum(len(ways[0]) for ways in spelling) for spelling in self._finder.spellings),
+            default=0,
         )
         parts = CUT_NOTE.split(text) if self else [text]
         for note in range(1, len(parts), 2):

@@ -15,9 +15,8 @@ from langchain_core.messages import HumanMessage
 
 from graph_nerve.actions.sandbox.bubblewrap import require_support
 from graph_nerve.actions.sandbox.policy import Sandbox
-from graph_nerve.core.default_model import UNCHOSEN
 from graph_nerve.core.errors import GraphNerveError, needs_extra
-from graph_nerve.core.settings import Settings
+from graph_nerve.core.settings import UNCHOSEN, Settings
 from graph_nerve.machine.home import data_folder
 from graph_nerve.machine.network import make_transport
 from graph_nerve.machine.paths import expand_user

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from graph_nerve.actions.hooks import explain_bad_program
-from graph_nerve.core.default_model import UNCHOSEN
 from graph_nerve.core.errors import GraphNerveError
+from graph_nerve.core.settings import UNCHOSEN
 from graph_nerve.doctor import checks
 from graph_nerve.doctor.checks import suggest_generators
 from graph_nerve.machine.home import config_file, config_folder

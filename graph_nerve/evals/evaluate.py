@@ -10,9 +10,8 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from graph_nerve.core.default_model import UNCHOSEN
 from graph_nerve.core.errors import UsageError
-from graph_nerve.core.settings import Settings
+from graph_nerve.core.settings import UNCHOSEN, Settings
 from graph_nerve.evals.judge import Judge
 from graph_nerve.evals.suite import Case, read_cases
 from graph_nerve.evals.trial import PlannedTrial, Trial, run_trial

@@ -9,9 +9,8 @@ from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 
-from graph_nerve.core.default_model import UNCHOSEN
 from graph_nerve.core.errors import GraphNerveError, needs_extra
-from graph_nerve.core.settings import Settings
+from graph_nerve.core.settings import UNCHOSEN, Settings
 from graph_nerve.machine.home import copies_folder
 from graph_nerve.machine.network import import_despite_proxy
 from graph_nerve.machine.stop import StopSignal

@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel, Field, ValidationError
 
-from graph_nerve.core.default_model import UNCHOSEN
 from graph_nerve.core.errors import UsageError
+from graph_nerve.core.settings import UNCHOSEN
 from graph_nerve.core.text import did_you_mean
 from graph_nerve.machine.paths import expand_user
 from graph_nerve.machine.plugins import load_plugin, plugin_names

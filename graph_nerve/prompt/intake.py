@@ -9,11 +9,10 @@ from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMes
 from graph_nerve.actions.builtin.output import shorten_output
 from graph_nerve.actions.pictures import read_blocks
 from graph_nerve.agent import Agent
-from graph_nerve.core.attachments import Attachment
 from graph_nerve.core.conversation import facts_of, is_steering
-from graph_nerve.core.events import Notice
+from graph_nerve.core.events import Attachment, Notice
 from graph_nerve.core.state import Window
-from graph_nerve.core.text import as_text, count_tokens
+from graph_nerve.core.text import count_tokens
 from graph_nerve.models.history import filler
 from graph_nerve.prompt.draft import Draft
 from graph_nerve.prompt.render import task_prompt

@@ -1,7 +1,6 @@
 """Putting pictures into a request. Each stays where it first appeared, until a cut drops it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, combinations, islice
 from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage

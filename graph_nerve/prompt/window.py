@@ -124,10 +124,7 @@ def _may_be_dropped(message: AnyMessage) -> bool:
 
 
 def has_too_many_outputs(history: Sequence[AnyMessage]) -> bool:
-    shown = (
-        any(map(_may_be_dropped, step))
-        for step in split_steps(history)
-    )
+    shown = (any(map(_may_be_dropped, step)) for step in split_steps(history))
     return sum(shown) > _MOST_STEPS_WITH_OUTPUTS
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from graph_nerve.context.config import RunConfig
 from graph_nerve.core import events
-from graph_nerve.core.attachments import Attachment
+from graph_nerve.core.events import Attachment
 from graph_nerve.core.run import UNDER_WAY, RunSummary
 from graph_nerve.report.blame import Place, find_calls
 from graph_nerve.report.tree import Step, Track

@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 from typing import Any, NamedTuple
 
 from graph_nerve.core import changes, events
-from graph_nerve.core.attachments import Attachment
+from graph_nerve.core.events import Attachment
 from graph_nerve.core.run import RunSummary, apply_event
 from graph_nerve.core.text import shorten
 from graph_nerve.core.usage import Usage

@@ -19,11 +19,10 @@ from graph_nerve.agent import MissingPrompt, fill_task
 from graph_nerve.context.config import RunConfig
 from graph_nerve.context.run import RunContext
 from graph_nerve.context.secrets import sort_variables
-from graph_nerve.core.default_model import UNCHOSEN
 from graph_nerve.core.errors import Halt, UsageError
 from graph_nerve.core.events import ApprovalRequested, Delta, Event
 from graph_nerve.core.outcome import Refusal, Verdict
-from graph_nerve.core.settings import SETTINGS, Settings
+from graph_nerve.core.settings import SETTINGS, UNCHOSEN, Settings
 from graph_nerve.core.values import check_storable
 from graph_nerve.machine.stop import StopSignal
 from graph_nerve.machine.threads import settle

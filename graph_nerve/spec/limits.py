@@ -5,8 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt
 
-from graph_nerve.core.durations import parse_duration
-from graph_nerve.core.settings import Settings, strip_dollar_sign
+from graph_nerve.core.settings import Settings, parse_duration, strip_dollar_sign
 from graph_nerve.core.usage import Usage
 from graph_nerve.spec.section import Section
 

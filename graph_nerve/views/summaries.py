@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from graph_nerve.core import changes
-from graph_nerve.core.default_model import UNCHOSEN
 from graph_nerve.core.run import FINAL, UNDER_WAY, RunSummary
+from graph_nerve.core.settings import UNCHOSEN
 from graph_nerve.core.text import as_text, shorten
 from graph_nerve.views.text import (
     MAX_LISTED,

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from graph_nerve.core.default_model import DEFAULT_MODELS
+from graph_nerve.core.settings import DEFAULT_MODELS
 
 pytestmark = pytest.mark.live
 

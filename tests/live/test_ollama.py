@@ -6,8 +6,7 @@ import httpx
 import pytest
 from langchain_core.messages import HumanMessage
 
-from graph_nerve.core.default_model import SMOLLM3
-from graph_nerve.core.settings import Settings
+from graph_nerve.core.settings import SMOLLM3, Settings
 from graph_nerve.models.connect import connect
 from graph_nerve.models.faults import ProviderFault
 from graph_nerve.models.local.weights import gguf_file

@@ -5,7 +5,7 @@ import os
 import pytest
 
 import graph_nerve
-from graph_nerve.core.default_model import QWEN, SMOLLM3
+from graph_nerve.core.settings import QWEN, SMOLLM3
 from graph_nerve.machine.home import data_folder
 from graph_nerve.models.local.convert import convert
 from graph_nerve.models.local.weights import gguf_file

@@ -44,12 +44,13 @@ def test_only_the_picture_that_is_too_large_is_left_out(space, vendors, look, mo
     assert "exceeds 5 MB" in notice.text
 
 
-def test_a_picture_with_too_many_pixels_is_found_among_heavier_ones(space, vendors, look):
-    good = [PNG + bytes(100), PNG + bytes(200)]
-    files = [space.write(f"{n}.png", one) for n, one in enumerate([good[0], WIDE, good[1], HEAVY])]
-    vendors.script(*[END] * 16)
-    assert space.play(generator=vendors.generator(*CLAUDE), attach=files).run.status == "complete"
-    assert pictures_in(vendors.requests[-1].body) == good
+def test_the_newest_pictures_are_left_out_together_and_each_is_named(space, vendors, look):
+    files = [space.write(f"{n}.png", picture) for n, picture in enumerate([PNG, WIDE, HEAVY])]
+    vendors.script(END, END)
+    played = space.play(generator=vendors.generator(*CLAUDE), attach=files)
+    assert (len(vendors.requests), pictures_in(vendors.requests[-1].body)) == (2, [])
+    assert json.dumps(vendors.requests[-1].body).count("the server refused it") == 3
+    assert len(played.of("notice")) == 3
 
 
 @pytest.mark.parametrize(

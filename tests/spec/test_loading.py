@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import graph_nerve
 from graph_nerve import TaskletError, load
-from graph_nerve.core.durations import parse_duration
+from graph_nerve.core.settings import parse_duration
 from graph_nerve.spec import document
 from tests.support import DONE, action
 

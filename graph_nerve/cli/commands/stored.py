@@ -10,8 +10,8 @@ from pathlib import Path
 
 from graph_nerve.cli import flags
 from graph_nerve.cli.printing import print_err, print_json, print_out
-from graph_nerve.core.durations import parse_duration
 from graph_nerve.core.errors import UsageError
+from graph_nerve.core.settings import parse_duration
 from graph_nerve.core.text import did_you_mean, shorten
 from graph_nerve.machine.paths import expand_user, name_for_folder
 

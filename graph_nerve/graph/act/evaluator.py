@@ -107,7 +107,9 @@ def _messages(actions: Catalog, history: list[AnyMessage], latest: str) -> Itera
         if step is steps[-1]:
             texts.append(latest)
         calls = reply.tool_calls if isinstance(reply, AIMessage) else []
-        described = [{"tool_call": _tool_call(actions, call["name"], call["args"])} for call in calls]
+        described = [
+            {"tool_call": _tool_call(actions, call["name"], call["args"])} for call in calls
+        ]
         for call, text in zip(described or [{}], texts, strict=False):
             yield {"type": "agent", "data": {"content": reply.text, **call}}
             if call or text:

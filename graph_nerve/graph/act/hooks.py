@@ -7,11 +7,11 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from graph_nerve.core.keys import CallKey
 from graph_nerve.actions.action import Action, CallContext
 from graph_nerve.actions.hooks import BoundHook, fill_command
 from graph_nerve.agent import Agent
 from graph_nerve.core.events import ActionFinished, ActionStarted, HookFinished, HookKind
+from graph_nerve.core.keys import CallKey
 from graph_nerve.core.outcome import Call, Outcome, Refusal, failure
 from graph_nerve.graph.setup.hooks import hooks_at
 from graph_nerve.machine.paths import real_path

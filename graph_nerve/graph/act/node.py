@@ -4,10 +4,10 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
-from graph_nerve.core.keys import CallKey
 from graph_nerve.actions.action import Catalog
 from graph_nerve.agent import Agent
 from graph_nerve.context.scope import Scope
+from graph_nerve.core.keys import CallKey
 from graph_nerve.core.outcome import Call, Outcome
 from graph_nerve.core.state import State, usage_of
 from graph_nerve.core.usage import Usage

@@ -10,13 +10,13 @@ from typing import Any
 from langchain_core.messages import AIMessage, AnyMessage, RemoveMessage, ToolMessage
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
-from graph_nerve.prompt.formats.base import native_calls
 from graph_nerve.agent import Agent
 from graph_nerve.core.conversation import hear, new_id
 from graph_nerve.core.outcome import Call
 from graph_nerve.core.state import State, Window
 from graph_nerve.core.text import as_text
 from graph_nerve.graph.think.replies import check_calls
+from graph_nerve.prompt.formats.base import native_calls
 from graph_nerve.prompt.window import last_step
 
 

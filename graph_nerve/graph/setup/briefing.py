@@ -17,7 +17,9 @@ def write_briefing(agent: Agent, skills: Mapping[str, Skill]) -> dict[str, str]:
     tasklet, run, sections = agent.tasklet, agent.run, {}
     if skills:
         heading = "Skills. If one fits the task, read it with read_skill first"
-        sections[heading] = "\n".join(f"- {skill.name}: {skill.description}" for skill in skills.values())
+        sections[heading] = "\n".join(
+            f"- {skill.name}: {skill.description}" for skill in skills.values()
+        )
     if any(box.uses(space) for box in tasklet.toolboxes for space in ("shell", "filesystem")):
         system = platform.system().replace("Darwin", "macOS")
         sections["This machine"] = (
@@ -33,7 +35,9 @@ def write_briefing(agent: Agent, skills: Mapping[str, Skill]) -> dict[str, str]:
 
 def _describe_sandbox(sandbox: Sandbox, agent: Agent) -> str:
     working = real_path(agent.run.config.working_folder)
-    names = sorted("the working folder" if path == working else str(path) for path in sandbox.writable)
+    names = sorted(
+        "the working folder" if path == working else str(path) for path in sandbox.writable
+    )
     facts = [f"You can write only in {', '.join(names)}." if names else "You can't write files."]
     if sandbox.access(real_path(Path("/tmp"))) == "scratch":
         facts.append("/tmp is new and empty for each command.")

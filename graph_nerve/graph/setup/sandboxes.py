@@ -41,7 +41,9 @@ def _make_sandbox(
     named = run.named_paths(allow_paths, definition.folder)
     pictures = data_folder("files", run.id) if run.id else data_folder("pictures")
     parts = list(parts_of(definition))
-    skills = (path for part in parts if isinstance(part, Tasklet) for path in run.skill_folders(part))
+    skills = (
+        path for part in parts if isinstance(part, Tasklet) for path in run.skill_folders(part)
+    )
     sandbox = Sandbox.build(
         working,
         [*(part.folder for part in parts), *skills, pictures],

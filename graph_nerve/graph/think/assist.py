@@ -49,7 +49,9 @@ def few_actions(agent: Agent, state: State, prompt: Prompt, requester: Requester
     if tasklet.memory_store or state["memory"]:
         named.add("memory")
     held = [name for name in DEFAULT_NAMESPACES if name not in named]
-    others = {name: action for name, action in prompt.actions.items() if action.namespace not in held}
+    others = {
+        name: action for name, action in prompt.actions.items() if action.namespace not in held
+    }
     is_long = state["step"] >= LONG_RUN or state["window"]["was_cut"]
     if is_long or len(others) == len(prompt.actions):
         return prompt
@@ -81,7 +83,9 @@ def after_text(agent: Agent, state: State, prompt: Prompt, requester: Requester)
         return forced
     text = "the last required call only repeated an earlier one, so this one must end the task"
     requester.notify(text, level="info", assist="after_text")
-    return replace(forced, actions={name: action for name, action in prompt.actions.items() if action.ends})
+    return replace(
+        forced, actions={name: action for name, action in prompt.actions.items() if action.ends}
+    )
 
 
 def _only_repeated_itself(prompt: Prompt) -> bool:

@@ -82,7 +82,9 @@ class Meter:
         cure = "pass --max-cost 0, and limit the run with --max-tokens"
         if is_own:
             cure += ", or add it to 'prices' in the config file"
-        return SetupError(f"the price of {subject} is unknown, so no cost limit can be kept: {cure}")
+        return SetupError(
+            f"the price of {subject} is unknown, so no cost limit can be kept: {cure}"
+        )
 
     def _price(self, counted: UsageMetadata, tier: object = None) -> float | None:
         """Prices tokens at the tier that served them, or else at the one that is asked for."""

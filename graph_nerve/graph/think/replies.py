@@ -6,8 +6,8 @@ from typing import Any
 
 from langchain_core.messages import AIMessage
 
-from graph_nerve.core.keys import CallKey
 from graph_nerve.actions.action import Catalog
+from graph_nerve.core.keys import CallKey
 from graph_nerve.core.outcome import Call, Refusal
 from graph_nerve.core.secrets import Mask
 from graph_nerve.core.state import State
@@ -91,7 +91,11 @@ def vendor_fields(original: AIMessage, text: str, calls: list[Call], mask: Mask)
     if ids != original_ids and isinstance(original.content, list):
         # These blocks hold the old ids. The client writes them again from the calls.
         kinds = "tool_use", "function_call"
-        rest = [block for block in original.content if isinstance(block, str) or block.get("type") not in kinds]
+        rest = [
+            block
+            for block in original.content
+            if isinstance(block, str) or block.get("type") not in kinds
+        ]
         original = original.model_copy(update={"content": rest})
     return keep_whole(original, text, mask) if is_native and (native or text.strip()) else {}
 
@@ -99,7 +103,11 @@ def vendor_fields(original: AIMessage, text: str, calls: list[Call], mask: Mask)
 def to_message(step: Step, calls: list[Call], identity: str) -> AIMessage:
     """Returns the reply as a message with these of its calls."""
     replied = step.replied
-    named = [{"name": call["name"], "args": call["args"], "id": call["id"]} for call in calls if call["name"]]
+    named = [
+        {"name": call["name"], "args": call["args"], "id": call["id"]}
+        for call in calls
+        if call["name"]
+    ]
     vendors_own = step.record.get("vendor_fields", {}) if len(calls) == len(replied.calls) else {}
     # Providers refuse an empty message.
     text = replied.text if named or vendors_own else replied.text.strip() or "(empty)"

@@ -23,7 +23,9 @@ def record_request(
 ) -> None:
     place = (scope.branch.key if scope.branch else "", *scope.names)
     last_requests = scope.run.last_requests
-    old_system, old_tools, old_schema, old_messages = last_requests.get(place, (None, None, None, []))
+    old_system, old_tools, old_schema, old_messages = last_requests.get(
+        place, (None, None, None, [])
+    )
     last_requests[place] = system, tools, schema, messages
     kept = _count_unchanged(old_messages, messages)
     scope.emit(

@@ -12,12 +12,12 @@ from typing import Any, cast
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage
 
-from graph_nerve.core.keys import CallKey
 from graph_nerve.agent import Agent
 from graph_nerve.context.deltas import DeltaStream
 from graph_nerve.context.masking import mask_message, mask_schema
 from graph_nerve.core.errors import Halt
 from graph_nerve.core.events import DeltaSource, ModelAsked, ModelReplied, Notice
+from graph_nerve.core.keys import CallKey
 from graph_nerve.core.text import count_tokens, shorten
 from graph_nerve.core.usage import Usage
 from graph_nerve.core.values import check_storable

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from graph_nerve.core.default_model import DEFAULT_MODELS, QWEN, SMOLLM3
 from graph_nerve.core.errors import SetupError
+from graph_nerve.core.settings import DEFAULT_MODELS, QWEN, SMOLLM3
 from graph_nerve.machine.home import data_folder
 from graph_nerve.models.local.engine import WontLoad
 from graph_nerve.models.local.weights import NoSuchWeights, was_refused

@@ -42,7 +42,9 @@ def _encode(message: AIMessage) -> str:
 
 def _schema(actions: Collection[Action], *, allow_text: bool) -> Schema:
     """Returns the schema of a reply: one call, several calls or text, as with native calls."""
-    calls = [_object(action={"const": action.name}, arguments=_arguments(action)) for action in actions]
+    calls = [
+        _object(action={"const": action.name}, arguments=_arguments(action)) for action in actions
+    ]
     several = _object(tool_calls={"type": "array", "items": {"anyOf": calls}, "minItems": 2})
     text = [_object(text={"type": "string"})] if allow_text else []
     return {"anyOf": [*calls, several, *text]}

@@ -11,10 +11,9 @@ from dataclasses import replace
 from functools import partial
 
 from graph_nerve.context.config import RunConfig
-from graph_nerve.core.default_model import SMOLLM3, UNCHOSEN
 from graph_nerve.core.errors import SetupError, UsageError
 from graph_nerve.core.run import FINAL, RunSummary
-from graph_nerve.core.settings import Settings
+from graph_nerve.core.settings import SMOLLM3, UNCHOSEN, Settings
 from graph_nerve.core.text import as_text
 from graph_nerve.documents.tables.rows import Unnamed
 from graph_nerve.machine.stop import StopSignal, Turnstile

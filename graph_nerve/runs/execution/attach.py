@@ -6,8 +6,8 @@ from pathlib import Path
 
 from graph_nerve.actions.builtin.output import output_file
 from graph_nerve.actions.pictures import picture_file
-from graph_nerve.core.attachments import Attachment
 from graph_nerve.core.errors import Halt, UnreadableFile, UsageError
+from graph_nerve.core.events import Attachment
 from graph_nerve.core.secrets import Mask
 from graph_nerve.documents.convert import extract_text
 from graph_nerve.machine.paths import expand_user, read_start

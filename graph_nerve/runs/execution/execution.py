@@ -14,7 +14,6 @@ from graph_nerve.context.masking import mask_event
 from graph_nerve.context.run import RunContext
 from graph_nerve.core import events
 from graph_nerve.core.changes import Status
-from graph_nerve.core.default_model import DEFAULT_MODELS, UNCHOSEN
 from graph_nerve.core.errors import (
     GraphNerveError,
     Halt,
@@ -24,6 +23,7 @@ from graph_nerve.core.errors import (
 )
 from graph_nerve.core.events import Answer
 from graph_nerve.core.run import CANCELLED, RunSummary, summarise
+from graph_nerve.core.settings import DEFAULT_MODELS, UNCHOSEN
 from graph_nerve.core.state import State
 from graph_nerve.graph.setup.assemble import make_agents
 from graph_nerve.graph.setup.hooks import require_variables
