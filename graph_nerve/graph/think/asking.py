@@ -25,12 +25,13 @@ from graph_nerve.prompt.pictures import pictures_of
 
 def ask_model(agent: Agent, state: State, key: str) -> Step:
     """Sends the request of the step `key`, and stores the reply."""
+    draft = _first_draft(agent, state, key)  # First, as it restores what the model has refused.
     requester = Requester(agent, state["step"] + 1, usage_of(state), agent.limits)
     if warning := loop_guard.warning_for(state["streaks"]):
         requester.notify(f"warned the model: {warning}")
     if state["step"]:
         requester.sleep(agent.run.settings.sleep)
-    reply, draft = _ask(state, _first_draft(agent, state, key), requester)
+    reply, draft = _ask(state, draft, requester)
 
     repairs = list(agent.run.repairs.get(requester.model.name, []))
     profile = draft.profile | {"repairs": repairs}
