@@ -123,7 +123,9 @@ def measure(postgres, temporal, address, runs, size, kills, folder):
         "steps/s": round(runs * STEPS / seconds, 1),
         "machine busy %": busy,
         "CPU ms/step": {name: round(1000 * s / runs / STEPS, 1) for name, s in cpu.items()},
-        "endings": dict(Counter(run["status"] for run in json.loads(command("runs", "--json")))),
+        "endings": dict(
+            Counter(run["status"] for run in json.loads(command("runs", "--all", "--json")))
+        ),
         "effects": len(counts),
         "effects twice": sum(count > 1 for count in counts.values()),
         "outcomes unknown": sum(event.get("error") == "unknown" for event in events),

@@ -15,6 +15,8 @@ from pathlib import Path
 
 import psutil
 
+import graph_nerve
+
 AGENTS = Path(__file__).with_name("agents.py")
 COMMAND = str(Path(sys.executable).with_name("graph-nerve"))
 FINISHERS = {"task_complete": "result", "final_answer": "answer", "task_complete_success": "reason"}
@@ -125,13 +127,34 @@ def help_seconds(program):
     return {"--help s": time.monotonic() - started}
 
 
+def start_up_only(words, steps, **options):
+    """Takes `measure`'s place: one step is enough to time the first request."""
+    return {"first request s": measure(words, 1, **options)["first request s"]}
+
+
+def compile_bytecode(python, *folders):
+    """Some installers leave it out, and a program without it starts seconds later.
+
+    The exit code is ignored, as packages ship templates and tests that don't compile.
+    """
+    where = "import sysconfig; print(sysconfig.get_path('purelib'))"
+    packages = subprocess.check_output([python, "-c", where], text=True).strip()
+    command = [python, "-m", "compileall", "-qq", "-j", "0", packages, *folders]
+    subprocess.run(command, check=False)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("peers", type=Path)
-    parser.add_argument("nerve", type=Path)
+    for environment in ("peers", "nerve"):  # Absolute, as each agent runs in a folder of its own.
+        parser.add_argument(environment, type=lambda text: Path(text).absolute())
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", nargs="+", default=[""], help="the rows whose names start so")
+    parser.add_argument("--start-up", action="store_true", help="measure only the start")
     arguments = parser.parse_args()
+    compile_bytecode(sys.executable, Path(graph_nerve.__file__).parent)
+    for environment in (arguments.peers, arguments.nerve):
+        compile_bytecode(environment / "bin/python")
+    run = start_up_only if arguments.start_up else measure
     ours = [sys.executable, AGENTS, "graph_nerve", "{url}"]
     command = [COMMAND, "run", "task.yml", "-G", "{url}#m", "--max-iterations", "0"]
     nerve = [
@@ -146,29 +169,31 @@ def main():
         "9999",
     ]
     rows = {
-        "graph-nerve": lambda: measure(ours, 200),
-        "graph-nerve, 2,000 steps": lambda: measure(ours, 2000),
-        "graph-nerve, with memories": lambda: measure(ours, 200, memories=True),
-        "graph-nerve, the command": lambda: measure(command, 200) | help_seconds(COMMAND),
-        "graph-nerve, on Responses": lambda: measure(ours, 200, responses=True),
-        "graph-nerve, on ChatOpenAI": lambda: measure(
+        "graph-nerve": lambda: run(ours, 200),
+        "graph-nerve, 2,000 steps": lambda: run(ours, 2000),
+        "graph-nerve, with memories": lambda: run(ours, 200, memories=True),
+        "graph-nerve, the command": lambda: run(command, 200) | help_seconds(COMMAND),
+        "graph-nerve, on Responses": lambda: run(ours, 200, responses=True),
+        "graph-nerve, on ChatOpenAI": lambda: run(
             [sys.executable, AGENTS, "graph_nerve_on_chat_openai", "{url}"], 200
         ),
-        "nerve-adk": lambda: measure(nerve, 200),
+        "nerve-adk": lambda: run(nerve, 200),
         **{
-            name: lambda name=name: measure(
+            name: lambda name=name: run(
                 [arguments.peers / "bin/python", AGENTS, name, "{url}"], 200
             )
             for name in ("create_agent", "smolagents", "pydantic_ai")
         },
         "smolagents, the command": lambda: help_seconds(arguments.peers / "bin/smolagent"),
     }
+    if arguments.start_up:  # These start as the first row does.
+        del rows["graph-nerve, 2,000 steps"], rows["graph-nerve, with memories"]
     results = {name: [] for name in rows if name.startswith(tuple(arguments.only))}
     for _ in range(arguments.rounds):  # Interleaved, so that all meet the same weather.
         for name in results:
             results[name].append(rows[name]())
     for name, rounds in results.items():
-        medians = {key: statistics.median(one[key] for one in rounds) for key in rounds[0]}
+        medians = {key: statistics.median(figures[key] for figures in rounds) for key in rounds[0]}
         print(
             f"{name}: " + ", ".join(f"{value:.3g} {key}" for key, value in medians.items() if value)
         )

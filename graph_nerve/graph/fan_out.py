@@ -48,12 +48,14 @@ def fan_out_graph(name: str, inner: Graph | None = None) -> Graph:
         return {"done": {str(sent["index"]): {"value": value, "usage": usage.model_dump()}}}
 
     def send_wave(state: FanOutState) -> Command[Any]:
-        first, end = state.get("wave", (0, 0))
-        used = (Usage(**state["done"][str(n)]["usage"]) for n in range(first, end))
+        """Adds up what the last wave of items used, and sends the next."""
+        last_start, start = state.get("wave", (0, 0))
+        used = (Usage(**state["done"][str(index)]["usage"]) for index in range(last_start, start))
         usage = sum(used, Usage(**state.get("usage", {}))).model_dump()
-        wave = [end, min(end + (1 if state["limit"] == 1 else _WAVE), state["count"])]
-        sent = [Send(name, {"index": n, "usage": usage}) for n in range(*wave)]
-        return Command(update={"wave": wave, "usage": usage}, goto=sent or END)
+        size = 1 if state["limit"] == 1 else _WAVE
+        end = min(start + size, state["count"])
+        sent = [Send(name, {"index": index, "usage": usage}) for index in range(start, end)]
+        return Command(update={"wave": [start, end], "usage": usage}, goto=sent or END)
 
     graph = StateGraph(FanOutState)
     graph.add_node("for_each", send_wave, destinations=(name, END))
@@ -69,21 +71,27 @@ def fan_out(
     graph: Graph, scope: Scope, keys: Sequence[str], limit: int, work: Work
 ) -> tuple[list[Any], Usage]:
     """Does the work for each key, `limit` at a time. Returns the values in order, and the usage."""
-    started, group = time.monotonic(), scope.make_group() if limit > 1 else None
+    started = time.monotonic()
+    group = scope.make_group() if limit > 1 else None
 
     def do_item(index: int, earlier: Usage) -> tuple[Any, Usage]:
-        (group or scope).stop.check(between_nodes=True)
         if group is None:
+            scope.stop.check(between_nodes=True)
             return work(scope, index, earlier)
-        return scope.run_branch(group, keys[index], lambda own: work(own, index, Usage()))
+        group.stop.check(between_nodes=True)
+        return scope.run_branch(group, keys[index], lambda branch: work(branch, index, Usage()))
 
     def invoke() -> Any:
-        given, config = {"count": len(keys), "limit": limit}, RunnableConfig(max_concurrency=limit)
-        return graph.invoke(given, config, context=do_item, output_keys=["done", "usage"])
+        start = FanOutState(count=len(keys), limit=limit)
+        config = RunnableConfig(max_concurrency=limit)
+        return graph.invoke(start, config, context=do_item, output_keys=["done", "usage"])
 
     state = group.supervise(invoke) if group else invoke()
-    done, usage = [state["done"][str(n)] for n in range(len(keys))], Usage(**state["usage"])
-    if group and done:  # Work that the journal gave back took no time now.
-        wall = max(time.monotonic() - started, *(one["usage"]["seconds"] for one in done))
-        usage = usage.with_seconds(min(usage.seconds, wall))
-    return [one["value"] for one in done], usage
+    done = [state["done"][str(index)] for index in range(len(keys))]
+    usage = Usage(**state["usage"])
+    if group and done:
+        # Items that overlap count as wall time. A replayed item took none now, but had its own.
+        longest = max(item["usage"]["seconds"] for item in done)
+        wall_seconds = max(time.monotonic() - started, longest)
+        usage = usage.with_seconds(min(usage.seconds, wall_seconds))
+    return [item["value"] for item in done], usage

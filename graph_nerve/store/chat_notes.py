@@ -1,4 +1,4 @@
-"""What each request to the chat API had to do with a run that waited for a person.
+"""Notes that tie a request to the chat API to the paused run that it began or answered.
 
 The notes are empty files of the run, so they are removed with it. A run's id begins with the
 digest of the conversation that started it, so its notes are found by the table's index.
@@ -38,9 +38,8 @@ def run_id_for(turn: Turn) -> str:
 def find_newest_run(database: Database, first: Turn) -> StoredRun | None:
     """Returns the last run that such a turn has started."""
     sql = "SELECT id FROM runs WHERE id BETWEEN ? AND ? ORDER BY created DESC LIMIT 1"
-    for (run_id,) in database.execute(sql, _range_of_ids(first)):
-        return StoredRun(database, run_id)
-    return None
+    rows = database.execute(sql, _range_of_ids(first))
+    return StoredRun(database, rows[0][0]) if rows else None
 
 
 def _range_of_ids(first: Turn) -> list[str]:

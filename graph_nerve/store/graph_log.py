@@ -18,28 +18,31 @@ class GraphLog(InMemoryLog):
     """The log of a graph from `compile`. Of its events it keeps only the changes to memory."""
 
     def load_memories(self, name: str) -> dict[str, str]:
-        if (theirs := get_runtime().store) is not None:
-            items = sorted(_read_all(theirs, _namespace(name)), key=lambda item: item.updated_at)
-            return keep_newest(
-                {item.key: str(item.value.get("text", item.value)) for item in items}
-            )
-        with open_store() as store:
-            return MemoryStore(store.database, name).load()
+        graphs_store = get_runtime().store
+        if graphs_store is None:
+            with open_store() as store:
+                return MemoryStore(store.database, name).load()
+        items = sorted(_read_all(graphs_store, _namespace(name)), key=lambda item: item.updated_at)
+        return keep_newest({item.key: str(item.value.get("text", item.value)) for item in items})
 
     def add(self, event: Event, *, flush: bool = False) -> bool:
-        if not (found := changes_to_write(event)):
-            return True
-        name, changes = found
-        if (theirs := get_runtime().store) is None:
-            with open_store() as store:
-                MemoryStore(store.database, name).write(changes)
-            return True
-        for key, text in changes.items():
-            if text is None:
-                theirs.delete(_namespace(name), key)
-            else:
-                theirs.put(_namespace(name), key, {"text": text})
+        written = changes_to_write(event)
+        if written:
+            _write_memories(*written)
         return True
+
+
+def _write_memories(name: str, changes: dict[str, str | None]) -> None:
+    graphs_store = get_runtime().store
+    if graphs_store is None:
+        with open_store() as store:
+            MemoryStore(store.database, name).write(changes)
+        return
+    for key, text in changes.items():
+        if text is None:
+            graphs_store.delete(_namespace(name), key)
+        else:
+            graphs_store.put(_namespace(name), key, {"text": text})
 
 
 def _namespace(name: str) -> tuple[str, ...]:
@@ -50,6 +53,7 @@ def _namespace(name: str) -> tuple[str, ...]:
 def _read_all(store: BaseStore, namespace: tuple[str, ...]) -> Iterator[Item]:
     for offset in count(0, _PAGE):
         page = store.search(namespace, limit=_PAGE, offset=offset)
-        yield from (item for item in page if item.namespace == namespace)  # It is only a prefix.
+        # A search also finds the namespaces that only begin with this one.
+        yield from (item for item in page if item.namespace == namespace)
         if len(page) < _PAGE:
             return

@@ -1,9 +1,7 @@
 """Listing runs a page at a time, by indexed columns, so that a large store is no slower."""
 
 import heapq
-import json
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any, NamedTuple, get_args
@@ -29,7 +27,7 @@ class Listed(NamedTuple):
 
 @dataclass(frozen=True)
 class Selection:
-    """Some of a store's runs. A field that is None leaves none out."""
+    """Some of a store's runs. A field that is None matches every run."""
 
     server: str | None = None
     owner: str | None = None
@@ -57,17 +55,20 @@ class Selection:
         self, database: Database, statuses: Collection[str] = (), cursor: str | None = None
     ) -> Iterator[Listed]:
         """Yields the runs, newest first. A run that can't be read is listed as failed."""
-        for status in set(statuses) - set(get_args(Status)):
-            hint = did_you_mean(status, get_args(Status))
-            raise UsageError(f"there is no status '{status}': {hint}")
-        # A row says "running" until its run is settled; till then, only the events know more.
-        # One query for each status, since with several a database may pass over its index.
-        wanted: list[str | None] = [*{"running", *statuses}] if statuses else [None]
-        rows = [self._read_rows(database, status, _read_cursor(cursor)) for status in wanted]
-        seen = set()  # A run that stops meanwhile can be in two of them.
+        _check_statuses(statuses)
+        place = _read_cursor(cursor)
+        if statuses:
+            # A row says "running" until its summary is stored; till then, only the events know.
+            # One query for each status, since with several a database may pass over its index.
+            rows = [self._read_rows(database, status, place) for status in {"running", *statuses}]
+        else:
+            rows = [self._read_rows(database, None, place)]
+        seen = set()  # A run that stops meanwhile can be found under two statuses.
         for created, run_id, started_by in heapq.merge(*rows, key=itemgetter(0, 1), reverse=True):
-            run = None if run_id in seen else _read_summary(StoredRun(database, run_id), created)
+            if run_id in seen:
+                continue
             seen.add(run_id)
+            run = _read_summary(StoredRun(database, run_id), created)
             if run and (not statuses or run.status in statuses):
                 yield Listed(run, started_by, f"{created!r}_{run_id}")
 
@@ -82,12 +83,24 @@ class Selection:
             yield from rows
 
     def _where(self, status: str | None = None) -> tuple[str, list[Any]]:
-        given = {"server": self.server, "owner": self.owner, "status": status}
-        equal = {column: value for column, value in given.items() if value is not None}
-        terms = [f"{column} = ?" for column in equal]
+        """Returns the SQL condition for these runs, and the values of its placeholders."""
+        terms, values = ["1 = 1"], []
+        for column, value in {"server": self.server, "owner": self.owner, "status": status}.items():
+            if value is not None:
+                terms.append(f"{column} = ?")
+                values.append(value)
         if self.tasklets is not None:
-            terms.append(f"tasklet IN ({', '.join('?' * len(self.tasklets)) or 'NULL'})")
-        return " AND ".join(terms) or "1 = 1", [*equal.values(), *(self.tasklets or ())]
+            placeholders = ", ".join("?" for _ in self.tasklets)
+            terms.append(f"tasklet IN ({placeholders or 'NULL'})")
+            values.extend(self.tasklets)
+        return " AND ".join(terms), values
+
+
+def _check_statuses(statuses: Collection[str]) -> None:
+    known = get_args(Status)
+    for status in statuses:
+        if status not in known:
+            raise UsageError(f"there is no status '{status}': {did_you_mean(status, known)}")
 
 
 def _read_cursor(cursor: str | None) -> tuple[float, str]:
@@ -105,15 +118,3 @@ def _read_summary(stored: StoredRun, created: float) -> RunSummary | None:
         return RunSummary(run_id=stored.id, started=created, status="failed", reason=str(error))
     except UsageError:
         return None  # It has just been removed.
-
-
-def fill_columns(database: Database) -> None:
-    """Gives the runs of earlier formats their status and tasklet. A damaged run keeps neither."""
-    for (run_id,) in database.execute("SELECT id FROM runs"):
-        sql = "SELECT summary, recipe FROM runs WHERE id = ?"
-        [(summary, recipe)] = database.execute(sql, [run_id])
-        with suppress(ValueError, TypeError, KeyError, RecursionError):
-            ended = json.loads(summary) if summary else None
-            name = ended["tasklet"] if ended else json.loads(recipe)["tasklet"]["name"]
-            row = [str(ended["status"]) if ended else "running", str(name), run_id]
-            database.execute("UPDATE runs SET status = ?, tasklet = ? WHERE id = ?", row)

@@ -24,6 +24,7 @@ class MemoryStore:
         return dict(self.database.execute(sql, [self.name]))
 
     def load(self) -> dict[str, str]:
+        """Returns the memories that a run begins with."""
         return keep_newest(self.read())
 
     def write(self, changes: Mapping[str, str | None]) -> None:
@@ -41,9 +42,11 @@ class MemoryStore:
 
 def keep_newest(memories: dict[str, str]) -> dict[str, str]:
     """Returns the newest memories that fit in a run's state, oldest first."""
-    newest, room = [], MAX_BYTES
+    newest = []
+    room = MAX_BYTES
     for key, text in reversed(memories.items()):
-        if (size := len(f"{key}{text}".encode())) <= room:
+        size = len(f"{key}{text}".encode())
+        if size <= room:
             newest.append((key, text))
             room -= size
     return dict(reversed(newest))

@@ -8,8 +8,7 @@ import secrets
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -18,13 +17,8 @@ from psycopg.conninfo import conninfo_to_dict
 
 from graph_nerve.core.errors import SetupError
 from graph_nerve.core.text import first_line
-from graph_nerve.store.database import (
-    HOLD_WAIT,
-    MIGRATIONS,
-    RunIsHeld,
-    StoreLost,
-    migrate,
-)
+from graph_nerve.store.database import HOLD_WAIT, RunIsHeld, StoreLost
+from graph_nerve.store.migrations.schema import MIGRATIONS, migrate
 
 T = TypeVar("T")
 
@@ -39,7 +33,7 @@ _EVICT = f"""
     AND datname = current_database() AND state_change < {_LATELY}"""
 # A server restart drops every lock. Holders get the same time to take theirs again.
 _MAY_RETURN = f"SELECT 1 FROM holds WHERE run_id = %s AND pg_postmaster_start_time() > {_LATELY}"
-_MINE = "SELECT 1 FROM holds WHERE run_id = %s AND token = %s"
+_IS_OURS = "SELECT 1 FROM holds WHERE run_id = %s AND token = %s"
 # Both ends must notice a machine that vanished without closing its connection.
 _CLIENT = {"connect_timeout": 10, "keepalives_idle": 10, "keepalives_interval": 5}
 _SERVER = "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5"
@@ -50,7 +44,8 @@ class Postgres:
 
     def __init__(self, url: str) -> None:
         self._settings: dict[str, Any] = _CLIENT | _settings_in(url) | {"client_encoding": "utf8"}
-        self._in_use, self._in_transaction = threading.RLock(), False
+        self._in_use = threading.RLock()
+        self._in_transaction = False
         self._token = secrets.token_hex()
         self._held: set[str] = set()
         self._lost: StoreLost | None = None
@@ -73,7 +68,7 @@ class Postgres:
         while not self._lock("the tables", evict=False):
             time.sleep(0.1)
         self._query("CREATE TABLE IF NOT EXISTS holds (run_id TEXT PRIMARY KEY, token TEXT)")
-        migrate(self, serial="BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY", bytes="BYTEA")
+        migrate(self, "postgres")
         self._unlock("the tables")
 
     def _query(self, sql: str, *values: Any) -> list[Any]:
@@ -81,7 +76,11 @@ class Postgres:
         return cursor.fetchall() if cursor.description else []
 
     def _run_with_retries(self, work: Callable[[], T]) -> T:
-        """Runs `work`, and retries it after a lost connection if we still hold all our runs."""
+        """Runs `work`, and retries it after a lost connection if we still hold all our runs.
+
+        The server may have committed the first try, so every write outside a transaction must
+        be one that does no harm when it is repeated.
+        """
         with self._in_use:
             deadline = time.monotonic() + PATIENCE
             while not self._lost:
@@ -100,16 +99,22 @@ class Postgres:
 
     def _reconnect(self) -> None:
         self._connection = self._connect()
-        with ExitStack() as unless_all_are_ours:
-            unless_all_are_ours.callback(self._connection.close)
+        try:
             for run_id in self._held:
-                mine = partial(self._query, _MINE, run_id, self._token)
-                while mine() and not self._lock(run_id, evict=True):  # Our old lock may linger.
-                    time.sleep(0.25)
-                if not mine():
-                    self._lost = StoreLost(f"another process has taken run {run_id} over")
-                    raise self._lost
-            unless_all_are_ours.pop_all()
+                self._hold_again(run_id)
+        except BaseException:
+            self._connection.close()  # Without all its locks, it must not write.
+            raise
+
+    def _hold_again(self, run_id: str) -> None:
+        """Takes back the lock that ended with the last connection, unless another process has."""
+        while self._query(_IS_OURS, run_id, self._token):
+            if self._lock(run_id, evict=True):
+                break
+            time.sleep(0.25)  # The server has not yet noticed that the last connection is gone.
+        if not self._query(_IS_OURS, run_id, self._token):
+            self._lost = StoreLost(f"another process has taken run {run_id} over")
+            raise self._lost
 
     def execute(self, sql: str, values: Sequence[Any] = (), *, flush: bool = False) -> list[Any]:
         return self._run_with_retries(lambda: self._query(sql.replace("?", "%s"), *values))
@@ -129,20 +134,17 @@ class Postgres:
             finally:
                 self._in_transaction = False
 
-    def checkpoint_tables(self) -> tuple[str, list[str]]:
-        [(exists,)] = self.execute("SELECT to_regclass('checkpoint_writes')")
-        return "blob", ["checkpoint_writes", "checkpoint_blobs", "checkpoints"] if exists else []
-
     @contextmanager
     def hold(self, run_id: str, *, evict: bool = False) -> Iterator[None]:
         def take() -> bool:
             if evict and self._query(_MAY_RETURN, run_id):
                 return False
-            if locked := self._lock(run_id, evict=evict):
-                sql = "INSERT INTO holds VALUES (%s, %s) ON CONFLICT (run_id) DO UPDATE"
-                self._query(f"{sql} SET token = excluded.token", run_id, self._token)
-                self._held.add(run_id)
-            return locked
+            if not self._lock(run_id, evict=evict):
+                return False
+            sql = "INSERT INTO holds VALUES (%s, %s) ON CONFLICT (run_id) DO UPDATE"
+            self._query(f"{sql} SET token = excluded.token", run_id, self._token)
+            self._held.add(run_id)
+            return True
 
         deadline = time.monotonic() + HOLD_WAIT
         while not self._run_with_retries(take):
@@ -158,8 +160,10 @@ class Postgres:
                 self._unlock(run_id)
 
     def is_held(self, run_id: str) -> bool:
-        is_free = f"SELECT pg_try_advisory_xact_lock_shared({_KEY})"
-        return run_id in self._held or not self.execute(is_free, [run_id])[0][0]
+        if run_id in self._held:
+            return True
+        [(is_free,)] = self.execute(f"SELECT pg_try_advisory_xact_lock_shared({_KEY})", [run_id])
+        return not is_free
 
     def _lock(self, name: str, *, evict: bool) -> bool:
         [(locked,)] = self._query(f"SELECT pg_try_advisory_lock({_KEY})", name)
@@ -186,7 +190,9 @@ def _settings_in(url: str) -> dict[str, Any]:
     """Parses the URL into connection settings. The error omits it, as it may hold a password."""
     with suppress(psycopg.Error, ValueError):
         parts = urlsplit(url)
-        if parts.scheme in ("postgresql", "postgres") and url.count("@") <= ("@" in parts.netloc):
+        # With a stray @, part of a password would be read as the host, and shown in errors.
+        has_stray_at = url.count("@") > min(parts.netloc.count("@"), 1)
+        if parts.scheme in ("postgresql", "postgres") and not has_stray_at:
             return conninfo_to_dict(url)
     raise SetupError(
         "GRAPH_NERVE_DB is no PostgreSQL address: write it like "

@@ -23,18 +23,21 @@ class Store:
 
     def find(self, run: RunSummary | str, *, exactly: bool = False) -> StoredRun:
         """Finds a run by id or unique prefix. With `exactly`, only generated ids take a prefix."""
-        prefix, execute = run if isinstance(run, str) else run.run_id, self.database.execute
+        prefix = run if isinstance(run, str) else run.run_id
+        stored = StoredRun(self.database, prefix)
+        if stored.exists():  # A whole id is found by the index, however many runs there are.
+            return stored
         sql = "SELECT id FROM runs WHERE substr(id, 1, ?) = ? ORDER BY id LIMIT 6"
-        ids = [run_id for (run_id,) in execute(sql, [len(prefix), prefix])]
-        if ids and prefix and exactly and prefix not in ids:
-            was_an_id = execute("SELECT 1 FROM removed WHERE id = ?", [prefix])
-            if was_an_id or not all(map(looks_generated, ids)):
-                raise UsageError(f"there is no run '{prefix}': give the whole id, as in {ids[0]}")
+        ids = [run_id for (run_id,) in self.database.execute(sql, [len(prefix), prefix])]
         if not ids or not prefix:
             raise UsageError(f"there is no run '{prefix}': `graph-nerve runs` lists them")
-        if len(ids) > 1 and prefix not in ids:
+        if exactly:
+            was_an_id = self.database.execute("SELECT 1 FROM removed WHERE id = ?", [prefix])
+            if was_an_id or not all(map(looks_generated, ids)):
+                raise UsageError(f"there is no run '{prefix}': give the whole id, as in {ids[0]}")
+        if len(ids) > 1:
             raise UsageError(f"'{prefix}' starts several ids ({', '.join(ids)}): give more of it")
-        return StoredRun(self.database, prefix if prefix in ids else ids[0])
+        return StoredRun(self.database, ids[0])
 
     def list_runs(
         self, statuses: Collection[str] = (), tasklet: str | None = None
@@ -84,6 +87,7 @@ def check_id(run_id: str) -> None:
 
 @contextmanager
 def open_store(shared: Store | None = None) -> Iterator[Store]:
+    """Opens the store. With `shared`, it yields that one, and leaves it open."""
     if shared:
         yield shared
         return
@@ -99,7 +103,8 @@ def share_store() -> Iterator[Store | None]:
 
 
 def _database() -> Database:
-    if url := os.environ.get("GRAPH_NERVE_DB"):
+    url = os.environ.get("GRAPH_NERVE_DB")
+    if url:
         with needs_extra("cluster", "GRAPH_NERVE_DB"):
             from graph_nerve.store.postgres import Postgres
         return Postgres(url)

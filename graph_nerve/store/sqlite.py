@@ -12,7 +12,8 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from graph_nerve.core.text import first_line, shorten
 from graph_nerve.machine.home import data_folder
-from graph_nerve.store.database import HOLD_WAIT, RunIsHeld, StoreLost, migrate
+from graph_nerve.store.database import HOLD_WAIT, RunIsHeld, StoreLost
+from graph_nerve.store.migrations.schema import migrate
 
 _FULL = "free some space on its disk, then resume the run"
 _DAMAGED = "it is damaged: restore it from a backup, or move it aside to start a new store"
@@ -25,6 +26,7 @@ _CURES = {
     "SQLITE_BUSY": "another program keeps it locked: close that",
 }
 _INCREMENTAL = 2
+"""The mode of `auto_vacuum` in which `shrink` can free pages without a rebuild."""
 
 
 @contextmanager
@@ -42,7 +44,8 @@ class Sqlite:
     """The database of one machine. A run is held by a lock on a file."""
 
     def __init__(self, file: Path) -> None:
-        self._file, self._in_use = file, threading.RLock()
+        self._file = file
+        self._in_use = threading.RLock()
         file.touch(mode=0o600)
         with self._lock("store"), _explain_errors(file):
             self._connection = sqlite3.connect(file, timeout=60, check_same_thread=False)
@@ -52,7 +55,7 @@ class Sqlite:
                 self._connection.execute(f"PRAGMA auto_vacuum = {_INCREMENTAL}")
             self._connection.execute("PRAGMA journal_mode = WAL")
             self._connection.execute("PRAGMA synchronous = NORMAL")
-            migrate(self, serial="INTEGER PRIMARY KEY", bytes="BLOB")
+            migrate(self, "sqlite")
 
     def execute(self, sql: str, values: Sequence[Any] = (), *, flush: bool = False) -> list[Any]:
         with self._in_use, _explain_errors(self._file):
@@ -71,10 +74,6 @@ class Sqlite:
                     yield
             finally:
                 self._connection.execute("PRAGMA synchronous = NORMAL")
-
-    def checkpoint_tables(self) -> tuple[str, list[str]]:
-        exists = self.execute("SELECT 1 FROM sqlite_master WHERE name = 'writes'")
-        return "value", ["writes", "checkpoints"] if exists else []
 
     @contextmanager
     def hold(self, run_id: str, *, evict: bool = False, wait: float = HOLD_WAIT) -> Iterator[None]:
@@ -99,9 +98,10 @@ class Sqlite:
     def shrink(self) -> None:
         with self._in_use, _explain_errors(self._file):
             # A store of an earlier format needs one full VACUUM to turn incremental vacuuming on.
-            is_ready = self.execute("PRAGMA auto_vacuum") == [(_INCREMENTAL,)]
-            rebuild = f"PRAGMA auto_vacuum = {_INCREMENTAL}; VACUUM"
-            self._connection.executescript("PRAGMA incremental_vacuum" if is_ready else rebuild)
+            if self.execute("PRAGMA auto_vacuum") == [(_INCREMENTAL,)]:
+                self._connection.executescript("PRAGMA incremental_vacuum")
+            else:
+                self._connection.executescript(f"PRAGMA auto_vacuum = {_INCREMENTAL}; VACUUM")
             self._connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
 
     def _lock(self, name: str) -> BaseFileLock:

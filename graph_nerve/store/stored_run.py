@@ -1,6 +1,7 @@
 """One run's rows, on any `Database`."""
 
 import json
+import secrets
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -34,6 +35,7 @@ from graph_nerve.store.migrations.old_configs import read_config
 T = TypeVar("T")
 E = TypeVar("E", bound=BaseEvent)
 _MAY_REPEAT = ApprovalRequested | ApprovalAnswered | QuestionAsked | FileChanged
+"""The events of which one call can have several."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,8 @@ class StoredRun:
                 execute(sql, [config.bundle, bundle])
             row = {"id": self.id, "created": time.time(), "recipe": config.to_stored()}
             row |= {"bundle": config.bundle, "tasklet": config.tasklet.name}
-            if origin := config.origin:
+            origin = config.origin
+            if origin:
                 row |= {"server": origin.server, "started_by": origin.by, "owner": origin.owner}
             sql = f"INSERT INTO runs ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
             execute(sql, list(row.values()))
@@ -65,9 +68,10 @@ class StoredRun:
         return bool(self.database.execute("SELECT 1 FROM runs WHERE id = ?", [self.id]))
 
     def _column(self, name: str) -> Any:
-        for (value,) in self.database.execute(f"SELECT {name} FROM runs WHERE id = ?", [self.id]):
-            return value
-        raise UsageError(f"run {self.id} was removed")
+        rows = self.database.execute(f"SELECT {name} FROM runs WHERE id = ?", [self.id])
+        if not rows:
+            raise UsageError(f"run {self.id} was removed")
+        return rows[0][0]
 
     def _parse(self, validate: Callable[[Any], T], text: str) -> T:
         try:
@@ -87,7 +91,7 @@ class StoredRun:
         return bytes(data)
 
     def reopen(self, config: RunConfig, opening: Iterable[Event]) -> None:
-        """Marks a stopped run as under way. A message in `opening` is stored with that, or not."""
+        """Marks a stopped run as under way. The `opening` events are in the same transaction."""
         sql = "UPDATE runs SET recipe = ?, summary = NULL, cancel = 0, status = 'running'"
         sql += " WHERE id = ?"
         with self.database.transaction():
@@ -132,48 +136,64 @@ class StoredRun:
         return self._parse(RunSummary.model_validate, kept) if kept else None
 
     def summary(self) -> RunSummary:
-        if run := self.final_summary():
+        run = self.final_summary()
+        if run:
             return run
-        held = self.database.is_held(self.id)  # Ask first, or a run ending now looks killed.
+        was_held = self.database.is_held(self.id)  # Ask first, or a run ending now looks killed.
         run = summarise(self.events())
         if not run.run_id and self.exists():
             raise DamagedRun(f"run {self.id}")
-        if run.status == "running" and not held and not self.database.is_held(self.id):
-            if (config := self.config()).queue:
-                run.status, run.reason = "queued", "its worker has gone, and another will take it"
-            elif config.is_left_to_server:
-                run.status, run.reason = "queued", "it goes on when its server takes it up again"
-            else:
-                run.status, run.reason = "interrupted", "its process was killed"
+        if run.status == "running" and not was_held and not self.database.is_held(self.id):
+            run.status, run.reason = self._status_without_process()
         return run
+
+    def _status_without_process(self) -> tuple[Status, str]:
+        """Returns the status and the reason of a run that has not ended, and that nobody holds."""
+        config = self.config()
+        if config.queue:
+            return "queued", "its worker has gone, and another will take it"
+        if config.is_left_to_server:
+            return "queued", "it goes on when its server takes it up again"
+        return "interrupted", "its process was killed"
 
     def load_memories(self, name: str) -> dict[str, str]:
         return MemoryStore(self.database, name).load()
 
     def add(self, event: Event, *, flush: bool = False) -> bool:
         """Stores the event and its memories in one transaction, so that each is written once."""
-        if not (found := changes_to_write(event)):
+        written = changes_to_write(event)
+        if not written:
             return self._insert(event, flush=flush)
+        store_name, memories = written
         with self.database.transaction():
-            if is_new := self._insert(event):
-                MemoryStore(self.database, found[0]).write(found[1])
+            is_new = self._insert(event)
+            if is_new:
+                MemoryStore(self.database, store_name).write(memories)
         return is_new
 
     def _insert(self, event: Event, *, flush: bool = False) -> bool:
-        may_repeat = not event.key or isinstance(event, _MAY_REPEAT)
+        """Returns False if an earlier attempt at the step has stored an event of this type and key.
+
+        An insert is sent again if the connection was lost before its answer came. So an event
+        with no key of its own gets a random one, by which the table refuses the second copy.
+        """
+        key = event.key
+        if not key or isinstance(event, _MAY_REPEAT):
+            key = f"~{secrets.token_urlsafe(8)}"
         body = event.model_dump_json()
-        identity = [self.id, event.type, None if may_repeat else event.key]
+        row = [body, self.id, event.type, key]
+        insert = "INSERT INTO events (body, run_id, type, key) VALUES (?, ?, ?, ?)"
         if self.database.execute(
-            "INSERT INTO events (body, run_id, type, key) VALUES (?, ?, ?, ?)"
-            " ON CONFLICT DO NOTHING RETURNING seq",
-            [body, *identity],
-            flush=flush,
+            f"{insert} ON CONFLICT DO NOTHING RETURNING seq", row, flush=flush
         ):
             return True
+        same_event = "run_id = ? AND type = ? AND key = ?"
         if isinstance(event, ModelReplied):  # An action that is run again has asked again.
-            sql = "UPDATE events SET body = ? WHERE run_id = ? AND type = ? AND key = ?"
-            self.database.execute(sql, [body, *identity])
-        return isinstance(event, ModelReplied)
+            self.database.execute(f"UPDATE events SET body = ? WHERE {same_event}", row)
+            return True
+        # The body has the event's time, so an equal one can only be from this very insert.
+        is_ours = f"SELECT 1 FROM events WHERE body = ? AND {same_event}"
+        return bool(self.database.execute(is_ours, row))
 
     def events(self) -> Iterator[Event]:
         return (event for _, event in self.numbered_events())
@@ -182,7 +202,8 @@ class StoredRun:
         sql = "SELECT seq, body FROM events WHERE run_id = ? AND seq > ? ORDER BY seq LIMIT 500"
         while rows := self.database.execute(sql, [self.id, after]):
             after = rows[-1][0]
-            yield from ((n, self._parse(EVENT.validate_python, body)) for n, body in rows)
+            for number, body in rows:
+                yield number, self._parse(EVENT.validate_python, body)
 
     def find(self, kind: type[E], key: str) -> E | None:
         sql = "SELECT body FROM events WHERE run_id = ? AND key = ? AND type = ?"
@@ -195,7 +216,8 @@ class StoredRun:
 
     def read_file(self, name: str) -> bytes | None:
         sql = "SELECT data FROM files WHERE run_id = ? AND name = ?"
-        return next((bytes(data) for (data,) in self.database.execute(sql, [self.id, name])), None)
+        rows = self.database.execute(sql, [self.id, name])
+        return bytes(rows[0][0]) if rows else None
 
     def path_of(self, name: str) -> Path:
         path = data_folder("files", self.id) / name

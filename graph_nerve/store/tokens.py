@@ -40,18 +40,20 @@ class Tokens:
         """Returns the new token's value, which can't be read again."""
         if not re.fullmatch(r"\w[\w.@+-]{0,63}", name):
             raise UsageError(f"'{name}' won't do as a name: use up to 64 letters, digits and _.@+-")
-        sql = "INSERT INTO tokens VALUES (?, ?, ?) ON CONFLICT DO NOTHING RETURNING name"
         secret = new_secret()
-        if not self.database.execute(sql, [name, digest_of(secret), int(is_approver)], flush=True):
+        digest = digest_of(secret)
+        sql = "INSERT INTO tokens VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
+        self.database.execute(sql, [name, digest, int(is_approver)], flush=True)
+        if not self.find(digest):
             raise UsageError(f"there is a token '{name}': to replace it, `token rm` it first")
         return secret
 
     def remove(self, name: str) -> None:
-        sql = "DELETE FROM tokens WHERE name = ? RETURNING name"
-        if not self.database.execute(sql, [name], flush=True):
-            names = [token.name for token in self.list_all()]
+        names = [token.name for token in self.list_all()]
+        if name not in names:
             hint = did_you_mean(name, names) if names else "this store has none"
             raise UsageError(f"there is no token '{name}': {hint}")
+        self.database.execute("DELETE FROM tokens WHERE name = ?", [name], flush=True)
 
     def list_all(self) -> list[Token]:
         rows = self.database.execute("SELECT name, is_approver FROM tokens ORDER BY name")
@@ -64,10 +66,13 @@ class Tokens:
 
     def open_session(self, server: str, token_digest: str) -> str:
         """Returns the value for a browser's cookie."""
-        secret, now = new_secret(), time.time()
+        secret = new_secret()
+        now = time.time()
         self.database.execute("DELETE FROM sessions WHERE expires < ?", [now])
         row = [digest_of(secret), server, token_digest, now + SESSION_SECONDS]
-        self.database.execute("INSERT INTO sessions VALUES (?, ?, ?, ?)", row)
+        self.database.execute(
+            "INSERT INTO sessions VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", row
+        )
         return secret
 
     def find_session(self, server: str, secret: str) -> str | None:

@@ -277,7 +277,8 @@ def stored_bytes():
 
 
 def listed(space, *flags):
-    return {run["run_id"]: run["status"] for run in space.cli("runs", "--json", *flags).json}
+    runs = space.cli("runs", "--all", "--json", *flags).json
+    return {run["run_id"]: run["status"] for run in runs}
 
 
 def roles(request):

@@ -15,9 +15,15 @@ from graph_nerve.core.settings import parse_duration
 from graph_nerve.core.text import did_you_mean, shorten
 from graph_nerve.machine.paths import expand_user, name_for_folder
 
+_RUNS_IN_PAGE = 50
+
 
 def add_runs_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--last", type=int, metavar="N", help="only the latest N (default: all)")
+    how_many = parser.add_mutually_exclusive_group()
+    how_many.add_argument(
+        "--last", type=int, metavar="N", help=f"only the latest N (default: {_RUNS_IN_PAGE})"
+    )
+    how_many.add_argument("--all", action="store_true", help="every run")
     flags.add_filters(parser)
     flags.add_json(parser)
 
@@ -27,9 +33,12 @@ def runs_command(arguments: Namespace) -> int:
     from graph_nerve.views.summaries import format_runs
 
     if arguments.last is not None and arguments.last < 1:
-        raise UsageError("--last must be 1 or more: leave it out to list every run")
+        raise UsageError("--last must be 1 or more: pass --all to list every run")
+    limit = None if arguments.all else arguments.last or _RUNS_IN_PAGE
     with open_store() as store:
-        runs = list(islice(store.list_runs(arguments.status, arguments.tasklet), arguments.last))
+        matching = store.list_runs(arguments.status, arguments.tasklet)
+        runs = list(islice(matching, limit))
+        is_cut_unasked = arguments.last is None and next(matching, None) is not None
     if arguments.json:
         print_json(runs)
     elif not runs and (arguments.status or arguments.tasklet):
@@ -38,6 +47,8 @@ def runs_command(arguments: Namespace) -> int:
         print("There are no runs yet. Try: graph-nerve run demo", file=sys.stderr)
     else:
         print(format_runs(runs))
+    if is_cut_unasked:
+        print(f"These are the newest {limit}. For more, pass --last N or --all.", file=sys.stderr)
     return 0
 
 

@@ -1,6 +1,6 @@
 """A workflow's graph: a node for each stage, an edge for each need, and last the report."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import lru_cache
 from itertools import count
@@ -13,11 +13,19 @@ from langgraph.types import Overwrite
 from graph_nerve.graph.build import agent_graph
 from graph_nerve.graph.fan_out import NO_RECURSION_LIMIT, Graph, fan_out_graph
 from graph_nerve.graph.gates import check_gate
-from graph_nerve.graph.workflow.stage import Stages, WorkflowState, add_up, has_ended, has_failed
+from graph_nerve.graph.workflow.stage import (
+    StageRecord,
+    Stages,
+    WorkflowState,
+    add_up,
+    has_ended,
+    has_failed,
+)
 from graph_nerve.graph.workflow.stage_run import explain_missing
 from graph_nerve.spec.references import MissingVariables, fill
 from graph_nerve.spec.workflow import Workflow
 
+Builder = StateGraph[Any, Any, Any, Any]
 FindStages = Callable[[WorkflowState, Runtime[Any]], Stages]
 
 
@@ -27,6 +35,7 @@ class StageShape(NamedTuple):
     name: str
     needs: tuple[str, ...]
     follows_above: bool
+    """Whether it is in a plain list, where it needs only the stage above it."""
     loops: bool
     has_items: bool
     has_agent: bool
@@ -35,12 +44,12 @@ class StageShape(NamedTuple):
 def shape_of(workflow: Workflow) -> tuple[StageShape, ...]:
     return tuple(
         StageShape(
-            name,
-            workflow.needs[name],
-            workflow.is_list and not stage.needs,
-            bool(stage.until),
-            bool(stage.for_each),
-            not stage.tool,
+            name=name,
+            needs=workflow.needs[name],
+            follows_above=workflow.is_list and not stage.needs,
+            loops=bool(stage.until),
+            has_items=bool(stage.for_each),
+            has_agent=not stage.tool,
         )
         for name, stage in workflow.tasks.items()
     )
@@ -49,50 +58,79 @@ def shape_of(workflow: Workflow) -> tuple[StageShape, ...]:
 @lru_cache(maxsize=64)
 def workflow_graph(shape: tuple[StageShape, ...]) -> Graph:
     """Returns the graph of the stored runs of any workflow with this shape."""
-    graph = add_stages(StateGraph(WorkflowState), shape, lambda state, runtime: runtime.context)
+    graph = StateGraph(WorkflowState)
+    first_stages = [stage.name for stage in shape if not stage.needs]
+
+    def choose_start(state: WorkflowState, runtime: Runtime[Any]) -> list[str]:
+        """After an interrupt, the graph starts at the stages that it was in."""
+        return sorted(runtime.context.progress.stages) or first_stages
+
+    _add_nodes(graph, shape, lambda state, runtime: runtime.context)
+    graph.add_conditional_edges(START, choose_start, [stage.name for stage in shape])
     return graph.compile().with_config(NO_RECURSION_LIMIT, max_concurrency=len(shape) + 2)
 
 
-def add_stages(
-    graph: StateGraph[Any, Any, Any, Any], shape: tuple[StageShape, ...], find: FindStages
-) -> StateGraph[Any, Any, Any, Any]:
-    """Wires the stages. `find` gives each node the workflow and its agents."""
-    names = [stage.name for stage in shape]
-    begin, report = (_find_free_name(name, names) for name in ("begin", "report"))
+def add_stages(graph: Builder, shape: tuple[StageShape, ...], find: FindStages) -> Builder:
+    """Wires a graph for `compile`. `find` gives each node the workflow and its agents."""
     if all(stage.follows_above and not stage.loops for stage in shape):
         begin = START
     else:  # Joins and loops read the records, which an earlier run on this thread may have left.
+        begin = _find_free_name("begin", [stage.name for stage in shape])
         graph.add_node(begin, lambda state: {"stages": Overwrite({}), "step": 0})
         graph.add_edge(START, begin)
-    # Mermaid can't draw two subgraphs of one name.
-    items = (_find_free_name(f"item {n}" if n > 1 else "item", names) for n in count(1))
+    _add_nodes(graph, shape, find)
     for stage in shape:
-        inner = agent_graph() if stage.has_agent else None
-        subgraph = fan_out_graph(next(items), inner) if stage.has_items else inner
-        graph.add_node(stage.name, _make_node(stage, subgraph, find))
         if not stage.needs:
             graph.add_edge(begin, stage.name)
-    for name, needs, _, loops, *_ in shape:
-        following = [other.name for other in shape if name in other.needs] or [report]
-        if loops or needs[1:]:
-            targets = [*following, *[name] * loops]
-            graph.add_conditional_edges(name, _make_router(name, following), targets)
-        else:
-            for other in following:
-                graph.add_edge(name, other)
-    graph.add_node(report, lambda state, runtime: _report(find(state, runtime), state))
-    graph.add_edge(report, END)
     return graph
 
 
+def _add_nodes(graph: Builder, shape: tuple[StageShape, ...], find: FindStages) -> None:
+    """Adds the stages and the report, with every edge but those that start the graph."""
+    names = [stage.name for stage in shape]
+    report = _find_free_name("report", names)
+    item_names = _name_item_nodes(names)
+    for stage in shape:
+        subgraph = agent_graph() if stage.has_agent else None
+        if stage.has_items:
+            subgraph = fan_out_graph(next(item_names), subgraph)
+        graph.add_node(stage.name, _make_node(stage, subgraph, find))
+    for stage in shape:
+        following = [later.name for later in shape if stage.name in later.needs]
+        _add_edges_from(graph, stage, following or [report])
+    graph.add_node(report, lambda state, runtime: _report(find(state, runtime), state))
+    graph.add_edge(report, END)
+
+
+def _add_edges_from(graph: Builder, stage: StageShape, following: list[str]) -> None:
+    router = _make_router(stage.name, following)
+    if stage.loops:
+        graph.add_conditional_edges(stage.name, router, [*following, stage.name])
+    elif len(stage.needs) > 1:
+        graph.add_conditional_edges(stage.name, router, following)
+    else:
+        for name in following:
+            graph.add_edge(stage.name, name)
+
+
+def _name_item_nodes(taken: list[str]) -> Iterator[str]:
+    """Yields a new name for each stage's items, as Mermaid can't draw two subgraphs of one name."""
+    yield _find_free_name("item", taken)
+    for number in count(2):
+        yield _find_free_name(f"item {number}", taken)
+
+
 def _find_free_name(name: str, taken: list[str]) -> str:
-    return _find_free_name(f"the {name}", taken) if name in taken else name
+    while name in taken:
+        name = f"the {name}"
+    return name
 
 
 def _make_node(stage: StageShape, subgraph: Graph | None, find: FindStages) -> Any:
     def run_stage(state: WorkflowState, runtime: Runtime[Any]) -> dict[str, Any]:
-        items = subgraph if stage.has_items else None  # LangGraph draws what a closure holds.
-        return find(state, runtime).run(stage.name, items, state)
+        # An agent's subgraph is in this closure only because LangGraph draws what it finds there.
+        item_graph = subgraph if stage.has_items else None
+        return find(state, runtime).run(stage.name, item_graph, state)
 
     return run_stage
 
@@ -109,29 +147,33 @@ def _make_router(name: str, following: list[str]) -> Any:
 
 
 def _report(stages: Stages, state: WorkflowState) -> dict[str, Any]:
-    """Ends the workflow once every stage has ended. A stage's failed gate stands for its own."""
-    names, records, run = stages.workflow.tasks, state["stages"], stages.scope.run
-    if not all(has_ended(name, records) for name in names):
+    """Ends the workflow once every stage has ended. A stage's failed gate is reported too."""
+    records = state["stages"]
+    if not all(has_ended(name, records) for name in stages.workflow.tasks):
         return {}
-    ending = _sum_up(stages, state)
-    if gate := check_gate(run.config.fail_if, ending["status"], ending["result"]):
-        return ending | {"gate": gate.model_dump()}
-    failed_gates = (records[name].get("failed_gate") for name in names)
-    return ending | {"gate": next(filter(None, failed_gates), None)}
+    in_order = [records[name] for name in stages.workflow.tasks]
+    status, result = _find_ending(stages, in_order, state)
+    update = {"status": status, "result": result, "usage": add_up(records.values()).model_dump()}
+    gate = check_gate(stages.scope.run.config.fail_if, status, result)
+    if gate:
+        return update | {"gate": gate.model_dump()}
+    failed_gates = (record["failed_gate"] for record in in_order if record.get("failed_gate"))
+    return update | {"gate": next(failed_gates, None)}
 
 
-def _sum_up(stages: Stages, state: WorkflowState) -> dict[str, Any]:
-    workflow, records = stages.workflow, state["stages"]
-    ran = [records[name] for name in workflow.tasks if name in records]
-    ran = [one for one in ran if one["status"] not in ("skipped", "blocked")]
-    usage = {"usage": add_up(records.values()).model_dump()}
-    if failed := list(filter(has_failed, ran)):
-        reason = "\n".join(one["result"] for one in failed)
-        return {"status": failed[0]["status"], "result": reason, **usage}
-    if workflow.report is None:
-        return {"status": "complete", "result": ran[-1]["result"] if ran else None, **usage}
+def _find_ending(
+    stages: Stages, records: list[StageRecord], state: WorkflowState
+) -> tuple[Any, Any]:
+    """Returns the workflow's status, and its result or the reason why it has none."""
+    ran = [record for record in records if record["status"] not in ("skipped", "blocked")]
+    failed = [record for record in ran if has_failed(record)]
+    if failed:
+        return failed[0]["status"], "\n".join(record["result"] for record in failed)
+    if stages.workflow.report is None:
+        return "complete", ran[-1]["result"] if ran else None
+    run = stages.scope.run
     try:
-        text = fill(workflow.report, replace(stages.scope.run.variables, state=state["variables"]))
+        text = fill(stages.workflow.report, replace(run.variables, state=state["variables"]))
     except MissingVariables as missing:
-        return {"status": "impossible", "result": explain_missing(missing), **usage}
-    return {"status": "complete", "result": stages.scope.run.mask(text).rstrip(), **usage}
+        return "impossible", explain_missing(missing)
+    return "complete", run.mask(text).rstrip()

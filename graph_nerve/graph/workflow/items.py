@@ -1,15 +1,22 @@
-"""The items of a stage's `for_each`. They are journalled, so a resume has the same ones."""
+"""The items of a stage's `for_each`: finding them, running them, and joining their endings."""
 
-from itertools import accumulate
+import threading
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from graph_nerve.core.events import ActionStarted
+from graph_nerve.context.scope import Scope
+from graph_nerve.core.events import ActionStarted, Gate
 from graph_nerve.core.secrets import Mask
 from graph_nerve.core.text import as_text, shorten
-from graph_nerve.graph.workflow.stage_run import StageRun, parse_data
+from graph_nerve.core.usage import Usage
+from graph_nerve.graph.fan_out import Graph, fan_out
+from graph_nerve.graph.migrations.old_items import in_order_of
+from graph_nerve.graph.workflow.stage_run import Ending, StageRun, parse_data
 from graph_nerve.spec.expressions import ExpressionError
 
 MAX_ITEMS = 10_000
+_NAMED_FAILURES = 3
 
 
 class Item(NamedTuple):
@@ -21,8 +28,89 @@ class Item(NamedTuple):
     """What is passed on whole. A line of text stays as it was, though it may read as JSON."""
 
 
-def begin_items(stage: StageRun, value: Any) -> list[Item]:
-    """Returns the items that the stage began with. On its first run, those are `value`'s."""
+RunItem = Callable[[StageRun, Item, Usage], Ending]
+"""Runs one item. It also takes what the items before it have spent."""
+
+
+class Items:
+    """A stage's items, and the endings that they have so far.
+
+    It is kept while the stage waits for a person, so that no answer has an ending read again.
+    """
+
+    def __init__(self, stage: StageRun, value: Any) -> None:
+        """`value` is what `for_each` gives."""
+        self._items = _find_items(stage, value)
+        self._keys_left = {index: stage.key.item(index + 1) for index in range(len(self))}
+        self._endings: dict[int, Ending] = {}
+        self._usage = Usage()
+        self._lock = threading.Lock()
+        for index in range(len(self)):
+            ending = stage.for_item(index + 1, stage.agent.scope).recall()
+            if ending:
+                self._keep(index, ending)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def run(self, stage: StageRun, graph: Graph, run_item: RunItem) -> Ending:
+        """Runs the items that have not ended, and returns the stage's ending."""
+        indexes = list(self._keys_left)
+        keys = list(self._keys_left.values())
+        limit = stage.stage.max_parallel
+        used_before = self._usage
+
+        def work(scope: Scope, position: int, spent: Usage) -> tuple[Any, Usage]:
+            index = indexes[position]
+            if limit == 1:  # Items that run side by side are counted by the run's budget.
+                spent += used_before
+            ending = run_item(stage.for_item(index + 1, scope), self._items[index], spent)
+            self._keep(index, ending)
+            return _to_plain_data(ending), ending.usage
+
+        results, usage = fan_out(graph, stage.agent.scope, keys, limit, work)
+        # With a checkpointer, some results come from it, and `work` has not seen them.
+        for index, result in zip(indexes, results, strict=True):
+            self._endings[index] = _from_plain_data(*result)
+        usage += used_before.with_seconds(used_before.seconds / limit)
+        return _join(stage, [self._endings[index] for index in range(len(self))], usage)
+
+    def _keep(self, index: int, ending: Ending) -> None:
+        with self._lock:
+            del self._keys_left[index]
+            self._endings[index] = ending
+            self._usage += ending.usage
+
+
+def _to_plain_data(ending: Ending) -> list[Any]:
+    """Returns an item's status, its result and any failed gate, as a checkpointer can keep them."""
+    if ending.failed_gate:
+        return [ending.status, ending.result, ending.failed_gate.model_dump()]
+    return [ending.status, ending.result]
+
+
+def _from_plain_data(status: Any, result: Any, gate: dict[str, Any] | None = None) -> Ending:
+    return Ending(status, result, failed_gate=Gate(**gate) if gate else None)
+
+
+def _join(stage: StageRun, endings: list[Ending], usage: Usage) -> Ending:
+    """Ends the stage: with its items' results, or with the status of the first that failed."""
+    failed = [pair for pair in enumerate(endings, 1) if pair[1].status != "complete"]
+    if not failed:
+        return stage.finish("complete", [ending.result for ending in endings], usage, {})
+    examples = "; ".join(
+        f"item {number}: {shorten(as_text(ending.result), 200)}"
+        for number, ending in failed[:_NAMED_FAILURES]
+    )
+    reason = f"{len(failed)} of {len(endings)} items did not complete ({examples})"
+    _, first_failure = failed[0]
+    gates = (ending.failed_gate for ending in endings if ending.failed_gate)
+    ending = stage.finish(first_failure.status, reason, usage, {})
+    return replace(ending, failed_gate=next(gates, None))
+
+
+def _find_items(stage: StageRun, value: Any) -> list[Item]:
+    """Returns the items of `value`, and journals them. A resume gets the journalled ones."""
     run = stage.agent.run
     started = run.log.find(ActionStarted, stage.key)
     if started is None:
@@ -31,7 +119,7 @@ def begin_items(stage: StageRun, value: Any) -> list[Item]:
         stage.start(args={"items": len(items)}, item_values=labels, for_each=value)
         return items
     if started.for_each is None:
-        return _in_order_of(started.item_values, _split(value), run.mask)
+        return in_order_of(started.item_values, _split(value), lambda item: _label(item, run.mask))
     if run.mask(value) == started.for_each:
         return _split(value)  # The same items, with any secret that the journal lacks.
     return _split(started.for_each)
@@ -39,17 +127,6 @@ def begin_items(stage: StageRun, value: Any) -> list[Item]:
 
 def _label(item: Item, mask: Mask) -> str:
     return shorten(as_text(mask(item.written)), 200)  # Masked first, as a cut could halve a secret.
-
-
-def _in_order_of(labels: list[str], items: list[Item], mask: Mask) -> list[Item]:
-    """Orders the items of a run of format 007, whose journal has only their labels."""
-    found = [_label(item, mask) for item in items]
-    if found == labels or sorted(found) != sorted(labels):
-        return items
-    by_label: dict[str, list[Item]] = {}
-    for label, item in zip(found, items, strict=True):
-        by_label.setdefault(label, []).append(item)
-    return [by_label[label].pop(0) for label in labels]
 
 
 def _split(value: Any) -> list[Item]:
@@ -63,9 +140,12 @@ def _split(value: Any) -> list[Item]:
     elif isinstance(data, dict):
         keys = shorten(", ".join(data), 100)
         raise ExpressionError(f"'for_each' takes a list, and got a mapping: pick a key ({keys})")
+    elif isinstance(data, list):
+        items = [Item(element, element) for element in data]
+    elif data is None:
+        items = []
     else:
-        listed = data if isinstance(data, list) else [] if data is None else [data]
-        items = [Item(one, one) for one in listed]
+        items = [Item(data, data)]
     if len(items) > MAX_ITEMS:
         raise ExpressionError(f"'for_each' takes {MAX_ITEMS:,} items at most: use `run --each`")
     return items
@@ -78,5 +158,14 @@ def _read_line(line: str) -> Item:
 
 def _is_one_bracket(text: str) -> bool:
     """Tells a broken list, such as `['a', 'b']`, from lines such as `[new] Printer [2]`."""
-    depths = accumulate((letter == "[") - (letter == "]") for letter in text[:-1])
-    return text.startswith("[") and text.endswith("]") and all(depths)
+    if not (text.startswith("[") and text.endswith("]")):
+        return False
+    depth = 0
+    for character in text[:-1]:
+        if character == "[":
+            depth += 1
+        elif character == "]":
+            depth -= 1
+        if depth == 0:
+            return False
+    return True

@@ -13,6 +13,7 @@ from graph_nerve.agent import Agent
 from graph_nerve.context.scope import Scope
 from graph_nerve.core.changes import Change, SetVariable, Status, to_state_update
 from graph_nerve.core.events import ActionFinished, ActionStarted, Gate, RunFinished
+from graph_nerve.core.keys import CallKey
 from graph_nerve.core.outcome import Call, Outcome, Refusal
 from graph_nerve.core.state import usage_of
 from graph_nerve.core.text import as_text, shorten
@@ -47,35 +48,39 @@ class StageRun:
     agent: Agent
     stage: Stage
     step: int
-    key: str
-    """Its own key in the journal: `2`, `2@3` for the third round, `2[5]` for the fifth item."""
+    key: CallKey
     name: str
     is_item: bool = False
 
     def for_item(self, number: int, scope: Scope) -> "StageRun":
-        key, name = f"{self.key}[{number}]", f"{self.name}[{number}]"
+        key = self.key.item(number)
+        name = f"{self.name}[{number}]"
         return replace(self, agent=self.agent.at(scope), key=key, name=name, is_item=True)
 
     def recall(self) -> Ending | None:
         """Returns the ending that the journal has, if it has one."""
         log = self.agent.run.log
-        if not (finished := log.find(ActionFinished, self.key)):
+        finished = log.find(ActionFinished, self.key)
+        if not finished:
             return None
         if self.stage.tool and finished.changes:
             return self._end_command(finished)
-        if child := log.find(RunFinished, f"{self.key}/"):
-            if child.gate and not child.gate.passed:
-                reason = explain_failed_gate(child.gate, child.result)
-                return Ending("impossible", reason, finished.outcome.usage, failed_gate=child.gate)
-            said = child.result if child.status == "complete" else child.reason
-            return Ending(child.status, said, finished.outcome.usage, finished.changes)
-        return None
+        child = log.find(RunFinished, self.key.inside())
+        if not child:
+            return None
+        usage = finished.outcome.usage
+        if child.gate and not child.gate.passed:
+            reason = explain_failed_gate(child.gate, child.result)
+            return Ending("impossible", reason, usage, failed_gate=child.gate)
+        result = child.result if child.status == "complete" else child.reason
+        return Ending(child.status, result, usage, finished.changes)
 
     def run(
         self, prompt: str, variables: Variables, passed: dict[str, str], spent: Usage
     ) -> Ending:
         """Runs the tasklet or the command. `passed` has the values of `with`."""
-        if ending := self.recall():
+        ending = self.recall()
+        if ending:
             return ending
         try:
             passed = passed | bind_inputs(self.agent.tasklet, {**variables, **passed})
@@ -97,7 +102,8 @@ class StageRun:
         is_complete = status == "complete"
         if self.stage.store_to and is_complete:
             made = {**made, self.stage.store_to: as_text(result)}
-        made = {} if self.is_item else made  # An item passes on only its result.
+        if self.is_item:  # An item passes on only its result.
+            made = {}
         finished = self.agent.scope.emit(
             ActionFinished,
             self.step,
@@ -115,7 +121,8 @@ class StageRun:
         return self.finish("impossible", reason, Usage(), {})
 
     def _run_tasklet(self, prompt: str, variables: Variables, spent: Usage) -> Ending:
-        agent, before = self.agent, variables.to_pass_on()
+        agent = self.agent
+        before = variables.to_pass_on()
         task = agent.task(None if agent.tasklet.prompt else prompt, variables)
         self.start()
         scope = replace(agent.scope.enter(agent.tasklet.name, self.key, spent), inherited=before)
@@ -127,16 +134,11 @@ class StageRun:
         return self.finish(last["status"], last["result"], usage_of(last), made)
 
     def _run_command(self, variables: Variables) -> Ending:
-        agent, words = self.agent, list[str]()
+        agent = self.agent
         agent.scope.stop.check(between_nodes=True)
-        # Only the author and the user may give a command an option.
-        harmless = {**dict.fromkeys(variables, "x"), **variables.as_given().disarm()}
-        for template in self.stage.tool or ():
-            word = fill(template, variables)
-            if not fill(template, harmless).startswith("-"):
-                refuse_option(word, words)
-            words.append(word)
-        if finished := agent.run.log.find(ActionFinished, self.key):
+        self._refuse_untrusted_options(variables)
+        finished = agent.run.log.find(ActionFinished, self.key)
+        if finished:
             return self._end_command(finished)
         call = self._call
         action = agent.catalog_for(variables, agent.scope.branch)[COMMAND]
@@ -147,6 +149,16 @@ class StageRun:
             return follow_chain(call, perform(agent, action, context), action, {})
 
         return self._end_command(run_once(agent, action, context, attempt))
+
+    def _refuse_untrusted_options(self, variables: Variables) -> None:
+        """Only the author and the user may give a command an option."""
+        harmless = {**dict.fromkeys(variables, "x"), **variables.as_given().disarm()}
+        words: list[str] = []
+        for template in self.stage.tool or ():
+            word = fill(template, variables)
+            if not fill(template, harmless).startswith("-"):
+                refuse_option(word, words)
+            words.append(word)
 
     @property
     def _call(self) -> Call:
@@ -162,14 +174,16 @@ def _read_ending(outcome: Outcome) -> Ending:
     """Returns the ending of a command."""
     if outcome.error == "unknown":
         reason = "its command was interrupted, and was not run again: check what it did"
-    elif outcome.error:
-        reason = shorten(outcome.content[::-1], 300)[::-1]  # The cause is at the end.
-    elif is_cut(output := to_state_update(outcome.changes)["result"]):
+        return Ending("impossible", reason, outcome.usage)
+    if outcome.error:
+        last_part = shorten(outcome.content[::-1], 300)[::-1]  # The cause is at the end.
+        return Ending("impossible", last_part, outcome.usage)
+    output = to_state_update(outcome.changes)["result"]
+    if is_cut(output):
         reason = f"its output is over {MAX_BYTES // 10**6} MB: print less"
-    else:
-        changes = [change for change in outcome.changes if change.kind == "variable"]
-        return Ending("complete", parse_data(output), outcome.usage, [*changes])
-    return Ending("impossible", reason, outcome.usage)
+        return Ending("impossible", reason, outcome.usage)
+    changes: list[Change] = [change for change in outcome.changes if change.kind == "variable"]
+    return Ending("complete", parse_data(output), outcome.usage, changes)
 
 
 def parse_data(text: str) -> Any:

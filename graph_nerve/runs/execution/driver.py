@@ -22,7 +22,7 @@ from graph_nerve.graph.build import agent_graph
 from graph_nerve.graph.turns import add_turn
 from graph_nerve.graph.update_state import apply_changes
 from graph_nerve.graph.workflow.build import shape_of, workflow_graph
-from graph_nerve.graph.workflow.stage import Stages
+from graph_nerve.graph.workflow.stage import Progress, Stages
 from graph_nerve.runs.execution.interrupts import Responder
 from graph_nerve.spec.workflow import Workflow
 
@@ -94,35 +94,42 @@ class AgentDriver:
 
 
 class WorkflowDriver:
-    """Drives a workflow's graph. After each answer it starts again, and skips what is done."""
+    """Drives a workflow's graph. After each answer it goes on at the stages that waited."""
 
     has_state = False
 
     def __init__(self, workflow: Workflow, agents: Mapping[str, Agent], run: RunContext) -> None:
-        self._stages, self._graph = (
-            Stages(workflow, agents, Scope(run)),
-            workflow_graph(shape_of(workflow)),
-        )
+        self._workflow = workflow
+        self._agents = agents
+        self._run = run
+        self._graph = workflow_graph(shape_of(workflow))
 
     def drive(self, responder: Responder) -> State:
-        while interrupts := (state := self._run()).get("__interrupt__"):
+        progress = Progress()
+        while True:
+            output = self._run_graph(progress)
+            interrupts = output.get("__interrupt__")
+            if not interrupts:
+                return cast(State, output)
             responder.respond(interrupts)
-        return cast(State, state)
 
-    def _run(self) -> Any:
-        stages, scope = self._stages, self._stages.scope
+    def _run_graph(self, progress: Progress) -> Any:
+        state = progress.state or {"prompt": self._run.config.prompt}
 
-        def invoke() -> Any:
-            given, config = {"prompt": scope.run.config.prompt}, _own_thread(scope.run)
+        def invoke(scope: Scope) -> Any:
             return self._graph.invoke(
-                given, config, context=stages, output_keys=["status", "result", "gate"]
+                state,
+                _own_thread(self._run),
+                context=Stages(self._workflow, self._agents, scope, progress),
+                output_keys=["status", "result", "gate"],
             )
 
-        if stages.workflow.is_list:
-            return invoke()
+        scope = Scope(self._run)
+        if self._workflow.is_list:
+            return invoke(scope)
         group = scope.make_group()
-        stages = replace(stages, scope=replace(scope, branch=Branch("", group, group.stop)))
-        return group.supervise(invoke)
+        branch = Branch("", group, group.stop)
+        return group.supervise(lambda: invoke(replace(scope, branch=branch)))
 
 
 def _own_thread(run: RunContext) -> RunnableConfig:

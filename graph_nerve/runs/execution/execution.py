@@ -34,7 +34,7 @@ from graph_nerve.runs.execution.attach import read_attachments, save_attachments
 from graph_nerve.runs.execution.driver import AgentDriver, WorkflowDriver
 from graph_nerve.runs.execution.ending import make_ending, refuse_secret_in_gate
 from graph_nerve.runs.execution.interrupts import Denials, Responder, StandingApprovals
-from graph_nerve.runs.execution.notifications import deliver
+from graph_nerve.runs.execution.notifications import Endings, deliver
 from graph_nerve.runs.execution.reopening import make_answer, make_reply, take_steering
 from graph_nerve.runs.options import Options, read_secrets
 from graph_nerve.runs.queue.bundle import unpack
@@ -78,6 +78,7 @@ class Execution:
         refuse_secret_in_gate(config.settings, self.run.mask)
         self._notices: list[events.Notice] = []
         self._has_news = False
+        self._endings = Endings(stored)
         self._open_journal()
         self._trace()
 
@@ -187,7 +188,7 @@ class Execution:
             yield
         finally:
             if self._has_news:
-                deliver(self.stored, self.run)
+                deliver(self._endings, self.run)
 
     @contextmanager
     def _watch_for_cancel(self) -> Iterator[None]:

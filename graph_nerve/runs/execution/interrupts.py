@@ -115,8 +115,6 @@ class Responder:
             if "question" not in one.value:
                 verdict = self._approve(one.value, is_alone=len(interrupts) == 1)
                 has_answer |= bool(verdict)
-                if verdict and not verdict.approved:
-                    break  # Journal a denial before the next question, where Ctrl-C could lose it.
             elif question is None:  # One is open at a time, so that `resume -P` needs no key.
                 question = self._ask(events.QuestionAsked(**one.value))
                 has_answer |= question is None

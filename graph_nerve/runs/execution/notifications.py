@@ -1,7 +1,6 @@
 """`on_pause` and `on_finish`. One is due for as long as the events have no record of it."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any
@@ -25,8 +24,59 @@ from graph_nerve.store.stored_run import StoredRun
 MAX_TRIES = 5
 
 
+class Endings:
+    """A run's pauses and endings, and the hooks that have told of them. It reads an event once."""
+
+    def __init__(self, stored: StoredRun) -> None:
+        self._stored = stored
+        self._position = 0
+        self._run = RunSummary()
+        self._count = 0
+        self._open: dict[int, tuple[float, RunSummary]] = {}
+        """By number, each ending that may have a hook due: its time, and the run as it was."""
+        self._problems: defaultdict[tuple[int | None, int], list[str | None]] = defaultdict(list)
+        """By ending and hook, what went wrong in each try. None is a try that worked."""
+
+    def find_due(self, config: RunConfig) -> list[tuple[int, RunSummary, BoundHook]]:
+        """Returns each hook that is due, after its ending's number and the run as it was then."""
+        if not config.has_notifications:
+            return []
+        self._catch_up()
+        due = []
+        for number, (_, then) in list(self._open.items()):
+            hooks = self._hooks_due_for(number, config)
+            due += [(number, then, hook) for hook in hooks]
+            if not hooks and number < self._count:
+                del self._open[number]
+        return due
+
+    def _catch_up(self) -> None:
+        for position, event in self._stored.numbered_events(self._position):
+            self._position = position
+            apply_event(self._run, event)
+            if isinstance(event, RunFinished) and not event.scope:
+                self._count += 1
+                self._open[self._count] = event.time, self._run.model_copy(deep=True)
+            elif isinstance(event, HookFinished):
+                self._problems[event.ending, event.number].append(event.problem)
+
+    def _hooks_due_for(self, number: int, config: RunConfig) -> list[BoundHook]:
+        """A hook that failed is tried again only while the run has not gone on."""
+        time, then = self._open[number]
+        kind = {"paused": "on_pause", "interrupted": None}.get(then.status, "on_finish")
+        is_news = number == self._count and then.status == self._run.status
+        most_tries = MAX_TRIES if is_news else 1
+        due = []
+        for hook in hooks_at(time, outermost_hooks(config, None), config):
+            if hook.kind == kind and not hook.is_removed:
+                problems = self._problems[number, hook.number]
+                if all(problems) and len(problems) < most_tries:
+                    due.append(hook)
+        return due
+
+
 def has_due(stored: StoredRun) -> bool:
-    return any(_find_due(stored, stored.config()))
+    return bool(Endings(stored).find_due(stored.config()))
 
 
 def deliver_notifications(stored: StoredRun, options: Options | None = None) -> None:
@@ -39,7 +89,8 @@ def deliver_notifications(stored: StoredRun, options: Options | None = None) -> 
 def deliver_while_held(stored: StoredRun, options: Options | None = None) -> None:
     """Does the same for a caller that holds the run, and is not executing it."""
     config, options = stored.config(), options or Options()
-    if not any(_find_due(stored, config)):
+    endings = Endings(stored)
+    if not endings.find_due(config):
         return
     values = resolve_available(config.secrets, options.variables)
     secrets = config.sort_variables(values).secrets
@@ -48,44 +99,20 @@ def deliver_while_held(stored: StoredRun, options: Options | None = None) -> Non
             unpack(config, stored), secrets, run_id=stored.id, log=stored, on_event=options.listener
         )
     ) as run:
-        deliver(stored, run)
+        deliver(endings, run)
     if config.bundle:
         remove_unchanged_copy(config, stored)
 
 
-def deliver(stored: StoredRun, run: RunContext) -> None:
+def deliver(endings: Endings, run: RunContext) -> None:
     """Runs each hook that is due, and records it only afterwards, so that a crash loses none."""
-    for ending, summary, hook in _find_due(stored, run.config):
+    for ending, summary, hook in endings.find_due(run.config):
         told = summary.model_dump(mode="json")
-        told |= {"link": run.config.page_of(stored.id), "ending": ending}
+        told |= {"link": run.config.page_of(run.id), "ending": ending}
         event = _notify(run, hook, told).model_copy(update={"ending": ending})
         show = run.store_ahead(event)
         with suppress(GraphNerveError):  # A broken listener must not hold up the next hook.
             show()
-
-
-def _find_due(stored: StoredRun, config: RunConfig) -> Iterator[tuple[int, RunSummary, BoundHook]]:
-    """Yields each ending's number, and the run as it was then, with each hook that it lacks."""
-    if not config.has_notifications:
-        return
-    hooks = outermost_hooks(config, None)
-    run, endings = RunSummary(), list[tuple[float, RunSummary]]()
-    tries: defaultdict[tuple[int | None, int], list[str | None]] = defaultdict(list)
-    for event in stored.events():
-        apply_event(run, event)
-        if isinstance(event, RunFinished) and not event.scope:
-            endings.append((event.time, run.model_copy(deep=True)))
-        elif isinstance(event, HookFinished):
-            tries[event.ending, event.number].append(event.problem)
-    for ending, (time, then) in enumerate(endings, 1):
-        kind = {"paused": "on_pause", "interrupted": None}.get(then.status, "on_finish")
-        is_news = ending == len(endings) and then.status == run.status
-        for hook in hooks_at(time, hooks, config):
-            if hook.kind != kind or hook.is_removed:
-                continue
-            problems = tries[ending, hook.number]
-            if all(problems) and len(problems) < (MAX_TRIES if is_news else 1):
-                yield ending, then, hook
 
 
 def _notify(run: RunContext, hook: BoundHook, told: dict[str, Any]) -> HookFinished:

@@ -41,13 +41,14 @@ def _find_replies(writes: list[Any]) -> dict[str, list[dict[str, Any]]]:
         with suppress(Exception):  # Without its fields, a reply goes back as another model's.
             write = serializer.loads_typed((kind, bytes(data)))
             write = write.get("value", write) if isinstance(write, dict) else write
-            for one in getattr(write, "value", write):
-                if isinstance(one, AIMessage) and one.response_metadata:
-                    whole = one.model_dump(
+            for message in getattr(write, "value", write):
+                if isinstance(message, AIMessage) and message.response_metadata:
+                    fields = message.model_dump(
                         include={"content", "additional_kwargs", "response_metadata"}
                     )
-                    if whole not in (same := found[_identify(one.tool_calls, one.text)]):
-                        same.append(whole)
+                    alike = found[_identify(message.tool_calls, message.text)]
+                    if fields not in alike:
+                        alike.append(fields)
     return found
 
 
@@ -57,21 +58,22 @@ def _add_memos(
     memos: dict[tuple[str, ...], dict[str, Any]] = defaultdict(dict)
     for seq, body in rows:
         event = json.loads(body)
-        memo = memos[place := (event.get("branch", ""), *event["scope"])]
+        place = (event.get("branch", ""), *event["scope"])
+        memo = memos[place]
         if event["type"] == "run_resumed":  # A cut whose request got no reply was not kept.
-            for other in memos.values():
-                other.clear()
+            for unfinished in memos.values():
+                unfinished.clear()
         elif event["type"] == "history_cut":
             memo["cut_steps"] = event["steps"]
-            memo |= {"summary": event["summary"]} if event["summary"] else {}
+            if event["summary"]:
+                memo["summary"] = event["summary"]
         elif event.get("purpose"):
             spent = Usage(**memo.get("summary_usage", {})) + Usage(**event["usage"])
             memo["summary_usage"] = spent.model_dump()
         elif event["calls"]:
-            if same := replies.get(
-                _identify(event["calls"], event.get("written") or event["text"])
-            ):
-                memo["whole"] = same.pop(0) if same[1:] else same[0]
+            alike = replies.get(_identify(event["calls"], event.get("written") or event["text"]))
+            if alike:  # The last one serves for any further replies that look the same.
+                memo["whole"] = alike.pop(0) if len(alike) > 1 else alike[0]
             yield seq, event | {"memo": memos.pop(place)}
 
 
