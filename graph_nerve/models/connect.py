@@ -18,7 +18,7 @@ from graph_nerve.models.clients import vendors
 from graph_nerve.models.clients.chat_model import ChatModel
 from graph_nerve.models.faults import Unsent, classify
 from graph_nerve.models.generators import parse_generator
-from graph_nerve.models.model import ChatRequest, Client, Model
+from graph_nerve.models.model import ChatRequest, Client, Model, OtherApi
 from graph_nerve.models.prices import context_window_of
 from graph_nerve.models.providers import Generator
 
@@ -41,7 +41,8 @@ class ModelPool:
     """The models of a run, or of a batch of runs. Each is connected on its first use."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings, self._connecting = settings, threading.Lock()
+        self._settings = settings
+        self._connecting = threading.Lock()
         self._models: dict[object, Model] = {}
 
     def get(self, generator: GeneratorLike, stop: StopSignal) -> Model:
@@ -84,16 +85,19 @@ def connect(source: str | BaseChatModel, settings: Settings) -> Model:
 
 
 def _callers_own(chat: BaseChatModel, settings: Settings) -> Model:
-    known = getattr(chat, "num_ctx", None) or (chat.profile or {}).get("max_input_tokens")
+    """Wraps a LangChain chat model that the caller built."""
     dialect = _DIALECTS.get(chat._llm_type)
 
     def keywords(request: ChatRequest) -> dict[str, Any]:
         if dialect == "openai":
             return vendors.in_body(request, getattr(chat, "extra_body", None) or {})
-        form = {"format": request.schema} if dialect and request.schema else {}
-        return {**form, **request.options}
+        if dialect == "ollama" and request.schema:
+            return {"format": request.schema, **request.options}
+        return dict(request.options)
 
-    window = settings.context_window or known or (4096 if dialect == "ollama" else 32_768)
+    own_window = getattr(chat, "num_ctx", None) or (chat.profile or {}).get("max_input_tokens")
+    usual_window = 4096 if dialect == "ollama" else 32_768
+    window = settings.context_window or own_window or usual_window
     return Model(name_of(chat), ChatModel(chat, keywords), window, dialect=dialect)
 
 
@@ -117,16 +121,17 @@ def _openai(generator: Generator, settings: Settings) -> Model:
     # Other servers often lack the Responses API, so it is used only once an error names it.
     model = _hosted(generator, settings, vendors.completions(generator, settings))
     responses = cache(partial(vendors.responses, generator, settings))
-    model.other_api = r"/responses|Responses API", responses
+    model.other_api = OtherApi(r"/responses|Responses API", responses)
     return model
 
 
 def _anthropic(generator: Generator, settings: Settings) -> Model:
     model = _hosted(generator, settings, vendors.anthropic(generator, settings))
-    model.dialect, model.takes_output = None, lambda schema: bool(vendors.for_anthropic(schema))
+    model.dialect = None
+    model.takes_output = lambda schema: bool(vendors.for_anthropic(schema))
     if generator.address:  # A gateway may have only the OpenAI-compatible endpoint.
         compatible = cache(partial(vendors.completions, generator, settings))
-        model.other_api = r"(?s)\A40[45](?!.*model)", compatible
+        model.other_api = OtherApi(r"(?s)\A40[45](?!.*model)", compatible)
     return model
 
 
@@ -153,7 +158,7 @@ def _ollama(generator: Generator, settings: Settings) -> Model:
         client_kwargs={"trust_env": False},
     )
     facts = chat.facts()
-    info, abilities = facts.get("model_info") or {}, facts.get("capabilities")
+    info = facts.get("model_info") or {}
     longest = next((info[key] for key in info if key.endswith(".context_length")), None)
     least = generator.provider.context_window
     window = settings.context_window or max(chat.served_window(facts), least)
@@ -163,10 +168,16 @@ def _ollama(generator: Generator, settings: Settings) -> Model:
     client = ChatModel(
         chat, lambda request: {"format": request.schema, "fields": {**think, **request.options}}
     )
-    has_tools = not abilities or "tools" in abilities
-    model = Model(generator.text, client, chat.num_ctx, has_tools, "ollama", generator)
-    model.has_vision = not abilities or "vision" in abilities
-    return model
+    abilities = facts.get("capabilities") or ("tools", "vision")  # An old server lists none.
+    return Model(
+        generator.text,
+        client,
+        chat.num_ctx,
+        has_tools="tools" in abilities,
+        has_vision="vision" in abilities,
+        dialect="ollama",
+        generator=generator,
+    )
 
 
 def _local(generator: Generator, settings: Settings) -> Model:
@@ -177,10 +188,13 @@ def _local(generator: Generator, settings: Settings) -> Model:
         from graph_nerve.models.local.weights import gguf_file
 
         if generator.text == UNCHOSEN:
-            usual = min(window, generator.provider.context_window)  # A huge one is no fair test.
-            generator = parse_generator(
-                choose_default(lambda one: engine_for(gguf_file(parse_generator(one).model), usual))
-            )
+            # A model that fails to load with a huge window may still be the right default.
+            trial_window = min(window, generator.provider.context_window)
+
+            def try_loading(candidate: str) -> None:
+                engine_for(gguf_file(parse_generator(candidate).model), trial_window)
+
+            generator = parse_generator(choose_default(try_loading))
         engine = engine_for(gguf_file(generator.model), window)
     served = replace(generator, model="local", address=f"{engine.url}/v1")
     has_tools, opening, longest = engine.capabilities()
@@ -189,11 +203,11 @@ def _local(generator: Generator, settings: Settings) -> Model:
         generator.text,
         lambda request: client(engine.special_tokens.escape_request(request)),
         min(window, longest),
-        has_tools,
-        "llama.cpp",
-        generator,
-        engine.load_prompt,
-        opening,
+        has_tools=has_tools,
+        dialect="llama.cpp",
+        generator=generator,
+        load_prompt=engine.load_prompt,
+        call_opening=opening,
         has_vision=False,
     )
 
@@ -201,9 +215,11 @@ def _local(generator: Generator, settings: Settings) -> Model:
 def _replay(generator: Generator, settings: Settings) -> Model:
     from graph_nerve.models.replay import Replay
 
-    file, name = Path(generator.model), generator.text
-    if file.is_relative_to(copies := copies_folder()):
-        # A script's place is counted under its name, which must be the same on every worker.
+    file = Path(generator.model)
+    name = generator.text
+    copies = copies_folder()
+    if file.is_relative_to(copies):
+        # Requests are counted by model name, so the name must not depend on a worker's folder.
         name = f"replay://{Path(*file.relative_to(copies).parts[1:])}"
     return replace(scripted_model(Replay.of(file), generator.text, settings), name=name)
 

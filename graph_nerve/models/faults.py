@@ -52,6 +52,7 @@ _TIMEOUTS = ("APITimeoutError", "ConnectTimeout", "ReadTimeout", "WriteTimeout",
 _NO_SCHEMA = r"response_format|json.schema|grammar|output(_config)?.format|schema is too complex"
 _FILTERED = r"content_filter|content.(management )?policy|content exists risk|flagged"
 _NO_MODEL = r"model_decommissioned|model_not_found|model \S+ not found"
+_BAD_KEY = r"API.key.(not.|in)valid|incorrect API key"
 
 
 class ProviderFault(SetupError):
@@ -70,81 +71,145 @@ class Unsent(Exception):
 def classify(
     error: Exception, name: str, generator: Generator | None, *, has_answered: bool = False
 ) -> ProviderFault:
-    """Turns a client's error into a fault, by status and text: all that the clients share."""
-    status = getattr(error, "status_code", None)
-    body = getattr(error, "body", None)
-    said = _extract_message(body) or error
-    proxy = proxy_for(generator.url) if generator else None
-    proxy = proxy and proxy.rpartition("@")[2].rpartition("//")[2].rstrip("/")  # No password.
-    route = f"{name}, through the proxy {proxy}" if proxy and type(error) is not Unsent else name
+    """Turns a client's error into a fault, by its status and text, which every client gives."""
+    failure = _Failure(error, name, generator, has_answered)
+    return (
+        failure.content_fault()
+        or failure.proxy_fault()
+        or failure.setup_fault()
+        or failure.connection_fault()
+        or failure.other_fault()
+    )
+
+
+def summarise(error: Exception, generator: Generator | None) -> str:
+    """Returns the server's own message as one short line, with any keys masked."""
+    message = str(_extract_message(getattr(error, "body", None)) or error)
     variables = generator.provider.keys if generator else ()
     # Masked before it is shortened: half a key would no longer be recognised.
-    masked = mask_for(keys=variables)(str(said))
-    summary = shorten(" ".join(masked.split()), 500) or type(error).__name__
-    ollama = generator if generator and generator.provider.client == "ollama" else None
+    masked = mask_for(keys=variables)(message)
+    return shorten(" ".join(masked.split()), 500) or type(error).__name__
 
-    def says(pattern: str) -> bool:
-        return bool(re.search(pattern, f"{error} {body}"[:5000], re.IGNORECASE))
 
-    def fault(kind: FaultKind, cure: str) -> ProviderFault:
-        asked = re.search(r"retryDelay\W+([\d.]+)s", str(body))  # Gemini's way.
-        wait = _retry_after(error) or (float(asked[1]) if asked else None)
-        return ProviderFault(kind, f"{route}: {cure} ({summary})", wait)
+class _Failure:
+    """A client's error. Each `*_fault` method knows one group of causes, and else returns None."""
 
-    if isinstance(error, Unsent):
-        return fault("fatal", "its client refuses a setting: check the flags and model_options")
-    if says(_MALFORMED) or isinstance(error, OutputParserException):
-        return ProviderFault("malformed", summary)
-    if isinstance(error, ValidationError) and says("tool_calls"):  # The client can't parse it.
-        return ProviderFault("malformed", "its arguments are not a JSON object")
-    is_long = says("request too large") if status == 429 else says(_OVERFLOW)
-    if status == 413 or is_long or isinstance(error, ContextOverflowError):
-        return fault("overflow", "the request is too long: shorten the prompt or the actions")
-    if status == 402 or says("insufficient_quota|credit balance is too low"):
-        return fault("fatal", "the account is out of credit: top it up, or use another generator")
-    if status in (400, 403) and says(_FILTERED):
-        return fault("fatal", "a content filter stopped it: reword the task")
-    is_unreachable = _caused_by(error, "ConnectError", "ConnectionRefusedError", "ProxyError")
-    # A vendor's error is JSON, so any other page is the proxy's own.
-    is_from_proxy = status in (403, 407, 502, 503, 504) and not isinstance(body, dict | list)
-    if proxy and (is_unreachable or is_from_proxy or status == 407):
-        route = name
-        cure = f"the proxy {proxy} is in the way: check it, or name the server in NO_PROXY"
-        return fault("transient" if has_answered else "fatal", cure)
-    if status in (401, 403) or (
-        status == 400 and says(r"API.key.(not.|in)valid|incorrect API key")
-    ):
-        advice = generator.advise_on_key() if generator else "check the key"
-        return fault("fatal", f"the server refused the key: {advice}")
-    if says(_NO_TOOLS):
-        return fault("no_tools", "the model has no tool calls: use --call-format json or xml")
-    is_about_tools = says(r"input_schema|\btools[.\[]|schema for function")
-    if status in (400, 422, 500, 501) and says(_NO_SCHEMA) and not is_about_tools:
-        return fault("no_schema", "the server takes no JSON schema: use --call-format xml")
-    if status == 404 or says(_NO_MODEL):
-        cure = f"run `ollama pull {ollama.model}`" if ollama else "check its name and the address"
-        return fault("fatal", f"the server has no such model: {cure}")
-    if _caused_by(error, "InvalidURL", "UnsupportedProtocol"):
-        return fault("fatal", "check the address")
-    if _caused_by(error, "SSLError", "SSLCertVerificationError"):
-        return fault("fatal", "no secure connection: check the address, or set SSL_CERT_FILE")
-    if is_unreachable or type(error) is ConnectionError:
-        where = f" at {generator.url}" if generator and generator.url else ""
-        cure = "start it with `ollama serve`" if ollama else "start it, or check the address"
+    def __init__(
+        self, error: Exception, name: str, generator: Generator | None, has_answered: bool
+    ) -> None:
+        self.error = error
+        self.name = name
+        self.generator = generator
+        self.status = getattr(error, "status_code", None)
+        self.body = getattr(error, "body", None)
+        self.summary = summarise(error, generator)
+        self.proxy = _proxy_host(generator)
+        self.subject = name
+        if self.proxy and not isinstance(error, Unsent):
+            self.subject = f"{name}, through the proxy {self.proxy}"
+        self.ollama = generator if generator and generator.provider.client == "ollama" else None
+        self.is_unreachable = _caused_by(
+            error, "ConnectError", "ConnectionRefusedError", "ProxyError"
+        )
         # A server that has answered may be restarting. One that never has is probably not running.
-        kind: FaultKind = "transient" if has_answered else "fatal"
-        return ProviderFault(kind, f"{route}: can't reach the server{where}: {cure}")
-    if isinstance(error, TimeoutError | ModelTimeoutError) or _caused_by(error, *_TIMEOUTS):
-        return fault("transient", "the server is too slow: try later, or raise --request-timeout")
-    if isinstance(status, int):
-        # An error inside a stream has the stream's status, or -1 from Ollama.
-        is_transient = status in (-1, 200, 408, 409, 429) or status >= 500
-    else:
-        # With a client of ours, an error that has no status is a reply cut off or garbled.
-        is_transient = generator is not None or isinstance(error, ModelConnectionError | OSError)
-    if is_transient:
-        return fault("transient", "the server is failing or busy: try again later")
-    return fault("fatal", "the request was refused")
+        self.outage: FaultKind = "transient" if has_answered else "fatal"
+
+    def says(self, pattern: str) -> bool:
+        return bool(re.search(pattern, f"{self.error} {self.body}"[:5000], re.IGNORECASE))
+
+    def fault(self, kind: FaultKind, cure: str, subject: str = "") -> ProviderFault:
+        message = f"{subject or self.subject}: {cure} ({self.summary})"
+        wait = _retry_after(self.error)
+        if not wait:
+            delay = re.search(r"retryDelay\W+([\d.]+)s", str(self.body))  # As Gemini writes it.
+            wait = float(delay[1]) if delay else None
+        return ProviderFault(kind, message, wait)
+
+    def content_fault(self) -> ProviderFault | None:
+        """Finds what is wrong with this request or its reply, or an account with no credit."""
+        if isinstance(self.error, Unsent):
+            cure = "its client refuses a setting: check the flags and model_options"
+            return self.fault("fatal", cure)
+        if self.says(_MALFORMED) or isinstance(self.error, OutputParserException):
+            return ProviderFault("malformed", self.summary)
+        if isinstance(self.error, ValidationError) and self.says("tool_calls"):
+            return ProviderFault("malformed", "its arguments are not a JSON object")
+        # A rate limit speaks of too many tokens as well, so a 429 must say more.
+        is_long = self.says("request too large" if self.status == 429 else _OVERFLOW)
+        if self.status == 413 or is_long or isinstance(self.error, ContextOverflowError):
+            cure = "the request is too long: shorten the prompt or the actions"
+            return self.fault("overflow", cure)
+        if self.status == 402 or self.says("insufficient_quota|credit balance is too low"):
+            cure = "the account is out of credit: top it up, or use another generator"
+            return self.fault("fatal", cure)
+        if self.status in (400, 403) and self.says(_FILTERED):
+            return self.fault("fatal", "a content filter stopped it: reword the task")
+        return None
+
+    def proxy_fault(self) -> ProviderFault | None:
+        # A vendor's error is JSON, so any other page is the proxy's own.
+        is_json = isinstance(self.body, dict | list)
+        is_from_proxy = self.status == 407 or (self.status in (403, 502, 503, 504) and not is_json)
+        if self.proxy and (self.is_unreachable or is_from_proxy):
+            cure = f"the proxy {self.proxy} is in the way: check it, or name the server in NO_PROXY"
+            return self.fault(self.outage, cure, subject=self.name)
+        return None
+
+    def setup_fault(self) -> ProviderFault | None:
+        """Finds a wrong key, call format or model name."""
+        if self.status in (401, 403) or (self.status == 400 and self.says(_BAD_KEY)):
+            advice = self.generator.advise_on_key() if self.generator else "check the key"
+            return self.fault("fatal", f"the server refused the key: {advice}")
+        if self.says(_NO_TOOLS):
+            cure = "the model has no tool calls: use --call-format json or xml"
+            return self.fault("no_tools", cure)
+        is_about_tools = self.says(r"input_schema|\btools[.\[]|schema for function")
+        if self.status in (400, 422, 500, 501) and self.says(_NO_SCHEMA) and not is_about_tools:
+            return self.fault("no_schema", "the server takes no JSON schema: use --call-format xml")
+        if self.status == 404 or self.says(_NO_MODEL):
+            cure = "check its name and the address"
+            if self.ollama:
+                cure = f"run `ollama pull {self.ollama.model}`"
+            return self.fault("fatal", f"the server has no such model: {cure}")
+        return None
+
+    def connection_fault(self) -> ProviderFault | None:
+        error = self.error
+        if _caused_by(error, "InvalidURL", "UnsupportedProtocol"):
+            return self.fault("fatal", "check the address")
+        if _caused_by(error, "SSLError", "SSLCertVerificationError"):
+            cure = "no secure connection: check the address, or set SSL_CERT_FILE"
+            return self.fault("fatal", cure)
+        if self.is_unreachable or type(error) is ConnectionError:
+            where = f" at {self.generator.url}" if self.generator and self.generator.url else ""
+            cure = "start it, or check the address"
+            if self.ollama:
+                cure = "start it with `ollama serve`"
+            message = f"{self.subject}: can't reach the server{where}: {cure}"
+            return ProviderFault(self.outage, message)
+        if isinstance(error, TimeoutError | ModelTimeoutError) or _caused_by(error, *_TIMEOUTS):
+            cure = "the server is too slow: try later, or raise --request-timeout"
+            return self.fault("transient", cure)
+        return None
+
+    def other_fault(self) -> ProviderFault:
+        if isinstance(self.status, int):
+            # An error inside a stream has the stream's status, or -1 from Ollama.
+            is_transient = self.status in (-1, 200, 408, 409, 429) or self.status >= 500
+        elif self.generator:
+            # With a client of ours, an error that has no status is a reply cut off or garbled.
+            is_transient = True
+        else:
+            is_transient = isinstance(self.error, ModelConnectionError | OSError)
+        if is_transient:
+            return self.fault("transient", "the server is failing or busy: try again later")
+        return self.fault("fatal", "the request was refused")
+
+
+def _proxy_host(generator: Generator | None) -> str:
+    """Returns the host and port of the generator's proxy, without its password, or ""."""
+    url = proxy_for(generator.url) if generator else None
+    return (url or "").rpartition("@")[2].rpartition("//")[2].rstrip("/")
 
 
 def _extract_message(body: object) -> str:
@@ -153,9 +218,12 @@ def _extract_message(body: object) -> str:
         return "; ".join(map(_extract_message, body))
     if not isinstance(body, dict):
         return str(body or "")
-    said = next((body[key] for key in ("error", "message", "detail") if body.get(key)), None)
-    passed_on = body["metadata"].get("raw") if isinstance(body.get("metadata"), dict) else None
-    return f"{_extract_message(said) if said else as_text(body)} {passed_on or ''}".strip()
+    inner = body.get("error") or body.get("message") or body.get("detail")
+    message = _extract_message(inner) if inner else as_text(body)
+    metadata = body.get("metadata")
+    if isinstance(metadata, dict) and metadata.get("raw"):  # A router passes on its vendor's error.
+        message += f" {metadata['raw']}"
+    return message.strip()
 
 
 def _caused_by(error: BaseException | None, *names: str) -> bool:

@@ -21,10 +21,15 @@ from graph_nerve.spec.user_config import explain_unknown, read_user_config
 
 def expand_alias(text: str) -> str:
     """Returns what an alias of the user's config file means. Any other text stays as it is."""
-    if "://" in text or not (meaning := (config := read_user_config()).aliases.get(text.strip())):
+    if "://" in text:
         return text
-    may_be_path = meaning.startswith(("local://", "replay://"))
-    return make_absolute(meaning, config.folder) if may_be_path else meaning
+    config = read_user_config()
+    meaning = config.aliases.get(text.strip())
+    if not meaning:
+        return text
+    if meaning.startswith(("local://", "replay://")):  # It may hold a path.
+        return make_absolute(meaning, config.folder)
+    return meaning
 
 
 def parse_generator(text: str) -> Generator:
@@ -34,32 +39,43 @@ def parse_generator(text: str) -> Generator:
     if not separator or not rest:
         raise UsageError(explain_unknown(text, read_user_config()))
     if scheme == "langchain":
-        return langchain_generator(text, rest)
-    provider = PROVIDERS.get(scheme) or _find_plugin(scheme)
+        return _parse_langchain(text, rest)
+    provider = PROVIDERS.get(scheme) or _plugin_provider(scheme)
     if provider is ANY_SERVER:
-        address, _, model = rest.partition("#")
-        if "@" in address:
-            raise UsageError(
-                "a server's address can't hold '@': write http://host:port/v1#model, "
-                f"and put its key in {provider.keys[0]}"
-            )
-        path = "" if "/" in address.rstrip("/") else provider.path
-        return Generator(text, provider, model, f"{scheme}://{address.rstrip('/')}{path}")
+        return _parse_server(text, scheme, rest)
+    return _parse_model(text, provider, rest)
+
+
+def _parse_server(text: str, scheme: str, rest: str) -> Generator:
+    """Parses `HOST:PORT/PATH#MODEL`."""
+    address, _, model = rest.partition("#")
+    if "@" in address:
+        raise UsageError(
+            "a server's address can't hold '@': write http://host:port/v1#model, "
+            f"and put its key in {ANY_SERVER.keys[0]}"
+        )
+    address = address.rstrip("/")
+    if "/" not in address:
+        address += ANY_SERVER.path
+    return Generator(text, ANY_SERVER, model, f"{scheme}://{address}")
+
+
+def _parse_model(text: str, provider: Provider, rest: str) -> Generator:
+    """Parses `MODEL` or `MODEL@HOST:PORT`."""
+    model = rest
     address = ""
     hosted = re.fullmatch(r"(.+)@([\w.-]+|\[[\da-fA-F:]+\])(?::(\d+))?", rest)
     if hosted and provider.client not in ("local", "replay", "langchain"):
-        rest, host, port = hosted.groups()
-        port = port or ("11434" if provider.client == "ollama" else "443")
-        address = f"{'https' if port == '443' else 'http'}://{host}:{port}{provider.path}"
-    prefix = "" if rest.startswith("accounts/") else provider.model_prefix
-    return Generator(text, provider, prefix + rest, address)
+        model, host, port = hosted.groups()
+        if not port:
+            port = "11434" if provider.client == "ollama" else "443"
+        scheme = "https" if port == "443" else "http"
+        address = f"{scheme}://{host}:{port}{provider.path}"
+    if not model.startswith("accounts/"):  # That is a full name at Fireworks.
+        model = provider.model_prefix + model
+    return Generator(text, provider, model, address)
 
 
-def _find_plugin(scheme: str) -> Provider:
-    if scheme not in (installed := plugin_names("provider")):
-        hint = did_you_mean(scheme, [*PROVIDERS, "langchain", *installed])
-        raise UsageError(f"there is no provider '{scheme}': {hint}")
-    return plugin_provider(scheme)
 
 
 def provider_name(text: str) -> str:
@@ -70,14 +86,16 @@ def provider_name(text: str) -> str:
 
 def make_absolute(text: str, folder: Path) -> str:
     """Makes any path in a generator absolute, so that it means the same on resume."""
-    generator = parse_generator(text := expand_alias(text))
-    client, path = generator.provider.client, folder / expand_user(generator.model)
+    text = expand_alias(text)
+    generator = parse_generator(text)
+    client = generator.provider.client
+    path = folder / expand_user(generator.model)
     if client == "replay" or (client == "local" and text != UNCHOSEN and path.exists()):
         return f"{client}://{path.absolute()}"
     return text
 
 
-class _Row(BaseModel, extra="forbid", defer_build=True):
+class _PluginRow(BaseModel, extra="forbid", defer_build=True):
     """What a provider plugin may say. Unlike `Provider`, it is public."""
 
     url: Annotated[str, Field(pattern=r"^https?://[^\s/@]+(/\S*)?$")] | None = None
@@ -87,14 +105,18 @@ class _Row(BaseModel, extra="forbid", defer_build=True):
     context_window: Annotated[int, Field(ge=512)] = Provider.context_window
 
 
-def plugin_provider(scheme: str) -> Provider:
+def _plugin_provider(scheme: str) -> Provider:
+    installed = plugin_names("provider")
+    if scheme not in installed:
+        hint = did_you_mean(scheme, [*PROVIDERS, "langchain", *installed])
+        raise UsageError(f"there is no provider '{scheme}': {hint}")
     found, label = load_plugin("provider", scheme)
     if not isinstance(found, dict) or bool(found.get("url")) == bool(found.get("chat_model")):
         raise UsageError(f"{label} is wrong: make it a dict with either 'url' or 'chat_model'")
     try:
-        row = _Row.model_validate(found)
+        row = _PluginRow.model_validate(found)
     except ValidationError as error:
-        problems = "; ".join(f"'{one['loc'][0]}': {one['msg']}" for one in error.errors())
+        problems = "; ".join(f"'{item['loc'][0]}': {item['msg']}" for item in error.errors())
         raise UsageError(f"{label} is wrong: {problems}") from None
     url = (row.url or "").rstrip("/")
     return Provider(
@@ -108,7 +130,7 @@ def plugin_provider(scheme: str) -> Provider:
     )
 
 
-def langchain_generator(text: str, rest: str) -> Generator:
+def _parse_langchain(text: str, rest: str) -> Generator:
     """Parses `PROVIDER:MODEL`. The model's name is kept whole, with any `:`, `@` or `/`."""
     from graph_nerve.models import integrations  # It imports LangChain, which is slow.
 

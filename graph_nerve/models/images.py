@@ -48,11 +48,13 @@ def connect_image_generator(name: str, size: str | None, steps: str | None) -> I
 
 
 def _load_pipeline(name: str, size: str | None, steps: str | None) -> ImageGenerator:
+    options = {}
     try:
-        options = (
-            dict(zip(("width", "height"), map(int, size.split("x")), strict=True)) if size else {}
-        )
-        options |= {"num_inference_steps": int(steps)} if steps else {}
+        if size:
+            width, height = size.split("x")
+            options.update(width=int(width), height=int(height))
+        if steps:
+            options["num_inference_steps"] = int(steps)
     except ValueError:
         raise UsageError("write IMAGE_SIZE like 512x512, and IMAGE_STEPS as a number") from None
     with needs_extra("image", name):

@@ -53,12 +53,14 @@ _SPELLINGS = {
     "timeout": ("timeout", "request_timeout"),
     "max_retries": ("max_retries",),
 }
-_OURS = "timeout", "max_retries"  # The run keeps its own deadline, so these may be left out.
+_OPTIONAL = "timeout", "max_retries"  # The run keeps its own deadline, so these may be left out.
 
 
 def vendor_of(name: str) -> Vendor:
-    usual = Vendor(f"langchain_{name}", name.upper(), name)
-    return next((vendor for part, vendor in _VENDORS.items() if part in name), usual)
+    for part, vendor in _VENDORS.items():
+        if part in name:
+            return vendor
+    return Vendor(f"langchain_{name}", name.upper(), name)
 
 
 def declared_keys(package: str) -> set[str]:
@@ -82,19 +84,21 @@ def declared_keys(package: str) -> set[str]:
 @cache
 def _chat_models(package: str) -> tuple[type[BaseChatModel], ...]:
     """Returns the chat models that a package exports, or none if it can't be imported."""
-
-    def exported() -> Iterator[Any]:
+    kinds = []
+    try:
         metadata.distribution(package)  # A file in the working folder is no integration.
         module = import_module(package)
         for name in getattr(module, "__all__", None) or dir(module):
+            if "Chat" not in name:
+                continue
             with suppress(ImportError):  # It is loaded lazily, and needs an extra.
-                yield getattr(module, name) if "Chat" in name else None
-
-    with suppress(Exception):  # Building the model says what is wrong.
-        kinds = (one for one in exported() if isinstance(one, type))
-        own = (one for one in kinds if one.__module__.startswith(package))
-        return tuple(dict.fromkeys(one for one in own if issubclass(one, BaseChatModel)))
-    return ()
+                kind = getattr(module, name)
+                is_own_class = isinstance(kind, type) and kind.__module__.startswith(package)
+                if is_own_class and issubclass(kind, BaseChatModel):
+                    kinds.append(kind)
+    except Exception:  # Building the model says what is wrong.
+        return ()
+    return tuple(dict.fromkeys(kinds))
 
 
 def build(name: str, /, **keywords: Any) -> BaseChatModel:
@@ -113,13 +117,15 @@ def build(name: str, /, **keywords: Any) -> BaseChatModel:
         if not str(error).startswith("Unsupported provider"):
             raise
         make = kind = _unlisted(name, error)
-    fields = {key: one.alias or key for key, one in kind.model_fields.items()}
+    # A field's name and its alias both map to the keyword that the constructor takes.
+    fields = {key: field.alias or key for key, field in kind.model_fields.items()}
     fields |= {alias: alias for alias in fields.values()}
     for key, value in standard.items():
-        if own := next((fields[one] for one in _SPELLINGS[key] if one in fields), None):
-            if own not in map(fields.get, keywords):
-                keywords[own] = value
-        elif key not in _OURS:
+        accepted = [fields[spelling] for spelling in _SPELLINGS[key] if spelling in fields]
+        if accepted:
+            if accepted[0] not in map(fields.get, keywords):  # The user's model_options win.
+                keywords[accepted[0]] = value
+        elif key not in _OPTIONAL:
             flag = flag_for(key.replace("max_", "max_output_"))
             cure = "leave it out, and use the class's own keyword in model_options"
             raise SetupError(f"{kind.__name__} has nothing like {flag}: {cure}")
@@ -136,6 +142,7 @@ def _unlisted(name: str, refusal: ValueError) -> type[BaseChatModel]:
         cure = f"install the integration's package, or choose from: {known}"
         raise SetupError(f"there is no LangChain provider '{name}': {cure}") from None
     import_module(package)  # It raises if the package is broken.
-    if len(kinds := _chat_models(package)) != 1:
+    kinds = _chat_models(package)
+    if len(kinds) != 1:
         raise SetupError(f"{package} has {len(kinds)} chat models: name one in a provider plugin")
     return kinds[0]

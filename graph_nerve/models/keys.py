@@ -17,7 +17,9 @@ KEY_VARIABLES = frozenset(
 
 def withheld_variables() -> frozenset[str]:
     """Returns the names of the variables that commands don't inherit."""
-    return KEY_VARIABLES | ({"PGPASSWORD"} if os.environ.get("GRAPH_NERVE_DB") else set())
+    if os.environ.get("GRAPH_NERVE_DB"):
+        return KEY_VARIABLES | {"PGPASSWORD"}
+    return KEY_VARIABLES
 
 
 def keys_of(provider: Provider) -> set[str]:
@@ -36,14 +38,16 @@ def mask_for(secrets: Iterable[tuple[str, str]] = (), keys: Iterable[str] = ()) 
     """
     found = [pair for entry in sorted(os.environ.items()) for pair in find_secrets(*entry)]
     for name in sorted({*withheld_variables(), *_OTLP_HEADERS, *keys}):
-        if could_be_secret(key := os.environ.get(name, "").strip()):
+        key = os.environ.get(name, "").strip()
+        if could_be_secret(key):
             found.append((name, key))
     named: dict[str, str] = {}
     for name, value in [*found, *secrets]:
         # Of several values with one name, the last keeps it, and the others get a number.
         earlier = named.pop(name, value)
         if earlier != value:
-            named[f"{name}.{sum(other.startswith(name) for other in named) + 2}"] = earlier
+            number = 2 + sum(taken.startswith(name) for taken in named)
+            named[f"{name}.{number}"] = earlier
         named[name] = value
     return Mask(named)
 

@@ -4,13 +4,13 @@ import re
 import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from langchain_core.messages import AIMessage, BaseMessage
 
 from graph_nerve.core.errors import GraphNerveError
 from graph_nerve.core.events import DeltaSource
-from graph_nerve.models.faults import ProviderFault, classify
+from graph_nerve.models.faults import ProviderFault, classify, summarise
 from graph_nerve.models.history import ORIGIN, PREFIX, adapt_history, is_filler
 from graph_nerve.models.providers import Generator, Provider
 
@@ -43,6 +43,14 @@ class ChatRequest:
 
 
 Client = Callable[[ChatRequest], AIMessage]
+
+
+class OtherApi(NamedTuple):
+    """A second API that a server may want in place of the first."""
+
+    error_pattern: str
+    """Matches the status and text of the error that asks for it."""
+    connect: Callable[[], Client]
 
 
 REPAIRS = {
@@ -95,10 +103,10 @@ class Model:
     left_out: tuple[str, ...] = ()
     """The pictures that the server has refused."""
     can_stream: bool = True
-    other_api: tuple[str, Callable[[], Client]] | None = None
-    """A pattern for the error that asks for another API, and how to connect to that."""
-    api: str = ""
-    """Marks each reply's origin, with `name`. Only replies of the same origin go back whole."""
+    other_api: OtherApi | None = None
+    is_on_other_api: bool = False
+    reasoning_resets: int = 0
+    """How often the server has refused the earlier reasoning as stale, on the present API."""
     takes_own_fields: bool = True
     """Whether the server accepts the extra fields of its replies when they are sent back."""
     takes_output: Callable[[dict[str, Any]], bool] | None = None
@@ -106,17 +114,35 @@ class Model:
     has_answered: threading.Event = field(default_factory=threading.Event)
 
     def with_repairs(self, repairs: Sequence[str]) -> "Model":
+        """Returns a copy that avoids what the server has refused in a run."""
         model = replace(self)
         for repair in repairs:
             if repair == "other_api" and model.other_api:
-                model.client, model.other_api, model.api = model.other_api[1](), None, "other"
-            if repair.startswith(LEFT_OUT):
+                model.client = model.other_api.connect()
+                model.other_api = None
+                model.is_on_other_api = True
+                model.reasoning_resets = 0
+            elif repair == "stale_reasoning":
+                model.reasoning_resets += 1
+            elif repair == "no_pictures":
+                model.has_vision = False
+            elif repair == "no_stream":
+                model.can_stream = False
+            elif repair == "no_reasoning":
+                model.takes_own_fields = False
+            elif repair.startswith(LEFT_OUT):
                 model.left_out += (repair.removeprefix(LEFT_OUT),)
-            model.api += "+" * (repair == "stale_reasoning")
-            model.has_vision &= repair != "no_pictures"
-            model.can_stream &= repair != "no_stream"
-            model.takes_own_fields &= repair != "no_reasoning"
         return model
+
+    @property
+    def _origin(self) -> str:
+        """The mark on this model's replies. Only those that have it are sent back whole.
+
+        Another API or a reset changes the mark, so the earlier replies lose their reasoning.
+        It is stored with each reply, so its spelling must stay as it is.
+        """
+        api = "other" if self.is_on_other_api else ""
+        return f"{self.name} {api}{'+' * self.reasoning_resets}"
 
     @property
     def shows_schema(self) -> bool:
@@ -124,7 +150,7 @@ class Model:
 
     @property
     def _vendor(self) -> Provider | None:
-        """At another address than the vendor's there may be any server."""
+        """The provider's row, if the address is the vendor's. Any server may be at another."""
         if self.generator and self.generator.url.startswith(self.generator.provider.url):
             return self.generator.provider
         return None
@@ -135,14 +161,7 @@ class Model:
 
     def send(self, request: ChatRequest) -> AIMessage:
         """Sends the request once, with no retry. Raises `ProviderFault` or `NeedsRepair`."""
-        origin = f"{self.name} {self.api}"
-        is_bound = bool(re.search(_BINDS_THINKING, self.name))
-        needs_fillers = not (self._vendor and self._vendor.takes_user_after_result)
-        messages, prefix = adapt_history(
-            [one for one in request.messages if needs_fillers or not is_filler(one)],
-            origin if self.takes_own_fields else "nobody",
-            request.tools or [] if is_bound else None,
-        )
+        messages, prefix = self._adapt_history(request)
         if self.load_prompt and [message.type for message in messages] == ["system", "human"]:
             self.load_prompt(messages[0].text, request.tools)
         if request.must_call and request.tools and self.call_opening:
@@ -161,42 +180,57 @@ class Model:
             is_up = self.has_answered.is_set()
             raise classify(error, self.name, self.generator, has_answered=is_up) from error
         self.has_answered.set()
-        reply.response_metadata[ORIGIN] = origin
-        if is_bound:
+        reply.response_metadata[ORIGIN] = self._origin
+        if self._binds_thinking:
             reply.response_metadata[PREFIX] = prefix
         return reply
 
+    @property
+    def _binds_thinking(self) -> bool:
+        """Whether the model's thinking is valid only after the very request that led to it."""
+        return bool(re.search(_BINDS_THINKING, self.name))
+
+    def _adapt_history(self, request: ChatRequest) -> tuple[list[BaseMessage], int]:
+        messages = request.messages
+        if self._vendor and self._vendor.takes_user_after_result:
+            messages = [message for message in messages if not is_filler(message)]
+        origin = self._origin if self.takes_own_fields else "nobody"
+        bound_tools = (request.tools or []) if self._binds_thinking else None
+        return adapt_history(messages, origin, bound_tools)
+
     def _find_repair(self, error: Exception, request: ChatRequest) -> str | None:
+        """Returns the key in `REPAIRS` that the error calls for, or raises `PictureRefused`."""
         status = getattr(error, "status_code", None)
 
         def says(pattern: str) -> bool:
             return bool(re.search(pattern, f"{status} {error}"[:5000], re.IGNORECASE))
 
         has_pictures = any(
-            m.type == "human" and isinstance(m.content, list) for m in request.messages
+            message.type == "human" and isinstance(message.content, list) for message in request.messages
         )
         may_be_pictures = has_pictures and not says(r"\btokens\b|context.(length|size|window)")
         is_bad = says("image") and says(f"{_BAD_PICTURE}|{_TOO_MANY_PICTURES}")
         if may_be_pictures and (status == 413 or (status in (400, 415, 422, 500) and is_bad)):
-            said = str(classify(error, self.name, self.generator)).partition(" (")[2][:-1]
-            message = f"the server's refusal ({said})"
-            raise PictureRefused(message, are_too_many=says(_TOO_MANY_PICTURES)) from error
+            refusal = f"the server's refusal ({summarise(error, self.generator)})"
+            raise PictureRefused(refusal, are_too_many=says(_TOO_MANY_PICTURES)) from error
         if status not in (400, 404, 405, 415, 422, 500, 501):
             return None
-        if self.other_api and says(self.other_api[0]):
+        if self.other_api and says(self.other_api.error_pattern):
             return "other_api"
         if may_be_pictures and says(r"image|vision|multi-?modal|must be a string"):
             return "no_pictures"
         is_streamed = request.on_delta or request.is_public
         if status != 500 and is_streamed and says(r"(?<![a-z])stream"):
             return "no_stream"
-        sent_back = {re.escape(key) for one in request.messages for key in one.additional_kwargs}
+        sent_back = {
+            re.escape(key) for message in request.messages for key in message.additional_kwargs
+        }
         if "reasoning_content" in sent_back:
             sent_back.add("'reasoning'")  # Groq's name for it.
         is_unwanted = says(r"unsupported|not (permitted|allowed)|unknown|unrecognized|unexpected")
         if self.takes_own_fields and is_unwanted and any(map(says, sent_back)):
             return "no_reasoning"
         is_stale = says(r"(invalid|corrupt\w*)\W+(\w+\W+)?(signature|encrypted.content)")
-        if is_stale and any(ORIGIN in one.response_metadata for one in request.messages):
+        if is_stale and any(ORIGIN in message.response_metadata for message in request.messages):
             return "stale_reasoning"
         return None

@@ -27,7 +27,8 @@ def cost_of(generator: Generator | None, usage: UsageMetadata, tier: object = No
 
 def cost_at(price: Price, usage: UsageMetadata) -> float:
     """Returns the cost in US dollars at a price that the user gave."""
-    read, written = cached_tokens(usage), _written_tokens(usage)
+    read = cached_tokens(usage)
+    written = _written_tokens(usage)
     parts = (
         (max(usage["input_tokens"] - read - written, 0), price.input),
         (read, price.cached_input),
@@ -47,14 +48,17 @@ def cached_tokens(usage: UsageMetadata) -> int:
 
 def billed_cost(usage: Mapping[str, Any]) -> float | None:
     """Returns what a completion's `usage` says was billed, or None if it doesn't say it all."""
-    cost, details = usage.get("cost"), usage.get("cost_details")
+    cost = usage.get("cost")
+    details = usage.get("cost_details")
     upstream = details.get("upstream_inference_cost") if isinstance(details, dict) else None
     if not isinstance(cost, int | float):
         return None
     if not isinstance(upstream, int | float):
         return None if usage.get("is_byok") else float(cost)
     # With the user's own vendor key, OpenRouter's `cost` is only its fee. Else it is the whole.
-    return float(cost + upstream if usage.get("is_byok", upstream > cost) else cost)
+    if usage.get("is_byok", upstream > cost):
+        return float(cost + upstream)
+    return float(cost)
 
 
 def context_window_of(generator: Generator) -> int | None:
@@ -62,8 +66,11 @@ def context_window_of(generator: Generator) -> int | None:
     listings = [generator]
     if price_id := generator.provider.price_id:
         listings.append(parse_generator(f"openrouter://{price_id}/{generator.model}"))
-    found = filter(None, map(_look_up_price, listings))
-    return next(filter(None, (priced.model.context_window for priced in found)), None)
+    for listing in listings:
+        priced = _look_up_price(listing)
+        if priced and priced.model.context_window:
+            return int(priced.model.context_window)
+    return None
 
 
 def _count_input(usage: UsageMetadata, kind: str) -> int:

@@ -195,9 +195,8 @@ class Generator:
         """The address in the provider's address variable, or else the vendor's."""
         provider = self.provider
         named = os.environ.get(provider.url_variable, "").strip().rstrip("/")
-        if named and provider.client == "ollama" and "://" not in named:  # As `ollama` reads it.
-            host = f"127.0.0.1{named}" if named.startswith(":") else named
-            named = f"http://{host}" if re.search(r":\d+(/|$)", host) else f"http://{host}:11434"
+        if named and provider.client == "ollama" and "://" not in named:
+            named = _ollama_url(named)
         if named and provider is PROVIDERS["azure"]:  # Azure's portal shows several forms.
             named = re.split(r"/openai(/|$)", named)[0] + provider.path
         return named or provider.url
@@ -223,6 +222,7 @@ class Generator:
         return ""
 
     def key(self) -> str:
+        """Returns the key to send. Raises `SetupError` if the key or the address is missing."""
         if not self.url:
             raise SetupError(f"{self.text} needs an address: set {self.provider.url_variable}")
         found = self.find_key()
@@ -242,6 +242,15 @@ class Generator:
         if provider.url_variable:
             advice += f" or to the address in {provider.url_variable}"
         return advice
+
+
+def _ollama_url(host: str) -> str:
+    """Completes an `OLLAMA_HOST` that has no scheme, as the `ollama` program does."""
+    if host.startswith(":"):
+        host = f"127.0.0.1{host}"
+    if not re.search(r":\d+(/|$)", host):
+        host += ":11434"
+    return f"http://{host}"
 
 
 def _origin(url: str) -> str:

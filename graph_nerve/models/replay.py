@@ -51,16 +51,18 @@ class Replay(BaseChatModel):
         **kwargs: Any,
     ) -> ChatResult:
         place = run_manager.metadata if run_manager else {}
-        number, own = place.get(REQUEST_NUMBER, 0), self.in_branches.get(place.get(REQUEST_KEY, ""))
-        if not own and number >= len(self.replies):
+        number = place.get(REQUEST_NUMBER, 0)
+        by_key = self.in_branches.get(place.get(REQUEST_KEY, ""))
+        if not by_key and number >= len(self.replies):
             raise SetupError(f"{self.source} has no reply {number + 1}: add one, or finish sooner")
-        reply = (own or self.replies[number]).model_copy()
-        asked = sum(count_tokens(message.text) for message in messages)
-        said = count_tokens(reply.text + "".join(str(call["args"]) for call in reply.tool_calls))
+        reply = (by_key or self.replies[number]).model_copy()
+        input_tokens = sum(count_tokens(message.text) for message in messages)
+        arguments = "".join(str(call["args"]) for call in reply.tool_calls)
+        output_tokens = count_tokens(reply.text + arguments)
         reply.usage_metadata = {
-            "input_tokens": asked,
-            "output_tokens": said,
-            "total_tokens": asked + said,
+            "input_tokens": input_tokens,
+            "output_tokens": output_tokens,
+            "total_tokens": input_tokens + output_tokens,
         }
         return ChatResult(generations=[ChatGeneration(message=reply)])
 
@@ -89,7 +91,9 @@ def replies_in(script: document.Items) -> list[AIMessage]:
 
 def _arguments(value: Any) -> dict[str, Any]:
     """Returns a call's arguments. Top-level scalars stay text, for the action's schema to type."""
-    named = value if isinstance(value, dict) else {} if value is None else {"payload": value}
+    if value is None:
+        return {}
+    named = value if isinstance(value, dict) else {"payload": value}
     return {
         name: str(item) if isinstance(item, str) else document.parse_scalars(item)
         for name, item in named.items()
@@ -111,4 +115,5 @@ def _read_recording(file: Path) -> list[tuple[ModelReplied, AIMessage]]:
 
 
 def _message(text: str, calls: list[tuple[str, dict[str, Any]]]) -> AIMessage:
-    return AIMessage(text, tool_calls=[{"name": n, "args": a, "id": None} for n, a in calls])
+    tool_calls = [{"name": name, "args": arguments, "id": None} for name, arguments in calls]
+    return AIMessage(text, tool_calls=tool_calls)

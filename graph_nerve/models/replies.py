@@ -44,10 +44,12 @@ def after_reasoning(text: str) -> str:
 
 def _is_quoted(before: str, after: str) -> bool:
     """Checks whether the tag between the two texts is in a code block, an element or JSON."""
-    closed = set(re.findall(r"</([\w-]+)>", after))
-    around = (f"<{n}" in before and f"<{n}" not in after.partition(f"</{n}>")[0] for n in closed)
-    if before.count("```") % 2 or any(islice(around, 200)):
+    if before.count("```") % 2:
         return True
+    closed_after = set(re.findall(r"</([\w-]+)>", after))
+    for name in islice(closed_after, 200):  # The limits keep a huge reply from being slow.
+        if f"<{name}" in before and f"<{name}" not in after.partition(f"</{name}>")[0]:
+            return True
     text = f"{before} {after}"
     for start in islice(re.finditer(r"\{", before), 200):
         with suppress(ValueError, RecursionError):
@@ -58,17 +60,19 @@ def _is_quoted(before: str, after: str) -> bool:
 
 def refusal_in(reply: AIMessage) -> str:
     blocks = [block for block in reply.content if isinstance(block, dict)]
-    words = [one.get("refusal") for one in (reply.additional_kwargs, *blocks)]
-    return "".join(filter(None, words))
+    refusals = [part.get("refusal") for part in (reply.additional_kwargs, *blocks)]
+    return "".join(filter(None, refusals))
 
 
 def stop_reason(reply: AIMessage) -> StopReason | None:
     """Returns why a reply ended early, or None if the model finished it."""
     if refusal_in(reply):
         return "refusal"
-    keys = "normalized_finish_reason", "finish_reason", "done_reason"
-    reasons = (str(reply.response_metadata.get(key)).lower().partition(":")[0] for key in keys)
-    return next((_ENDINGS[reason] for reason in reasons if reason in _ENDINGS), None)
+    for key in ("normalized_finish_reason", "finish_reason", "done_reason"):
+        reason = str(reply.response_metadata.get(key)).lower().partition(":")[0]
+        if reason in _ENDINGS:
+            return _ENDINGS[reason]
+    return None
 
 
 def parse_calls(calls: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
@@ -79,7 +83,8 @@ def parse_calls(calls: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     valid, invalid = [], []
     for call in calls:
         named = {"name": call["name"] or "unnamed", "id": str(call["id"] or "")}
-        if (args := parse_arguments(call["args"])) is not None:
+        args = parse_arguments(call["args"])
+        if args is not None:
             valid.append(named | {"args": args})
         else:
             invalid.append(named | {"args": str(call["args"])})
@@ -94,4 +99,6 @@ def parse_arguments(args: object) -> dict[str, Any] | None:
             args = json.loads(args.strip() or "{}", strict=False, parse_constant=str)
     except (ValueError, RecursionError):
         return None
-    return {} if args is None else args if isinstance(args, dict) else None
+    if args is None:
+        return {}
+    return args if isinstance(args, dict) else None

@@ -27,7 +27,7 @@ def expand_aliases(part: S) -> S:
             update[key] = expand_alias(name)
     for key in ("children", "tasks"):
         if parts := getattr(part, key, None):
-            update[key] = {name: expand_aliases(one) for name, one in parts.items()}
+            update[key] = {name: expand_aliases(inner) for name, inner in parts.items()}
     if packages := getattr(part, "packages", None):
         update["packages"] = tuple(map(expand_aliases, packages))
     if rag := getattr(part, "rag", None):
@@ -38,18 +38,22 @@ def expand_aliases(part: S) -> S:
 
 def given_prices(used: Iterable[GeneratorLike | None] | None = None) -> dict[str, Price]:
     """Returns the config file's prices by generator: all of them, or those of the `used` ones."""
-    config, prices = read_user_config(), {}
+    config = read_user_config()
+    prices = {}
     for name, price in config.prices.items():
         with suppress(UsageError):  # Its provider is not installed, so no run can use it.
             prices[make_absolute(name, config.folder)] = price
     if used is None or not prices:
         return prices
-    names = {expand_alias(name_of(one)) for one in used if one}
+    names = {expand_alias(name_of(generator)) for generator in used if generator}
     return {name: price for name, price in prices.items() if name in names}
 
 
 def run_keys(definition: Runnable, *chosen: GeneratorLike | None) -> frozenset[str]:
-    """Returns the keys of the `chosen` models, and of those that the definition's parts name."""
+    """Returns the key variables that are secret only in this run: its plugins' and integrations'.
+
+    They come from the `chosen` models, and from those that the definition's parts name.
+    """
     return keys_of_generators([*chosen, *generators_in(definition)])
 
 
@@ -62,8 +66,9 @@ def keys_of_generators(generators: Iterable[GeneratorLike | None]) -> frozenset[
 
 
 def generators_in(definition: Runnable) -> Iterator[str | None]:
+    """Yields the models that the definition's parts name, with None for each that is unset."""
     for part in parts_of(definition):
-        if part is not definition:  # Its own is either chosen or overridden.
+        if part is not definition:  # The top-level generator is among those that the caller chose.
             yield part.generator
         if isinstance(part, Workflow):
             yield from (stage.generator for stage in part.tasks.values())

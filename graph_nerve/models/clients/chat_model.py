@@ -25,33 +25,43 @@ class ChatModel:
     """Turns a request's schema, options and cache key into this model's keyword arguments."""
 
     def __call__(self, request: ChatRequest) -> AIMessage:
-        bound: Runnable[Any, AIMessage] = self.chat
-        if request.tools:
-            forced: dict[str, Any] = {"tool_choice": "required"} if request.must_call else {}
-            try:
-                bound = self.chat.bind_tools(request.tools, **forced)
-            except NotImplementedError:
-                cure = "the model has no tool calls: use --call-format xml"
-                raise ProviderFault("no_tools", f"{type(self.chat).__name__}: {cure}") from None
+        bound = self._bind_tools(request)
         place = {REQUEST_NUMBER: request.number, REQUEST_KEY: request.key}
-        metadata = {**ensure_config().get("metadata", {}), **place}
-        config, keywords = RunnableConfig(metadata=metadata), self.keywords(request)
+        config = RunnableConfig(metadata={**ensure_config().get("metadata", {}), **place})
         if not request.is_public:
             config["tags"] = [TAG_NOSTREAM]
+        keywords = self.keywords(request)
         if not request.on_delta:
             return bound.invoke(request.messages, config, **keywords)
-        chunks = []
-        for chunk in bound.stream(request.messages, config, **keywords):
-            for source, text in _pieces(chunk):
-                request.on_delta(source, text)
-            if not isinstance(chunk, AIMessageChunk):  # The model can't stream.
-                return chunk
-            chunks.append(chunk)
-        whole = add_ai_message_chunks(*chunks)
-        if not (whole.usage_metadata or any("reason" in key for key in whole.response_metadata)):
-            raise ValueError("the reply ended early")
-        kept = {"id", "content", "additional_kwargs", "response_metadata", "usage_metadata"}
-        return AIMessage(**whole.model_dump(include=kept), **parse_calls(whole.tool_call_chunks))
+        return _join_stream(bound.stream(request.messages, config, **keywords), request.on_delta)
+
+    def _bind_tools(self, request: ChatRequest) -> Runnable[Any, AIMessage]:
+        if not request.tools:
+            return self.chat
+        forced: dict[str, Any] = {"tool_choice": "required"} if request.must_call else {}
+        try:
+            return self.chat.bind_tools(request.tools, **forced)
+        except NotImplementedError:
+            cure = "the model has no tool calls: use --call-format xml"
+            raise ProviderFault("no_tools", f"{type(self.chat).__name__}: {cure}") from None
+
+
+def _join_stream(
+    stream: Iterator[AIMessage], on_delta: Callable[[DeltaSource, str], None]
+) -> AIMessage:
+    chunks = []
+    for chunk in stream:
+        for source, text in _pieces(chunk):
+            on_delta(source, text)
+        if not isinstance(chunk, AIMessageChunk):  # The model can't stream.
+            return chunk
+        chunks.append(chunk)
+    whole = add_ai_message_chunks(*chunks)
+    has_finish_reason = any("reason" in key for key in whole.response_metadata)
+    if not (whole.usage_metadata or has_finish_reason):
+        raise ValueError("the reply ended early")
+    kept = {"id", "content", "additional_kwargs", "response_metadata", "usage_metadata"}
+    return AIMessage(**whole.model_dump(include=kept), **parse_calls(whole.tool_call_chunks))
 
 
 def _pieces(chunk: AIMessage) -> Iterator[tuple[DeltaSource, str]]:

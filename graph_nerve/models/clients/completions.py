@@ -17,7 +17,7 @@ import httpx2
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, ToolMessage
 from langchain_core.messages.ai import UsageMetadata
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, LLMResult
-from langchain_core.runnables.config import ensure_config, get_callback_manager_for_config
+from langchain_core.runnables.config import RunnableConfig, ensure_config, get_callback_manager_for_config
 from langgraph.constants import TAG_NOSTREAM
 from pydantic_core import to_json
 
@@ -30,7 +30,7 @@ from graph_nerve.models.history import ORIGIN
 from graph_nerve.models.model import ChatRequest
 from graph_nerve.models.prices import billed_cost
 from graph_nerve.models.providers import Generator, Provider
-from graph_nerve.models.replies import parse_calls
+from graph_nerve.models.replies import parse_arguments, parse_calls
 
 _OPENAI_HEADERS = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
 
@@ -39,12 +39,20 @@ class ServerError(Exception):
     """An error that the server sent. It has the attributes that the vendors' SDKs give theirs."""
 
     def __init__(self, body: Any, response: httpx2.Response | None = None) -> None:
-        code = body.get("code") if isinstance(body, dict) else None  # A stream has no other status.
-        inner = code if isinstance(code, int) and 400 <= code < 600 else None
-        self.status_code = response.status_code if response else inner
-        super().__init__(f"Error code: {self.status_code} - {body}" if response else as_text(body))
-        self.body = body.get("error", body) if response and isinstance(body, dict) else body
+        """With no `response`, the error came inside a reply whose HTTP status was 200."""
         self.response = response
+        self.body = body
+        self.status_code: int | None = None
+        if response:
+            self.status_code = response.status_code
+            if isinstance(body, dict):
+                self.body = body.get("error", body)
+            super().__init__(f"Error code: {response.status_code} - {body}")
+        else:
+            code = body.get("code") if isinstance(body, dict) else None
+            if isinstance(code, int) and 400 <= code < 600:
+                self.status_code = code
+            super().__init__(as_text(body))
 
 
 class Endpoint:
@@ -52,13 +60,16 @@ class Endpoint:
 
     def __init__(self, generator: Generator, timeout: float, engine_key: str = "") -> None:
         """`engine_key` is that of the embedded engine, which no proxy may stand in front of."""
-        key, provider = engine_key or generator.key(), generator.provider
+        key = engine_key or generator.key()
+        provider = generator.provider
         headers = {"Authorization": f"Bearer {key}", "User-Agent": "graph-nerve"}
         headers |= {"Accept": "application/json", "Content-Type": "application/json"}
         if provider.key_header:
             headers[provider.key_header] = key
         if provider.price_id == "openai" and generator.is_vendors:
-            headers |= {h: os.environ[v] for h, v in _OPENAI_HEADERS.items() if os.environ.get(v)}
+            for header, variable in _OPENAI_HEADERS.items():
+                if os.environ.get(variable):
+                    headers[header] = os.environ[variable]
         kind = httpx2.HTTPTransport
         self._http = httpx2.Client(
             base_url=generator.url,
@@ -106,14 +117,20 @@ class Completions:
     """The model's name and its settings, as fields of the body."""
 
     def __call__(self, request: ChatRequest) -> AIMessage:
-        if not is_traced(config := ensure_config()):
-            return self._ask(request)
+        config = ensure_config()
+        if is_traced(config):
+            return self._ask_with_callbacks(request, config)
+        return self._ask(request)
+
+    def _ask_with_callbacks(self, request: ChatRequest, config: RunnableConfig) -> AIMessage:
+        """Reports the request and its reply to LangChain's callbacks, as its own models do."""
         callbacks = get_callback_manager_for_config(config)
         callbacks.add_tags([] if request.is_public else [TAG_NOSTREAM], inherit=False)
         [run] = callbacks.on_chat_model_start(
             {"name": "Completions"}, [list(request.messages)], invocation_params=self.parameters
         )
-        identity, sent = f"lc_run--{run.run_id}", list[str]()
+        identity = f"lc_run--{run.run_id}"
+        sent: list[str] = []
 
         def send(text: str, **fields: Any) -> None:
             sent.append(text)
@@ -140,20 +157,23 @@ class Completions:
         return reply
 
     def _ask(self, request: ChatRequest) -> AIMessage:
-        header = self.provider.cache_header
-        headers, body = {header: request.cache_key} if header else {}, to_json(self._body(request))
+        headers = {}
+        if self.provider.cache_header:
+            headers[self.provider.cache_header] = request.cache_key
+        body = to_json(self._body(request))
         with self.endpoint.request(
             "POST", "chat/completions", content=body, headers=headers
-        ) as got:
-            if "event-stream" in got.headers.get("content-type", ""):
-                return _read_reply(_join_stream(got, request.on_delta))
-            return _read_reply(json.loads(got.read()))
+        ) as response:
+            if "event-stream" in response.headers.get("content-type", ""):
+                return _read_reply(_join_stream(response, request.on_delta))
+            return _read_reply(json.loads(response.read()))
 
     def _body(self, request: ChatRequest) -> dict[str, Any]:
         body = dict(self.parameters)
         if request.tools:
             body["tools"] = request.tools
-            body |= {"tool_choice": "required"} if request.must_call else {}
+            if request.must_call:
+                body["tool_choice"] = "required"
         elif request.schema:
             named = {"name": "reply", "schema": request.schema}
             body["response_format"] = {"type": "json_schema", "json_schema": named}
@@ -164,7 +184,7 @@ class Completions:
         if self.provider.cache_field:
             body[self.provider.cache_field] = request.cache_key
         # Messages go last, so that a request's bytes only grow at their end.
-        messages = [write_message(one, self.provider) for one in request.messages]
+        messages = [write_message(message, self.provider) for message in request.messages]
         return {**body, **request.options, "messages": messages}
 
 
@@ -178,16 +198,18 @@ def write_message(message: BaseMessage, provider: Provider) -> dict[str, Any]:
     if not isinstance(message, AIMessage):
         return {"role": _ROLES[message.type], "content": message.content}
     fields = {**provider.reply_defaults, **message.additional_kwargs}
-    own = fields.pop(_CALL_FIELDS, [{}] * len(message.tool_calls))
+    call_fields = fields.pop(_CALL_FIELDS, [{}] * len(message.tool_calls))
     calls = []
-    for call, extra in zip(message.tool_calls, own, strict=True):
+    for call, extra in zip(message.tool_calls, call_fields, strict=True):
         arguments = _ENCODER.encode(call["args"])
         function = {"name": call["name"], "arguments": arguments}
         if ORIGIN not in message.response_metadata:
             extra = provider.foreign_call
         calls.append({"id": call["id"], "type": "function", "function": function, **extra})
     written = {"role": "assistant", "content": message.content or None, **fields}
-    return written | {"tool_calls": calls} if calls else written
+    if calls:
+        written["tool_calls"] = calls
+    return written
 
 
 def _join_stream(
@@ -202,7 +224,8 @@ def _join_stream(
         chunk = json.loads(event.data or "{}")
         if error := _error_in(chunk):
             return {"error": error}
-        usage, tier = chunk.get("usage") or usage, chunk.get("service_tier") or tier
+        usage = chunk.get("usage") or usage
+        tier = chunk.get("service_tier") or tier
         for choice in (chunk.get("choices") or [])[:1]:
             delta = choice.get("delta") or {}
             for source, text in _pieces(delta):
@@ -234,27 +257,22 @@ def _error_in(body: dict[str, Any]) -> Any:
 
 
 def _read_reply(body: dict[str, Any]) -> AIMessage:
+    if error := _error_in(body):
+        raise ServerError(error)
     choice = (body.get("choices") or [{}])[0]
     reason = choice.get("finish_reason")
-    if said := _error_in(body):
-        raise ServerError(said)
-    if not (choice.get("message") is not None or reason):
+    if choice.get("message") is None and not reason:
         raise ValueError(f"the reply has no message: {as_text(body)}")
     message = choice.get("message") or {}
-    fields = {k: v for k, v in message.items() if k not in _STANDARD and v not in (None, [])}
-    listed = message.get("tool_calls") or []
-    calls = [
-        {"name": function.get("name"), "args": function.get("arguments"), "id": call.get("id")}
-        for call in listed
-        for function in [call.get("function") or {}]
-    ]
-    standard = "id", "type", "function", "index"
-    extras = [{k: v for k, v in call.items() if k not in standard and v} for call in listed]
-    if any(extras):  # In the order of `parse_calls`: broken calls come last.
-        is_broken = [bool(parse_calls([call])["invalid_tool_calls"]) for call in calls]
-        fields[_CALL_FIELDS] = [
-            extras[i] for i in sorted(range(len(calls)), key=is_broken.__getitem__)
-        ]
+    fields = {
+        key: value
+        for key, value in message.items()
+        if key not in _STANDARD and value not in (None, [])
+    }
+    raw_calls = message.get("tool_calls") or []
+    if any(map(_vendor_fields, raw_calls)):
+        broken_last = sorted(raw_calls, key=_is_broken)  # The order that `parse_calls` gives them.
+        fields[_CALL_FIELDS] = [_vendor_fields(call) for call in broken_last]
     usage = body.get("usage") or {}
     billing = {"cost": billed_cost(usage), "service_tier": body.get("service_tier")}
     return AIMessage(
@@ -262,12 +280,28 @@ def _read_reply(body: dict[str, Any]) -> AIMessage:
         additional_kwargs=fields,
         response_metadata={"finish_reason": reason, **billing},
         usage_metadata=_usage(usage),
-        **parse_calls(calls),
+        **parse_calls([_read_call(call) for call in raw_calls]),
     )
 
 
+def _read_call(call: dict[str, Any]) -> dict[str, Any]:
+    function = call.get("function") or {}
+    return {"name": function.get("name"), "args": function.get("arguments"), "id": call.get("id")}
+
+
+def _is_broken(call: dict[str, Any]) -> bool:
+    return parse_arguments(_read_call(call)["args"]) is None
+
+
+def _vendor_fields(call: dict[str, Any]) -> dict[str, Any]:
+    """Returns what a vendor has added to a call and wants back, such as Gemini's signature."""
+    standard = "id", "type", "function", "index"
+    return {key: value for key, value in call.items() if key not in standard and value}
+
+
 def _usage(usage: dict[str, Any]) -> UsageMetadata | None:
-    if not (read := usage.get("prompt_tokens")):
+    read = usage.get("prompt_tokens")
+    if not read:
         return None
     # Gemini and xAI count reasoning only in the total.
     written = max(usage.get("completion_tokens") or 0, (usage.get("total_tokens") or 0) - read)

@@ -37,41 +37,48 @@ def _add_call(calls: list[dict[str, Any]], delta: dict[str, Any]) -> None:
     call = _find_call(calls, delta)
     if call is not None:
         old = call.setdefault("function", {})
-        name, had, more = new.get("name"), old.get("arguments") or "", new.get("arguments")
+        name = new.get("name")
+        so_far = old.get("arguments") or ""
+        addition = new.get("arguments")
         has_new_id = bool(delta.get("id")) and delta["id"] != call.get("id")
         has_same_id = bool(delta.get("id")) and not has_new_id
         is_renamed = bool(name) and old.get("name", name) != name
-        if has_same_id and not is_renamed and more == had and _is_whole(had):
+        if has_same_id and not is_renamed and addition == so_far and _is_whole(so_far):
             return  # The server has repeated the finished call.
-        if had == "{}" and more and not is_renamed and (has_same_id or not name):
+        if so_far == "{}" and addition and not is_renamed and (has_same_id or not name):
             old["arguments"] = ""  # The "{}" was a placeholder.
-        elif is_renamed and not had and not has_new_id:
-            new["name"] = old["name"] + name
-        elif is_renamed or (name and _is_whole(had) and (more or not has_same_id)):
-            call = None
+        elif is_renamed and not so_far and not has_new_id:
+            new["name"] = old["name"] + name  # The name itself comes in pieces.
+        elif is_renamed or (name and _is_whole(so_far) and (addition or not has_same_id)):
+            call = None  # A second call has come under the same index.
     if call is None:
-        calls.append(call := {})
+        call = {}
+        calls.append(call)
     join(call, delta | {"function": new, "index": call.get("index", delta.get("index"))})
 
 
 def _find_call(calls: list[dict[str, Any]], delta: dict[str, Any]) -> dict[str, Any] | None:
-    """Returns the call that a piece may go on with: by its index and id, or else the open one."""
-    identity, function = delta.get("id"), delta.get("function") or {}
-    numbered = [c for c in calls[::-1] if delta.get("index") in (None, c.get("index"))]
-    named = [c for c in calls[::-1] if identity and c.get("id") == identity]
-    call = next((c for c in numbered if c in named), numbered[0] if numbered else None)
+    """Returns the call that a delta may continue: by its index and id, or else the open one."""
+    call_id = delta.get("id")
+    function = delta.get("function") or {}
+    addition = str(function.get("arguments") or "")
+    newest_first = calls[::-1]
+    same_index = [call for call in newest_first if delta.get("index") in (None, call.get("index"))]
+    same_id = [call for call in newest_first if call_id and call.get("id") == call_id]
+    candidates = [call for call in same_index if call in same_id] or same_index
+    best = candidates[0] if candidates else None
     if function.get("name"):
-        # A new id alone proves nothing, as some servers give one to every piece.
-        had, more = str(_arguments(call)), str(function.get("arguments") or "")
-        is_another = identity and not named and len(had) > 1 and more.startswith(had)
-        return None if is_another else call
-    if named:
-        return call if call in named else named[0]
-    is_done = call is None or (_arguments(call) != "{}" and _is_whole(_arguments(call)))
-    has_more = str(function.get("arguments") or "").strip()
-    if is_done and calls and not identity and has_more and not _is_whole(_arguments(calls[-1])):
+        # Some servers give every delta a new id, so a new call must also restart the arguments.
+        so_far = str(_arguments(best))
+        if call_id and not same_id and len(so_far) > 1 and addition.startswith(so_far):
+            return None
+        return best
+    if same_id:
+        return best if best in same_id else same_id[0]
+    is_done = best is None or (_arguments(best) != "{}" and _is_whole(_arguments(best)))
+    if is_done and calls and not call_id and addition.strip() and not _is_whole(_arguments(calls[-1])):
         return calls[-1]
-    return call
+    return best
 
 
 def _arguments(call: dict[str, Any] | None) -> object:

@@ -38,7 +38,8 @@ class Integration:
     """Builds a model for each set of `model_options`, which are its constructor's keywords."""
 
     def __init__(self, generator: Generator, settings: Settings) -> None:
-        self._generator, self._building = generator, threading.Lock()
+        self._generator = generator
+        self._building = threading.Lock()
         self._chats: dict[str, BaseChatModel] = {}
         self._standard = without_none(
             model=generator.model,
@@ -61,27 +62,28 @@ class Integration:
             raise
         except Exception as error:
             # `classify` reads these two, which the SDKs of the built-in providers all have.
-            said = self._mask(_keys_in(chat))(str(error))
-            for name, value in ("status_code", _status_of(error)), ("body", {"message": said}):
+            message = self._mask(_keys_in(chat))(str(error))
+            for name, value in ("status_code", _status_of(error)), ("body", {"message": message}):
                 with suppress(AttributeError):
                     setattr(error, name, value)
             raise
 
     def _build(self, options: Mapping[str, Any]) -> BaseChatModel:
-        name, make = self._generator.text, self._generator.provider.chat_model
+        name = self._generator.text
+        make = self._generator.provider.chat_model
         assert make
         try:
             chat = make(**{**self._standard, **options})
         except GraphNerveError:
             raise
         except (Exception, SystemExit) as error:
-            said = f"{type(error).__name__}: {error}"
+            cause = f"{type(error).__name__}: {error}"
             if isinstance(error, ValidationError):  # Its text quotes the input, with half a key.
-                found = ((*one["loc"], one["msg"]) for one in error.errors())
-                said = "; ".join(": ".join(map(str, parts)) for parts in found)
-            said = shorten(" ".join(self._mask({})(said).split()), 500)
+                problems = ((*item["loc"], item["msg"]) for item in error.errors())
+                cause = "; ".join(": ".join(map(str, parts)) for parts in problems)
+            cause = shorten(" ".join(self._mask({})(cause).split()), 500)
             cure = "check its package, its variables and model_options"
-            raise SetupError(f"{name}: can't set up the model: {cure} ({said})") from None
+            raise SetupError(f"{name}: can't set up the model: {cure} ({cause})") from None
         if not isinstance(chat, BaseChatModel):
             kind = type(chat).__name__
             raise SetupError(f"{name}: its plugin gave a {kind}: return a LangChain chat model")
@@ -98,7 +100,8 @@ class Integration:
 
 def _keys_in(chat: BaseChatModel) -> dict[str, str]:
     """Returns the secrets that a model holds, wherever it got them."""
-    declared, keys = chat.lc_secrets, {}
+    declared = chat.lc_secrets
+    keys = {}
     for name, value in vars(chat).items():
         if isinstance(value, SecretStr):
             keys[declared.get(name, name)] = value.get_secret_value()
@@ -118,4 +121,7 @@ def _status_of(error: Exception) -> int | None:
         getattr(error, "code", None),
         *(_STATUSES.get(kind.__name__) for kind in type(error).__mro__),
     )
-    return next((int(one) for one in places if isinstance(one, int) and one >= 200), None)
+    for status in places:
+        if isinstance(status, int) and status >= 200:
+            return int(status)
+    return None

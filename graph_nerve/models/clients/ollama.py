@@ -22,12 +22,12 @@ _BODY_FIELDS = {"think", "keep_alive", "format", "truncate", "shift"}
 class OllamaError(Exception):
     """An error that Ollama sent."""
 
-    def __init__(self, said: str, response: httpx.Response) -> None:
-        super().__init__(said)
+    def __init__(self, text: str, response: httpx.Response) -> None:
+        super().__init__(text)
         self.response = response
         self.status_code = response.status_code if response.is_error else None
         with suppress(ValueError):
-            self.body = json.loads(said)
+            self.body = json.loads(text)
 
 
 class Ollama(ChatOllama):
@@ -52,10 +52,13 @@ class Ollama(ChatOllama):
         return window or 0
 
     def _loaded_window(self) -> int | None:
-        if (models := self._ask("GET", "/api/ps").get("models")) is None:
+        """Returns the loaded model's window, 0 if it isn't loaded, or None if that is unknown."""
+        models = self._ask("GET", "/api/ps").get("models")
+        if models is None:
             return None
         names = self.model.lower(), f"{self.model.lower()}:latest"
-        return next((m.get("context_length") for m in models if m["name"].lower() in names), 0)
+        windows = [model.get("context_length") for model in models if model["name"].lower() in names]
+        return windows[0] if windows else 0
 
     def _ask(self, method: str, path: str, **more: Any) -> dict[str, Any]:
         with suppress(httpx.HTTPStatusError, ValueError, TypeError):
@@ -87,15 +90,16 @@ class Ollama(ChatOllama):
         body = self._chat_params(messages, reasoning=None, **kwargs)
         body |= {"truncate": False, "shift": False}
         body |= {name: value for name, value in fields.items() if name in _BODY_FIELDS}
-        others = {name: value for name, value in fields.items() if name not in _BODY_FIELDS}
-        body["options"] |= others.pop("options", {}) | others
+        options = {name: value for name, value in fields.items() if name not in _BODY_FIELDS}
+        body["options"] |= options.pop("options", {}) | options
         functions = [tool["function"] for tool in body.get("tools", ())]
         body["tools"] = [  # The server drops a `$ref`.
-            {"type": "function", "function": one | {"parameters": inline_refs(one["parameters"])}}
-            for one in functions
+            {"type": "function", "function": function | {"parameters": inline_refs(function["parameters"])}}
+            for function in functions
         ]
         for written, message in zip(body["messages"], messages, strict=True):
-            written |= {"tool_name": message.name} if message.type == "tool" else {}
+            if message.type == "tool":
+                written["tool_name"] = message.name
         return {name: value for name, value in body.items() if value not in (None, [])}
 
 

@@ -35,19 +35,30 @@ def openai_sdk(generator: Generator, timeout: float) -> Any:
     import openai
 
     route = make_transport(httpx2.HTTPTransport, generator.url)
-    key, header = generator.key(), generator.provider.key_header
+    key = generator.key()
+    key_header = generator.provider.key_header
+    own_headers = {key_header: key} if key_header else {}
     sdk = openai.OpenAI(
         api_key=key,
         base_url=generator.url,
         timeout=timeout,
         max_retries=0,
-        default_headers={header: key} if header else None,
+        default_headers=own_headers,
         http_client=openai.DefaultHttpxClient(transport=route),
     )
-    # OPENAI_* variables are no other server's business.
+    # What the SDK has read from OPENAI_* variables goes only where OpenAI's key may go.
     if generator.provider.price_id != "openai" or not generator.is_vendors:
         sdk.organization = sdk.project = None
+        _drop_custom_headers(sdk, keep=own_headers)
     return sdk
+
+
+def _drop_custom_headers(sdk: Any, keep: Mapping[str, str] | None = None) -> None:
+    """Removes the headers that an SDK took from its `*_CUSTOM_HEADERS`, which may hold secrets.
+
+    No SDK has an option for this, and omitting a header by name could remove our own key too.
+    """
+    sdk._custom_headers = dict(keep or {})
 
 
 def completions(generator: Generator, settings: Settings, engine_key: str = "") -> Client:
@@ -143,11 +154,14 @@ def anthropic(generator: Generator, settings: Settings) -> ChatModel:
             reasoning_effort={"none": None, "minimal": "low"}.get(effort or "", effort),
         )
     )
+    if not generator.is_vendors:
+        _drop_custom_headers(chat._client)
     if not (settings.max_output_tokens or (chat.profile or {}).get("max_output_tokens")):
         chat.max_tokens = 16_384  # LangChain would give a model that it doesn't know 4,096.
 
     def keywords(request: ChatRequest) -> dict[str, Any]:
-        body, typed = dict(request.options), {}
+        body = dict(request.options)
+        typed = {}
         if request.schema:  # As an argument, it is merged with the effort.
             form = {"type": "json_schema", "schema": for_anthropic(request.schema)}
             typed["output_config"] = {"format": form, **(body.pop("output_config", None) or {})}
@@ -157,7 +171,10 @@ def anthropic(generator: Generator, settings: Settings) -> ChatModel:
 
 
 def for_anthropic(schema: Schema) -> Schema | None:
-    """Closes each object, and moves bounds into descriptions. None: that would rule out answers."""
+    """Fits a schema to Anthropic's rules: objects are closed, and bounds move into descriptions.
+
+    Returns None if the result would rule out answers that the schema allows.
+    """
     from anthropic import transform_schema
 
     try:
@@ -168,7 +185,7 @@ def for_anthropic(schema: Schema) -> Schema | None:
 
 def groq(generator: Generator, settings: Settings) -> ChatModel:
     key = generator.key()
-    import httpx
+    import httpx  # Our own code uses httpx2, but Groq's SDK refuses a client of any other class.
     from groq import omit
     from langchain_groq import ChatGroq
 
@@ -182,11 +199,13 @@ def groq(generator: Generator, settings: Settings) -> ChatModel:
         max_tokens=settings.max_output_tokens,
         **_SYNCHRONOUS,
     )
+    if not generator.is_vendors:
+        _drop_custom_headers(chat.client._client)
     # Left alone, the client sends a temperature of its own.
     temperature = omit if settings.temperature is None else settings.temperature
 
     def keywords(request: ChatRequest) -> dict[str, Any]:
-        messages = [_groq_message(one, generator) for one in request.messages]
+        messages = [_groq_message(message, generator) for message in request.messages]
         return {"temperature": temperature, **in_body(request, {"messages": messages})}
 
     return ChatModel(chat, keywords)
@@ -202,7 +221,10 @@ def _groq_message(message: BaseMessage, generator: Generator) -> dict[str, Any]:
 
 
 def in_body(request: ChatRequest, own: Mapping[str, Any]) -> dict[str, Any]:
-    """Puts the schema in the body. Given it as an argument, a client raises on a bad reply."""
+    """Returns keywords that add `own` fields, the schema and the user's options to the body.
+
+    The schema is no argument of its own, because the client would then raise on a bad reply.
+    """
     body = dict(own)
     if request.schema:
         named = {"name": "reply", "schema": request.schema}

@@ -43,8 +43,9 @@ def convert(folder: Path, target: Path) -> None:
     try:
         writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{quantisation}"])
         _add_shape(writer, config)
-        add_vocabulary(writer, folder, config)
-        if (factors := _rope_factors(config)) is not None:
+        _add_vocabulary(writer, folder, config)
+        factors = _rope_factors(config)
+        if factors is not None:
             writer.add_tensor("rope_freqs.weight", factors)
         for name, tensor in _tensors(folder, config):
             if tensor.ndim == 2 and tensor.shape[1] % 32 == 0:
@@ -125,30 +126,31 @@ def _tensors(folder: Path, config: dict[str, Any]) -> Iterator[tuple[str, NDArra
         yield name, tensor
 
 
-_UNKNOWN = "can't convert this model's tokenizer: name a GGUF file or repository of it"
+_UNKNOWN_TOKENIZER = "can't convert this model's tokenizer: name a GGUF file or repository of it"
 
 
-def add_vocabulary(writer: gguf.GGUFWriter, folder: Path, config: dict[str, Any]) -> None:
+def _add_vocabulary(writer: gguf.GGUFWriter, folder: Path, config: dict[str, Any]) -> None:
     tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
     if tokenizer["model"].get("type", "BPE") != "BPE":
-        raise SetupError(_UNKNOWN)
-    pieces = tokenizer["model"].get("byte_fallback", False)  # SentencePiece, as in Llama 2.
+        raise SetupError(_UNKNOWN_TOKENIZER)
+    is_sentencepiece = tokenizer["model"].get("byte_fallback", False)  # As in Llama 2.
     tokens = [f"[PAD{number}]" for number in range(config["vocab_size"])]
     kinds = [TokenType.UNUSED] * len(tokens)
     for token, number in tokenizer["model"]["vocab"].items():
-        is_byte = pieces and re.fullmatch(r"<0x[0-9A-F]{2}>", token)
-        tokens[number], kinds[number] = token, TokenType.BYTE if is_byte else TokenType.NORMAL
+        is_byte = is_sentencepiece and re.fullmatch(r"<0x[0-9A-F]{2}>", token)
+        tokens[number] = token
+        kinds[number] = TokenType.BYTE if is_byte else TokenType.NORMAL
     for added in tokenizer["added_tokens"]:
         tokens[added["id"]] = added["content"]
         kinds[added["id"]] = TokenType.CONTROL if added["special"] else TokenType.USER_DEFINED
-    writer.add_tokenizer_model("llama" if pieces else "gpt2")
-    writer.add_tokenizer_pre("default" if pieces else _pre_tokenizer(tokenizer))
+    writer.add_tokenizer_model("llama" if is_sentencepiece else "gpt2")
+    writer.add_tokenizer_pre("default" if is_sentencepiece else _pre_tokenizer(tokenizer))
     writer.add_token_list(tokens)
     writer.add_token_types(kinds)
-    if pieces:
+    if is_sentencepiece:
         # A score only gives the order of merging, and the pieces are numbered in that order.
         writer.add_token_scores([-float(number) for number in range(len(tokens))])
-    special = gguf.SpecialVocab(folder, load_merges=not pieces)
+    special = gguf.SpecialVocab(folder, load_merges=not is_sentencepiece)
     if config["model_type"] == "smollm3":  # It has Llama 3's tokenizer, but no opening token.
         special.add_special_token["bos"] = False
     special.add_to_gguf(writer, quiet=True)
@@ -165,4 +167,4 @@ def _pre_tokenizer(tokenizer: dict[str, Any]) -> str:
         return "gpt-2"
     if kinds == ["Split", "ByteLevel"] and r"\p{N}{1,3}" in steps[0]["pattern"].get("Regex", ""):
         return "llama-bpe"
-    raise SetupError(_UNKNOWN)
+    raise SetupError(_UNKNOWN_TOKENIZER)

@@ -20,7 +20,8 @@ _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.l
 def remembered_default() -> str | None:
     """Returns the model that was chosen, if one was. It never contacts the hub."""
     with suppress(OSError, ValueError):
-        if (chosen := _choice_file().read_text().strip()) in DEFAULT_MODELS:
+        chosen = _choice_file().read_text().strip()
+        if chosen in DEFAULT_MODELS:
             return chosen
     return None
 
@@ -35,14 +36,16 @@ def choose_default(load: Callable[[str], object]) -> str:
     chosen = QWEN
     if reason := _try_qwen(load):
         print(f"Using SmolLM3-3B: {reason}", file=sys.stderr)
-        load(chosen := SMOLLM3)
+        chosen = SMOLLM3
+        load(chosen)
     _choice_file().write_text(f"{chosen}\n")
     return chosen
 
 
 def _try_qwen(load: Callable[[str], object]) -> str | None:
     """Starts Qwen, or returns why it is not to be used."""
-    if (memory := _memory()) < _QWEN_MEMORY:
+    memory = _memory()
+    if memory < _QWEN_MEMORY:
         needed = f"{_QWEN_MEMORY / 1e9:.0f} GB of memory"
         return f"Qwen3.5-4B needs {needed}, and this machine has {memory / 1e9:.1f}"
     try:

@@ -84,12 +84,9 @@ class Engine:
             if not self.url:
                 self._end()
                 log.seek(0)
-                lines = log.read().decode(errors="replace").splitlines() or ["it crashed"]
-                cause = next((line for line in lines if "error" in line), lines[-1])
-                cause = cause.rpartition("error loading model: ")[2]
                 raise WontLoad(
                     f"llama.cpp can't load {weights}: check that it is a whole GGUF file "
-                    f"and that there is memory for it ({cause.strip()})"
+                    f"and that there is memory for it ({_cause_in(log.read())})"
                 )
         headers = {"Authorization": f"Bearer {self.key}"}
         self._http = httpx.Client(base_url=self.url, headers=headers, trust_env=False, timeout=None)
@@ -113,6 +110,13 @@ class Engine:
 
 
 _get_engine = lru_cache(maxsize=1)(Engine)
+
+
+def _cause_in(log: bytes) -> str:
+    """Returns the first error in llama.cpp's log, or else its last line."""
+    lines = log.decode(errors="replace").splitlines() or ["it crashed"]
+    cause = next((line for line in lines if "error" in line), lines[-1])
+    return cause.rpartition("error loading model: ")[2].strip()
 
 
 def _count_threads() -> int:

@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 
 from graph_nerve.models.model import ChatRequest
 
+# GGUF's numbers for the types of values, with `struct`'s code for each numeric type.
 _TEXT, _LIST = 8, 9
 _NUMBERS = dict(enumerate("BbHhIif?")) | {10: "Q", 11: "q", 12: "d"}
 
@@ -32,8 +33,9 @@ def _read(file: BinaryIO, kind: int) -> Any:
     if kind == _TEXT:
         return file.read(_number(file, "Q")).decode(errors="replace")
     if kind == _LIST:
-        kind, count = _number(file, "I"), _number(file, "Q")
-        return [_read(file, kind) for _ in range(count)]
+        item_kind = _number(file, "I")
+        count = _number(file, "Q")
+        return [_read(file, item_kind) for _ in range(count)]
     return _number(file, _NUMBERS[kind])
 
 
@@ -41,11 +43,14 @@ def _number(file: BinaryIO, code: str) -> Any:
     return struct.unpack(f"<{code}", file.read(struct.calcsize(code)))[0]
 
 
-_UNKNOWN, _CONTROL, _USER_DEFINED = 2, 3, 4
+_UNKNOWN, _CONTROL, _USER_DEFINED = 2, 3, 4  # GGUF's kinds of token.
 
 
 class SpecialTokens:
-    """A model's special tokens. One that is spelled out in a text gets a space inside it."""
+    """Keeps text as text: a special token that is spelled out in it gets a space inside.
+
+    llama.cpp would read `<|im_start|>` as the real token, wherever it stands.
+    """
 
     def __init__(self, header: Mapping[str, Any]) -> None:
         tokens = header.get("tokenizer.ggml.tokens", ())
@@ -66,7 +71,7 @@ class SpecialTokens:
         if isinstance(value, str):
             return self._pattern.sub(_split, value)
         if isinstance(value, dict):
-            return {self.escape(key): self.escape(one) for key, one in value.items()}
+            return {self.escape(key): self.escape(item) for key, item in value.items()}
         return list(map(self.escape, value)) if isinstance(value, list) else value
 
     def escape_request(self, request: ChatRequest) -> ChatRequest:

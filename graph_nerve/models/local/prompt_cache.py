@@ -17,7 +17,9 @@ class PromptCache:
 
     def __init__(self, server: httpx.Client, folder: Path, identity: str) -> None:
         """`identity` names the weights and engine version, the only ones that a file fits."""
-        self._server, self._folder, self._identity = server, folder, identity
+        self._server = server
+        self._folder = folder
+        self._identity = identity
         self._in_memory: set[str] = set()
         self._in_use = threading.Lock()
 
@@ -49,6 +51,9 @@ class PromptCache:
             scratch.replace(self._folder / name)
         finally:
             scratch.unlink(missing_ok=True)
+        self._delete_oldest()
+
+    def _delete_oldest(self) -> None:
         room = MAX_BYTES
         for file in sorted(self._folder.iterdir(), key=lambda file: -file.stat().st_mtime_ns):
             room -= file.stat().st_size

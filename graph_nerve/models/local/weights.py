@@ -64,7 +64,8 @@ def _get_or_make(name: str, identity: str, make: Callable[[Path], None]) -> Path
     """Returns a cached file. If it is missing, one process makes it, under a scratch name."""
     target = _cache_file(name, identity)
     if not target.exists():
-        lock, scratch = FileLock(target.with_suffix(".lock")), target.with_suffix(".partial")
+        lock = FileLock(target.with_suffix(".lock"))
+        scratch = target.with_suffix(".partial")
         try:
             lock.acquire(timeout=0)
         except Timeout:
@@ -127,7 +128,8 @@ def _download(name: str, scratch: Path) -> None:
 
 def _sources(files: Iterable[str]) -> list[str]:
     """Returns the files that a conversion reads."""
-    return sorted(f for f in files if "/" not in f and any(fnmatch(f, p) for p in _SOURCES))
+    at_top = [file for file in files if "/" not in file]
+    return sorted(file for file in at_top if any(fnmatch(file, pattern) for pattern in _SOURCES))
 
 
 def _is_convertible(files: Iterable[str]) -> bool:
@@ -145,8 +147,9 @@ def _choose(files: list[str], quantisation: str, name: str) -> list[str]:
     models = _gguf_files(files)
     for wanted in [quantisation] if quantisation else [*_PREFERRED, "gguf"]:
         word = re.compile(rf"(?<![a-z\d]){re.escape(wanted)}(?![a-z\d])", re.IGNORECASE)
-        if first := next(filter(word.search, models), None):
-            stem = re.sub(r"\d{5}-of-\d{5}\.gguf$", "", first)
+        matching = [file for file in models if word.search(file)]
+        if matching:
+            stem = re.sub(r"\d{5}-of-\d{5}\.gguf$", "", matching[0])
             return [file for file in models if file.startswith(stem)]
     if models:
         cure = f"choose from {', '.join(models)}"
