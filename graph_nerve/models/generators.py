@@ -76,8 +76,6 @@ def _parse_model(text: str, provider: Provider, rest: str) -> Generator:
     return Generator(text, provider, model, address)
 
 
-
-
 def provider_name(text: str) -> str:
     """Returns the part of a generator that names its provider."""
     scheme, _, rest = text.partition("://")

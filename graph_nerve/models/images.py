@@ -48,7 +48,7 @@ def connect_image_generator(name: str, size: str | None, steps: str | None) -> I
 
 
 def _load_pipeline(name: str, size: str | None, steps: str | None) -> ImageGenerator:
-    options = {}
+    options: dict[str, int] = {}
     try:
         if size:
             width, height = size.split("x")

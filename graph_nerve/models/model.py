@@ -206,7 +206,8 @@ class Model:
             return bool(re.search(pattern, f"{status} {error}"[:5000], re.IGNORECASE))
 
         has_pictures = any(
-            message.type == "human" and isinstance(message.content, list) for message in request.messages
+            message.type == "human" and isinstance(message.content, list)
+            for message in request.messages
         )
         may_be_pictures = has_pictures and not says(r"\btokens\b|context.(length|size|window)")
         is_bad = says("image") and says(f"{_BAD_PICTURE}|{_TOO_MANY_PICTURES}")

@@ -41,8 +41,9 @@ def _read_entry(entry: Any, build: ValidatorFunctionWrapHandler) -> Any:
         raise ValueError(f"'{entry}' won't do: {cure}")
     if isinstance(entry, str | ExactCommand):
         return build(entry)
-    match [*entry.items()] if isinstance(entry, dict) else []:
-        case [(key, str(command))] if key.lower() == "exact" and command.strip():
+    if isinstance(entry, dict) and len(entry) == 1:
+        [(key, command)] = entry.items()
+        if isinstance(command, str) and key.lower() == "exact" and command.strip():
             return ExactCommand(exact=command)
     raise ValueError("write a command's first words, or 'exact: COMMAND'")
 
@@ -59,12 +60,13 @@ def is_allowed_pipeline(line: str, allow: Collection[str | ExactCommand]) -> boo
 
 
 def is_allowed(command: str, allow: Iterable[str | ExactCommand]) -> bool:
-    return any(
-        starts_with(command, split_plain_command(entry) or ())
-        if isinstance(entry, str)
-        else is_same_command(command, entry.exact)
-        for entry in allow
-    )
+    return any(_matches(command, entry) for entry in allow)
+
+
+def _matches(command: str, entry: str | ExactCommand) -> bool:
+    if isinstance(entry, str):
+        return starts_with(command, split_plain_command(entry) or ())
+    return is_same_command(command, entry.exact)
 
 
 _TYPES: dict[str, Any] = {
@@ -75,6 +77,16 @@ _TYPES: dict[str, Any] = {
     "array": list,
     "object": dict,
 }
+
+
+def _as_type(written: Any, kind: str) -> Any:
+    """Reads a YAML value as the JSON type `kind`, or raises `ValueError`."""
+    if kind == "string" and isinstance(written, str):
+        return str(written)
+    value = parse_scalars(written)
+    if not isinstance(value, _TYPES[kind]):
+        raise ValueError(f"'{value}' is no {kind}: change it, or the 'type'")
+    return value
 
 
 class Argument(Section, frozen=True):
@@ -95,20 +107,17 @@ class Argument(Section, frozen=True):
 
     @field_validator("enum", "default")
     @classmethod
-    def _check_type(cls, given: Any, info: ValidationInfo) -> Any:
-        kind, is_enum = info.data.get("type", "string"), info.field_name == "enum"
-        if given is None:
+    def _check_type(cls, written: Any, info: ValidationInfo) -> Any:
+        if written is None:
             return None
-        values = [
-            str(value) if kind == "string" and isinstance(value, str) else parse_scalars(value)
-            for value in (given if is_enum else [given])
-        ]
-        for value in values:
-            if not isinstance(value, _TYPES[kind]):
-                raise ValueError(f"'{value}' is no {kind}: change it, or the 'type'")
-            if value not in (info.data.get("enum") or values):
-                raise ValueError(f"'{value}' is not in 'enum': add it there")
-        return tuple(values) if is_enum else values[0]
+        kind = info.data.get("type", "string")
+        if info.field_name == "enum":
+            return tuple(_as_type(value, kind) for value in written)
+        default = _as_type(written, kind)
+        allowed = info.data.get("enum")
+        if allowed and default not in allowed:
+            raise ValueError(f"'{default}' is not in 'enum': add it there")
+        return default
 
     @property
     def json_schema(self) -> dict[str, Any]:
@@ -137,8 +146,12 @@ class Argument(Section, frozen=True):
 
 
 def _expand_example(value: Any) -> Any:
-    is_typed = isinstance(value, dict) and {key.lower() for key in value} & {*Argument.model_fields}
-    return value if is_typed or isinstance(value, Argument) else {"example": value or ""}
+    """Reads `name: VALUE` as an argument with that example, unless VALUE describes an argument."""
+    if isinstance(value, Argument):
+        return value
+    if isinstance(value, dict) and any(key.lower() in Argument.model_fields for key in value):
+        return value
+    return {"example": value or ""}
 
 
 ArgumentOrExample = Annotated[
@@ -146,12 +159,12 @@ ArgumentOrExample = Annotated[
 ]
 
 
-TEMPLATE = (
+_QUERY_TEMPLATE = (
     "Passages:\n\n{context_str}\n\n"
     "Answer from these passages alone, and name your source. If they don't say, say so.\n"
     "Question: {query_str}"
 )
-REFINE_TEMPLATE = (
+_REFINE_TEMPLATE = (
     "Question: {query_str}\nAnswer so far: {existing_answer}\n\nMore passages:\n\n{context_msg}\n\n"
     "Write the answer again, improved if these passages add to it."
 )
@@ -171,9 +184,9 @@ class Query(Section, frozen=True):
 
     top_k: PositiveInt | None = None
     """How many passages to use. Absent: the `top_k` of `rag`."""
-    template: Template = TEMPLATE
+    template: Template = _QUERY_TEMPLATE
     """The prompt for the first batch of passages. It has `{context_str}` and `{query_str}`."""
-    refine_template: Template = REFINE_TEMPLATE
+    refine_template: Template = _REFINE_TEMPLATE
     """The prompt for each further batch. It also has `{existing_answer}` and `{context_msg}`."""
     sources: bool = True
     """Put each passage's source before it."""
@@ -195,7 +208,7 @@ def _argument_name(name: str) -> str:
     return _name(name)
 
 
-def _python(target: str) -> str:
+def _python_target(target: str) -> str:
     if not re.fullmatch(r".+\.py:\w+", target):
         raise ValueError("write it as file.py:function")
     return target
@@ -262,7 +275,7 @@ class ActionSpec(Section, frozen=True):
     """Named arguments, each with an example value or a description of its type."""
     tool: Command | None = None
     """A command, run with no shell in the tasklet's folder."""
-    python: Annotated[str, AfterValidator(_python)] | None = None
+    python: Annotated[str, AfterValidator(_python_target)] | None = None
     """`file.py:name`: a function, class or LangChain tool, which brings its own arguments."""
     alias: Annotated[str, AfterValidator(_builtin)] | None = None
     """`namespace.action`: a built-in under another name."""
@@ -315,7 +328,8 @@ class ActionSpec(Section, frozen=True):
 
     @property
     def examples(self) -> dict[str, str]:
-        return {"payload": self.example_payload or ""} | {n: a.sample for n, a in self.args.items()}
+        named = {name: argument.sample for name, argument in self.args.items()}
+        return {"payload": self.example_payload or "", **named}
 
     @property
     def returns_picture(self) -> bool:
@@ -323,10 +337,15 @@ class ActionSpec(Section, frozen=True):
 
     @property
     def takes_payload(self) -> bool:
-        placed = any(reference.argument == "payload" for reference in self.references())
-        placed = placed or (bool(self.tasklet or self.judge or self.replaces) and not self.args)
-        placed = placed or self.query is not None
-        return self.example_payload is not None or (placed and "payload" not in self.args)
+        if self.example_payload is not None:
+            return True
+        if "payload" in self.args:
+            return False
+        if self.query is not None:
+            return True
+        if (self.tasklet or self.judge or self.replaces) and not self.args:
+            return True
+        return any(reference.argument == "payload" for reference in self.references())
 
 
 class Group(Section, frozen=True):

@@ -19,7 +19,9 @@ from graph_nerve.spec.stage_checks import find_stage_problems
 from graph_nerve.spec.tasklet import Package, Tasklet, Toolbox
 from graph_nerve.spec.workflow import Runnable, parts_of
 
+# With one of these words, a command holds a script, which has variables of its own.
 _RUNS_SCRIPT = {"-c", "-e", "-lc", "-ec", "ssh", "awk", "sed"}
+# The keys whose variables are filled in.
 _FILLED = (
     "prompt",
     "report",
@@ -52,7 +54,7 @@ def find_problems(definition: Runnable | Package, folder: Path) -> Iterator[Prob
 
 
 def _unfilled_problems(definition: Runnable | Package) -> Iterator[Problem]:
-    """Finds variables that stay as written. Prose may mean that, unless it names an input."""
+    """Finds variables that won't be filled in. In prose that is an error only for an input."""
     inputs = {name.lower() for name in definition.inputs}
     for path, text, is_template in _texts_of(definition):
         is_prose = not is_template or path[-1] in ("prompt", "report", "define")
@@ -79,30 +81,38 @@ def _hook_problems(definition: Runnable | Package) -> Iterator[Problem]:
     known = {"read_output", *(name for names in NAMESPACES.values() for name in names)}
     known |= {action.name for box in boxes for action in box.actions if not action.replaces}
     known |= {name for part in parts for name in part.children}
-    is_open = any(box.mcp or {*box.using} - {*NAMESPACES, "*"} for box in boxes)
+    # The actions of MCP servers and plugins aren't known until the run starts.
+    has_unknown_actions = any(box.mcp or {*box.using} - {*NAMESPACES, "*"} for box in boxes)
     for kind, hook in definition.hooks.each():
         if hook.actions and not kind.endswith("_call"):
             yield Problem(("hooks", kind), f"'{kind}' is not about a call: remove its 'actions'")
-        for name in () if is_open else sorted({*hook.actions} - known):
+        if has_unknown_actions:
+            continue
+        for name in sorted(set(hook.actions) - known):
             text = f"'{kind}' is for '{name}', which is no action: {did_you_mean(name, known)}"
-            # A name that is like no other may be one of a caller's `tools=`.
+            # A name that resembles no known action may come from a Python caller's `tools=`.
             is_misspelt = bool(get_close_matches(name, known, cutoff=0.8))
             yield Problem(("hooks", kind), text, fatal=is_misspelt)
 
 
 def _texts_of(definition: Runnable | Package) -> Iterator[tuple[tuple[str | int, ...], str, bool]]:
-    """Yields the path and text of each key where one may write a variable, and if it is filled."""
+    """Yields each text where an author may write a variable, as (path, text, is it filled in)."""
     owners: list[tuple[tuple[str | int, ...], Any]] = [((), definition)]
     if isinstance(definition, Toolbox):
         owners += [*definition.actions_with_paths(), (("rag",), definition.rag)]
     for path, owner in owners:
-        for key in (*_FILLED, "system_prompt", "guidance", *["description"] * bool(path)):
+        keys = [*_FILLED, "system_prompt", "guidance"]
+        if owner is not definition:  # The model reads an action's description, not the tasklet's.
+            keys.append("description")
+        for key in keys:
             value = getattr(owner, key, None) or ()
             texts = value.values() if isinstance(value, dict) else as_list(value)
-            # An interpreter's script has variables of its own, and a format has its own braces.
             if key == "tool":
-                texts = [] if _RUNS_SCRIPT & {*texts} else [one for one in texts if "${" in one]
-            yield from (((*path, key), text, key in _FILLED) for text in texts)
+                if _RUNS_SCRIPT.intersection(texts):
+                    continue
+                texts = [word for word in texts if "${" in word]  # Bare braces may be a format.
+            for text in texts:
+                yield (*path, key), text, key in _FILLED
 
 
 def _toolbox_problems(box: Toolbox, folder: Path) -> Iterator[Problem]:
@@ -113,13 +123,8 @@ def _toolbox_problems(box: Toolbox, folder: Path) -> Iterator[Problem]:
         yield Problem(
             ("using",), "the rag namespace needs an index: add 'rag' with a 'source_path'"
         )
-    if isinstance(box, Tasklet) and box.output is not None:
-        yield from _output_problems(box.output)
-    if isinstance(box, Tasklet) and box.memory_scope == "folder" and not box.memory_store:
-        text = "'memory_scope' does nothing with no 'memory_store': add that, or remove this"
-        yield Problem(("memory_scope",), text, fatal=False)
-    if isinstance(box, Tasklet) and box.start_with:
-        yield from _start_problems(box, box.start_with)
+    if isinstance(box, Tasklet):
+        yield from _tasklet_problems(box)
     names: set[str] = set()
     for path, action in box.actions_with_paths():
         if action.name in names:
@@ -132,6 +137,16 @@ def _toolbox_problems(box: Toolbox, folder: Path) -> Iterator[Problem]:
         if action.store_to and box.is_secret(action.store_to):
             text = "a secret is never stored, so it can't be set here: use another variable"
             yield Problem((*path, "store_to"), text)
+
+
+def _tasklet_problems(tasklet: Tasklet) -> Iterator[Problem]:
+    if tasklet.output is not None:
+        yield from _output_problems(tasklet.output)
+    if tasklet.memory_scope == "folder" and not tasklet.memory_store:
+        text = "'memory_scope' does nothing with no 'memory_store': add that, or remove this"
+        yield Problem(("memory_scope",), text, fatal=False)
+    if tasklet.start_with:
+        yield from _start_problems(tasklet, tasklet.start_with)
 
 
 def _start_problems(tasklet: Tasklet, name: str) -> Iterator[Problem]:
@@ -154,9 +169,8 @@ def _start_problems(tasklet: Tasklet, name: str) -> Iterator[Problem]:
 def _output_problems(schema: dict[str, Any]) -> Iterator[Problem]:
     from jsonschema import Draft202012Validator as Validator
 
-    for error in Validator(
-        Validator.META_SCHEMA, format_checker=Validator.FORMAT_CHECKER
-    ).iter_errors(schema):
+    validator = Validator(Validator.META_SCHEMA, format_checker=Validator.FORMAT_CHECKER)
+    for error in validator.iter_errors(schema):
         yield Problem(("output", *error.path), f"'output' is not a JSON Schema: {error.message}")
     for target in re.findall(r'"\$(?:ref|dynamicRef)": "([^"]*)"', json.dumps(schema)):
         section, _, name = target.removeprefix("#/").partition("/")
@@ -214,7 +228,7 @@ def _action_problems(action: ActionSpec, folder: Path) -> Iterator[Problem]:
 
 
 def _command_problems(action: ActionSpec, words: tuple[str, ...]) -> Iterator[Problem]:
-    """Finds what a shell, a template or Nerve 0.x would give a meaning that it lacks here."""
+    """Finds syntax that works in a shell, in a template or in Nerve 0.x, and does nothing here."""
     arguments = {name.lower(): f"$ATTRIBUTES.{name}" for name in action.args}
     arguments.setdefault("payload", "$PAYLOAD")
     for name in find_placeholders(words):

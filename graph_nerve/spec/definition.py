@@ -19,8 +19,9 @@ from graph_nerve.views.html import definition_html
 
 
 def _reject_wildcards(paths: tuple[str, ...]) -> tuple[str, ...]:
-    if pattern := next((path for path in paths if "*" in path), None):
-        raise ValueError(f"'{pattern}' would match nothing: name each file, or their folder")
+    for path in paths:
+        if "*" in path:
+            raise ValueError(f"'{path}' would match nothing: name each file, or their folder")
     return paths
 
 
@@ -43,6 +44,7 @@ class SandboxSpec(Section, frozen=True):
 
 
 def _switch(value: Any) -> Any:
+    """Reads `true` as a sandbox with the defaults, and `false` as none."""
     if value is None or isinstance(value, dict | SandboxSpec):
         return value
     try:
@@ -102,8 +104,8 @@ class Definition(Section, frozen=True):
 
     def references(self, *, own_prompt: bool = True) -> Iterator[Reference]:
         """Yields the variables that a run reads. Those that it sets itself get an empty default."""
-        for name, one in self.inputs.items():
-            yield Reference(name, None if one.default is None else as_text(one.default))
+        for name, argument in self.inputs.items():
+            yield Reference(name, None if argument.default is None else as_text(argument.default))
         yield from exclude(self._find_references(own_prompt), set(self.inputs))
 
     def _find_references(self, own_prompt: bool) -> Iterator[Reference]:
@@ -114,7 +116,7 @@ class Definition(Section, frozen=True):
         yield from ()
 
     def _repr_html_(self) -> str:
-        names = dict.fromkeys(one.name for one in self.references() if one.default != "")
+        names = dict.fromkeys(name for name, default in self.references() if default != "")
         facts = [
             ("about", self.description),
             *self.outline(),

@@ -61,8 +61,9 @@ def parse_scalars(value: Any, *, exact: bool = False) -> Any:
     if value.lower() in ("true", "false"):
         return value.lower() == "true"
     digits = value.removeprefix("-")
-    number = digits.isascii() and digits.replace(".", "", 1).isdigit() and len(digits) < 20
-    if not number or (digits[0] == "0" and digits[1:2].isdigit()):
+    is_number = digits.isascii() and digits.replace(".", "", 1).isdigit() and len(digits) < 20
+    has_leading_zero = digits.startswith("0") and digits[1:2].isdigit()
+    if not is_number or has_leading_zero:
         return str(value)
     parsed = float(value) if "." in value else int(value)
     return str(value) if exact and str(parsed) != value else parsed
@@ -135,38 +136,47 @@ def _check_depth(depth: int, place: Place) -> None:
 
 
 def _build(node: yaml.Node, file: str, depth: int) -> Any:
-    def place(of: yaml.Node) -> Place:
-        return Place(file, of.start_mark.line + 1)
-
-    _check_depth(depth, place(node))
+    place = _place_of(node, file)
+    _check_depth(depth, place)
     if isinstance(node, yaml.ScalarNode):
         if "\0" in node.value:
-            raise TaskletError(f"{place(node)}: text can't hold a NUL character: remove the \\0")
+            raise TaskletError(f"{place}: text can't hold a NUL character: remove the \\0")
         if node.tag.endswith(":null"):
             return None
         return node.value if node.style else Bare(node.value)
     if isinstance(node, yaml.SequenceNode):
         items = Items(_build(item, file, depth + 1) for item in node.value)
-        items.places = [place(item) for item in node.value]
+        items.places = [_place_of(item, file) for item in node.value]
         return items
+    return _build_mapping(node, file, depth)
+
+
+def _place_of(node: yaml.Node, file: str) -> Place:
+    return Place(file, node.start_mark.line + 1)
+
+
+def _build_mapping(node: yaml.Node, file: str, depth: int) -> Mapping:
     mapping = Mapping()
-    mapping.place, mapping.places = place(node), {}
+    mapping.place = _place_of(node, file)
+    mapping.places = {}
     merged: list[Any] = []
     for key, child in node.value:
         value = _build(child, file, depth + 1)
+        place = _place_of(key, file)
         if not isinstance(key, yaml.ScalarNode):
-            raise TaskletError(f"{place(key)}: a key must be text: put the value in quotes")
+            raise TaskletError(f"{place}: a key must be text: put the value in quotes")
         if key.tag.endswith(":merge"):
             merged += value if isinstance(value, list) else [value]
         elif key.value in mapping:
             first = mapping.places[key.value].line
-            raise TaskletError(f"{place(key)}: '{key.value}' is also on line {first}: keep one")
+            raise TaskletError(f"{place}: '{key.value}' is also on line {first}: keep one")
         else:
-            mapping[key.value], mapping.places[key.value] = value, place(key)
-    for other in merged:
-        if not isinstance(other, Mapping):
-            raise TaskletError(f"{place(node)}: '<<' takes a mapping, such as *defaults")
-        for name in other:
-            mapping.setdefault(name, other[name])
-            mapping.places.setdefault(name, other.places[name])
+            mapping[key.value] = value
+            mapping.places[key.value] = place
+    for defaults in merged:
+        if not isinstance(defaults, Mapping):
+            raise TaskletError(f"{mapping.place}: '<<' takes a mapping, such as *defaults")
+        for name in defaults:
+            mapping.setdefault(name, defaults[name])
+            mapping.places.setdefault(name, defaults.places[name])
     return mapping

@@ -17,9 +17,9 @@ def editor_schema() -> dict[str, Any]:
         keys = section["properties"]
         for name, key in keys.items():
             if key.get("type") in ("array", "object"):
-                said = {fact: key.pop(fact) for fact in ("description", "default") if fact in key}
-                keys[name] = {"anyOf": [key, _INCLUDE], **said}
-        keys |= {other: keys[name] for other, name in SPELLINGS.items() if name in keys}
+                notes = {fact: key.pop(fact) for fact in ("description", "default") if fact in key}
+                keys[name] = {"anyOf": [key, _INCLUDE], **notes}
+        keys |= {spelling: keys[name] for spelling, name in SPELLINGS.items() if name in keys}
         section["additionalProperties"] = False
     schema["$defs"]["Workflow"]["required"] = ["tasks"]
     schema["$defs"]["Package"]["required"] = ["name"]

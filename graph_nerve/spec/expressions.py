@@ -20,7 +20,7 @@ class ExpressionError(ValueError):
 
 
 class _Text(str):
-    """A text such as "false" is false, because variables and many results can only be text."""
+    """A text that counts as false if it says so, as variables and many results are only text."""
 
     def __bool__(self) -> bool:
         return self.strip().lower() not in _FALSE
@@ -122,8 +122,8 @@ def keys_in(source: str, name: str) -> set[str]:
     """Returns each KEY that a well-formed expression reads as `name.KEY`, but for methods."""
     tree = _sandbox().parse(f"{{{{ {source} }}}}")
     called = {id(call.node) for call in tree.find_all(nodes.Call)}
-    read = (one for one in tree.find_all(nodes.Getattr) if id(one) not in called)
-    return {one.attr for one in read if one.node == nodes.Name(name, "load")}
+    read = (access for access in tree.find_all(nodes.Getattr) if id(access) not in called)
+    return {access.attr for access in read if access.node == nodes.Name(name, "load")}
 
 
 def evaluate(source: str, values: Mapping[str, Any]) -> Any:

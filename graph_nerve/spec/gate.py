@@ -29,7 +29,8 @@ def explain_bad_gate(source: object) -> str | None:
         unknown = names_in(source) - {"result"}
     except ExpressionError as error:
         return str(error)
-    if name := min(unknown, default=None):
+    if unknown:
+        name = min(unknown)
         return (
             f"it can read only 'result', not '{name}': write result.{name}, or '{name}' in quotes"
         )
@@ -47,7 +48,7 @@ def find_gate_problems(definition: Runnable) -> Iterator[Problem]:
 
 def refuse_unknown_keys(flag: str, definition: Runnable) -> None:
     """Checks `--fail-if`. With a misspelt key, a test such as `is true` would pass every result."""
-    if problem := next(explain_unknown_keys(flag, definition), None):
+    for problem in explain_unknown_keys(flag, definition):
         raise UsageError(f"--fail-if {problem}")
 
 

@@ -26,11 +26,11 @@ class Hook(Section, frozen=True, extra="forbid"):
 
 
 def _to_list(value: Any) -> Any:
-    """Takes one hook for a list of one, and a text for a hook's `command`."""
+    """Reads a single hook as a list, and a text as a hook with that `command`."""
     listed = value if isinstance(value, list | tuple) else [value]
-    if not any(isinstance(one, str) for one in listed):
-        return listed
-    return [{"command": one} if isinstance(one, str) else one for one in listed]
+    if not any(isinstance(hook, str) for hook in listed):
+        return listed  # The list from the file knows its lines, and a copy wouldn't.
+    return [{"command": hook} if isinstance(hook, str) else hook for hook in listed]
 
 
 HookList = Annotated[

@@ -16,6 +16,7 @@ from graph_nerve.spec.section import SPELLINGS, Findings, plain_key
 _INCLUDE = re.compile(
     r"""\$\$ | \$((?:file|https?)://[^\s"'|]*[^\s"'|.,;:!?)]) (?:\|\|([^\s"']*))?""", re.VERBOSE
 )
+# Under these keys, an include that is the whole value is read as YAML.
 _STRUCTURES = {
     "functions",
     "actions",
@@ -64,7 +65,10 @@ class Includer:
                 inner = SPELLINGS.get(plain_key(name), plain_key(name))
                 if inner in _COMMANDS and isinstance(item, str) and _has_include(item):
                     item = _split(item, value.places[name])
-                inner = key if key in _TEMPLATES else "" if key == "args" else inner
+                if key in _TEMPLATES:  # All that is inside a template key is a template.
+                    inner = key
+                elif key == "args":  # An argument's name is the author's, and no key of ours.
+                    inner = ""
                 value[name] = self.expand(item, value.places[name], inner)
         elif isinstance(value, Items):
             key = "command" if key == "args" else key  # Only an MCP server's args are a list.
@@ -89,7 +93,8 @@ class Includer:
         return _INCLUDE.sub(replacement, text)
 
     def _read(self, found: re.Match[str], place: Place) -> tuple[str, str]:
-        name, default = found[1], found[2]
+        """Returns an include's name and its text, or its default if it can't be read."""
+        name, default = found.groups()
         self._count += 1
         if self._count > _MAX_INCLUDES:
             raise TaskletError(f"{place}: more than 100 includes: does a file include itself?")
@@ -98,7 +103,8 @@ class Includer:
                 if "://" in place.file:
                     raise TaskletError(f"{place}: a remote file can't include a local one")
                 path = Path(place.file).parent / expand_user(name.removeprefix("file://"))
-                name, data = str(path), read_start(path, MAX_BYTES + 1)
+                data = read_start(path, MAX_BYTES + 1)
+                name = str(path)
             elif self.offline:
                 self.findings.notes.append(f"{place}: {name} was not fetched, so not checked")
                 return name, default or ""
@@ -130,17 +136,17 @@ def _split(command: str, place: Place) -> str | Items:
 
 
 def _fetch(url: str) -> bytes:
-    import httpx
+    import httpx2
 
     data = b""
     try:
-        with httpx.stream("GET", url, follow_redirects=True, timeout=30) as response:
+        with httpx2.stream("GET", url, follow_redirects=True, timeout=30) as response:
             if not response.is_success:
                 raise OSError(f"HTTP {response.status_code}")
             for chunk in response.iter_bytes():
                 data += chunk
                 if len(data) > MAX_BYTES:
                     break
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
+    except (httpx2.HTTPError, httpx2.InvalidURL) as error:
         raise OSError(str(error)) from error
     return data

@@ -117,10 +117,13 @@ class McpServer(Section, frozen=True):
         return bool(has_password) or "authorization" in map(str.lower, self.headers)
 
     def references(self) -> Iterator[Reference]:
+        if self.is_off:
+            return
         texts = *(self.command or ()), *self.args, *self.env.values(), *self.headers.values()
-        for text in () if self.is_off else (*texts, self.cwd, self.url or ""):
+        for text in (*texts, self.cwd, self.url or ""):
             yield from find_references(text, braces=True)
 
     def fill_in(self, values: Mapping[str, str]) -> Self:
         names = "command", "args", "cwd", "env", "url", "headers"
-        return self.model_copy(update={n: _fill_templates(getattr(self, n), values) for n in names})
+        filled = {name: _fill_templates(getattr(self, name), values) for name in names}
+        return self.model_copy(update=filled)

@@ -33,9 +33,9 @@ class Limits(Section, frozen=True):
             "cost": settings.max_cost,
             "time": settings.max_time,
         }
-        given = {name: value for name, value in flags.items() if value is not None}
+        overrides = {name: value for name, value in flags.items() if value is not None}
         steps = default_steps if self.steps is None else self.steps
-        return self.model_copy(update={"steps": steps, **given})
+        return self.model_copy(update={"steps": steps, **overrides})
 
     def check(self, spent: Usage) -> str | None:
         """Says which limit `spent` has reached, or returns None if it has reached none."""

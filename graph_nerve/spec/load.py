@@ -25,6 +25,8 @@ Rules = Callable[[Runnable | Package, Path], Iterator[Problem]]
 D = TypeVar("D", bound=Runnable | Package)
 MAX_NESTING = 5
 MAX_FILES = 100
+MANIFEST = "package.yml"
+_SHIPPED_PACKAGES = Path(__file__).parent.parent / "packages"
 
 
 def load(path: str | Path) -> Runnable:
@@ -76,36 +78,52 @@ class Loader:
         return definition
 
     def _build(self, model: type[D], data: Any, file: Path, callers: tuple[Path, ...]) -> D:
+        """Validates a document, adds its children and packages, and checks the whole."""
         data = self._includer.expand(data, data.place)
         definition = model.model_validate(data, context=self.findings)
-        folder, callers = file.absolute().parent, (*callers, file)
-        children: dict[str, Tasklet] = {}
-        for name, target, path in _calls(definition):
-            if child := self._child(target, callers, place_of(data, path)):
-                children[name] = child
-                if child.hooks and child.hooks.notifies:
-                    text = f"{target} has 'on_pause' and 'on_finish' only when it is run by itself"
-                    self._report(Problem(path, text, fatal=False), place_of(data, path))
+        folder = file.absolute().parent
+        callers = (*callers, file)
+        children = self._children(definition, data, callers)
         if isinstance(definition, Workflow):
             children |= self._wrap_tools(definition, data, folder)
             children = {name: children[name] for name in definition.tasks if name in children}
-        by_file = name_of(folder) if file.stem in ("task", "workflow", "package") else file.stem
-        by_file = by_file.replace("<text>", "tasklet")
-        found: dict[str, Any] = {"name": definition.name or by_file, "folder": folder}
+        derived: dict[str, Any] = {
+            "name": definition.name or _default_name(file),
+            "folder": folder,
+            "children": children,
+        }
         if isinstance(definition, Tasklet):
-            entries = enumerate(definition.imports)
-            packages = (
-                self._package(e, callers, place_of(data, ("imports", n))) for n, e in entries
-            )
-            found["packages"] = tuple(filter(None, packages))
-        parts = (definition, *children.values(), *found.get("packages", ()))
-        secrets = tuple(dict.fromkeys(name for part in parts for name in part.secrets))
-        definition = definition.model_copy(
-            update=found | {"children": children, "secrets": secrets}
-        )
+            derived["packages"] = self._packages(definition, data, callers)
+        parts = (definition, *children.values(), *derived.get("packages", ()))
+        derived["secrets"] = tuple(dict.fromkeys(name for part in parts for name in part.secrets))
+        definition = definition.model_copy(update=derived)
         for problem in self._rules(definition, folder):
             self._report(problem, place_of(data, problem.path))
         return cast(D, definition)
+
+    def _children(
+        self, definition: Runnable | Package, data: Any, callers: tuple[Path, ...]
+    ) -> dict[str, Tasklet]:
+        children = {}
+        for name, target, path in _calls(definition):
+            place = place_of(data, path)
+            child = self._child(target, callers, place)
+            if child is None:
+                continue
+            children[name] = child
+            if child.hooks and child.hooks.notifies:
+                text = f"{target} has 'on_pause' and 'on_finish' only when it is run by itself"
+                self._report(Problem(path, text, fatal=False), place)
+        return children
+
+    def _packages(
+        self, tasklet: Tasklet, data: Any, callers: tuple[Path, ...]
+    ) -> tuple[Package, ...]:
+        packages = [
+            self._package(entry, callers, place_of(data, ("imports", number)))
+            for number, entry in enumerate(tasklet.imports)
+        ]
+        return tuple(package for package in packages if package)
 
     def _wrap_tools(self, workflow: Workflow, data: Any, folder: Path) -> dict[str, Tasklet]:
         stages = workflow.tasks.items()
@@ -134,42 +152,54 @@ class Loader:
             return None
 
     def _report_unread(self, error: UsageError, place: document.Place) -> None:
-        for_later = self._includer.offline and isinstance(error, Unavailable)
-        (self.findings.notes if for_later else self.findings.errors).append(f"{place}: {error}")
+        if self._includer.offline and isinstance(error, Unavailable):
+            self.findings.notes.append(f"{place}: {error}")
+        else:
+            self.findings.errors.append(f"{place}: {error}")
 
     def _child(
         self, target: str, callers: tuple[Path, ...], place: document.Place
     ) -> Tasklet | None:
+        """Reads a sub-agent or a stage's tasklet, or reports why it can't and returns None."""
+        errors = self.findings.errors
         self._files += 1
         try:
             file = locate(target, callers[-1].parent, offline=self._includer.offline)
         except UsageError as error:
             self._report_unread(error, place)
             return None
-        else:
-            if any(file.samefile(caller) for caller in callers if caller.exists()):
-                problem = f"{target} would call itself without end: remove the loop"
-            elif len(callers) > MAX_NESTING or self._files > MAX_FILES:
-                problem = f"sub-agents nest {MAX_NESTING} deep and number {MAX_FILES} at most"
-            else:
-                try:
-                    child = self.read(file, callers)
-                except TaskletError as error:
-                    self.findings.errors.append(str(error))
-                    return None
-                if isinstance(child, Tasklet):
-                    return child
-                problem = f"{target} is a workflow, which can't be nested: name a tasklet"
-        self.findings.errors.append(f"{place}: {problem}")
-        return None
+        if any(file.samefile(caller) for caller in callers if caller.exists()):
+            errors.append(f"{place}: {target} would call itself without end: remove the loop")
+            return None
+        if len(callers) > MAX_NESTING or self._files > MAX_FILES:
+            problem = f"sub-agents nest {MAX_NESTING} deep and number {MAX_FILES} at most"
+            errors.append(f"{place}: {problem}")
+            return None
+        try:
+            child = self.read(file, callers)
+        except TaskletError as error:
+            errors.append(str(error))
+            return None
+        if not isinstance(child, Tasklet):
+            errors.append(f"{place}: {target} is a workflow, which can't be nested: name a tasklet")
+            return None
+        return child
+
+
+def _default_name(file: Path) -> str:
+    if file.stem in ("task", "workflow", "package"):
+        return name_of(file.absolute().parent)
+    return file.stem.replace("<text>", "tasklet")
 
 
 def _model_for(data: Any, file: Path) -> type[Tasklet] | type[Workflow]:
     if not isinstance(data, document.Mapping):
         raise TaskletError(f"{file}:1: a tasklet is a mapping: start with 'system_prompt: ...'")
     keys = set(map(plain_key, data))
-    marks = {"agent", "task", "flow", *([] if "tasks" in keys else ["actors", "jail", "tools"])}
-    if "system_prompt" not in keys and keys & marks:
+    nerve_1_keys = {"agent", "task", "flow"}
+    if "tasks" not in keys:
+        nerve_1_keys |= {"actors", "jail", "tools"}
+    if "system_prompt" not in keys and keys & nerve_1_keys:
         named = file.parent if file.stem in ("agent", "task", "workflow") else file
         raise TaskletError(
             f"{file}:1: with no 'system_prompt', this looks like a Nerve 1.x file: "
@@ -190,10 +220,6 @@ def _calls(definition: Runnable | Package) -> Iterator[tuple[str, str, tuple[str
             yield action.name, target, (*path, "tasklet" if action.tasklet else "judge")
 
 
-SHIPPED = Path(__file__).parent.parent / "packages"
-MANIFEST = "package.yml"
-
-
 def manifest_of(entry: Import, base: Path, *, offline: bool) -> Path:
     """Returns the path of a package's manifest, and fetches a remote package unless `offline`.
 
@@ -206,14 +232,14 @@ def manifest_of(entry: Import, base: Path, *, offline: bool) -> Path:
             )
         root = remote.trusted_folder(entry.package, entry.revision, offline=offline)
     else:
-        folders = (base / expand_user(entry.package), SHIPPED / entry.package)
+        folders = (base / expand_user(entry.package), _SHIPPED_PACKAGES / entry.package)
         root = next((folder for folder in folders if folder.is_dir()), folders[0])
         remote.require_trust(root)
     manifest = root / entry.path / MANIFEST
     if not manifest.resolve().is_relative_to(root.resolve()):
         raise UsageError(f"'{entry.path}' leads out of the package: name a folder inside it")
     if not manifest.is_file():
-        hint = did_you_mean(entry.package, (folder.name for folder in SHIPPED.iterdir()))
+        hint = did_you_mean(entry.package, (folder.name for folder in _SHIPPED_PACKAGES.iterdir()))
         raise UsageError(f"{entry.package} has no {MANIFEST}: check the path, or {hint}")
     return manifest
 
@@ -228,8 +254,10 @@ def with_settings(package: Package, entry: Import) -> Package:
         raise UsageError(f"{package.name} needs {', '.join(missing)}: give that under 'settings'")
     secrets = list(package.secrets)
     for name in filter(package.is_secret, settings):  # The variables that fill it are secret too.
-        found = list(find_references(settings[name] or ""))
-        if (settings[name] and not found) or any(one.default for one in found):
+        references = list(find_references(settings[name] or ""))
+        if (settings[name] and not references) or any(
+            reference.default for reference in references
+        ):
             raise UsageError(f"{name} is a secret, so it can't be written here: give a $VARIABLE")
-        secrets += [one.name for one in found]
+        secrets += [reference.name for reference in references]
     return package.model_copy(update={"settings": settings, "secrets": tuple(secrets)})

@@ -39,9 +39,10 @@ def locate(name: str | Path, base: Path = Path(), *, offline: bool = False) -> P
 def _find_file(path: Path) -> Path | None:
     inside = (path / file for file in _FILE_NAMES)
     try:
-        return next(
-            filter(Path.is_file, (path, *inside, Path(f"{path}.yml"), Path(f"{path}.yaml"))), None
-        )
+        for candidate in (path, *inside, Path(f"{path}.yml"), Path(f"{path}.yaml")):
+            if candidate.is_file():
+                return candidate
+        return None
     except OSError as error:
         raise TaskletError(f"can't look for the tasklet: {error}") from None
 
@@ -49,8 +50,9 @@ def _find_file(path: Path) -> Path | None:
 def _locate_remote(address: str, offline: bool) -> Path:
     source, revision, path = remote.split_address(address)
     root = remote.trusted_folder(source, revision, offline=offline)
-    if not (file := _find_file(root / path)):
-        known = sorted(str(one.relative_to(root)) for one in root.rglob("*.y*ml"))
+    file = _find_file(root / path)
+    if not file:
+        known = sorted(str(found.relative_to(root)) for found in root.rglob("*.y*ml"))
         hint = did_you_mean(path, known) if known else "it has no YAML file"
         raise TaskletError(f"{source} has no tasklet at '#{path}': {hint}")
     if not file.resolve().is_relative_to(root.resolve()):

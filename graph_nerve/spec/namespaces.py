@@ -1,4 +1,4 @@
-"""The built-in namespaces. `tools/builtin/` has a module for each, with these functions."""
+"""The built-in namespaces. `actions/builtin/` has a module for each, with these functions."""
 
 from pydantic import ValidationInfo
 
@@ -41,7 +41,7 @@ COMPANIONS = {
     "job_output": "shell",
     "job_stop": "shell",
 }
-"""Built-ins that give what another gives. An author who overrides that one gets neither."""
+"""Maps a built-in to one with the same power. Overriding the second also removes the first."""
 
 APPEND_TARGET = "filesystem.append_to_file.target"
 HTTP_TARGET = "HTTP_TARGET"

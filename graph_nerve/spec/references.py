@@ -50,8 +50,8 @@ class Reference(NamedTuple):
 
 
 def find_references(text: str, *, braces: bool = False) -> Iterator[Reference]:
-    found = (_OR_BRACED if braces else _REFERENCE).finditer(text)
-    return (_reference(one) for one in found if one[0] != "$$")
+    matches = (_OR_BRACED if braces else _REFERENCE).finditer(text)
+    return (_reference(match) for match in matches if match[0] != "$$")
 
 
 def _reference(found: re.Match[str]) -> Reference:
@@ -60,12 +60,15 @@ def _reference(found: re.Match[str]) -> Reference:
 
 def make_optional(found: Iterator[Reference], provided: set[str]) -> Iterator[Reference]:
     names = {name.lower() for name in provided}
-    return (Reference(one.name, "") if one.name.lower() in names else one for one in found)
+    return (
+        Reference(reference.name, "") if reference.name.lower() in names else reference
+        for reference in found
+    )
 
 
 def exclude(found: Iterator[Reference], passed: set[str]) -> Iterator[Reference]:
     names = {name.lower() for name in passed}
-    return (one for one in found if one.name.lower() not in names)
+    return (reference for reference in found if reference.name.lower() not in names)
 
 
 def look_up(name: str, values: Mapping[str, str]) -> str | None:
@@ -89,9 +92,11 @@ def fill(
         if arguments is not None and reference.argument:
             return look_up(reference.argument, arguments) or reference.default or ""
         value = look_up(reference.name, values)
-        if value is None and reference.default is None:
+        if value is not None:
+            return value
+        if reference.default is None:
             raise MissingVariables([reference.name])
-        return reference.default or "" if value is None else value
+        return reference.default
 
     return (_OR_BRACED if braces else _REFERENCE).sub(value_of, text)
 
@@ -102,10 +107,12 @@ def fill_all(templates: Mapping[str, str], values: Mapping[str, str]) -> dict[st
 
 def fill_paths(templates: Iterable[str], folder: Path, values: Mapping[str, str]) -> list[Path]:
     """Fills in path templates. Relative paths start at `folder`, and empty ones are left out."""
-    return [folder / expand_user(name) for text in templates if (name := fill(text, values))]
+    names = (fill(text, values) for text in templates)
+    return [folder / expand_user(name) for name in names if name]
 
 
 def fillable(templates: Iterable[str], values: Mapping[str, str]) -> Iterator[str]:
+    """Yields the templates that have a value or a default for each of their variables."""
     for text in templates:
         with suppress(MissingVariables):
             fill(text, values)

@@ -58,7 +58,8 @@ def is_address(name: str) -> bool:
 
 def split_address(address: str) -> tuple[str, str, str]:
     """Returns the source, the revision and the path of `git+URL@REVISION#PATH`."""
-    if not (found := _ADDRESS.fullmatch(address)):
+    found = _ADDRESS.fullmatch(address)
+    if not found:
         # The address isn't quoted, since it may hold a password.
         raise UsageError("a git address must be pinned: write git+URL@REVISION#PATH, as in @v1.2")
     return found[1], found[2], found[3] or "."
@@ -112,7 +113,8 @@ def fetch(source: str, revision: str) -> Snapshot:
         return snapshot
     home = data_folder("packages")
     with FileLock(home / "lock"), tempfile.TemporaryDirectory(dir=home) as scratch:
-        files, pin = Path(scratch, "files"), Path(scratch, "pin")
+        files = Path(scratch, "files")
+        pin = Path(scratch, "pin")
         download = _from_hub if source.startswith("hf://") else _from_git
         snapshot = Snapshot(source, download(source, revision, files))
         if not snapshot.folder.exists():
@@ -124,7 +126,7 @@ def fetch(source: str, revision: str) -> Snapshot:
 
 def trusted_folder(source: str, revision: str, *, offline: bool) -> Path:
     """Returns a snapshot's folder if the user trusts it. It is fetched first, unless `offline`."""
-    snapshot = (find_cached if offline else fetch)(source, revision)
+    snapshot = find_cached(source, revision) if offline else fetch(source, revision)
     if snapshot is None:
         raise Unavailable(f"{source} is not fetched yet, so it was not checked")
     if not snapshot.trust_mark.exists():
@@ -185,7 +187,8 @@ def _from_hub(source: str, revision: str, target: Path) -> str:
 
 def require_trust(path: Path) -> None:
     """Raises if `path` is inside an untrusted snapshot, whatever links lead there."""
-    real, cache = path.resolve(), (data_location() / "packages").resolve()
+    real = path.resolve()
+    cache = (data_location() / "packages").resolve()
     inside = real.relative_to(cache).parts if real.is_relative_to(cache) else ()
     if inside and not (data_folder("trusted") / inside[0]).exists():
         raise UsageError(
@@ -194,7 +197,7 @@ def require_trust(path: Path) -> None:
 
 
 def name_of(folder: Path) -> str:
-    """Returns a folder's name. A snapshot's is a digest, so that takes its repository's."""
+    """Returns a folder's name, or for a snapshot, which is named by a digest, its repository's."""
     mark = data_location() / "trusted" / folder.name
     if folder.parent != data_location() / "packages" or not mark.exists():
         return folder.name

@@ -8,7 +8,7 @@ from graph_nerve.spec.references import fill, find_references
 from graph_nerve.spec.workflow import Runnable, Workflow, parts_of
 
 LEFT_OUT = "[secret written at "
-"""How the text begins that stands for such a setting in the store."""
+"""The start of the placeholder that is stored in place of a setting with a secret in it."""
 
 
 class Setting(NamedTuple):
@@ -46,6 +46,6 @@ def written_secrets(definition: Runnable) -> dict[str, str]:
             continue
         if find_secrets(name, fill(template, blanks, braces=braces)):
             place = f"{owner}.{name}"
-            while written.setdefault(place, template) != template:
+            while written.setdefault(place, template) != template:  # Two parts share a name.
                 place = f"_{place}"
     return written

@@ -117,12 +117,17 @@ class Section(BaseModel, frozen=True, use_attribute_docstrings=True, defer_build
 
     @classmethod
     def _known_keys(cls, data: Mapping, findings: Findings) -> dict[str, Any]:
-        fields = [one.alias or n for n, one in cls.model_fields.items() if n not in cls.derived]
+        """Returns the values by field name, and reports repeated and unknown keys."""
+        fields = [
+            info.alias or name for name, info in cls.model_fields.items() if name not in cls.derived
+        ]
         known: dict[str, Any] = {}
         unknown = []
         for key, value in data.items():
-            name, place = plain_key(key), data.places[key]
-            name = name if name in fields else SPELLINGS.get(name, name)
+            place = data.places[key]
+            name = plain_key(key)
+            if name not in fields:
+                name = SPELLINGS.get(name, name)
             if name not in fields:
                 unknown.append(key)
             elif name in known:
@@ -140,9 +145,9 @@ class Section(BaseModel, frozen=True, use_attribute_docstrings=True, defer_build
 
     @classmethod
     def _judge_unknown(cls, key: str, fields: list[str], *, is_idle: bool) -> Problem:
-        """An unknown key is fatal if a run without it would not be the one that was meant."""
+        """Explains an unknown key. It is fatal if ignoring it changes what the author meant."""
         name = plain_key(key)
-        choices = fields + [other for other, meant in SPELLINGS.items() if meant in fields]
+        choices = fields + [spelling for spelling, meant in SPELLINGS.items() if meant in fields]
         hint = did_you_mean(key, choices)
         if meant := get_close_matches(name, choices, n=1, cutoff=0.8):
             return Problem((), f": {hint}", fatal=meant[0] not in _REMARKS)

@@ -39,7 +39,8 @@ def find_skills(folders: Iterable[Path], warn: Callable[[str], object]) -> dict[
             except TaskletError as error:
                 warn(f"{error}; this skill is left out")
                 continue
-            if (first := skills.setdefault(skill.name, skill)) != skill:
+            first = skills.setdefault(skill.name, skill)
+            if first != skill:
                 warn(f"{file}:1: {first.file} is named '{skill.name}' too, and is used: rename one")
     return skills
 
@@ -59,7 +60,9 @@ def _read_skill(file: Path, warn: Callable[[str], object]) -> Skill:
         raise TaskletError(f"{file}:1: it links out of its folder: link the whole folder instead")
     text = document.read_bytes(file).decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
     found = _FRONT_MATTER.match(text)
-    header = "\n" * text.count("\n", 0, found.start(1)) + found[1] if found else ""
+    header = ""
+    if found:  # Empty lines before it keep the line numbers in messages right.
+        header = "\n" * text.count("\n", 0, found.start(1)) + found[1]
     try:
         fields = document.parse(header, str(file)) if header.strip() else {}
     except TaskletError:
@@ -68,9 +71,12 @@ def _read_skill(file: Path, warn: Callable[[str], object]) -> Skill:
         warn(f"{file}:1: its front matter is not valid YAML: put its description in quotes")
     fields = fields if isinstance(fields, dict) else {}
     texts = {
-        key.lower(): " ".join(one.split()) for key, one in fields.items() if isinstance(one, str)
+        key.lower(): " ".join(value.split())
+        for key, value in fields.items()
+        if isinstance(value, str)
     }
-    if not (description := texts.get("description")):
+    description = texts.get("description")
+    if not description:
         raise TaskletError(f"{file}:1: put 'name:' and 'description:' between two '---' lines")
     if len(description) > MAX_DESCRIPTION:
         warn(f"{file}:1: only {MAX_DESCRIPTION} characters of its description are used: shorten it")

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
-from itertools import takewhile
 
 from graph_nerve.core.text import did_you_mean
 from graph_nerve.spec.references import find_references
@@ -27,12 +26,17 @@ def find_stage_problems(workflow: Workflow) -> Iterator[Problem]:
         cure = "remove one from 'needs' (a stage with no 'needs' waits for the one above)"
         yield Problem(("tasks", first, "needs"), f"{' needs '.join(cycle)}, in a cycle: {cure}")
     for name, stage in workflow.tasks.items():
-        problems = (*_key_problems(workflow, name, stage), *_expression_problems(workflow, name))
-        for one in (*problems, *_variable_problems(workflow, name, stage)):
-            yield one._replace(path=("tasks", name, *one.path))
-    needed = {one.name for one in find_references(workflow.report or "") if one.default is None}
-    sure = workflow.set_by({name for name, one in workflow.tasks.items() if not one.condition})
-    for name in sorted(needed & workflow.set_by({*workflow.tasks}) - sure):
+        for find in (_key_problems, _expression_problems, _variable_problems):
+            for problem in find(workflow, name, stage):
+                yield problem._replace(path=("tasks", name, *problem.path))
+    yield from _report_problems(workflow)
+
+
+def _report_problems(workflow: Workflow) -> Iterator[Problem]:
+    needed = {name for name, default in find_references(workflow.report or "") if default is None}
+    always_run = {name for name, stage in workflow.tasks.items() if not stage.condition}
+    maybe_unset = workflow.set_by(set(workflow.tasks)) - workflow.set_by(always_run)
+    for name in sorted(needed & maybe_unset):
         text = f"${name} is not set if its stage is skipped: give it a default, as ${name}||none"
         yield Problem(("report",), text, fatal=False)
 
@@ -51,9 +55,8 @@ def _key_problems(workflow: Workflow, name: str, stage: Stage) -> Iterator[Probl
     for variable in filter(workflow.is_secret, [*stage.passed, stage.store_to or ""]):
         text = f"the secret {variable} is never stored, so a stage can't set it: rename this"
         yield Problem(("with",), text)
-    partners = {"max_rounds": "until", "max_parallel": "for_each"} | dict.fromkeys(
-        TOOL_KEYS, "tool"
-    )
+    partners = {"max_rounds": "until", "max_parallel": "for_each"}
+    partners |= dict.fromkeys(TOOL_KEYS, "tool")
     for key, partner in partners.items():
         if key in stage.model_fields_set and not getattr(stage, partner):
             text = f"'{key}' does nothing in a stage with no '{partner}': add that, or remove this"
@@ -62,24 +65,29 @@ def _key_problems(workflow: Workflow, name: str, stage: Stage) -> Iterator[Probl
 
 def _variable_problems(workflow: Workflow, name: str, stage: Stage) -> Iterator[Problem]:
     if tasklet := workflow.children.get(name):
-        read = {one.name.upper() for one in tasklet.references()}
-        for variable in (one for one in stage.passed if one.upper() not in read):
-            text = f"this stage never reads ${variable}: use it in its tasklet or command"
-            # An evaluator gets every variable, so it may be the reader.
-            yield Problem(("with", variable), text, fatal=not tasklet.evaluator)
-    for other, above in takewhile(lambda pair: pair[0] != name, workflow.tasks.items()):
+        read = {reference.name.upper() for reference in tasklet.references()}
+        for variable in stage.passed:
+            if variable.upper() not in read:
+                text = f"this stage never reads ${variable}: use it in its tasklet or command"
+                # An evaluator gets every variable, so it may be the reader.
+                yield Problem(("with", variable), text, fatal=not tasklet.evaluator)
+    for above_name, above in workflow.tasks.items():
+        if above_name == name:
+            break
         if not stage.store_to or stage.store_to != above.store_to:
             continue
-        is_ordered = other in workflow.ancestors(name) or name in workflow.ancestors(other)
+        is_ordered = above_name in workflow.ancestors(name) or name in workflow.ancestors(
+            above_name
+        )
         if not (is_ordered or (stage.condition and above.condition)):
-            text = f"{other} runs beside this stage and sets ${stage.store_to} too: rename one"
+            text = f"{above_name} runs beside this stage and sets ${stage.store_to} too: rename one"
             yield Problem(("store_to",), text)
 
 
-def _expression_problems(workflow: Workflow, name: str) -> Iterator[Problem]:
-    stage = workflow.tasks[name]
+def _expression_problems(workflow: Workflow, name: str, stage: Stage) -> Iterator[Problem]:
     for path, source in stage.expressions():
-        from graph_nerve.spec.expressions import ExpressionError, explain_unknown, names_in
+        # Jinja is slow to import, so only a workflow that has an expression pays for it.
+        from graph_nerve.spec.expressions import ExpressionError, names_in
 
         subject = f"'{path[-1]}'"
         try:
@@ -87,27 +95,42 @@ def _expression_problems(workflow: Workflow, name: str) -> Iterator[Problem]:
         except ExpressionError as error:
             yield Problem(path, f"{subject}: {error}")
             continue
-        in_round = bool(stage.until) and path[0] != "if"
-        earlier = workflow.ancestors(name) | ({name} if in_round else set())
-        known = [*map(identifier_of, earlier), *filter(None, workflow.set_by(earlier))]
-        known += workflow.inputs
-        known += ["round"] * in_round + ["item"] * (path[0] == "with" and bool(stage.for_each))
+        readable = _readable_names(workflow, name, path[0])
         for word in sorted(read):
-            stages = [one for one in workflow.tasks if identifier_of(one) == word]
-            if stages[1:]:
-                problem = f"could mean {' or '.join(stages)}: rename one"
-            elif word in known and not workflow.is_secret(word):
-                continue
-            elif stages == [name]:
-                problem = "is this stage, which has no result yet: name an earlier one"
-            elif stages:
-                problem = f"may not have run yet: add '{stages[0]}' to 'needs'"
-            elif workflow.is_secret(word):
-                problem = "is a secret, which no expression sees: read it in the tasklet"
-            elif word == "item":
-                problem = "exists only under 'with', in a stage that has 'for_each'"
-            elif not word.isupper():
-                problem = f"is no stage: {explain_unknown(word, sorted(known))}"
-            else:
-                continue
-            yield Problem(path, f"in {subject}, '{word}' {problem}")
+            if problem := _explain_name(word, readable, workflow, name):
+                yield Problem(path, f"in {subject}, '{word}' {problem}")
+
+
+def _readable_names(workflow: Workflow, name: str, key: str) -> list[str]:
+    """Returns the names that the expression under a stage's `key` may read."""
+    stage = workflow.tasks[name]
+    earlier = workflow.ancestors(name)
+    names = list(workflow.inputs)
+    if stage.until and key != "if":  # Inside a loop, the stage's last round has a result.
+        earlier.add(name)
+        names.append("round")
+    if stage.for_each and key == "with":
+        names.append("item")
+    return [*names, *map(identifier_of, earlier), *filter(None, workflow.set_by(earlier))]
+
+
+def _explain_name(word: str, readable: list[str], workflow: Workflow, name: str) -> str | None:
+    """Says why an expression of the stage `name` can't read `word`, or returns None if it can."""
+    from graph_nerve.spec.expressions import explain_unknown
+
+    stages = [stage for stage in workflow.tasks if identifier_of(stage) == word]
+    if len(stages) > 1:
+        return f"could mean {' or '.join(stages)}: rename one"
+    if word in readable and not workflow.is_secret(word):
+        return None
+    if stages == [name]:
+        return "is this stage, which has no result yet: name an earlier one"
+    if stages:
+        return f"may not have run yet: add '{stages[0]}' to 'needs'"
+    if workflow.is_secret(word):
+        return "is a secret, which no expression sees: read it in the tasklet"
+    if word == "item":
+        return "exists only under 'with', in a stage that has 'for_each'"
+    if word.isupper():  # A variable, which may come from -D or the environment.
+        return None
+    return f"is no stage: {explain_unknown(word, sorted(readable))}"

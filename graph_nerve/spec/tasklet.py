@@ -65,19 +65,25 @@ class Toolbox(Definition, frozen=True):
 
     def actions_with_paths(self) -> Iterator[tuple[tuple[str | int, ...], ActionSpec]]:
         """Yields each action with its path in the document."""
-        for g, group in enumerate(self.functions):
-            for a, action in enumerate(group.actions):
-                yield ("functions", g, "actions", a), action
+        for group_number, group in enumerate(self.functions):
+            for action_number, action in enumerate(group.actions):
+                yield ("functions", group_number, "actions", action_number), action
 
     @property
     def provides(self) -> set[str]:
         """The variables that its actions set."""
-        return {name for a in self.actions for name in (a.store_to, *a.define) if name}
+        names = (name for action in self.actions for name in (action.store_to, *action.define))
+        return {name for name in names if name}
 
     def startup_references(self) -> Iterator[Reference]:
         """Yields the variables needed to start its servers, processes and indexes."""
-        python_env = (text for a in self.actions if a.python for text in (*a.env.values(), a.cwd))
-        for text in (*self.env.values(), *python_env, self.rag.source_path if self.rag else ""):
+        texts = list(self.env.values())
+        for action in self.actions:
+            if action.python:
+                texts += [*action.env.values(), action.cwd]
+        if self.rag:
+            texts.append(self.rag.source_path)
+        for text in texts:
             yield from find_references(text)
         for server in self.mcp.values():
             yield from server.references()
@@ -85,7 +91,8 @@ class Toolbox(Definition, frozen=True):
             yield from (Reference(name, "") for name in IMAGE_VARIABLES)
 
     def uses(self, space: str) -> bool:
-        return space in (*self.using, *((a.alias or "").partition(".")[0] for a in self.actions))
+        aliased = [action.alias.partition(".")[0] for action in self.actions if action.alias]
+        return space in self.using or space in aliased
 
     def _find_references(self, own_prompt: bool) -> Iterator[Reference]:
         yield from self.startup_references()
@@ -185,7 +192,9 @@ class Tasklet(Toolbox, frozen=True):
 
     @property
     def namespaces(self) -> list[str]:
-        used = [name for box in self.toolboxes for name in box.using] + ["rag"] * bool(self.rag)
+        used = [name for box in self.toolboxes for name in box.using]
+        if self.rag:
+            used.append("rag")
         names = (DEFAULT_NAMESPACES if name == "*" else (name,) for name in used)
         return list(dict.fromkeys(name for group in names for name in group))
 
@@ -214,11 +223,15 @@ class Tasklet(Toolbox, frozen=True):
         return {name: text for name, text in defined if "$" not in text}
 
     def _find_references(self, own_prompt: bool) -> Iterator[Reference]:
-        for text in (self.prompt or "" if own_prompt else "", *self.allow_paths, *self.skills):
+        if own_prompt and self.prompt:
+            yield from find_references(self.prompt)
+        for text in (*self.allow_paths, *self.skills):
             yield from find_references(text)
-        yield from self.sandbox.references() if self.sandbox else ()
-        for word in self.evaluator.command if self.evaluator else ():
-            yield from make_optional(find_references(word), self.provides)
+        if self.sandbox:
+            yield from self.sandbox.references()
+        if self.evaluator:
+            for word in self.evaluator.command:
+                yield from make_optional(find_references(word), self.provides)
         yield from super()._find_references(own_prompt)
         for package in self.packages:
             yield from package.references()
@@ -230,8 +243,11 @@ class Tasklet(Toolbox, frozen=True):
         for action in (action for box in self.toolboxes for action in box.actions):
             command = f"\n$ {shlex.join(action.tool)}" if action.tool else ""
             asks = " (needs approval)" if action.confirm else ""
-            links = {"replaces": action.replaces, "then": action.then}
-            about = [action.description.strip(), *(f"({k} {to})" for k, to in links.items() if to)]
+            about = [action.description.strip()]
+            if action.replaces:
+                about.append(f"(replaces {action.replaces})")
+            if action.then:
+                about.append(f"(then {action.then})")
             yield "action", f"{action.name}{asks}: {' '.join(about).strip()}{command}"
         yield "MCP", ", ".join(self.mcp)
         yield "using", ", ".join(self.namespaces)

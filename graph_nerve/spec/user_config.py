@@ -51,7 +51,10 @@ class UserConfig(Section, frozen=True):
 def read_user_config() -> UserConfig:
     """Raises `TaskletError` for any problem, even an unknown key, which may be a lost guard."""
     file = config_file()
-    if not file or (data := document.parse(document.read_bytes(file), str(file))) is None:
+    if not file:
+        return UserConfig()
+    data = document.parse(document.read_bytes(file), str(file))
+    if data is None:
         return UserConfig()
     if not isinstance(data, document.Mapping):
         raise TaskletError(f"{file}:1: write 'key: value' lines, like 'generator: ollama://qwen3'")
@@ -63,8 +66,9 @@ def read_user_config() -> UserConfig:
         if "://" in name or "://" not in meaning:
             cure = "write an alias as NAME: scheme://model, like 'fast: ollama://qwen3'"
             findings.errors.append(f"{place_of(data, ('aliases', name))}: {cure}")
-    named = [(("generator",), config.generator), *((("prices", n), n) for n in config.prices)]
-    for path, text in named:
+    generators: dict[tuple[str, ...], str | None] = {("generator",): config.generator}
+    generators |= {("prices", name): name for name in config.prices}
+    for path, text in generators.items():
         if text and "://" not in text and text not in config.aliases:
             findings.errors.append(f"{place_of(data, path)}: {explain_unknown(text, config)}")
     findings.raise_errors()
@@ -83,6 +87,6 @@ def explain_unknown(name: str, config: UserConfig) -> str:
 def private_paths() -> list[Path]:
     """Returns the real paths of the config folder, the config file and its env file."""
     paths = [config_folder(), config_file()]
-    with suppress(TaskletError):  # It was valid when the run began, which needn't end for this.
+    with suppress(TaskletError):  # A mistake that was made since the run began must not end it.
         paths.append(read_user_config().env_file)
     return [real_path(path) for path in paths if path]

@@ -26,7 +26,7 @@ TOOL_KEYS = ("confirm", "read_only", "idempotent", "timeout", "cwd")
 
 
 def _to_source(value: Any) -> Any:
-    """Reads a YAML list or mapping as the expression that gives it, and a date as no sum."""
+    """Turns a YAML list, mapping or date into a literal, so 2025-01-02 is no subtraction."""
     is_literal = isinstance(value, Bare) and re.fullmatch(r"\d[\d.:/-]*", value)
     if isinstance(value, str) and not is_literal:
         return value
@@ -74,7 +74,7 @@ class Stage(Section, frozen=True, serialize_by_alias=True):
 
     @property
     def variables(self) -> set[str]:
-        return {*self.passed, *[ITEM] * bool(self.for_each)}
+        return {*self.passed, ITEM} if self.for_each else set(self.passed)
 
     def expressions(self) -> Iterator[tuple[tuple[str, ...], str]]:
         """Yields each expression with its path in the stage."""
@@ -91,9 +91,13 @@ class Stage(Section, frozen=True, serialize_by_alias=True):
             store_to=None if self.for_each else self.store_to,
             **{key: getattr(self, key) for key in TOOL_KEYS},
         )
-        prompt, actions = shlex.join(self.tool or ()), (Group(actions=(action,)),)
         return Tasklet(
-            name=name, folder=folder, system_prompt="", prompt=prompt, using=(), functions=actions
+            name=name,
+            folder=folder,
+            system_prompt="",
+            prompt=shlex.join(self.tool or ()),
+            using=(),
+            functions=(Group(actions=(action,)),),
         )
 
 
@@ -123,25 +127,26 @@ class Workflow(Definition, frozen=True):
     @cached_property
     def needs(self) -> dict[str, tuple[str, ...]]:
         """The stages that each one waits for."""
-        above = [(), *((name,) for name in self.tasks)]
-        return {
-            name: before if stage.needs is None else tuple(dict.fromkeys(stage.needs))
-            for (name, stage), before in zip(self.tasks.items(), above, strict=False)
-        }
+        needs = {}
+        above: tuple[str, ...] = ()
+        for name, stage in self.tasks.items():
+            needs[name] = above if stage.needs is None else tuple(dict.fromkeys(stage.needs))
+            above = (name,)
+        return needs
 
     @cached_property
     def is_list(self) -> bool:
         """Whether each stage follows the one above, so that no two run at once."""
-        return all(
-            self.ancestors(name) == {*[*self.tasks][:n]} for n, name in enumerate(self.tasks)
-        )
+        names = list(self.tasks)
+        return all(self.ancestors(name) == set(names[:index]) for index, name in enumerate(names))
 
     def ancestors(self, name: str) -> set[str]:
         """Returns the stages that have ended before `name` begins."""
         found: set[str] = set()
         waiting = [name]
         while waiting:
-            new = {*self.needs[waiting.pop()]} & self.tasks.keys() - found
+            needs = self.needs[waiting.pop()]
+            new = {need for need in needs if need in self.tasks} - found
             found |= new
             waiting += new
         return found
@@ -157,10 +162,12 @@ class Workflow(Definition, frozen=True):
             stage = self.tasks[name]
             provided = self.set_by(self.ancestors(name))
             yield from make_optional(exclude(tasklet.references(), stage.variables), provided)
-            provided |= self.set_by({name} if stage.until else set())
+            if stage.until:  # A loop's expressions can read what its last round has set.
+                provided |= self.set_by({name})
             yield from make_optional(self._expression_references(stage), provided)
         yield from make_optional(find_references(self.report or ""), self.set_by({*self.tasks}))
-        yield from self.sandbox.references() if self.sandbox else ()
+        if self.sandbox:
+            yield from self.sandbox.references()
         yield from (Reference(name, "") for name in self.secrets)
 
     @property
@@ -182,7 +189,8 @@ class Workflow(Definition, frozen=True):
             stage = self.tasks[name]
             lines = [f"needs: {', '.join(stage.needs)}"] if stage.needs else []
             lines += [f"{' '.join(path)}: {source}" for path, source in stage.expressions()]
-            lines.append("$ " * bool(stage.tool) + (tasklet.prompt or "").strip())
+            prompt = (tasklet.prompt or "").strip()
+            lines.append(f"$ {prompt}" if stage.tool else prompt)
             yield f"{number}. {name}", "\n".join(lines)
         yield "report", self.report
 

@@ -52,36 +52,42 @@ def test_each_scheme_runs_on_another_host_with_no_vendors_key(space, server, mon
     assert "meant-for-another" not in str(request.headers)
 
 
-def first_request_of_sdk(space, server, generator):
-    """Runs until the vendor's SDK has sent a request, and returns that request's headers."""
-    if generator.startswith("openai"):  # Its SDK is used once the server asks for this API.
-        server.script(error(400, "use the Responses API"), error(401, "no"))
-    else:
-        server.script(error(401, "no"))
-    space.play(generator=generator)
-    request = server.requests[-1]
-    assert "x-stainless-lang" in request.headers
-    return request.headers
+@pytest.fixture
+def sdk_headers(space, server, monkeypatch):
+    """Runs a generator until the vendor's SDK has sent a request, and returns its headers."""
+    seen = []
+
+    def answer(request):
+        if "x-stainless-lang" not in request.headers:  # OpenAI's SDK is used only for this API.
+            return error(400, "use the Responses API")(request)
+        seen.append(request.headers)
+        return error(401, "no")(request)
+
+    def play(generator):
+        space.play(generator=generator)
+        [headers] = seen
+        return headers
+
+    monkeypatch.setattr(server, "_answer", answer)
+    return play
 
 
 @pytest.mark.parametrize("scheme", ["anthropic", "groq", "openai"])
-def test_a_vendors_custom_headers_go_to_no_other_host(space, server, monkeypatch, scheme):
+def test_a_vendors_custom_headers_go_to_no_other_host(sdk_headers, server, monkeypatch, scheme):
     lines = [f"{name}: meant-for-another" for name in ("X-Team", "Authorization", "X-Api-Key")]
     monkeypatch.setenv(f"{scheme.upper()}_CUSTOM_HEADERS", "\n".join(lines))
     monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", "meant-for-another")
-    headers = first_request_of_sdk(space, server, server.generator(scheme))
+    headers = sdk_headers(server.generator(scheme))
     assert "meant-for-another" not in str(headers)
     assert server.key in str(headers)
 
 
 @pytest.mark.parametrize("scheme", ["anthropic", "groq", "openai"])
-def test_a_vendors_custom_headers_go_where_its_key_goes(space, server, monkeypatch, scheme):
-    server.key = "the-vendors-key"
-    monkeypatch.setenv(PROVIDERS[scheme].keys[0], server.key)
-    address = f"http://{server.address}" if scheme == "groq" else server.url
-    monkeypatch.setenv(PROVIDERS[scheme].url_variable, address)
+def test_a_vendors_custom_headers_go_where_its_key_goes(sdk_headers, server, monkeypatch, scheme):
+    monkeypatch.setenv(PROVIDERS[scheme].keys[0], "the-vendors-key")
+    monkeypatch.setenv(PROVIDERS[scheme].url_variable, f"http://{server.address}")
     monkeypatch.setenv(f"{scheme.upper()}_CUSTOM_HEADERS", "X-Team: blue")
-    assert first_request_of_sdk(space, server, f"{scheme}://m")["x-team"] == "blue"
+    assert sdk_headers(f"{scheme}://m")["x-team"] == "blue"
 
 
 @pytest.mark.parametrize("scheme", ["http", "groq", "mistral"])

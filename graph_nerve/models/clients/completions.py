@@ -17,7 +17,11 @@ import httpx2
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, ToolMessage
 from langchain_core.messages.ai import UsageMetadata
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, LLMResult
-from langchain_core.runnables.config import RunnableConfig, ensure_config, get_callback_manager_for_config
+from langchain_core.runnables.config import (
+    RunnableConfig,
+    ensure_config,
+    get_callback_manager_for_config,
+)
 from langgraph.constants import TAG_NOSTREAM
 from pydantic_core import to_json
 

@@ -76,7 +76,13 @@ def _find_call(calls: list[dict[str, Any]], delta: dict[str, Any]) -> dict[str, 
     if same_id:
         return best if best in same_id else same_id[0]
     is_done = best is None or (_arguments(best) != "{}" and _is_whole(_arguments(best)))
-    if is_done and calls and not call_id and addition.strip() and not _is_whole(_arguments(calls[-1])):
+    if (
+        is_done
+        and calls
+        and not call_id
+        and addition.strip()
+        and not _is_whole(_arguments(calls[-1]))
+    ):
         return calls[-1]
     return best
 

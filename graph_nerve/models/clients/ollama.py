@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-import httpx
+import httpx2
 from langchain_core.messages import BaseMessage
 from langchain_ollama import ChatOllama
 
@@ -22,7 +22,7 @@ _BODY_FIELDS = {"think", "keep_alive", "format", "truncate", "shift"}
 class OllamaError(Exception):
     """An error that Ollama sent."""
 
-    def __init__(self, text: str, response: httpx.Response) -> None:
+    def __init__(self, text: str, response: httpx2.Response) -> None:
         super().__init__(text)
         self.response = response
         self.status_code = response.status_code if response.is_error else None
@@ -57,11 +57,13 @@ class Ollama(ChatOllama):
         if models is None:
             return None
         names = self.model.lower(), f"{self.model.lower()}:latest"
-        windows = [model.get("context_length") for model in models if model["name"].lower() in names]
+        windows = [
+            model.get("context_length") for model in models if model["name"].lower() in names
+        ]
         return windows[0] if windows else 0
 
     def _ask(self, method: str, path: str, **more: Any) -> dict[str, Any]:
-        with suppress(httpx.HTTPStatusError, ValueError, TypeError):
+        with suppress(httpx2.HTTPStatusError, ValueError, TypeError):
             return dict(self.http.request(method, path, **more).raise_for_status().json())
         return {}
 
@@ -94,7 +96,10 @@ class Ollama(ChatOllama):
         body["options"] |= options.pop("options", {}) | options
         functions = [tool["function"] for tool in body.get("tools", ())]
         body["tools"] = [  # The server drops a `$ref`.
-            {"type": "function", "function": function | {"parameters": inline_refs(function["parameters"])}}
+            {
+                "type": "function",
+                "function": function | {"parameters": inline_refs(function["parameters"])},
+            }
             for function in functions
         ]
         for written, message in zip(body["messages"], messages, strict=True):
@@ -103,11 +108,11 @@ class Ollama(ChatOllama):
         return {name: value for name, value in body.items() if value not in (None, [])}
 
 
-def http_client(url: str, key: str, timeout: float) -> httpx.Client:
-    return httpx.Client(
+def http_client(url: str, key: str, timeout: float) -> httpx2.Client:
+    return httpx2.Client(
         base_url=url,
         headers={"Authorization": f"Bearer {key}"} if key else {},
-        transport=make_transport(httpx.HTTPTransport, url),
+        transport=make_transport(httpx2.HTTPTransport, url),
         timeout=timeout,
         follow_redirects=True,
     )

@@ -18,7 +18,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import httpx
+import httpx2
 
 from graph_nerve.core.errors import SetupError
 from graph_nerve.machine.home import data_folder
@@ -89,7 +89,9 @@ class Engine:
                     f"and that there is memory for it ({_cause_in(log.read())})"
                 )
         headers = {"Authorization": f"Bearer {self.key}"}
-        self._http = httpx.Client(base_url=self.url, headers=headers, trust_env=False, timeout=None)
+        self._http = httpx2.Client(
+            base_url=self.url, headers=headers, trust_env=False, timeout=None
+        )
         self._prompts = PromptCache(self._http, prompts, identity)
 
     def load_prompt(self, system: str, tools: list[dict[str, Any]] | None) -> None:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import httpx
+import httpx2
 
 MAX_BYTES = 1_000_000_000
 
@@ -15,7 +15,7 @@ MAX_BYTES = 1_000_000_000
 class PromptCache:
     """A cache of processed prompts. It only saves time, so read and write errors are ignored."""
 
-    def __init__(self, server: httpx.Client, folder: Path, identity: str) -> None:
+    def __init__(self, server: httpx2.Client, folder: Path, identity: str) -> None:
         """`identity` names the weights and engine version, the only ones that a file fits."""
         self._server = server
         self._folder = folder
@@ -28,7 +28,7 @@ class PromptCache:
         # With no task in it, a file serves every run of the tasklet and keeps no run's data.
         messages = [{"role": "system", "content": system}, {"role": "user", "content": ""}]
         opening = {"messages": messages, "tools": tools or [], "add_generation_prompt": False}
-        with self._in_use, suppress(httpx.HTTPError, OSError):
+        with self._in_use, suppress(httpx2.HTTPError, OSError):
             prompt = self._post("/apply-template", opening)["prompt"]
             name = hashlib.sha256(f"{self._identity}\n{prompt}".encode()).hexdigest()
             if name not in self._in_memory and not self._restore(name):
