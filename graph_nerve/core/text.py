@@ -76,8 +76,13 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     return f"did you mean '{likely[0]}'?" if likely else f"choose from: {', '.join(names)}"
 
 
+def decode_bytes(data: bytes, encoding: str = "utf-8", errors: str = "strict") -> str:
+    """Returns the text of a file, with no BOM and with plain line ends."""
+    return data.decode(encoding, errors).removeprefix("\ufeff").replace("\r\n", "\n")
+
+
 def decode_text(data: bytes) -> str:
-    """Decodes UTF-8, with no BOM and plain line ends. Raises `ValueError` if it isn't text."""
+    """Decodes UTF-8 as `decode_bytes` does. Raises `ValueError` for binary data too."""
     if b"\0" in data:
         raise ValueError("it holds NUL bytes")
-    return data.decode("utf-8-sig").replace("\r\n", "\n")
+    return decode_bytes(data)

@@ -4,18 +4,17 @@ import csv
 import io
 import json
 import zipfile
-from collections.abc import Iterator
 from contextlib import closing
 from pathlib import PurePath
 from typing import BinaryIO
 
 from graph_nerve.core.errors import UnreadableFile
 from graph_nerve.core.text import make_encodable
+from graph_nerve.documents.archive import COMPOUND, Archive
 from graph_nerve.documents.encoding import WEB_PAGES, declared, decode_as
 from graph_nerve.documents.parts import Part, blocks, left_out
 from graph_nerve.documents.process import Converter
-from graph_nerve.documents.tables.sheet import Records
-from graph_nerve.documents.tables.workbook import COMPOUND, WORKBOOKS, Worksheet, open_workbook
+from graph_nerve.documents.tables.workbook import WORKBOOKS, open_workbook
 from graph_nerve.machine.stop import StopSignal
 
 CONVERSION = 2
@@ -51,7 +50,7 @@ def extract_text(
 ) -> str:
     """Returns the text of a document, web page or text file, or raises `UnreadableFile`."""
     if not is_converted(name, data):
-        return decode(data, name)
+        return read_plain_text(data, name)
     with closing(Converter(stop, seconds)) as converter:
         parts = convert(data, name, converter)
     texts = (f"[{place}]\n{text}" if place else text for place, text in parts)
@@ -59,10 +58,11 @@ def extract_text(
 
 
 def convert(data: bytes, name: str, converter: Converter) -> list[Part]:
+    """Reads a document in the converter's process."""
     return converter.run(read_parts, data, name)
 
 
-def decode(data: bytes, name: str) -> str:
+def read_plain_text(data: bytes, name: str) -> str:
     """Decodes text by what it declares, or as UTF-8. An error says what to save the file as."""
     check_start(data, name)
     return decode_as(data, declared(data, name))
@@ -72,7 +72,8 @@ def check_start(start: bytes, name: str) -> None:
     """Raises `UnreadableFile` if these first bytes are not those of text."""
     if b"\0" not in start or declared(start, name) in ("utf-16", "utf-32"):
         return
-    if (suffix := suffix_of(name)) in _SAVE_AS:
+    suffix = suffix_of(name)
+    if suffix in _SAVE_AS:
         raise UnreadableFile(f"{suffix} files are not read: save it as {_SAVE_AS[suffix]}")
     raise UnreadableFile("it is binary: save it as UTF-8 text, PDF, .docx, .pptx or .xlsx")
 
@@ -82,12 +83,13 @@ def suffix_of(name: str) -> str:
 
 
 def read_parts(data: bytes, name: str) -> list[Part]:
+    """Chooses the reader for a file, and runs it. This runs in the converter's process."""
     # Each reader is imported when it is needed, as a process often reads only one file.
     suffix = suffix_of(name)
     if not data:
         raise UnreadableFile("it is empty")
     if not is_converted(name, data):
-        return [("", decode(data, name))]
+        return [("", read_plain_text(data, name))]
     if data.startswith(PDF) or suffix == ".pdf":
         from graph_nerve.documents.pdf import read_pdf
 
@@ -103,7 +105,7 @@ def read_parts(data: bytes, name: str) -> list[Part]:
             raise UnreadableFile(f"it is over {MAX_MARKUP // 10**6} MB of HTML: split it")
         parts = [("", read_html(decode_as(data, declared(data, name))))]
     else:
-        parts = _office(io.BytesIO(data))
+        parts = _read_office(io.BytesIO(data))
     if not any(text.replace(left_out("picture"), "").strip() for _, text in parts):
         raise UnreadableFile("it has no text: if it is a scan, run OCR on it")
     return parts
@@ -111,26 +113,35 @@ def read_parts(data: bytes, name: str) -> list[Part]:
 
 def notebook_text(data: bytes) -> str:
     """Returns a Jupyter notebook's cells, without their outputs, which are mostly pictures."""
-    cells = ((one["cell_type"], "".join(one["source"])) for one in json.loads(data)["cells"])
-    return blocks(f"```python\n{text}\n```" if kind == "code" else text for kind, text in cells)
+    texts = []
+    for cell in json.loads(data)["cells"]:
+        source = "".join(cell["source"])
+        texts.append(f"```python\n{source}\n```" if cell["cell_type"] == "code" else source)
+    return blocks(texts)
 
 
-def _office(file: io.BytesIO) -> list[Part]:
+def _read_office(file: io.BytesIO) -> list[Part]:
     from graph_nerve.documents.office_xml import Member
     from graph_nerve.documents.slides import read_slides
     from graph_nerve.documents.word import read_word
 
-    if (kind := _office_kind(file)) == "xl":
-        return _sheets(file)
-    main = Member(zipfile.ZipFile(file)).linked("officeDocument")[0]
+    kind = _office_kind(file)
+    if kind == "xl":
+        return _read_sheets(file)
+    main = Member(Archive(zipfile.ZipFile(file))).linked("officeDocument")[0]
     return [("", read_word(main))] if kind == "word" else read_slides(main)
 
 
-def _sheets(file: BinaryIO) -> list[Part]:
+def _read_sheets(file: BinaryIO) -> list[Part]:
+    """Writes each sheet as CSV: its rows that are not blank, and then its notes."""
     parts = []
-    for name, rows in sheets(file):
-        csv.writer(text := io.StringIO(), lineterminator="\n").writerows(cells for _, cells in rows)
-        parts.append((f"sheet {name}", text.getvalue().rstrip("\n")))
+    with open_workbook(file) as sheets:
+        for sheet in sheets:
+            text = io.StringIO()
+            writer = csv.writer(text, lineterminator="\n")
+            writer.writerows(cells for _, cells in sheet.records())
+            writer.writerows([f"[{note}]"] for note in sheet.notes())
+            parts.append((f"sheet {sheet.name}", text.getvalue().rstrip("\n")))
     return parts
 
 
@@ -149,23 +160,12 @@ def _office_kind(file: BinaryIO) -> str:
         raise UnreadableFile("it is a zip archive, and no Office document: unpack it")
     if kind == "xl":  # It is streamed, and has limits of its own.
         return kind
-    markup = sum(one.file_size for one in members if one.filename.endswith((".xml", ".rels")))
+    markup = sum(
+        member.file_size for member in members if member.filename.endswith((".xml", ".rels"))
+    )
     if markup > MAX_MARKUP or sum(member.file_size for member in members) > MAX_UNPACKED:
         raise UnreadableFile(
             f"it unpacks to over {MAX_MARKUP // 10**6} MB of XML or {MAX_UNPACKED // 10**6} MB in "
             "all: split it"
         )
     return kind
-
-
-def sheets(file: BinaryIO) -> Iterator[tuple[str, Records]]:
-    """Yields each sheet's name, and its rows that are not blank, followed by its notes."""
-    with open_workbook(file) as found:
-        for sheet in found:
-            yield sheet.name, _with_notes(sheet)
-
-
-def _with_notes(sheet: Worksheet) -> Records:
-    yield from sheet.records()
-    for note in sheet.notes():
-        yield 0, [f"[{note}]"]

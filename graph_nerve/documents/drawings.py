@@ -32,7 +32,7 @@ def shapes(node: Node, member: Member) -> str:
 
 def _shape(node: Node, member: Member) -> str:
     match tag(node):
-        case "AlternateContent":
+        case "AlternateContent":  # Several forms of one thing: take the first that has text.
             return next(filter(None, (shapes(form, member) for form in node)), "")
         case "sp":
             text = paragraphs(node, member)
@@ -49,19 +49,22 @@ def _shape(node: Node, member: Member) -> str:
 
 def graphic(node: Node, member: Member) -> str:
     """Returns the text of a `graphicData` element."""
-    if (grid := find(node, "tbl")) is not None:
+    grid = find(node, "tbl")
+    if grid is not None:
         return table([_cells(row, member) for row in find_all(grid, "tr")])
-    if (chart := find(node, "chart")) is not None:
+    chart = find(node, "chart")
+    if chart is not None:
         return attempt("chart", _chart, member.follow(link_id(chart)))
-    if link := value(node, "relIds", "dm"):
+    link = value(node, "relIds", "dm")
+    if link:
         return blocks(["[diagram]", paragraphs(member.follow(link).root, member)])
     return left_out("object", value(node, ".//oleObj", "progId"))
 
 
 def paragraphs(node: Node, member: Member) -> str:
     lines = (
-        "  " * int(value(one, "pPr", "lvl", "0")) + _inline(one, member)
-        for one in find_all(node, ".//p")
+        "  " * int(value(paragraph, "pPr", "lvl", "0")) + _inline(paragraph, member)
+        for paragraph in find_all(node, ".//p")
     )
     return "\n".join(filter(str.strip, lines))
 
@@ -77,7 +80,7 @@ def _inline(node: Node, member: Member) -> str:
         case "AlternateContent":
             return _inline(node[0], member)
     text = "".join(_inline(child, member) for child in node)
-    if value(node, "rPr", "baseline", "0")[0] not in "-0":
+    if value(node, "rPr", "baseline", "0")[0] not in "-0":  # It is raised, as a power is.
         text = f"^{text}"
     address = member.target(value(node, "rPr/hlinkClick", "id"))
     return f"[{text}]({address})" if address and address != text else text
@@ -94,10 +97,10 @@ def _cells(row: Node, member: Member) -> list[Cell]:
 def _chart(member: Member) -> str:
     rows = [[Cell("series"), Cell("category"), Cell("value")]]
     for series in find_all(member.root, ".//ser"):
-        name = Cell(" ".join(one.text or "" for one in find_all(series, "tx//v")))
+        name = Cell(" ".join(piece.text or "" for piece in find_all(series, "tx//v")))
         labels = _points(series, "cat") or _points(series, "xVal")
         numbers = _points(series, "val") or _points(series, "yVal")
-        rows += [[name, Cell(labels.get(at, "")), Cell(text)] for at, text in numbers.items()]
+        rows += [[name, Cell(labels.get(index, "")), Cell(text)] for index, text in numbers.items()]
     titles = paragraphs(member.root, member)
     return blocks(["[chart]", titles, table(rows)]) if rows[1:] else left_out("chart", titles)
 
@@ -115,8 +118,9 @@ def equation(node: Node) -> str:
 
 
 def _formula(node: Node) -> str:
-    if node is None or (name := tag(node)) in ("del", "moveFrom"):
+    if node is None or tag(node) in ("del", "moveFrom"):
         return ""
+    name = tag(node)
     if name == "t":
         return node.text or ""
     inner = [(tag(child), _formula(child)) for child in node]
@@ -127,20 +131,21 @@ def _formula(node: Node) -> str:
     match name:
         case "f" if value(options, "type") == "noBar":
             return f"{{{named['num']} \\atop {named['den']}}}"
-        case "nary":
+        case "nary":  # A sum, a product or an integral.
             limits = (("_", named["sub"]), ("^", named["sup"]))
             written = "".join(f"{sign}{{{text}}}" for sign, text in limits if text)
             return f"{value(options, 'chr', default='∫')}{written} {named['e']}"
         case "rad":
             degree = "" if is_on(options, "degHide") else named["deg"]
-            return f"\\sqrt{degree and f'[{degree}]'}{{{named['e']}}}"
-        case "d":
+            command = f"\\sqrt[{degree}]" if degree else "\\sqrt"
+            return f"{command}{{{named['e']}}}"
+        case "d":  # Brackets.
             text = value(options, "sepChr", default="|").join(items)
             start = value(options, "begChr", default="(")
             return start + text + value(options, "endChr", default=")")
         case "acc":
             return named["e"] + value(options, "chr", default="\N{COMBINING CIRCUMFLEX ACCENT}")
-        case "mr":
+        case "mr":  # A row of a matrix.
             return " & ".join(items)
         case "m" | "eqArr":
             return " \\\\ ".join(text for kind, text in inner if kind in ("mr", "e"))

@@ -5,11 +5,12 @@ import re
 from pathlib import PurePath
 
 from graph_nerve.core.errors import UnreadableFile
+from graph_nerve.core.text import decode_bytes
 
 WEB_PAGES = (".html", ".htm", ".xhtml")
 _MARKS = {
     codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF32_LE: "utf-32",  # It starts as UTF-16's does.
+    codecs.BOM_UTF32_LE: "utf-32",  # Before UTF-16's mark, which is its first two bytes.
     codecs.BOM_UTF32_BE: "utf-32",
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
@@ -22,8 +23,8 @@ _DECLARATIONS = {
     **dict.fromkeys((".py", ".rb"), _COMMENT),
     ".css": rb'\A@charset "([\w-]+)"',
 }
-# Browsers and mail programs write these wider sets under the narrower names.
-_WIDER = {
+# Browsers and mail programs often declare a character set, and write a superset of it.
+_SUPERSETS = {
     "ascii": "utf-8",
     "iso8859-1": "cp1252",
     "shift_jis": "cp932",
@@ -50,20 +51,19 @@ def declared(data: bytes, name: str) -> str | None:
 def codec_for(label: str) -> str:
     """Returns Python's name for a declared encoding, or raises `LookupError`."""
     codec = codecs.lookup(_ALIASES.get(label.lower(), label)).name
-    return _WIDER.get(codec, codec)
+    return _SUPERSETS.get(codec, codec)
 
 
 def decode_as(data: bytes, encoding: str | None, errors: str = "strict") -> str:
     """Returns the text with plain line ends, or raises `UnreadableFile`. The default is UTF-8."""
     label = (encoding or "utf-8").lower()
     try:
-        text = data.decode(codec_for(label), errors)
+        return decode_bytes(data, codec_for(label), errors)
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise UnreadableFile(f"line {line} is not {label.upper()} text: save it as UTF-8") from None
     except (LookupError, ValueError):  # A label that names no encoding declares nothing.
         return decode_as(data, None, errors)
-    return text.removeprefix("\ufeff").replace("\r\n", "\n")
 
 
 def decode_with_note(data: bytes, encoding: str | None) -> tuple[str, str]:

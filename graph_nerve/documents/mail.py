@@ -38,36 +38,41 @@ def _message(message: Any, read: Read) -> list[Part]:
         if is_body:
             body += [text for _, text in parts]
         else:
-            attached += [(f"attachment {name}{at and ', '}{at}", text) for at, text in parts]
+            for place, text in parts:
+                label = f"attachment {name}, {place}" if place else f"attachment {name}"
+                attached.append((label, text))
     return [("", blocks(body)), *attached]
 
 
 def _header(message: Any, name: str) -> str:
-    return "\n".join(f"{name}: {one}" for one in message.get_all(name, []))
+    return "\n".join(f"{name}: {value}" for value in message.get_all(name, []))
 
 
 def _leaves(part: Any) -> Iterator[Any]:
+    """Yields the bodies and attachments inside a part of a message."""
     if part.get_content_maintype() != "multipart" or not part.is_multipart():
         yield part
         return
     children = list(part.iter_parts())
-    if part.get_content_subtype() == "alternative":  # A mail program shows the richest form.
-        forms = [
-            one for one in children if one.is_multipart() or one.get_content_subtype() == "html"
-        ] or [one for one in children if one.get_content_type() == "text/plain"]
-        children = [
-            one
-            for one in children
-            if one in forms[-1:] or (one not in forms and one.get_content_type() != "text/plain")
-        ]
+    if part.get_content_subtype() == "alternative":
+        children = _without_poorer_forms(children)
     for child in children:
         yield from _leaves(child)
+
+
+def _without_poorer_forms(forms: list[Any]) -> list[Any]:
+    """Keeps the richest form of the body, as a mail program does, and what is no body at all."""
+    plain = [form for form in forms if form.get_content_type() == "text/plain"]
+    rich = [form for form in forms if form.is_multipart() or form.get_content_subtype() == "html"]
+    poorer = [*plain, *rich][:-1]
+    return [form for form in forms if form not in poorer]
 
 
 def _content(leaf: Any, name: str, read: Read) -> list[Part]:
     if leaf.is_multipart():  # A forwarded message, or a report on its delivery.
         return [part for inner in leaf.get_payload() for part in _message(inner, read)]
-    data, kind = leaf.get_payload(decode=True) or b"", leaf.get_content_type()
+    data = leaf.get_payload(decode=True) or b""
+    kind = leaf.get_content_type()
     if kind.startswith("image/"):
         return [("", left_out("picture"))]
     charset = leaf.get_content_charset()

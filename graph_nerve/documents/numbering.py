@@ -22,15 +22,18 @@ class Numbering:
         self._begun: set[tuple[str, int]] = set()
 
     def prefix(self, paragraph: Node) -> str:
-        chain = [paragraph, *self._inherited(value(paragraph, "pPr/pStyle"))]
-        name = value(chain[1], "name") if chain[1:] else ""
-        heading = re.fullmatch(r"heading ([1-9])|title", name, re.I)
-        key, level = (
-            next(filter(None, (value(one, f"pPr/numPr/{part}") for one in chain)), "0")
-            for part in ("numId", "ilvl")
-        )
-        label = self._label(key, int(level)) if key in self._lists and level.isdecimal() else ""
-        return f"{'#' * int(heading[1] or 1)} {label.lstrip()}" if heading else label
+        """Returns what goes before a paragraph's text, such as `## 2.1 `."""
+        styles = list(self._inherited(value(paragraph, "pPr/pStyle")))
+        list_id = _list_setting([paragraph, *styles], "numId")
+        level = _list_setting([paragraph, *styles], "ilvl")
+        label = ""
+        if list_id in self._lists and level.isdecimal():
+            label = self._label(list_id, int(level))
+        style_name = value(styles[0], "name") if styles else ""
+        heading = re.fullmatch(r"heading ([1-9])|title", style_name, re.I)
+        if heading:
+            return f"{'#' * int(heading[1] or 1)} {label.lstrip()}"
+        return label
 
     def _inherited(self, style: str) -> Iterator[Node]:
         seen = set()
@@ -39,36 +42,51 @@ class Numbering:
             yield self._styles[style]
             style = value(self._styles[style], "basedOn")
 
-    def _label(self, key: str, depth: int) -> str:
-        own, kind = self._lists[key], value(self._lists[key], "abstractNumId")
+    def _label(self, list_id: str, depth: int) -> str:
+        """Counts one more item of a list, and returns its bullet or number."""
+        own = self._lists[list_id]
+        kind = value(own, "abstractNumId")  # Lists of one kind share their counts.
         found = find_all(self._kinds.get(kind), "lvl") + find_all(own, "lvlOverride/lvl")
-        levels = {int(value(one, name="ilvl", default="0")): one for one in found}
+        levels = {int(value(level, name="ilvl", default="0")): level for level in found}
         counts = self._counts[kind]
 
-        def start(n: int) -> int:
-            return int(value(levels.get(n), "start", default="1"))
+        def start(level: int) -> int:
+            return int(value(levels.get(level), "start", default="1"))
+
+        def number(placeholder: re.Match[str]) -> str:
+            level = int(placeholder[1]) - 1
+            return _spell(counts.get(level, start(level)), value(levels.get(level), "numFmt"))
 
         counts[depth] = counts.get(depth, start(depth) - 1) + 1
-        for one in find_all(own, "lvlOverride") if (key, depth) not in self._begun else []:
-            if value(one, name="ilvl") == str(depth) and find(one, "startOverride") is not None:
-                counts[depth] = int(value(one, "startOverride"))
-        self._begun.add((key, depth))
-        for deeper in [n for n in counts if n > depth]:
+        if (list_id, depth) not in self._begun:
+            for override in find_all(own, "lvlOverride"):
+                restarts = find(override, "startOverride") is not None
+                if restarts and value(override, name="ilvl") == str(depth):
+                    counts[depth] = int(value(override, "startOverride"))
+            self._begun.add((list_id, depth))
+        for deeper in [level for level in counts if level > depth]:
             del counts[deeper]
 
-        def number(place: re.Match[str]) -> str:
-            n = int(place[1]) - 1
-            return _spell(counts.get(n, start(n)), value(levels.get(n), "numFmt"))
+        if value(levels.get(depth), "numFmt") == "bullet":
+            label = "*"
+        else:
+            label = re.sub(r"%(\d)", number, value(levels.get(depth), "lvlText"))
+        return f"{'  ' * min(depth, 8)}{label} " if label else ""
 
-        is_bullet = value(levels.get(depth), "numFmt") == "bullet"
-        label = "*" if is_bullet else re.sub(r"%(\d)", number, value(levels.get(depth), "lvlText"))
-        return label and f"{'  ' * min(depth, 8)}{label} "
+
+def _list_setting(nodes: list[Node], name: str) -> str:
+    """Returns a setting from the first of a paragraph and its styles that has it."""
+    for node in nodes:
+        setting = value(node, f"pPr/numPr/{name}")
+        if setting:
+            return setting
+    return "0"
 
 
 def _index(document: Member, kind: str, element: str, key: str) -> dict[str, Node]:
     with suppress(KeyError, SyntaxError):  # Word, too, does without a missing member.
-        found = (one for part in document.linked(kind) for one in find_all(part.root, element))
-        return {value(one, name=key): one for one in found}
+        found = (node for part in document.linked(kind) for node in find_all(part.root, element))
+        return {value(node, name=key): node for node in found}
     return {}
 
 

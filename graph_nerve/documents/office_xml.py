@@ -1,12 +1,11 @@
 """The XML members of a Word or PowerPoint file, and finding elements in them."""
 
-import posixpath
-import zipfile
 from functools import cache, cached_property
 from typing import Any
-from urllib.parse import unquote
 
 from lxml import etree
+
+from graph_nerve.documents.archive import Archive, Link
 
 Node = Any
 """An element of lxml. Names go without their namespaces, which differ in strict files."""
@@ -32,7 +31,8 @@ def _in_any_namespace(path: str) -> str:
 
 def value(node: Node, path: str = ".", name: str = "val", default: str = "") -> str:
     """Returns an attribute of the element at `path`."""
-    if (found := find(node, path)) is None:
+    found = find(node, path)
+    if found is None:
         return default
     return next((text for key, text in found.items() if key.rpartition("}")[2] == name), default)
 
@@ -48,31 +48,29 @@ def link_id(node: Node) -> str:
 class Member:
     """A file in the archive. The empty name is the archive itself."""
 
-    def __init__(self, archive: zipfile.ZipFile, name: str = "") -> None:
-        self.archive, self.name = archive, name
+    def __init__(self, archive: Archive, name: str = "") -> None:
+        self._archive = archive
+        self._name = name
 
     @cached_property
     def root(self) -> Node:
         parser = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True)
-        return etree.fromstring(self.archive.read(self.name), parser)
+        with self._archive.open(self._name) as file:
+            return etree.fromstring(file.read(), parser)
 
     @cached_property
-    def _links(self) -> dict[str, Node]:
-        folder, file = posixpath.split(self.name)
-        try:
-            links = Member(self.archive, posixpath.join(folder, "_rels", f"{file}.rels")).root
-        except KeyError:
-            return {}
-        return {link.get("Id"): link for link in links}
+    def _links(self) -> dict[str, Link]:
+        return self._archive.links(self._name)
 
     def target(self, link: str) -> str:
-        return self._links[link].get("Target", "") if link in self._links else ""
+        """Returns the address of the link with this id, or an empty text if there is none."""
+        return self._links[link].target if link in self._links else ""
 
     def follow(self, link: str) -> "Member":
-        path = posixpath.join("/", posixpath.dirname(self.name), unquote(self.target(link)))
-        return Member(self.archive, posixpath.normpath(path).lstrip("/"))
+        """Returns the member that a link leads to. A broken link fails once its `root` is read."""
+        return Member(self._archive, self._links[link].part if link in self._links else "")
 
     def linked(self, kind: str) -> list["Member"]:
         """Returns the members that this one links to as a `header`, as `comments` and so on."""
-        links = self._links.items()
-        return [self.follow(key) for key, one in links if one.get("Type", "").endswith(f"/{kind}")]
+        links = self._links.values()
+        return [Member(self._archive, link.part) for link in links if link.kind == kind]

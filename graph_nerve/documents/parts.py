@@ -24,6 +24,17 @@ class Cell(NamedTuple):
 
 def table(rows: Sequence[Sequence[Cell]]) -> str:
     """Writes a Markdown table. A merged cell is repeated in each place that it covers."""
+    grid = [row for row in _fill_grid(rows) if row]
+    if not any(text for row in grid for text in row.values()):
+        return ""
+    columns = range(max(max(row) for row in grid) + 1)
+    lines = [[row.get(column, "") for column in columns] for row in grid]
+    lines.insert(1, ["---" for _ in columns])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _fill_grid(rows: Sequence[Sequence[Cell]]) -> list[dict[int, str]]:
+    """Returns the texts of each row by column, with every merged cell spread over its places."""
     grid: list[dict[int, str]] = [{} for _ in rows]
     for top, row in enumerate(rows):
         left = 0
@@ -31,21 +42,17 @@ def table(rows: Sequence[Sequence[Cell]]) -> str:
             while left in grid[top]:
                 left += 1
             lines = filter(None, map(str.strip, cell.text.replace("|", "\\|").splitlines()))
-            # A cell that is alone in its row is a title, and once is enough.
-            width = 1 if len(row) == 1 and not grid[top] else min(cell.columns, _MAX_COLUMNS)
+            is_title = len(row) == 1 and not grid[top]  # A title is written only once.
+            width = 1 if is_title else min(cell.columns, _MAX_COLUMNS)
             covered = dict.fromkeys(range(left, left + max(width, 1)), "<br>".join(lines))
             for below in grid[top : top + max(cell.rows, 1)]:
                 below.update(covered)
             left += len(covered)
-    if not any(text for row_texts in grid for text in row_texts.values()):
-        return ""
-    columns = range(max(max(one, default=0) for one in grid) + 1)
-    written = [[one.get(n, "") for n in columns] for one in grid if one]
-    written.insert(1, ["---" for _ in columns])
-    return "\n".join(f"| {' | '.join(one)} |" for one in written)
+    return grid
 
 
 def blocks(texts: Iterable[str]) -> str:
+    """Joins the texts that are not blank, with an empty line between them."""
     return "\n\n".join(text.strip("\n").rstrip() for text in texts if text.strip())
 
 

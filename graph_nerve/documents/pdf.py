@@ -17,6 +17,7 @@ from graph_nerve.documents.parts import Part, attempt, blocks, left_out, note
 from graph_nerve.documents.pdf_tables import with_tables
 
 _TOP = itemgetter("top")
+_PUSH_BUTTON = 1 << 16
 _NO_TEXT = "[this page has no text: if it is a scan, it needs OCR]"
 
 
@@ -26,46 +27,50 @@ def read_pdf(data: bytes) -> list[Part]:
         pages = list(reader.pages)
     except (FileNotDecryptedError, DependencyError):
         raise UnreadableFile("it is locked: save a copy with no password") from None
-    drawn: list[Any] = []
+    drawn: list[Any] = []  # pdfplumber's pages, which are opened when the first is needed.
 
-    def lay_out(n: int, plain: str) -> str:
+    def lay_out(index: int, plain: str) -> str:
         try:
             if not drawn:
                 drawn.extend(pdfplumber.open(io.BytesIO(data)).pages)
-            with closing(drawn[n]) as page:
+            with closing(drawn[index]) as page:
                 return _with_layout(page, plain)
         except MemoryError:
             raise
         except Exception:  # pypdf mends more flaws than pdfplumber does.
             return blocks([plain, left_out("layout", "any tables are read as lines")])
 
-    parts, has_text = [], False
-    for n, page in enumerate(pages):
+    parts = []
+    has_text = False
+    for index, page in enumerate(pages):
         # pypdf reads prose better, and pdfplumber knows where each word and rule is.
         text = attempt("text", page.extract_text)
         if text.strip():
-            text = lay_out(n, text)
+            text = lay_out(index, text)
         marks = attempt("comments and fields", _annotations, page)
         has_text = has_text or bool(text.strip() or marks)
         text = text.strip() or attempt("drawing", _without_text, page)
         pictures = attempt("pictures", _pictures, page)
-        parts.append((f"page {n + 1}", blocks([text, pictures, marks])))
+        parts.append((f"page {index + 1}", blocks([text, pictures, marks])))
     if not has_text:
         return []
-    if extras := attempt("attached files", _extras, reader):
+    extras = attempt("attached files", _extras, reader)
+    if extras:
         parts.append(("notes", extras))
     return parts
 
 
 def _with_layout(page: Any, plain: str) -> str:
     """Returns `plain`, unless the page has a table, a power or struck-out text."""
-    upright = page.filter(lambda one: one.get("upright", True))
-    is_marked = _mark_powers(upright.chars) | _mark_struck(upright.chars, page.horizontal_edges)
-    if not (text := with_tables(upright, always=is_marked)):
+    upright = page.filter(lambda char: char.get("upright", True))
+    has_powers = _mark_powers(upright.chars)
+    has_struck = _mark_struck(upright.chars, page.horizontal_edges)
+    text = with_tables(upright, always=has_powers or has_struck)
+    if not text:
         return plain
-    if any(unicodedata.bidirectional(one) in ("R", "AL") for one in text):
+    if any(unicodedata.bidirectional(char) in ("R", "AL") for char in text):
         return blocks([plain, left_out("layout", "right-to-left tables are read as lines")])
-    turned = "".join(one["text"] for one in page.chars if not one["upright"])
+    turned = "".join(char["text"] for char in page.chars if not char["upright"])
     return blocks([text, note("turned text", turned)])
 
 
@@ -73,43 +78,48 @@ def _mark_powers(chars: list[Any]) -> bool:
     """Puts ^ between a digit and a raised one, which would read as one number."""
     raised = [
         after
-        for one, after in pairwise(chars)
-        if (one["text"] + after["text"]).isdecimal()
-        and abs(after["x0"] - one["x1"]) < one["size"] / 4
-        and one["size"] / 5 < one["bottom"] - after["bottom"] < one["size"]
+        for char, after in pairwise(chars)
+        if (char["text"] + after["text"]).isdecimal()
+        and abs(after["x0"] - char["x1"]) < char["size"] / 4
+        and char["size"] / 5 < char["bottom"] - after["bottom"] < char["size"]
     ]
-    for one in raised:
-        one["text"] = f"^{one['text']}"
+    for char in raised:
+        char["text"] = f"^{char['text']}"
     return bool(raised)
 
 
 def _mark_struck(chars: list[Any], edges: list[Any]) -> bool:
     """Puts ~~ around the letters that a line runs through, such as an old price."""
+    if not edges:
+        return False
     edges = sorted(edges, key=_TOP)
 
-    def is_struck(one: Any) -> bool:
-        middle = (one["x0"] + one["x1"]) / 2
-        band = (bisect(edges, one["top"] + part * one["height"], key=_TOP) for part in (0.35, 0.7))
-        return any(edge["x0"] <= middle <= edge["x1"] for edge in edges[slice(*band)])
+    def is_struck(char: Any) -> bool:
+        middle = (char["x0"] + char["x1"]) / 2
+        first = bisect(edges, char["top"] + 0.35 * char["height"], key=_TOP)
+        end = bisect(edges, char["top"] + 0.7 * char["height"], key=_TOP)
+        return any(edge["x0"] <= middle <= edge["x1"] for edge in edges[first:end])
 
-    runs = (list(run) for struck, run in groupby(chars if edges else (), is_struck) if struck)
-    words = [letters for run in runs if (letters := [one for one in run if one["text"].strip()])]
-    for letters in words:
-        letters[0]["text"] = f"~~{letters[0]['text']}"
-        letters[-1]["text"] += "~~"
-    return bool(words)
+    has_marked = False
+    for struck, run in groupby(chars, is_struck):
+        letters = [char for char in run if char["text"].strip()]
+        if struck and letters:
+            letters[0]["text"] = f"~~{letters[0]['text']}"
+            letters[-1]["text"] += "~~"
+            has_marked = True
+    return has_marked
 
 
 def _without_text(page: Any) -> str:
     """Returns a note, unless the page is blank. Letters may be pictures or filled outlines."""
     steps = getattr(page.get_contents(), "operations", [])
-    return (
-        _NO_TEXT if any(step in (b"Do", b"INLINE IMAGE", b"f", b"f*") for _, step in steps) else ""
-    )
+    draws = any(step in (b"Do", b"INLINE IMAGE", b"f", b"f*") for _, step in steps)
+    return _NO_TEXT if draws else ""
 
 
 def _pictures(page: Any) -> str:
-    return left_out("pictures", str(count)) if (count := len(page.images)) else ""
+    count = len(page.images)
+    return left_out("pictures", str(count)) if count else ""
 
 
 def _extras(reader: PdfReader) -> str:
@@ -120,25 +130,26 @@ def _extras(reader: PdfReader) -> str:
 
 
 def _annotations(page: Any) -> str:
-    found = (attempt("annotation", _annotation, one) for one in page.annotations or [])
+    found = (attempt("annotation", _annotation, reference) for reference in page.annotations or [])
     return "\n".join(dict.fromkeys(filter(None, found)))
 
 
 def _annotation(reference: Any) -> str:
-    one = reference.get_object()
-    if one.get("/Subtype") != "/Widget":
-        is_seen = one.get("/Subtype") not in ("/Link", "/Popup")
-        return note("comment", str(_inherited(one, "/Contents", ""))) if is_seen else ""
-    name, entry = _inherited(one, "/TU", "") or _inherited(one, "/T", ""), _inherited(one, "/V", "")
-    match _inherited(one, "/FT", ""):
-        case "/Btn" if int(_inherited(one, "/Ff", 0)) & 1 << 16:  # A push button has no value.
+    annotation = reference.get_object()
+    if annotation.get("/Subtype") != "/Widget":
+        is_seen = annotation.get("/Subtype") not in ("/Link", "/Popup")
+        return note("comment", str(_inherited(annotation, "/Contents", ""))) if is_seen else ""
+    name = _inherited(annotation, "/TU", "") or _inherited(annotation, "/T", "")
+    entry = _inherited(annotation, "/V", "")
+    match _inherited(annotation, "/FT", ""):
+        case "/Btn" if int(_inherited(annotation, "/Ff", 0)) & _PUSH_BUTTON:  # It has no value.
             return ""
         case "/Btn":
             entry = "☐" if entry in ("", "/Off") else f"☒ {entry.removeprefix('/')}"
         case "/Sig":
-            entry = entry and "signed"
+            entry = "signed" if entry else ""
         case "/Ch":
-            options = [option.get_object() for option in _inherited(one, "/Opt", [])]
+            options = [option.get_object() for option in _inherited(annotation, "/Opt", [])]
             shown = {pair[0]: pair[1] for pair in options if isinstance(pair, list)}
             chosen = entry if isinstance(entry, list) else [entry]
             entry = ", ".join(str(shown.get(key, key)) for key in chosen)

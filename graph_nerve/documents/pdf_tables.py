@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from itertools import groupby, pairwise
+from itertools import pairwise
 from math import inf
 from typing import Any
 
@@ -22,6 +22,7 @@ class _Piece:
     left: float
     right: float
     reach: float = 0
+    """The widest gap after it that is only a space, and not a new cell."""
 
 
 @dataclass
@@ -35,24 +36,32 @@ class _Line:
 
 
 def with_tables(page: Any, always: bool) -> str:
-    """Returns the text of pdfplumber's page in the order of drawing, if it has a table."""
-    ruled = [one for one in page.find_tables() if len(one.rows) > 1 and len(one.columns) > 1]
-    boxes = [(n, box) for n, one in enumerate(ruled) for box in one.cells]
+    """Returns the text of pdfplumber's page in the order of drawing.
+
+    The text is empty if the page has no table, unless `always` is set.
+    """
+    ruled = [
+        found for found in page.find_tables() if len(found.rows) > 1 and len(found.columns) > 1
+    ]
+    boxes = [(index, box) for index, found in enumerate(ruled) for box in found.cells]
     inside: dict[Any, list[Any]] = {box: [] for _, box in boxes}
     lines: list[_Line] = []
-    places: dict[int, _Line] = {}
+    places: dict[int, _Line] = {}  # The line that stands for each ruled table.
     for word in _words(page):
-        x, y = (word["x0"] + word["x1"]) / 2, (word["top"] + word["bottom"]) / 2
-        for n, box in boxes:
-            if box[0] <= x < box[2] and box[1] <= y < box[3]:
+        x = (word["x0"] + word["x1"]) / 2
+        y = (word["top"] + word["bottom"]) / 2
+        for index, box in boxes:
+            left, top, right, bottom = box
+            if left <= x < right and top <= y < bottom:
                 inside[box].append(word)
-                if n not in places:
-                    lines.append(places.setdefault(n, _Line(-1000, 0, [])))
+                if index not in places:
+                    places[index] = _Line(-1000, 0, [])  # Off the page, so that no word joins it.
+                    lines.append(places[index])
                 break
         else:
             _add(lines, word)
-    for n, line in places.items():
-        line.ruled = _ruled({box: inside[box] for box in ruled[n].cells})
+    for index, line in places.items():
+        line.ruled = _ruled({box: inside[box] for box in ruled[index].cells})
     runs = _runs(_join_columns(lines))
     if not (always or places or any(is_table for is_table, _ in runs)):
         return ""
@@ -62,7 +71,7 @@ def with_tables(page: Any, always: bool) -> str:
 def _words(page: Any) -> list[Any]:
     """Gives each word its `reach`: the widest gap after it that is only a space."""
     words: list[Any] = page.extract_words(**_WORDS)
-    spaced = {id(one) for one, after in pairwise(page.chars) if after["text"].isspace()}
+    spaced = {id(char) for char, after in pairwise(page.chars) if after["text"].isspace()}
     draws_spaces = len(spaced) > len(words) / 2  # TeX draws none, and only leaves gaps.
     for word in words:
         ends_cell = draws_spaces and id(word["chars"][-1]) not in spaced
@@ -71,14 +80,22 @@ def _words(page: Any) -> list[Any]:
 
 
 def _add(lines: list[_Line], word: Any) -> None:
-    piece, size = _Piece(word["text"], word["x0"], word["x1"], word["reach"]), word["height"]
+    """Adds a word to the last piece, or starts a new piece or line with it."""
+    piece = _Piece(word["text"], word["x0"], word["x1"], word["reach"])
+    size = word["height"]
     if not lines or abs(lines[-1].bottom - word["bottom"]) > max(size, lines[-1].size) / 2:
         lines.append(_Line(word["bottom"], size, [piece]))
-    elif -size < piece.left - (last := lines[-1].pieces[-1]).right < last.reach:
-        last.text += " " * (abs(piece.left - last.right) > size / 10) + piece.text
-        last.right, last.reach = piece.right, piece.reach
-    else:
+        return
+    last = lines[-1].pieces[-1]
+    gap = piece.left - last.right
+    if not -size < gap < last.reach:
         lines[-1].pieces.append(piece)
+        return
+    if abs(gap) > size / 10:
+        last.text += " "
+    last.text += piece.text
+    last.right = piece.right
+    last.reach = piece.reach
 
 
 def _join_columns(lines: list[_Line]) -> list[_Line]:
@@ -86,9 +103,10 @@ def _join_columns(lines: list[_Line]) -> list[_Line]:
     joined: list[_Line] = []
     short: list[_Line] = []
     for line in lines:
-        is_short = bool(line.pieces) and all(len(one.text) <= _SHORT for one in line.pieces)
+        is_short = bool(line.pieces) and all(len(piece.text) <= _SHORT for piece in line.pieces)
         near = [*joined[-_WRAPPED:], *short] if is_short or len(line.pieces) > 1 else []
-        if twin := next((one for one in near if abs(one.bottom - line.bottom) < 1), None):
+        twin = next((earlier for earlier in near if abs(earlier.bottom - line.bottom) < 1), None)
+        if twin:
             twin.pieces += line.pieces
         else:
             short = [*short, line] if is_short else []
@@ -99,13 +117,21 @@ def _join_columns(lines: list[_Line]) -> list[_Line]:
 def _runs(lines: list[_Line]) -> list[tuple[bool, list[_Line]]]:
     """Groups the lines, and tells which groups are tables."""
     groups: list[list[_Line]] = []
-    for n, line in enumerate(lines):
-        if groups and _continues(groups[-1], line, lines[n + 1 : n + _WRAPPED]):
+    for index, line in enumerate(lines):
+        if groups and _continues(groups[-1], line, lines[index + 1 : index + _WRAPPED]):
             groups[-1].append(line)
         else:
             groups.append([line])
-    kinds = groupby(groups, lambda group: id(group) if sum(map(_is_row, group)) > 1 else 0)
-    return [(bool(key), [line for group in same for line in group]) for key, same in kinds]
+    runs: list[tuple[bool, list[_Line]]] = []
+    follows_prose = False
+    for group in groups:
+        is_table = sum(map(_is_row, group)) > 1
+        if follows_prose and not is_table:
+            runs[-1][1].extend(group)
+        else:
+            runs.append((is_table, group))
+        follows_prose = not is_table
+    return runs
 
 
 def _is_row(line: _Line) -> bool:
@@ -119,9 +145,9 @@ def _continues(rows: list[_Line], line: _Line, following: list[_Line]) -> bool:
     if _is_row(line):
         return True
     # A lone piece may be a wrapped cell or a subheading, but not if it runs across the columns.
-    columns = _columns([one for one in (*rows, *following[:1]) if _is_row(one)])
+    columns = _columns([row for row in (*rows, *following[:1]) if _is_row(row)])
     is_inside = line.pieces[0].left > columns[0].right or any(map(_is_row, following[:2]))
-    return is_inside and sum(_overlap(one, line.pieces[-1]) > 0 for one in columns) <= 1
+    return is_inside and sum(_overlap(column, line.pieces[-1]) > 0 for column in columns) <= 1
 
 
 def _columns(lines: list[_Line]) -> list[_Piece]:
@@ -130,18 +156,20 @@ def _columns(lines: list[_Line]) -> list[_Piece]:
     for line in sorted(lines, key=lambda line: -len(line.pieces)):
         taken: list[_Piece] = []
         for piece in line.pieces:
-            touched = [one for one in columns if _overlap(one, piece) > 0 and one not in taken]
+            touched = [
+                column for column in columns if _overlap(column, piece) > 0 and column not in taken
+            ]
             if not touched:
                 columns.append(_Piece("", piece.left, piece.right))
             elif len(touched) == 1:
                 touched[0].left = min(touched[0].left, piece.left)
                 touched[0].right = max(touched[0].right, piece.right)
             taken += touched[:1]
-    return sorted(columns, key=lambda one: one.left)
+    return sorted(columns, key=lambda column: column.left)
 
 
-def _overlap(a: _Piece, b: _Piece) -> float:
-    return min(a.right, b.right) - max(a.left, b.left)
+def _overlap(first: _Piece, second: _Piece) -> float:
+    return min(first.right, second.right) - max(first.left, second.left)
 
 
 def _aligned(lines: list[_Line]) -> str:
@@ -151,52 +179,62 @@ def _aligned(lines: list[_Line]) -> str:
     bottom = -inf
     for line in lines:
         if abs(line.bottom - bottom) > 0.75 * line.size:  # Or it is a wrapped cell of that row.
-            rows.append({n: "" for n in range(len(columns)) if n not in moved})
+            rows.append({column: "" for column in range(len(columns)) if column not in moved})
             bottom = line.bottom
-        for piece in sorted(line.pieces, key=lambda one: one.left):
-            n = _nearest(columns, piece)
-            rows[-1][moved.get(n, n)] += f" {piece.text}"
+        for piece in sorted(line.pieces, key=lambda piece: piece.left):
+            column = _nearest(columns, piece)
+            rows[-1][moved.get(column, column)] += f" {piece.text}"
     return table([[Cell(text) for text in row.values()] for row in rows])
 
 
 def _under_headings(columns: list[_Piece], lines: list[_Line]) -> dict[int, int]:
-    """Moves values to the heading beside them, which is aligned another way and misses them."""
+    """Maps each column with no heading to the neighbour that holds its heading.
+
+    A heading that is aligned differently from its values may not overlap them.
+    """
     used = [{_nearest(columns, piece) for piece in line.pieces} for line in lines]
     pieces = [piece for line in lines for piece in line.pieces]
+    headed = used[0]
     filled = set().union(*used[1:])
-    return {
-        n: m
-        for n in filled - used[0]
-        for m in sorted({n - 1, n + 1} & used[0], reverse=True)
-        if not any({n, m} <= row for row in used)
-        if m not in filled
-        or any(min(_overlap(one, columns[n]), _overlap(one, columns[m])) > 0 for one in pieces)
-    }
+    moved = {}
+    for column in filled - headed:
+        for neighbour in sorted({column - 1, column + 1} & headed, reverse=True):
+            if any({column, neighbour} <= row for row in used):
+                continue
+            is_bridged = any(
+                _overlap(piece, columns[column]) > 0 and _overlap(piece, columns[neighbour]) > 0
+                for piece in pieces
+            )
+            if neighbour not in filled or is_bridged:
+                moved[column] = neighbour
+    return moved
 
 
 def _nearest(columns: list[_Piece], piece: _Piece) -> int:
-    return max(range(len(columns)), key=lambda n: _overlap(columns[n], piece))
+    return max(range(len(columns)), key=lambda index: _overlap(columns[index], piece))
 
 
 def _plain(lines: list[_Line]) -> str:
     return "\n".join(
-        f"\n{line.ruled}\n" if line.ruled else "  ".join(one.text for one in line.pieces)
+        f"\n{line.ruled}\n" if line.ruled else "  ".join(piece.text for piece in line.pieces)
         for line in lines
     )
 
 
 def _ruled(cells: dict[Any, list[Any]]) -> str:
+    """Writes a ruled table, from the words in each box of (left, top, right, bottom)."""
     texts = {}
     for box, words in cells.items():
         lines: list[_Line] = []
         for word in words:
             _add(lines, word)
         texts[box] = _plain(lines)
-    xs, ys = (sorted({box[n] for box in cells for n in ends}) for ends in ((0, 2), (1, 3)))
+    xs = sorted({x for left, _, right, _ in cells for x in (left, right)})
+    ys = sorted({y for _, top, _, bottom in cells for y in (top, bottom)})
     rows = []
     for top in ys[:-1]:
         across = [box for box in cells if box[1] <= top < box[3]]
-        row = [next((texts[b] for b in across if b[0] <= x < b[2]), "") for x in xs[:-1]]
+        row = [next((texts[box] for box in across if box[0] <= x < box[2]), "") for x in xs[:-1]]
         if any(row):
             rows.append([Cell(texts[across[0]])] if len(across) == 1 else list(map(Cell, row)))
     return table(rows)

@@ -32,13 +32,16 @@ class Converter:
     """One process that reads file after file, for one thread. It starts on first use."""
 
     def __init__(self, stop: StopSignal | None = None, seconds: float | None = None) -> None:
-        self._stop, self._seconds = stop or StopSignal(), min(seconds or MAX_SECONDS, MAX_SECONDS)
+        self._stop = stop or StopSignal()
+        self._seconds = min(seconds or MAX_SECONDS, MAX_SECONDS)
         self._process: subprocess.Popen[bytes] | None = None
 
     def run(self, read: Callable[..., list[Part]], *args: object) -> list[Part]:
         """Returns `read(*args)`, or raises `UnreadableFile`. `read` is a module's function."""
         self._stop.check()
-        process = self._process = self._process or _start()
+        if self._process is None:
+            self._process = _start()
+        process = self._process
         try:
             line = self._stop.run_with_timeout(self._seconds, partial(_ask, process, read, args))
         except BaseException as error:
@@ -51,13 +54,16 @@ class Converter:
             if process.returncode == _OUT_OF_MEMORY:
                 raise UnreadableFile(f"it needs over {MAX_MEMORY // 10**6} MB of memory: split it")
             raise UnreadableFile("its reader crashed: open it and save it again")
-        kind, answer = json.loads(line)  # Not pickle: that process parses what strangers send.
+        kind, answer = json.loads(line)  # Not pickle, as the child parses untrusted files.
+        if kind == "setup":
+            raise SetupError(answer)
         if kind != "parts":
-            raise (SetupError if kind == "setup" else UnreadableFile)(answer)
+            raise UnreadableFile(answer)
         return [(place, text) for place, text in answer]
 
     def close(self) -> None:
-        if process := self._process:
+        process = self._process
+        if process:
             self._process = None
             process.kill()
             with suppress(BrokenPipeError):
@@ -66,8 +72,9 @@ class Converter:
 
 
 def _start() -> subprocess.Popen[bytes]:
-    # Neither the working folder, where a model may write modules, nor the keys go with it.
-    paths = [one for one in sys.path if Path(one).is_absolute() and Path(one) != Path.cwd()]
+    # The child gets no API keys, and imports nothing from the working folder, where a model may
+    # have written modules.
+    paths = [path for path in sys.path if Path(path).is_absolute() and Path(path) != Path.cwd()]
     paths.append(str(Path(__file__).parents[2]))
     kept = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "TMPDIR") if name in os.environ}
     return subprocess.Popen(
@@ -91,10 +98,12 @@ def _ask(process: subprocess.Popen[bytes], *request: object) -> bytes:
 
 def serve() -> None:
     """The child's side: answers each request on stdin with a line of JSON."""
-    most, answers, sys.stdout = int(sys.argv[1]), sys.stdout, sys.stderr
-    threading.Thread(target=_watch, args=(os.getppid(), most), daemon=True).start()
+    max_memory = int(sys.argv[1])
+    answers = sys.stdout
+    sys.stdout = sys.stderr  # What a parser prints must not get among the answers.
+    threading.Thread(target=_watch, args=(os.getppid(), max_memory), daemon=True).start()
     with suppress(ValueError, OSError):  # A lower limit is set already, or this is macOS.
-        resource.setrlimit(resource.RLIMIT_DATA, (most, most))
+        resource.setrlimit(resource.RLIMIT_DATA, (max_memory, max_memory))
     sys.setrecursionlimit(20_000)  # Tags that are never closed nest deeply.
     try:
         while True:
@@ -113,10 +122,13 @@ def _answer(read: Callable[..., list[Part]], args: tuple[Any, ...]) -> tuple[str
         return "setup", str(error)
 
 
-def _watch(parent: int, most: int) -> None:
+def _watch(parent: int, max_memory: int) -> None:
     """Exits when the parent is killed, and applies the memory limit where the system doesn't."""
     while os.getppid() == parent:
-        if sys.platform == "darwin" and resource.getrusage(resource.RUSAGE_SELF).ru_maxrss > most:
+        if (
+            sys.platform == "darwin"
+            and resource.getrusage(resource.RUSAGE_SELF).ru_maxrss > max_memory
+        ):
             os._exit(_OUT_OF_MEMORY)
         time.sleep(0.1)
     os._exit(1)

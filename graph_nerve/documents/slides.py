@@ -6,8 +6,11 @@ from graph_nerve.documents.parts import Part, attempt, blocks, note
 
 
 def read_slides(deck: Member) -> list[Part]:
-    slides = (deck.follow(link_id(one)) for one in find_all(deck.root, "sldIdLst/sldId"))
-    return [(f"slide {n}", attempt("slide", _slide, one)) for n, one in enumerate(slides, 1)]
+    parts = []
+    for number, entry in enumerate(find_all(deck.root, "sldIdLst/sldId"), 1):
+        slide = deck.follow(link_id(entry))
+        parts.append((f"slide {number}", attempt("slide", _slide, slide)))
+    return parts
 
 
 def _slide(slide: Member) -> str:
@@ -17,16 +20,16 @@ def _slide(slide: Member) -> str:
             "[hidden slide]" if slide.root.get("show") in ("0", "false") else "",
             shapes(sorted(tree, key=_position), slide),
             attempt("layout", _background, slide),
-            *(attempt("speaker notes", _notes, one) for one in slide.linked("notesSlide")),
-            *(attempt("comments", _comments, one) for one in slide.linked("comments")),
+            *(attempt("speaker notes", _notes, member) for member in slide.linked("notesSlide")),
+            *(attempt("comments", _comments, member) for member in slide.linked("comments")),
         ]
     )
 
 
 def _position(shape: Node) -> tuple[bool, float, float]:
     """Sorts the title first, and the rest from top to bottom."""
-    place = [value(shape, ".//off", axis) for axis in "yx"]
-    y, x = (float(one) if one.lstrip("-").isdecimal() else 0 for one in place)
+    offsets = [value(shape, ".//off", axis) for axis in "yx"]
+    y, x = (float(offset) if offset.lstrip("-").isdecimal() else 0 for offset in offsets)
     return value(shape, "nvSpPr/nvPr/ph", "type") not in ("title", "ctrTitle"), y, x
 
 
@@ -35,21 +38,27 @@ def _background(member: Member, above: str = "slideLayout") -> str:
     if member.root.get("showMasterSp") in ("0", "false"):
         return ""
     texts = []
-    for one in member.linked(above):
-        fixed = [shape for shape in find_all(one.root, ".//sp") if find(shape, ".//ph") is None]
-        texts += [paragraphs(shape, one) for shape in fixed]
-        texts.append(_background(one, "slideMaster") if above == "slideLayout" else "")
+    for template in member.linked(above):
+        fixed = [
+            shape for shape in find_all(template.root, ".//sp") if find(shape, ".//ph") is None
+        ]
+        texts += [paragraphs(shape, template) for shape in fixed]
+        if above == "slideLayout":
+            texts.append(_background(template, "slideMaster"))
     return blocks(texts)
 
 
 def _notes(page: Member) -> str:
     drawn = find_all(page.root, ".//sp")
-    said = (one for one in drawn if value(one, ".//ph", "type") not in ("sldNum", "sldImg", "dt"))
-    return note("speaker notes", blocks(paragraphs(one, page) for one in said))
+    written = (
+        shape for shape in drawn if value(shape, ".//ph", "type") not in ("sldNum", "sldImg", "dt")
+    )
+    return note("speaker notes", blocks(paragraphs(shape, page) for shape in written))
 
 
 def _comments(member: Member) -> str:
-    return blocks(
-        note("comment", one.text or "" if tag(one) == "text" else paragraphs(one, member))
-        for one in member.root.iter("{*}text", "{*}txBody")
-    )
+    comments = []
+    for node in member.root.iter("{*}text", "{*}txBody"):  # The old form, and the threaded one.
+        text = node.text if tag(node) == "text" else paragraphs(node, member)
+        comments.append(note("comment", text or ""))
+    return blocks(comments)

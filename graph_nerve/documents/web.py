@@ -20,9 +20,10 @@ def read_html(source: str) -> str:
         unseen.extract()
     for tag in page.find_all(("img", "input", "select", "math", "sup", *_EMBEDDED))[::-1]:
         tag.replace_with(_stand_in(tag))
-    for one in [one for tag in page.find_all(_is_hidden) for one in tag.find_all(string=True)]:
-        if one.parent and type(one) is NavigableString:  # Not a comment, nor marked already.
-            one.replace_with(f" {note('hidden', one)} ")
+    hidden = [string for tag in page.find_all(_is_hidden) for string in tag.find_all(string=True)]
+    for string in hidden:
+        if string.parent and type(string) is NavigableString:  # Not a comment, nor marked already.
+            string.replace_with(f" {note('hidden', string)} ")
     for link in page.select('a[href^="data:"], a[href^="javascript:"]'):
         link.unwrap()
     # Escapes would turn max_size into max\_size, for the model and for a search.
@@ -32,11 +33,12 @@ def read_html(source: str) -> str:
 
 
 def _is_hidden(tag: Tag) -> bool:
-    """Its text is kept and marked, since a page may show it on a click."""
+    """Checks for a hidden element. Its text is kept and marked, as a click may show it."""
     return tag.has_attr("hidden") or bool(_HIDING.search(str(tag.get("style", ""))))
 
 
 def _stand_in(tag: Tag) -> str:
+    """Returns the text that replaces an element which Markdown has no form for."""
     match tag.name, str(tag.get("type", "")).lower():
         case "img", _:
             return "" if tag.get("alt") == "" else left_out("picture", str(tag.get("alt", "")))
@@ -48,7 +50,7 @@ def _stand_in(tag: Tag) -> str:
             return f" {tag.get('value', '')} "
         case "select", _:
             chosen = tag.select("option[selected]") or tag.select("option")[:1]
-            return f" {', '.join(one.get_text() for one in chosen)} "
+            return f" {', '.join(option.get_text() for option in chosen)} "
         case "math", _:
             return f"${tag.get('alttext') or tag.get_text(' ', strip=True)}$"
         case "sup", _:
@@ -71,22 +73,34 @@ class _Markdown(MarkdownConverter):
         return text
 
     def convert_table(self, el: Tag, text: str, parent_tags: Any) -> str:
-        groups: dict[int, list[list[Cell]]] = {}
-        own = [row for row in el.find_all("tr") if row.find_parent("table") is el]
-        order: dict[str, int] = {"thead": 0, "tfoot": 2}
-        for row in sorted(own, key=lambda row: order.get(getattr(row.parent, "name", ""), 1)):
-            cells = [one for one in row.find_all(("td", "th")) if one.find_parent("tr") is row]
-            groups.setdefault(id(row.parent), []).append([_cell(one) for one in cells])
-        rows = [  # A span ends with its group of rows, and 0 means all of them.
-            [one._replace(rows=min(one.rows or len(group), len(group) - n)) for one in cells]
-            for group in groups.values()
-            for n, cells in enumerate(group)
-        ]
-        texts = [one.text for cells in rows for one in cells]
+        rows = _rows(el)
+        texts = [cell.text for cells in rows for cell in cells]
         is_layout = len(texts) == 1 or el.get("role") == "presentation"
-        return f"\n\n{blocks([text, *(texts if is_layout else [table(rows)])])}\n\n"
+        content = texts if is_layout else [table(rows)]
+        return f"\n\n{blocks([text, *content])}\n\n"
+
+
+def _rows(element: Tag) -> list[list[Cell]]:
+    """Returns a table's own rows, with its head first and its foot last."""
+    order: dict[str, int] = {"thead": 0, "tfoot": 2}
+    own = [row for row in element.find_all("tr") if row.find_parent("table") is element]
+    groups: dict[int, list[list[Cell]]] = {}
+    for row in sorted(own, key=lambda row: order.get(getattr(row.parent, "name", ""), 1)):
+        tags = [tag for tag in row.find_all(("td", "th")) if tag.find_parent("tr") is row]
+        groups.setdefault(id(row.parent), []).append([_cell(tag) for tag in tags])
+    rows = []
+    for group in groups.values():
+        for position, cells in enumerate(group):
+            # A span ends with its group of rows, and a span of 0 covers all that are left.
+            left = len(group) - position
+            rows.append([cell._replace(rows=min(cell.rows or left, left)) for cell in cells])
+    return rows
 
 
 def _cell(tag: Tag) -> Cell:
-    spans = (re.match(r"\s*(\d{1,6})", str(tag.get(name))) for name in ("colspan", "rowspan"))
-    return Cell(str(tag.get("data-text", "")), *(int(span[1]) if span else 1 for span in spans))
+    return Cell(str(tag.get("data-text", "")), _span(tag, "colspan"), _span(tag, "rowspan"))
+
+
+def _span(tag: Tag, attribute: str) -> int:
+    found = re.match(r"\s*(\d{1,6})", str(tag.get(attribute)))
+    return int(found[1]) if found else 1

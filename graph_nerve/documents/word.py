@@ -30,35 +30,45 @@ _SYMBOLS = {
 
 
 def read_word(document: Member) -> str:
+    """Returns the headers, the body, the notes and comments, and the footers."""
     numbering = Numbering(document)
+    body = _Text(document, numbering).inside(document.root)
+    headers = _margins(document, "header", numbering)
+    footers = _margins(document, "footer", numbering)
+    notes = [
+        attempt(kind, _notes, member, kind, numbering)
+        for kind in _NOTES
+        for member in document.linked(f"{kind}s")
+    ]
+    return blocks([*headers, body, *notes, *footers])
 
-    def margin(member: Member, kind: str) -> str:
+
+def _margins(document: Member, kind: str, numbering: Numbering) -> list[str]:
+    """Returns each different header or footer once."""
+
+    def read(member: Member) -> str:
         return note(kind, _Text(member, numbering).inside(member.root))
 
-    def notes(member: Member, kind: str) -> str:
-        texts = []
-        for one in find_all(member.root, kind):
-            author = value(one, name="author")
-            label = f"{kind} {value(one, name='id')}{author and ' by '}{author}"
-            texts.append(note(label, _Text(member, numbering).inside(one)))
-        return blocks(texts)
+    return list(dict.fromkeys(attempt(kind, read, member) for member in document.linked(kind)))
 
-    body = _Text(document, numbering).inside(document.root)
-    top, bottom = (
-        dict.fromkeys(attempt(kind, margin, one, kind) for one in document.linked(kind))
-        for kind in ("header", "footer")
-    )
-    ends = [
-        attempt(kind, notes, one, kind) for kind in _NOTES for one in document.linked(f"{kind}s")
-    ]
-    return blocks([*top, body, *ends, *bottom])
+
+def _notes(member: Member, kind: str, numbering: Numbering) -> str:
+    texts = []
+    for node in find_all(member.root, kind):
+        label = f"{kind} {value(node, name='id')}"
+        author = value(node, name="author")
+        if author:
+            label += f" by {author}"
+        texts.append(note(label, _Text(member, numbering).inside(node)))
+    return blocks(texts)
 
 
 class _Text:
     """Writes the elements of one member."""
 
     def __init__(self, member: Member, numbering: Numbering) -> None:
-        self._member, self._numbering = member, numbering
+        self._member = member
+        self._numbering = numbering
 
     def inside(self, node: Node) -> str:
         return re.sub(r"\n{3,}", "\n\n", self._children(node)).strip("\n")
@@ -95,9 +105,9 @@ class _Text:
                 return f"[{name.removesuffix('Reference')} {value(node, name='id')}]"
             case "txbxContent":
                 return f"\n{note('text box', self.inside(node))}\n"
-            case "textpath":
+            case "textpath":  # WordArt, such as a watermark.
                 return value(node, name="string")
-            case "rt":
+            case "rt":  # A phonetic guide.
                 return f"({self._children(node)})"
             case "ffData":
                 return _field(node)
@@ -107,7 +117,7 @@ class _Text:
             case "pic" | "imagedata":
                 about = value(next(node.iterancestors("{*}drawing"), None), ".//docPr", "descr")
                 return left_out("picture", about)
-            case "graphicData" if any(tag(one) in ("chart", "relIds") for one in node):
+            case "graphicData" if any(tag(child) in ("chart", "relIds") for child in node):
                 return f"\n\n{graphic(node, self._member)}\n\n"
             case "object" | "altChunk" | "subDoc" | "contentPart":
                 return left_out("embedded object", value(node, "OLEObject", "ProgID"))
@@ -120,7 +130,8 @@ class _Text:
             column = min(int(value(row, "trPr/gridBefore", default="0")), 64)
             cells = [Cell("")] * column
             for cell in _own(row, "tc"):
-                text, span = self.inside(cell), int(value(cell, "tcPr/gridSpan", default="1"))
+                text = self.inside(cell)
+                span = int(value(cell, "tcPr/gridSpan", default="1"))
                 if _continues(cell, "vMerge"):
                     text = above.get(column, text)
                 elif _continues(cell, "hMerge") and cells:
@@ -133,6 +144,7 @@ class _Text:
 
 
 def _mark(node: Node) -> str:
+    """Returns the template that marks a run as changed, struck out or raised."""
     if tag(node) in _CHANGES:
         return f"[{_CHANGES[tag(node)]}: {{}}]"
     if tag(node) != "r":
@@ -148,7 +160,10 @@ def _mark(node: Node) -> str:
 def _own(node: Node, name: str) -> Iterator[Node]:
     """Yields rows or cells, through any content controls that wrap them."""
     for child in node:
-        yield from [child] if tag(child) == name else _own(child, name)
+        if tag(child) == name:
+            yield child
+        else:
+            yield from _own(child, name)
 
 
 def _continues(cell: Node, merge: str) -> bool:
@@ -156,9 +171,13 @@ def _continues(cell: Node, merge: str) -> bool:
 
 
 def _field(node: Node) -> str:
-    if (box := find(node, "checkBox")) is not None:
-        return "☒" if is_on(box, "default" if find(box, "checked") is None else "checked") else "☐"
-    if entries := find_all(node, "ddList/listEntry"):
+    """Returns the state of a form's check box or drop-down list."""
+    box = find(node, "checkBox")
+    if box is not None:
+        state = "default" if find(box, "checked") is None else "checked"
+        return "☒" if is_on(box, state) else "☐"
+    entries = find_all(node, "ddList/listEntry")
+    if entries:
         chosen = value(node, "ddList/result") or value(node, "ddList/default", default="0")
         return value(entries[int(chosen)])
     return ""

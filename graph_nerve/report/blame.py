@@ -14,8 +14,9 @@ class Place(NamedTuple):
     calls: tuple[CallEntry, ...] = ()
 
     def is_in(self, branch: str) -> bool:
-        keys = [call.key for call in self.calls]
-        return branch in keys or any(s.stage and str(s.number) == branch for s in self.steps)
+        calls = [call.key for call in self.calls]
+        stages = [str(step.number) for step in self.steps if step.stage]
+        return branch in calls or branch in stages
 
     @property
     def label(self) -> str:
@@ -70,12 +71,15 @@ def _find_unfinished(place: Place) -> Iterator[Place]:
     steps = list(place.track.steps.values())
     if not steps:
         yield place
-    for step in steps if steps and steps[0].stage else steps[-1:]:
+        return
+    # A workflow's stages run side by side, while only an agent's last step can be under way.
+    for step in steps if steps[0].stage else steps[-1:]:
         here = place._replace(steps=(*place.steps, step))
         calls = [call for call in step.calls if call.key in step.actions and not call.finished]
         if not calls and not step.stage:
             yield here
-        for call in [one for one in calls if one.is_item] or calls:
+        items = [call for call in calls if call.is_item]
+        for call in items or calls:
             inside = here._replace(calls=(*place.calls, call))
             if call.child and call.child.start and call.child.state.status == "running":
                 yield from _find_unfinished(inside._replace(track=call.child))

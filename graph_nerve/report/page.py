@@ -16,12 +16,12 @@ from graph_nerve.core.run import FINAL
 from graph_nerve.core.text import make_printable
 from graph_nerve.machine.run_log import data_url
 from graph_nerve.report.blame import Place, find_blamed, find_calls
-from graph_nerve.report.layout import lay_out
 from graph_nerve.report.sections import chart, describe_stages, dialogue
 from graph_nerve.report.timeline import timeline
 from graph_nerve.report.tree import Note, Turn
 from graph_nerve.spec.workflow import Workflow
 from graph_nerve.store.stored_run import StoredRun
+from graph_nerve.views.diagram import lay_out
 from graph_nerve.views.summaries import format_generator, suggest_command
 from graph_nerve.views.text import format_cost, format_count
 
@@ -30,13 +30,43 @@ _TEMPLATES = Path(__file__).parent / "templates"
 
 def render(stored: StoredRun, frame: Template | None = None, **more: Any) -> str:
     """Returns the report, or else a `frame` that extends it as `base` and may read `more`."""
-    run, history = stored.summary(), list(stored.events())
+    run = stored.summary()
+    history = list(stored.events())
     config = stored.config()
     workflow = config.tasklet if isinstance(config.tasklet, Workflow) else None
     track = timeline(history, run.status, [*workflow.tasks] if workflow else ())
-    steps, calls = track.steps.values(), list(find_calls(Place(track)))
-    tokens = {s.number: (float(s.model.input_tokens), float(s.model.output_tokens)) for s in steps}
-    seconds = {s.number: s.seconds for s in steps}
+    steps = track.steps.values()
+    calls = list(find_calls(Place(track)))
+    tokens = {
+        step.number: (float(step.model.input_tokens), float(step.model.output_tokens))
+        for step in steps
+    }
+    seconds = {step.number: step.seconds for step in steps}
+    base = _make_environment(stored).get_template("page.html")
+    return (frame or base).render(
+        more,
+        base=base,
+        run=run,
+        started=datetime.fromtimestamp(run.started, UTC),
+        generator=format_generator(run),
+        track=track,
+        hint=suggest_command(run),
+        failures=[place for place in calls if place.calls[-1].has_failed],
+        waiting=[place for place in calls if place.calls[-1].is_waiting and run.status == "paused"],
+        blamed=[] if run.status in FINAL else find_blamed(track),
+        dialogue=dialogue(config, history) if not workflow else [],
+        workflow=workflow,
+        stages=describe_stages(workflow, track, run) if workflow else {},
+        layout=lay_out(workflow.needs) if workflow and workflow.tasks else None,
+        tokens=chart(tokens) if steps else None,
+        seconds=chart(seconds) if steps else None,
+        requests=list(_requests(history)),
+        style=read_asset("report.css"),
+        script=read_asset("report.js"),
+    )
+
+
+def _make_environment(stored: StoredRun) -> Environment:
     environment = Environment(
         loader=FileSystemLoader(_TEMPLATES),
         autoescape=True,
@@ -51,46 +81,28 @@ def render(stored: StoredRun, frame: Template | None = None, **more: Any) -> str
         text=_text,
         number=_number,
         duration=_duration,
-        picture=lambda n: data_url(n, stored),
+        picture=lambda attachment: data_url(attachment, stored),
     )
     environment.tests["note"] = lambda item: isinstance(item, Note)
     environment.tests["turn"] = lambda item: isinstance(item, Turn)
-    base = environment.get_template("page.html")
-    return (frame or base).render(
-        more,
-        base=base,
-        run=run,
-        started=datetime.fromtimestamp(run.started, UTC),
-        generator=format_generator(run),
-        track=track,
-        hint=suggest_command(run),
-        failures=[one for one in calls if (end := one.calls[-1].finished) and end.error],
-        waiting=[one for one in calls if one.calls[-1].is_waiting and run.status == "paused"],
-        blamed=[] if run.status in FINAL else find_blamed(track),
-        dialogue=dialogue(config, history) if not workflow else [],
-        workflow=workflow,
-        stages=describe_stages(workflow, track, run) if workflow else {},
-        layout=lay_out(workflow.needs) if workflow and workflow.tasks else None,
-        tokens=chart(tokens) if steps else None,
-        seconds=chart(seconds) if steps else None,
-        requests=list(_requests(history)),
-        style=read_asset("report.css"),
-        script=read_asset("report.js"),
-    )
+    return environment
 
 
 def _requests(history: list[Event]) -> Iterator[dict[str, Any]]:
     """Yields each request as a difference from the one at `base`, to avoid quadratic growth."""
     latest: dict[tuple[str, ...], int] = {}
     for number, asked in enumerate(event for event in history if isinstance(event, ModelAsked)):
+        place = (asked.branch, *asked.scope)
         yield {
-            "base": latest.get(place := (asked.branch, *asked.scope)),
+            "base": latest.get(place),
             "about": make_printable(f"{asked.generator}, {asked.call_format} format"),
             "system": asked.system and make_printable(asked.system),
             "tools": asked.tools and make_printable(_text(asked.tools)),
             "schema": asked.reply_schema and make_printable(_text(asked.reply_schema)),
             "kept": asked.kept,
-            "added": [[said["role"], make_printable(said["content"])] for said in asked.added],
+            "added": [
+                [message["role"], make_printable(message["content"])] for message in asked.added
+            ],
         }
         latest[place] = number
 
@@ -103,9 +115,9 @@ def read_asset(name: str | Path) -> dict[str, str]:
 
 
 def reveal_unprintable(value: object) -> object:
-    return (
-        make_printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
-    )
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return make_printable(value)
+    return value
 
 
 def _text(value: object) -> str:
@@ -117,7 +129,11 @@ def _number(value: float) -> str:
 
 
 def _duration(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
     if seconds < 60:
-        return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
+        return f"{seconds:.1f} s"
     minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+    if minutes < 60:
+        return f"{minutes} min {rest} s"
+    return f"{minutes // 60} h {minutes % 60} min"

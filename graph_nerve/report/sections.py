@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from graph_nerve.context.config import RunConfig
 from graph_nerve.core import events
 from graph_nerve.core.events import Attachment
+from graph_nerve.core.keys import CallKey
 from graph_nerve.core.run import UNDER_WAY, RunSummary
 from graph_nerve.report.blame import Place, find_calls
 from graph_nerve.report.tree import Step, Track
@@ -37,19 +38,24 @@ class Chart:
 
 def chart(values: dict[int, tuple[float, float]]) -> Chart:
     """Lays out two stacked values for each step. In a long run, a bar is the mean of several."""
-    numbers, bars = list(values), []
+    numbers = list(values)
+    bars = []
     per_bar = math.ceil(len(numbers) / MAX_BARS)
     for start in range(0, len(numbers), per_bar):
         group = numbers[start : start + per_bar]
         lower, upper = (fmean(values[number][part] for number in group) for part in (0, 1))
         bars.append(Bar(group[0], group[-1], lower, upper))
-    most = max(bar.lower + bar.upper for bar in bars) or 1
-    unit = 10 ** math.floor(math.log10(most))
-    top = next(n * unit for n in (1, 1.2, 1.6, 2, 2.4, 3, 4, 5, 6, 8, 10) if n * unit >= most)
+    tallest = max(bar.lower + bar.upper for bar in bars) or 1
+    unit = 10 ** math.floor(math.log10(tallest))
+    top = next(
+        factor * unit
+        for factor in (1, 1.2, 1.6, 2, 2.4, 3, 4, 5, 6, 8, 10)
+        if factor * unit >= tallest
+    )
     return Chart(bars, per_bar, top)
 
 
-class Said(NamedTuple):
+class Message(NamedTuple):
     """One message of a conversation."""
 
     role: str
@@ -61,39 +67,41 @@ class Said(NamedTuple):
     """The status with which it ends a turn."""
 
 
-def dialogue(config: RunConfig, history: Sequence[events.Event]) -> list[Said]:
+def dialogue(config: RunConfig, history: Sequence[events.Event]) -> list[Message]:
     """Returns the messages, or none if the run is one task rather than a conversation."""
-    said, turns, asked = [Said(*earlier) for earlier in config.history], 1, set[str]()
+    messages = [Message(*earlier) for earlier in config.history]
+    turns = 1
+    asked = set[tuple[str, str]]()
 
     def end_turn(status: str, content: Any) -> None:
-        if said and said[-1].ending:  # A turn that was resumed has only its last ending.
-            said.pop()
-        said.append(Said("assistant", content, ending=status))
+        if messages and messages[-1].ending:  # A turn that was resumed has only its last ending.
+            messages.pop()
+        messages.append(Message("assistant", content, ending=status))
 
     overruled = {
-        event.key.removesuffix(".evaluator")
+        CallKey(event.key).evaluated_call
         for event in history
         if isinstance(event, events.ActionFinished) and event.error == "denied"
     }
     for event in history:
         match event:
             case events.RunStarted(scope=[]):
-                said.append(Said("user", event.prompt, event.attachments, turns))
+                messages.append(Message("user", event.prompt, event.attachments, turns))
             case events.UserMessage():
                 turns += 1
-                said.append(Said("user", event.text, event.attachments, turns))
-            case events.QuestionAsked() if (identity := event.key + event.question) not in asked:
-                asked.add(identity)
-                said.append(Said("assistant", event.question))
+                messages.append(Message("user", event.text, event.attachments, turns))
+            case events.QuestionAsked() if (event.key, event.question) not in asked:
+                asked.add((event.key, event.question))  # A resumed run asks again.
+                messages.append(Message("assistant", event.question))
             case events.QuestionAnswered():
-                said.append(Said("user", event.text))
+                messages.append(Message("user", event.text))
             case events.ActionFinished(scope=[]):  # A fork keeps these, but not the run's endings.
                 for change in event.changes:
                     if change.kind == "finish" and event.key not in overruled:
                         end_turn(change.status, change.result)
             case events.RunFinished(scope=[]) if event.status != "paused":
                 end_turn(event.status, event.reason or event.result)
-    return said if config.is_chat or turns > 1 else []
+    return messages if config.is_chat or turns > 1 else []
 
 
 class StageView(NamedTuple):
@@ -112,18 +120,18 @@ class StageView(NamedTuple):
 
 
 def describe_stages(workflow: Workflow, track: Track, run: RunSummary) -> dict[str, StageView]:
-    waiting = {one.steps[0].number for one in find_calls(Place(track)) if one.calls[-1].is_waiting}
+    waiting = {
+        place.steps[0].number for place in find_calls(Place(track)) if place.calls[-1].is_waiting
+    }
     stages = {}
     for number, name in enumerate(workflow.tasks, 1):
         step = track.steps.get(number)
         stages[name] = StageView(name, _state_of(step, run, is_waiting=number in waiting), step)
     failed = {name for name, stage in stages.items() if stage.state == "failed"}
-    return {
-        name: stage._replace(state="blocked")
-        if stage.state == "skipped" and workflow.ancestors(name) & failed
-        else stage
-        for name, stage in stages.items()
-    }
+    for name, stage in stages.items():
+        if stage.state == "skipped" and workflow.ancestors(name) & failed:
+            stages[name] = stage._replace(state="blocked")
+    return stages
 
 
 def _state_of(step: Step | None, run: RunSummary, *, is_waiting: bool) -> str:
@@ -134,6 +142,7 @@ def _state_of(step: Step | None, run: RunSummary, *, is_waiting: bool) -> str:
     ends = [call.finished for call in step.actions.values() if not call.is_item]
     if all(ends):
         return "failed" if step.is_blamed or any(end and end.error for end in ends) else "complete"
-    if is_waiting and run.status in (*UNDER_WAY, "paused"):
+    may_go_on = run.status in (*UNDER_WAY, "paused")
+    if is_waiting and may_go_on:
         return "waiting"
-    return run.status if step.is_blamed or run.status in (*UNDER_WAY, "paused") else "stopped"
+    return run.status if step.is_blamed or may_go_on else "stopped"

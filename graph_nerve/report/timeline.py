@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from graph_nerve.core import events
 from graph_nerve.core.changes import Status
+from graph_nerve.core.keys import CallKey
 from graph_nerve.core.run import FINAL, UNDER_WAY, RunSummary, apply_event, next_goal
 from graph_nerve.report.blame import Place, blame, find_stops
 from graph_nerve.report.tree import CallEntry, Note, Step, Track, Turn, apply_changes
@@ -18,14 +19,16 @@ from graph_nerve.views.summaries import AWAITING_ANSWER
 
 _STUCK_STEPS = 5  # As in graph/loop_guard.py, which is slow to import.
 _ASKING = (events.ApprovalRequested, events.QuestionAsked)
-Path = list[tuple[Step, CallEntry]]
+Enclosing = list[tuple[Step, CallEntry]]
+"""The steps and calls around an event, outermost first."""
 
 
 class Clock:
     """Follows a run's events, and counts the seconds for which it has been at work."""
 
     def __init__(self) -> None:
-        self.now, self._is_stopped = 0.0, False
+        self.now = 0.0
+        self._is_stopped = False
         self._last: events.Event | None = None
         self._time = 0.0
 
@@ -34,21 +37,26 @@ class Clock:
         is_return = isinstance(event, events.RunResumed | events.RunQueued)
         if self._last and not (self._is_stopped or is_return or isinstance(self._last, _ASKING)):
             self.now += max(event.time - self._time, 0)  # Branches store events out of order.
-        self._last, self._time = event, max(self._time, event.time)
+        self._last = event
+        self._time = max(self._time, event.time)
         if is_return or (isinstance(event, events.RunFinished) and not event.scope):
             self._is_stopped = not isinstance(event, events.RunResumed)
 
 
 def timeline(history: Iterable[events.Event], status: Status, stages: Sequence[str] = ()) -> Track:
     """Builds the tree. It takes the run's `status`, since a killed run has no last event."""
-    root, asked, run, clock = Track(), 0, RunSummary(), Clock()
+    root = Track()
+    requests_made = 0
+    run = RunSummary()
+    clock = Clock()
     stops: list[Place] | None = None
     last_keys: dict[str, str] = {}  # By branch, for the events that have no key.
     changed: dict[str, CallEntry] = {}
     for event in history:
         apply_event(run, event)
-        key = last_keys[event.branch] = event.key or last_keys.get(event.branch, event.branch)
-        track, around = _place(root, event, key)
+        key = event.key or last_keys.get(event.branch, event.branch)
+        last_keys[event.branch] = key
+        track, around = _locate(root, event, key)
         clock.advance(event)
         match event:
             case events.RunResumed() | events.RunQueued():
@@ -60,9 +68,9 @@ def timeline(history: Iterable[events.Event], status: Status, stages: Sequence[s
             case events.RunFinished(scope=[], status="paused") if (
                 run.approvals and not run.question
             ):
-                # Of all branches, the pause belongs beside the call that it names.
+                # Several branches may be waiting. The pause goes beside the call that it names.
                 first = run.approvals[0]
-                _place(root, first, first.key)[0].action(first)
+                _locate(root, first, first.key)[0].action(first)
             case events.FileChanged():
                 changed[event.key] = track.action(event)
                 changed[event.key].file_change = event
@@ -71,16 +79,16 @@ def timeline(history: Iterable[events.Event], status: Status, stages: Sequence[s
                     changed[undone].is_undone = True
                 track.innermost.items.append(Note("info", f"Changes undone: {format_undo(event)}"))
             case events.ModelAsked():
-                track.step(event.step).requests.append(asked)
+                track.step(event.step).requests.append(requests_made)
                 track.step(event.step).notes += track.take_notes()
-                asked += 1
+                requests_made += 1
             case events.ModelReplied():
                 for step in (*(step for step, _ in around), track.step(event.step)):
                     step.model += event.usage
             case events.ActionFinished():
                 for step in (*(step for step, _ in around), track.step(event.step)):
                     step.action_seconds += event.usage.seconds
-        _add(track, event)
+        _add_to_track(track, event)
         _add_note(track, event)
         _extend_periods(track, around, event, clock.now)
     root.period.seconds = clock.now
@@ -91,7 +99,7 @@ def timeline(history: Iterable[events.Event], status: Status, stages: Sequence[s
     return root
 
 
-def _extend_periods(track: Track, around: Path, event: events.Event, now: float) -> None:
+def _extend_periods(track: Track, around: Enclosing, event: events.Event, now: float) -> None:
     for step, call in around:
         step.period.extend(now)
         call.period.extend(now)
@@ -102,9 +110,10 @@ def _extend_periods(track: Track, around: Path, event: events.Event, now: float)
 
 
 def _end_early(root: Track, stops: list[Place], event: events.RunFinished, now: float) -> None:
-    """Puts the ending where it arose. The work there went on until then, with no event."""
+    """Notes an early ending where it arose, and counts the unfinished work up to that time."""
     root.state.status = event.status
-    (stops[0].track if len(stops) == 1 else root).items.append(_note_ending(event, event.reason))
+    track = stops[0].track if len(stops) == 1 else root
+    track.items.append(_note_ending(event, event.reason))
     for place in stops:
         for call in place.calls:
             call.period.extend(now)
@@ -118,18 +127,22 @@ def _note_ending(event: events.RunFinished, reason: str | None) -> Note:
     return Note(event.status, event.status.capitalize() + (f": {reason}" if reason else ""))
 
 
-def _place(track: Track, event: events.Event, key: str) -> tuple[Track, Path]:
+def _locate(track: Track, event: events.Event, key: str) -> tuple[Track, Enclosing]:
     """Returns the event's track, and the steps and calls around it, which `key` names."""
-    around, keys = [], key.split("/")
+    around = []
+    parts = CallKey(key).parts
     for depth in range(1, len(event.scope) + 1):
-        if found := track.calls.get("/".join(keys[:depth]), track.latest):
-            _, action = track.latest = found
+        found = track.calls.get("/".join(parts[:depth]), track.latest)
+        if found:
+            track.latest = found
             around.append(found)
-            track = action.child = action.child or Track()
+            _, call = found
+            call.child = call.child or Track()
+            track = call.child
     return track, around
 
 
-def _add(track: Track, event: events.Event) -> None:
+def _add_to_track(track: Track, event: events.Event) -> None:
     match event:
         case events.RunStarted():
             track.start = event
@@ -152,30 +165,35 @@ def _add(track: Track, event: events.Event) -> None:
             step = track.step(event.step)
             step.reply = event
             step.unreached = {
-                c["key"]: CallEntry(c["name"], c["args"], c["key"]) for c in event.calls
+                call["key"]: CallEntry(call["name"], call["args"], call["key"])
+                for call in event.calls
             }
         case events.ApprovalRequested():
             action = track.action(event, event.name)
-            action.command, action.approved = event.command, None
+            action.command = event.command
+            action.approved = None
         case events.ApprovalAnswered():
             action = track.action(event)
-            action.approved, action.grounds = event.approved, format_grounds(event)
+            action.approved = event.approved
+            action.grounds = format_grounds(event)
         case events.ActionStarted():
             action = track.action(event, event.name)
-            action.args, action.started = event.args, True
+            action.args = event.args
+            action.started = True
             for number, value in enumerate(event.item_values, 1):
-                item = CallEntry(
-                    f"{event.name}[{number}]", key=f"{event.key}[{number}]", value=value
-                )
+                key = CallKey(event.key).item(number)
+                item = CallEntry(f"{event.name}[{number}]", key=key, value=value)
                 track.step(event.step).unreached[item.key] = item
         case events.ActionFinished():
             action = track.action(event, event.name)
-            action.finished, action.edited = event, apply_changes(track.state, event.changes)
+            action.finished = event
+            action.edited = apply_changes(track.state, event.changes)
         case events.RunFinished():
             track.state.status = event.status
             if event.status == "stuck":
                 for step in list(track.steps.values())[-_STUCK_STEPS:]:
-                    step.is_blamed |= not step.stage
+                    if not step.stage:
+                        step.is_blamed = True
 
 
 def _add_note(track: Track, event: events.Event) -> None:
@@ -186,14 +204,17 @@ def _add_note(track: Track, event: events.Event) -> None:
             listed = "\n".join(f"{key} = {text}" for key, text in event.memory.items())
             track.items.append(Note("state", _capitalise(format_loading(event)), quoted=listed))
         case events.HistoryCut():
-            text = _capitalise(format_cut(event)) + ". Its summary:" * bool(event.summary)
+            text = _capitalise(format_cut(event))
+            if event.summary:
+                text += ". Its summary:"
             track.step(event.step).notes.append(Note("info", text, quoted=event.summary))
         case events.Notice():
             notes = track.step(event.step).notes if event.step else track.items
             notes.append(Note(event.level, event.text))
             if event.key == str(event.step):  # It says why a stage did not run, or failed.
                 step = track.step(event.step)
-                step.stage, step.is_blamed = True, event.level == "warning"
+                step.stage = True
+                step.is_blamed = event.level == "warning"
         case events.HookFinished() if event.note and event.hook != "before_call":
             notes = track.step(event.step).notes if event.step else track.items
             notes.append(Note("info", f"Hook {event.hook}: {event.command}", quoted=event.note))
@@ -202,19 +223,26 @@ def _add_note(track: Track, event: events.Event) -> None:
                 Note("info", "State edited", apply_changes(track.state, event.changes))
             )
         case events.RunQueued() | events.RunResumed():
-            inner, how = track.innermost, _capitalise(format_resumption(event))
-            if isinstance(event, events.RunResumed):
-                if inner is not track and not event.worker:  # It may have a model of its own.
-                    is_same = event.generator == track.state.generator
-                    how = "Resumed" if is_same else f"Resumed; the run's model is {event.generator}"
-                track.state.generator = event.generator
-            inner.items.append(Note("info", how))
+            _note_resumption(track, event)
         case events.RunFinished(scope=[]):  # A child's ending is its call's outcome.
-            inner, reason = track.innermost, event.reason
+            inner = track.innermost
+            reason = event.reason
             call = inner.latest[1] if inner.latest else None
             if event.status == "paused" and call and call.question and call.answer is None:
                 reason = AWAITING_ANSWER
             inner.items.append(_note_ending(event, reason))
+
+
+def _note_resumption(track: Track, event: events.RunQueued | events.RunResumed) -> None:
+    inner = track.innermost
+    text = _capitalise(format_resumption(event))
+    if isinstance(event, events.RunResumed):
+        if inner is not track and not event.worker:  # A sub-agent may have a model of its own.
+            text = "Resumed"
+            if event.generator != track.state.generator:
+                text += f"; the run's model is {event.generator}"
+        track.state.generator = event.generator
+    inner.items.append(Note("info", text))
 
 
 def _capitalise(text: str) -> str:

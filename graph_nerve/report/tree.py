@@ -1,6 +1,5 @@
 """A run as a tree: a track holds steps, a step holds calls, and a call may hold a track."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
@@ -8,6 +7,7 @@ from typing import Any, NamedTuple
 
 from graph_nerve.core import changes, events
 from graph_nerve.core.events import Attachment
+from graph_nerve.core.keys import CallKey
 from graph_nerve.core.run import RunSummary, apply_event
 from graph_nerve.core.text import shorten
 from graph_nerve.core.usage import Usage
@@ -21,7 +21,8 @@ class Period:
     seconds: float = 0
 
     def extend(self, now: float) -> None:
-        self.start = now if self.start is None else self.start
+        if self.start is None:
+            self.start = now
         self.seconds = now - self.start
 
 
@@ -36,7 +37,10 @@ class Edit(NamedTuple):
 
 
 def apply_changes(state: RunSummary, made: list[changes.Change]) -> list[Edit]:
-    """Applies the changes to `state`, and returns what they added, changed or removed."""
+    """Applies the changes to `state`, and returns what they added, changed or removed.
+
+    That has to be worked out, as events carry only the new value.
+    """
     edits: list[Edit] = []
     for change in made:
         match change:
@@ -56,21 +60,30 @@ def apply_changes(state: RunSummary, made: list[changes.Change]) -> list[Edit]:
 
 
 def _value_edits(part: str, name: str, old: str | None, new: str | None) -> Iterator[Edit]:
-    if old != new:
-        verb = "added" if old is None else "removed" if new is None else "changed"
-        yield Edit(part, verb, name, old, new)
+    if old == new:
+        return
+    if old is None:
+        yield Edit(part, "added", name, old, new)
+    elif new is None:
+        yield Edit(part, "removed", name, old, new)
+    else:
+        yield Edit(part, "changed", name, old, new)
 
 
 def _plan_edits(old: list[changes.PlanStep], new: list[changes.PlanStep]) -> Iterator[Edit]:
     texts = [step["text"] for step in old], [step["text"] for step in new]
-    for tag, a, a_end, b, b_end in SequenceMatcher(None, *texts, autojunk=False).get_opcodes():
+    for tag, old_start, old_end, new_start, new_end in SequenceMatcher(
+        None, *texts, autojunk=False
+    ).get_opcodes():
         if tag == "equal":
-            for was, step in zip(old[a:a_end], new[b:b_end], strict=True):
+            for was, step in zip(old[old_start:old_end], new[new_start:new_end], strict=True):
                 if was != step:
                     yield Edit("plan", "done" if step["done"] else "reopened", new=step["text"])
         else:
-            yield from (Edit("plan", "removed", old=step["text"]) for step in old[a:a_end])
-            yield from (Edit("plan", "added", new=step["text"]) for step in new[b:b_end])
+            yield from (
+                Edit("plan", "removed", old=step["text"]) for step in old[old_start:old_end]
+            )
+            yield from (Edit("plan", "added", new=step["text"]) for step in new[new_start:new_end])
 
 
 @dataclass
@@ -120,7 +133,12 @@ class CallEntry:
 
     @property
     def is_item(self) -> bool:
-        return self.key.endswith("]")
+        key = CallKey(self.key)
+        return key.item_number is not None and key == key.first_link
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self.finished and self.finished.error)
 
     @property
     def is_waiting(self) -> bool:
@@ -130,15 +148,16 @@ class CallEntry:
 
     @property
     def has_problem(self) -> bool:
-        has_failed = bool(self.finished and self.finished.error)
-        return self.is_blamed or has_failed or bool(self.child and self.child.has_problem)
+        return self.is_blamed or self.has_failed or bool(self.child and self.child.has_problem)
 
     @property
     def label(self) -> str:
         """Its round and its item, if it is part of a stage."""
-        found = re.fullmatch(r"\d+(?:@(\d+))?(?:\[(\d+)])?", self.key)
-        numbers = zip(("round", "item"), found.groups() if found else (), strict=False)
-        label = " / ".join(f"{unit} {number}" for unit, number in numbers if number)
+        key = CallKey(self.key)
+        if key != key.first_link:
+            return ""
+        numbers = {"round": key.round_number, "item": key.item_number}
+        label = " / ".join(f"{unit} {number}" for unit, number in numbers.items() if number)
         return f"{label} ({shorten(self.value, 60)})" if self.value else label
 
 
@@ -176,9 +195,9 @@ class Step:
     @property
     def calls(self) -> list[CallEntry]:
         """Its calls. A stage's items are in their own order, whichever began first."""
-        calls = [*self.actions.values(), *(one for one in self.unreached.values() if one.name)]
+        calls = [*self.actions.values(), *(call for call in self.unreached.values() if call.name)]
         if self.stage:
-            calls.sort(key=lambda call: [*map(int, re.findall(r"\d+", call.key))])
+            calls.sort(key=lambda call: CallKey(call.key).order)
         return calls
 
     @property
@@ -217,16 +236,21 @@ class Track:
         return self
 
     def step(self, number: int) -> Step:
-        if number not in self.steps:
-            place = len(self.items)
-            if self.steps and number < next(reversed(self.steps)):  # Stages start in any order.
-                place = self.items.index(next(s for n, s in self.steps.items() if n > number))
-                self.steps = dict(sorted({**self.steps, number: Step(number)}.items()))
-            self.items.insert(place, self.steps.setdefault(number, Step(number)))
-        return self.steps[number]
+        """Returns the step with this number, and adds it in its place if it is new."""
+        if number in self.steps:
+            return self.steps[number]
+        step = Step(number)
+        if self.steps and number < next(reversed(self.steps)):  # Stages start in any order.
+            following = next(later for later in self.steps.values() if later.number > number)
+            self.items.insert(self.items.index(following), step)
+            self.steps = dict(sorted({**self.steps, number: step}.items()))
+        else:
+            self.items.append(step)
+            self.steps[number] = step
+        return step
 
     def take_notes(self) -> list[Note]:
-        """Pops the notes after the last step, such as a pause: if it goes on, they belong in it."""
+        """Pops the notes after the last step, such as a pause, for a step that goes on."""
         notes: list[Note] = []
         while isinstance(last := self.items[-1], Note):
             notes.insert(0, last)
@@ -234,10 +258,11 @@ class Track:
         return notes
 
     def action(self, event: events.BaseEvent, name: str = "") -> CallEntry:
+        """Returns the event's call, which is added if it is new, and makes it the latest."""
         step = self.step(event.step)
         if event.key not in step.actions:
             step.actions[event.key] = step.unreached.pop(event.key, CallEntry(name, key=event.key))
-        step.stage = step.stage or "." not in event.key
+        step.stage = step.stage or not CallKey(event.key).is_call
         step.actions[event.key].notes += self.take_notes()
         self.latest = self.calls[event.key] = step, step.actions[event.key]
         return step.actions[event.key]

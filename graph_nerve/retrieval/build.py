@@ -46,6 +46,7 @@ class Build:
         return self.place / f"{STEM}.sqlite"
 
     def update(self, files: dict[str, Path]) -> IndexFile:
+        """Opens the index, after rebuilding it if its files or settings have changed."""
         wanted = {
             "embedder": self.embedder.name,
             "reading": self.rag.model_dump(include={"chunk_size", "column", "below", "limit"}),
@@ -98,6 +99,7 @@ class Build:
 
     def _open_if_current(self, wanted: dict[str, Any]) -> IndexFile | None:
         def is_current(stored: IndexFile) -> bool:
+            # Today's readers may get more from a document than those that built the index.
             may_read_more = stored.facts.get("conversion") != CONVERSION and (
                 stored.facts["skipped"]
                 or any(name.lower().endswith(DOCUMENTS + WEB_PAGES) for name in wanted["files"])
@@ -115,22 +117,23 @@ class Build:
                 for name, digest in wanted["files"].items()
                 if name.lower().endswith(_READ_BY_VERSION_1)
             }
-            then = wanted | {"files": files}
-            return stored.version == 1 and then.items() <= stored.facts.items()
+            wanted_then = wanted | {"files": files}
+            return stored.version == 1 and wanted_then.items() <= stored.facts.items()
 
         return self._open_if(is_current)
 
     @contextmanager
     def _hold_lock(self) -> Iterator[None]:
         self.place.mkdir(parents=True, exist_ok=True)
-        lock, told = FileLock(self._file.with_suffix(".lock")), False
+        lock = FileLock(self._file.with_suffix(".lock"))
+        has_notified = False
         while not lock.is_locked:
             try:
                 lock.acquire(timeout=0)
             except Timeout:
-                if not told:
+                if not has_notified:
                     self.notify(f"waiting for another build of the index in {self.place}")
-                told = True
+                has_notified = True
                 self.stop.sleep(POLL_SECONDS)
         try:
             yield
@@ -152,7 +155,7 @@ class Build:
             [text for text in dict.fromkeys(texts) if text not in vectors], vectors, pending
         )
         facts = wanted | {"skipped": skipped, "conversion": CONVERSION}
-        write(self._file, facts, passages, [vectors[t] for t in texts])
+        write(self._file, facts, passages, [vectors[text] for text in texts])
         pending.discard()
         return IndexFile(self._file)
 
@@ -174,12 +177,15 @@ class Build:
                     unchanged[name].append(passage)
         if old.facts["embedder"] != wanted["embedder"]:
             return unchanged, {}
-        return unchanged, {p.text: v for (_, p), v in zip(passages, old.vectors, strict=True)}
+        return unchanged, {
+            passage.text: vector for (_, passage), vector in zip(passages, old.vectors, strict=True)
+        }
 
     def _read(
         self, reader: Reader, files: dict[str, Path], unchanged: dict[str, list[Passage]]
     ) -> tuple[list[tuple[str, Passage]], dict[str, str]]:
-        passages, skipped = [], {}
+        passages = []
+        skipped = {}
         for name, path in files.items():
             # Tables are always read again: which rows are kept depends on the tables before.
             kept = None if path.suffix.lower() in TABLES else unchanged.get(name)
@@ -194,12 +200,16 @@ class Build:
     def _embed(
         self, texts: list[str], vectors: dict[str, Vectors], pending: PendingVectors
     ) -> None:
+        """Adds the texts to `vectors`, and saves them often, so that a stop loses little."""
         texts.sort(key=len)  # A batch is padded to its longest text.
-        saved, saved_at = 0, time.monotonic()
+        saved = 0
+        saved_at = time.monotonic()
 
         def save() -> None:
             nonlocal saved, saved_at
-            fresh, saved, saved_at = texts[saved : self.embedded], self.embedded, time.monotonic()
+            fresh = texts[saved : self.embedded]
+            saved = self.embedded
+            saved_at = time.monotonic()
             if fresh:
                 pending.add(fresh, [vectors[text] for text in fresh])
 

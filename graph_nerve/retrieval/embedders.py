@@ -43,7 +43,9 @@ class Embedder:
         self._generator = parse_generator(self.name)
         if self._generator.provider.client in ("groq", "replay", "langchain"):
             raise UsageError(f"{name} has no embeddings: {cure}")
-        self._folder, self._notify, self._stop = folder, notify, stop
+        self._folder = folder
+        self._notify = notify
+        self._stop = stop
         self._mask = mask
         self._engine: Engine | None = None
         self._starting = threading.Lock()
@@ -63,7 +65,9 @@ class Embedder:
     def embed(self, texts: list[str], width: int | None) -> Vectors:
         """Returns a unit vector for each text. Raises if `width` is given and theirs differs."""
         with self._starting:
-            engine = self._engine = self._engine or self._start()
+            if self._engine is None:
+                self._engine = self._start()
+            engine = self._engine
         vectors: Vectors = np.asarray(engine.embed(list(map(self._mask, texts))), np.float32)
         if width not in (None, vectors.shape[1]):
             raise SetupError(

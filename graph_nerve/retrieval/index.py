@@ -29,7 +29,8 @@ class Index:
     def __init__(self, stored: IndexFile, embedder: Embedder, embedded: int) -> None:
         self.embedded = embedded
         """How many passages had to be embedded when the index was opened."""
-        self._stored, self._embedder = stored, embedder
+        self._stored = stored
+        self._embedder = embedder
 
     def __len__(self) -> int:
         return len(self._stored.vectors)
@@ -48,7 +49,8 @@ class Index:
         best = max([1, *matches.values()])
         for number, score in matches.items():
             scores[number] += score / best
-        return [self._stored.passage(int(n)) for n in np.argsort(-scores, kind="stable")[:top_k]]
+        ranking = np.argsort(-scores, kind="stable")
+        return [self._stored.passage(int(number)) for number in ranking[:top_k]]
 
     def close(self) -> None:
         self._stored.close()
@@ -68,12 +70,13 @@ def open_index(
 ) -> Index:
     """Updates and opens the index of `rag`. `folder` is the tasklet's; `embedder` is from `-E`."""
     model = Embedder(embedder or rag.embedder, Path() if embedder else folder, notify, stop, mask)
-    build = Build(rag, _place(rag, folder), model, notify, progress, stop)
+    build = Build(rag, _index_folder(rag, folder), model, notify, progress, stop)
     try:
         files = source_files(rag, folder, notify, stop, why_hidden)
     except MissingSource as missing:
         # An index with a folder of its own may have been shipped without its documents.
-        if rag.data_path is None or (stored := build.open_without_source()) is None:
+        stored = None if rag.data_path is None else build.open_without_source()
+        if stored is None:
             raise
         notify(f"{missing}. The index in {build.place} is used as it is")
         return Index(stored, model, 0)
@@ -84,13 +87,11 @@ def open_index(
         raise
 
 
-def _place(rag: Rag, folder: Path) -> Path:
+def _index_folder(rag: Rag, folder: Path) -> Path:
     if rag.data_path is not None:
         return folder / expand_user(rag.data_path)
     source = rag.source_path
     if not is_remote(source):
         source = str((folder / expand_user(source)).resolve())
-    return (
-        data_folder("indexes")
-        / hashlib.sha256(ascii((source, rag.column)).encode()).hexdigest()[:20]
-    )
+    digest = hashlib.sha256(ascii((source, rag.column)).encode()).hexdigest()
+    return data_folder("indexes") / digest[:20]

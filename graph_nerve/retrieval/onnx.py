@@ -15,7 +15,7 @@ from graph_nerve.retrieval.stored import Vectors
 
 _FILES = ("tokenizer.json", "onnx/model.onnx")
 _LONGEST = 256  # Tokens, as sentence-transformers sets for MiniLM.
-_TOKENS_A_RUN = 512  # Larger batches overflow the processor's cache, and are slower.
+_TOKENS_PER_BATCH = 512  # Larger batches overflow the processor's cache, and are slower.
 
 
 class Onnx:
@@ -29,7 +29,10 @@ class Onnx:
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         try:
             local = folder / expand_user(name)
-            words, model = (str(local / f) if local.is_dir() else _fetch(name, f) for f in _FILES)
+            if local.is_dir():
+                words, model = (str(local / file) for file in _FILES)
+            else:
+                words, model = (_fetch(name, file) for file in _FILES)
             self._tokenizer = Tokenizer.from_file(words)
             self._session = InferenceSession(model, options, ["CPUExecutionProvider"])
         except ModuleNotFoundError:
@@ -45,30 +48,29 @@ class Onnx:
 
     def embed(self, texts: list[str]) -> Vectors:
         tokens = [self._tokenizer.encode(text).ids for text in texts]
-        order = sorted(range(len(texts)), key=lambda n: len(tokens[n]), reverse=True)
+        order = sorted(range(len(texts)), key=lambda index: len(tokens[index]), reverse=True)
         vectors: dict[int, Vectors] = {}
         while order:
-            count = _TOKENS_A_RUN // len(tokens[order[0]])
+            count = _TOKENS_PER_BATCH // len(tokens[order[0]])
             run, order = order[:count], order[count:]
-            vectors.update(zip(run, self._run([tokens[n] for n in run]), strict=True))
-        return np.array([vectors[n] for n in range(len(texts))])
+            vectors.update(zip(run, self._run([tokens[index] for index in run]), strict=True))
+        return np.array([vectors[index] for index in range(len(texts))])
 
     def _run(self, tokens: list[list[int]]) -> Vectors:
         lengths = np.array([len(row) for row in tokens])
         mask = np.arange(lengths.max()) < lengths[:, None]
         ids = np.zeros(mask.shape, np.int64)
         ids[mask] = np.concatenate(tokens)
-        given = {
+        inputs = {
             "input_ids": ids,
             "attention_mask": mask.astype(np.int64),
-            "token_type_ids": 0 * ids,
+            "token_type_ids": np.zeros_like(ids),
         }
         states = self._session.run(
-            None, {i.name: given[i.name] for i in self._session.get_inputs()}
+            None, {wanted.name: inputs[wanted.name] for wanted in self._session.get_inputs()}
         )
-        sums: Vectors = (states[0] * mask[..., None]).sum(
-            axis=1
-        )  # Equals the mean, once normalised.
+        # The sum of the tokens' states equals their mean, once it is normalised.
+        sums: Vectors = (states[0] * mask[..., None]).sum(axis=1)
         return sums
 
     def close(self) -> None:

@@ -14,7 +14,8 @@ class Passage(NamedTuple):
 
 def split_prose(text: str, size: int) -> list[str]:
     """Cuts at paragraphs, lines, sentences or words, with an overlap of up to a tenth."""
-    if len(text := text.strip()) <= size:
+    text = text.strip()
+    if len(text) <= size:
         return [text] if text else []
     from langchain_text_splitters import RecursiveCharacterTextSplitter
 
@@ -30,20 +31,31 @@ def split_lines(text: str, size: int) -> Iterator[tuple[str, str]]:
 
     A run ends at a blank line if it can. Only a line that is too long by itself exceeds `size`.
     """
-    lines, first = text.split("\n"), 0
+    lines = text.split("\n")
+    first = 0
     while first < len(lines):
         if not lines[first].strip():
             first += 1
             continue
-        end, gap, length = first + 1, None, len(lines[first])
-        while end < len(lines) and (length := length + 1 + len(lines[end])) <= size:
-            if not lines[end].strip() and length > size // 2:
-                gap = end
-            end += 1
-        if gap and end < len(lines):
-            end = gap
-        while not lines[end - 1].strip():
-            end -= 1
+        end = _end_of_run(lines, first, size)
         place = f"line {end}" if end == first + 1 else f"lines {first + 1}-{end}"
         yield place, "\n".join(lines[first:end])
         first = end
+
+
+def _end_of_run(lines: list[str], first: int, size: int) -> int:
+    """Returns the index after the last line of the run that starts at `first`."""
+    end = first + 1
+    length = len(lines[first])
+    last_blank = None
+    while end < len(lines):
+        length += 1 + len(lines[end])
+        if length > size:
+            end = last_blank or end
+            break
+        if not lines[end].strip() and length > size // 2:
+            last_blank = end
+        end += 1
+    while not lines[end - 1].strip():
+        end -= 1
+    return end

@@ -10,9 +10,9 @@ from graph_nerve.documents.convert import (
     DOCUMENTS,
     MAIL,
     convert,
-    decode,
     is_converted,
     notebook_text,
+    read_plain_text,
 )
 from graph_nerve.documents.parts import Part, explain_damage
 from graph_nerve.documents.process import Converter
@@ -59,8 +59,9 @@ class Reader:
     """Reads the files of one source in order, as row deduplication and `limit` span all of them."""
 
     def __init__(self, rag: Rag, stop: StopSignal) -> None:
-        self._rag, self._stop = rag, stop
-        self._rows: set[str] = set()
+        self._rag = rag
+        self._stop = stop
+        self._seen_rows: set[str] = set()
         self.table_notes: list[str] = []
         self._converter = Converter(stop)
 
@@ -72,9 +73,10 @@ class Reader:
             try:
                 if not path.is_file():
                     raise UnreadableFile("it is a broken link, or not a regular file")
-                parts = (
-                    self._table(name, path) if path.suffix.lower() in TABLES else self._parts(path)
-                )
+                if path.suffix.lower() in TABLES:
+                    parts = self._table(name, path)
+                else:
+                    parts = self._parts(path)
             except OSError as error:
                 raise UnreadableFile(error.strerror or shorten(str(error), 200)) from error
             return [
@@ -84,16 +86,18 @@ class Reader:
             ]
 
     def _parts(self, path: Path) -> list[Part]:
-        data, suffix = path.read_bytes(), path.suffix.lower()
+        data = path.read_bytes()
+        suffix = path.suffix.lower()
         if suffix == NOTEBOOK:
             return [("", notebook_text(data))]
         if is_converted(path.name, data):
             return convert(data, path.name, self._converter)
-        text = decode(data, path.name).replace("\r", "\n")
+        text = read_plain_text(data, path.name).replace("\r", "\n")
         return [("", text)] if suffix in PROSE else list(split_lines(text, self._rag.chunk_size))
 
     def _table(self, name: str, path: Path) -> list[Part]:
-        room = self._rag.limit - len(self._rows) if self._rag.limit else None
+        """Returns the rows that no earlier table had, as far as `limit` leaves room."""
+        room = self._rag.limit - len(self._seen_rows) if self._rag.limit else None
         at_limit = f"rows are left out, as the index has reached its limit of {self._rag.limit}"
         if room == 0:
             self.table_notes.append(f"{name}: {at_limit}")
@@ -101,13 +105,13 @@ class Reader:
         found: dict[str, str] = {}
         notes: list[str] = []
         for place, text in self._table_rows(path, notes):
-            if text in self._rows or text in found:
+            if text in self._seen_rows or text in found:
                 continue
             if len(found) == room:
                 notes.append(at_limit)
                 break
             found[text] = place
-        self._rows.update(found)
+        self._seen_rows.update(found)
         self.table_notes += [f"{name}: {note}" for note in notes]
         return [(place, text) for text, place in found.items()]
 
@@ -120,5 +124,6 @@ class Reader:
 
     def _chunks(self, text: str, keep_indent: bool) -> list[str]:
         self._stop.check()
-        text, size = make_encodable(text), self._rag.chunk_size
+        text = make_encodable(text)
+        size = self._rag.chunk_size
         return [text] if keep_indent and len(text) <= size else split_prose(text, size)

@@ -21,7 +21,9 @@ class ServerEngine:
     def __init__(
         self, generator: Generator, notify: Callable[[str], None], stop: StopSignal
     ) -> None:
-        self._generator, self._notify, self._stop = generator, notify, stop
+        self._generator = generator
+        self._notify = notify
+        self._stop = stop
         self._has_answered = False
         self._client: Any
         timeout = generator.provider.request_timeout

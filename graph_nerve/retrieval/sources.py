@@ -28,7 +28,7 @@ _OWN_FILES = {
 _IN_DATASETS = tuple(dict.fromkeys((*PROSE, *DOCUMENTS, *WEB_PAGES, *TABLES)))
 MAX_DOCUMENT = 500_000_000
 MAX_OTHER_TEXT = 5_000_000  # Larger ones are logs and dumps, which would take hours to embed.
-_NAMED_A_CAUSE = 3
+_NAMES_PER_CAUSE = 3
 _INSTALLED = {"node_modules", "bower_components", "site-packages", "__pycache__"}
 _GENERATED = re.compile(
     r".*(\.lock|-lock\.(json|yaml)|\.min\.(js|css)|\.(js|css)\.map|\.svg|~)|go\.sum|~\$.*", re.I
@@ -60,16 +60,20 @@ def source_files(
         root = folder / expand_user(rag.source_path)
     if not rag.source_path.strip() or not os.path.exists(root):  # noqa: PTH110  # Never raises.
         raise MissingSource(f"source_path '{rag.source_path}': there is no {root}: check the path")
-    files, skipped = {}, {}
+    files = {}
+    skipped = {}
     base = root if root.is_dir() else root.parent
-    for path, why in _walk(root) if root.is_dir() else [(root, None)]:
+    found = _walk(root) if root.is_dir() else [(root, None)]
+    for path, why in found:
         stop.check()
         name = unicodedata.normalize("NFC", make_encodable(path.relative_to(base).as_posix()))
-        if not why and (hidden := why_hidden(path)):
+        hidden = None if why else why_hidden(path)
+        if hidden:
             why = f"it is {hidden}"
         if not why and suffixes and path.suffix.lower() not in suffixes:
             why = f"only {', '.join(suffixes)} files are read"
-        if why := why or why_unreadable(path):
+        why = why or why_unreadable(path)
+        if why:
             skipped[name] = why
         else:
             files[name] = path
@@ -109,7 +113,9 @@ def _download(source: str, suffixes: tuple[str, ...]) -> Path:
     with needs_extra("rag", "reading a dataset"):
         from huggingface_hub import hf_hub_download, snapshot_download
 
-    dataset, revision, path = parts[1], unquote(parts[2] or "main"), (parts[3] or "").strip("/")
+    dataset = parts[1]
+    revision = unquote(parts[2] or "main")
+    path = (parts[3] or "").strip("/")
     endpoint = os.environ.get("HF_ENDPOINT")
     with explain_hub_errors(source):
         if Path(path).suffix.lower() in _IN_DATASETS:
@@ -145,19 +151,19 @@ def why_unreadable(path: Path) -> str | None:
     with suppress(OSError):  # Reading it will report that.
         if suffix in TABLES or not path.is_file():
             return None
-        most = MAX_DOCUMENT
+        max_size = MAX_DOCUMENT
         if suffix not in (*DOCUMENTS, *WEB_PAGES, *PROSE, NOTEBOOK):
             start = read_start(path, 8192)
             if start.startswith(b"{\\rtf"):
                 return "RTF files are not read: save it as .docx"
             if not is_document(path.name, start):
-                most = MAX_OTHER_TEXT
+                max_size = MAX_OTHER_TEXT
                 try:
                     check_start(start, path.name)
                 except UnreadableFile as problem:
                     return str(problem)
-        if path.stat().st_size > most:
-            return f"it is larger than {most // 10**6} MB: split it"
+        if path.stat().st_size > max_size:
+            return f"it is larger than {max_size // 10**6} MB: split it"
     return None
 
 
@@ -167,7 +173,8 @@ def report_skipped(skipped: Mapping[str, str], notify: Callable[[str], None]) ->
     for name, cause in skipped.items():
         by_cause[cause].append(name)
     for cause, names in by_cause.items():
-        if (more := len(names) - _NAMED_A_CAUSE) > 0:
-            names[_NAMED_A_CAUSE - 1 :] = [f"{names[_NAMED_A_CAUSE - 1]} and {more:,} more like it"]
-        for name in names:
+        shown = names[:_NAMES_PER_CAUSE]
+        if len(names) > len(shown):
+            shown[-1] += f" and {len(names) - len(shown):,} more like it"
+        for name in shown:
             notify(f"skipped {name}: {cause}")

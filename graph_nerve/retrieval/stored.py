@@ -23,7 +23,7 @@ Vectors = NDArray[np.float32]
 STEM = "graph-nerve-index"
 VERSION = 3
 FLOAT = "<f4"
-_BLOCK = 512  # Vectors in each table row. One in each is several times slower to load.
+_BLOCK = 512  # Vectors in each table row. A row for each vector loads several times slower.
 _SCHEMA = f"""
     PRAGMA journal_mode = OFF;
     PRAGMA page_size = 8192;
@@ -39,7 +39,8 @@ class IndexFile:
 
     def __init__(self, file: Path) -> None:
         """Opens the index read-only. Raises `sqlite3.DatabaseError` if the file is damaged."""
-        self._file, self._in_use = file, threading.Lock()
+        self._file = file
+        self._in_use = threading.Lock()
         self._connection = sqlite3.connect(
             f"{file.absolute().as_uri()}?immutable=1&mode=ro", uri=True, check_same_thread=False
         )
@@ -61,9 +62,8 @@ class IndexFile:
             self.facts: dict[str, Any] = json.loads(facts)
             self.vectors: Vectors = np.zeros((count, width), np.float32)
             for first, block in execute("SELECT * FROM vectors"):
-                self.vectors[first : first + _BLOCK] = np.frombuffer(block, FLOAT).reshape(
-                    -1, width
-                )
+                numbers = np.frombuffer(block, FLOAT)
+                self.vectors[first : first + _BLOCK] = numbers.reshape(-1, width)
         except ValueError as error:
             raise sqlite3.DatabaseError(error) from error
         if self._has_old_words():  # A temporary table hides the stored one.
@@ -71,6 +71,7 @@ class IndexFile:
             _add_words(self._connection, "temp", execute("SELECT number, text FROM passages"))
 
     def _has_old_words(self) -> bool:
+        """Checks whether the stored words are spelt otherwise than `spell` would now."""
         if self.version != 2:
             return self.version == 1
         with closing(self._connection.execute("SELECT text FROM passages")) as rows:
@@ -114,7 +115,9 @@ def write(
     scratch.unlink(missing_ok=True)
     rows = ((number, name, *passage) for number, (name, passage) in enumerate(passages))
     firsts = range(0, len(vectors), _BLOCK)
-    blocks = ((n, np.array(vectors[n : n + _BLOCK], FLOAT).tobytes()) for n in firsts)
+    blocks = (
+        (first, np.array(vectors[first : first + _BLOCK], FLOAT).tobytes()) for first in firsts
+    )
     about = json.dumps(facts), len(vectors), len(vectors[0])
     try:
         with closing(sqlite3.connect(scratch)) as connection, connection:
@@ -143,7 +146,8 @@ class PendingVectors:
     """A file of the vectors that a build has made so far."""
 
     def __init__(self, file: Path, embedder: str) -> None:
-        self._file, self._embedder = file, embedder
+        self._file = file
+        self._embedder = embedder
 
     def _connect(self) -> closing[sqlite3.Connection]:
         connection = sqlite3.connect(self._file, isolation_level=None)

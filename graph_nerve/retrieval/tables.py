@@ -39,23 +39,27 @@ def rows(path: Path, rag: Rag, stop: StopSignal, notes: list[str]) -> Iterator[t
 
     `notes` gets the rows that are left out as bad, and the headers that are in doubt.
     """
-    passed, bad, first = False, 0, None
+    has_rows = False
+    bad_rows = 0
+    first_problem = None
     try:
         for place, cells in TABLES[path.suffix.lower()](path, rag, notes):
             stop.check()
             try:
                 text = _text(place, cells, rag)
             except UnreadableFile as problem:
-                bad, first = bad + 1, first or problem
+                bad_rows += 1
+                first_problem = first_problem or problem
                 continue
             if text:
-                passed = True
+                has_rows = True
                 yield place, text
     finally:
-        if first:
-            notes.append(f"bad rows are left out, {bad} in all: {first}")
-    if not passed:
-        raise first or UnreadableFile("no row has text" + " and passes 'below'" * bool(rag.below))
+        if first_problem:
+            notes.append(f"bad rows are left out, {bad_rows} in all: {first_problem}")
+    if not has_rows:
+        cause = "no row has text and passes 'below'" if rag.below else "no row has text"
+        raise first_problem or UnreadableFile(cause)
 
 
 def _text(place: str, cells: Sequence[Any] | UnreadableFile, rag: Rag) -> str:
@@ -88,9 +92,11 @@ def _named_columns(rag: Rag) -> list[str]:
 
 
 def _position(header: Sequence[str], wanted: str) -> int:
-    found = [n for n, name in enumerate(header) if name == wanted]
+    found = [position for position, name in enumerate(header) if name == wanted]
     found = found or [
-        n for n, name in enumerate(header) if normalise_name(name) == normalise_name(wanted)
+        position
+        for position, name in enumerate(header)
+        if normalise_name(name) == normalise_name(wanted)
     ]
     if not found:
         hint = shorten(did_you_mean(wanted, filter(str.strip, header)), 200)
@@ -106,8 +112,10 @@ def _picker(header: Sequence[str], rag: Rag) -> Callable[[Sequence[Any]], list[A
     is_list = sum(bool(name.strip()) for name in header) == 1
 
     def pick(cells: Sequence[Any]) -> list[Any]:
-        picked = [cells[n] if n < len(cells) else None for n in positions]
-        return picked if rag.column else [_describe([] if is_list else header, cells), *picked]
+        picked = [cells[position] if position < len(cells) else None for position in positions]
+        if rag.column:
+            return picked
+        return [_describe([] if is_list else header, cells), *picked]
 
     return pick
 
@@ -125,8 +133,9 @@ def _describe(header: Sequence[str], cells: Iterable[Any]) -> str:
 def _sheet_rows(sheet: Sheet, rag: Rag, notes: list[str], prefix: str = "") -> Rows:
     pick = _picker(sheet.header, rag)
     notes += [prefix + doubt for doubt in sheet.doubts()]
-    for number, cells in [] if _named_columns(rag) else sheet.above:
-        yield f"{prefix}row {number}", [_line(cells)]
+    if not _named_columns(rag):
+        for number, cells in sheet.above:
+            yield f"{prefix}row {number}", [_line(cells)]
     for number, cells in sheet.rows:
         place = f"{prefix}row {number}"
         if isinstance(cells, Malformed):
@@ -144,24 +153,30 @@ def _report_rows(sheet: Sheet, notes: list[str], name: str) -> Rows:
     notes += [f"{name}, {doubt}" for doubt in sheet.doubts()]
     yield name, [_line(sheet.header)]  # Many sheets are notes or forms, with no header.
     yield from ((f"{name}, row {number}", [_line(cells)]) for number, cells in sheet.above)
-    header, last = sheet.header, sheet.header_row
-    is_apart = has_title = had_numbers = False
+    header = sheet.header
+    last_number = sheet.header_row
+    follows_blank_row = has_title = had_numbers = False
     for number, cells in sheet.rows:
-        place, width = f"{name}, row {number}", sum(map(bool, cells))
-        is_apart, last = is_apart or number > last + 1, number
+        place = f"{name}, row {number}"
+        width = sum(map(bool, cells))
+        if number > last_number + 1:
+            follows_blank_row = True
+        last_number = number
         has_numbers = any(isinstance(cell, Number) for cell in cells)
-        if sum(map(bool, header)) == 1 or (is_apart and width == 1):
+        if sum(map(bool, header)) == 1 or (follows_blank_row and width == 1):
             has_title = True
             yield place, [_describe([], cells)]
             continue
-        is_unlike = had_numbers or (has_title and len(cells) != len(header))
-        if is_apart and is_unlike and not has_numbers:
+        differs_from_rows_above = had_numbers or (has_title and len(cells) != len(header))
+        if follows_blank_row and differs_from_rows_above and not has_numbers:
             header = cells
             notes.append(f"{place} is taken as the header of another table")
             yield place, [_line(cells)]
         else:
             yield place, [_describe(header, cells)]
-        is_apart, has_title, had_numbers = False, False, has_numbers
+        follows_blank_row = False
+        has_title = False
+        had_numbers = has_numbers
 
 
 def _csv(path: Path, rag: Rag, notes: list[str]) -> Rows:
@@ -170,16 +185,19 @@ def _csv(path: Path, rag: Rag, notes: list[str]) -> Rows:
 
 def _workbook(path: Path, rag: Rag, notes: list[str]) -> Rows:
     lacking: dict[str, UnreadableFile] = {}
-    found, columns = False, _named_columns(rag)
+    found = False
+    columns = _named_columns(rag)
     with path.open("rb") as file, open_workbook(file) as sheets:
-        for one in sheets:
-            name, sheet = f"sheet {one.name}", find_sheet(one.records(), columns)
+        for worksheet in sheets:
+            name = f"sheet {worksheet.name}"
+            table = find_sheet(worksheet.records(), columns)
             if not columns:
-                yield from _report_rows(sheet, notes, name) if sheet else ()
-                yield from ((name, [note]) for note in one.notes())
-            elif sheet:
+                if table:
+                    yield from _report_rows(table, notes, name)
+                yield from ((name, [note]) for note in worksheet.notes())
+            elif table:
                 try:
-                    yield from _sheet_rows(sheet, rag, notes, f"{name}, ")
+                    yield from _sheet_rows(table, rag, notes, f"{name}, ")
                     found = True
                 except _WrongColumns as problem:
                     lacking[name] = problem
@@ -192,7 +210,7 @@ def _json_lines(path: Path, rag: Rag, notes: list[str]) -> Rows:
     lacking: UnreadableFile | None = None
     found = False
     for number, record, flaw in json_lines(read_lines(path)):
-        if flaw and not record:  # Half a character is no reason not to find a row.
+        if flaw and not record:  # A row that only holds half a character is still indexed.
             yield f"row {number}", UnreadableFile(flaw)
             continue
         try:
@@ -214,9 +232,12 @@ def _parquet(path: Path, rag: Rag, notes: list[str]) -> Rows:
         header = file.schema_arrow.names
         names = [header[_position(header, name)] for name in _named_columns(rag)]
         if not rag.column:  # Binary columns hold such things as pictures.
-            names = [one.name for one in file.schema_arrow if "binary" not in str(one.type)] + names
+            names = [
+                column.name for column in file.schema_arrow if "binary" not in str(column.type)
+            ] + names
         names = list(dict.fromkeys(names))
-        pick, number = _picker(names, rag), 0
+        pick = _picker(names, rag)
+        number = 0
         for batch in file.iter_batches(4096, columns=names):
             for cells in zip(*(batch[name].to_pylist() for name in names), strict=True):
                 number += 1

@@ -14,7 +14,11 @@ _MAX_TERMS = 100
 
 
 def _select(characters: Iterable[int], *categories: str) -> str:
-    return "".join(c for c in map(chr, characters) if unicodedata.category(c) in categories)
+    return "".join(
+        character
+        for character in map(chr, characters)
+        if unicodedata.category(character) in categories
+    )
 
 
 # The rare scripts beyond U+FFFF are taken whole, as a list of their marks is slow to match.
@@ -76,15 +80,15 @@ def match_expression(query: str) -> str:
     # Nothing marks where such a word ends, so each pair of neighbours is tried as a phrase.
     syllabic = [_split_clusters(run) for run in _CLUSTERS.findall(text)]
     for run in _RUN.findall(text) + syllabic:
-        terms += map(" ".join, pairwise(run)) if run[1:] else run
+        terms += map(" ".join, pairwise(run)) if len(run) > 1 else run
     terms += re.findall(f"[{_HAN}]", text)  # Many words have one character.
-    terms += [cluster for cluster in chain(*syllabic) if cluster[1:]]  # Or one with its vowel.
+    terms += [cluster for cluster in chain(*syllabic) if len(cluster) > 1]  # With its vowel.
     return " OR ".join(f'"{term}"' for term in list(dict.fromkeys(terms))[:_MAX_TERMS]) or '""'
 
 
 def _split_clusters(run: str) -> list[str]:
     """Returns each letter with its marks, sorted, as they look the same in any order of typing."""
-    return [one[0] + "".join(sorted(one[1:])) for one in _CLUSTER.findall(run)]
+    return [cluster[0] + "".join(sorted(cluster[1:])) for cluster in _CLUSTER.findall(run)]
 
 
 def _normalise(text: str) -> str:

@@ -9,7 +9,7 @@ from itertools import combinations
 import pytest
 
 import graph_nerve
-from graph_nerve.report.layout import HEIGHT, WIDTH, lay_out
+from graph_nerve.views.diagram import HEIGHT, WIDTH, lay_out
 from tests.support import DONE, END, HOSTILE, action, converse, data, note, play_stages, report
 from tests.support.server import error
 

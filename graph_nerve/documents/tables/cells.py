@@ -29,16 +29,25 @@ def built_in_format(number: int) -> str:
 
 def show_number(stored: str, code: str, from_1904: bool) -> Number:
     """Applies a number format. Where it shows nothing or can't apply, gives the plain value."""
-    value, text, letters = float(stored), "", date_letters(code)
+    value = float(stored)
+    letters = date_letters(code)
     if from_1904 and letters & {"y", "d", "mmm"}:
         value += _DAYS_TO_1904
     if {"y", "d"} <= letters and "mmm" not in letters:  # 1/3/26 can be read in three ways.
-        code = "yyyy-mm-dd" + " hh:mm" * ("h" in letters) + ":ss" * ("s" in letters)
+        code = "yyyy-mm-dd"
+        if "h" in letters:
+            code += " hh:mm"
+        if "s" in letters:
+            code += ":ss"
+    text = ""
     if code.lower() != "general":
         with suppress(ValueError, ArithmeticError, LookupError):
             text = format_number(value, code)
-    number = Number(text or (stored if stored.isdigit() else show_plain(value)))
-    number.value, number.code = value, code
+    if not text:
+        text = stored if stored.isdigit() else show_plain(value)
+    number = Number(text)
+    number.value = value
+    number.code = code
     return number
 
 
@@ -64,4 +73,7 @@ def column_name(position: int) -> str:
 def column_position(letters: str) -> int:
     if not re.fullmatch("[A-Z]{1,3}", letters):
         raise ValueError(f"there is no column '{letters[:9]}'")
-    return sum(26**n * (ord(one) - ord("@")) for n, one in enumerate(reversed(letters))) - 1
+    number = 0
+    for letter in letters:
+        number = number * 26 + ord(letter) - ord("A") + 1
+    return number - 1

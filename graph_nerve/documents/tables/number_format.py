@@ -6,14 +6,19 @@ from datetime import datetime, timedelta
 from decimal import ROUND_HALF_UP, Context, Decimal
 from fractions import Fraction
 from functools import lru_cache
+from itertools import pairwise, takewhile
 
 Tokens = tuple[str, ...]
 _TOKEN = re.compile(r'(?is)"[^"]*"|[\\_*].|\[[^]]*]|general|am/pm|a/p|e[+-]|y+|m+|d+|h+|s+|.')
 _DATE_PART = re.compile(r"(?i)y+|m+|d+|h+|s+|\[(h+|m+|s+)]")
 _CONDITION = re.compile(r"\[([<>=]+)(-?[\d.]+)]")
 _COMPARE = {
-    **{"<": operator.lt, "<=": operator.le, "=": operator.eq},
-    **{">": operator.gt, ">=": operator.ge, "<>": operator.ne},
+    "<": operator.lt,
+    "<=": operator.le,
+    "=": operator.eq,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "<>": operator.ne,
 }
 _PLACES = ("0", "#", "?")
 _MONTHS = "January February March April May June July August September October November December"
@@ -28,7 +33,8 @@ def format_number(value: float, code: str) -> str:
         text = _show_date(value, tokens)
     else:
         text = _show_digits(Decimal(f"{abs(value):.15g}"), tokens).strip()
-        text = "-" * (has_minus and bool(re.search("[1-9]", text))) + text
+        if has_minus and re.search("[1-9]", text):  # What rounds to zero has no sign.
+            text = f"-{text}"
     return " ".join(text.split())
 
 
@@ -36,7 +42,7 @@ def format_number(value: float, code: str) -> str:
 def date_letters(code: str) -> frozenset[str]:
     """Returns the first letter of each part of a date, with `mmm` for a month in words."""
     parts = filter(_DATE_PART.fullmatch, _split(code)[0])
-    return frozenset("mmm" if one.lower().startswith("mmm") else one[0].lower() for one in parts)
+    return frozenset("mmm" if part.lower().startswith("mmm") else part[0].lower() for part in parts)
 
 
 @lru_cache(256)
@@ -48,16 +54,22 @@ def _split(code: str) -> tuple[Tokens, ...]:
             sections.append([])
         else:
             sections[-1].append(token)
-    return tuple(tuple(one) for one in sections[:3] if "@" not in one) or (("General",),)
+    return tuple(tuple(section) for section in sections[:3] if "@" not in section) or (
+        ("General",),
+    )
 
 
 def _choose_section(value: float, sections: tuple[Tokens, ...]) -> tuple[Tokens, bool]:
     """Returns the section for the value, and whether a minus sign must be added to it."""
-    conditions = [next(filter(None, map(_CONDITION.fullmatch, one)), None) for one in sections]
+    conditions = [
+        next(filter(None, map(_CONDITION.fullmatch, section)), None) for section in sections
+    ]
     if not any(conditions):
         if value < 0 and len(sections) > 1:
             return sections[1], False
-        return sections[2 if value == 0 and len(sections) == 3 else 0], value < 0
+        if value == 0 and len(sections) == 3:
+            return sections[2], False
+        return sections[0], value < 0
     for tokens, found in zip(sections, conditions, strict=True):
         if not found or _COMPARE[found[1]](value, float(found[2])):
             return tokens, value < 0 and not {"-", "\\-", "(", "\\("}.intersection(tokens)
@@ -74,33 +86,56 @@ def _literal(token: str) -> str:
 
 def _show_digits(number: Decimal, tokens: Tokens) -> str:
     number *= 100 ** tokens.count("%")
-    if not any(token in _PLACES for token in tokens):
+    if not _count_places(tokens):
         plain = f"{float(number):.15g}"
-        return "".join(plain if one.lower() == "general" else _literal(one) for one in tokens)
+        return "".join(plain if token.lower() == "general" else _literal(token) for token in tokens)
     if "/" in tokens and "." not in tokens and tokens[tokens.index("/") - 1] in ("?", "#"):
         return _show_fraction(number, tokens)
-    split = next((n for n, one in enumerate(tokens) if one.lower() in ("e+", "e-")), len(tokens))
-    point = tokens.index(".") if "." in tokens[:split] else split
-    whole, decimals = tokens[:point], tokens[point + 1 : split]
-    width, count = (sum(one in _PLACES for one in part) for part in (whole, decimals))
-    shape = "".join("0" if one in _PLACES else one[0] for one in tokens[:split])
+
+    mantissa = tuple(takewhile(lambda token: token.lower() not in ("e+", "e-"), tokens))
+    whole = tuple(takewhile(lambda token: token != ".", mantissa))
+    decimals = mantissa[len(whole) + 1 :]
+    decimal_places = _count_places(decimals)
+    shape = "".join("0" if token in _PLACES else token[0] for token in mantissa)
+    # Each comma after the last digit divides by a thousand.
     number /= 1000 ** sum(map(len, re.findall(r"(?<=0),+(?![,0])", shape)))
+
     exponent = ""
-    if split < len(tokens):
-        step = width if "#" in whole else 1
-        power = number.adjusted() // step * step if number else 0
-        if _round(number.scaleb(-power), count) >= 10**step:
-            power += step
+    if mantissa != tokens:
+        step = _count_places(whole) if "#" in whole else 1
+        power = _choose_power(number, step, decimal_places)
         number = number.scaleb(-power)
-        sign = "-" if power < 0 else tokens[split][1].strip("-")
-        exponent = tokens[split][0] + sign + _fill(str(abs(power)), tokens[split + 1 :])
-    before, _, after = f"{_round(number, count):f}".partition(".")
-    before = before.lstrip("0")
-    if "0,0" in shape:
-        digits = before.zfill(whole.count("0"))
-        before, whole = f"{int('1' + digits):,}"[1:].lstrip(","), _one_place(whole)
-    text = _fill(before, whole if width else (*whole, "#"))
+        exponent = _show_exponent(power, tokens[len(mantissa) :])
+    before, _, after = f"{_round(number, decimal_places):f}".partition(".")
+    text = _fill_whole(before.lstrip("0"), whole, has_separators="0,0" in shape)
     return text + _fill_decimals(after, decimals) + exponent
+
+
+def _count_places(tokens: Tokens) -> int:
+    return sum(token in _PLACES for token in tokens)
+
+
+def _choose_power(number: Decimal, step: int, decimal_places: int) -> int:
+    """Returns the power of ten for scientific notation, as a multiple of `step`."""
+    power = number.adjusted() // step * step if number else 0
+    if _round(number.scaleb(-power), decimal_places) >= 10**step:
+        power += step
+    return power
+
+
+def _show_exponent(power: int, tokens: Tokens) -> str:
+    marker = tokens[0]  # `E+` shows both signs, and `E-` only a minus.
+    sign = "-" if power < 0 else marker[1].strip("-")
+    return marker[0] + sign + _fill(str(abs(power)), tokens[1:])
+
+
+def _fill_whole(digits: str, tokens: Tokens, *, has_separators: bool) -> str:
+    """Shows the digits before the decimal point."""
+    if has_separators:
+        padded = digits.zfill(tokens.count("0"))
+        grouped = f"{int('1' + padded):,}"[1:].lstrip(",")  # The 1 preserves leading zeros.
+        return _fill(grouped, _one_place(tokens))
+    return _fill(digits, tokens if _count_places(tokens) else (*tokens, "#"))
 
 
 def _round(number: Decimal, places: int) -> Decimal:
@@ -109,71 +144,108 @@ def _round(number: Decimal, places: int) -> Decimal:
 
 def _one_place(tokens: Tokens) -> Tokens:
     """Leaves only the first place for a digit, which then takes them all."""
-    first = next((n for n, one in enumerate(tokens) if one in _PLACES), 0)
-    return *tokens[:first], "#", *(one for one in tokens[first:] if one not in _PLACES)
+    first = next((index for index, token in enumerate(tokens) if token in _PLACES), 0)
+    return *tokens[:first], "#", *(token for token in tokens[first:] if token not in _PLACES)
 
 
 def _fill(digits: str, tokens: Tokens) -> str:
     """Puts digits in their places from the right. The first place takes all that are left."""
-    left, shown = sum(one in _PLACES for one in tokens), []
+    left = _count_places(tokens)
+    shown = []
     for token in reversed(tokens):
         if token in _PLACES:
             left -= 1
             digits, own = (digits[:-1], digits[-1:]) if left else ("", digits)
-            shown.append(own or "0" * (token == "0"))
+            shown.append(own or _padding(token))
         elif token != ",":
             shown.append(_literal(token))
     return "".join(reversed(shown))
 
 
 def _fill_decimals(digits: str, tokens: Tokens) -> str:
-    left, shown = iter(digits.rstrip("0")), []
-    for token in (one for one in tokens if one != ","):
-        shown.append(next(left, "0" * (token == "0")) if token in _PLACES else _literal(token))
-    return "." * bool(digits.rstrip("0") or "0" in tokens) + "".join(shown)
+    significant = digits.rstrip("0")
+    text = "." if significant or "0" in tokens else ""
+    left = iter(significant)
+    for token in tokens:
+        if token in _PLACES:
+            text += next(left, _padding(token))
+        elif token != ",":
+            text += _literal(token)
+    return text
+
+
+def _padding(place: str) -> str:
+    """Returns what a place shows when there is no digit for it."""
+    return "0" if place == "0" else ""
 
 
 def _show_fraction(number: Decimal, tokens: Tokens) -> str:
-    code = "".join(one if one in _PLACES else _literal(one) for one in tokens)
-    if not (found := re.fullmatch(r"([^#?0]*)([#0,]+ )?[#?]+/([#?]+|[1-9]\d*)(.*)", code)):
+    code = "".join(token if token in _PLACES else _literal(token) for token in tokens)
+    found = re.fullmatch(r"([^#?0]*)([#0,]+ )?[#?]+/([#?]+|[1-9]\d*)(.*)", code)
+    if not found:
         raise ValueError("it is no fraction")
     start, has_whole, below, end = found.groups()
     part = Fraction(number).limit_denominator(10 ** len(below) - 1)
-    bottom = int(below) if below.isdigit() else part.denominator
-    top = int(_round(number * bottom, 0))
-    whole, top = divmod(top, bottom) if has_whole else (0, top)
-    text = f"{whole or ''} {top}/{bottom}".strip() if top else str(whole)
+    denominator = int(below) if below.isdigit() else part.denominator
+    numerator = int(_round(number * denominator, 0))
+    whole, numerator = divmod(numerator, denominator) if has_whole else (0, numerator)
+    text = f"{whole or ''} {numerator}/{denominator}".strip() if numerator else str(whole)
     return start + text + end
 
 
 def _show_date(serial: float, tokens: Tokens) -> str:
     """Shows a number of days since 1900, or a duration."""
-    if serial < 0 and any(one[0] == "[" for one in filter(_DATE_PART.fullmatch, tokens)):
+    is_duration = any(part[0] == "[" for part in filter(_DATE_PART.fullmatch, tokens))
+    if serial < 0 and is_duration:
         return "-" + _show_date(-serial, tokens).removeprefix("-")
     places = tokens.count("0")
-    seconds, rest = divmod(round(serial * 86400 * 10**places), 10**places)
+    seconds, fraction = divmod(round(serial * 86400 * 10**places), 10**places)
+    decimals = iter(f"{fraction:0{places}}")
     # Spreadsheets count a 29 February 1900, which never was.
     when = datetime(1899, 12, 31 if 0 <= serial < 60 else 30) + timedelta(seconds=seconds)
-    names = [one.lower() for one in tokens]
-    hour = (when.hour % 12 or 12) if {"am/pm", "a/p"}.intersection(names) else when.hour
-    parts = [n for n, name in enumerate(names) if _DATE_PART.fullmatch(name)]
-    letters = ["", *(names[n].lstrip("[")[0] for n in parts), ""]
-    minutes = {n for k, n in enumerate(parts) if letters[k] == "h" or letters[k + 2] == "s"}
-    decimals, shown = iter(f"{rest:0{places}}"), []
-    for n, name in enumerate(names):
+    names = [token.lower() for token in tokens]
+    hour = when.hour
+    if "am/pm" in names or "a/p" in names:
+        hour = hour % 12 or 12
+    minutes = _find_minutes(names)
+
+    shown = []
+    for index, name in enumerate(names):
         if name in ("am/pm", "a/p"):
-            shown.append(name.upper().split("/")[when.hour >= 12])
-        elif n not in parts:
-            shown.append(next(decimals) if name == "0" else _literal(tokens[n]))
-        elif name[0] == "[":
-            shown.append(f"{seconds // {'h': 3600, 'm': 60, 's': 1}[name[1]]:0{len(name) - 2}}")
+            morning, afternoon = name.upper().split("/")
+            shown.append(morning if when.hour < 12 else afternoon)
+        elif name == "0":
+            shown.append(next(decimals))
+        elif not _DATE_PART.fullmatch(name):
+            shown.append(_literal(tokens[index]))
+        elif name[0] == "[":  # Elapsed time, such as `[hh]`.
+            unit = {"h": 3600, "m": 60, "s": 1}[name[1]]
+            shown.append(f"{seconds // unit:0{len(name) - 2}}")
         elif name[0] == "y":
-            shown.append(str(when.year)[-2 if len(name) < 3 else 0 :])
+            shown.append(str(when.year)[-2:] if len(name) < 3 else str(when.year))
         elif name[0] in "md" and len(name) > 2:
-            month, day = _MONTHS.split()[when.month - 1], _DAYS.split()[when.weekday()]
-            shown.append((month if name[0] == "m" else day)[: {3: 3, 5: 1}.get(len(name))])
+            shown.append(_name_month_or_day(when, name))
         else:
-            month_or_minute = when.minute if n in minutes else when.month
+            month_or_minute = when.minute if index in minutes else when.month
             values = {"m": month_or_minute, "d": when.day, "h": hour, "s": when.second}
             shown.append(f"{values[name[0]]:0{min(len(name), 2)}}")
     return "".join(shown)
+
+
+def _find_minutes(names: list[str]) -> set[int]:
+    """Returns the positions where `m` means minutes: after the hours, or before the seconds."""
+    parts = [index for index, name in enumerate(names) if _DATE_PART.fullmatch(name)]
+    minutes = set()
+    for earlier, later in pairwise(parts):
+        if names[earlier].lstrip("[").startswith("h"):
+            minutes.add(later)
+        if names[later].lstrip("[").startswith("s"):
+            minutes.add(earlier)
+    return minutes
+
+
+def _name_month_or_day(when: datetime, code: str) -> str:
+    """`mmm` gives Jan, `mmmm` January and `mmmmm` J. Days go the same way."""
+    word = _MONTHS.split()[when.month - 1] if code[0] == "m" else _DAYS.split()[when.weekday()]
+    length = {3: 3, 5: 1}.get(len(code))
+    return word[:length]

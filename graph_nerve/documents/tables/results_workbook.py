@@ -25,7 +25,8 @@ _NEEDS_ESCAPE = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}
 
 def write_workbook(results: Results, file: IO[bytes]) -> int:
     """Writes row by row. Returns how many cells were too long, and went to a second sheet."""
-    book, long_cells = Workbook(write_only=True), 0
+    book = Workbook(write_only=True)
+    long_cells = 0
     sheet = book.create_sheet("results")
     rows = iter(results)
     first = list(islice(rows, 100))
@@ -54,9 +55,11 @@ def write_workbook(results: Results, file: IO[bytes]) -> int:
 
 
 def _lay_out(sheet: Any, rows: list[Sequence[object]]) -> None:
-    """Sizes the columns by these first rows, and has a print take one page's width."""
-    sheet.freeze_panes, sheet.page_setup.orientation = "A2", "landscape"
-    sheet.page_setup.fitToHeight, sheet.sheet_properties.pageSetUpPr.fitToPage = 0, True
+    """Sizes the columns by these first rows, and fits a printout to the width of one page."""
+    sheet.freeze_panes = "A2"
+    sheet.page_setup.orientation = "landscape"
+    sheet.page_setup.fitToHeight = 0
+    sheet.sheet_properties.pageSetUpPr.fitToPage = True
     for number, column in enumerate(zip(*rows, strict=True), 1):
         longest = max(len(str(value)) for value in column)
         # A later date in a narrower column would show as ###.

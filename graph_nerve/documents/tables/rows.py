@@ -26,8 +26,10 @@ from graph_nerve.documents.tables.sheet import (
 from graph_nerve.documents.tables.workbook import WORKBOOKS, open_workbook
 from graph_nerve.spec.document import Place
 
-SHEETS, JSON_LINES = (".csv", ".tsv"), (".jsonl", ".ndjson")
-MAX_BYTES, MAX_ROWS = 100_000_000, 100_000
+SHEETS = (".csv", ".tsv")
+JSON_LINES = (".jsonl", ".ndjson")
+MAX_BYTES = 100_000_000
+MAX_ROWS = 100_000
 _TOO_LARGE = f"it is larger than {MAX_BYTES // 10**6} MB: split it"
 _TOO_LONG = f"it has more than {MAX_ROWS:,} rows: split it"
 _SUMS = ("total", "totals", "grand total", "sum")
@@ -78,9 +80,11 @@ def read_rows(
             yield row
     except OSError as error:
         raise TaskletError(f"{file}: can't be read: {error.strerror or error}") from None
+    except NotText as problem:
+        cure = "or name its encoding, as in --encoding cp1252"
+        raise TaskletError(f"{file}: {problem}, {cure}") from None
     except UnreadableFile as problem:
-        cure = ", or name its encoding, as in --encoding cp1252" * isinstance(problem, NotText)
-        raise TaskletError(f"{file}: {problem}{cure}") from None
+        raise TaskletError(f"{file}: {problem}") from None
     finally:
         warnings += [f"{file}: {note}" for note in notes]
 
@@ -113,31 +117,34 @@ def variable_rows(
         if count and not names:  # No line was a JSON object.
             raise TaskletError(f"{file}: {row.problem}")
         if not any(names.values()):
-            if not wanted:
-                cure = "put $COLUMN in its prompt, or attach a row's file with --attach '$COLUMN'"
-                raise TaskletError(f"{file}:1: the tasklet reads no variable: {cure}")
-            known = ", ".join(sorted(wanted))
-            raise TaskletError(
-                f"{file}:1: no row sets a variable of the tasklet ({known}): "
-                "name them in a header row, with one run a row below it"
-                + ", or choose another sheet with --sheet"
-                * (file.suffix.lower() in WORKBOOKS)
-            )
+            raise TaskletError(f"{file}:1: {_why_no_variable(file, wanted)}")
         unread = [column for column, name in names.items() if name is None]
         warnings += [f"{file}: the tasklet reads no variable '{column}'" for column in unread]
         if any(normalise_name(as_text(cell)).rstrip(":") in _SUMS for cell in row.cells.values()):
             warnings.append(f"{file}:{row.number}: this looks like a total, and is run as a row")
         spool.seek(0)
         named = frozenset(filter(None, names.values()))
-        for one in (pickle.load(spool) for _ in range(count)):
-            yield one._replace(blank=named.difference(one.variables))
+        for _ in range(count):
+            spooled = pickle.load(spool)
+            yield spooled._replace(blank=named.difference(spooled.variables))
+
+
+def _why_no_variable(file: Path, wanted: Collection[str]) -> str:
+    if not wanted:
+        cure = "put $COLUMN in its prompt, or attach a row's file with --attach '$COLUMN'"
+        return f"the tasklet reads no variable: {cure}"
+    cure = "name them in a header row, with one run a row below it"
+    if file.suffix.lower() in WORKBOOKS:
+        cure += ", or choose another sheet with --sheet"
+    return f"no row sets a variable of the tasklet ({', '.join(sorted(wanted))}): {cure}"
 
 
 def _as_variables(file: Path, row: Row, names: dict[str, str | None]) -> VariableRow:
     variables: dict[str, str] = {}
     problem = row.problem
     for column, cell in row.cells.items():
-        if (name := names[column]) is None or cell is None or not as_text(cell).strip():
+        name = names[column]
+        if name is None or cell is None or not as_text(cell).strip():
             continue
         if name in variables:
             problem = problem or f"two columns set {name}: keep one"
@@ -162,7 +169,8 @@ def json_lines(lines: Iterable[str]) -> Iterator[Row]:
         except (ValueError, TypeError, RecursionError):
             yield Row(number, {}, f"line {number} is not a JSON object: write one a line")
             continue
-        if (whole := make_encodable(written)) != written:
+        whole = make_encodable(written)
+        if whole != written:
             problem = f"line {number} holds half a character, such as \\ud83d: mend or remove it"
             yield Row(number, json.loads(whole), problem)
         elif cells:
@@ -180,13 +188,18 @@ def _rows(
     if sheet is not None:
         raise UnreadableFile("only a workbook has sheets: leave out --sheet")
     lines = _within_limit(read_lines(file, encoding))
-    return json_lines(lines) if suffix in JSON_LINES else _named(read_sheet(lines, expected), notes)
+    return (
+        json_lines(lines)
+        if suffix in JSON_LINES
+        else _rows_by_column(read_sheet(lines, expected), notes)
+    )
 
 
 def _within_limit(lines: Iterator[str]) -> Iterator[str]:
     size = 0
     for line in lines:
-        if (size := size + len(line)) > MAX_BYTES:  # A pipe has no size to check beforehand.
+        size += len(line)
+        if size > MAX_BYTES:  # A pipe has no size to check beforehand.
             raise UnreadableFile(_TOO_LARGE)
         yield line
 
@@ -195,11 +208,13 @@ def _workbook(
     file: Path, expected: Collection[str], notes: list[str], name: str | None
 ) -> Iterator[Row]:
     with file.open("rb") as stream, open_workbook(stream) as sheets:
-        names = [one.name for one in sheets]
+        names = [sheet.name for sheet in sheets]
         if name is None:
-            choices = [one for one in sheets if not one.is_hidden]
-        elif not (choices := [one for one in sheets if one.name.casefold() == name.casefold()]):
-            raise UnreadableFile(f"it has no sheet '{name}': {did_you_mean(name, names)}")
+            choices = [sheet for sheet in sheets if not sheet.is_hidden]
+        else:
+            choices = [sheet for sheet in sheets if sheet.name.casefold() == name.casefold()]
+            if not choices:
+                raise UnreadableFile(f"it has no sheet '{name}': {did_you_mean(name, names)}")
         tables = {}
         for sheet in choices:
             table = find_sheet(sheet.records(), expected)
@@ -210,17 +225,18 @@ def _workbook(
         if chosen.has_more_rows_than(MAX_ROWS + HEADER_WITHIN):
             raise UnreadableFile(_TOO_LONG)
         if name is None and len(names) > 1:
-            others = ", ".join(repr(one) for one in names if one != chosen.name)
+            others = ", ".join(repr(sheet.name) for sheet in sheets if sheet.name != chosen.name)
             notes.append(f"sheet '{chosen.name}' is read, and not {others}: choose with --sheet")
-        yield from _named(tables[best], notes)
+        yield from _rows_by_column(tables[best], notes)
         rest = chosen.notes()
         notes += [shorten(note, 200) for note in islice(rest, _MAX_NOTES)]
-        if more := sum(1 for _ in rest):
+        more = sum(1 for _ in rest)
+        if more:
             notes.append(f"it has {more} more comments or notes, which are in no row")
 
 
 def _choose_sheet(tables: dict[str, Sheet], expected: Collection[str]) -> str:
-    """Returns the sheet with the most `expected` columns. Two such would leave rows unread."""
+    """Returns the sheet with the most `expected` columns. A tie would lose rows: it raises."""
     if not tables:
         raise UnreadableFile("it has no header row: name the columns in the first")
     wanted = set(map(normalise_name, expected))
@@ -245,10 +261,11 @@ def _spare_name(position: int, taken: Collection[str]) -> str:
     return Unnamed(name)
 
 
-def _named(table: Sheet, notes: list[str]) -> Iterator[Row]:
+def _rows_by_column(table: Sheet, notes: list[str]) -> Iterator[Row]:
     header = [name.strip() for name in table.header]
     counts = Counter(filter(None, header))
-    if repeated := [name for name, count in counts.items() if count > 1]:
+    repeated = [name for name, count in counts.items() if count > 1]
+    if repeated:
         raise UnreadableFile(f"it has two columns '{repeated[0]}': keep one")
     notes += table.doubts()
     has_repeat = False

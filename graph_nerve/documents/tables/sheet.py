@@ -1,19 +1,26 @@
 """The header and rows of a CSV file or a sheet, as people and spreadsheets save them."""
 
-import codecs
 import importlib.util
 import io
 import re
 from collections.abc import Collection, Iterator, Sequence
 from functools import cache
-from itertools import chain, islice, tee
+from itertools import chain, islice, takewhile, tee
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from graph_nerve.core.errors import UnreadableFile
 from graph_nerve.core.text import shorten
+from graph_nerve.documents.encoding import declared
 
-Record = tuple[int, list[str]]
+
+class Record(NamedTuple):
+    """A row that is not blank, with the number that a spreadsheet shows for it."""
+
+    number: int
+    cells: list[str]
+
+
 Records = Iterator[Record]
 HEADER_WITHIN = 30
 _MAX_CELL = 10_000_000  # So that a quote that is never closed can't fill memory.
@@ -58,10 +65,10 @@ def normalise_name(name: str) -> str:
 
 
 def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
-    """Yields a file's lines with their ends. It is UTF-8, unless it or the caller says not."""
+    """Yields a file's lines with their ends. Without an encoding or a BOM, it is UTF-8."""
     with path.open("rb") as raw:
-        is_wide = raw.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        encoding, number = encoding or ("UTF-16" if is_wide else "UTF-8"), 0
+        encoding = encoding or (declared(raw.peek(4)[:4], path.name) or "utf-8").upper()
+        number = 0
         try:
             with io.TextIOWrapper(raw, encoding, "surrogateescape", newline="") as file:
                 for line in file:
@@ -92,13 +99,17 @@ def read_sheet(lines: Iterator[str], expected: Collection[str]) -> Sheet:
             headers[delimiter] = early[0] if is_list else _find_header(early, names)
     if not headers:
         raise bad_quotes or UnreadableFile("it has no header row: name the columns in the first")
-    delimiter = max(headers, key=lambda one: (_named(headers[one], names), _width(headers[one])))
-    return _split_at(headers[delimiter], _records(lines, delimiter, headers[delimiter]))
+    scores = {
+        sign: (_count_expected(header, names), _width(header)) for sign, header in headers.items()
+    }
+    best = max(scores, key=lambda sign: scores[sign])
+    return _split_at(headers[best], _records(lines, best, headers[best]))
 
 
 def find_sheet(records: Records, expected: Collection[str]) -> Sheet | None:
     """Finds the header among rows that are already split into cells. None if there are none."""
-    if not (early := list(islice(records, HEADER_WITHIN))):
+    early = list(islice(records, HEADER_WITHIN))
+    if not early:
         return None
     header = _find_header(early, set(map(normalise_name, expected)))
     return _split_at(header, chain(early, records))
@@ -106,36 +117,45 @@ def find_sheet(records: Records, expected: Collection[str]) -> Sheet | None:
 
 def _find_header(early: Sequence[Record], expected: set[str]) -> Record:
     """Returns the first row with the most `expected` names, or else the first that is wide."""
-    if most := max(_named(record, expected) for record in early):
-        first, *later = (record for record in early if _named(record, expected) == most)
-        stands_alone = _width(first) == 1 and first[0] + 1 not in dict(early)
-        return later[0] if stands_alone and later and _width(later[0]) > 1 else first
-    full = sorted(map(_width, early))[-2:][0]  # One row with a remark beside it doesn't count.
+    most = max(_count_expected(record, expected) for record in early)
+    if most:
+        first, *later = (record for record in early if _count_expected(record, expected) == most)
+        # One cell above a blank row may be a title that happens to be a column's name.
+        may_be_title = _width(first) == 1 and first.number + 1 not in dict(early)
+        if may_be_title and later and _width(later[0]) > 1:
+            return later[0]
+        return first
+    # The second widest row sets the measure, as one row may have a remark beside it.
+    full_width = min(sorted(map(_width, early))[-2:])
     for record in early:
-        has_corner = _width(record) > 1 and not record[1][0].strip()  # As a pivot table has.
-        if _width(record) + has_corner > full * 2 / 3:
+        width = _width(record)
+        if width > 1 and not record.cells[0].strip():  # A pivot table's corner is empty.
+            width += 1
+        if width > full_width * 2 / 3:
             return record
     return early[0]
 
 
-def _named(record: Record, expected: set[str]) -> int:
-    return len(expected.intersection(map(normalise_name, filter(None, record[1]))))
+def _count_expected(record: Record, expected: set[str]) -> int:
+    return len(expected.intersection(map(normalise_name, filter(None, record.cells))))
 
 
 def _width(record: Record) -> int:
-    return sum(map(bool, map(str.strip, record[1])))
+    return sum(map(bool, map(str.strip, record.cells)))
 
 
 def _is_list(early: Sequence[Record]) -> bool:
     """Tells one column whose text has commas from a table under a title and a blank line."""
-    header, numbers = _find_header(early, set())[0], dict(early)
-    return len(early[0][1]) == 1 and (header - 1 in numbers or header + 1 not in numbers)
+    header = _find_header(early, set()).number
+    numbers = {record.number for record in early}
+    return len(early[0].cells) == 1 and (header - 1 in numbers or header + 1 not in numbers)
 
 
 def _split_at(header: Record, records: Records) -> Sheet:
-    if isinstance(header[1], Malformed):
-        raise UnreadableFile(f"row {header[0]} {header[1].problem}")
-    return Sheet(list(iter(records.__next__, header)), *header, records)
+    if isinstance(header.cells, Malformed):
+        raise UnreadableFile(f"row {header.number} {header.cells.problem}")
+    above = list(takewhile(lambda record: record != header, records))  # Consumes the header too.
+    return Sheet(above, header.number, header.cells, records)
 
 
 def _records(lines: Iterator[str], delimiter: str, header: Record | None = None) -> Records:
@@ -147,7 +167,8 @@ def _records(lines: Iterator[str], delimiter: str, header: Record | None = None)
             written.append(line)
             yield line
 
-    csv, number = _own_csv(), 0
+    csv = _own_csv()
+    number = 0
     reader = csv.reader(remembered(), delimiter=delimiter, skipinitialspace=True, strict=True)
     while True:
         number += 1
@@ -158,18 +179,20 @@ def _records(lines: Iterator[str], delimiter: str, header: Record | None = None)
             return
         except csv.Error as error:
             is_long = "limit" in str(error)
-            problem = f"is not CSV ({error}): check its quotes" + ", or shorten the cell" * is_long
+            problem = f"is not CSV ({error}): check its quotes"
+            if is_long:
+                problem += ", or shorten the cell"
             if len(written) > 1 or is_long:
                 raise _BadQuotes(f"row {number} {problem}") from None
             cells = Malformed([written[0].rstrip("\r\n")], problem)
-        if header and number > header[0] and any(map(str.strip, cells[len(header[1]) :])):
-            if len(header[1]) == 1:  # A plain list, whose commas are text.
+        if header and number > header.number and any(map(str.strip, cells[len(header.cells) :])):
+            if len(header.cells) == 1:  # A plain list, whose commas are text.
                 cells = ["".join(written).rstrip("\r\n")]
             else:
                 cure = f"put text that holds {delimiter!r} in quotes"
                 cells = Malformed(cells, f"has more cells than the header: {cure}")
         if any(map(str.strip, cells)):
-            yield number, cells
+            yield Record(number, cells)
 
 
 @cache
@@ -177,6 +200,7 @@ def _own_csv() -> Any:
     """Loads our own instance of Python's CSV parser, as its limit on a cell is module-wide."""
     spec = importlib.util.find_spec("_csv")
     assert spec and spec.loader
-    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
     module.field_size_limit(_MAX_CELL)
     return module
