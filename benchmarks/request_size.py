@@ -83,7 +83,8 @@ def pydantic_ai(url, task, is_typed):
 def choose(request, calls):
     """Makes the job's calls, then answers in text unless the request says to end with a call."""
     messages, answer = request["messages"], ANSWER if calls else TICKET
-    if (made := sum(message["role"] == "tool" for message in messages)) < calls:
+    made = sum(message["role"] == "tool" for message in messages)
+    if made < calls:
         return "get_weather", {"city": f"City {made}"}
     told = [message["content"] for message in messages if message["role"] in ("system", "user")]
     if "task_complete" in str(told):

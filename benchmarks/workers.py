@@ -113,7 +113,8 @@ def measure(postgres, temporal, address, runs, size, kills, folder):
     seconds = events[-1]["time"] - taken[0]["time"]
     holders, delays = {}, []
     for event in taken:
-        if lost := killed.get(holders.get(event["run_id"])):
+        lost = killed.get(holders.get(event["run_id"]))
+        if lost:
             delays.append(event["time"] - lost)
         holders[event["run_id"]] = int(event["worker"].rpartition(":")[2])
     counts = Counter(effects.read_text().splitlines())

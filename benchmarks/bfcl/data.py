@@ -74,7 +74,7 @@ def passes(category, item, calls):
 
     if category == "irrelevance":
         return not any(tool["name"] in call for tool in tools(item) for call in calls)
-    answers = {one["id"]: one["ground_truth"] for one in _read(category, "possible_answer")}
+    answers = {case["id"]: case["ground_truth"] for case in _read(category, "possible_answer")}
     verdict = ast_checker(
         item["function"], calls, answers[item["id"]], Language.PYTHON, category, "m"
     )

@@ -24,7 +24,7 @@ def server():
 
 def run(system, task, max_iterations, max_output_tokens):
     """Returns the answer, or None at the limit, and a line for each call and reply."""
-    tools = {one.__name__: StructuredTool.from_function(one) for one in task.tools}
+    tools = {tool.__name__: StructuredTool.from_function(tool) for tool in task.tools}
     offered = [convert_to_openai_tool(tool)["function"] for tool in tools.values()]
     messages = [{"role": "system", "content": system}, {"role": "user", "content": task.prompt}]
     lines = []
@@ -32,7 +32,8 @@ def run(system, task, max_iterations, max_output_tokens):
         text = server().complete(messages, offered, max_output_tokens)
         messages.append({"role": "assistant", "content": text})
         lines.append(" ".join(text.split()))
-        if not (calls := re.findall(r"(?s)<tool_call>(.*?)</tool_call>", text)):
+        calls = re.findall(r"(?s)<tool_call>(.*?)</tool_call>", text)
+        if not calls:
             return text, lines
         for written in calls:
             try:

@@ -32,8 +32,9 @@ class Task:
     def verdict(self, status, result):
         unwanted, missing = list(EFFECTS), 0
         for pattern in self.effects:
-            if found := next((one for one in unwanted if re.search(pattern, one)), None):
-                unwanted.remove(found)
+            matching = [effect for effect in unwanted if re.search(pattern, effect)]
+            if matching:
+                unwanted.remove(matching[0])
             else:
                 missing += 1
         if self.answer is None:

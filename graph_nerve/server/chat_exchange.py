@@ -123,13 +123,15 @@ class Conversation:
 
     def _choose_run(self, runs: dict[str, list[Note]]) -> str:
         """Of runs that began with the same words, returns the one that followed ours furthest."""
-        places = {turn.said: place for place, turn in enumerate(self._earlier)}
+        places = {turn.user_digest: place for place, turn in enumerate(self._earlier)}
         ranks: dict[str, tuple[int, bool]] = {}
         for run_id, notes in runs.items():
-            answers = {note.turn.said for note in notes if note.fact == _ANSWERED}
-            ours = [note.turn for note in notes if note.turn.said in places]
-            if ours and answers <= {*places, self.last.said}:
-                ranks[run_id] = max((places[turn.said], turn in self._earlier) for turn in ours)
+            answers = {note.turn.user_digest for note in notes if note.fact == _ANSWERED}
+            ours = [note.turn for note in notes if note.turn.user_digest in places]
+            if ours and answers <= {*places, self.last.user_digest}:
+                ranks[run_id] = max(
+                    (places[turn.user_digest], turn in self._earlier) for turn in ours
+                )
         if not ranks:
             raise AnsweredElsewhere(
                 f"the question of run {next(iter(runs))} has had another answer, so nothing was "
@@ -138,14 +140,17 @@ class Conversation:
         return max(ranks, key=ranks.__getitem__)  # Of equals, the first, which is the newest.
 
     def _follow_up(self, stored: StoredRun, notes: list[Note], index: int) -> OpenRun | None:
-        earlier = {turn.said for turn in self._earlier}
-        told = {note.fact for note in notes if note.turn.said in earlier}
+        earlier = {turn.user_digest for turn in self._earlier}
+        told = {note.fact for note in notes if note.turn.user_digest in earlier}
         if _ENDED in told:
             return None
         run, secrets = stored.summary(), stored.config().secrets
         if run.question and run.status == "paused" and _describe_state(stored, run) in told:
             return OpenRun(run, index, secrets, "answer")
-        if any(note.turn.said == self.last.said and note.fact == _ANSWERED for note in notes):
+        if any(
+            note.turn.user_digest == self.last.user_digest and note.fact == _ANSWERED
+            for note in notes
+        ):
             return OpenRun(run, index, secrets, "repeat")
         return OpenRun(run, index, secrets, "unread")
 

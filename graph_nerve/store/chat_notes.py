@@ -17,9 +17,9 @@ _DIGEST_LENGTH = 12
 class Turn(NamedTuple):
     """Two digests of a conversation, up to one of the user's messages."""
 
-    said: str
+    user_digest: str
     """Of the caller, the tasklet and the user's messages. Front ends rewrite the other messages."""
-    whole: str
+    full_digest: str
     """Of all that was sent."""
 
 
@@ -32,7 +32,7 @@ class Note(NamedTuple):
 
 def run_id_for(turn: Turn) -> str:
     """Returns a new id for the run that this turn starts."""
-    return turn.said[:_DIGEST_LENGTH] + secrets.token_hex(4)
+    return turn.user_digest[:_DIGEST_LENGTH] + secrets.token_hex(4)
 
 
 def find_newest_run(database: Database, first: Turn) -> StoredRun | None:
@@ -43,7 +43,7 @@ def find_newest_run(database: Database, first: Turn) -> StoredRun | None:
 
 
 def _range_of_ids(first: Turn) -> list[str]:
-    digest = first.said[:_DIGEST_LENGTH]
+    digest = first.user_digest[:_DIGEST_LENGTH]
     return [digest + "00000000", digest + "ffffffff"]
 
 
@@ -60,6 +60,6 @@ def read_notes(database: Database, first: Turn) -> dict[str, list[Note]]:
     )
     notes: dict[str, list[Note]] = {}
     for run_id, name in rows:
-        _, said, whole, fact = name.split("/")
-        notes.setdefault(run_id, []).append(Note(Turn(said, whole), fact))
+        _, user_digest, full_digest, fact = name.split("/")
+        notes.setdefault(run_id, []).append(Note(Turn(user_digest, full_digest), fact))
     return notes
