@@ -20,7 +20,7 @@ def _kind(key: dict[str, Any]) -> str:
         return f"[{name}](#{name.lower()})"
     if "anyOf" in key:
         options = (
-            one for one in key["anyOf"] if one.get("type") != "null" and "pattern" not in one
+            kind for kind in key["anyOf"] if kind.get("type") != "null" and "pattern" not in kind
         )
         return " or ".join(dict.fromkeys(map(_kind, options)))
     if "enum" in key:
@@ -51,26 +51,39 @@ def format_page() -> Iterator[str]:
             yield f"| `{key}` | {_kind(facts)} | {shown} | {meaning} |"
 
 
+def _flags(command: str) -> Iterator[tuple[str, str]]:
+    """Gives the short name and the table row of each of a command's flags."""
+    for flag in parser_for(command)._actions:
+        if flag.dest == "help" or flag.help == "==SUPPRESS==":
+            continue
+        value = "" if flag.nargs == 0 else flag.metavar or flag.dest.upper()
+        usage = f"{', '.join(flag.option_strings)} {value}".strip().replace("|", "\\|")
+        name = (flag.option_strings or [value])[0]
+        yield f"`{name}`", f"| `{usage}` | {flag.help.replace('%%', '%')} |"
+
+
 def flags_page() -> Iterator[str]:
+    table = "\n| argument | meaning |\n|---|---|"
+    run_rows = {row for _, row in _flags("run")}
+    # `serve` has no task of its own, so what it shares with `run` is what shapes any run.
+    common = [row for _, row in _flags("serve") if row in run_rows]
+    settings = [f"`{name}`" for name, field in SETTINGS.items() if "help" in field.metadata]
+
     yield f"# Flag reference\n\n{NOTE}"
-    yield "\n## Settings\n\nA run stores these flags of `run`. In Python they are keywords:\n"
-    yield ", ".join(f"`{name}`" for name, one in SETTINGS.items() if "help" in one.metadata) + "."
-    first_seen: dict[tuple[str, str], str] = {}
-    for name in COMMANDS:
-        parser = parser_for(name)
-        yield f"\n## {name}\n\n{parser.description}"
-        rows, shared = [], []
-        for flag in parser._actions:
-            if flag.dest == "help" or flag.help == "==SUPPRESS==":
-                continue
-            value = "" if flag.nargs == 0 else flag.metavar or flag.dest.upper()
-            usage = f"{', '.join(flag.option_strings)} {value}".strip().replace("|", "\\|")
-            if first_seen.setdefault((usage, flag.help), name) == "run" != name:
-                shared.append(f"`{(flag.option_strings or [value])[0]}`")
-            else:
-                rows.append(f"| `{usage}` | {flag.help.replace('%%', '%')} |")
-        if rows:
-            yield "\n".join(["\n| argument | meaning |\n|---|---|", *rows])
+    yield "\n## Common flags"
+    yield "\n".join([table, *common])
+    yield "\n## Settings\n\nA run stores these flags. In Python they are keywords:\n"
+    yield ", ".join(settings) + "."
+    for command in COMMANDS:
+        yield f"\n## {command}\n\n{parser_for(command).description}"
+        flags = {row: name for name, row in _flags(command)}
+        if all(row in flags for row in common):
+            yield "It takes the [common flags](#common-flags)."
+            flags = {row: name for row, name in flags.items() if row not in common}
+        own = [row for row in flags if command == "run" or row not in run_rows]
+        shared = [name for row, name in flags.items() if row not in own]
+        if own:
+            yield "\n".join([table, *own])
         if shared:
             yield f"\nAs for `run`: {', '.join(shared)}."
 

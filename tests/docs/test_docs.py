@@ -24,10 +24,28 @@ def test_every_public_name_and_built_in_is_documented():
     assert [n for names in NAMESPACES.values() for n in names if f"`{n}`" not in tools] == []
 
 
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+
+
+def anchors(page):
+    """The anchors that GitHub makes of a page's headings."""
+    headings = re.findall(r"^#+ (.+)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere_and_whole_tasklets_are_valid(space, page):
-    text = page.read_text()
-    links = re.findall(r"\]\((?!https?:)([^)#]+)", text)
-    assert [link for link in links if not (page.parent / link).exists()] == []
-    for example in re.findall(r"```yaml\n(system_prompt:.*?)```", text, re.DOTALL):
+def test_links_lead_to_a_file_and_its_heading(page):
+    broken = []
+    for link in re.findall(r"\]\((?!https?:)([^)]+)", prose(page)):
+        path, _, anchor = link.partition("#")
+        target = page.parent / (path or page.name)
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(link)
+    assert broken == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_whole_tasklets_are_valid(space, page):
+    for example in re.findall(r"```yaml\n(system_prompt:.*?)```", page.read_text(), re.DOTALL):
         assert graph_nerve.load(space.write("task.yml", example)).warnings == ()

@@ -227,7 +227,7 @@ def test_tokens_are_stored_hashed(space):
 
 
 def test_the_webhook_recipe_starts_one_run_for_each_delivery(space):
-    page = (Path(__file__).parents[2] / "docs/runs-api.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/serving.md").read_text()
     relay = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
     deploy = write(space, "deploy", replies=[DONE], inputs={"version": "v1"})
     token, port = add_token(space, "hook"), free_port()

@@ -99,7 +99,7 @@ def clone(space, monkeypatch, *options):
 
 
 def test_the_documented_ci_job_passes_only_a_sound_review(space, planted, model, monkeypatch):
-    page = (ROOT / "docs/gate.md").read_text()
+    page = (ROOT / "docs/command.md").read_text()
     job = re.search(r"## A CI job.*?```sh\n(.*?)```", page, re.DOTALL)[1]
     clone(space, monkeypatch)
     script = f'graph-nerve() {{ {" ".join(COMMAND)} "$@"; }}\n{job}'
