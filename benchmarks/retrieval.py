@@ -1,4 +1,4 @@
-"""Building and opening an index, beside LlamaIndex's default one. See docs/retrieval.md.
+"""Building and opening an index, beside LlamaIndex's default one. See docs/benchmarks.md.
 
 Each figure is one new process, from its start to its exit. Both sides get the same passages, the
 same embedding code and the same batch size.

@@ -228,7 +228,7 @@ def test_tokens_are_stored_hashed(space):
 
 def test_the_webhook_recipe_starts_one_run_for_each_delivery(space):
     page = (Path(__file__).parents[2] / "docs/serving.md").read_text()
-    relay = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
+    relay = re.search(r"# Start a run from a webhook.*?```python\n(.*?)```", page, re.DOTALL)[1]
     deploy = write(space, "deploy", replies=[DONE], inputs={"version": "v1"})
     token, port = add_token(space, "hook"), free_port()
     body = b'{"action": "published", "release": {"tag_name": "v1.3"}}'
