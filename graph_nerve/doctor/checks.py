@@ -10,7 +10,7 @@ from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
-import httpx
+import httpx2
 from langchain_core.messages import HumanMessage
 
 from graph_nerve.actions.sandbox.bubblewrap import require_support
@@ -93,10 +93,17 @@ def suggest_generators(chosen: str) -> Iterator[tuple[str, str]]:
 
 def _list_ollama_models() -> list[str]:
     url = parse_generator("ollama://any").url
-    faults = httpx.HTTPError, httpx.InvalidURL, GraphNerveError, ValueError, LookupError, TypeError
+    faults = (
+        httpx2.HTTPError,
+        httpx2.InvalidURL,
+        GraphNerveError,
+        ValueError,
+        LookupError,
+        TypeError,
+    )
     with (
         suppress(*faults),  # Nothing listens there, or something else does.
-        httpx.Client(transport=make_transport(httpx.HTTPTransport, url), timeout=2) as client,
+        httpx2.Client(transport=make_transport(httpx2.HTTPTransport, url), timeout=2) as client,
     ):
         models = client.get(f"{url}/api/tags").raise_for_status().json()["models"]
         names = [str(model["name"]) for model in models]

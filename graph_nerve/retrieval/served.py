@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-import httpx
+import httpx2
 import numpy as np
 
 from graph_nerve.core.settings import Settings
@@ -31,7 +31,7 @@ class ServerEngine:
             import_despite_proxy("ollama")
             from ollama import Client
 
-            route = make_transport(httpx.HTTPTransport, generator.url)
+            route = make_transport(httpx2.HTTPTransport, generator.url)
             # Given no header, the client would send OLLAMA_API_KEY to whoever this is.
             headers = {"Authorization": f"Bearer {generator.find_key() or 'no-key'}"}
             self._client = Client(generator.url, timeout=timeout, transport=route, headers=headers)

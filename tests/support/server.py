@@ -148,6 +148,8 @@ class Server:
         self.key = None if scheme == "ollama" else f"key-of-{scheme}-0123456789"
         if self.key:
             self._monkeypatch.setenv("GRAPH_NERVE_API_KEY", self.key)
+        else:  # An earlier generator of this test may have set it.
+            self._monkeypatch.delenv("GRAPH_NERVE_API_KEY", raising=False)
         return f"{self.url}#{model}" if scheme == "http" else f"{scheme}://{model}@{self.address}"
 
     def close(self):

@@ -4,7 +4,7 @@ import json
 import posixpath
 import re
 
-import httpx
+import httpx2
 
 from graph_nerve.actions.action import Args, CallContext, builtin
 from graph_nerve.actions.arguments import text
@@ -34,9 +34,9 @@ def http_request(args: Args, context: CallContext) -> Outcome:
         raise Refusal("The sandbox allows no network.")
     try:
         return context.stop.run_with_timeout(context.timeout, lambda: _exchange(args, context))
-    except (TimeoutError, httpx.TimeoutException):
+    except (TimeoutError, httpx2.TimeoutException):
         return failure(f"No whole response came within {context.timeout:g} s.", "timeout")
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
+    except (httpx2.HTTPError, httpx2.InvalidURL) as error:
         return failure(f"The request failed: {error}")
 
 
@@ -74,15 +74,15 @@ def _set_headers(headers: dict[str, str]) -> Outcome:
 
 def _exchange(args: Args, context: CallContext) -> Outcome:
     named = look_up(HTTP_TARGET, context.variables) or ""
-    target = httpx.URL(named if "://" in named else f"http://{named}")
+    target = httpx2.URL(named if "://" in named else f"http://{named}")
     path, body = args.get("path", "/").strip(), args.get("body", "")
     is_whole = re.match(r"(\w+:)?//", path)
     url = target.join(path) if is_whole else f"{str(target).rstrip('/')}/{path.lstrip('/')}"
     headers = {"accept-encoding": "identity"}
     if body.lstrip().startswith(("{", "[")):
         headers["content-type"] = "application/json"
-    route = make_transport(httpx.HTTPTransport, str(target))
-    with httpx.Client(timeout=context.timeout, transport=route) as client:
+    route = make_transport(httpx2.HTTPTransport, str(target))
+    with httpx2.Client(timeout=context.timeout, transport=route) as client:
         request = client.build_request(
             args["method"], url, content=body or None, headers=headers | _headers(context)
         )
@@ -97,13 +97,13 @@ def _exchange(args: Args, context: CallContext) -> Outcome:
     return failure(f"Gave up after {_MAX_REDIRECTS} redirects.")
 
 
-def _is_on(target: httpx.URL, url: httpx.URL) -> bool:
+def _is_on(target: httpx2.URL, url: httpx2.URL) -> bool:
     path = posixpath.normpath(url.path.replace("\\", "/")).rstrip("/") + "/"
     same_server = (url.scheme, url.host, url.port) == (target.scheme, target.host, target.port)
     return same_server and path.startswith(target.path.rstrip("/") + "/")
 
 
-def _outcome(response: httpx.Response) -> Outcome:
+def _outcome(response: httpx2.Response) -> Outcome:
     data = bytearray()
     for chunk in response.iter_bytes():
         data += chunk
