@@ -13,7 +13,7 @@ from graph_nerve.models.generators import make_absolute
 from graph_nerve.runs.changes import Undone, undo_run
 from graph_nerve.runs.execution.attach import Attachable
 from graph_nerve.runs.execution.execution import Execution
-from graph_nerve.runs.execution.reopening import end_yes, take_current_hooks
+from graph_nerve.runs.execution.reopening import Reply, end_yes, take_current_hooks
 from graph_nerve.runs.options import Options, Steer, new_config, revise_config
 from graph_nerve.runs.start import new_run_id
 from graph_nerve.spec.workflow import Runnable, Workflow
@@ -41,7 +41,8 @@ class Conversation:
     ) -> RunSummary:
         """Takes a turn. With no `message`, it carries on with the one that was stopped."""
         is_new = not self.stored.exists()
-        before, self.config = self.config, self._configure(message if is_new else None)
+        before = self.config
+        self.config = self._configure(message if is_new else None)
         # An execution keeps the hooks that it began with, and a cancelled one stays stopped.
         has_other_hooks = before.operators_hooks != self.config.operators_hooks
         if is_new or has_other_hooks or self.stored.is_cancelled():
@@ -50,7 +51,7 @@ class Conversation:
         self._execution.options = replace(self._options, attach=attach, steer=steer)
         if is_new:
             return self._execution.begin(self.config)
-        return self._execution.resume(self.config, prompt=message)
+        return self._execution.resume(self.config, Reply(text=message))
 
     def change_model(self, generator: str) -> None:
         """Raises `UsageError` if `generator` names no provider."""

@@ -22,6 +22,7 @@ from graph_nerve.context.secrets import sort_variables
 from graph_nerve.core.errors import Halt, UsageError
 from graph_nerve.core.events import ApprovalRequested, Delta, Event
 from graph_nerve.core.outcome import Refusal, Verdict
+from graph_nerve.core.secrets import Mask
 from graph_nerve.core.settings import SETTINGS, UNCHOSEN, Settings
 from graph_nerve.core.values import check_storable
 from graph_nerve.machine.stop import StopSignal
@@ -81,7 +82,7 @@ class Options:
     def of(cls, keywords: Mapping[str, Any], allowed: Collection[str] | None = None) -> "Options":
         """Builds options from keywords. It accepts those in `allowed`, and every setting."""
         internal = {"models", "store", "blank", "steer", "hands_over", "settings"}
-        allowed = allowed or {one.name for one in fields(cls)} - internal
+        allowed = allowed or {option.name for option in fields(cls)} - internal
         if unknown := keywords.keys() - {*allowed, *SETTINGS}:
             raise TypeError(f"unexpected keyword argument '{min(unknown)}'")
         if keywords.get("fail_if") is not None:
@@ -90,7 +91,7 @@ class Options:
             if problem := explain_bad_gate(keywords["fail_if"]):
                 raise UsageError(f"--fail-if: {problem}")
         own = {name: keywords[name] for name in allowed if keywords.get(name) is not None}
-        own["variables"] = {name: str(one) for name, one in own.get("variables", {}).items()}
+        own["variables"] = {name: str(value) for name, value in own.get("variables", {}).items()}
         if isinstance(own.get("attach"), str | Path):
             own["attach"] = [own["attach"]]
         if "hooks" in own:
@@ -104,16 +105,20 @@ class Options:
         With `may_stop`, the stop is then raised. Without, later events are still delivered.
         """
         stop = self.stop or StopSignal()
-        is_watched = may_stop or not stop.is_requested
-        if not inspect.isawaitable(returned := callback(value)):
+        # After a stop, the run's last events must still reach an async listener.
+        watched = stop if may_stop or not stop.is_requested else StopSignal()
+        returned = callback(value)
+        if not inspect.isawaitable(returned):
             return returned
         future = settle(returned, self.loop)
         try:
-            return (stop if is_watched else StopSignal()).wait_for(future)
+            return watched.wait_for(future)
         except (CancelledError, Halt):
             if not stop.is_requested:
                 stop.request("its caller stopped waiting")
-            return stop.check() if may_stop else None
+            if may_stop:
+                stop.check()
+            return None
         finally:
             future.cancel()
 
@@ -126,9 +131,9 @@ class Options:
         return replace(self, variables={**self.variables, **variables})
 
 
-def _read_hooks(given: object) -> Hooks:
+def _read_hooks(written: object) -> Hooks:
     try:
-        hooks = Hooks.model_validate(given)
+        hooks = Hooks.model_validate(written)
     except ValidationError as error:
         first = error.errors()[0]
         path = ".".join(map(str, ("hooks", *first["loc"])))
@@ -140,11 +145,12 @@ def ensure_loaded(source: Source) -> Runnable:
     return source if isinstance(source, Runnable) else load(source)
 
 
-def choose_generator(tasklet: Runnable, given: GeneratorLike | None) -> GeneratorLike:
+def choose_generator(tasklet: Runnable, generator: GeneratorLike | None) -> GeneratorLike:
     """Returns the caller's generator, else the tasklet's, the user's default or ours."""
-    if given is None and tasklet.generator:
+    if generator is None and tasklet.generator:
         return make_absolute(tasklet.generator, tasklet.folder)
-    if chosen := given or os.environ.get("NERVE_GENERATOR"):
+    chosen = generator or os.environ.get("NERVE_GENERATOR")
+    if chosen:
         return make_absolute(chosen, Path()) if isinstance(chosen, str) else chosen
     user = read_user_config()
     return make_absolute(user.generator or UNCHOSEN, user.folder)
@@ -175,8 +181,7 @@ def new_config(tasklet: Runnable, prompt: str | None, options: Options) -> RunCo
     variables, secrets, mask = sort_variables(tasklet, values, keys)
     user_hooks = read_user_config().hooks
     for hooks in filter(None, (user_hooks, options.hooks)):
-        if mask(stored := hooks.model_dump_json()) != stored:
-            raise UsageError("hooks are stored with the run: write $NAME in place of the secret")
+        refuse_secret_in_hooks(hooks, mask)
     return RunConfig(
         tasklet=tasklet,
         generator=_to_stored(generator),
@@ -193,6 +198,12 @@ def new_config(tasklet: Runnable, prompt: str | None, options: Options) -> RunCo
         hooks=options.hooks,
         working_folder=folder,
     )
+
+
+def refuse_secret_in_hooks(hooks: Hooks, mask: Mask) -> None:
+    text = hooks.model_dump_json()
+    if mask(text) != text:
+        raise UsageError("hooks are stored with the run: write $NAME in place of the secret")
 
 
 def _add_defaults(tasklet: Runnable, values: dict[str, str]) -> dict[str, str]:
@@ -238,11 +249,13 @@ def revise_config(config: RunConfig, options: Options) -> RunConfig:
     """Returns a stored run's configuration with the changes that its caller asks for."""
     if not (options.generator or config.generator):
         raise UsageError("this run used a chat model object: pass it again, or name a generator")
-    given = {tool.name for tool in options.tools}
-    if missing := [name for name in config.tools if name not in given]:
+    passed_tools = {tool.name for tool in options.tools}
+    missing = [name for name in config.tools if name not in passed_tools]
+    if missing:
         raise UsageError(f"this run used Python tools: pass {', '.join(missing)} in tools= again")
     variables = config.sort_variables(options.variables).plain
-    if changed := [name for name in variables if variables[name] != config.variables.get(name)]:
+    changed = [name for name in variables if variables[name] != config.variables.get(name)]
+    if changed:
         raise UsageError(f"a run keeps its variables, and {changed[0]} is no secret: start anew")
     generator = _to_stored(options.generator) if options.generator else config.generator
     judge = _to_stored(options.judge) if options.judge else config.judge
@@ -261,7 +274,7 @@ def read_secrets(config: RunConfig, options: Options) -> dict[str, str]:
     """Reads the values of a run's secrets again, since only their names are stored."""
     wanted: Iterable[Reference] = map(Reference, config.secrets)
     if config.bundle:  # The submitter could not know which optional secrets are set on this worker.
-        wanted = filter(lambda one: one.name in config.secrets, config.tasklet.references())
+        wanted = [used for used in config.tasklet.references() if used.name in config.secrets]
     return config.sort_variables(resolve(wanted, options.variables)).secrets
 
 

@@ -22,7 +22,7 @@ from graph_nerve.graph.setup.assemble import make_agents
 from graph_nerve.runs.execution.ending import change_gate
 from graph_nerve.runs.execution.execution import Execution
 from graph_nerve.runs.execution.notifications import deliver_notifications
-from graph_nerve.runs.execution.reopening import config_to_resume
+from graph_nerve.runs.execution.reopening import Reply, config_to_resume
 from graph_nerve.runs.options import (
     Options,
     Source,
@@ -35,6 +35,7 @@ from graph_nerve.runs.options import (
 from graph_nerve.runs.queue.follow import cancel_all
 from graph_nerve.runs.result import Run
 from graph_nerve.store.runs import looks_generated, open_store
+from graph_nerve.store.stored_run import StoredRun
 
 
 def run(
@@ -67,8 +68,8 @@ def run(
     Raises:
         UsageError: Something is wrong or missing, and nothing ran.
     """
-    given = Options.of(options)
-    return start(new_config(ensure_loaded(tasklet), prompt, given), run_id, given)
+    parsed = Options.of(options)
+    return start(new_config(ensure_loaded(tasklet), prompt, parsed), run_id, parsed)
 
 
 def start(config: RunConfig, run_id: str | None, options: Options) -> Run:
@@ -104,35 +105,36 @@ def resume(
     if call is not None and approve is None:
         raise UsageError("--call names the call to answer: add --approve or --deny")
     approve = None if approve is None else is_yes(approve)
-    return carry_on(run, Options.of(options), approve, call, prompt)
+    return carry_on(run, Reply(approve=approve, call=call, text=prompt), Options.of(options))
 
 
-def carry_on(
-    run: RunSummary | str,
-    given: Options,
-    approve: bool | None = None,
-    call: str | None = None,
-    prompt: str | None = None,
-) -> Run:
-    with open_store(given.store) as store:
+def carry_on(run: RunSummary | str, reply: Reply, options: Options) -> Run:
+    """Gives a stopped run the reply, and waits until it stops again, here or on a worker."""
+    with open_store(options.store) as store:
         stored = store.find(run)
-        earlier = stored.config()
-        if earlier.has_notifications and (not earlier.queue or stored.summary().status in FINAL):
-            deliver_notifications(stored, given)  # Else the worker that takes the run will.
-        has_only_gate = given.settings.get("fail_if") and prompt is None and approve is None
+        config = stored.config()
+        # A worker that takes a queued run delivers its notifications itself.
+        if config.has_notifications and (not config.queue or stored.summary().status in FINAL):
+            deliver_notifications(stored, options)
+        has_only_gate = options.settings.get("fail_if") and reply.is_empty
         if has_only_gate and stored.summary().status == "complete":
-            return Run.of(change_gate(stored, given))
-        if earlier.queue:
-            from graph_nerve.runs.queue.submit import requeue
+            return Run.of(change_gate(stored, options))
+        if config.queue:
+            from graph_nerve.runs.queue.submit import carry_on_with_workers
 
-            return Run.of(requeue(stored, approve, call, prompt, given))
-        with store.database.hold(stored.id):
-            before = stored.summary()
-            if before.status in FINAL and prompt is None and approve is None:
-                return Run.of(before)
-            config = config_to_resume(revise_config(stored.config(), given), stored, given, prompt)
-            with closing(Execution(stored, config, given)) as execution:
-                return Run.of(execution.resume(config, approve, call, prompt))
+            return Run.of(carry_on_with_workers(stored, reply, options))
+        return Run.of(_carry_on_here(stored, reply, options))
+
+
+def _carry_on_here(stored: StoredRun, reply: Reply, options: Options) -> RunSummary:
+    with stored.database.hold(stored.id):
+        before = stored.summary()
+        if before.status in FINAL and reply.is_empty:
+            return before
+        config = revise_config(stored.config(), options)
+        config = config_to_resume(config, stored, options, reply.text)
+        with closing(Execution(stored, config, options)) as execution:
+            return execution.resume(config, reply)
 
 
 def cancel(run: RunSummary | str, /) -> Run:
@@ -169,17 +171,17 @@ def compile(
             Events go to the graph's `custom` stream.
     """
     tasklet = ensure_loaded(tasklet)
-    given = Options.of(options, ("generator", "judge", "variables", "tools", "hooks"))
-    given = replace(
-        given,
-        generator=choose_generator(tasklet, given.generator),
+    parsed = Options.of(options, ("generator", "judge", "variables", "tools", "hooks"))
+    parsed = replace(
+        parsed,
+        generator=choose_generator(tasklet, parsed.generator),
         on_event=_write_to_stream,
     )
-    context = unstored_context(tasklet, given)
+    context = unstored_context(tasklet, parsed)
     weakref.finalize(context, context.processes.close)
     if context.config.has_notifications:
         context.warn("a graph from `compile` runs no on_pause or on_finish: its caller has the run")
-    agents = make_agents(context, given.tools, prompt)
+    agents = make_agents(context, parsed.tools, prompt)
     return compile_standalone(context, agents, checkpointer, store, context_schema)
 
 
@@ -194,4 +196,7 @@ def _write_to_stream(event: Event) -> None:
 
 
 def new_run_id() -> str:
-    return next(filter(looks_generated, iter(lambda: secrets.token_hex(4), None)))
+    while True:
+        run_id = secrets.token_hex(4)
+        if looks_generated(run_id):
+            return run_id

@@ -23,7 +23,8 @@ class Background:
     """A worker inside the server. A run's lock decides who executes it, so a spare try is safe."""
 
     def __init__(self, service: Service, own: Selection) -> None:
-        self._service, self._own, self._loop = service, own, asyncio.get_running_loop()
+        self._service, self._own = service, own
+        self._loop = asyncio.get_running_loop()
         self._tasks: dict[asyncio.Task[None], str] = {}
         self._retried: set[tuple[str, int, str]] = set()
 
@@ -54,21 +55,26 @@ class Background:
                 (self._own.find_unnotified, self._needs_delivery),
             ]:
                 for run_id in find(store.database):
-                    if run_id not in taken and not store.database.is_held(run_id):
-                        with suppress(DamagedRun, UsageError):  # Or just now held, or removed.
-                            left += [run_id] * needs_work(StoredRun(store.database, run_id))
+                    if run_id in taken or store.database.is_held(run_id):
+                        continue
+                    # A `UsageError` means that it has just been taken or removed.
+                    with suppress(DamagedRun, UsageError):
+                        if needs_work(StoredRun(store.database, run_id)):
+                            left.append(run_id)
         return left
 
     def _needs_delivery(self, stored: StoredRun) -> bool:
         """A hook that keeps failing gets one more try from each start of the server."""
         with stored.database.hold(stored.id):
-            if not (run := stored.final_summary()):
+            run = stored.final_summary()
+            if not run:
                 return False
             if stored.config().queue or not has_due(stored):  # Workers deliver their own.
                 stored.mark_notified()
                 return False
-        is_first = (stop := (stored.id, run.steps, run.status)) not in self._retried
-        self._retried.add(stop)
+        ending = (stored.id, run.steps, run.status)
+        is_first = ending not in self._retried
+        self._retried.add(ending)
         return is_first
 
     async def _execute(self, run_id: str) -> None:
@@ -77,8 +83,9 @@ class Background:
         except RunIsHeld:
             pass  # Another process has it.
         except (Exception, Halt) as error:
-            is_told = isinstance(error, GraphNerveError | Halt)  # A bug's message is not masked.
-            self._service.log(f"run {run_id}: let go: {error if is_told else type(error).__name__}")
+            is_masked = isinstance(error, GraphNerveError | Halt)  # A bug's message is not.
+            cause = error if is_masked else type(error).__name__
+            self._service.log(f"run {run_id}: let go: {cause}")
 
     def _attempt(self, run_id: str, stop: StopSignal, loop: object) -> None:
         shared = self._service.options
@@ -95,8 +102,7 @@ class Background:
             if self._own.includes(stored):  # `ui` also takes up runs with other settings.
                 options = replace(options, models=shared.models)
             run = carry_on_queued(stored, config, options)
-        gate = f"; {run.gate}" * run.failed_gate
-        self._service.log(f"run {run_id}: {run.tasklet}: {run.status}{gate}")
+        self._service.log_ending(run)
 
 
 def _is_ours_to_finish(stored: StoredRun) -> bool:

@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field, StrictBool, ValidationError
 
 from graph_nerve.core.errors import GraphNerveError, UsageError
 from graph_nerve.core.run import RunSummary
+from graph_nerve.runs.execution.reopening import Stale
 from graph_nerve.server.service import Busy, UnknownTasklet
 from graph_nerve.store.database import RunIsHeld
 
@@ -20,9 +21,10 @@ class Body(BaseModel, extra="forbid"):
         except ValidationError as error:
             first = error.errors()[0]
             place = ".".join(map(str, first["loc"]))[:100] or "the body"
-            is_unknown = first["type"] == "extra_forbidden"
-            cure = f"; the keys are {', '.join(cls.model_fields)}" * is_unknown
-            raise UsageError(f"{place}: {first['msg']}{cure}") from None
+            message = f"{place}: {first['msg']}"
+            if first["type"] == "extra_forbidden":
+                message += f"; the keys are {', '.join(cls.model_fields)}"
+            raise UsageError(message) from None
 
 
 class Start(Body):
@@ -68,10 +70,6 @@ class UnknownRun(UsageError):
 
 class Forbidden(UsageError):
     """The caller may not do this."""
-
-
-class Stale(UsageError):
-    """An answer has come for something that no longer waits."""
 
 
 class KeyReused(UsageError):

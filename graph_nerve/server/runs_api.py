@@ -23,7 +23,9 @@ from graph_nerve.server.submissions import Submissions
 from graph_nerve.store.stored_run import StoredRun
 
 Handler = Callable[[Request, bytes], Response]
-_POLL_SECONDS, _KEEP_ALIVE_SECONDS, _EVENTS_AT_ONCE = 0.25, 10, 500
+_POLL_SECONDS = 0.25
+_KEEP_ALIVE_SECONDS = 10
+_EVENTS_AT_ONCE = 500
 
 
 def blocking_route(path: str, method: str, handle: Handler) -> Route:
@@ -73,15 +75,15 @@ class RunsApi:
         limit = _read_number("limit", query.get("limit", str(USUALLY_LISTED)), 1, MOST_LISTED)
         filters = query.getlist("status"), query.get("tasklet"), query.get("cursor")
         found, cursor = self._runs.list_runs(caller_of(request), limit, *filters)
-        return _to_json(RunList(runs=[one.run for one in found], next=cursor))
+        return _to_json(RunList(runs=[listed.run for listed in found], next=cursor))
 
     def _read(self, request: Request, body: bytes) -> Response:
         with self._runs.open_run(caller_of(request), request.path_params["id"]) as stored:
             return _to_json(stored.summary())
 
     def _resume(self, request: Request, body: bytes) -> Response:
-        run_id, asked = request.path_params["id"], Resume.parse(body)
-        return _to_json(self._runs.resume(caller_of(request), run_id, asked), 202)
+        run_id, answer = request.path_params["id"], Resume.parse(body)
+        return _to_json(self._runs.answer(caller_of(request), run_id, answer), 202)
 
     def _cancel(self, request: Request, body: bytes) -> Response:
         return _to_json(self._runs.cancel(caller_of(request), request.path_params["id"]))
@@ -97,16 +99,19 @@ class RunsApi:
 
     async def _stream(self, request: Request, seen: int) -> AsyncIterator[str]:
         """Ends when the run stops. It is cut short if the server stops, or the run is removed."""
-        caller, checked = caller_of(request), time.monotonic()
+        caller = caller_of(request)
+        token = bearer_of(request.headers)
+        checked = time.monotonic()
         with ExitStack() as stack, suppress(GraphNerveError):
             opening = self._runs.open_run(caller, request.path_params["id"])
             stored = await asyncio.to_thread(stack.enter_context, opening)
             while (news := await asyncio.to_thread(_read_news, stored, seen)) is not None:
                 if news or time.monotonic() > checked + _KEEP_ALIVE_SECONDS:
-                    token, checked = bearer_of(request.headers), time.monotonic()
+                    checked = time.monotonic()
                     if await asyncio.to_thread(self._callers.identify, token) != caller:
                         return  # The token has been removed.
-                    yield "".join(f"id: {n}\ndata: {text}\n\n" for n, text in news) or ":\n\n"
+                    lines = "".join(f"id: {number}\ndata: {text}\n\n" for number, text in news)
+                    yield lines or ":\n\n"  # An empty comment keeps the connection alive.
                 if news:
                     seen = news[-1][0]
                 elif self._runs.service.is_stopping:

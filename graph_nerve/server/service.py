@@ -1,4 +1,4 @@
-"""Turning callers' orders into stored runs: a bounded number at once, here or on workers."""
+"""Turning callers' requests into stored runs: a bounded number at once, here or on workers."""
 
 import asyncio
 import threading
@@ -18,6 +18,7 @@ from graph_nerve.machine.threads import POLL_SECONDS
 from graph_nerve.models.connect import ModelPool
 from graph_nerve.runs.asynchronous import call_in_thread
 from graph_nerve.runs.execution.attach import Attachable
+from graph_nerve.runs.execution.reopening import Reply, Stale
 from graph_nerve.runs.options import Options, choose_generator, new_config
 from graph_nerve.runs.queue.follow import follow
 from graph_nerve.runs.start import cancel, carry_on, new_run_id, start
@@ -57,8 +58,10 @@ class Service:
         self.tasklets: dict[str, ServedTasklet] = {}
         for tasklet in tasklets:
             choose_generator(tasklet, options.generator)  # It raises for a malformed one.
-            of_workers = {*tasklet.secrets} - {*tasklet.inputs} if queue else ()
-            served = ServedTasklet(tasklet, {**dict.fromkeys(of_workers, ""), **options.variables})
+            workers_secrets = {*tasklet.secrets} - {*tasklet.inputs} if queue else ()
+            served = ServedTasklet(
+                tasklet, {**dict.fromkeys(workers_secrets, ""), **options.variables}
+            )
             if self.tasklets.setdefault(served.name, served) is not served:
                 raise UsageError(f"two tasklets are named {served.name}: give one another 'name'")
         if queue:
@@ -66,10 +69,16 @@ class Service:
 
             require_shared_store()
         models = ModelPool(Settings().update(**options.settings))
-        self.options, self.queue, self.log = replace(options, models=models), queue, log
-        self._slots, self._capacity = asyncio.Semaphore(concurrency), concurrency + max_waiting
-        self._turnstile, self._answered = Turnstile(), set[str]()
-        self._admitted, self.is_stopping, self._stop = 0, False, StopSignal()
+        self.options = replace(options, models=models)
+        self.queue, self.log = queue, log
+        self.is_stopping = False
+        self._stop = StopSignal()
+        self._slots = asyncio.Semaphore(concurrency)
+        self._turnstile = Turnstile()
+        self._being_answered: set[str] = set()
+        self._capacity = concurrency + max_waiting
+        self._admitted = 0
+        """How many requests are running or waiting."""
         self._counting = threading.RLock()
         self.site: Site | None = None
         """Set once it listens on a port."""
@@ -100,13 +109,13 @@ class Service:
             with self._counting:
                 self._admitted -= 1
 
-    async def in_turn(self, work: Callable[..., T], **given: Any) -> T:
+    async def in_turn(self, work: Callable[..., T], **keywords: Any) -> T:
         """Calls `work` in a thread, once fewer than `concurrency` runs are going on."""
         with self.admission(may_refuse=False):
             async with self._slots:
                 if self.is_stopping:
                     self.check_room()
-                return await call_in_thread(work, stop=self._stop, **given)
+                return await call_in_thread(work, stop=self._stop, **keywords)
 
     async def run(
         self,
@@ -140,36 +149,35 @@ class Service:
         task: TaskRequest,
         answer: bool | str,
         progress: Progress | None,
-        on_taken: Callable[[], None] = lambda: None,
+        on_accepted: Callable[[], None] | None = None,
     ) -> RunSummary:
-        """Resumes a paused run with the answer to its question, or else to its first approval.
+        """Answers a paused run's question, or else its first approval, and waits for the run.
 
-        `on_taken` is called in the run's thread, just before the run goes on.
+        `on_accepted` is called in the run's thread, just before the answer is stored.
         """
         if not task.caller.may_be_asked(run):
             raise UsageError("only an approver may approve or deny")
+        reply = Reply(pause=run, on_accepted=on_accepted)
+        if isinstance(answer, str):
+            reply = replace(reply, text=answer)
+        else:
+            reply = replace(reply, approve=answer)
+            if run.approvals:
+                reply = replace(reply, call=run.approvals[0].key)
+        approver = task.caller.name if self.site else None
 
         def work(options: Options) -> RunSummary:
-            options = replace(options, generator=None, judge=None)  # The run has its own, stored.
-            options = replace(options, approver=task.caller.name if self.site else None)
-            with open_store(options.store) as store:
-                now = store.find(run).summary()
-            # It may have been answered elsewhere while this answer waited for a slot.
-            if (now.status, now.question, now.usage) != ("paused", run.question, run.usage):
-                raise UsageError(f"run {run.run_id} has its answer already")
-            on_taken()
-            if isinstance(answer, str):
-                return carry_on(run, options, prompt=answer)
-            return carry_on(run, options, answer, run.approvals[0].key if run.approvals else None)
+            # The run goes on with the models that were stored with it.
+            options = replace(options, generator=None, judge=None, approver=approver)
+            return carry_on(run, reply, options)
 
-        # A second answer could wait for a slot, and then reach the run as a new message.
-        if run.run_id in self._answered:
-            raise UsageError(f"run {run.run_id} has its answer already")
-        self._answered.add(run.run_id)
+        if run.run_id in self._being_answered:  # Refuse it now, and not after it has had a slot.
+            raise Stale(f"run {run.run_id} has its answer already")
+        self._being_answered.add(run.run_id)
         try:
             return await self._admit(work, task, progress)
         finally:
-            self._answered.remove(run.run_id)
+            self._being_answered.remove(run.run_id)
 
     async def drain(self, grace: float) -> None:
         """Refuses new requests, and stops the runs: between two nodes, or at once after `grace`."""
@@ -206,6 +214,12 @@ class Service:
         origin = Origin(server=self.site.name, by=by, owner=None if task.caller.is_shared else by)
         return config.model_copy(update={"site": self.site.url, "origin": origin})
 
+    def log_ending(self, run: RunSummary) -> None:
+        line = f"run {run.run_id}: {run.tasklet}: {run.status}"
+        if run.failed_gate:
+            line += f"; {run.gate}"
+        self.log(line)
+
     def point_to_page(self, run: RunSummary) -> RunSummary:
         """Gives a run that waits for approval its link as the reason, in place of the command."""
         if run.status != "paused" or run.question or not run.approvals or not self.site:
@@ -223,19 +237,21 @@ class Service:
             text = describe_progress(event)
             return progress(text) if progress and text else None
 
-        def attempt(stop: StopSignal, **given: Any) -> RunSummary:
+        def attempt(stop: StopSignal, **keywords: Any) -> RunSummary:
             try:
-                with self._turnstile.admit(stop) as own:
-                    run = work(replace(self.options.with_variables(task.inputs), stop=own, **given))
+                with self._turnstile.admit(stop) as run_stop:
+                    run = work(
+                        replace(self.options.with_variables(task.inputs), stop=run_stop, **keywords)
+                    )
             except GraphNerveError:
                 raise
             except Exception as error:  # A bug. Its message is not masked, so it is not passed on.
-                self.log(said := f"a run failed with {type(error).__name__}")
-                raise GraphNerveError(f"{said}: see `graph-nerve runs` on the server") from error
+                summary = f"a run failed with {type(error).__name__}"
+                self.log(summary)
+                raise GraphNerveError(f"{summary}: see `graph-nerve runs` on the server") from error
             if run.status in UNDER_WAY and not self.is_stopping:  # Its caller has left.
                 run = cancel(run)
-            gate = f"; {run.gate}" * run.failed_gate
-            self.log(f"run {run.run_id}: {run.tasklet}: {run.status}{gate}")
+            self.log_ending(run)
             return self.point_to_page(run)
 
         self.check_room()

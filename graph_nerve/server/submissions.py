@@ -8,6 +8,7 @@ import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 
 from graph_nerve.context.config import RunConfig
@@ -16,10 +17,9 @@ from graph_nerve.core import events
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.run import RunSummary
 from graph_nerve.core.secrets import Mask
-from graph_nerve.core.text import shorten
 from graph_nerve.machine.threads import POLL_SECONDS
 from graph_nerve.runs.execution.execution import first_event
-from graph_nerve.runs.execution.reopening import config_to_resume, make_reply
+from graph_nerve.runs.execution.reopening import Reply, config_to_resume, reopen
 from graph_nerve.runs.options import Options, check_prompt, read_secrets, revise_config
 from graph_nerve.runs.queue.follow import cancel_all
 from graph_nerve.runs.start import new_run_id
@@ -30,7 +30,6 @@ from graph_nerve.server.messages import (
     Forbidden,
     KeyReused,
     Resume,
-    Stale,
     Start,
     UnknownRun,
 )
@@ -60,7 +59,7 @@ class Submissions:
 
     @contextmanager
     def open_run(self, caller: Caller, run_id: str) -> Iterator[StoredRun]:
-        """Yields the run with this whole id. Another's run is as unknown as one that never was."""
+        """Yields the run with this whole id. Another caller's run is refused as unknown."""
         with open_store(self.service.options.store) as store:
             stored = StoredRun(store.database, run_id)
             if not self._visible_to(caller).includes(stored):
@@ -81,38 +80,41 @@ class Submissions:
             served = self.service.tasklets.get(tasklet)
             name = served.tasklet.name if served else tasklet
             is_visible = selection.tasklets is None or name in selection.tasklets
-            selection = replace(selection, tasklets=[name] * is_visible)
+            selection = replace(selection, tasklets=[name] if is_visible else [])
         with open_store(self.service.options.store) as store:
             found = list(islice(selection.list_runs(store.database, statuses, cursor), limit + 1))
-        return found[:limit], found[limit - 1].cursor if len(found) > limit else None
+        if len(found) <= limit:
+            return found, None
+        return found[:limit], found[limit - 1].cursor
 
-    def start(self, caller: Caller, asked: Start, key: str | None) -> Accepted:
-        """Stores a run. Its id comes from the idempotency `key`, so that no second can be made."""
-        request = digest_of(json.dumps(asked.model_dump(), sort_keys=True))
+    def start(self, caller: Caller, body: Start, key: str | None) -> Accepted:
+        """Stores a run. Its id comes from the idempotency `key`, so a repeat finds the same run."""
+        request = digest_of(json.dumps(body.model_dump(), sort_keys=True))
         scoped = json.dumps([self.site.name, caller.name, key])
         run_id = digest_of(scoped)[:20] if key else new_run_id()
         with open_store(self.service.options.store) as store:
             stored = StoredRun(store.database, run_id)
             if not (key and stored.exists()):
                 with self.service.admission():
-                    self._create(store, stored, self._configure(caller, asked, request))
+                    self._create(store, stored, self._configure(caller, body, request))
             config = stored.config()
         if not config.origin or config.origin.request != request:
             raise KeyReused("this Idempotency-Key came with another request: use a new key")
         return Accepted(run_id=run_id, page=config.page_of(run_id))
 
-    def _configure(self, caller: Caller, asked: Start, request: str) -> RunConfig:
-        served = self.service.find(asked.tasklet)
-        task = served.read_task(asked.inputs | ({PROMPT: asked.prompt} if asked.prompt else {}))
+    def _configure(self, caller: Caller, body: Start, request: str) -> RunConfig:
+        served = self.service.find(body.tasklet)
+        task = served.read_task(body.inputs | ({PROMPT: body.prompt} if body.prompt else {}))
         config = self.service.configure(served, replace(task, caller=caller))
-        if hidden := {name.lower() for name in task.inputs} & {*map(str.lower, config.secrets)}:
+        hidden = {name.lower() for name in task.inputs} & {name.lower() for name in config.secrets}
+        if hidden:
             raise UsageError(
                 f"the input {min(hidden)} is or holds a secret, which can't be stored for a run "
                 "that outlives its request: set it on the server"
             )
         assert config.origin
-        own = {"owner": caller.name, "request": request, "outlives_request": True}
-        return config.model_copy(update={"origin": config.origin.model_copy(update=own)})
+        update = {"owner": caller.name, "request": request, "outlives_request": True}
+        return config.model_copy(update={"origin": config.origin.model_copy(update=update)})
 
     def _create(self, store: Store, stored: StoredRun, config: RunConfig) -> None:
         try:
@@ -129,64 +131,38 @@ class Submissions:
             if not stored.exists():  # Else the same key has come twice at once.
                 raise
 
-    def resume(
-        self, caller: Caller, run_id: str, asked: Resume, shown: str | None = None
+    def answer(
+        self, caller: Caller, run_id: str, body: Resume, command_digest: str | None = None
     ) -> Accepted:
-        """Stores an answer. `shown` is the digest of the command that an approval is for."""
-        check_prompt(asked.prompt)
-        shown = shown if asked.command is None else digest_of(asked.command)
+        """Stores an answer. The page passes the digest of the command that it has shown."""
+        check_prompt(body.prompt)
         with self.open_run(caller, run_id) as stored:
-            _check_answer(caller, asked)
+            reply = _read_reply(caller, body, command_digest)
             _wait_for_hooks(stored)
             with stored.database.hold(run_id):
-                config = config_to_resume(stored.config(), stored, self.service.options, None)
-                if config.origin:  # A chat's caller has had its reply, and won't wait for the rest.
-                    origin = config.origin.model_copy(update={"outlives_request": True})
-                    config = config.model_copy(update={"origin": origin})
-                opening = self._make_opening(caller, stored, config, asked, shown)
-                self._queue_again(stored, config, opening)
+                config = self._configure_again(stored)
+                queued = events.RunQueued(run_id=run_id, queue=config.queue or self.site.name)
+                options = Options(approver=caller.name)
+                reply = replace(reply, on_accepted=partial(self._require_runnable, config))
+                reopen(stored, config, reply, options, self._mask(config), queued)
         if not config.queue:
             self.background.take(run_id)
         return Accepted(run_id=run_id, page=config.page_of(run_id))
 
-    def _make_opening(
-        self, caller: Caller, stored: StoredRun, config: RunConfig, asked: Resume, shown: str | None
-    ) -> list[events.Event]:
-        run, mask = stored.summary(), self._mask(config)
-        if run.status != "paused":
-            raise Stale(f"run {run.run_id} is {run.status}, and waits for no answer")
-        queued = events.RunQueued(run_id=stored.id, queue=config.queue or self.site.name)
-        if asked.approve is None:
-            question = find_question(stored, run)
-            if not question or asked.call not in (None, question.key):
-                raise _explain_stale(run, "an answer to that question")
-            reply = make_reply(stored, run, asked.prompt, Options(approver=caller.name), mask)
-            return [queued, *reply]
-        request = next((one for one in run.approvals if one.key == asked.call), None)
-        if not request:
-            raise _explain_stale(run, "approval of that call")
-        if shown not in (None, digest_of(request.command)):
-            raise Stale("the call has changed since it was shown: read it again")
-        reason = mask(asked.prompt or "")
-        queued.answer = events.Answer(
-            question=request, approved=asked.approve, by=caller.name, reason=reason
-        )
-        return [queued]
+    def _configure_again(self, stored: StoredRun) -> RunConfig:
+        config = config_to_resume(stored.config(), stored, self.service.options, None)
+        if not config.origin:
+            return config
+        # If a chat request started the run, its caller has had a reply and no longer waits.
+        origin = config.origin.model_copy(update={"outlives_request": True})
+        return config.model_copy(update={"origin": origin})
 
-    def _queue_again(
-        self, stored: StoredRun, config: RunConfig, opening: list[events.Event]
-    ) -> None:
-        if config.queue:
-            from graph_nerve.runs.queue.temporal import open_queue
-
-            with open_queue(config.queue, stored.database) as call_worker:
-                call_worker(stored.id)
-                stored.reopen(config, opening)
-        else:  # These raise if the run can't go on here, before the answer is used up.
+    def _require_runnable(self, config: RunConfig) -> None:
+        """Raises if this server lacks a model, a tool or a secret, before the answer is used up."""
+        if not config.queue:
             revise_config(config, Options())
             read_secrets(config, self.service.options)
             config.with_written_secrets(self.service.options.variables)
-            stored.reopen(config, opening)
 
     def cancel(self, caller: Caller, run_id: str) -> RunSummary:
         with self.open_run(caller, run_id) as stored:
@@ -196,25 +172,26 @@ class Submissions:
         return config.mask(self.service.options.variables)
 
 
-def _check_answer(caller: Caller, asked: Resume) -> None:
-    if asked.approve is None:
-        if asked.prompt is None:
+def _read_reply(caller: Caller, body: Resume, command_digest: str | None) -> Reply:
+    if body.approve is None:
+        if body.prompt is None:
             raise UsageError("send 'approve' and 'call', or the answer to a question as 'prompt'")
-    elif not caller.is_approver:
+        return Reply(text=body.prompt, call=body.call, only_answers=True)
+    if not caller.is_approver:
         raise Forbidden("only an approver may approve or deny: `token add NAME --approver`")
-    elif asked.call is None:
+    if body.call is None:
         raise UsageError("'approve' needs 'call': the 'key' of one of the run's 'approvals'")
-    elif asked.approve and asked.prompt:
+    if body.approve and body.prompt:
         raise UsageError("only a denial takes a reason: deny the call, or leave the reason out")
-
-
-def _explain_stale(run: RunSummary, sent: str) -> Stale:
-    """Returns the refusal of an answer, with what the run does wait for."""
-    keys = ", ".join(one.key for one in run.approvals)
-    awaited = [f"approval of call {shorten(keys, 200)}"] * bool(keys)
-    awaited += [f"an answer to: {shorten(run.question, 200)}"] if run.question else []
-    instead = f": it waits for {', and '.join(awaited)}" * bool(awaited)
-    return Stale(f"run {run.run_id} doesn't wait for {sent}{instead}")
+    if body.command is not None:
+        command_digest = digest_of(body.command)
+    return Reply(
+        approve=body.approve,
+        call=body.call,
+        reason=body.prompt or "",
+        command_digest=command_digest,
+        only_answers=True,
+    )
 
 
 def _wait_for_hooks(stored: StoredRun) -> None:
@@ -224,10 +201,3 @@ def _wait_for_hooks(stored: StoredRun) -> None:
         if time.monotonic() > deadline:
             return
         time.sleep(POLL_SECONDS)
-
-
-def find_question(stored: StoredRun, run: RunSummary) -> events.QuestionAsked | None:
-    if run.question is None:
-        return None
-    *_, last = (event for event in stored.events() if isinstance(event, events.QuestionAsked))
-    return last

@@ -35,7 +35,7 @@ from graph_nerve.runs.execution.driver import AgentDriver, WorkflowDriver
 from graph_nerve.runs.execution.ending import make_ending, refuse_secret_in_gate
 from graph_nerve.runs.execution.interrupts import Denials, Responder, StandingApprovals
 from graph_nerve.runs.execution.notifications import Endings, deliver
-from graph_nerve.runs.execution.reopening import make_answer, make_reply, take_steering
+from graph_nerve.runs.execution.reopening import Reply, reopen, take_steering
 from graph_nerve.runs.options import Options, read_secrets
 from graph_nerve.runs.queue.bundle import unpack
 from graph_nerve.spec.checks import endless_warnings
@@ -52,13 +52,15 @@ class Execution:
 
     def __init__(self, stored: StoredRun, config: RunConfig, options: Options) -> None:
         config = _name_default(config, stored).with_written_secrets(options.variables)
-        named, config = config.generator, unpack(config, stored)
+        stored_name = config.generator  # Unpacking points a replay script at this machine's copy.
+        config = unpack(config, stored)
         generator = config.generator or options.generator
         assert generator
         self.stored, self.options = stored, options
-        self.generator_name = named or name_of(generator)
-        in_notebook = "ipykernel" in sys.modules and not options.on_event
-        view = NotebookView(stored.events, stored) if in_notebook else None
+        self.generator_name = stored_name or name_of(generator)
+        view = None
+        if "ipykernel" in sys.modules and not options.on_event:
+            view = NotebookView(stored.events, stored)
         on_delta = options.on_delta and partial(options.call_back, options.on_delta, may_stop=False)
         self.run = RunContext(
             config,
@@ -77,7 +79,7 @@ class Execution:
             raise UsageError("model_options are stored with the run: take the secret out of them")
         refuse_secret_in_gate(config.settings, self.run.mask)
         self._notices: list[events.Notice] = []
-        self._has_news = False
+        self._may_notify = False
         self._endings = Endings(stored)
         self._open_journal()
         self._trace()
@@ -100,7 +102,8 @@ class Execution:
     @cached_property
     def _driver(self) -> AgentDriver | WorkflowDriver:
         """Made on first use, so that the run can report on starting servers and indexing."""
-        agents, definition = make_agents(self.run, self.options.tools), self.run.config.tasklet
+        agents = make_agents(self.run, self.options.tools)
+        definition = self.run.config.tasklet
         if isinstance(definition, Workflow):
             return WorkflowDriver(definition, agents, self.run)
         return AgentDriver(agents[definition.name])
@@ -123,19 +126,10 @@ class Execution:
         self.run.on_event(started)
         return self.execute(opening)
 
-    def resume(
-        self,
-        config: RunConfig,
-        approve: bool | None = None,
-        call: str | None = None,
-        prompt: str | None = None,
-    ) -> RunSummary:
-        """Executes a run that had stopped, with any approval or message that the caller brings."""
-        before = self.stored.summary()
-        answer = make_answer(before, approve, call, prompt, self.options)
+    def resume(self, config: RunConfig, reply: Reply) -> RunSummary:
+        """Reopens a run that had stopped, and executes it in this process."""
         resumed = events.RunResumed(generator=self.generator_name, run_id=self.stored.id)
-        opening = [resumed, *make_reply(self.stored, before, prompt, self.options, self.run.mask)]
-        self.stored.reopen(config, opening)
+        opening, answer = reopen(self.stored, config, reply, self.options, self.run.mask, resumed)
         for event in opening:
             self.run.on_event(event)
         return self.execute([], answer)
@@ -144,7 +138,7 @@ class Execution:
         """Ends the run's MCP servers and Python workers."""
         self.run.close()
 
-    def execute(self, opening: Sequence[events.Event], given: Answer | None = None) -> RunSummary:
+    def execute(self, opening: Sequence[events.Event], answer: Answer | None = None) -> RunSummary:
         """Runs the graph until it stops, stores the status, and returns the run's summary.
 
         A Ctrl-C or a bug is stored and then raised. Losing the store, or a queued run's worker,
@@ -156,7 +150,7 @@ class Execution:
                 for event in (*opening, *self._notices):
                     self.run.emit(event)
                 self._notices.clear()
-                state = self._drive(given)
+                state = self._drive(answer)
                 gate = events.Gate.model_validate(state["gate"]) if state.get("gate") else None
                 return self._finish(state["status"], state["result"], stage_gate=gate)
             except StoreLost:
@@ -175,25 +169,26 @@ class Execution:
                 shorten_traceback(interrupt, stopped)
                 raise
             except Exception as error:
-                if said := explain_disk_error(error):
-                    return self._finish("failed", said, error)
+                if disk_problem := explain_disk_error(error):
+                    return self._finish("failed", disk_problem, error)
                 self._finish("failed", f"{type(error).__name__}: {error}", error)
                 raise
 
     @contextmanager
     def _notify_after(self) -> Iterator[None]:
-        """Delivers once the status is stored, so that not even a Ctrl-C in a hook changes it."""
-        self._has_news = False
+        """Runs `on_pause` or `on_finish` after the status is stored, so no hook can change it."""
+        self._may_notify = False
         try:
             yield
         finally:
-            if self._has_news:
+            if self._may_notify:
                 deliver(self._endings, self.run)
 
     @contextmanager
     def _watch_for_cancel(self) -> Iterator[None]:
         """Polls for a cancellation in a thread. That also tells a shared store we are alive."""
-        done, stop = threading.Event(), self.run.stop
+        done = threading.Event()
+        stop = self.run.stop
 
         def watch() -> None:
             try:
@@ -215,7 +210,7 @@ class Execution:
         earlier = (events.ModelReplied, events.RunResumed)
         return not any(isinstance(event, earlier) for event in self.stored.events())
 
-    def _drive(self, given: Answer | None) -> State:
+    def _drive(self, answer: Answer | None) -> State:
         run = self.run
         if not self._driver.has_state:  # It will replay the run from its start.
             self._open_journal()
@@ -225,13 +220,14 @@ class Execution:
         run.budget = Budget(so_far.usage)
         run.verdicts.clear()
         run.waiting_states.clear()
-        self._denials.enforce(run, so_far, given)
+        self._denials.enforce(run, so_far, answer)
         if self.options.pause_after is not None:
             run.pause_at = so_far.steps + self.options.pause_after
-        return self._driver.drive(Responder(run, self.options, given, so_far, self._standing))
+        return self._driver.drive(Responder(run, self.options, answer, so_far, self._standing))
 
     def _open_journal(self) -> None:
-        self._denials, self._standing = Denials(), StandingApprovals()
+        self._denials = Denials()
+        self._standing = StandingApprovals()
         readers = self._denials.read, self._standing.read
         self.run.journal = Journal(self.stored.numbered_events, readers)
 
@@ -251,7 +247,7 @@ class Execution:
         self.run.journal.catch_up()
         summary = self.run.journal.summary.model_copy()
         self.stored.keep_summary(summary)
-        self._has_news = status != "interrupted"
+        self._may_notify = status != "interrupted"
         return summary
 
 

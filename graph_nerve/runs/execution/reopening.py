@@ -1,6 +1,11 @@
-"""Reopening a stopped run."""
+"""Reopening a stopped run, with the approval, the answer or the message that a caller brings.
 
-from dataclasses import replace
+The command, Python, a chat, MCP, the runs API and the page each describe what they bring as a
+`Reply`, and `reopen` checks and stores it. They differ only in who executes the run afterwards.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from graph_nerve.context.config import EarlierHooks, RunConfig
 from graph_nerve.context.run import RunContext
@@ -9,57 +14,167 @@ from graph_nerve.core.errors import UsageError
 from graph_nerve.core.events import Answer
 from graph_nerve.core.run import FINAL, RunSummary
 from graph_nerve.core.secrets import Mask
-from graph_nerve.core.text import did_you_mean
+from graph_nerve.core.text import did_you_mean, shorten
 from graph_nerve.machine.home import config_file, config_folder
 from graph_nerve.runs.execution.attach import read_attachments, save_attachments
-from graph_nerve.runs.options import Options, check_prompt
+from graph_nerve.runs.options import Options, check_prompt, refuse_secret_in_hooks
 from graph_nerve.spec.user_config import read_user_config
 from graph_nerve.spec.workflow import Workflow
 from graph_nerve.store.stored_run import StoredRun
+from graph_nerve.store.tokens import digest_of
 
 
-def make_answer(
-    run: RunSummary, approve: bool | None, call: str | None, prompt: str | None, options: Options
-) -> Answer | None:
-    if approve is None:
+class Stale(UsageError):
+    """An answer has come for something that no longer waits."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What a caller brings to a stopped run. With nothing in it, the run just goes on."""
+
+    approve: bool | None = None
+    text: str | None = None
+    """The answer to the run's question, or else a new message."""
+    call: str | None = None
+    """The key of the call that is answered. By default it is the first that waits."""
+    reason: str = ""
+    """Why the call is denied."""
+    command_digest: str | None = None
+    """The digest of the command that the approver was shown, which must not have changed."""
+    only_answers: bool = False
+    """Whether it is refused unless the run is paused for it, so that it never starts a turn."""
+    pause: RunSummary | None = None
+    """The paused run as the caller saw it. The reply is refused if the run has gone on since."""
+    on_accepted: Callable[[], None] | None = None
+    """Called once the reply has passed every check, just before it is stored."""
+
+    @property
+    def is_empty(self) -> bool:
+        return self.approve is None and self.text is None
+
+
+def reopen(
+    stored: StoredRun,
+    config: RunConfig,
+    reply: Reply,
+    options: Options,
+    mask: Mask,
+    opening: events.RunResumed | events.RunQueued,
+) -> tuple[list[events.Event], Answer | None]:
+    """Checks a reply and stores it after `opening`. The caller must hold the run.
+
+    `opening` is `RunResumed` if this process executes the run next, and `RunQueued` if a worker
+    or a server does. Returns the events that were stored, and the answer to an approval.
+    """
+    run = stored.summary()
+    _refuse_stale(stored, run, reply)
+    answer = _answer_approval(run, reply, options, mask)
+    if isinstance(opening, events.RunQueued):
+        opening.answer = answer
+    new_events: list[events.Event] = [opening]
+    if reply.text is not None and (question := find_question(stored, run)):
+        new_events.append(_answer_question(question, reply.text, options, mask, stored.id))
+    else:
+        new_events += make_message(config, reply.text, options, mask, stored)
+    if reply.on_accepted:
+        reply.on_accepted()
+    if config.queue:
+        from graph_nerve.runs.queue.temporal import open_queue
+
+        with open_queue(config.queue, stored.database) as call_worker:
+            call_worker(stored.id)
+            stored.reopen(config, new_events)
+    else:
+        stored.reopen(config, new_events)
+    return new_events, answer
+
+
+def find_question(stored: StoredRun, run: RunSummary) -> events.QuestionAsked | None:
+    """Returns the question that the run waits on, if there is one."""
+    if run.question is None:
+        return None
+    *_, last = (event for event in stored.events() if isinstance(event, events.QuestionAsked))
+    return last
+
+
+def _refuse_stale(stored: StoredRun, run: RunSummary, reply: Reply) -> None:
+    seen = reply.pause
+    if seen and (run.status, run.question, run.usage) != ("paused", seen.question, seen.usage):
+        raise Stale(f"run {run.run_id} has its answer already")
+    if not reply.only_answers:
+        return
+    if run.status != "paused":
+        raise Stale(f"run {run.run_id} is {run.status}, and waits for no answer")
+    if reply.approve is None:
+        question = find_question(stored, run)
+        if not question or reply.call not in (None, question.key):
+            raise _explain_stale(run, "an answer to that question")
+    elif all(request.key != reply.call for request in run.approvals):
+        raise _explain_stale(run, "approval of that call")
+
+
+def _explain_stale(run: RunSummary, sent: str) -> Stale:
+    """Returns the refusal of an answer, with what the run does wait for."""
+    awaited = []
+    if run.approvals:
+        keys = ", ".join(request.key for request in run.approvals)
+        awaited.append(f"approval of call {shorten(keys, 200)}")
+    if run.question:
+        awaited.append(f"an answer to: {shorten(run.question, 200)}")
+    message = f"run {run.run_id} doesn't wait for {sent}"
+    if awaited:
+        message += f": it waits for {', and '.join(awaited)}"
+    return Stale(message)
+
+
+def _answer_approval(run: RunSummary, reply: Reply, options: Options, mask: Mask) -> Answer | None:
+    if reply.approve is None:
         return None
     if not run.approvals:
         cure = f"it is {run.status} already" if run.status in FINAL else "resume it without one"
         raise UsageError(f"run {run.run_id} waits for no approval: {cure}")
-    if prompt is not None:
-        if approve:
+    if reply.text is not None:
+        if reply.approve:
             raise UsageError("a message skips the waiting call: approve it first, without -P")
         return None
-    if not approve and options.settings.get("yes"):
+    if not reply.approve and options.settings.get("yes"):
         raise UsageError("--yes approves every call, and --deny refuses this one: deny it first")
-    if approve and options.settings.get("deny_all"):
+    if reply.approve and options.settings.get("deny_all"):
         raise UsageError("--deny-all would deny the call that --approve allows: approve it first")
+    request = _find_request(run, reply.call)
+    if reply.command_digest not in (None, digest_of(request.command)):
+        raise Stale("the call has changed since it was shown: read it again")
+    return Answer(
+        question=request, approved=reply.approve, by=options.approver, reason=mask(reply.reason)
+    )
+
+
+def _find_request(run: RunSummary, call: str | None) -> events.ApprovalRequested:
+    if call is None:
+        return run.approvals[0]
     waiting = {request.key: request for request in run.approvals}
-    if call is not None and call not in waiting:
+    if call not in waiting:
         raise UsageError(f"no call '{call}' waits for approval: {did_you_mean(call, waiting)}")
-    question = waiting[call] if call else run.approvals[0]
-    return Answer(question=question, approved=approve, by=options.approver)
+    return waiting[call]
 
 
-def make_reply(
-    stored: StoredRun, before: RunSummary, prompt: str | None, options: Options, mask: Mask
-) -> list[events.Event]:
-    """Returns the event for `prompt`: the answer to an open question, or else a new message."""
-    if prompt is None or before.question is None:
-        return [*make_message(stored.config(), prompt, options, mask, stored)]
-    check_prompt(prompt)
+def _answer_question(
+    question: events.QuestionAsked, text: str, options: Options, mask: Mask, run_id: str
+) -> events.QuestionAnswered:
+    check_prompt(text)
     if options.attach:
         raise UsageError("the answer to a question takes no attachment: send its text with -P")
-    *_, asked = (event for event in stored.events() if isinstance(event, events.QuestionAsked))
-    text, by = mask(prompt), options.approver
-    return [events.QuestionAnswered(text=text, by=by, run_id=stored.id, **asked.place)]
+    return events.QuestionAnswered(
+        text=mask(text), by=options.approver, run_id=run_id, **question.place
+    )
 
 
 def take_steering(
     stored: StoredRun, run: RunContext, options: Options
 ) -> events.UserMessage | None:
     """Stores the message that the user has sent since the last step, if there is one."""
-    if not (sent := options.steer and options.steer()):
+    sent = options.steer and options.steer()
+    if not sent:
         return None
     text, attach = sent
     try:
@@ -101,7 +216,11 @@ def end_yes(config: RunConfig, options: Options) -> RunConfig:
 def config_to_resume(
     config: RunConfig, stored: StoredRun, options: Options, prompt: str | None
 ) -> RunConfig:
-    """A message begins a new task, and an answer doesn't. A chat's `--yes` has ended with it."""
+    """Returns the configuration with which a stopped run goes on.
+
+    `--yes` holds for one task. It ends with a new message, which begins another task, and with
+    the terminal chat that it was given to. An answer to a question keeps it.
+    """
     if config.in_terminal or (prompt is not None and stored.summary().question is None):
         config = end_yes(config, options)
     return take_current_hooks(config, stored, options)
@@ -110,18 +229,19 @@ def config_to_resume(
 def take_current_hooks(config: RunConfig, stored: StoredRun, options: Options) -> RunConfig:
     """Puts the config file's hooks in place of those that it had when the run last went on.
 
-    Those of a config file elsewhere stay: a colleague who answers a run lifts no guard of it.
+    The hooks of a config file in another folder stay, so that a colleague who answers a run
+    lifts none of its guards.
     """
-    current, file = read_user_config().hooks, config_file()
+    current = read_user_config().hooks
+    file = config_file()
     folder = file.parent if file else config_folder()
     before = [*config.other_users_hooks, *filter(None, [config.user_hooks])]
     others = [hooks for hooks in before if hooks.folder != folder]
-    if before == [*others, *filter(None, [current])]:
+    after = [*others, current] if current else others
+    if before == after:
         return config
     if current:
-        mask = config.mask(options.variables)
-        if mask(text := current.model_dump_json()) != text:
-            raise UsageError("hooks are stored with the run: write $NAME in place of the secret")
+        refuse_secret_in_hooks(current, config.mask(options.variables))
     until = max(event.time for event in stored.events())
     earlier = [*config.earlier_hooks, EarlierHooks(hooks=config.operators_hooks, until=until)]
     return config.model_copy(

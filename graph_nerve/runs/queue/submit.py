@@ -18,7 +18,7 @@ from graph_nerve.models.run_models import run_keys
 from graph_nerve.runs.execution.attach import Attachable, Files, read_attachments, save_attachments
 from graph_nerve.runs.execution.ending import refuse_secret_in_gate
 from graph_nerve.runs.execution.execution import first_event
-from graph_nerve.runs.execution.reopening import config_to_resume, make_answer, make_reply
+from graph_nerve.runs.execution.reopening import Reply, config_to_resume, reopen
 from graph_nerve.runs.options import Options, choose_generator, new_config, revise_config
 from graph_nerve.runs.queue.bundle import Bundle
 from graph_nerve.runs.queue.follow import follow
@@ -32,20 +32,21 @@ from graph_nerve.store.stored_run import StoredRun
 
 def config_for_workers(tasklet: Runnable, prompt: str | None, options: Options) -> RunConfig:
     """Configures a run for workers. They read the secrets, so none is needed or accepted here."""
-    given, local = options.variables, resolve_available(tasklet.secrets, {})
+    variables = options.variables
+    local = resolve_available(tasklet.secrets, {})
     keys = run_keys(tasklet, choose_generator(tasklet, options.generator), options.judge)
-    _refuse_secrets(given, sort_variables(tasklet, {**local, **given}, keys).secrets)
+    _refuse_secrets(variables, sort_variables(tasklet, {**local, **variables}, keys).secrets)
     hidden = secret_names([*tasklet.secrets, *keys])
     wanted = {name for name, _ in tasklet.references() if name.lower() in hidden}
     for name, default in tasklet.references():  # It may be set only on the workers.
-        is_unset = not default and name not in os.environ and look_up(name, given) is None
+        is_unset = not default and name not in os.environ and look_up(name, variables) is None
         if is_unset and name not in tasklet.inputs and find_secrets(name, f"[secret {name}]"):
             wanted.add(name)
     stand_ins = {name: local.get(name) or f"[secret {name}]" for name in wanted}
     if any(name == "PWD" for name, _ in tasklet.references()):
         stand_ins["PWD"] = "."
-    config = new_config(tasklet, prompt, replace(options, variables={**stand_ins, **given}))
-    return config.model_copy(update={"user_set": list(given)})
+    config = new_config(tasklet, prompt, replace(options, variables={**stand_ins, **variables}))
+    return config.model_copy(update={"user_set": list(variables)})
 
 
 def submit(
@@ -63,7 +64,8 @@ def submit(
     first = next(iter(configs.values()))
     mask = first.mask({})
     refuse_secret_in_gate(first.settings, mask)
-    bundle, shared = Bundle(first, mask), read_attachments(attach, mask)
+    bundle = Bundle(first, mask)
+    shared = read_attachments(attach, mask)
     for text in (str(bundle), *_warn_of_local_paths(first)):
         notify(text)
     for run_id in configs:
@@ -73,7 +75,8 @@ def submit(
         if known:
             notify(f"submitted before, so not queued again: {known} of {len(configs)}")
         for run_id, config in configs.items():
-            if (own := read_own(run_id, mask)) is None:
+            own = read_own(run_id, mask)
+            if own is None:
                 continue
             files = shared | own
             sent = {"queue": queue, "submitted": time.time(), "attachments": list(files)}
@@ -82,7 +85,7 @@ def submit(
             history = first_event(portable, portable.generator or ""), events.RunQueued(queue=queue)
             while not _was_submitted(store, run_id, config):
                 stored = StoredRun(store.database, run_id)
-                with suppress(RunIsHeld), store.database.hold(run_id):  # Another submit may.
+                with suppress(RunIsHeld), store.database.hold(run_id):  # By another submit.
                     if not stored.exists():
                         stored.remove()
                         call_worker(run_id)
@@ -91,29 +94,23 @@ def submit(
             yield run_id
 
 
-def requeue(
-    stored: StoredRun, approve: bool | None, call: str | None, prompt: str | None, options: Options
-) -> RunSummary:
-    """Resumes a submitted run: queues it again if need be, and follows it until it stops."""
-    given, earlier = options.variables, stored.config()
-    _refuse_secrets(given, earlier.sort_variables(given).secrets)
+def carry_on_with_workers(stored: StoredRun, reply: Reply, options: Options) -> RunSummary:
+    """Queues a submitted run again if need be, and follows it until it stops."""
+    earlier = stored.config()
+    _refuse_secrets(options.variables, earlier.sort_variables(options.variables).secrets)
     config = revise_config(earlier, options)
     if not config.generator or options.tools or options.pause_after is not None:
         raise UsageError("workers take no model object, tools or pause_after: fork the run")
-    assert earlier.queue
-    brings_news = approve is not None or prompt is not None or config != earlier
-    if brings_news or not stored.database.is_held(stored.id):
+    assert config.queue
+    queued = events.RunQueued(run_id=stored.id, queue=config.queue)
+    is_only_following = reply.is_empty and config == earlier and stored.database.is_held(stored.id)
+    if not is_only_following:
         with stored.database.hold(stored.id):
             before = stored.summary()
-            answer = make_answer(before, approve, call, prompt, options)
-            if before.status in FINAL and prompt is None:
+            if before.status in FINAL and reply.is_empty:
                 return before
-            config = config_to_resume(config, stored, options, prompt)
-            reply = make_reply(stored, before, prompt, options, config.mask({}))
-            queued = events.RunQueued(run_id=stored.id, queue=earlier.queue, answer=answer)
-            with open_queue(queued.queue, stored.database) as call_worker:
-                call_worker(stored.id)
-                stored.reopen(config, [queued, *reply])
+            config = config_to_resume(config, stored, options, reply.text)
+            reopen(stored, config, reply, options, config.mask(options.variables), queued)
     return follow(stored, options.listener, options.stop, from_start=False)
 
 
@@ -128,8 +125,8 @@ def _warn_of_local_paths(config: RunConfig) -> Iterator[str]:
             yield f"{path} is not sent: on a worker, {name} starts in the tasklet's folder"
 
 
-def _refuse_secrets(given: Mapping[str, str], secrets: Mapping[str, str]) -> None:
-    if names := given.keys() & secrets.keys():
+def _refuse_secrets(variables: Mapping[str, str], secrets: Mapping[str, str]) -> None:
+    if names := variables.keys() & secrets.keys():
         raise UsageError(
             f"{min(names)} is or holds a secret, and those never travel: "
             "set it in the workers' environment"
@@ -141,11 +138,11 @@ def _was_submitted(store: Store, run_id: str, config: RunConfig) -> bool:
     if not stored.exists():
         return False
 
-    def task(one: RunConfig) -> object:
-        listed = (name for name, declared in one.tasklet.inputs.items() if declared.enum)
-        given = (*one.user_set, *one.caller_set, *listed)
-        values = {name.lower(): look_up(name, one.variables) for name in given}
-        return one.tasklet.name, one.prompt, values, one.fail_if
+    def task(run_config: RunConfig) -> object:
+        listed = (name for name, declared in run_config.tasklet.inputs.items() if declared.enum)
+        variables = (*run_config.user_set, *run_config.caller_set, *listed)
+        values = {name.lower(): look_up(name, run_config.variables) for name in variables}
+        return run_config.tasklet.name, run_config.prompt, values, run_config.fail_if
 
     earlier = stored.config()
     if not earlier.queue or task(earlier) != task(config):

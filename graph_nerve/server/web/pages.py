@@ -14,10 +14,11 @@ from starlette.routing import Route
 from graph_nerve.core.changes import Status
 from graph_nerve.core.errors import GraphNerveError
 from graph_nerve.core.run import RunSummary
+from graph_nerve.runs.execution.reopening import find_question
 from graph_nerve.server.callers import Callers
 from graph_nerve.server.messages import Forbidden, Resume, classify
 from graph_nerve.server.runs_api import blocking_route
-from graph_nerve.server.submissions import Submissions, find_question
+from graph_nerve.server.submissions import Submissions
 from graph_nerve.server.web.forms import Form, list_fields, read_form, read_start
 from graph_nerve.server.web.screens import Screens
 from graph_nerve.server.web.sessions import Session, Sessions
@@ -49,7 +50,8 @@ class Pages:
     """The routes of the web page."""
 
     def __init__(self, submissions: Submissions, callers: Callers) -> None:
-        self._runs, self._callers, self._screens = submissions, callers, Screens()
+        self._runs, self._callers = submissions, callers
+        self._screens = Screens()
         self._sessions = Sessions(submissions.service.options.store, callers, submissions.site.name)
         self.routes = [
             blocking_route("/sign-in", "GET", self._sign_in),
@@ -66,8 +68,10 @@ class Pages:
     def _route(self, path: str, method: str, handle: Callable[[Visit], Response]) -> Route:
         def respond(request: Request, body: bytes) -> Response:
             screen = "/".join(request.url.path.split("/")[1:3])
-            if not (session := self._sessions.find(request)):
-                return _go_to(request, "sign-in" + f"?{urlencode({'next': screen})}" * bool(screen))
+            session = self._sessions.find(request)
+            if not session:
+                query = f"?{urlencode({'next': screen})}" if screen else ""
+                return _go_to(request, f"sign-in{query}")
             try:
                 visit = Visit(request, session, read_form(body))
                 if method == "POST" and not session.has_sent(visit.form.get("form_key", "")):
@@ -81,9 +85,12 @@ class Pages:
         return blocking_route(path, method, respond)
 
     def _sign_in(self, request: Request, body: bytes) -> Response:
-        given = read_form(body) if request.method == "POST" else request.query_params
-        screen = given.get("next", "") if _OWN_SCREEN.fullmatch(given.get("next", "")) else ""
-        onward, token = _go_to(request, screen), given.get("token")
+        fields = read_form(body) if request.method == "POST" else request.query_params
+        screen = fields.get("next", "")
+        if not _OWN_SCREEN.fullmatch(screen):  # A link must not lead on to another site.
+            screen = ""
+        onward = _go_to(request, screen)
+        token = fields.get("token")
         if token is None and self._sessions.find(request):
             return onward
         if token and self._sessions.sign_in(token, request, onward):
@@ -99,11 +106,15 @@ class Pages:
     def _show_home(self, visit: Visit) -> Response:
         caller, query = visit.session.caller, visit.request.query_params
         status, tasklet = query.get("status", ""), query.get("tasklet", "")
-        filters = [status] * bool(status), tasklet, query.get("cursor")
-        runs, cursor = self._runs.list_runs(caller, _RUNS_SHOWN, *filters)
+        statuses = [status] if status else []
+        runs, cursor = self._runs.list_runs(
+            caller, _RUNS_SHOWN, statuses, tasklet, query.get("cursor")
+        )
         paused, more = self._runs.list_runs(caller, _WAITING_SHOWN, ["paused"])
         waiting = []
-        for listed in (one for one in paused if one.run.approvals or one.run.question):
+        for listed in paused:
+            if not (listed.run.approvals or listed.run.question):
+                continue
             with self._runs.open_run(caller, listed.run.run_id) as stored:
                 waiting.append((listed, _describe_waiting(stored, listed.run)))
         return self._screens.show(
@@ -131,8 +142,8 @@ class Pages:
     def _answer(self, visit: Visit) -> Response:
         form = visit.form
         approve = {"yes": True, "no": False}.get(form.get("approve", ""))
-        asked = Resume(approve=approve, call=form.get("call", ""), prompt=form.get("text"))
-        self._runs.resume(visit.session.caller, visit.name, asked, form.get("shown", ""))
+        body = Resume(approve=approve, call=form.get("call", ""), prompt=form.get("text"))
+        self._runs.answer(visit.session.caller, visit.name, body, form.get("shown", ""))
         return _go_to(visit.request, f"page/{quote(visit.name)}")
 
     def _cancel(self, visit: Visit) -> Response:
@@ -153,9 +164,9 @@ class Pages:
         )
 
     def _start(self, visit: Visit) -> Response:
-        asked = read_start(self._runs.service.find(visit.name), visit.form)
+        body = read_start(self._runs.service.find(visit.name), visit.form)
         try:
-            accepted = self._runs.start(visit.session.caller, asked, visit.form.get("key"))
+            accepted = self._runs.start(visit.session.caller, body, visit.form.get("key"))
         except GraphNerveError as error:
             return self._show_form(visit, error)
         return _go_to(visit.request, f"page/{accepted.run_id}")
