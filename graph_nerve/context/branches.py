@@ -27,7 +27,8 @@ class Budget:
     """What a run has spent on all its branches, and what each is about to spend."""
 
     def __init__(self, spent: Usage) -> None:
-        self.spent, self._lock = spent, threading.Lock()
+        self.spent = spent
+        self._lock = threading.Lock()
         self._claims: dict[Branch, Usage] = {}
         self.start_clock()
 
@@ -45,8 +46,9 @@ class Budget:
     def charge(self, usage: Usage, branch: "Branch | None") -> float:
         """Adds `usage`, in place of the branch's claim. Returns its overlap with the others."""
         with self._lock:
-            seconds, before = usage.seconds, self._counted_until
-            if branch:
+            seconds = usage.seconds
+            if branch:  # Branches overlap, so count only the time since the last charge.
+                before = self._counted_until
                 self._claims.pop(branch, None)
                 self.start_clock()
                 seconds = self._counted_until - before
@@ -75,7 +77,7 @@ class BranchGroup:
             return wait_for_any(started).pop().result()
         except KeyboardInterrupt:
             self.stop.request("stopped by Ctrl-C")
-            while not all(one.done() for one in started):
+            while not all(future.done() for future in started):
                 with suppress(KeyboardInterrupt):  # The store must outlast the branches.
                     wait_for_any(started)
             raise

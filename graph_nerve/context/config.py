@@ -130,27 +130,31 @@ class RunConfig(BaseModel, frozen=True, defer_build=True):
         declared = filter(None, (*self.operators_hooks, self.tasklet.hooks))
         return self.notifies and any(hooks.notifies for hooks in declared)
 
-    def run_keys(self, *more: GeneratorLike | None) -> frozenset[str]:
+    def run_keys(self, *generators: GeneratorLike | None) -> frozenset[str]:
         """Returns the key variables of the plugins and integrations that the run uses."""
-        return run_keys(self.tasklet, self.generator, self.judge, self.settings.embedder, *more)
+        return run_keys(
+            self.tasklet, self.generator, self.judge, self.settings.embedder, *generators
+        )
 
-    def sort_variables(self, values: Mapping[str, str], *more: GeneratorLike | None) -> Sorted:
+    def sort_variables(
+        self, values: Mapping[str, str], *generators: GeneratorLike | None
+    ) -> Sorted:
         """Sorts `values` into those that this run may store, and its secrets."""
-        return sort_variables(self.tasklet, values, self.run_keys(*more), self.secrets)
+        return sort_variables(self.tasklet, values, self.run_keys(*generators), self.secrets)
 
-    def mask(self, given: Mapping[str, str], *more: GeneratorLike | None) -> Mask:
-        """Returns the run's mask. Its secrets are read from `given`, or else the environment."""
+    def mask(self, variables: Mapping[str, str], *generators: GeneratorLike | None) -> Mask:
+        """Returns the run's mask. Secrets are read from `variables`, else the environment."""
         config = self
         with suppress(UsageError):  # What can't be read here can't be printed here either.
-            config = self.with_written_secrets(given)
-        values = self.variables | resolve_available(self.secrets, given)
-        return config.sort_variables(values, *more).mask
+            config = self.with_written_secrets(variables)
+        values = self.variables | resolve_available(self.secrets, variables)
+        return config.sort_variables(values, *generators).mask
 
     def to_stored(self) -> str:
         """Returns the JSON for the store, without the secrets that the tasklet has written out."""
         hidden = self.model_copy(update={"tasklet": hide_written_secrets(self.tasklet)})
         return hidden.model_dump_json()
 
-    def with_written_secrets(self, given: Mapping[str, str]) -> "RunConfig":
+    def with_written_secrets(self, variables: Mapping[str, str]) -> "RunConfig":
         """Puts back what `to_stored` left out. Raises `UsageError` if it is not to be found."""
-        return self.model_copy(update={"tasklet": restore_written_secrets(self.tasklet, given)})
+        return self.model_copy(update={"tasklet": restore_written_secrets(self.tasklet, variables)})

@@ -22,8 +22,10 @@ class DeltaStream:
     def __init__(self, run: RunContext, **place: Any) -> None:
         self._run, self._place = run, place
         self._held: dict[DeltaSource, str] = defaultdict(str)
-        self._room, self._is_open = MAX_CHARACTERS, True
+        self._room = MAX_CHARACTERS
+        self._is_open = True
         self._undecided: str | None = ""
+        """Text that may yet turn out to be part of a reasoning tag. None once the reply is on."""
         self._closing_tag = ""
         self.reply: list[str] = []
         """The pieces of the reply's text that have been shown."""
@@ -47,20 +49,28 @@ class DeltaStream:
 
     def _split_reasoning(self, text: str) -> None:
         """Separates a leading block of reasoning, such as `<think>`, from the reply after it."""
-        start = text.lstrip()
-        if not self._closing_tag and (tag := re.match("|".join(_OPENINGS), start)):
-            self._closing_tag, text = f"</{tag[0][1:]}", start[tag.end() :]
-        if self._closing_tag:
-            thought, closed, text = text.partition(self._closing_tag)
-            kept = 0 if closed else len(self._closing_tag)  # The tag may arrive in pieces.
-            self._add("reasoning", thought[: -kept or None])
-            self._undecided = None if closed else thought[-kept:]
-            self._add("reply", text)
-        elif any(opening.startswith(start) for opening in _OPENINGS):
-            self._undecided = text
-        else:
+        if not self._closing_tag:
+            start = text.lstrip()
+            opening = re.match("|".join(_OPENINGS), start)
+            if opening:
+                self._closing_tag = f"</{opening[0][1:]}"
+                text = start[opening.end() :]
+            elif any(tag.startswith(start) for tag in _OPENINGS):
+                self._undecided = text
+                return
+            else:
+                self._undecided = None
+                self._add("reply", text)
+                return
+        thought, is_closed, reply = text.partition(self._closing_tag)
+        if is_closed:
             self._undecided = None
-            self._add("reply", text)
+            self._add("reasoning", thought)
+        else:  # Hold the end back, since the closing tag may arrive in pieces.
+            held = len(self._closing_tag)
+            self._undecided = thought[-held:]
+            self._add("reasoning", thought[:-held])
+        self._add("reply", reply)
 
     def _add(self, source: DeltaSource, text: str) -> None:
         text = self._held[source] + text
@@ -71,5 +81,6 @@ class DeltaStream:
     def _send(self, source: DeltaSource, text: str) -> None:
         if text and self._room > 0:
             self._room -= len(text)
-            self.reply += [text] if source == "reply" else []
+            if source == "reply":
+                self.reply.append(text)
             self._run.emit(Delta(source=source, text=text, **self._place))

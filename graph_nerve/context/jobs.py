@@ -26,19 +26,21 @@ class Job:
     """A shell command's processes, with the output that the model has not read yet."""
 
     def __init__(self, process: subprocess.Popen[bytes], sandbox: object) -> None:
-        self.process, self.sandbox, self.pipes = process, sandbox, Pipes(process)
+        self.process, self.sandbox = process, sandbox
+        self.pipes = Pipes(process)
         self.ending: Future[str] = Future()
         """How it ended, in words for the model."""
         self.has_failed = False
         self._screens = {"stdout": Screen(), "stderr": Screen()}
-        self._drawing, self._stop = threading.Lock(), StopSignal()
+        self._drawing = threading.Lock()
+        self._stop = StopSignal()
 
     def show(self, source: DeltaSource, chunk: bytes) -> None:
         with self._drawing:
             self._screens[source].add(chunk)
 
     def take_output(self, mask: Mask | None = None) -> list[str]:
-        """Returns the new stdout and stderr. With a `mask`, half a secret waits for its rest."""
+        """Returns the new stdout and stderr. A `mask` holds back what may begin a secret."""
         texts = []
         with self._drawing:
             for screen in self._screens.values():
@@ -49,7 +51,7 @@ class Job:
         return texts
 
     def detach(self, cleanup: ExitStack) -> None:
-        """Leaves it to a thread, which closes `cleanup` once its last process has ended."""
+        """Follows the job in a thread, which closes `cleanup` when its last process ends."""
         self.ending = start_thread(lambda: self._follow(cleanup), daemon=True)
 
     def request_stop(self) -> None:
@@ -96,13 +98,15 @@ class Jobs:
 
     def reserve(self, cleanup: ExitStack) -> bool:
         """Takes a place for a job until `cleanup` closes. Returns False if there is none."""
-        if has_room := self._room.acquire(blocking=False):
+        has_room = self._room.acquire(blocking=False)
+        if has_room:
             cleanup.callback(self._room.release)
         return has_room
 
     def add(self, job: Job) -> str:
         """Returns a handle that no job of another process has, so a resumed run finds none."""
-        self._jobs[handle := secrets.token_hex(8)] = job
+        handle = secrets.token_hex(8)
+        self._jobs[handle] = job
         return handle
 
     def get(self, handle: str) -> Job | None:

@@ -38,12 +38,13 @@ def mask_schema(schema: Any, mask: Mask) -> Any:
         return [mask_schema(item, mask) for item in schema]
     if not isinstance(schema, dict):
         return schema
-    return {
-        key: mask(value)
-        if key in _SCHEMA_TEXTS and not isinstance(value, dict)
-        else mask_schema(value, mask)
-        for key, value in schema.items()
-    }
+    masked = {}
+    for key, value in schema.items():
+        if key in _SCHEMA_TEXTS and not isinstance(value, dict):  # A property may have that name.
+            masked[key] = mask(value)
+        else:
+            masked[key] = mask_schema(value, mask)
+    return masked
 
 
 def _mask_fields(fields: dict[str, Any], mask: Mask) -> dict[str, Any]:
@@ -56,7 +57,10 @@ def _mask_fields(fields: dict[str, Any], mask: Mask) -> dict[str, Any]:
         elif name in ("calls", "added"):
             masked[name] = [item | _mask_fields(item, mask) for item in value]
         elif name == "attachments":
-            masked[name] = [one.model_copy(update={"name": mask(one.name)}) for one in value]
+            masked[name] = [
+                attachment.model_copy(update={"name": mask(attachment.name)})
+                for attachment in value
+            ]
         elif name == "gate":
             masked[name] = value.model_copy(update=_mask_fields(vars(value), mask))
         elif name == "then":

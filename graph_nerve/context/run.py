@@ -51,13 +51,16 @@ class RunContext:
         models: ModelPool | None = None,
     ) -> None:
         """Without a `run_id` the run is not stored, as for a graph from `compile`."""
-        self.config, self.settings, self.id = config, config.settings, run_id
+        self.id = run_id
+        self.config = config
+        self.settings = config.settings
         self.generator, self.judge = generator, judge
         self._limits = config.tasklet.limits.override(config.settings, DEFAULT_STEP_LIMIT)
         is_set = config.tasklet.limits.steps is not None or self.settings.max_iterations is not None
         self.default_steps = 0 if is_set else DEFAULT_STEP_LIMIT
         """What each stage and item may take, if nobody has set a step limit."""
-        inputs, local = config.variables, machine_variables(config.working_folder)
+        inputs = config.variables
+        local = machine_variables(config.working_folder)
         machine = {name: inputs[name] for name in local if name in inputs}
         passed = config.tasklet.passed if isinstance(config.tasklet, Workflow) else ()
         foreign = frozenset([*config.caller_set, *passed])
@@ -70,7 +73,8 @@ class RunContext:
         self.is_compiled = not run_id
         """Whether it belongs to a graph from `compile`, which has no store and no driver."""
         self.log = log or InMemoryLog()
-        self.on_event, self.on_delta = on_event or (lambda event: None), on_delta
+        self.on_event = on_event or (lambda event: None)
+        self.on_delta = on_delta
         self.stop = stop or StopSignal()
         self.models = models or ModelPool(config.settings)
         self.processes = ExitStack()
@@ -87,7 +91,9 @@ class RunContext:
 
     def _begin(self, spent: Usage, context: Any, loop: asyncio.AbstractEventLoop | None) -> None:
         """Sets all that changes during a run, which two runs must never share."""
-        self.budget, self.callers_context, self.callers_loop = Budget(spent), context, loop
+        self.budget = Budget(spent)
+        self.callers_context = context
+        self.callers_loop = loop
         self.repairs: dict[str, list[str]] = {}
         """For each model, what it has refused in this run."""
         self.verdicts: dict[tuple[str, str], Verdict] = {}
@@ -110,7 +116,9 @@ class RunContext:
 
     @property
     def limits(self) -> Limits:
-        if not (more := self.default_steps * sum(self.item_counts.copy().values())):
+        """The run's limits. With no step limit set, each item adds its own steps to the default."""
+        more = self.default_steps * sum(self.item_counts.copy().values())
+        if not more:
             return self._limits
         return self._limits.model_copy(update={"steps": self.default_steps + more})
 
@@ -135,7 +143,8 @@ class RunContext:
         So no listener is called while the caller holds a lock.
         """
         event.run_id = self.id
-        self.log.add(masked := mask_event(event, self.mask), flush=True)
+        masked = mask_event(event, self.mask)
+        self.log.add(masked, flush=True)
 
         def show() -> None:
             with self._emitting:
@@ -147,24 +156,29 @@ class RunContext:
         self.emit(Notice(text=text))
 
     def memory_store_of(self, tasklet: Tasklet) -> str | None:
-        name, config = tasklet.memory_store, self.config
-        if name and config.uses_memory_store and tasklet.memory_scope == "folder":
-            return name_for_folder(name, config.submitted_from or config.working_folder)
-        return name if config.uses_memory_store else None
+        if not self.config.uses_memory_store:
+            return None
+        if tasklet.memory_store and tasklet.memory_scope == "folder":
+            folder = self.config.submitted_from or self.config.working_folder
+            return name_for_folder(tasklet.memory_store, folder)
+        return tasklet.memory_store
 
     def named_paths(self, allow_paths: Iterable[str], folder: Path) -> list[Path]:
         """Returns the paths that `-D` and `allow_paths` name, but none that a model could set."""
-        given = self.variables
-        return [*self._user_paths, *fill_paths(fillable(allow_paths, given), folder, given)]
+        variables = self.variables
+        return [*self._user_paths, *fill_paths(fillable(allow_paths, variables), folder, variables)]
 
     def skill_folders(self, tasklet: Tasklet) -> list[Path]:
-        """A path that the user gave with `-D` may start at the working folder instead."""
-        folders = fill_paths(tasklet.skills, tasklet.folder, self.variables)
-        given = fill_paths(tasklet.skills, self.config.working_folder, self.variables)
-        return [
-            theirs if theirs in self._user_paths and not os.path.exists(own) else own  # noqa: PTH110
-            for own, theirs in zip(folders, given, strict=True)
-        ]
+        """Returns the folders of skills. One from `-D` may be relative to the working folder."""
+        beside_tasklet = fill_paths(tasklet.skills, tasklet.folder, self.variables)
+        beside_user = fill_paths(tasklet.skills, self.config.working_folder, self.variables)
+        folders = []
+        for tasklets_path, users_path in zip(beside_tasklet, beside_user, strict=True):
+            if users_path in self._user_paths and not os.path.exists(tasklets_path):  # noqa: PTH110
+                folders.append(users_path)
+            else:
+                folders.append(tasklets_path)
+        return folders
 
     @contextmanager
     def masking_errors(self) -> Iterator[None]:
@@ -181,8 +195,12 @@ class RunContext:
 
 def _paths_in(variables: Mapping[str, str], folder: Path) -> list[Path]:
     """Returns the files and folders that the user named, which the tasklet may therefore use."""
-    named = {
-        n: folder / expand_user(text) for n, text in variables.items() if text and "\0" not in text
-    }
-    # Unlike Path.exists, this doesn't raise on a long text that is no path at all.
-    return [p for n, p in named.items() if n == APPEND_TARGET or os.path.exists(p)]  # noqa: PTH110
+    paths = []
+    for name, text in variables.items():
+        if not text or "\0" in text:
+            continue
+        path = folder / expand_user(text)
+        # Unlike Path.exists, this doesn't raise on a long text that is no path at all.
+        if name == APPEND_TARGET or os.path.exists(path):  # noqa: PTH110
+            paths.append(path)
+    return paths

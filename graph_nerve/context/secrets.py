@@ -68,7 +68,7 @@ def hide_written_secrets(definition: Runnable) -> Runnable:
     return _replace(definition, {text: f"{LEFT_OUT}{place}]" for place, text in written.items()})
 
 
-def restore_written_secrets(definition: Runnable, given: Mapping[str, str]) -> Runnable:
+def restore_written_secrets(definition: Runnable, variables: Mapping[str, str]) -> Runnable:
     """Reads each hidden setting from the tasklet's file, or else from the variable of its name."""
     hidden = [entry for entry in settings_of(definition) if entry.template.startswith(LEFT_OUT)]
     written: dict[str, str] = {}
@@ -81,7 +81,7 @@ def restore_written_secrets(definition: Runnable, given: Mapping[str, str]) -> R
         variable = setting.name.replace("-", "_")
         if place in written:
             texts[setting.template] = written[place]
-        elif value := look_up(variable, resolve_available([variable], given)):
+        elif value := look_up(variable, resolve_available([variable], variables)):
             texts[setting.template] = value.replace("$", "$$")
         else:
             raise UsageError(

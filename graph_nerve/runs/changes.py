@@ -1,7 +1,6 @@
 """Showing and undoing what a run's file actions have changed."""
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -12,6 +11,7 @@ from graph_nerve.actions.files.content import Content
 from graph_nerve.actions.files.reversal import reverse
 from graph_nerve.core import events
 from graph_nerve.core.errors import UsageError
+from graph_nerve.core.keys import CallKey
 from graph_nerve.core.outcome import Refusal
 from graph_nerve.core.secrets import PLACEHOLDER, Mask
 from graph_nerve.machine.paths import open_folder, real_path
@@ -38,7 +38,7 @@ class Undone:
 def diff_run(stored: StoredRun) -> str:
     """Returns each change that stands as a unified diff, in order, or "" if there is none."""
     changes, unsure = _read_changes(stored)
-    return "".join(_format_change(one, is_sure=one.key not in unsure) for one in changes)
+    return "".join(_format_change(change, is_sure=change.key not in unsure) for change in changes)
 
 
 def undo_run(
@@ -57,9 +57,11 @@ def undo_run(
         changes = [change for change in changes if _step_of(change) >= step]
     if not changes:
         return Undone()
-    folder, undone = _working_folder(stored), Undone()
+    folder = _working_folder(stored)
+    undone = Undone()
     event = events.ChangesUndone(run_id=stored.id, keys=[], restored=[], removed=[])
-    by_file, made = defaultdict(list), set[Path]()
+    new_folders: set[Path] = set()
+    by_file = defaultdict(list)
     for change in changes:
         by_file[change.path].append(change)
 
@@ -67,34 +69,41 @@ def undo_run(
         return stored.config().mask(resolve_available(names, variables or {}))
 
     try:
-        for name, own in by_file.items():
+        for name, file_changes in by_file.items():
             try:
                 path = folder / _unmask_path(name, find_secrets)
-                has_crashed = any(one.key in unsure for one in own)
-                was_written = _restore(path, own, stored, find_secrets, has_crashed)
+                has_crashed = any(change.key in unsure for change in file_changes)
+                was_written = _restore(path, file_changes, stored, find_secrets, has_crashed)
             except (Refusal, OSError) as error:
                 undone.refused.append(name)
                 undone.lines.append(f"refused {name}: {getattr(error, 'strerror', error)}")
                 continue
-            is_gone = own[0].reversal["before"] is None
-            verb = "removed" if is_gone else "restored"
+            if file_changes[0].reversal["before"] is None:
+                verb = "removed"
+                event.removed.append(name)
+            else:
+                verb = "restored"
+                event.restored.append(name)
             undone.lines.append(
                 f"{verb} {name}" if was_written else f"{name} was already as before"
             )
-            (event.removed if is_gone else event.restored).append(name)
-            event.keys += [one.key for one in own]
-            made.update(path.parents[: own[0].reversal["folders"]])
+            event.keys += [change.key for change in file_changes]
+            new_folders.update(path.parents[: file_changes[0].reversal["folders"]])
     finally:
         if event.keys:
             stored.add(event, flush=True)
-    _remove_empty(made)
+    _remove_empty(new_folders)
     return undone
 
 
 def _read_changes(stored: StoredRun) -> tuple[list[events.FileChanged], set[str]]:
     """Returns the changes that stand, and the keys of those that a crash may have cut short."""
-    changes, void, sure = [], set[str](), set[str]()
-    for event in stored.events() if stored.exists() else ():
+    if not stored.exists():
+        return [], set()
+    changes = []
+    void: set[str] = set()  # The keys of changes that were refused or undone.
+    sure: set[str] = set()
+    for event in stored.events():
         match event:
             case events.FileChanged():
                 changes.append(event)
@@ -110,15 +119,17 @@ def _read_changes(stored: StoredRun) -> tuple[list[events.FileChanged], set[str]
 
 def _step_of(change: events.FileChanged) -> int:
     """Returns the run's own step or stage, however deep inside it the change was made."""
-    return int(re.split(r"\D", change.key)[0])
+    return CallKey(change.key).order[0]
 
 
 def _format_change(change: events.FileChanged, *, is_sure: bool) -> str:
     name = change.path.replace("\n", "\\n")
-    heading = f"step {_step_of(change)}" + "".join(f", in {one}" for one in change.scope)
-    heading += "" if is_sure else " (the run stopped here, so this may not have been written)"
+    heading = ", in ".join([f"step {_step_of(change)}", *change.scope])
+    if not is_sure:
+        heading += " (the run stopped here, so this may not have been written)"
     old, new = (name, name) if name.startswith("/") else (f"a/{name}", f"b/{name}")
-    old = "/dev/null" if change.reversal["before"] is None else old
+    if change.reversal["before"] is None:
+        old = "/dev/null"
     return f"# {heading}\n--- {old}\n+++ {new}\n{change.diff}"
 
 
@@ -157,7 +168,8 @@ def _restore(
         # A change that doesn't fit was never written, or has been taken back already.
         for change in reversed(changes):
             if content and content.digest == change.reversal["after"]:
-                content, reached = reverse(change.reversal, content, stored, find_secrets), change
+                content = reverse(change.reversal, content, stored, find_secrets)
+                reached = change
         if (content.digest if content else None) != wanted:
             raise Refusal(_explain_change(changes, reached, now))
         if content == now:

@@ -13,6 +13,7 @@ from graph_nerve.runs.result import Run
 from graph_nerve.spec.references import resolve_available
 from graph_nerve.spec.tasklet import Tasklet
 from graph_nerve.store.runs import open_store
+from graph_nerve.store.stored_run import StoredRun
 
 
 def edit(
@@ -34,35 +35,71 @@ def edit(
         variables: Variables to set.
     """
     values = {name: str(value) for name, value in (variables or {}).items()}
-    made: list[changes.Change] = [changes.SetVariable(name=n, value=v) for n, v in values.items()]
-    for key, value in (memory or {}).items():
-        made.append(changes.SetMemory(key=key, text=None if value is None else as_text(value)))
+    edits = _list_changes(goal, plan, memory or {}, values)
+    with open_store() as store:
+        stored = store.find(run)
+        with store.database.hold(stored.id):
+            _store_changes(stored, edits, values)
+            return Run.of(stored.summary())
+
+
+def _list_changes(
+    goal: str | None,
+    plan: Sequence[str | changes.PlanStep] | None,
+    memory: Mapping[str, object],
+    variables: Mapping[str, str],
+) -> list[changes.Change]:
+    edits: list[changes.Change] = []
+    for name, text in variables.items():
+        edits.append(changes.SetVariable(name=name, value=text))
+    for key, value in memory.items():
+        edits.append(changes.SetMemory(key=key, text=None if value is None else as_text(value)))
     if goal is not None:
-        made.append(changes.SetGoal(text=goal))
+        edits.append(changes.SetGoal(text=goal))
+    if isinstance(plan, str):
+        plan = [plan]
     if plan is not None:
-        plan = [plan] if isinstance(plan, str) else plan
-        steps: list[Any] = [{"text": s, "done": False} if isinstance(s, str) else s for s in plan]
-        made.append(changes.SetPlan(steps=steps))
-    with open_store() as store, store.database.hold((stored := store.find(run)).id):
-        config, status = stored.config(), stored.summary().status
-        if not isinstance(config.tasklet, Tasklet):
-            raise UsageError("a workflow has no goal, plan or memory of its own to edit")
-        if status in FINAL:
-            last = last_finished_step(stored.events())
-            code = f'graph_nerve.fork("{stored.id}", step={last}, pause_after=0)'
-            raise UsageError(f"run {stored.id} is {status}: fork it, and edit the fork: {code}")
-        if hidden := config.sort_variables(values).secrets:
-            raise UsageError(f"{min(hidden)} is a secret, and never stored: pass it to resume")
-        secrets = resolve_available(config.secrets, {})
-        context = RunContext(config, secrets, run_id=stored.id, log=stored)
-        step, under_way = 0, set()
-        for event in (one for one in stored.events() if not one.scope):
-            step = event.step if event.type == "model_replied" and event.calls else step
-            under_way |= {event.key} if event.type == "action_started" else set()
-            under_way -= {event.key} if event.type == "action_finished" else set()
-        if under_way:
-            raise UsageError(f"run {stored.id} is not between steps: resume it until it is")
-        memory_store = context.memory_store_of(config.tasklet)
-        context.emit(events.StateEdited(changes=made, step=step, memory_store=memory_store))
-        stored.save_final_summary()
-        return Run.of(stored.summary())
+        steps: list[Any] = [
+            {"text": step, "done": False} if isinstance(step, str) else step for step in plan
+        ]
+        edits.append(changes.SetPlan(steps=steps))
+    return edits
+
+
+def _store_changes(
+    stored: StoredRun, edits: list[changes.Change], variables: Mapping[str, str]
+) -> None:
+    config = stored.config()
+    status = stored.summary().status
+    if not isinstance(config.tasklet, Tasklet):
+        raise UsageError("a workflow has no goal, plan or memory of its own to edit")
+    if status in FINAL:
+        last = last_finished_step(stored.events())
+        code = f'graph_nerve.fork("{stored.id}", step={last}, pause_after=0)'
+        raise UsageError(f"run {stored.id} is {status}: fork it, and edit the fork: {code}")
+    if hidden := config.sort_variables(variables).secrets:
+        raise UsageError(f"{min(hidden)} is a secret, and never stored: pass it to resume")
+    secrets = resolve_available(config.secrets, {})
+    context = RunContext(config, secrets, run_id=stored.id, log=stored)
+    step = _current_step(stored)
+    memory_store = context.memory_store_of(config.tasklet)
+    context.emit(events.StateEdited(changes=edits, step=step, memory_store=memory_store))
+    stored.save_final_summary()
+
+
+def _current_step(stored: StoredRun) -> int:
+    """Returns the last step that had calls. Raises `UsageError` if a call is under way."""
+    step = 0
+    under_way: set[str] = set()
+    for event in stored.events():
+        if event.scope:
+            continue
+        if isinstance(event, events.ModelReplied) and event.calls:
+            step = event.step
+        elif isinstance(event, events.ActionStarted):
+            under_way.add(event.key)
+        elif isinstance(event, events.ActionFinished):
+            under_way.discard(event.key)
+    if under_way:
+        raise UsageError(f"run {stored.id} is not between steps: resume it until it is")
+    return step

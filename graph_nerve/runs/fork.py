@@ -6,6 +6,7 @@ from typing import Any
 
 from graph_nerve.core import events
 from graph_nerve.core.errors import UsageError
+from graph_nerve.core.keys import CallKey
 from graph_nerve.core.run import RunSummary, events_through_step
 from graph_nerve.runs.execution.execution import Execution
 from graph_nerve.runs.execution.reopening import end_yes, make_message, take_current_hooks
@@ -39,21 +40,22 @@ def fork(
         definition = original.config().tasklet
         if step and isinstance(definition, Workflow) and not definition.is_list:
             raise UsageError("its stages run side by side, so only step 0 comes before them all")
-        if not 0 <= step <= (last := last_finished_step(original.events())):
+        last = last_finished_step(original.events())
+        if not 0 <= step <= last:
             raise UsageError(
                 f"run {original.id} has no finished step {step}: choose one from 0 to {last}"
             )
-        given = Options.of(options)
-        config = end_yes(revise_config(original.config(), given), given)
-        config = take_current_hooks(config, original, given)
+        parsed = Options.of(options)
+        config = end_yes(revise_config(original.config(), parsed), parsed)
+        config = take_current_hooks(config, original, parsed)
         # A fork runs in this process, and is no server's.
         config = config.model_copy(update={"queue": None, "site": None, "origin": None})
         with (
             store.reserve(run_id or new_run_id()) as stored,
-            closing(Execution(stored, config, given)) as execution,
+            closing(Execution(stored, config, parsed)) as execution,
         ):
             history = events_through_step(original.events(), step)
-            message = make_message(config, prompt or None, given, execution.run.mask, stored)
+            message = make_message(config, prompt or None, parsed, execution.run.mask, stored)
             stored.copy_files(original)
             stored.create(config, history)
             resumed = events.RunResumed(generator=execution.generator_name, forked_from=original.id)
@@ -62,17 +64,25 @@ def fork(
 
 def last_finished_step(history: Iterable[events.Event]) -> int:
     """Returns the last step of the top level in which no call, link or stage is left to do."""
-    step, left = 0, set[str]()
-    for event in (one for one in history if not one.scope):
+    step = 0
+    unfinished: set[str] = set()
+    for event in history:
+        if event.scope:
+            continue
         if isinstance(event, events.ModelReplied) and event.calls:
-            step, left = event.step, {call["key"] for call in event.calls}
+            step = event.step
+            unfinished = {call["key"] for call in event.calls}
         elif isinstance(event, events.ActionStarted | events.ApprovalRequested):
-            step, left = event.step, left | {event.key}
+            step = event.step
+            unfinished.add(event.key)
         elif isinstance(event, events.ActionFinished):
-            step, left = event.step, left - {event.key}
-            left |= {event.then["key"]} if event.then else set()
-            if "." in event.key and any(change.kind == "finish" for change in event.changes):
-                left.clear()
+            step = event.step
+            unfinished.discard(event.key)
+            if event.then:
+                unfinished.add(event.then["key"])
+            ends_task = any(change.kind == "finish" for change in event.changes)
+            if ends_task and CallKey(event.key).is_call:  # The step's later calls never run.
+                unfinished.clear()
         elif isinstance(event, events.Notice) and event.key.isdigit():  # A stage was skipped.
             step = event.step
-    return step - bool(left)
+    return step - 1 if unfinished else step

@@ -19,7 +19,8 @@ class Run(RunSummary):
         """Draws the run with only the events that led to this state, as it may have gone on."""
         with open_store() as store:
             stored = StoredRun(store.database, self.run_id)
-            history, replayed = list(stored.events()), RunSummary()
+            history = list(stored.events())
+            replayed = RunSummary()
             length = len(history)
             for count, event in enumerate(history, 1):
                 apply_event(replayed, event)

@@ -30,10 +30,12 @@ def stream(
         run_id: The new run's id. By default one is generated.
         **options: As for `run`.
     """
-    stop, listener = options.get("stop") or StopSignal(), options.get("on_event")
+    stop = options.get("stop") or StopSignal()
+    listener = options.get("on_event")
     watcher = options.get("on_delta")
     arrivals: SimpleQueue[Event | None] = SimpleQueue()
-    wanted, abandoned = threading.Semaphore(0), threading.Event()
+    wanted = threading.Semaphore(0)  # The reader releases it to let the run go on.
+    abandoned = threading.Event()
 
     def hand_over(event: Event) -> None:
         if listener:

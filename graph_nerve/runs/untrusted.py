@@ -24,7 +24,7 @@ def config_with_untrusted(
     values: Mapping[str, str],
     blank: Collection[str] = (),
 ) -> RunConfig:
-    """Configures a run with a stranger's `values`, and the names that they left `blank`."""
+    """Configures a run with untrusted `values`, and the names that were left `blank`."""
     options = add_untrusted(tasklet, operators, values, blank)
     # Only the operator's values count as `-D`, which may name paths outside the fence.
     own = [name for name in operators.variables if look_up(name, values) is None]
@@ -35,32 +35,32 @@ def config_with_untrusted(
 def add_untrusted(
     tasklet: Runnable, operators: Options, values: Mapping[str, str], blank: Collection[str]
 ) -> Options:
-    """Adds a stranger's values. A blank one takes `-D`, else its default, else is empty."""
+    """Adds untrusted values. A blank name takes `-D`, else its default, else is empty."""
     unset = [name for name in blank if look_up(name, operators.variables) is None]
     needed = {}
     for name in unset:
-        defaults = [one.default for one in tasklet.references() if one.name.lower() == name.lower()]
+        defaults = [use.default for use in tasklet.references() if use.name.lower() == name.lower()]
         if None in defaults:  # Otherwise each use takes its own default.
             needed[name] = next(filter(None, defaults), "")
     return replace(operators.with_variables({**needed, **values}), blank=unset)
 
 
-def refuse_open_fence(tasklet: Runnable, names: Iterable[str], use: str, stranger: str) -> None:
-    """Refuses a path that a stranger could set, through `names` or by steering the run."""
+def refuse_open_fence(tasklet: Runnable, names: Iterable[str], use: str, sender: str) -> None:
+    """Refuses a path that untrusted input could set, through `names` or by steering the run."""
     parts = list(parts_of(tasklet))
     changing = {name.lower() for name in (*_find_free(tasklet, names), *_find_changing(parts))}
     for key, template in _find_paths(parts):
         for name, _ in find_references(template, braces=key == "mcp"):
             if name.lower() in changing:
                 raise UsageError(
-                    f"{tasklet.name} can't {use}, as {stranger} could widen '{key}' through "
+                    f"{tasklet.name} can't {use}, as {sender} could widen '{key}' through "
                     f"${name}: set it with -D, give the input an 'enum', or write the path out"
                 )
 
 
 def _find_free(tasklet: Runnable, names: Iterable[str]) -> list[str]:
     """Returns the names whose values the author has not listed."""
-    listed = {name.lower() for name, one in tasklet.inputs.items() if one.enum}
+    listed = {name.lower() for name, declared in tasklet.inputs.items() if declared.enum}
     return [name for name in names if name.lower() not in listed]
 
 
@@ -71,8 +71,9 @@ def _find_changing(parts: list[Workflow | Toolbox]) -> Iterator[str]:
             yield from part.passed | part.set_by({*part.tasks})
         else:
             yield from part.provides
-            for action in (one for one in part.actions if one.name in part.children):
-                yield from (STDIN, *action.args)
+            for action in part.actions:
+                if action.name in part.children:  # The model sets a sub-agent's variables.
+                    yield from (STDIN, *action.args)
 
 
 def _find_paths(parts: list[Workflow | Toolbox]) -> Iterator[tuple[str, str]]:
@@ -85,15 +86,18 @@ def _find_paths(parts: list[Workflow | Toolbox]) -> Iterator[tuple[str, str]]:
             yield from (("skills", path) for path in part.skills)
         if isinstance(part, Toolbox):
             settings = part.settings if isinstance(part, Package) else {}
+            values = {name: value or "" for name, value in settings.items()}
             for key, template in _find_sources(part):
                 yield key, template
                 for name, _ in find_references(template, braces=key == "mcp"):
-                    yield key, look_up(name, {n: v or "" for n, v in settings.items()}) or ""
+                    yield key, look_up(name, values) or ""
 
 
 def _find_sources(box: Toolbox) -> Iterator[tuple[str, str]]:
     """Yields the path of its documents, and each word that starts one of its MCP servers."""
     if box.rag:
         yield "source_path", box.rag.source_path
-    for server in (one for one in box.mcp.values() if not one.is_off):
+    for server in box.mcp.values():
+        if server.is_off:
+            continue
         yield from (("mcp", word) for word in (*(server.command or ()), *server.args, server.cwd))

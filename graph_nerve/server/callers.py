@@ -57,7 +57,9 @@ class Callers:
     def identify(self, token: str) -> Caller | None:
         if self._shared and hmac.compare_digest(digest_of(token), digest_of(self._shared)):
             return _SHARED
-        return self.find(digest_of(token)) or (ANONYMOUS if self.is_open() else None)
+        if caller := self.find(digest_of(token)):
+            return caller
+        return ANONYMOUS if self.is_open() else None
 
     def find(self, digest: str) -> Caller | None:
         """Returns the holder of a token that may sign in to the page."""

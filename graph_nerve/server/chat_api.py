@@ -64,15 +64,19 @@ def _classify(error: GraphNerveError) -> tuple[int, str]:
         UnknownTasklet: (404, "model_not_found"),
         AnsweredElsewhere: (409, "not_waiting"),
     }
-    other = (400, "invalid_request_error") if isinstance(error, UsageError) else (424, "failed")
-    return kinds.get(type(error), other)
+    if type(error) in kinds:
+        return kinds[type(error)]
+    if isinstance(error, UsageError):
+        return 400, "invalid_request_error"
+    return 424, "failed"
 
 
 class ChatApi:
     """The routes of OpenAI's chat API."""
 
     def __init__(self, service: Service) -> None:
-        self._service, self._started = service, int(time.time())
+        self._service = service
+        self._started = int(time.time())
         self._no_actions = without_actions(next(iter(service.tasklets.values())))
         self.routes = [
             Route("/v1/models", self._list_models),
@@ -91,8 +95,9 @@ class ChatApi:
         return JSONResponse({"object": "list", "data": [*map(self._describe, names)]})
 
     async def _show_model(self, request: Request) -> Response:
+        name = request.path_params["name"]
         try:
-            self._find(name := request.path_params["name"])
+            self._find(name)
             return JSONResponse(self._describe(name))
         except UnknownTasklet as error:
             return refuse(*_classify(error), str(error))
@@ -105,14 +110,18 @@ class ChatApi:
         except GraphNerveError as error:
             return refuse(*_classify(error), str(error))
 
-    async def _respond(self, request: Request, asked: CompletionRequest) -> Response:
-        served, lines = self._find(asked.model), asyncio.Queue[str | None]()
+    async def _respond(self, request: Request, completion: CompletionRequest) -> Response:
+        served = self._find(completion.model)
+        lines: asyncio.Queue[str | None] = asyncio.Queue()  # Progress, and None at the end.
         # A release of Open WebUI that lacks this placeholder sends it as it is, every time.
         if request.headers.get(TASK_HEADER, "") not in ("", "{{TASK}}"):
-            served, asked = without_actions(served), asked.model_copy(update={"inputs": None})
-        progress = lines.put if asked.stream else None
+            served = without_actions(served)
+            completion = completion.model_copy(update={"inputs": None})
+        progress = lines.put if completion.stream else None
         chat_id = request.headers.get(_CHAT_HEADER)
-        exchange = Exchange(self._service, served, asked, caller_of(request), chat_id, progress)
+        exchange = Exchange(
+            self._service, served, completion, caller_of(request), chat_id, progress
+        )
         work = await exchange.prepare(is_retry=request.headers.get(_RETRY_HEADER, "0") != "0")
         task = asyncio.create_task(_as_reply(work))
         task.add_done_callback(lambda task: lines.put_nowait(None))
@@ -120,9 +129,9 @@ class ChatApi:
         watcher.add_done_callback(lambda watcher: task.cancel())
         task.add_done_callback(lambda task: watcher.cancel())
         head = {"id": f"chatcmpl-{secrets.token_hex(12)}", "created": int(time.time())}
-        head["model"] = asked.model
-        if asked.stream:
-            has_usage = bool((asked.stream_options or {}).get("include_usage"))
+        head["model"] = completion.model
+        if completion.stream:
+            has_usage = bool((completion.stream_options or {}).get("include_usage"))
             chunks = _stream(task, lines, head | {"object": "chat.completion.chunk"}, has_usage)
             return StreamingResponse(chunks, media_type="text/event-stream")
         await asyncio.wait([task])

@@ -57,14 +57,15 @@ class OpenRun:
 
 
 class Conversation:
-    """One request's messages, and the run that they have left open."""
+    """A request's messages, and the run that they have left open. Its methods block."""
 
-    def __init__(self, asked: CompletionRequest, identity: list[object], store: Store | None):
+    def __init__(self, completion: CompletionRequest, identity: list[object], store: Store | None):
         """Only requests with the same `identity` can belong to one conversation."""
         self._store = store
         self._turns: dict[int, Turn] = {}
-        said, whole = digest_of(json.dumps(identity)), digest_of(json.dumps(asked.inputs))
-        for index, message in enumerate(asked.messages):
+        said = digest_of(json.dumps(identity))  # It takes in the user's messages only.
+        whole = digest_of(json.dumps(completion.inputs))  # It takes in every message.
+        for index, message in enumerate(completion.messages):
             content = json.dumps([message.text, [part.model_dump() for part in message.files]])
             whole = digest_of(whole + ascii(message.role) + content)
             if message.role == "user":
@@ -141,11 +142,11 @@ class Conversation:
 
     def _follow_up(self, stored: StoredRun, notes: list[Note], index: int) -> OpenRun | None:
         earlier = {turn.user_digest for turn in self._earlier}
-        told = {note.fact for note in notes if note.turn.user_digest in earlier}
-        if _ENDED in told:
+        facts = {note.fact for note in notes if note.turn.user_digest in earlier}
+        if _ENDED in facts:
             return None
         run, secrets = stored.summary(), stored.config().secrets
-        if run.question and run.status == "paused" and _describe_state(stored, run) in told:
+        if run.question and run.status == "paused" and _describe_state(stored, run) in facts:
             return OpenRun(run, index, secrets, "answer")
         if any(
             note.turn.user_digest == self.last.user_digest and note.fact == _ANSWERED
@@ -177,16 +178,16 @@ class Exchange:
         self,
         service: Service,
         served: ServedTasklet,
-        asked: CompletionRequest,
+        completion: CompletionRequest,
         caller: Caller,
         chat_id: str | None,
         progress: Progress | None,
     ) -> None:
-        self._service, self._served, self._asked = service, served, asked
+        self._service, self._served, self._completion = service, served, completion
         self._caller, self._progress = caller, progress
         server = service.site.name if service.site else None
-        identity: list[object] = [server, served.name, caller.name, asked.user, chat_id]
-        self._conversation = Conversation(asked, identity, service.options.store)
+        identity: list[object] = [server, served.name, caller.name, completion.user, chat_id]
+        self._conversation = Conversation(completion, identity, service.options.store)
 
     async def prepare(self, *, is_retry: bool) -> Callable[[], Awaitable[RunSummary]]:
         """Returns the work to do. It raises first if the request is wrong, or there is no room."""
@@ -198,15 +199,18 @@ class Exchange:
         if found:
             work = partial(self._answer, found.run, self._read_answer(found))
         else:
-            task = replace(self._asked.to_task(self._served), caller=self._caller)
+            task = replace(self._completion.to_task(self._served), caller=self._caller)
             is_chat = bool(task.prompt) and isinstance(self._served.tasklet, Tasklet)
-            whole = self._asked.to_conversation(is_chat=is_chat)
-            work = partial(self._start, task, whole, is_chat)
+            conversation = self._completion.to_conversation(is_chat=is_chat)
+            work = partial(self._start, task, conversation, is_chat)
         self._service.check_room()
         return work
 
     async def _start(
-        self, task: TaskRequest, whole: tuple[list[Attachable], History | None], is_chat: bool
+        self,
+        task: TaskRequest,
+        conversation: tuple[list[Attachable], History | None],
+        is_chat: bool,
     ) -> RunSummary:
         async def start(attach: list[Attachable], history: History | None) -> RunSummary:
             run_id = run_id_for(self._conversation.last)
@@ -215,11 +219,11 @@ class Exchange:
             )
 
         try:
-            run = await start(*whole)
+            run = await start(*conversation)
         except UsageError:
             # Nothing ran. A front end sends a file that we refused again with each message.
-            fewer = self._asked.to_conversation(is_chat=is_chat, keeps_documents=False)
-            if fewer == whole:
+            fewer = self._completion.to_conversation(is_chat=is_chat, keeps_documents=False)
+            if fewer == conversation:
                 raise
             run = await start(*fewer)
         if run.status == "paused":
@@ -228,14 +232,14 @@ class Exchange:
 
     def _read_answer(self, found: OpenRun) -> TaskRequest:
         """Returns the answer, with the run's secret inputs, since those were not stored."""
-        message = self._asked.messages[-1]
+        message = self._completion.messages[-1]
         if message.files:
             raise UsageError("the answer to a question takes no attachment: send only its text")
         secrets = {name.lower() for name in found.secrets}
         inputs: dict[str, str] = {}
         if any(name.lower() in secrets for name in self._served.inputs):
-            opening = self._asked.messages[: found.started_at + 1]
-            task = self._asked.model_copy(update={"messages": opening}).to_task(self._served)
+            opening = self._completion.messages[: found.started_at + 1]
+            task = self._completion.model_copy(update={"messages": opening}).to_task(self._served)
             inputs = {name: text for name, text in task.inputs.items() if name.lower() in secrets}
         return TaskRequest(make_encodable(message.text), inputs, self._caller)
 

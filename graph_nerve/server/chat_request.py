@@ -70,7 +70,7 @@ class CompletionRequest(BaseModel):
         try:
             request = cls.model_validate_json(body)
         except ValidationError as error:
-            deepest = max(error.errors(), key=lambda one: len(one["loc"]))
+            deepest = max(error.errors(), key=lambda problem: len(problem["loc"]))
             place = ".".join(map(str, deepest["loc"])).replace(".list[Part]", "") or "the body"
             raise UsageError(f"{place}: {deepest['msg']}") from None
         if request.messages[-1].role != "user":
@@ -79,25 +79,24 @@ class CompletionRequest(BaseModel):
 
     def to_task(self, served: ServedTasklet) -> TaskRequest:
         """The last message is the task, or the one input that is missing, or a JSON of inputs."""
-        given, text = self.inputs or {}, self.messages[-1].text
+        inputs = self.inputs or {}
+        text = self.messages[-1].text
         if served.takes_prompt:
-            has_files = bool(self.messages[-1].files)
-            return served.read_task(given | {PROMPT: text or "See the attachment." * has_files})
-        absent = [name for name in served.inputs if name.lower() not in map(str.lower, given)]
+            if not text and self.messages[-1].files:
+                text = "See the attachment."
+            return served.read_task(inputs | {PROMPT: text})
+        absent = [name for name in served.inputs if name.lower() not in map(str.lower, inputs)]
         missing = [name for name in absent if served.inputs[name].default is None]
-        target = missing or absent * (len(served.inputs) == 1)
-        with suppress(ValueError):
-            named, names = from_json(text), {name.lower() for name in served.inputs}
-            if isinstance(named, dict) and named and names:
-                known = [name.lower() in names for name in named]
-                # Other JSON may be the value of an input. A misspelt name must not pass for that.
-                if all(known) or (any(known) and len(names) > 1) or not (target or given):
-                    return served.read_task(named | given)
+        # A tasklet's only input takes the text even if it has a default.
+        filled_by_text = absent if len(served.inputs) == 1 else missing
+        named = _read_named_inputs(text, served, may_be_value=bool(filled_by_text or inputs))
+        if named:
+            return served.read_task(named | inputs)
         if len(missing) > 1:
             raise UsageError(
                 f"{served.name} takes {', '.join(missing)}: send them as a JSON object"
             )
-        return served.read_task(given | dict.fromkeys(target, text))
+        return served.read_task(inputs | dict.fromkeys(filled_by_text, text))
 
     def to_conversation(
         self, *, is_chat: bool, keeps_documents: bool = True
@@ -109,6 +108,7 @@ class CompletionRequest(BaseModel):
         """
         *earlier, last = self.messages
         files: list[Attachable] = [part.to_attachment() for part in last.files]
+        max_files = MAX_ATTACHMENTS if is_chat else MAX_ATTACHMENTS - 1  # The history takes one.
         history: History = []
         for number, message in reversed([*enumerate(earlier, 1)]):
             notes: list[str] = []
@@ -116,12 +116,14 @@ class CompletionRequest(BaseModel):
                 note = f"[A part of the type '{part.type}' was left out here.]"
                 with suppress(UsageError):
                     name, data = part.to_attachment()
-                    has_room = len(files) + (not is_chat) < MAX_ATTACHMENTS
-                    if has_room and (picture_file(data) or (keeps_documents and part.file)):
-                        files.insert(0, (name := f"message {number}: {name}", data))
+                    is_wanted = picture_file(data) or (keeps_documents and part.file)
+                    if is_wanted and len(files) < max_files:
+                        name = f"message {number}: {name}"
+                        files.insert(0, (name, data))
                         note = f"[The attachment '{name}' came with this message.]"
                 notes.insert(0, note)
-            if (text := make_encodable("\n".join(filter(None, [*notes, message.text])))).strip():
+            text = make_encodable("\n".join(filter(None, [*notes, message.text])))
+            if text.strip():
                 # A caller's `system` is a user's, so that it can't outrank ours.
                 history.append(("assistant" if message.role == "assistant" else "user", text))
         history.reverse()
@@ -132,6 +134,25 @@ class CompletionRequest(BaseModel):
         return files, None
 
 
+def _read_named_inputs(text: str, served: ServedTasklet, *, may_be_value: bool) -> dict[str, Any]:
+    """Returns the inputs that a JSON object in `text` names, or none if it is no such object."""
+    try:
+        named = from_json(text)
+    except ValueError:
+        return {}
+    names = {name.lower() for name in served.inputs}
+    if not isinstance(named, dict) or not names:
+        return {}
+    is_known = [name.lower() in names for name in named]
+    # Other JSON may be the value of an input. A misspelt name must not pass for that.
+    if all(is_known) or (any(is_known) and len(names) > 1) or not may_be_value:
+        return named
+    return {}
+
+
+# A front end's own requests, such as for a title, must not run a tasklet's actions. Open WebUI
+# removes its `metadata.task` before it sends one. So it either names another model, by its Task
+# Model setting, or sends a header that the operator has added to the connection.
 NO_ACTIONS = "graph-nerve.no-actions"  # No served tasklet's name has a dot.
 TASK_HEADER = "X-OpenWebUI-Task"
 ADVICE = (
@@ -142,7 +163,9 @@ ADVICE = (
 
 def without_actions(served: ServedTasklet) -> ServedTasklet:
     """Returns an agent that only replies, on the tasklet's model."""
-    parts = (one for one in parts_of(served.tasklet) if isinstance(one, Tasklet) and one.generator)
+    parts = (
+        part for part in parts_of(served.tasklet) if isinstance(part, Tasklet) and part.generator
+    )
     source = served.tasklet
     if not source.generator and not isinstance(source, Tasklet):
         source = next(parts, source)

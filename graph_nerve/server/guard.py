@@ -41,7 +41,8 @@ class Guard:
 
     async def _check(self, scope: Scope) -> Response | None:
         headers = Headers(scope=scope)
-        host, origin = headers.get("host", "").lower(), headers.get("origin", "").lower()
+        host = headers.get("host", "").lower()
+        origin = headers.get("origin", "").lower()
         if not self._is_ours(host):
             return refuse(421, "wrong_host", "this Host is not ours: serve with --allow-host NAME")
         if origin and origin not in self.origins and origin.partition("://")[2] != host:
@@ -62,7 +63,7 @@ class Guard:
         return refusal
 
     def _is_ours(self, host: str) -> bool:
-        """A web page can point a name of its own at this machine, but can't own an address."""
+        """Stops DNS rebinding. Any IP address passes, as only a name can be rebound."""
         with suppress(ValueError):
             name = urlsplit(f"//{host}").hostname or ""
             if name in ("localhost", socket.gethostname().lower(), *self.hosts):

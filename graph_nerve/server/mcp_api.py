@@ -37,7 +37,8 @@ class McpApi:
     """The MCP server, with a tool for each tasklet."""
 
     def __init__(self, service: Service) -> None:
-        self._service, self._key = service, secrets.token_bytes()
+        self._service = service
+        self._key = secrets.token_bytes()
         self.server: Server[Any] = Server(
             "graph-nerve",
             version=version("graph-nerve"),
@@ -75,7 +76,8 @@ class McpApi:
         params: types.CallToolRequestParams,
         progress: Progress,
     ) -> types.CallToolResult | types.InputRequiredResult:
-        service, task = self._service, served.read_task(params.arguments or {})
+        service = self._service
+        task = served.read_task(params.arguments or {})
         task = replace(task, caller=caller_of(context.request))
         if params.request_state is None:
             run = await service.run(served, task, progress)
@@ -97,7 +99,8 @@ class McpApi:
                 reply = await context.session.elicit_form(
                     form.message, form.requested_schema, context.request_id
                 )
-            if (answer := _read_answer(run, reply)) is None:
+            answer = _read_answer(run, reply)
+            if answer is None:
                 break
             run = await service.answer(self._find_paused(self._sign(run)), task, answer, progress)
         return _to_result(served, run)
@@ -117,14 +120,15 @@ class McpApi:
 
 
 def _can_answer(context: Context) -> bool:
-    able = context.session.client_capabilities
-    elicitation = able.elicitation if able else None
+    capabilities = context.session.client_capabilities
+    elicitation = capabilities.elicitation if capabilities else None
     return elicitation is not None and (elicitation.form is not None or elicitation.url is None)
 
 
 def _to_form(run: RunSummary) -> types.ElicitRequestFormParams:
     if run.question or not run.approvals:
-        message, field = run.question or "", {"answer": {"type": "string", "title": "Your answer"}}
+        message = run.question or ""
+        field = {"answer": {"type": "string", "title": "Your answer"}}
     else:
         first = run.approvals[0]
         message = f"{first.name} wants to run:\n{make_printable(first.command)}"
@@ -138,15 +142,19 @@ def _read_answer(run: RunSummary, reply: object) -> bool | str | None:
     if not isinstance(reply, types.ElicitResult) or reply.action == "cancel":
         return None
     content = (reply.content or {}) if reply.action == "accept" else {}
-    return as_text(content.get("answer") or "") if run.question else content.get("approve") is True
+    if run.question:
+        return as_text(content.get("answer") or "")
+    return content.get("approve") is True
 
 
 def _to_result(served: ServedTasklet, run: RunSummary) -> types.CallToolResult:
     meta = {"graph-nerve/run": {"run_id": run.run_id, "status": run.status, **gate_field(run)}}
     if run.status != "complete":
-        said = types.TextContent(text=describe_failure(run))
-        return types.CallToolResult(content=[said], is_error=True, _meta=meta)
-    texts = [as_text(run.result), *[str(run.gate)] * run.failed_gate]
+        failure = types.TextContent(text=describe_failure(run))
+        return types.CallToolResult(content=[failure], is_error=True, _meta=meta)
+    texts = [as_text(run.result)]
+    if run.failed_gate:
+        texts.append(str(run.gate))
     return types.CallToolResult(
         content=[types.TextContent(text=text) for text in texts],
         is_error=run.failed_gate,
@@ -160,8 +168,13 @@ REPEAT_SECONDS = 5
 
 @asynccontextmanager
 async def report_progress(context: ServerRequestContext[Any, Any]) -> AsyncIterator[Progress]:
-    """Yields the function that reports progress, and repeats its last text until the call ends."""
-    numbers, in_order, latest = count(1), asyncio.Lock(), "waiting to start"
+    """Yields the function that reports progress, and repeats its last text until the call ends.
+
+    Clients give up on a call that is silent for long.
+    """
+    numbers = count(1)
+    in_order = asyncio.Lock()
+    latest = "waiting to start"
 
     async def report(text: str | None = None) -> None:
         nonlocal latest

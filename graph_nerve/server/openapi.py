@@ -1,4 +1,8 @@
-"""The runs API's OpenAPI document. Its schemas are those of the models that the API uses."""
+"""The runs API's OpenAPI document. Its schemas are those of the models that the API uses.
+
+FastAPI would not shorten this: the body of a start depends on the tasklets that are served, and
+the refusals, the headers and the event stream would each still have to be described by hand.
+"""
 
 from collections.abc import Mapping
 from importlib.metadata import version
@@ -12,7 +16,8 @@ from graph_nerve.core.run import RunSummary
 from graph_nerve.server.messages import Accepted, Resume, RunList, Start
 from graph_nerve.server.served import PROMPT, ServedTasklet
 
-USUALLY_LISTED, MOST_LISTED = 50, 500
+USUALLY_LISTED = 50
+MOST_LISTED = 500
 Json = dict[str, Any]
 _TEXT = {"type": "string"}
 _REFUSALS = {
@@ -79,9 +84,9 @@ def _describe_paths() -> Json:
 
 def _describe_schemas(tasklets: Mapping[str, ServedTasklet]) -> Json:
     models = Start, Resume, Accepted, RunList, RunSummary
-    adapters: dict[str, TypeAdapter[Any]] = {one.__name__: TypeAdapter(one) for one in models}
+    adapters: dict[str, TypeAdapter[Any]] = {model.__name__: TypeAdapter(model) for model in models}
     roots, shared = TypeAdapter.json_schemas(
-        [(name, "validation", one) for name, one in (adapters | {"Event": EVENT}).items()],
+        [(name, "validation", adapter) for name, adapter in (adapters | {"Event": EVENT}).items()],
         ref_template="#/components/schemas/{model}",
     )
     schemas: Json = shared["$defs"] | {"Event": roots["Event", "validation"]}
@@ -93,16 +98,24 @@ def _describe_schemas(tasklets: Mapping[str, ServedTasklet]) -> Json:
 
 def _describe_start(served: ServedTasklet) -> Json:
     """Returns the body that starts one tasklet, with its own inputs."""
-    given, needed = dict(served.input_schema["properties"]), served.input_schema.get("required", [])
-    prompt = {PROMPT: given.pop(PROMPT)} if served.takes_prompt else {}
-    required = [name for name in needed if name in given]
-    inputs = served.input_schema | {"properties": given, "required": required}
+    inputs = dict(served.input_schema["properties"])
+    needed = served.input_schema.get("required", [])
+    properties: Json = {"tasklet": _TEXT | {"const": served.name}}
+    required = ["tasklet"]
+    if served.takes_prompt:  # The prompt stands beside the inputs, not among them.
+        properties[PROMPT] = inputs.pop(PROMPT)
+        if PROMPT in needed:
+            required.append(PROMPT)
+    required_inputs = [name for name in needed if name in inputs]
+    properties["inputs"] = served.input_schema | {"properties": inputs, "required": required_inputs}
+    if required_inputs:
+        required.append("inputs")
     return {
         "title": served.name,
         "description": served.description,
         "type": "object",
-        "properties": {"tasklet": _TEXT | {"const": served.name}, **prompt, "inputs": inputs},
-        "required": ["tasklet", *({*prompt} & {*needed}), *["inputs"] * bool(required)],
+        "properties": properties,
+        "required": required,
         "additionalProperties": False,
     }
 
@@ -110,7 +123,10 @@ def _describe_start(served: ServedTasklet) -> Json:
 def _operation(
     name: str, parameters: list[Json], responses: Json, refusals: list[int], body: str = ""
 ) -> Json:
-    refused = {str(n): _response(_REFUSALS[n], "Error") for n in sorted([401, 503, *refusals])}
+    refused = {
+        str(status): _response(_REFUSALS[status], "Error")
+        for status in sorted([401, 503, *refusals])
+    }
     return {
         "operationId": name,
         "summary": name.replace("_", " ").capitalize(),

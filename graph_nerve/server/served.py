@@ -34,11 +34,17 @@ class ServedTasklet:
 
     def __init__(self, tasklet: Runnable, fixed: Mapping[str, str]) -> None:
         """`fixed` has the operator's `-D` values. Raises `UsageError` if it can't be served."""
-        self.tasklet, self.name = tasklet, re.sub(r"[^A-Za-z0-9_-]", "_", tasklet.name)[:64]
+        self.tasklet = tasklet
+        self.name = re.sub(r"[^A-Za-z0-9_-]", "_", tasklet.name)[:64]
         self.description = tasklet.description.strip() or f"Runs the agent {tasklet.name}."
-        self.inputs = {n: one for n, one in tasklet.inputs.items() if look_up(n, fixed) is None}
-        properties = {name: one.json_schema for name, one in self.inputs.items()}
-        if prompt := self._describe_prompt({**fixed, **dict.fromkeys(self.inputs, "")}):
+        self.inputs = {
+            name: declared
+            for name, declared in tasklet.inputs.items()
+            if look_up(name, fixed) is None
+        }
+        properties = {name: declared.json_schema for name, declared in self.inputs.items()}
+        prompt = self._describe_prompt({**fixed, **dict.fromkeys(self.inputs, "")})
+        if prompt:
             if PROMPT in properties:
                 raise UsageError(f"{self.name} needs a prompt beside its input 'prompt': add one")
             properties[PROMPT] = prompt
@@ -46,20 +52,20 @@ class ServedTasklet:
         self.input_schema: Schema = object_schema(**properties) | {"additionalProperties": False}
         refuse_open_fence(tasklet, self.inputs, "be served", "a caller")
 
-    def _describe_prompt(self, given: Mapping[str, str]) -> Schema | None:
+    def _describe_prompt(self, values: Mapping[str, str]) -> Schema | None:
         """A tasklet with a prompt and inputs of its own takes no other task from a caller."""
         tasklet = self.tasklet
         agents = [tasklet] if isinstance(tasklet, Tasklet) else tasklet.children.values()
         is_closed = bool(tasklet.inputs) or isinstance(tasklet, Workflow)
         try:
-            resolve(tasklet.references(own_prompt=is_closed), given)
+            resolve(tasklet.references(own_prompt=is_closed), values)
         except MissingVariables as missing:
             raise UsageError(f"{self.name}: {missing}, or declare it under 'inputs'") from None
-        if all(one.prompt for one in agents):
+        if all(agent.prompt for agent in agents):
             if is_closed:
                 return None
             with suppress(MissingVariables):
-                resolve(tasklet.references(), given)
+                resolve(tasklet.references(), values)
                 return text("A task to do in place of its usual one.") | {"default": ""}
         return text("The task.") | {"minLength": 1}
 
@@ -85,14 +91,16 @@ class ServedTasklet:
     def read_task(self, arguments: Mapping[str, Any]) -> TaskRequest:
         """Checks a caller's arguments. Raises `UsageError` for a wrong, missing or unknown one."""
         spellings = {name.lower(): name for name in self.input_schema["properties"]}
-        given = {spellings.get(name.lower(), name): value for name, value in arguments.items()}
+        named = {spellings.get(name.lower(), name): value for name, value in arguments.items()}
         try:
-            if problem := check_storable(given):
+            if problem := check_storable(named):
                 raise Refusal(problem)
-            checked = check_arguments(given, self.input_schema, None, is_open=True)
+            checked = check_arguments(named, self.input_schema, None, is_open=True)
         except Refusal as refusal:
             raise UsageError(f"wrong input for {self.name}: {refusal}") from None
         prompt = checked.pop(PROMPT, None) if self.takes_prompt else None
-        values = {name: checked.get(name, one.default) for name, one in self.inputs.items()}
+        values = {
+            name: checked.get(name, declared.default) for name, declared in self.inputs.items()
+        }
         texts = {name: make_encodable(as_text(value)) for name, value in values.items()}
         return TaskRequest(prompt or None, texts)

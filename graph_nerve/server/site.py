@@ -49,6 +49,6 @@ def _check_url(url: str) -> str:
         is_whole = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
         is_whole = False
-    if not is_whole or {*url} & {*"@?# "}:
+    if not is_whole or any(character in url for character in "@?# "):
         raise UsageError("write --public-url like https://agents.example.com, with no password")
     return url.rstrip("/")

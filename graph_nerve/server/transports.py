@@ -36,8 +36,10 @@ from graph_nerve.server.site import Site, url_of
 from graph_nerve.server.submissions import Submissions
 from graph_nerve.server.web.pages import Pages
 
-MAX_BODY_BYTES, MAX_SESSIONS = 4_000_000, 1000
-_SHORTEST_TOKEN, _LOOPBACK = 16, "127.0.0.1"
+MAX_BODY_BYTES = 4_000_000
+MAX_SESSIONS = 1000
+_SHORTEST_TOKEN = 16
+_LOOPBACK = "127.0.0.1"
 _GUARD_IT = f"set {SERVE_TOKEN} to a secret, or make a token with `graph-nerve token add NAME`"
 
 
@@ -85,7 +87,8 @@ class Address:
 
 
 async def serve_http(service: Service, grace: float, address: Address) -> None:
-    token, host = os.environ.get(SERVE_TOKEN, "").strip(), address.host
+    host = address.host
+    token = os.environ.get(SERVE_TOKEN, "").strip()
     if token and len(token) < _SHORTEST_TOKEN:
         raise UsageError(f"{SERVE_TOKEN} is too short: use {_SHORTEST_TOKEN} random characters")
     callers = Callers(service.options.store, token)
@@ -171,10 +174,11 @@ def _listen(host: str, port: int, *, is_guarded: bool) -> socket.socket:
 async def _serve_until_signal(
     serving: asyncio.Future[None], service: Service, grace: float
 ) -> None:
-    loop, asked = asyncio.get_running_loop(), asyncio.Event()
+    loop = asyncio.get_running_loop()
+    signalled = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
-        loop.add_signal_handler(number, asked.set)
-    waiting: asyncio.Future[Any] = asyncio.ensure_future(asked.wait())
+        loop.add_signal_handler(number, signalled.set)
+    waiting: asyncio.Future[Any] = asyncio.ensure_future(signalled.wait())
     await asyncio.wait([serving, waiting], return_when=asyncio.FIRST_COMPLETED)
     for number in (signal.SIGINT, signal.SIGTERM):  # A second signal ends the grace.
         loop.add_signal_handler(number, service.stop_at_once)

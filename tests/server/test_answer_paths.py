@@ -1,6 +1,11 @@
 """A run takes the same answers, whether they come by the command, by Python or by the runs API."""
 
+import pytest
+
 import graph_nerve
+from graph_nerve.runs.execution.reopening import Reply, Stale
+from graph_nerve.runs.options import Options
+from graph_nerve.runs.start import carry_on
 from tests.support import notes, until
 from tests.support.served import Served, add_token
 
@@ -12,13 +17,17 @@ def test_each_path_sees_what_the_other_has_answered(space, tasklets):
         api = served.api(token)
         run_id = api.start("mail")
         call = api.reaches(run_id, "paused")["approvals"][0]["key"]
-        assert graph_nerve.resume(run_id, approve=True).question
+        asking = graph_nerve.resume(run_id, approve=True)
+        assert asking.question
 
         waiting = api.reaches(run_id, "paused")
         assert waiting["question"] and not waiting["approvals"]
         assert api.resume(run_id, approve=True, call=call).status_code == 409
         assert api.resume(run_id, prompt="Bo").status_code == 202
         assert api.reaches(run_id, "complete")["result"] == "Bo"
+    # MCP and chat callers say which pause they saw. A late answer must not become a message.
+    with pytest.raises(Stale, match="has its answer already"):
+        carry_on(asking, Reply(text="Al", pause=asking), Options())
     assert "waits for no approval" in space.cli("resume", run_id, "--approve").err
     assert notes(space) == ["sent"]
 

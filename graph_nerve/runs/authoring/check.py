@@ -29,19 +29,25 @@ def check(name: str) -> Findings:
     findings.warnings += [f"{name}: {text}" for text in endless_warnings(definition)]
     if findings.errors and not isinstance(definition, Tasklet):
         return findings  # A stage that could not be read may be what sets a variable.
-    needed = {found.name: None for found in definition.references() if found.default is None}
-    needed = {n: None for n in needed if n not in machine_variables(Path())}
-    defaults = {n: d for n, d in definition.references() if d and n not in needed}
-    if needed:
-        findings.notes.append(f"{name}: needs {', '.join(f'${n}' for n in needed)}")
-    if defaults:
-        listed = ", ".join(f"${n} (default {default})" for n, default in defaults.items())
-        findings.notes.append(f"{name}: takes {listed}")
+    findings.notes += [f"{name}: {note}" for note in _describe_variables(definition)]
     if isinstance(definition, Tasklet) and not definition.prompt:
         findings.notes.append(f"{name}: needs a prompt, from -P")
     if isinstance(definition, Tasklet) and not findings.errors:
         findings.notes.append(f"{name}: {_describe_size(definition)}")
     return findings
+
+
+def _describe_variables(definition: Runnable) -> Iterator[str]:
+    references = list(definition.references())
+    supplied = machine_variables(Path())
+    needed = dict.fromkeys(
+        name for name, default in references if default is None and name not in supplied
+    )
+    defaults = {name: default for name, default in references if default and name not in needed}
+    if needed:
+        yield "needs " + ", ".join(f"${name}" for name in needed)
+    if defaults:
+        yield "takes " + ", ".join(f"${name} (default {text})" for name, text in defaults.items())
 
 
 def _describe_size(tasklet: Tasklet) -> str:
@@ -66,22 +72,29 @@ def _find_all_problems(definition: Runnable | Package, folder: Path) -> Iterator
         yield from _find_skill_problems(definition, folder)
     if isinstance(definition, Toolbox):
         yield from find_plugin_problems(definition)
-        for path, action in definition.actions_with_paths():
-            program = action.tool[0] if action.tool else "$"
-            program = "$" if action.cwd and "/" in program else program
-            if "$" not in program and not shutil.which(
-                folder / program if "/" in program else program
-            ):
-                text = f"'{program}' is not an executable here: install it, or check its name"
-                yield Problem((*path, "tool"), text, fatal=False)
+        yield from _find_missing_programs(definition, folder)
     else:
-        generators |= {("tasks", n, "generator"): s.generator for n, s in definition.tasks.items()}
+        for name, stage in definition.tasks.items():
+            generators["tasks", name, "generator"] = stage.generator
     for place, generator in generators.items():
         try:
             if generator:
                 parse_generator(generator)
         except UsageError as error:
             yield Problem(place, str(error))
+
+
+def _find_missing_programs(toolbox: Toolbox, folder: Path) -> Iterator[Problem]:
+    for path, action in toolbox.actions_with_paths():
+        if not action.tool:
+            continue
+        program = action.tool[0]
+        is_path = "/" in program
+        if "$" in program or (is_path and action.cwd):  # Only the run will know where it is.
+            continue
+        if not shutil.which(folder / program if is_path else program):
+            text = f"'{program}' is not an executable here: install it, or check its name"
+            yield Problem((*path, "tool"), text, fatal=False)
 
 
 def _find_skill_problems(tasklet: Tasklet, folder: Path) -> Iterator[Problem]:
@@ -97,7 +110,11 @@ def _find_unknown_links(tasklet: Tasklet) -> Iterator[Problem]:
     """Warns of an unknown `then` or `replaces` target. A server or a caller may yet supply it."""
     names = [action.name for box in tasklet.toolboxes for action in box.actions]
     names += [name for space in tasklet.namespaces for name in action_names(space)]
-    placed = [(("imports", n), a) for n, box in enumerate(tasklet.packages) for a in box.actions]
+    placed = [
+        (("imports", index), action)
+        for index, box in enumerate(tasklet.packages)
+        for action in box.actions
+    ]
     for path, action in (*placed, *tasklet.actions_with_paths()):
         for key, target in (("then", action.then), ("replaces", action.replaces)):
             if target and target.rpartition(".")[2] not in names and not tasklet.mcp:

@@ -20,4 +20,6 @@ def describe_actions(name: str | None, variables: dict[str, str]) -> str:
         actions: Catalog = {}
         for agent in make_agents(run).values():
             actions |= agent.actions({"window": {}})
-        return render("manual", actions=[one for one in actions.values() if not one.hidden])
+        return render(
+            "manual", actions=[action for action in actions.values() if not action.hidden]
+        )

@@ -30,8 +30,10 @@ def describe_size(tasklet: Tasklet, skills: Mapping[str, Skill]) -> str:
         sizes = Counter({"system prompt": count_tokens(system)})
         if tasklet.output and agent.ends_on_text(state):
             sizes["output"] = count_tokens(ask_for_json(tasklet.output, actions))
-    python = {one.name for box in tasklet.toolboxes for one in box.actions if one.python}
-    for part, tokens in _action_sizes({n: one for n, one in actions.items() if n not in python}):
+    python = {action.name for box in tasklet.toolboxes for action in box.actions if action.python}
+    for part, tokens in _action_sizes(
+        {name: action for name, action in actions.items() if name not in python}
+    ):
         sizes[part] += tokens
     parts = ", ".join(f"{part} {tokens:,}" for part, tokens in sizes.most_common())
     is_partial = python or any(box.mcp for box in tasklet.toolboxes)

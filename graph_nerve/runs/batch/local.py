@@ -38,7 +38,9 @@ class RowIds:
 
     def __init__(self, plan: Plan, name: str) -> None:
         self._plan, self._name = plan, name
-        self._attached = [one.file for one in read_attachments(plan.options.attach, mask_for())]
+        self._attached = [
+            attachment.file for attachment in read_attachments(plan.options.attach, mask_for())
+        ]
         tasklet = as_text(plan.tasklet.model_dump(exclude_defaults=True))
         self._start = hashlib.sha256(b"('" + _escape(f'[{{"tasklet": {tasklet}, '))
 

@@ -53,7 +53,9 @@ class Plan:
         self._keys = run_keys(tasklet, generator, options.judge, options.settings.get("embedder"))
         self._secrets = resolve_available(tasklet.secrets, options.variables)
         inputs = tasklet.inputs.items()
-        self._numbers = {name.lower() for name, one in inputs if one.type in ("integer", "number")}
+        self._numbers = {
+            name.lower() for name, spec in inputs if spec.type in ("integer", "number")
+        }
         self._database = sqlite3.connect("")
         self._database.executescript(
             "CREATE TABLE rows (number INTEGER PRIMARY KEY, run_id, row);"

@@ -1,4 +1,4 @@
-"""The files that rows attach. A stranger names them, so they are read inside the fence."""
+"""The files that rows attach. Their names are untrusted, so they are read inside the fence."""
 
 import hashlib
 import os
@@ -22,10 +22,12 @@ class RowFiles:
     def __init__(self, tasklet: Runnable, options: Options, source: Path) -> None:
         if "-" in options.attach:
             raise UsageError("with --each, an attachment must be a file: save the input first")
-        self._templates = [one for one in options.attach if isinstance(one, str) and _varies(one)]
-        self.shared = [one for one in options.attach if one not in self._templates]
+        self._templates = [
+            path for path in options.attach if isinstance(path, str) and _varies(path)
+        ]
+        self.shared = [path for path in options.attach if path not in self._templates]
         """What the operator attaches to every row."""
-        self.names = {one.name for text in self._templates for one in find_references(text)}
+        self.names = {used.name for text in self._templates for used in find_references(text)}
         self._defined = options.variables
         if not (self._templates or source.is_dir()):
             return
@@ -35,7 +37,9 @@ class RowFiles:
         self._fence = Workspace(Path(options.working_folder).absolute(), (folder,), named=named)
         hide = [*fillable(tasklet.sandbox.hide if tasklet.sandbox else (), run.variables)]
         bases = folder, self._fence.folder
-        self._hidden = [real_path(p) for one in bases for p in fill_paths(hide, one, run.variables)]
+        self._hidden = [
+            real_path(path) for base in bases for path in fill_paths(hide, base, run.variables)
+        ]
 
     def find(self, row: Row) -> dict[str, str]:
         """Returns the path and the digest of each of the row's files."""

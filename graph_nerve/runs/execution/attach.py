@@ -34,21 +34,24 @@ def read_attachments(
         raise UsageError(f"a message takes {MAX_ATTACHMENTS} attachments at most: attach fewer")
     files: Files = {}
     room = MAX_ATTACHED_BYTES
-    for one in names:
-        name = one[0] if isinstance(one, tuple) else one
+    for source in names:
+        name = source[0] if isinstance(source, tuple) else source
+        shown_name = "stdin" if name == "-" else str(name)
         try:
-            data = one[1] if isinstance(one, tuple) else _read(one, room + 1)
-            if (room := room - len(data)) < 0:
+            data = source[1] if isinstance(source, tuple) else _read(source, room + 1)
+            room -= len(data)
+            if room < 0:
                 raise UnreadableFile("a message's attachments may hold 20 MB in all: attach less")
-            if not (file := picture_file(data)):
+            file = picture_file(data)
+            if not file:
                 text = mask(extract_text(data, str(name), stop, seconds))
                 if not text.strip():
                     raise UnreadableFile("it is empty")
                 file, data = output_file(text), text.encode()
         except (OSError, UnreadableFile, Halt) as error:
             cause = getattr(error, "strerror", None) or error
-            raise UsageError(f"can't attach {'stdin' if name == '-' else name}: {cause}") from None
-        files[Attachment(name=mask("stdin" if name == "-" else str(name)), file=file)] = data
+            raise UsageError(f"can't attach {shown_name}: {cause}") from None
+        files[Attachment(name=mask(shown_name), file=file)] = data
     return files
 
 

@@ -42,7 +42,8 @@ class AgentDriver:
     def drive(self, responder: Responder) -> State:
         """Returns the state in which the run ends. Raises `Halt` if it stops before that."""
         journal = self._agent.run.journal
-        state, self._last_turn = self._last_turn, None
+        state = self._last_turn
+        self._last_turn = None
         if state is None:
             state = self._run_graph(self._add_turn(State(), self._first_messages()), responder)
         while journal.interludes:  # The graph has stopped where the next one belongs.
@@ -56,8 +57,10 @@ class AgentDriver:
     def _run_graph(self, state: State, responder: Responder) -> State:
         """Runs until the task ends or an interlude is due, and has each interrupt answered."""
         while True:
-            given = state | State(messages=NewMessages(state["messages"]))
-            output = agent_graph().invoke(given, _own_thread(self._agent.run), context=self._agent)
+            graph_input = state | State(messages=NewMessages(state["messages"]))
+            output = agent_graph().invoke(
+                graph_input, _own_thread(self._agent.run), context=self._agent
+            )
             interrupts = output.pop("__interrupt__", None)
             state = cast(State, output)
             if not interrupts:
@@ -83,8 +86,10 @@ class AgentDriver:
             messages.append(stopped_reply(interlude.text))
             _, interlude = interludes.popleft()
         if isinstance(interlude, events.UserMessage):
-            said = interlude.text, interlude.attachments, interlude.time
-            messages.append(message_from_user(*said, steers=interlude.steers))
+            message = message_from_user(
+                interlude.text, interlude.attachments, interlude.time, steers=interlude.steers
+            )
+            messages.append(message)
             return self._add_turn(state, messages)
         if isinstance(interlude, events.StateEdited):
             return apply_changes(state, interlude.changes)
@@ -133,5 +138,5 @@ class WorkflowDriver:
 
 
 def _own_thread(run: RunContext) -> RunnableConfig:
-    """With a thread's id, it is not taken for a subgraph of any graph that the caller is in."""
+    """Gives the graph its own thread id, or LangGraph would make it a subgraph of a caller's."""
     return {"run_name": run.config.tasklet.name, "configurable": {"thread_id": run.id}}

@@ -19,14 +19,14 @@ from graph_nerve.store.stored_run import StoredRun
 def make_ending(
     config: RunConfig,
     status: Status,
-    said: Any,
+    result: Any,
     cause: BaseException | None = None,
     stage_gate: Gate | None = None,
 ) -> RunFinished:
-    ending = RunFinished.of(status, said)
+    ending = RunFinished.of(status, result)
     if status in ("failed", "limit"):
         ending.failed_in = branch_of(cause)
-    ending.gate = check_gate(config.fail_if, status, said) or stage_gate
+    ending.gate = check_gate(config.fail_if, status, result) or stage_gate
     return ending
 
 

@@ -1,6 +1,5 @@
 """Answering a running graph's interrupts: requests for approval, and the model's questions."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +11,7 @@ from graph_nerve.core import events
 from graph_nerve.core.allow import starts_with
 from graph_nerve.core.errors import Halt
 from graph_nerve.core.events import Answer
+from graph_nerve.core.keys import CallKey
 from graph_nerve.core.outcome import Verdict
 from graph_nerve.core.run import RunSummary, apply_event
 from graph_nerve.core.values import cut_to_limit
@@ -19,7 +19,7 @@ from graph_nerve.runs.options import Options
 
 
 class Denials:
-    """Follows a run's events, and knows the denied calls that have no outcome yet."""
+    """The denied calls that have no outcome yet. A denial holds even if its command changes."""
 
     def __init__(self) -> None:
         self._recorded: dict[str, events.ApprovalAnswered] = {}
@@ -38,10 +38,12 @@ class Denials:
                 self._queued.clear()
                 self._recorded.clear()
 
-    def enforce(self, run: RunContext, so_far: RunSummary, given: events.Answer | None) -> None:
-        """Records the new denials, and hands all to the graph. It might not ask again."""
-        if given and not given.approved:
-            self._queued[given.question.key] = given
+    def enforce(
+        self, run: RunContext, so_far: RunSummary, new_answer: events.Answer | None
+    ) -> None:
+        """Records the new denials, and hands all to the graph, which may never ask about them."""
+        if new_answer and not new_answer.approved:
+            self._queued[new_answer.question.key] = new_answer
         for key, answer in self._queued.items():
             if key not in self._recorded:
                 denial = events.ApprovalAnswered(
@@ -60,10 +62,10 @@ class Denials:
 
 
 class StandingApprovals:
-    """Follows a run's approvals, and finds one that covers a request. A fork inherits none."""
+    """The approvals that a person has given for the rest of a run. A fork inherits none."""
 
     def __init__(self) -> None:
-        self._given: list[tuple[events.ApprovalRequested, events.ApprovalAnswered]] = []
+        self._approved: list[tuple[events.ApprovalRequested, events.ApprovalAnswered]] = []
         self._asked: dict[str, events.ApprovalRequested] = {}
 
     def read(self, event: events.Event) -> None:
@@ -74,14 +76,17 @@ class StandingApprovals:
                 if request := self._asked.pop(event.key, None):
                     self.add(request, event)
             case events.RunResumed(forked_from=str()):
-                self._given.clear()
+                self._approved.clear()
 
     def add(self, request: events.ApprovalRequested, answer: events.ApprovalAnswered) -> None:
         if answer.approved and answer.always:
-            self._given.append((request, answer))
+            self._approved.append((request, answer))
 
     def find(self, request: events.ApprovalRequested) -> events.ApprovalAnswered | None:
-        return next((given[1] for given in self._given if _covers(*given, request)), None)
+        for earlier_request, answer in self._approved:
+            if _covers(earlier_request, answer, request):
+                return answer
+        return None
 
 
 def _covers(
@@ -102,7 +107,7 @@ class Responder:
 
     run: RunContext
     options: Options
-    given: Answer | None
+    unused_answer: Answer | None
     """The answer to an approval that the run was paused on."""
     so_far: RunSummary
     """The run as it stood before, with the approvals that wait kept up to date."""
@@ -110,24 +115,29 @@ class Responder:
 
     def respond(self, interrupts: Sequence[Interrupt]) -> None:
         """Gets the answers that can be had now, for the graph to find. Raises `Halt` if none."""
-        question, has_answer = None, False
-        for one in sorted(interrupts, key=lambda one: _order_of(one.value["key"])):
-            if "question" not in one.value:
-                verdict = self._approve(one.value, is_alone=len(interrupts) == 1)
+        open_question = None
+        has_answer = False
+        payloads = [interrupt.value for interrupt in interrupts]
+        for payload in sorted(payloads, key=lambda payload: CallKey(payload["key"]).order):
+            if "question" not in payload:
+                verdict = self._approve(payload, is_alone=len(interrupts) == 1)
                 has_answer |= bool(verdict)
-            elif question is None:  # One is open at a time, so that `resume -P` needs no key.
-                question = self._ask(events.QuestionAsked(**one.value))
-                has_answer |= question is None
+            elif open_question is None:  # Only one is open, so that `resume -P` needs no key.
+                open_question = self._ask(events.QuestionAsked(**payload))
+                has_answer |= open_question is None
         if has_answer:
             return
-        if question:
-            raise Halt("paused", f"waiting for an answer to: {question}")
+        if open_question:
+            raise Halt("paused", f"waiting for an answer to: {open_question}")
         raise Halt("paused", f"waiting for approval of: {self.so_far.approvals[0].command}")
 
     def _ask(self, asked: events.QuestionAsked) -> str | None:
         """Stores the answer to a question. Returns the question if it stays open."""
-        question, ask = self.run.emit(asked).question, self.options.ask_user
-        if not ask or (answer := self.options.call_back(ask, question, may_stop=True)) is None:
+        question = self.run.emit(asked).question
+        if not self.options.ask_user:
+            return question
+        answer = self.options.call_back(self.options.ask_user, question, may_stop=True)
+        if answer is None:
             return question
         text = self.run.mask.widen_cuts(cut_to_limit(str(answer)))
         self.run.emit(events.QuestionAnswered(text=text, **asked.place), flush=True)
@@ -135,11 +145,12 @@ class Responder:
 
     def _approve(self, interrupt: dict[str, Any], *, is_alone: bool) -> Verdict | None:
         request = events.ApprovalRequested(**interrupt)
-        request.edits_in = self.run.mask(request.edits_in)  # As stored answers have it.
+        request.edits_in = self.run.mask(request.edits_in)  # Stored answers are masked too.
         if self.run.config.queue:  # The answer may reach another worker, with other paths.
             for name, path in self.run.variables.machine.items():
                 request.command = request.command.replace(path, f"${name}")
-        if (decided := self._decide(request, is_alone=is_alone)) is None:
+        decided = self._decide(request, is_alone=is_alone)
+        if decided is None:
             return None
         verdict, is_earlier = decided
         fields: dict[str, Any] = verdict.model_dump() | {"earlier": is_earlier, **request.place}
@@ -158,12 +169,14 @@ class Responder:
         self, request: events.ApprovalRequested, *, is_alone: bool
     ) -> tuple[Verdict, bool] | None:
         """Returns the verdict, if there is one now, and whether an earlier answer gave it."""
-        if (given := self.given) and given.question.key == request.key:
-            self.given = None
-            if (approved := given.decision_for(request)) is not None:
-                return Verdict(approved=approved, by=given.by, reason=given.reason), False
-        known = ((one.key, one.command) for one in self.so_far.approvals)
-        # Many calls that wait through many resumes are stored once each.
+        answer = self.unused_answer
+        if answer and answer.question.key == request.key:
+            self.unused_answer = None
+            approved = answer.decision_for(request)
+            if approved is not None:
+                return Verdict(approved=approved, by=answer.by, reason=answer.reason), False
+        known = ((waiting.key, waiting.command) for waiting in self.so_far.approvals)
+        # When many calls wait, don't store each one's request again at every resume.
         if is_alone or self.options.ask or (request.key, request.command) not in known:
             apply_event(self.so_far, self.run.emit(request))
         if earlier := self.standing.find(request):
@@ -173,7 +186,3 @@ class Responder:
             return None
         verdict = Verdict.of(self.options.call_back(self.options.ask, request, may_stop=True))
         return verdict.model_copy(update={"by": verdict.by or self.options.approver}), False
-
-
-def _order_of(key: str) -> list[int]:
-    return list(map(int, re.findall(r"\d+", key)))

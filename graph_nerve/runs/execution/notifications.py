@@ -1,4 +1,4 @@
-"""`on_pause` and `on_finish`. One is due for as long as the events have no record of it."""
+"""`on_pause` and `on_finish`. A hook is due until the events record that it has run."""
 
 from collections import defaultdict
 from contextlib import closing, suppress
@@ -25,7 +25,7 @@ MAX_TRIES = 5
 
 
 class Endings:
-    """A run's pauses and endings, and the hooks that have told of them. It reads an event once."""
+    """A run's pauses and endings, and the hooks that have payload of them. It reads an event once."""
 
     def __init__(self, stored: StoredRun) -> None:
         self._stored = stored
@@ -107,15 +107,15 @@ def deliver_while_held(stored: StoredRun, options: Options | None = None) -> Non
 def deliver(endings: Endings, run: RunContext) -> None:
     """Runs each hook that is due, and records it only afterwards, so that a crash loses none."""
     for ending, summary, hook in endings.find_due(run.config):
-        told = summary.model_dump(mode="json")
-        told |= {"link": run.config.page_of(run.id), "ending": ending}
-        event = _notify(run, hook, told).model_copy(update={"ending": ending})
+        payload = summary.model_dump(mode="json")
+        payload |= {"link": run.config.page_of(run.id), "ending": ending}
+        event = _notify(run, hook, payload).model_copy(update={"ending": ending})
         show = run.store_ahead(event)
         with suppress(GraphNerveError):  # A broken listener must not hold up the next hook.
             show()
 
 
-def _notify(run: RunContext, hook: BoundHook, told: dict[str, Any]) -> HookFinished:
+def _notify(run: RunContext, hook: BoundHook, payload: dict[str, Any]) -> HookFinished:
     definition = run.config.tasklet
     if not hook.is_operators:
         try:
@@ -124,4 +124,4 @@ def _notify(run: RunContext, hook: BoundHook, told: dict[str, Any]) -> HookFinis
         except GraphNerveError as error:
             return hook.ended(problem=f"can't start ({error})")
         hook = replace(hook, sandbox=sandbox)
-    return hook.run(run, told, StopSignal())  # The run's own signal is set if it was cancelled.
+    return hook.run(run, payload, StopSignal())  # The run's own signal is set if it was cancelled.

@@ -20,7 +20,8 @@ from graph_nerve.spec.references import machine_variables
 from graph_nerve.spec.workflow import parts_of
 from graph_nerve.store.stored_run import StoredRun
 
-MAX_BYTES, MAX_FILES = 20_000_000, 2000
+MAX_BYTES = 20_000_000
+MAX_FILES = 2000
 _REPLAY = "replay://"
 _PRIVATE_KEY = re.compile(r"^-----BEGIN [A-Z ]*PRIVATE KEY", re.MULTILINE)
 _CACHES = ("__pycache__", "node_modules")
@@ -40,7 +41,8 @@ class Bundle:
         )
         self._roots = {path.resolve() for path in (*folders, *scripts, *skills)}
         self._base = Path(os.path.commonpath(self._roots))
-        self._folder, self._files = config.tasklet.folder, 0
+        self._folder = config.tasklet.folder
+        self._files = 0
         self._left_out: set[str] = set()
         self._data_folder = data_folder().resolve()
         if Path.home().resolve() in self._roots:
@@ -54,7 +56,8 @@ class Bundle:
         self.digest = hashlib.sha256(self.data).hexdigest()
 
     def __str__(self) -> str:
-        size = f"{self._files:,} file{'s' * (self._files != 1)}, {len(self.data) // 1000:,} kB"
+        noun = "file" if self._files == 1 else "files"
+        size = f"{self._files:,} {noun}, {len(self.data) // 1000:,} kB"
         left_out = f", without {', '.join(sorted(self._left_out))}" if self._left_out else ""
         return f"sending the folder {self._folder} ({size}){left_out}"
 
@@ -65,17 +68,20 @@ class Bundle:
             return path.resolve().relative_to(self._base)
 
         def generator(text: str | None) -> str | None:
-            return f"{_REPLAY}{inside(script)}" if (script := _script_of(text)) else text
+            script = _script_of(text)
+            return f"{_REPLAY}{inside(script)}" if script else text
 
         sent = {"bundle": self.digest, "submitted_from": config.working_folder.resolve()}
         return relocate(config, inside, generator).model_copy(update=sent)
 
     def _pack(self, mask: Mask) -> bytes:
-        paths, room = [], MAX_BYTES
+        paths = []
+        room = MAX_BYTES
         outermost = (root for root in self._roots if self._roots.isdisjoint(root.parents))
         for path in (path for root in sorted(outermost) for path in self._walk(root)):
             paths.append(path)
-            room -= path.stat().st_size if path.is_file() else 0
+            if path.is_file():
+                room -= path.stat().st_size
             if room < 0 or len(paths) > MAX_FILES:
                 raise UsageError(
                     f"the tasklet's folder passes the limit of 20 MB and {MAX_FILES:,} files at "
@@ -88,26 +94,33 @@ class Bundle:
                 if mask(text) != text or _PRIVATE_KEY.search(text):
                     raise UsageError(f"{path} holds a secret, which must not be stored: move it")
                 archive.add(path, path.relative_to(self._base), recursive=False)
-                self._files += path.is_file()
+                if path.is_file():
+                    self._files += 1
         return packed.getvalue()
 
     def _walk(self, path: Path) -> Iterator[Path]:
         path.stat()  # Raises for a link that leads nowhere.
         if not any(path.resolve().is_relative_to(root) for root in self._roots):
             raise UsageError(f"{path} is a link out of the tasklet's folder: copy the file in")
-        if path.is_file() or path.is_dir():
+        if path.is_file():
             yield path
-        for child in sorted(path.iterdir()) if path.is_dir() else ():
-            is_ours = child.resolve() == self._data_folder  # It holds logins, and other runs.
-            if is_ours or child.name.startswith(".") or (child / "pyvenv.cfg").exists():
+        if not path.is_dir():
+            return
+        yield path
+        for child in sorted(path.iterdir()):
+            is_data_folder = (
+                child.resolve() == self._data_folder
+            )  # It holds logins, and other runs.
+            if is_data_folder or child.name.startswith(".") or (child / "pyvenv.cfg").exists():
                 self._left_out.add(child.name)
             elif child.name not in _CACHES:
                 yield from self._walk(child)
 
 
 def _script_of(generator: str | None) -> Path | None:
-    is_script = generator and generator.startswith(_REPLAY)
-    return Path(generator.removeprefix(_REPLAY)) if generator and is_script else None
+    if generator and generator.startswith(_REPLAY):
+        return Path(generator.removeprefix(_REPLAY))
+    return None
 
 
 def relocate(
@@ -136,19 +149,27 @@ def unpack(config: RunConfig, stored: StoredRun) -> RunConfig:
             archive.extractall(scratch, filter="data")
         scratch.rename(copy)
     config = relocate(config, copy.joinpath, lambda text: text and make_absolute(text, copy))
-    theirs = config.variables.keys() - config.user_set
-    ours = {n: v for n, v in machine_variables(config.working_folder).items() if n in theirs}
-    return config.model_copy(update={"variables": config.variables | ours})
+    variables = dict(config.variables)
+    for name, value in machine_variables(config.working_folder).items():
+        if name in variables and name not in config.user_set:  # It described the submitter.
+            variables[name] = value
+    return config.model_copy(update={"variables": variables})
 
 
 def remove_unchanged_copy(config: RunConfig, stored: StoredRun) -> Path | None:
     """Removes the run's copy. If the run changed it, keeps it and returns its working folder."""
     copy = _copy_of(config, stored)
-    files = (p for p in copy.rglob("*") if "__pycache__" not in p.parts and not p.is_dir())
+    files = (
+        path for path in copy.rglob("*") if "__pycache__" not in path.parts and not path.is_dir()
+    )
     if not copy.exists():
         return None
     with tarfile.open(fileobj=io.BytesIO(stored.bundle(config.bundle or ""))) as archive:
-        sent = {copy / one.name: (one.size, int(one.mtime)) for one in archive if not one.isdir()}
+        sent = {
+            copy / member.name: (member.size, int(member.mtime))
+            for member in archive
+            if not member.isdir()
+        }
     if sent != {path: (path.lstat().st_size, int(path.lstat().st_mtime)) for path in files}:
         return copy / config.working_folder
     shutil.rmtree(copy, ignore_errors=True)

@@ -29,7 +29,12 @@ def follow(
     """
     seen = 0
     if not from_start:
-        seen = max(n for n, event in stored.numbered_events() if isinstance(event, RunQueued)) - 1
+        seen = (
+            max(
+                number for number, event in stored.numbered_events() if isinstance(event, RunQueued)
+            )
+            - 1
+        )
     while True:
         run = stored.final_summary()
         is_released = run and not stored.database.is_held(stored.id)
@@ -46,7 +51,7 @@ def follow(
 
 
 def cancel_all(runs: Sequence[StoredRun]) -> list[RunSummary]:
-    """Cancels the runs and waits for them. One whose process doesn't answer may stop later."""
+    """Cancels the runs and waits for them. A run whose process is silent may stop later."""
     for stored in runs:  # Ask all first, so that none starts while we wait for another.
         stored.request_cancel()
     return [_wait_for_cancel(stored) for stored in runs]

@@ -36,11 +36,16 @@ def list_fields(served: ServedTasklet) -> list[Field]:
             name,
             schema["type"],
             schema.get("description", ""),
-            [*map(as_text, schema.get("enum", [True, False] * (schema["type"] == "boolean")))],
+            _list_choices(schema),
             as_text(schema["default"]) if "default" in schema else None,
         )
         for name, schema in served.input_schema["properties"].items()
     ]
+
+
+def _list_choices(schema: Mapping[str, Any]) -> list[str]:
+    usual = [True, False] if schema["type"] == "boolean" else []
+    return [as_text(choice) for choice in schema.get("enum", usual)]
 
 
 def read_form(body: bytes) -> Form:

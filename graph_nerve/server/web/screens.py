@@ -43,7 +43,8 @@ class Screens:
             lines=_classify_lines,
             when=lambda time: datetime.fromtimestamp(time, UTC).strftime("%Y-%m-%d %H:%M UTC"),
         )
-        style, script = (" ".join(one["hash"] for one in kind) for kind in (styles, scripts))
+        style = " ".join(asset["hash"] for asset in styles)
+        script = " ".join(asset["hash"] for asset in scripts)
         self._headers = {
             "content-security-policy": f"default-src 'none'; img-src data:; style-src {style}; "
             f"script-src {script}; connect-src 'self'; form-action 'self'; base-uri 'none'; "

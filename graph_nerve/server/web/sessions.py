@@ -36,7 +36,8 @@ class Sessions:
         self._cookie = f"graph_nerve_{digest_of(server)[:12]}"
 
     def find(self, request: Request) -> Session | None:
-        if not (secret := request.cookies.get(self._cookie)):
+        secret = request.cookies.get(self._cookie)
+        if not secret:
             return None
         with open_store(self._store) as store:
             token = Tokens(store.database).find_session(self._server, secret)
@@ -45,7 +46,8 @@ class Sessions:
 
     def sign_in(self, token: str, request: Request, response: Response) -> bool:
         """Sets the cookie on `response`, if the token is right."""
-        if not self._callers.find(digest := digest_of(token.strip())):
+        digest = digest_of(token.strip())
+        if not self._callers.find(digest):
             return False
         with open_store(self._store) as store:
             secret = Tokens(store.database).open_session(self._server, digest)

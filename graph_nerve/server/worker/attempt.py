@@ -69,13 +69,18 @@ def _clean_up_after(config: RunConfig, stored: StoredRun) -> Iterator[None]:
 
 def carry_on_queued(stored: StoredRun, config: RunConfig, options: Options) -> RunSummary:
     """Executes a run that the caller holds, with any answer that was queued with it."""
-    answer, false_starts, ended = None, 0, False
+    answer = None
+    false_starts = 0  # How often it was taken up since it last made progress.
+    ended = False
     for event in stored.events():
         match event:
             case events.RunQueued():
-                answer, false_starts, ended = event.answer or answer, 0, False
+                answer = event.answer or answer
+                false_starts = 0
+                ended = False
             case events.RunFinished(scope=[]):
-                answer, ended = None, True
+                answer = None
+                ended = True
             case events.RunResumed():
                 false_starts += 1
             case events.ModelReplied() | events.ActionFinished():

@@ -71,7 +71,8 @@ class WorkerProcess:
 
     def __init__(self, queue: str, concurrency: int, log: Callable[[str], None]) -> None:
         self._queue, self._concurrency, self._log = queue, concurrency, log
-        self._stop, self._threads = StopSignal(), ThreadPoolExecutor(concurrency)
+        self._stop = StopSignal()
+        self._threads = ThreadPoolExecutor(concurrency)
         self._attempts: set[asyncio.Future[None]] = set()
 
     @activity.defn(name=_ACTIVITY)
@@ -86,14 +87,15 @@ class WorkerProcess:
                 await asyncio.wait([work], timeout=_HEARTBEAT.total_seconds())
             except asyncio.CancelledError:
                 # Any other cause means that Temporal lost contact with us; the run is still ours.
-                if (cause := activity.cancellation_details()) and cause.cancel_requested:
+                cause = activity.cancellation_details()
+                if cause and cause.cancel_requested:
                     stop.request(CANCELLED, "cancelled")
         error = work.exception()
         if error is None:
             return
         if not isinstance(error, RunIsHeld):
-            told = isinstance(error, GraphNerveError | Halt)
-            self._log(f"run {run_id}: let go: {error if told else type(error).__name__}")
+            is_masked = isinstance(error, GraphNerveError | Halt)
+            self._log(f"run {run_id}: let go: {error if is_masked else type(error).__name__}")
         # Makes Temporal retry. The cause is left out, as Temporal has no need to see it.
         raise ApplicationError("the run is not over", category=ApplicationErrorCategory.BENIGN)
 
@@ -161,13 +163,13 @@ async def _put_retries_first() -> None:
 
     The workflow could schedule the activity again instead, but workflow tasks have a backlog too.
     """
-    this = activity.info()
-    if this.priority.priority_key == _FIRST:
+    current = activity.info()
+    if current.priority.priority_key == _FIRST:
         return
     task: dict[str, Any] = {
-        "namespace": this.namespace,
-        "execution": {"workflow_id": this.workflow_id, "run_id": this.workflow_run_id},
-        "id": this.activity_id,
+        "namespace": current.namespace,
+        "execution": {"workflow_id": current.workflow_id, "run_id": current.workflow_run_id},
+        "id": current.activity_id,
         "activity_options": {"priority": {"priority_key": _FIRST}},
         "update_mask": {"paths": ["priority"]},
     }
