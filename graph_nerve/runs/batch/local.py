@@ -25,6 +25,7 @@ from graph_nerve.runs.batch.source import Row
 from graph_nerve.runs.execution.attach import read_attachments
 from graph_nerve.runs.execution.ending import change_gate
 from graph_nerve.runs.execution.notifications import deliver_notifications
+from graph_nerve.runs.execution.reopening import Reply
 from graph_nerve.runs.start import carry_on, start
 from graph_nerve.store.runs import Store, check_id, open_store, share_store
 from graph_nerve.store.stored_run import StoredRun
@@ -140,7 +141,7 @@ class Batch:
             options = replace(plan.options_of(row), stop=stop, models=models, store=store)
             options = replace(options, on_event=lambda event: has_begun.set())
             if row.run.status != "queued":
-                row.run = carry_on(row.run, replace(options, attach=()))
+                row.run = carry_on(row.run, Reply(), replace(options, attach=()))
                 return row
             try:
                 options = replace(options, attach=[*options.attach, *plan.files.read(row)])
