@@ -25,7 +25,7 @@ MAX_TRIES = 5
 
 
 class Endings:
-    """A run's pauses and endings, and the hooks that have payload of them. It reads an event once."""
+    """A run's pauses and endings, and the hooks that have told of them. It reads an event once."""
 
     def __init__(self, stored: StoredRun) -> None:
         self._stored = stored
