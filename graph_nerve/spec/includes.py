@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from graph_nerve.core.errors import TaskletError
+from graph_nerve.core.text import decode_bytes
 from graph_nerve.machine.paths import expand_user, read_start
 from graph_nerve.spec import document
 from graph_nerve.spec.document import MAX_BYTES, Items, Mapping, Place
@@ -113,7 +114,7 @@ class Includer:
             self._bytes += len(data)
             if self._bytes > MAX_BYTES:
                 raise TaskletError(f"{place}: the includes are larger than 1 MB: include less")
-            return name, data.decode("utf-8-sig").replace("\r\n", "\n")
+            return name, decode_bytes(data)
         except (OSError, UnicodeError) as error:
             if default is None or isinstance(error, UnicodeError):
                 cure = "save it as UTF-8" if isinstance(error, UnicodeError) else "check the name"

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from graph_nerve.core.errors import TaskletError
+from graph_nerve.core.text import decode_bytes
 from graph_nerve.machine.paths import is_inside, real_path
 from graph_nerve.spec import document
 
@@ -58,7 +59,7 @@ def _manifests_in(folder: Path, depth: str) -> list[Path]:
 def _read_skill(file: Path, warn: Callable[[str], object]) -> Skill:
     if not is_inside(real_path(file), [file.parent]):  # `read_skill` would refuse it.
         raise TaskletError(f"{file}:1: it links out of its folder: link the whole folder instead")
-    text = document.read_bytes(file).decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+    text = decode_bytes(document.read_bytes(file), errors="replace")
     found = _FRONT_MATTER.match(text)
     header = ""
     if found:  # Empty lines before it keep the line numbers in messages right.
