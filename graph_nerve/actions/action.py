@@ -81,8 +81,9 @@ class Action(BaseTool):
     runs_command: bool = False
     """Whether its preview is a command line, which an `allow` rule can approve."""
     modes: dict[str, str] = {}
-    """Its switches that change how a command runs and not what runs, in words for an approval."""
+    """Boolean arguments that change only how its command runs, each with an approval's wording."""
     confirm: bool = False
+    """Whether a call needs a person's approval."""
     allow: Allow = ()
     """The shell commands that, as its payload, need no approval in spite of `confirm`."""
     risk: Callable[[Args, CallContext], str | None] | None = None
@@ -91,14 +92,15 @@ class Action(BaseTool):
     """The argument that names a file, if changing that file's text is all that it does."""
     read_only: bool = False
     affects: Literal["state", "memory", "anything"] = "anything"
-    """The most that it can change. The state is the run's own, but a store may keep its memory."""
+    """The most that it can change: the run's state, memories that outlast the run, or anything."""
     is_withheld: bool = False
     """Whether `--read-only` forbids it."""
     parallel: bool = False
     """Whether it may run beside its neighbours in a reply."""
     polls: bool = False
-    """Whether it is meant to be repeated, so that the model is not stuck when it does."""
+    """Whether it is meant to be repeated, so that repeats don't count as being stuck."""
     idempotent: bool | Callable[[Args], bool] = False
+    """Whether a call that a crash interrupted may safely be made again."""
     ends: Status | None = None
     """The status with which it ends the task, if that is all it does."""
     completes: bool = False
@@ -106,7 +108,9 @@ class Action(BaseTool):
     wraps_tool: bool = False
     """Whether its handler runs a LangChain tool, which callbacks see in its place."""
     then: str | None = None
+    """The next action of its chain."""
     hidden: bool = False
+    """Whether it is left out of the actions that the model is offered."""
     needs_variable: str | None = None
     """It is offered only if this variable is set, or if one of the tasklet's actions may set it."""
     prepare: Callable[[], object] | None = None
@@ -122,11 +126,13 @@ class Action(BaseTool):
 
     @property
     def definition(self) -> dict[str, Any]:
-        function = {"name": self.name, "description": self.description}
-        return {
-            "type": "function",
-            "function": function | {"parameters": _portable(json.dumps(self.args_schema))},
+        """The action as a request lists it, in OpenAI's format."""
+        function = {
+            "name": self.name,
+            "description": self.description,
+            "parameters": _portable(json.dumps(self.args_schema)),
         }
+        return {"type": "function", "function": function}
 
     def check(self, args: Args) -> Args:
         return check_arguments(args, self.args_schema, self.main, is_open=self.takes_any_argument)
@@ -140,14 +146,14 @@ class Action(BaseTool):
 
     def map_arguments(self, change: Callable[[Args], Args]) -> "Action":
         """Returns a copy of the action that passes its arguments through `change` first."""
+        update: dict[str, Any] = {
+            "handler": lambda args, context: self.handler(change(args), context),
+            "preview": lambda args, context: self.describe(change(args), context),
+        }
         risk = self.risk
-        return self.model_copy(
-            update={
-                "handler": lambda args, context: self.handler(change(args), context),
-                "preview": lambda args, context: self.describe(change(args), context),
-                "risk": risk and (lambda args, context: risk(change(args), context)),
-            }
-        )
+        if risk:
+            update["risk"] = lambda args, context: risk(change(args), context)
+        return self.model_copy(update=update)
 
     def perform(self, args: Args, context: CallContext) -> Outcome:
         """Runs a call. If it is traced, it runs as a LangChain tool, so that callbacks see it."""

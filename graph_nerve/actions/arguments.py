@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
@@ -31,30 +30,50 @@ def check_arguments(
 
     The model may send the `main` argument under the name `payload`.
     """
-    properties, given = schema.get("properties", {}), dict(args)
+    properties = schema.get("properties", {})
     if is_open:
         properties = make_portable(schema)["properties"]
-    is_main = not is_open or (main and main not in given)
-    if "payload" in given and "payload" not in properties and is_main:
-        payload = given.pop("payload")
-        if main and payload is not None and given.get(main) is None:
-            given[main] = payload
+    if "payload" not in properties:
+        args = _rename_payload(args, main, is_open=is_open)
     if schema.get("additionalProperties", is_open) is False and not schema.get("patternProperties"):
-        given = {n: value for n, value in given.items() if n in properties or value is not None}
-        if unknown := [name for name in given if name not in properties]:
-            takes = ", ".join(properties) or "no arguments"
-            raise Refusal(f"there is no argument '{shorten(unknown[0], 40)}' (it takes {takes})")
-    if not any(_errors(given, schema, is_result=False)):
-        return given
-    plain = make_portable(inline_refs(schema))["properties"]
-    typed = {
-        name: _coerce(value, plain.get(name, {}))
-        for name, value in given.items()
-        if value is not None or not find_mismatch(None, plain.get(name, {}))
-    }
-    if problem := find_mismatch(typed, schema):
+        args = _refuse_unknown(args, properties)
+    if not any(_errors(args, schema, is_result=False)):
+        return dict(args)
+    converted = _convert_arguments(args, schema)
+    if problem := find_mismatch(converted, schema):
         raise Refusal(problem)
-    return typed
+    return converted
+
+
+def _rename_payload(args: dict[str, Any], main: str | None, *, is_open: bool) -> dict[str, Any]:
+    """Moves the value of `payload` to the `main` argument, unless that has a value already."""
+    if is_open and (not main or main in args):
+        return args  # The action takes any argument, so `payload` is just one more.
+    renamed = dict(args)
+    payload = renamed.pop("payload", None)
+    if main and payload is not None and renamed.get(main) is None:
+        renamed[main] = payload
+    return renamed
+
+
+def _refuse_unknown(args: dict[str, Any], properties: Schema) -> dict[str, Any]:
+    """Returns the known arguments. An unknown one is refused, unless its value is null."""
+    for name, value in args.items():
+        if name not in properties and value is not None:
+            takes = ", ".join(properties) or "no arguments"
+            raise Refusal(f"there is no argument '{shorten(name, 40)}' (it takes {takes})")
+    return {name: value for name, value in args.items() if name in properties}
+
+
+def _convert_arguments(args: dict[str, Any], schema: Schema) -> dict[str, Any]:
+    """Converts each argument to its type. A null that its schema forbids counts as not sent."""
+    properties = make_portable(inline_refs(schema))["properties"]
+    converted = {}
+    for name, value in args.items():
+        wanted = properties.get(name, {})
+        if value is not None or not find_mismatch(None, wanted):
+            converted[name] = _coerce(value, wanted)
+    return converted
 
 
 def find_mismatch(value: Any, schema: Schema, *, is_result: bool = False) -> str | None:
@@ -83,9 +102,9 @@ def _errors(value: Any, schema: Schema, *, is_result: bool) -> Iterator[Any]:
 
     try:
         # Without an empty registry, a `$ref` in a server's schema would be fetched remotely.
-        validator = _make_lenient(validator_for(schema, Draft202012Validator))(
-            schema, registry=Registry(), format_checker=format_checker(for_arguments=not is_result)
-        )
+        dialect = _make_lenient(validator_for(schema, Draft202012Validator))
+        formats = format_checker(for_arguments=not is_result)
+        validator = dialect(schema, registry=Registry(), format_checker=formats)
         yield from validator.iter_errors(value)
     except Exception:  # Such as a JavaScript pattern, or another dialect than the declared one.
         yield _UNREADABLE
@@ -96,18 +115,20 @@ def _make_lenient(dialect: Any) -> Any:
     """Returns a validator that tolerates OpenAPI and draft 4 usage, and a float `multipleOf`."""
     from jsonschema.validators import extend
 
-    unsure: dict[str, Callable[[Any, Any, Schema], object]] = {
+    is_skipped: dict[str, Callable[[Any, Any, Schema], object]] = {
         "type": lambda rule, value, schema: value is None and schema.get("nullable"),
         "multipleOf": lambda rule, value, schema: isinstance(rule, float),
         "exclusiveMinimum": lambda rule, value, schema: isinstance(rule, bool),
         "exclusiveMaximum": lambda rule, value, schema: isinstance(rule, bool),
     }
 
-    def check(keyword: str, validator: Any, *case: Any) -> Any:
-        return () if unsure[keyword](*case) else dialect.VALIDATORS[keyword](validator, *case)
+    def check(keyword: str, validator: Any, rule: Any, value: Any, schema: Schema) -> Any:
+        if is_skipped[keyword](rule, value, schema):
+            return ()
+        return dialect.VALIDATORS[keyword](validator, rule, value, schema)
 
-    known = unsure.keys() & dialect.VALIDATORS.keys()
-    return extend(dialect, {keyword: partial(check, keyword) for keyword in known})  # type: ignore[no-untyped-call]
+    keywords = is_skipped.keys() & dialect.VALIDATORS.keys()
+    return extend(dialect, {keyword: partial(check, keyword) for keyword in keywords})  # type: ignore[no-untyped-call]
 
 
 def only_argument(schema: Schema) -> str | None:
@@ -123,11 +144,13 @@ def _coerce(value: Any, schema: Schema) -> Any:
         return value
     if not isinstance(value, str):
         return value if find_mismatch(as_text(value), schema) else as_text(value)
-    with suppress(ValueError):
-        read = parse_json(value.lower() if value.strip().lower() in ("true", "false") else value)
-        # If neither fits, the one of the right type gives the better error message.
-        return value if schema.get("type") == "string" else read
-    return value
+    is_boolean = value.strip().lower() in ("true", "false")
+    try:
+        parsed = parse_json(value.lower() if is_boolean else value)
+    except ValueError:
+        return value
+    # If neither fits, the one of the right type gives the better error message.
+    return value if schema.get("type") == "string" else parsed
 
 
 def parse_json(text: str) -> Any:

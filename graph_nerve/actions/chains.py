@@ -15,39 +15,50 @@ def replace_action(catalog: Catalog, action: Action, spec: ActionSpec) -> None:
     if name not in catalog:
         hint = did_you_mean(name, catalog)
         raise TaskletError(f"'{spec.name}' replaces '{name}', which is not in use: {hint}")
-    original, alias = catalog[name], f"{name}.original"
-    while alias in catalog:
-        alias += ".original"
-    catalog[alias] = original.model_copy(update={"hidden": True})
-    taken = {"name": name, "description": action.description or original.description}
+    original = catalog[name]
+    hidden_name = f"{name}.original"
+    while hidden_name in catalog:
+        hidden_name += ".original"
+    catalog[hidden_name] = original.model_copy(update={"hidden": True})
     if action.main == "payload" and spec.example_payload is None and not spec.args:
-        main = original.main or ""
+        action = _with_arguments_of(original, action)
+    description = action.description or original.description
+    catalog[name] = action.model_copy(update={"name": name, "description": description})
+    _lead_chain_to_original(catalog, name, hidden_name)
 
-        def as_payload(args: Args) -> Args:
-            return {**args, "payload": args.get(main, "")}
 
-        catalog[name] = action.map_arguments(as_payload).model_copy(
-            update=taken | {"args_schema": original.args_schema, "main": original.main}
-        )
-    else:
-        catalog[name] = action.model_copy(update=taken)
-    # The chain gets copies of its links, or the model could reach the original through one.
+def _with_arguments_of(original: Action, action: Action) -> Action:
+    """Makes `action` take the original's arguments, and get the main one as its payload."""
+
+    def add_payload(args: Args) -> Args:
+        return {**args, "payload": args.get(original.main or "", "")}
+
+    return action.map_arguments(add_payload).model_copy(
+        update={"args_schema": original.args_schema, "main": original.main}
+    )
+
+
+def _lead_chain_to_original(catalog: Catalog, name: str, hidden_name: str) -> None:
+    """Makes a `then` that leads back to `name` lead to the hidden original.
+
+    The chain gets hidden copies of its links, or the model could reach the original through one.
+    """
     link = catalog[name]
-    for _ in range(len(catalog)):
+    for _ in range(len(catalog)):  # The chain may be a loop, which `check_chains` reports.
         if link.then == name:
-            link.then = alias
-            break
+            link.then = hidden_name
+            return
         if link.then not in catalog:
-            break
+            return
         if not catalog[link.then].hidden:
-            catalog[f"{link.then}.for.{name}"] = catalog[link.then].model_copy(
-                update={"hidden": True}
-            )
-            link.then = f"{link.then}.for.{name}"
+            copy_name = f"{link.then}.for.{name}"
+            catalog[copy_name] = catalog[link.then].model_copy(update={"hidden": True})
+            link.then = copy_name
         link = catalog[link.then]
 
 
 def check_chains(catalog: Catalog) -> None:
+    """Raises `TaskletError` for a `then` that names no action, or that makes a loop."""
     for name, action in catalog.items():
         visited = [name]
         while following := action.then:
@@ -67,12 +78,18 @@ def follow_chain(call: Call, outcome: Outcome, action: Action | None, catalog: C
     if outcome.then and "question" in outcome.then:  # It runs again once it has an answer.
         return outcome
     outcome = outcome.with_fields(then=None)
-    if outcome.error or action is None or any(c.kind == "finish" for c in outcome.changes):
+    if (
+        outcome.error
+        or action is None
+        or any(change.kind == "finish" for change in outcome.changes)
+    ):
         return outcome
     completes = action.completes or call.get("completes", False)
     if not action.then:
-        finish = [Finish(status="complete", result=outcome.output)] if completes else []
-        return outcome.with_fields(changes=[*outcome.changes, *finish])
+        if not completes:
+            return outcome
+        finish = Finish(status="complete", result=outcome.output)
+        return outcome.with_fields(changes=[*outcome.changes, finish])
     if is_cut(outcome.output):
         return failure("The output is over 1 MB, too long to hand on whole.")
     following = catalog[action.then]
@@ -80,6 +97,7 @@ def follow_chain(call: Call, outcome: Outcome, action: Action | None, catalog: C
     args = {name: value for name, value in call["args"].items() if name in shared}
     if following.main:
         args[following.main] = outcome.output
-    key, head = f"{call['key']}+", call.get("head", call["name"])
+    key = f"{call['key']}+"
+    head = call.get("head", call["name"])
     link = Call(name=action.then, args=args, id=call["id"], key=key, head=head, completes=completes)
     return outcome.with_fields(then=link)

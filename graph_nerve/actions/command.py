@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -57,26 +57,28 @@ class Command:
         return folder
 
     def _words(self, args: Args, context: CallContext) -> list[str]:
+        """Returns the command line. An argument that `tool` doesn't mention is added at its end."""
         templates = list(self.spec.tool or ())
-        placed = {(found.argument or "").lower() for found in self.spec.references()}
+        placed = {(reference.argument or "").lower() for reference in self.spec.references()}
         for name in self.spec.args:
             if name in args and name.lower() not in placed:
                 templates += [f"--{name}", f"$ATTRIBUTES.{name}"]
         if self.spec.takes_payload and "payload" not in placed:
             templates.append("$PAYLOAD")
         words: list[str] = []
-        as_meant = replace(context, variables=context.variables.disarm())
+        authors_context = replace(context, variables=context.variables.disarm())
         for template in templates:
             word = fill_template(template, args, context)
             # A leading dash is allowed only if the word has one with the author's example values.
-            expected = fill_template(template, self.spec.examples, as_meant).startswith("-")
-            if not expected:
+            example = fill_template(template, self.spec.examples, authors_context)
+            if not example.startswith("-"):
                 refuse_option(word, words)
             words.append(word)
         return words
 
 
 def refuse_option(word: str, before: list[str]) -> None:
+    """Refuses a word that looks like an option, unless a `--` stands before it."""
     if _OPTION.match(word) and "--" not in before:
         raise Refusal(
             f"'{word}' starts with a dash, so the command would read it as an option. "
@@ -85,8 +87,10 @@ def refuse_option(word: str, before: list[str]) -> None:
 
 
 def fill_template(template: str, args: Args, context: CallContext) -> str:
+    """Fills in a call's arguments and variables. Raises `Refusal` if a variable is not set."""
+    arguments = {name: as_text(value) for name, value in args.items()}
     try:
-        return fill(template, context.variables, {name: as_text(v) for name, v in args.items()})
+        return fill(template, context.variables, arguments)
     except MissingVariables as error:
         raise Refusal(f"${error.names[0]} is not set yet: another action sets it.") from None
 
@@ -103,11 +107,11 @@ def format_env(env: Mapping[str, str], args: Args, context: CallContext) -> str:
 def _is_authors(template: str, args: Args, context: CallContext) -> bool:
     """Checks that the template uses no argument, and no variable that the run has set."""
     value = fill_template(template, args, context)
-    with suppress(Refusal):
-        return value == fill_template(
-            template, {}, replace(context, variables=context.variables.as_given().disarm())
-        )
-    return False
+    authors_context = replace(context, variables=context.variables.as_given().disarm())
+    try:
+        return value == fill_template(template, {}, authors_context)
+    except Refusal:
+        return False
 
 
 def execute(
@@ -141,8 +145,13 @@ def not_started(program: str, error: OSError | ValueError) -> ProcessResult:
 
 def process_outcome(finished: ProcessResult, context: CallContext) -> Outcome:
     """Turns a command's result into an outcome. Its exit code decides failure, not its stderr."""
-    stdout, stderr = finished.stdout.rstrip("\n"), finished.stderr.rstrip("\n")
-    parts = list(filter(None, [stdout, stderr and f"[stderr] {stderr}"]))
+    stdout = finished.stdout.rstrip("\n")
+    stderr = finished.stderr.rstrip("\n")
+    parts = []
+    if stdout:
+        parts.append(stdout)
+    if stderr:
+        parts.append(f"[stderr] {stderr}")
     if finished.code is None:
         note = f"[stopped at its time limit of {context.timeout:.3g} s]"
         return failure("\n".join([*parts, note]), "timeout")

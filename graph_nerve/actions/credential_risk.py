@@ -26,11 +26,11 @@ def risk_of_call(
     What the author or the operator wrote is not checked.
     """
     defaults = {name: arg.default for name, arg in spec.args.items() if arg.default is not None}
-    as_given = replace(context, variables=context.variables.as_given().disarm())
+    authors_context = replace(context, variables=context.variables.as_given().disarm())
     values = [value for name, value in args.items() if value != defaults.get(name)]
     for template in (*(spec.tool or ()), *env.values()):
         word = _try_to_fill(template, defaults | args, context)
-        if word != _try_to_fill(template, defaults, as_given):
+        if word != _try_to_fill(template, defaults, authors_context):
             values.append(word)
     start = folder / expand_user(_try_to_fill(spec.cwd, defaults | args, context))
     return risk_of_values(values, [start], context.workspace)

@@ -12,6 +12,7 @@ SEARCH_DEPTH = 3
 """How many levels of a folder are searched, however large it is."""
 SEARCH_FOLDERS = 10_000
 """Below that depth, a search stops after this many folders."""
+# The names of the environment variables that a sandbox leaves out, whatever their values.
 # Git's COUNT and VALUE variables must be dropped with its KEY ones, or it fails on the gap.
 VARIABLES = re.compile(
     r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|_PAT\Z|SSH_AUTH_SOCK|GIT_CONFIG_(COUNT|VALUE)", re.I
@@ -22,21 +23,31 @@ _NAMES = re.compile(
     r"|id_(rsa|dsa|ecdsa|ed25519)[^.]*|credentials(\.json|\.toml|\.ya?ml|\.tfrc\.json)",
     re.IGNORECASE,
 )
-# These need approval but aren't hidden: programs need public certificates with the same suffixes.
+# Reading these needs approval, but a sandbox doesn't hide them,
+# as programs need public certificates with the same suffixes.
 _KEY_FILES = re.compile(r".*\.(pem|key|p12|pfx|jks|kdbx)|/proc/.*/environ", re.IGNORECASE)
 _FILE_NAMES = re.compile(f"{_NAMES.pattern}|{_KEY_FILES.pattern}|environ", re.IGNORECASE)
 _IN_HOME = (
-    *(f".config/{name}" for name in ("gcloud", "gh", "rclone", "op", "google-chrome", "chromium")),
-    *(".cache/huggingface/token", ".cache/huggingface/stored_tokens", ".local/share/keyrings"),
-    *(".mozilla", "Library/Keychains"),
+    ".config/gcloud",
+    ".config/gh",
+    ".config/rclone",
+    ".config/op",
+    ".config/google-chrome",
+    ".config/chromium",
+    ".cache/huggingface/token",
+    ".cache/huggingface/stored_tokens",
+    ".local/share/keyrings",
+    ".mozilla",
+    "Library/Keychains",
 )
 _IN_SYSTEM = ("/etc/shadow", "/etc/gshadow", "/etc/ssl/private")
 _NOT_SEARCHED = {".git", "node_modules", "site-packages", "__pycache__"}
 
 
 def holds_credentials(path: Path) -> bool:
+    """Checks whether a path, or a folder above it, has the name or place of credentials."""
     return (
-        any(_has_credential_name(one) for one in (path, *path.parents))
+        any(_has_credential_name(place) for place in (path, *path.parents))
         or bool(_KEY_FILES.fullmatch(str(path)))
         or any(map(path.is_relative_to, _list_known_paths()))
     )
@@ -61,8 +72,11 @@ def credential_test() -> Callable[[str], bool]:
 
 def find_credentials(*folders: Path) -> list[Path]:
     """Finds credentials in their usual places, at the top of the home folder, and in `folders`."""
-    found = [*_list_known_paths(), *_scan(Path.home())[0]]
-    return found + [path for folder in set(folders) for path in _search(folder)]
+    in_home, _ = _scan(Path.home())
+    found = [*_list_known_paths(), *in_home]
+    for folder in set(folders):
+        found.extend(_search(folder))
+    return found
 
 
 def _has_credential_name(path: Path) -> bool:
@@ -76,8 +90,9 @@ def _list_known_paths() -> list[Path]:
 
 
 def _search(top: Path) -> Iterator[Path]:
-    """Goes level by level, so that a huge folder loses only its deepest parts."""
-    waiting, searched = deque([(str(top), 0)]), 0
+    """Searches breadth first, so that only the deepest parts of a huge folder are missed."""
+    waiting = deque([(str(top), 0)])
+    searched = 0
     while waiting:
         folder, depth = waiting.popleft()
         if depth > SEARCH_DEPTH and searched >= SEARCH_FOLDERS:
@@ -90,7 +105,8 @@ def _search(top: Path) -> Iterator[Path]:
 
 def _scan(folder: str | Path) -> tuple[list[Path], list[str]]:
     """Returns the credentials at the top of a folder, and the subfolders to search."""
-    found, subfolders = [], []
+    found = []
+    subfolders = []
     with suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:
             if _NAMES.fullmatch(entry.name) and _has_credential_name(Path(entry)):

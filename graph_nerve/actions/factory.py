@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Any
 
 from graph_nerve.actions.action import Action, Args, CallContext, Catalog, Handler
-from graph_nerve.actions.arguments import object_schema
+from graph_nerve.actions.arguments import Schema, object_schema
 from graph_nerve.actions.command import Command, fill_template, format_env
 from graph_nerve.actions.credential_risk import risk_of_call
 from graph_nerve.actions.pictures import from_base64
@@ -49,7 +49,10 @@ class ActionFactory:
         require_trust(box.folder)
         templates = box.settings if isinstance(box, Package) else {}
         settings = fill_all({name: text or "" for name, text in templates.items()}, variables)
-        self.box, self.run, self._sandbox, self._processes = box, run, sandbox, processes
+        self.box = box
+        self.run = run
+        self._sandbox = sandbox
+        self._processes = processes
         self._variables = replace(variables, settings=settings)
         self._python_files: dict[tuple[str, str], PythonFile] = {}
         self.retriever = Retriever(box, run, self._variables, sandbox, processes)
@@ -64,12 +67,13 @@ class ActionFactory:
         if space not in NAMESPACES:
             return plugin_action(full_name, is_sandboxed=bool(self._sandbox))
         found = getattr(import_module(f"graph_nerve.actions.builtin.{space}"), name)
-        # These two hold an index or a pipeline, so each run makes its own.
-        needs: dict[str, Any] = {
-            "rag": [self.retriever],
-            "image": [self.run, self._variables, self._sandbox],
-        }
-        action: Action = found(*needs[space]) if space in needs else found.model_copy()
+        action: Action
+        if space == "rag":  # It holds an index, so each run makes its own.
+            action = found(self.retriever)
+        elif space == "image":  # It holds a pipeline, likewise.
+            action = found(self.run, self._variables, self._sandbox)
+        else:
+            action = found.model_copy()
         if name == "task_complete" and isinstance(self.box, Tasklet) and self.box.output:
             return require_schema(self.box.output, action)
         return action
@@ -85,32 +89,33 @@ class ActionFactory:
             from graph_nerve.actions.mcp.connection import McpConnection
             from graph_nerve.actions.mcp.tools import McpClient
 
-            variables, sandbox = self._variables, self._sandbox
+            variables = self._variables
+            sandbox = self._sandbox
             if sandbox and spec.url:
                 sandbox.require_network(f"the MCP server '{name}'")
             env = fill_all(self.box.env, variables)
-            read = {one.name: f"${one.name}||" for one in spec.references()}
+            referenced = {reference.name: f"${reference.name}||" for reference in spec.references()}
             mask = self.run.mask if self._is_operators(spec.url or "") else None
             folder = self.box.folder
             connect = partial(McpConnection, name, spec, folder, env, variables, sandbox, mask)
             client = McpClient(name, spec, connect)
             self._processes.callback(client.close)
             for action in client.actions(self.run.stop):
-                if problem := check_storable(
-                    action.args_schema, action.description, is_state=False
-                ):
+                problem = check_storable(action.args_schema, action.description, is_state=False)
+                if problem:
                     self.run.warn(f"the MCP tool '{action.name}' is left out: {problem}")
                 else:
-                    yield name, _show_env_in_preview(action, self.box.env | read)
+                    yield name, _show_env_in_preview(action, self.box.env | referenced)
 
     def _is_operators(self, template: str) -> bool:
-        """Checks that no stranger or model has filled in an address, and so chosen a login."""
+        """Checks that an address has only the operator's values, so that it may get their login."""
         names = [name for name, _ in find_references(template, braces=True)]
-        settings = self.box.settings if isinstance(self.box, Package) else {}
-        for text in [look_up(name, {n: v or "" for n, v in settings.items()}) for name in names]:
-            names += [name for name, _ in find_references(text or "")]
-        given = self._variables.as_given().disarm()
-        return all(look_up(name, given) == look_up(name, self._variables) for name in names)
+        if isinstance(self.box, Package):  # A setting may itself refer to variables.
+            settings = {name: text or "" for name, text in self.box.settings.items()}
+            for name in list(names):
+                names += [inner for inner, _ in find_references(look_up(name, settings) or "")]
+        operators = self._variables.as_given().disarm()
+        return all(look_up(name, operators) == look_up(name, self._variables) for name in names)
 
     def _implement(self, spec: ActionSpec, spawn: Spawn) -> Action:
         """Returns the underlying action: a built-in, Python, a query, a sub-agent or a command."""
@@ -126,7 +131,7 @@ class ActionFactory:
             handler = query_handler(spec.query, self.retriever)
             return declare(spec, handler, read_only=True, prepare=lambda: self.retriever.index)
         if child := self.box.children.get(spec.name):
-            # It has its own journal, and its own actions answer for what they change.
+            # A sub-agent has its own journal, and its actions declare what they affect.
             return declare(spec, spawn(spec, child), idempotent=True, affects="state")
         if spec.tool:
             command = Command(spec, self.box.folder, env)
@@ -136,13 +141,16 @@ class ActionFactory:
     def _load_python(self, spec: ActionSpec, env: Mapping[str, str]) -> Action:
         target = spec.python or ""
         name, _, function = target.rpartition(":")
-        values, folder = self._variables, real_path(self.box.folder)
-        start, env = real_path(folder, fill(spec.cwd, values)), fill_all(env, values)
+        values = self._variables
+        folder = real_path(self.box.folder)
+        start = real_path(folder, fill(spec.cwd, values))
+        env = fill_all(env, values)
         if not start.is_dir():
             raise TaskletError(f"{target} can't run in {start}: set 'cwd' to a folder that exists")
         file = PythonFile(
             folder / name, start, env, values.settings, self._sandbox, values.withheld
         )
+        # Actions with the same file, folder and environment share a process.
         file = self._python_files.setdefault((name, f"{start} {env}"), file)
         self._processes.callback(file.close)
         return file.action(function, self.run.stop, is_picture=spec.returns_picture)
@@ -156,7 +164,9 @@ def declare(spec: ActionSpec, handler: Handler, **traits: Any) -> Action:
     return Action(
         name=spec.name,
         description="",
-        args_schema=object_schema(**{name: one.json_schema for name, one in arguments.items()}),
+        args_schema=object_schema(
+            **{name: argument.json_schema for name, argument in arguments.items()}
+        ),
         main="payload" if "payload" in arguments else None,
         handler=handler,
         **traits,
@@ -167,12 +177,16 @@ def _apply_spec(
     action: Action, spec: ActionSpec, user_set: Mapping[str, str], settings: Mapping[str, str]
 ) -> Action:
     """Returns a copy of `action` with the name and the options that `spec` defines."""
-    defaults = {name: one.default for name, one in spec.args.items() if one.default is not None}
-    defaults = {name: defaults[name] for name in defaults.keys() & action.parameters.keys()}
+    defaults = {
+        name: argument.default
+        for name, argument in spec.args.items()
+        if argument.default is not None and name in action.parameters
+    }
     defines = {name: text for name, text in spec.define.items() if name not in user_set}
 
     def prepare_call(args: Args, context: CallContext) -> tuple[Args, CallContext]:
-        args, context = defaults | args, context.with_variables(settings=settings)
+        args = defaults | args
+        context = context.with_variables(settings=settings)
         defined = {name: fill_template(text, args, context) for name, text in defines.items()}
         return args, context.with_variables(defined=defined)
 
@@ -189,30 +203,30 @@ def _apply_spec(
         changes = [SetVariable(name=name, value=value) for name, value in stored.items()]
         return outcome.with_fields(changes=[*changes, *outcome.changes])
 
-    def risk(args: Args, context: CallContext) -> str | None:
-        return action.risk(args, prepare_call(args, context)[1]) if action.risk else None
+    def preview(args: Args, context: CallContext) -> str:
+        return action.describe(*prepare_call(args, context))
 
+    def risk(args: Args, context: CallContext) -> str | None:
+        assert action.risk
+        _, prepared_context = prepare_call(args, context)
+        return action.risk(args, prepared_context)
+
+    read_only = spec.read_only or action.read_only
     # A later call may depend on the variables that it sets, or on the rest of its chain.
-    only_reads = (spec.read_only or action.read_only) and not (
-        spec.then or spec.store_to or spec.define
-    )
-    schema = action.args_schema
-    if spec.alias and spec.example_payload and action.main:
-        main = action.parameters[action.main] | {"description": f"Example: {spec.example_payload}"}
-        schema = schema | {"properties": action.parameters | {action.main: main}}
+    is_independent = read_only and not (spec.then or spec.store_to or spec.define)
     return action.model_copy(
         update={
             "name": spec.name,
             "description": spec.description.strip() or action.description,
             "namespace": "",
-            "args_schema": schema,
+            "args_schema": _schema_with_example(action, spec),
             "handler": handler,
-            "preview": action.preview and (lambda *call: action.describe(*prepare_call(*call))),
+            "preview": preview if action.preview else None,
             "risk": risk if action.risk else None,
             "confirm": action.confirm or spec.confirm,
             "allow": spec.allow,
-            "read_only": spec.read_only or action.read_only,
-            "parallel": not spec.complete_task and (spec.parallel or only_reads),
+            "read_only": read_only,
+            "parallel": not spec.complete_task and (spec.parallel or is_independent),
             "idempotent": spec.idempotent or action.idempotent,
             "completes": spec.complete_task,
             "then": spec.then and spec.then.rpartition(".")[2],
@@ -221,6 +235,14 @@ def _apply_spec(
             "max_shown_output": spec.max_shown_output,
         }
     )
+
+
+def _schema_with_example(action: Action, spec: ActionSpec) -> Schema:
+    """Returns the action's schema, with an alias's `example_payload` describing its payload."""
+    if not (spec.alias and spec.example_payload and action.main):
+        return action.args_schema
+    payload = action.parameters[action.main] | {"description": f"Example: {spec.example_payload}"}
+    return action.args_schema | {"properties": action.parameters | {action.main: payload}}
 
 
 def _show_env_in_preview(action: Action, env: Mapping[str, str]) -> Action:
@@ -232,6 +254,7 @@ def _show_env_in_preview(action: Action, env: Mapping[str, str]) -> Action:
 
 
 def echo(args: Args, context: CallContext) -> Outcome:
+    """The handler of an action that defines no work: it returns what it was sent."""
     return Outcome(content=as_text(args.get("payload", args or "")))
 
 
@@ -239,7 +262,10 @@ class OutlineFactory(ActionFactory):
     """Makes actions that only have their schemas. It starts nothing, and needs no variable."""
 
     def __init__(self, box: Toolbox, run: RunContext) -> None:
-        self.box, self.run, self._sandbox, self._variables = box, run, None, run.variables
+        self.box = box
+        self.run = run
+        self._sandbox = None
+        self._variables = run.variables
         self.retriever = Retriever(box, run, run.variables, None, ExitStack())
 
     def start_mcp_servers(self) -> Iterator[tuple[str, Action]]:

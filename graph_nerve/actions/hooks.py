@@ -38,12 +38,12 @@ class BoundHook:
     kind: HookKind
     spec: Hook
     number: int
-    """Its place among all that are declared for the agent, which tells it apart in the journal."""
+    """Its position among the agent's hooks, which identifies it in the journal."""
     folder: Path
     sandbox: Sandbox | None = None
     is_operators: bool = False
     is_removed: bool = False
-    """Whether the config file has lost it since. What it said stays, and it never runs again."""
+    """Whether it has left the config file since the run began. Only its stored results count."""
 
     def ended(self, **fields: Any) -> HookFinished:
         command = shlex.join(self.spec.command)
@@ -53,39 +53,56 @@ class BoundHook:
         """Runs the command with `told`, which must be masked. The caller stores the event."""
         if run.settings.read_only and not (self.spec.read_only or self.is_operators):
             return self.ended(problem="was withheld by --read-only, as it lacks 'read_only: true'")
-        began, stdout, stderr = time.monotonic(), "", ""
+        began = time.monotonic()
         stdin = json.dumps({"hook": self.kind, **told}).encode() + b"\n"
-        controls = self.spec.timeout, stop, self.sandbox, run.variables.withheld
-        words: list[str] = []
-        try:
-            words = fill_command(self.spec, run)
-            ran = run_program(words, self.folder, {}, *controls, stdin=stdin)
-        except MissingVariables as missing:
-            problem: str | None = f"can't start, as ${missing.names[0]} is not set"
-        except (OSError, ValueError) as error:
-            problem = explain_bad_program(words[0], self.folder) if words else None
-            problem = problem or f"can't start ({getattr(error, 'strerror', None) or error})"
-        else:
-            stdout, stderr = ran.stdout, ran.stderr
-            problem = f"exited with {ran.code}" if ran.code else None
-            if ran.code is None:
-                problem = f"ran out of time after {self.spec.timeout:g} s"
-        whole = [run.mask(run.mask.widen_cuts(text)).strip() for text in (stdout, stderr)]
-        kept = [shorten_output(text, _KEPT_TOKENS, run.log) for text in whole]
+        stdout, stderr, problem = self._execute(run, stdin, stop)
+        masked = [run.mask(run.mask.widen_cuts(text)).strip() for text in (stdout, stderr)]
+        kept = [shorten_output(text, _KEPT_TOKENS, run.log) for text in masked]
         decision: dict[str, Any] = {}
-        if self.kind == "before_call" and (objection := find_objection(stdout)):
+        objection = find_objection(stdout) if self.kind == "before_call" else None
+        if objection:
             reason = shorten_output(run.mask(objection.reason), _KEPT_TOKENS, run.log)
             decision = {"reason": reason, "asks": objection.kind == "ask"}
-            if objection.kind == "deny":
-                problem = problem or "printed a denial"
+            if objection.kind == "deny" and not problem:
+                problem = "printed a denial"
         return self.ended(
             **decision,
             problem=problem,
             stdout=kept[0],
             stderr=kept[1],
-            cut=kept != whole,
+            cut=kept != masked,
             seconds=time.monotonic() - began,
         )
+
+    def _execute(
+        self, run: RunContext, stdin: bytes, stop: StopSignal
+    ) -> tuple[str, str, str | None]:
+        """Returns the command's stdout, its stderr, and what went wrong, if anything."""
+        words: list[str] = []
+        try:
+            words = fill_command(self.spec, run)
+            result = run_program(
+                words,
+                self.folder,
+                {},
+                self.spec.timeout,
+                stop,
+                self.sandbox,
+                run.variables.withheld,
+                stdin=stdin,
+            )
+        except MissingVariables as missing:
+            return "", "", f"can't start, as ${missing.names[0]} is not set"
+        except (OSError, ValueError) as error:
+            explanation = explain_bad_program(words[0], self.folder) if words else None
+            cause = getattr(error, "strerror", None) or error
+            return "", "", explanation or f"can't start ({cause})"
+        problem = None
+        if result.code is None:
+            problem = f"ran out of time after {self.spec.timeout:g} s"
+        elif result.code:
+            problem = f"exited with {result.code}"
+        return result.stdout, result.stderr, problem
 
 
 def explain_bad_program(name: str, folder: Path) -> str | None:
@@ -121,7 +138,10 @@ class Objection:
 
 
 def find_objection(stdout: str) -> Objection | None:
-    """Returns the strictest decision in the output, which may have other lines around it."""
+    """Returns the strictest decision that a hook printed as JSON, as other agents' hooks do.
+
+    The output may have other lines around the JSON.
+    """
     objections: list[Objection] = []
     position = 0
     while start := _OBJECT_START.search(stdout, position):
@@ -132,12 +152,16 @@ def find_objection(stdout: str) -> Objection | None:
             if _MENTIONS_DECISION.search(stdout, start.end()):
                 objections.append(Objection("deny", "Its decision is not valid JSON."))
             break
-    denials = [objection for objection in objections if objection.kind == "deny"]
-    return next(iter(denials or objections), None)
+    for objection in objections:
+        if objection.kind == "deny":
+            return objection
+    return objections[0] if objections else None
 
 
 def _read_object(printed: dict[str, Any], outer_reason: str) -> list[Objection]:
-    reason = next((as_text(printed[key]) for key in _REASONS if printed.get(key)), outer_reason)
+    """Returns the objections in a JSON object, and in the objects nested in it."""
+    reasons = [as_text(printed[key]) for key in _REASONS if printed.get(key)]
+    reason = reasons[0] if reasons else outer_reason
     objections = []
     for key in ("hookSpecificOutput", "decision"):
         if isinstance(printed.get(key), dict):

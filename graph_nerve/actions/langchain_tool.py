@@ -43,10 +43,12 @@ def adopt_tool(source: ToolLike) -> Action:
         def work() -> Any:
             return settle(invoke(args, context), run.callers_loop if run else None).result()
 
-        try:
+        def work_with_answers() -> Any:
             answers = context.call.get("answers")
-            answered = (lambda: run_with_answers(work, answers)) if answers else work
-            returned = context.stop.run_with_timeout(context.timeout, answered)
+            return run_with_answers(work, answers) if answers else work()
+
+        try:
+            returned = context.stop.run_with_timeout(context.timeout, work_with_answers)
             return _to_outcome(returned, context)
         except GraphBubbleUp as signal:
             if not run or run.is_compiled:
@@ -77,7 +79,8 @@ def adopt_tool(source: ToolLike) -> Action:
 
 def _call_directly(tool: BaseTool, schema: Schema) -> Invoke | None:
     """Skips `tool.invoke`, which inspects the function on every call, if nothing is injected."""
-    function, fields = getattr(tool, "func", None), cast(Any, tool.args_schema)
+    function = getattr(tool, "func", None)
+    fields = cast(Any, tool.args_schema)
     if function and set(inspect.signature(function).parameters) == set(schema["properties"]):
         return lambda args, context: function(**dict(fields.model_validate(args)))
     return None
@@ -91,12 +94,13 @@ def _call_through_node(tool: BaseTool) -> Invoke:
     def invoke(args: Args, context: CallContext) -> Any:
         call_id = context.call.get("id", "call")  # A Python file's process is sent none.
         call = {"type": "tool_call", "name": tool.name, "args": args, "id": call_id}
-        given = {"__type": "tool_call_with_context", "tool_call": call, "state": context.state}
+        node_input = {"__type": "tool_call_with_context", "tool_call": call, "state": context.state}
         run = context.scope.run if context.scope else None
         runtime = replace(get_runtime(), context=run.callers_context) if run else Runtime()
         prefers_async = not getattr(tool, "func", None) or bool(run and run.callers_loop)
-        is_async = prefers_async and getattr(tool, "coroutine", None)
-        return (node.ainvoke if is_async else node.invoke)(given, runtime=runtime)
+        if prefers_async and getattr(tool, "coroutine", None):
+            return node.ainvoke(node_input, runtime=runtime)
+        return node.invoke(node_input, runtime=runtime)
 
     return invoke
 
@@ -108,8 +112,12 @@ def _to_outcome(returned: Any, context: CallContext) -> Outcome:
             if command.graph == Command.PARENT:
                 raise ParentCommand(command)
             update = command.update if isinstance(command.update, dict) else {}
-            if others := [*update.keys() - {"messages"}, *["goto"] * bool(command.goto)]:
-                return failure(f"It ran, but its Command can't set '{min(others)}' in a tasklet.")
+            unsupported = update.keys() - {"messages"}
+            if command.goto:
+                unsupported.add("goto")
+            if unsupported:
+                field = min(unsupported)
+                return failure(f"It ran, but its Command can't set '{field}' in a tasklet.")
             return _to_outcome(update, context)
         case {"messages": [ToolMessage() as message]} | (ToolMessage() as message):
             text, pictures = read_blocks(message, context.log)
@@ -173,8 +181,12 @@ def _read_bytes(returned: Any) -> Any:
 
 
 def ask_first(signal: GraphInterrupt, call: Call) -> Outcome:
-    """Returns the outcome of a call that has interrupted: the same call, after a question."""
-    question = cut_to_limit("\n".join(as_text(one.value) for one in signal.args[0]))
+    """Returns the outcome of a tool that called LangGraph's `interrupt` in a stored run.
+
+    Such a run has no checkpoint to resume from. So the call ends with the question, and its chain
+    goes on with the same call. The journal has each attempt under its own key, and repeats none.
+    """
+    question = cut_to_limit("\n".join(as_text(pending.value) for pending in signal.args[0]))
     link = {"key": f"{call['key']}+", "head": call.get("head", call["name"]), "question": question}
     again: Any = {"answers": [], **call, **link}
     return Outcome(content=f"It asks: {question}", then=again)
@@ -182,15 +194,17 @@ def ask_first(signal: GraphInterrupt, call: Call) -> Outcome:
 
 def run_with_answers(work: Callable[[], Any], answers: list[str]) -> Any:
     """Runs `work` once, with its first calls of `interrupt` returning the answers."""
-    left, results = len(answers), []
+    left = len(answers)
+    results = []
 
     @entrypoint(checkpointer=InMemorySaver())
     def task(_: bool) -> None:
-        if not left:
-            return results.append(work())
-        for _answer in answers:  # LangGraph takes an answer only for an interrupt that it has seen.
-            interrupt(None)
-        return None
+        if left:
+            # LangGraph takes an answer only for an interrupt that it has seen.
+            for _answer in answers:
+                interrupt(None)
+        else:
+            results.append(work())
 
     thread = RunnableConfig(configurable={"thread_id": "tool"})
     last = task.invoke(True, thread)

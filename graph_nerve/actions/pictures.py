@@ -21,8 +21,10 @@ _SIGNATURES = {
 
 def picture_file(data: bytes) -> str | None:
     """Returns a file name for `data`, or None if it is no picture that models and browsers take."""
-    kind = next((k for k, start in _SIGNATURES.items() if re.match(start, data, re.DOTALL)), None)
-    return kind and f"picture-{hashlib.sha256(data).hexdigest()[:12]}.{kind}"
+    for kind, signature in _SIGNATURES.items():
+        if re.match(signature, data, re.DOTALL):
+            return f"picture-{hashlib.sha256(data).hexdigest()[:12]}.{kind}"
+    return None
 
 
 def save_picture(data: bytes, log: RunLog) -> str | None:
@@ -35,7 +37,8 @@ def read_blocks(message: BaseMessage, log: RunLog) -> tuple[str, list[str]]:
     """Returns a LangChain message's text and pictures, with a note for any other part."""
     if isinstance(message.content, str):
         return message.content, []
-    texts, pictures = [], list[str]()
+    texts: list[str] = []
+    pictures: list[str] = []
     for block in cast(list[dict[str, Any]], message.content_blocks):
         source = str(block.get("base64") or block.get("url") or "")
         if block["type"] in ("text", "text-plain") and "text" in block:
@@ -52,6 +55,7 @@ def read_blocks(message: BaseMessage, log: RunLog) -> tuple[str, list[str]]:
 
 
 def from_base64(text: str, log: RunLog) -> Outcome:
+    """Saves a picture that is written in base64 or as a data URL, and has it shown."""
     try:
         data = base64.b64decode("".join(text.rpartition("base64,")[2].split()), validate=True)
     except ValueError:

@@ -54,9 +54,13 @@ def add_plugins(
     catalog: "Catalog", spaces: Iterable[str], warn: Callable[[str], None], *, is_sandboxed: bool
 ) -> None:
     """Adds the actions of the plugins among `spaces`, under the names that are still free."""
-    for space in (space for space in spaces if space not in NAMESPACES):
+    for space in spaces:
+        if space in NAMESPACES:
+            continue
         for name, action in plugin_actions(space, is_sandboxed=is_sandboxed).items():
-            if name == "read_output" or catalog.setdefault(name, action) is not action:
+            if name != "read_output" and name not in catalog:
+                catalog[name] = action
+            else:
                 warn(
                     f"another action is named '{name}', so that of the plugin is left out: "
                     f"give it another name with 'alias: {space}.{name}'"
@@ -74,8 +78,10 @@ def action_names(space: str) -> Iterable[str]:
 def find_plugin_problems(box: Toolbox) -> Iterator[Problem]:
     """Loads the plugins that `box` names, and yields what a run would refuse."""
     is_sandboxed = box.sandbox is not None
-    named = [(("using", n), space) for n, space in enumerate(box.using)]
-    aliases = [((*path, "alias"), one.alias) for path, one in box.actions_with_paths() if one.alias]
+    named = [(("using", index), space) for index, space in enumerate(box.using)]
+    aliases = [
+        ((*path, "alias"), spec.alias) for path, spec in box.actions_with_paths() if spec.alias
+    ]
     for path, name in (*named, *aliases):
         if name.partition(".")[0] not in (*NAMESPACES, "*"):
             try:

@@ -49,19 +49,23 @@ def run_program(
     on_output: Callable[[DeltaSource, str], None] | None = None,
 ) -> ProcessResult:
     """Runs a program, capturing its output. Raises `OSError` or `ValueError` if it can't start."""
-    out = Capture(keep, on_output and partial(on_output, "stdout"))
-    err = Capture(keep, on_output and partial(on_output, "stderr"))
+    sources: list[DeltaSource] = ["stdout", "stderr"]
+    captures = {
+        source: Capture(keep, partial(on_output, source) if on_output else None)
+        for source in sources
+    }
     with ExitStack() as stack:
-        source = None if stdin is None else stack.enter_context(tempfile.TemporaryFile())
-        if source:
-            source.write(stdin or b"")
-            source.seek(0)
-        pipes = {"stdin": source or subprocess.DEVNULL, "stderr": subprocess.PIPE}
+        pipes: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+        if stdin is not None:
+            input_file = stack.enter_context(tempfile.TemporaryFile())
+            input_file.write(stdin)
+            input_file.seek(0)
+            pipes["stdin"] = input_file
         process = stack.enter_context(supervise(words, folder, env, sandbox, withheld, **pipes))
         code = Pipes(process).read_to_exit(
-            lambda source, chunk: (out if source == "stdout" else err).add(chunk), timeout, stop
+            lambda source, chunk: captures[source].add(chunk), timeout, stop
         )
-    return ProcessResult(code, out.text(), err.text())
+    return ProcessResult(code, captures["stdout"].text(), captures["stderr"].text())
 
 
 @contextmanager
@@ -142,6 +146,8 @@ def watchdog(*, spare: bool = False, is_sandboxed: bool = False) -> Iterator[Pat
 
     With `spare`, it kills the session only if we die. Unlike a file, a pipe needs no disk space.
     """
+    # The script reads the session's id, and then waits for a second line. If the pipe closes
+    # without one, it kills the session's first process group, and then the other groups.
     script = (
         'if read -r leader && [ "$leader" != done ] && ! read -r done; then '
         'kill -s KILL -- "-$leader"; "$@" "$leader"; fi; '
@@ -154,11 +160,11 @@ def watchdog(*, spare: bool = False, is_sandboxed: bool = False) -> Iterator[Pat
     os.mkfifo(pipe, 0o600)
     with ExitStack() as stack:
         stack.callback(pipe.unlink, missing_ok=True)
-        ours = stack.enter_context(pipe.open("r+b", buffering=0))
-        with pipe.open("rb") as theirs:
-            dog = subprocess.Popen(
+        our_end = stack.enter_context(pipe.open("r+b", buffering=0))
+        with pipe.open("rb") as its_end:
+            watcher = subprocess.Popen(
                 ["/bin/sh", "-c", script, pipe, *kill_the_rest],
-                stdin=theirs,
+                stdin=its_end,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 env={},
@@ -168,6 +174,7 @@ def watchdog(*, spare: bool = False, is_sandboxed: bool = False) -> Iterator[Pat
             yield pipe
         finally:
             pipe.unlink(missing_ok=True)
-            ours.write(b"done\n" if spare else b"")
-            ours.close()
-            dog.wait()
+            if spare:
+                our_end.write(b"done\n")
+            our_end.close()
+            watcher.wait()

@@ -48,15 +48,18 @@ class Retriever:
         """Brings the index up to date, and opens it."""
         from graph_nerve.retrieval.index import open_index
 
-        rag, run, sandbox = self.owner.rag, self.run, self.sandbox
+        rag = self.owner.rag
+        run = self.run
+        sandbox = self.sandbox
         assert rag
-        source, working_folder = fill(rag.source_path, self.variables), run.config.working_folder
+        source = fill(rag.source_path, self.variables)
+        working_folder = run.config.working_folder
         from_outside = replace(self.variables, settings={}).values()
         if source in from_outside and "://" not in source:
             # A path that the user gave is relative to the working folder, not the tasklet's.
             source = str(real_path(working_folder, source))
         rag = rag.model_copy(update={"source_path": source})
-        place = Workspace(working_folder, (self.owner.folder,), sandbox=sandbox)
+        workspace = Workspace(working_folder, (self.owner.folder,), sandbox=sandbox)
         if sandbox:
             rag = rag.model_copy(update={"data_path": None})  # No action can reach the default.
             if "://" in source:
@@ -69,7 +72,7 @@ class Retriever:
             progress=progress,
             stop=run.stop,
             mask=run.mask,
-            why_hidden=lambda path: None if "://" in source else _why_hidden(place, path),
+            why_hidden=lambda path: None if "://" in source else _why_hidden(workspace, path),
         )
         self.processes.callback(index.close)
         return index
@@ -88,9 +91,9 @@ class Retriever:
             self.run.warn(f"still indexing, at {done:,} of {total:,} passages")
 
 
-def _why_hidden(place: Workspace, path: Path) -> str | None:
+def _why_hidden(workspace: Workspace, path: Path) -> str | None:
     real = real_path(path)
-    if why := place.why_hidden(real):
+    if why := workspace.why_hidden(real):
         return why
     if any(map(holds_credentials, {path, real})):
         return "named like a file of keys or passwords"
@@ -102,22 +105,25 @@ def format_passage(passage: Passage) -> str:
 
 
 def query_handler(spec: Query, retriever: Retriever) -> Handler:
+    """Returns a handler that answers from the first passages, and refines with each later pack."""
+
     def handler(args: Args, context: CallContext) -> Outcome:
         question = args["payload"]
         found = retriever.search(question, spec.top_k)
         if not found:
             return failure("Nothing was found.")
-        waiting = deque(format_passage(one) if spec.sources else one.text for one in found)
-        template, answer = spec.template, ""
+        waiting = deque(
+            format_passage(passage) if spec.sources else passage.text for passage in found
+        )
+        template = spec.template
+        answer = ""
         assert context.ask_model
         while waiting:
-            fixed = count_tokens(_fill_template(template, question, answer, "")) + _FRAMING
+            fixed_tokens = count_tokens(_fill_template(template, question, answer, "")) + _FRAMING
             places = template.count("{context_")
-            pack = _pack(waiting, (context.request_tokens - fixed) // places)
-            answer = (
-                context.ask_model(_fill_template(template, question, answer, pack)).strip()
-                or answer
-            )
+            pack = _pack(waiting, (context.request_tokens - fixed_tokens) // places)
+            reply = context.ask_model(_fill_template(template, question, answer, pack))
+            answer = reply.strip() or answer
             template = spec.refine_template
         return Outcome(content=answer) if answer else failure("The model wrote no answer.")
 
@@ -137,7 +143,10 @@ def _pack(waiting: deque[str], room: int) -> str:
             "The question and the template leave no room for passages: ask in fewer words."
         )
     taken: list[str] = []
-    while waiting and (size := count_tokens(waiting[0]) + 2) <= room:
+    while waiting:
+        size = count_tokens(waiting[0]) + 2
+        if size > room:
+            break
         taken.append(waiting.popleft())
         room -= size
     if not taken:

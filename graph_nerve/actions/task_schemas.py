@@ -15,6 +15,7 @@ from graph_nerve.core.changes import Change, Finish
 from graph_nerve.core.outcome import Outcome, Refusal
 from graph_nerve.core.text import as_text
 from graph_nerve.core.values import check_storable
+from graph_nerve.spec.argument import Argument
 from graph_nerve.spec.definition import Definition
 from graph_nerve.spec.references import look_up
 
@@ -28,17 +29,22 @@ def require_schema(schema: Schema, task_complete: "Action") -> "Action":
 
 
 def result_arguments(schema: Schema) -> Schema:
-    shared = {key: schema[key] for key in ("$defs", "definitions") if key in schema}
-    result = {key: value for key, value in schema.items() if key not in (*shared, "$schema", "$id")}
-    return object_schema(result=result) | shared
+    """Returns the schema of a call whose one argument, `result`, has `schema`."""
+    definitions = {key: schema[key] for key in ("$defs", "definitions") if key in schema}
+    result = {
+        key: value for key, value in schema.items() if key not in (*definitions, "$schema", "$id")
+    }
+    return object_schema(result=result) | definitions
 
 
 def check_result(outcome: Outcome, schema: Schema) -> Outcome:
+    """Fails an outcome that completes the task with a result that doesn't fit `schema`."""
     changes: list[Change] = []
     for change in outcome.changes:
         if isinstance(change, Finish) and change.status == "complete":
             result = _as_data(change.result, schema)
-            if problem := check_storable(result) or find_mismatch(result, schema, is_result=True):
+            problem = check_storable(result) or find_mismatch(result, schema, is_result=True)
+            if problem:
                 cure = f"It must be JSON that fits {as_text(schema)}"
                 content = f"The task is not complete: its result is wrong: {problem}. {cure}"
                 return Outcome(content=content, error="failed", usage=outcome.usage)
@@ -49,10 +55,13 @@ def check_result(outcome: Outcome, schema: Schema) -> Outcome:
 
 def read_answer(text: str, schema: Schema | None) -> str:
     """Reads a text reply as the JSON that was asked for, so that a string loses its quotes."""
-    with suppress(ValueError):
-        if schema and isinstance(data := parse_json(text), str):
-            return data
-    return text
+    if not schema:
+        return text
+    try:
+        data = parse_json(text)
+    except ValueError:
+        return text
+    return data if isinstance(data, str) else text
 
 
 def _as_data(result: Any, schema: Schema) -> Any:
@@ -66,17 +75,24 @@ def bind_inputs(definition: Definition, values: Mapping[str, str]) -> dict[str, 
     """Returns the defaults of the inputs that `values` lacks. Raises `Refusal` for a wrong one."""
     defaults = {}
     for name, declared in definition.inputs.items():
-        if (text := look_up(name, values)) is not None:
-            try:
-                check_arguments({name: text}, object_schema(**{name: declared.json_schema}), None)
-            except Refusal as refusal:
-                wanted = f"one of {as_text(declared.enum)}" if declared.enum else declared.type
-                if declared.format:
-                    wanted = f"a valid {declared.format}"
-                if wanted == "number":
-                    wanted += ", with a decimal point and no other separator, as in 1200.5"
-                said = f"'{name}' is secret" if definition.is_secret(name) else refusal
-                raise Refusal(f"wrong input {said}: it must be {wanted}") from None
-        elif declared.default is not None:
-            defaults[name] = as_text(declared.default)
+        text = look_up(name, values)
+        if text is None:
+            if declared.default is not None:
+                defaults[name] = as_text(declared.default)
+            continue
+        try:
+            check_arguments({name: text}, object_schema(**{name: declared.json_schema}), None)
+        except Refusal as refusal:
+            cause = f"'{name}' is secret" if definition.is_secret(name) else refusal
+            raise Refusal(f"wrong input {cause}: it must be {_describe_type(declared)}") from None
     return defaults
+
+
+def _describe_type(declared: Argument) -> str:
+    if declared.format:
+        return f"a valid {declared.format}"
+    if declared.enum:
+        return f"one of {as_text(declared.enum)}"
+    if declared.type == "number":
+        return "number, with a decimal point and no other separator, as in 1200.5"
+    return declared.type

@@ -36,9 +36,10 @@ class Workspace:
         if "\0" in name:
             raise Refusal("A path can't hold a NUL character.")
         path = real_path(self.folder, name)
-        more = sorted(self.sandbox.writable) if self.sandbox else ()
+        writable = sorted(self.sandbox.writable) if self.sandbox else ()
         roots = [
-            real_path(root) for root in (self.folder, *self.own, *self.allowed, *self.named, *more)
+            real_path(root)
+            for root in (self.folder, *self.own, *self.allowed, *self.named, *writable)
         ]
         if not is_inside(path, roots):
             allowed = ", ".join(dict.fromkeys(map(str, roots)))
@@ -54,17 +55,19 @@ class Workspace:
         return private_paths()
 
     def why_hidden(self, path: Path) -> str | None:
-        if _belongs_to_store(path, [real_path(one) for one in (self.folder, *self.own)]):
+        """Returns why no action may use a real path, in words that follow "it is", or None."""
+        if _belongs_to_store(path, [real_path(root) for root in (self.folder, *self.own)]):
             return "in graph-nerve's data folder, which no action may use"
         # On macOS the config folder is the data folder, whose copies of tasklets may be used.
         private = set(self.private) - {real_path(data_folder())}
-        if any(_is_within(path, one) for one in private):
+        if any(_is_within(path, root) for root in private):
             return "part of graph-nerve's configuration, which no action may use"
         if self.sandbox and self.sandbox.access(path) in ("hide", "scratch"):
             return "hidden by the sandbox"
         return None
 
     def is_unnamed_credential(self, name: str) -> bool:
+        """Checks for a credentials file that neither the user nor the author has named."""
         path = self.path(name)
         as_written = self.folder / expand_user(name)
         is_secret = holds_credentials(path) or holds_credentials(as_written)
@@ -72,7 +75,7 @@ class Workspace:
 
 
 def _belongs_to_store(path: Path, own: Collection[Path]) -> bool:
-    """Checks for a file of the store. Even a read harms: closing the database drops our locks."""
+    """Checks for a file of the store. Even reading the database would drop our locks on it."""
     data = real_path(data_folder())
     with suppress(OSError):
         if path.stat().st_nlink > 1 and any(map(path.samefile, data.glob("runs.db*"))):
@@ -87,4 +90,4 @@ def _is_within(path: Path, root: Path) -> bool:
     """Compares files too, as a file system may ignore case, or mount a folder twice."""
     if not os.path.exists(root):  # noqa: PTH110
         return Path(str(path).lower()).is_relative_to(str(root).lower())
-    return any(os.path.exists(one) and one.samefile(root) for one in (path, *path.parents))  # noqa: PTH110
+    return any(os.path.exists(place) and place.samefile(root) for place in (path, *path.parents))  # noqa: PTH110

@@ -1,1 +1,1 @@
-"""What touches the machine: threads, paths, the data folder and the network."""
+"""What touches the machine: threads, processes, files, the data folder and the network."""

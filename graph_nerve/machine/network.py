@@ -24,7 +24,8 @@ def proxy_for(url: str) -> str | None:
     except ValueError:
         return None  # The request will say what is wrong with the address.
     with _environment:
-        host, proxies = address.hostname or "", getproxies()
+        host = address.hostname or ""
+        proxies = getproxies()
         proxy = proxies.get(address.scheme) or proxies.get("all")
         if (
             not proxy
@@ -52,7 +53,8 @@ def import_despite_proxy(module: str) -> None:
         importlib.import_module(module)
         return
     with _environment:  # Only for a moment, as the first try has loaded the library's parts.
-        before, os.environ["no_proxy"] = os.environ.get("no_proxy"), "*"
+        before = os.environ.get("no_proxy")
+        os.environ["no_proxy"] = "*"
         try:
             importlib.import_module(module)
         finally:

@@ -32,7 +32,7 @@ def resolve_output(name: str | Path) -> Path:
     """Follows the user's own links in `name`. Call it before the run, and keep the result."""
     path = expand_user(name).absolute()
     for _ in range(_MAX_LINKS):
-        link = next(filter(Path.is_symlink, (*reversed(path.parents), path)), None)
+        link = _first_link(path)
         if not link or _DESCRIPTOR.fullmatch(str(path)):
             return Path(os.path.normpath(path))
         if _may_be_planted(Path(os.path.normpath(link))):
@@ -70,11 +70,20 @@ def _open_stream(path: Path) -> IO[bytes] | None:
         return path.open("ab")
     if path.is_symlink() or not (path.is_fifo() or path.is_char_device()):
         return None
-    os.set_blocking(file := open_without_links(path, os.O_WRONLY), True)
+    file = open_without_links(path, os.O_WRONLY)
+    os.set_blocking(file, True)
     return os.fdopen(file, "wb")
 
 
+def _first_link(path: Path) -> Path | None:
+    for place in (*reversed(path.parents), path):
+        if place.is_symlink():
+            return place
+    return None
+
+
 def _may_be_planted(link: Path) -> bool:
+    """Checks whether a link was made after a sandbox could first write to a folder above it."""
     made = link.lstat().st_ctime_ns
     marks = filter(Path.exists, map(_mark_of, link.parents))
     return any(mark.stat().st_mtime_ns <= made for mark in marks)

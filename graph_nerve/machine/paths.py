@@ -29,14 +29,16 @@ def is_inside(path: Path, roots: Iterable[Path]) -> bool:
 @contextmanager
 def open_folder(path: Path, *, make: bool = False) -> Iterator[int]:
     """Opens a real path without following links, as one may have appeared since it was checked."""
-    through = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+    flags = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
     with ExitStack() as stack:
-        stack.callback(os.close, folder := os.open(path.anchor, through))
+        folder = os.open(path.anchor, flags)
+        stack.callback(os.close, folder)
         for name in path.parts[1:]:
             if make:
                 with suppress(FileExistsError):
                     os.mkdir(name, dir_fd=folder)
-            stack.callback(os.close, folder := os.open(name, through, dir_fd=folder))
+            folder = os.open(name, flags, dir_fd=folder)
+            stack.callback(os.close, folder)
         yield folder
 
 
@@ -57,4 +59,6 @@ def read_start(path: Path, size: int) -> bytes:
 
 def suggest_env_file() -> str:
     """Returns a hint for an error about a missing key, if the current folder has a `.env`."""
-    return "; if it is in the .env here, pass --env-file .env" * os.path.isfile(".env")  # noqa: PTH113
+    if os.path.isfile(".env"):  # noqa: PTH113
+        return "; if it is in the .env here, pass --env-file .env"
+    return ""

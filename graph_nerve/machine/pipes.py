@@ -25,8 +25,11 @@ class Capture:
     """Keeps the first and last bytes of a stream, up to `limit` in all."""
 
     def __init__(self, limit: int, show: Callable[[str], None] | None = None) -> None:
-        self._show, self._decoder = show, codecs.getincrementaldecoder("utf-8")("replace")
-        self._half, self._kept, self._total = limit // 2, bytearray(), 0
+        self._show = show
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._half = limit // 2
+        self._kept = bytearray()
+        self._total = 0
 
     def add(self, chunk: bytes) -> None:
         if self._show:
@@ -49,7 +52,8 @@ class Pipes:
 
     def __init__(self, process: subprocess.Popen[bytes]) -> None:
         assert process.stdout and process.stderr
-        self._process, self._open = process, selectors.PollSelector()
+        self._process = process
+        self._open = selectors.PollSelector()
         self._open.register(process.stdout, selectors.EVENT_READ, "stdout")
         self._open.register(process.stderr, selectors.EVENT_READ, "stderr")
 
@@ -89,8 +93,10 @@ class LogTail:
     def __init__(self) -> None:
         reader, writer = os.pipe()
         os.set_blocking(reader, False)
-        self._reader, self.file = os.fdopen(reader, "rb", 0), os.fdopen(writer, "w")
-        self._tail, self._reading = b"", threading.Lock()
+        self._reader = os.fdopen(reader, "rb", 0)
+        self.file = os.fdopen(writer, "w")
+        self._tail = b""
+        self._reading = threading.Lock()
         start_thread(self._follow, daemon=True)
 
     def last_line(self) -> str:

@@ -52,7 +52,8 @@ class InMemoryLog:
         return None
 
     def save_file(self, name: str, data: bytes) -> None:
-        self._files = dict([*self._files.items(), (name, data)][-self._KEPT_FILES :])
+        files = [*self._files.items(), (name, data)]
+        self._files = dict(files[-self._KEPT_FILES :])
 
     def read_file(self, name: str) -> bytes | None:
         return self._files.get(name)

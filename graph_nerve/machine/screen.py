@@ -9,7 +9,8 @@ import re
 from graph_nerve.core.values import MAX_BYTES
 from graph_nerve.machine.pipes import Capture
 
-_ROWS, _COLUMNS = 200, 10_000
+_ROWS = 200
+_COLUMNS = 10_000
 """How far back the cursor can go. Text beyond that is final."""
 _LONGEST_CODE = 4096
 _COLOUR = re.compile(r"\x1b\[[0-9;:]*m")
@@ -24,17 +25,19 @@ class Screen:
     """A terminal with no edges. It keeps the first and last 500 kB of what it has shown."""
 
     def __init__(self) -> None:
-        self._decoder, self._unfinished = codecs.getincrementaldecoder("utf-8")("replace"), ""
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._unfinished = ""
         self._clear()
 
     def add(self, chunk: bytes) -> None:
         text = self._unfinished + self._decoder.decode(chunk)
         found = _UNFINISHED.search(text, max(len(text) - _LONGEST_CODE, 0))
-        text, self._unfinished = (text[: found.start()], found[0]) if found else (text, "")
+        self._unfinished = found[0] if found else ""
+        text = text.removesuffix(self._unfinished)
         text = _COLOUR.sub("", text).replace("\r\n", "\n")
         is_plain = not any(control in text for control in "\x1b\r\x07\x08")  # Far faster.
         for number, part in enumerate([text] if is_plain else _CONTROL.split(text)):
-            if number % 2:
+            if number % 2:  # The split alternates between text and codes.
                 self._obey(part)
             elif part:
                 self._write(part)
@@ -53,7 +56,8 @@ class Screen:
         self._write(text)
 
     def _clear(self) -> None:
-        self._final, self._rows = Capture(MAX_BYTES), [""]
+        self._final = Capture(MAX_BYTES)
+        self._rows = [""]
         self._row = self._column = 0
         self._saved = 0, 0
 
@@ -66,19 +70,24 @@ class Screen:
             self._overwrite(line)
         if newline:
             self._rows += rest.rsplit("\n", _ROWS)  # The first may be many rows, which are final.
-            self._row, self._column = len(self._rows) - 1, len(self._rows[-1])
-            if (old := len(self._rows) - _ROWS) > 0:
+            self._row = len(self._rows) - 1
+            self._column = len(self._rows[-1])
+            old = len(self._rows) - _ROWS
+            if old > 0:
                 self._final.add(("\n".join(self._rows[:old]) + "\n").encode())
                 del self._rows[:old]
                 self._row -= old
                 self._saved = self._saved[0] - old, self._saved[1]
         if self._column > _COLUMNS:
             self._final.add("\n".join(self._rows).encode())
-            self._rows, self._row, self._column = [""], 0, 0
+            self._rows = [""]
+            self._row = 0
+            self._column = 0
 
     def _overwrite(self, text: str) -> None:
         if text:
-            row, end = self._rows[self._row], self._column + len(text)
+            row = self._rows[self._row]
+            end = self._column + len(text)
             self._rows[self._row] = row[: self._column].ljust(self._column) + text + row[end:]
             self._column = end
 
@@ -88,7 +97,9 @@ class Screen:
 
     def _obey(self, code: str) -> None:
         """Moves the cursor or erases. Other codes, such as a window's title, show nothing."""
-        row, column, shown = self._row, self._column, self._rows[self._row]
+        row = self._row
+        column = self._column
+        shown = self._rows[self._row]
         found = _COMMAND.fullmatch(code)
         name, mode = (found[2], int(found[1] or 0)) if found else (code, 0)
         count = mode or 1

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from graph_nerve.core.errors import Halt, HaltStatus
 from graph_nerve.machine.threads import POLL_SECONDS, start_thread
@@ -14,12 +14,18 @@ T = TypeVar("T")
 _LONGEST_TURN = 0.05
 
 
+class _StopRequest(NamedTuple):
+    status: HaltStatus
+    reason: str
+    gently: bool
+
+
 class StopSignal:
     """Lets another thread end a run. Everything that waits checks it, and its `parent`."""
 
     def __init__(self, parent: "StopSignal | None" = None) -> None:
         self._parent = parent
-        self._request: tuple[HaltStatus, str, bool] | None = None
+        self._request: _StopRequest | None = None
         self._error: BaseException | None = None
         self.has_waited = threading.Event()
 
@@ -27,19 +33,20 @@ class StopSignal:
         self, reason: str, status: HaltStatus = "interrupted", *, gently: bool = False
     ) -> None:
         """Asks the run to stop. With `gently`, the model request or action in progress finishes."""
-        self._request = status, reason, gently
+        self._request = _StopRequest(status, reason, gently)
 
     @property
     def is_requested(self) -> bool:
         """Whether it has been asked to stop at once."""
-        is_own = bool(self._request and not self._request[2])
+        is_own = bool(self._request and not self._request.gently)
         return is_own or bool(self._parent and self._parent.is_requested)
 
     def fail(self, error: BaseException) -> None:
-        """Stops gently, by raising the first such error again wherever this is checked."""
+        """Stops the run at the next check between nodes, which raises the first such error."""
         self._error = self._error or error
 
     def check(self, *, between_nodes: bool = False) -> None:
+        """Raises if the run is to stop. A gentle stop takes effect only `between_nodes`."""
         if self._error and between_nodes:
             raise self._error
         if self._request:

@@ -35,9 +35,10 @@ def start_thread(work: Callable[[], T], *, daemon: bool = False) -> Future[T]:
 
 def wait_for_any(futures: Collection[Future[T]]) -> set[Future[T]]:
     """Returns the futures that are done, once there is one."""
-    while not (done := wait(futures, POLL_SECONDS, FIRST_COMPLETED).done):
-        pass
-    return done
+    while True:
+        done = wait(futures, POLL_SECONDS, FIRST_COMPLETED).done
+        if done:
+            return done
 
 
 def settle(value: Any, loop: asyncio.AbstractEventLoop | None) -> Future[Any]:
@@ -47,7 +48,8 @@ def settle(value: Any, loop: asyncio.AbstractEventLoop | None) -> Future[Any]:
         return await pending
 
     if not inspect.isawaitable(value):
-        (future := Future[Any]()).set_result(value)
+        future: Future[Any] = Future()
+        future.set_result(value)
         return future
     if loop:
         return asyncio.run_coroutine_threadsafe(wait_for(value), loop)

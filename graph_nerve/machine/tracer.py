@@ -59,7 +59,8 @@ def _make_tracer(settings: frozenset[tuple[str, str]]) -> "Tracer":
             provider.add_span_processor(BatchSpanProcessor(_make_exporter(name.strip())))
     except (ValueError, OSError) as error:
         raise SetupError(f"an OTEL_ variable is wrong ({type(error).__name__}): mend it") from None
-    logging.getLogger("opentelemetry").addHandler(failures := _FailureHandler())
+    failures = _FailureHandler()
+    logging.getLogger("opentelemetry").addHandler(failures)
     atexit.register(_flush, provider, failures)
     return provider.get_tracer("graph-nerve")
 
@@ -68,10 +69,11 @@ def _make_exporter(name: str) -> Any:
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
     from opentelemetry.sdk.trace.export import ConsoleSpanExporter
 
-    variables = "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL"
+    general_protocol = os.environ.get("OTEL_EXPORTER_OTLP_PROTOCOL")
+    protocol = os.environ.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or general_protocol
     if name == "console":
-        return ConsoleSpanExporter(out=sys.stderr)  # The result, or MCP, has stdout.
-    if name != "otlp" or next(filter(None, map(os.environ.get, variables)), "") == "grpc":
+        return ConsoleSpanExporter(out=sys.stderr)  # Stdout is for the result, or for MCP.
+    if name != "otlp" or protocol == "grpc":
         raise SetupError("spans go out as OTLP over HTTP, or to the console: use port 4318")
     return OTLPSpanExporter()
 
@@ -81,7 +83,8 @@ class _FailureHandler(logging.Handler):
 
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
-        self.is_over, self.has_failed = threading.Event(), False
+        self.is_over = threading.Event()
+        self.has_failed = False
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.name.startswith("opentelemetry.exporter"):

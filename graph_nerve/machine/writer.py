@@ -30,7 +30,8 @@ class LockedFile:
     def __init__(self, folder: int, name: str, old: IO[bytes] | None) -> None:
         self.old = old
         """The file as it is, to read. None if there is none."""
-        self._folder, self._name = folder, name
+        self._folder = folder
+        self._name = name
         self.stamp = _stamp(os.fstat(old.fileno())) if old else None
         self._draft_prefix = f".graph-nerve-{hashlib.sha256(os.fsencode(name)).hexdigest()[:8]}"
 
@@ -50,15 +51,17 @@ class LockedFile:
     def append(self, data: bytes, *, flush: bool = True) -> None:
         """Adds all of `data` or none of it. With `flush` it survives a power cut."""
         if not self.old:
-            return self.replace(data)
+            self.replace(data)
+            return
         if self.has_hard_links and self._try_swap(self.old, io.BytesIO(data)):
-            return None
+            return
         file = self.old.fileno()
         fcntl.fcntl(file, fcntl.F_SETFL, os.O_APPEND)  # Another program may be appending too.
         size = os.fstat(file).st_size
         try:
             _write_all(file, data)
-            return os.fsync(file) if flush else None
+            if flush:
+                os.fsync(file)
         except BaseException:
             os.ftruncate(file, size)
             raise
@@ -87,7 +90,7 @@ class LockedFile:
             raise OSError(errno.ESTALE, "another program changed it just now")
 
     def _try_swap(self, *parts: IO[bytes]) -> bool:
-        """Returns False if the file must be written in place, which no other name may share."""
+        """Returns False if the file must be written in place. That is refused for hard links."""
         try:
             self._swap(*parts)
         except OSError as error:
@@ -102,7 +105,9 @@ class LockedFile:
         return True
 
     def _swap(self, *parts: IO[bytes]) -> None:
-        folder, draft = self._folder, f"{self._draft_prefix}{secrets.token_hex(4)}"
+        """Writes the parts to a draft beside the file, and renames the draft over it."""
+        folder = self._folder
+        draft = f"{self._draft_prefix}{secrets.token_hex(4)}"
         opener = partial(os.open, mode=0o600 if self.old else 0o666, dir_fd=folder)
         try:
             with open(draft, "xb", opener=opener) as file:
@@ -123,6 +128,7 @@ class LockedFile:
             os.fsync(readable)
 
     def _overwrite(self, old: IO[bytes], source: IO[bytes]) -> None:
+        """Writes in place. If that fails, the old bytes are put back."""
         file = old.fileno()
         old.seek(0)
         before = old.read()
@@ -151,26 +157,31 @@ def lock_file(
 
     The lock is on the file itself, so it holds across processes, stores and hard links.
     """
-    deadline, seen, pause = time.monotonic() + LOCK_SECONDS, None, 0.002
+    deadline = time.monotonic() + LOCK_SECONDS
+    last_stamp = None
+    pause = 0.002
     with open_folder(path.parent, make=make_folders) as folder:
         while True:
             with ExitStack() as stack:
-                if old := _open_old(folder, path.name):
-                    is_ours = _try_lock(stack.enter_context(old).fileno())
-                else:
-                    is_ours = True
+                old = _open_old(folder, path.name)
+                if old:
+                    is_locked = _try_lock(stack.enter_context(old).fileno())
+                else:  # A file that doesn't exist yet is locked through its folder.
+                    is_locked = True
                     with suppress(PermissionError):  # A folder may be writable but not readable.
-                        is_ours = _try_lock(stack.enter_context(_reopen(folder)))
+                        is_locked = _try_lock(stack.enter_context(_reopen(folder)))
                 file = LockedFile(folder, path.name, old)
-                if is_ours and file.is_unchanged():  # The last writer may have replaced it.
+                if is_locked and file.is_unchanged():  # The last writer may have replaced it.
                     yield file
                     return
-            if file.stamp != seen:  # A long queue of writers is no fault, as long as it moves.
-                deadline, seen = time.monotonic() + LOCK_SECONDS, file.stamp
+            if file.stamp != last_stamp:  # Writers ahead of us are making progress, so wait anew.
+                deadline = time.monotonic() + LOCK_SECONDS
+                last_stamp = file.stamp
             if time.monotonic() > deadline:
                 raise OSError(errno.EAGAIN, "another program keeps it locked")
             check()
-            time.sleep(pause := min(pause * 2, 0.1))
+            pause = min(pause * 2, 0.1)
+            time.sleep(pause)
 
 
 def write_whole(path: Path, content: bytes | IO[bytes]) -> None:
@@ -224,7 +235,8 @@ def _copy_metadata(old: int, new: int) -> None:
     """Copies the owner, the extended attributes, which hold any ACL, and the mode."""
     status = os.fstat(old)
     os.fchown(new, status.st_uid, status.st_gid)
-    wanted, inherited = _read_attributes(old), _read_attributes(new)
+    wanted = _read_attributes(old)
+    inherited = _read_attributes(new)
     for name in inherited.keys() - wanted.keys():
         os.removexattr(new, name)
     for name, value in wanted.items() - inherited.items():

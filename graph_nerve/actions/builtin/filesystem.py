@@ -61,7 +61,8 @@ def find_files(args: Args, context: CallContext) -> Outcome:
 @builtin("text", text=text(), idempotent=False, needs_variable=APPEND_TARGET)
 def append_to_file(args: Args, context: CallContext) -> Outcome:
     """Add a record to the output file."""
-    target, record = context.variables.get(APPEND_TARGET), args["text"]
+    target = context.variables.get(APPEND_TARGET)
+    record = args["text"]
     if not target:
         raise Refusal(f"There is no output file: the variable {APPEND_TARGET} is not set.")
     if target.lower().endswith((".json", ".jsonl")):
@@ -75,7 +76,8 @@ def append_to_file(args: Args, context: CallContext) -> Outcome:
 
 
 def _preview_write(args: Args, context: CallContext) -> str:
-    name, after = args["path"], args["text"]
+    name = args["path"]
+    after = args["text"]
     with access_path(name, context.workspace, to_write=True) as path:
         # An approval is stored, so it must not quote a credential file.
         if path.exists() and not context.workspace.is_unnamed_credential(name):
@@ -104,9 +106,12 @@ def write_file(args: Args, context: CallContext) -> Outcome:
 
 
 def _preview_edit(args: Args, context: CallContext) -> str:
-    name, old, new, mask = args["path"], args["old"], args["new"], context.mask
+    name = args["path"]
+    old = args["old"]
+    new = args["new"]
+    mask = context.mask
     with access_path(name, context.workspace, to_write=True) as path:
-        # Even whether `old` matches is news from a credential file, so that waits for approval.
+        # Even a failed match tells something about a credential file, so it waits for approval.
         if context.workspace.is_unnamed_credential(name):
             return f"edit {path}, replacing:\n{old}\nwith:\n{new}"
         before = read_content(path, "r+b")  # This mode refuses a read-only file.

@@ -30,7 +30,8 @@ _MAX_REDIRECTS = 5
 )
 def http_request(args: Args, context: CallContext) -> Outcome:
     """Send an HTTP request to the target server."""
-    if (sandbox := context.workspace.sandbox) and not sandbox.network:
+    sandbox = context.workspace.sandbox
+    if sandbox and not sandbox.network:
         raise Refusal("The sandbox allows no network.")
     try:
         return context.stop.run_with_timeout(context.timeout, lambda: _exchange(args, context))
@@ -43,7 +44,8 @@ def http_request(args: Args, context: CallContext) -> Outcome:
 @builtin("value", name=text() | {"pattern": "^[A-Za-z0-9_-]+$"}, value=text(), affects="state")
 def http_set_header(args: Args, context: CallContext) -> Outcome:
     """Set a header for all later HTTP requests."""
-    name, value = args["name"].lower(), args["value"].strip()
+    name = args["name"].lower()
+    value = args["value"].strip()
     if name in ("host", "content-length", "transfer-encoding"):
         raise Refusal(f"The {name} header can't be set.")
     if not (value.isascii() and value.isprintable()):
@@ -75,7 +77,8 @@ def _set_headers(headers: dict[str, str]) -> Outcome:
 def _exchange(args: Args, context: CallContext) -> Outcome:
     named = look_up(HTTP_TARGET, context.variables) or ""
     target = httpx2.URL(named if "://" in named else f"http://{named}")
-    path, body = args.get("path", "/").strip(), args.get("body", "")
+    path = args.get("path", "/").strip()
+    body = args.get("body", "")
     is_whole = re.match(r"(\w+:)?//", path)
     url = target.join(path) if is_whole else f"{str(target).rstrip('/')}/{path.lstrip('/')}"
     headers = {"accept-encoding": "identity"}
@@ -98,6 +101,7 @@ def _exchange(args: Args, context: CallContext) -> Outcome:
 
 
 def _is_on(target: httpx2.URL, url: httpx2.URL) -> bool:
+    """Checks that `url` is on the target's server, and under the target's path."""
     path = posixpath.normpath(url.path.replace("\\", "/")).rstrip("/") + "/"
     same_server = (url.scheme, url.host, url.port) == (target.scheme, target.host, target.port)
     return same_server and path.startswith(target.path.rstrip("/") + "/")

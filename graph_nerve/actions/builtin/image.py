@@ -24,14 +24,16 @@ def image_generator(run: RunContext, variables: Variables, sandbox: Sandbox | No
     name = name and expand_alias(name)
     if sandbox and not (name or "").startswith("diffusers://"):
         sandbox.require_network("image_generator")
-    ready = cache(partial(connect_image_generator, name or DEFAULT_IMAGE_GENERATOR, size, steps))
+    connect = cache(partial(connect_image_generator, name or DEFAULT_IMAGE_GENERATOR, size, steps))
 
-    @builtin("prompt", prompt=text("What the picture shows."), idempotent=False, prepare=ready)
+    @builtin("prompt", prompt=text("What the picture shows."), idempotent=False, prepare=connect)
     def image_generator(args: Args, context: CallContext) -> Outcome:
         """Make a picture from a description, and get the path of its file."""
 
         def attempt() -> bytes:
-            return context.stop.run_with_timeout(context.timeout, partial(ready(), args["prompt"]))
+            return context.stop.run_with_timeout(
+                context.timeout, partial(connect(), args["prompt"])
+            )
 
         try:
             data = with_retries(attempt, _RETRIES, context.stop.sleep, run.warn)
@@ -39,7 +41,8 @@ def image_generator(run: RunContext, variables: Variables, sandbox: Sandbox | No
             return failure(f"No picture came within {context.timeout:g} s.", "timeout")
         except SetupError as error:
             return failure(str(error))
-        if not (picture := save_picture(data, context.log)):
+        picture = save_picture(data, context.log)
+        if not picture:
             return failure("The generator sent something that is not a picture.")
         return Outcome(content=str(context.log.path_of(picture)), pictures=[picture])
 

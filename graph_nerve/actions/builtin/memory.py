@@ -11,7 +11,8 @@ _KEY = text() | {"minLength": 1}
 @builtin("text", key=_KEY, text=text(), affects="memory")
 def save_memory(args: Args, context: CallContext) -> Outcome:
     """Keep a fact for later."""
-    key, value = args["key"], args["text"]
+    key = args["key"]
+    value = args["text"]
     return Outcome(content=f"Saved {key}: {value}", changes=[SetMemory(key=key, text=value)])
 
 

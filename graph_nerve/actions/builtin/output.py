@@ -15,7 +15,8 @@ def output_file(content: str) -> str:
 def shorten_output(content: str, tokens: int, log: RunLog) -> str:
     if count_tokens(content) <= tokens:
         return content
-    file, data = output_file(content), content.encode()
+    file = output_file(content)
+    data = content.encode()
     log.save_file(file, data)
     name = file.removeprefix("output-")
     return clip(
@@ -33,7 +34,8 @@ def read_output(args: Args, context: CallContext) -> Outcome:
     data = context.log.read_file(f"output-{args['id']}")
     if data is None:
         raise Refusal(f"No output has the id '{args['id']}'.")
-    whole, start = data.decode(errors="replace"), int(args.get("offset", 0))
+    whole = data.decode(errors="replace")
+    start = int(args.get("offset", 0))
     page = head_within(whole[start:], context.output_tokens - 40)
     end = start + len(page)
     note = f"more at offset {end} of {len(whole)}" if end < len(whole) else "end of the output"

@@ -46,7 +46,9 @@ def clear_plan(args: Args, context: CallContext) -> Outcome:
 
 
 def _split(args: Args, context: CallContext) -> tuple[list[PlanStep], str, list[PlanStep]]:
-    plan, position = context.state.get("plan", []), int(args["position"])
+    """Returns the steps before the call's `position`, that step's text, and the steps after."""
+    plan = context.state.get("plan", [])
+    position = int(args["position"])
     if not 1 <= position <= len(plan):
         raise Refusal(f"There is no step {position}. {_describe_plan(plan)}")
     return plan[: position - 1], plan[position - 1]["text"], plan[position:]

@@ -26,6 +26,7 @@ START_SECONDS = 1
 GONE = "is gone, since jobs don't survive a restart of the run"
 _FULL = f"{MAX_JOBS} jobs are running, which is the limit: end one with job_stop."
 _BACKGROUND = {"type": "boolean", "description": "Keep it running as a job.", "default": False}
+# The environment in which no program waits for a person.
 _UNATTENDED = {
     **dict.fromkeys(["EDITOR", "VISUAL", "GIT_SEQUENCE_EDITOR"], "false"),
     # Git refuses an empty message and keeps a prepared one, so `rebase --continue` works.
@@ -72,17 +73,18 @@ def job_stop(args: Args, context: CallContext) -> Outcome:
 
 
 def offer_jobs(catalog: Catalog) -> None:
-    """Gives `shell` its `background` if all three actions are ours, else takes the others away.
+    """Gives `shell` its `background` argument, if it and both job actions are the built-in ones.
 
-    An author's wrapper, or an alias with `store_to`, counts on a command that has finished.
+    Otherwise the job actions are removed: an author's wrapper, or an alias with `store_to`, counts
+    on a command that has finished.
     """
-    ours = [
-        one.name
-        for one in (shell, job_output, job_stop)
-        if one.name in catalog and catalog[one.name].handler is one.handler
-    ]
+    ours = {
+        action.name
+        for action in (shell, job_output, job_stop)
+        if action.name in catalog and catalog[action.name].handler is action.handler
+    }
     if len(ours) < 3:
-        for name in {*ours} - {shell.name}:
+        for name in ours - {shell.name}:
             del catalog[name]
         return
     catalog[shell.name] = catalog[shell.name].model_copy(
@@ -95,33 +97,42 @@ def offer_jobs(catalog: Catalog) -> None:
 
 
 def _run(args: Args, context: CallContext, jobs: Jobs | None) -> Outcome:
+    """Runs a command. `jobs` is None if the agent is not offered jobs."""
     command = args["command"]
+    in_background = args.get("background")
     with ExitStack() as cleanup:
-        if args.get("background") and not (jobs and jobs.reserve(cleanup)):
+        if in_background and not (jobs and jobs.reserve(cleanup)):
             raise Refusal(_FULL)
         try:
             job = start_shell(command, context, cleanup)
         except (OSError, ValueError) as error:
             return process_outcome(not_started(find_shell(), error), context)
-        if jobs and args.get("background"):
+        if in_background:
             job.detach(cleanup.pop_all())
-            known = _register(job, command, context)
-            try:
-                _wait(job, START_SECONDS, context)
-            except BaseException:
-                jobs.remove([known["handle"]])  # The model will never hear of it.
-                raise
-            return _report(known, job, context)
+            return _report_new_job(job, command, context)
         outcome = _run_to_exit(job, context)
-        if job.process.returncode is None or not job.pipes.are_open:
+        has_left_processes = job.process.returncode is not None and job.pipes.are_open
+        if not has_left_processes:
             return outcome
         if not (jobs and jobs.reserve(cleanup)):
             fate = "was killed" if job.sandbox else "may die at its next output"
-            return _add_note(outcome, f"what it left running {fate}{f'. {_FULL}' if jobs else ''}")
+            if jobs:
+                fate += f". {_FULL}"
+            return _add_note(outcome, f"what it left running {fate}")
         job.detach(cleanup.pop_all())
         known = _register(job, command, context)
         outcome = _add_note(outcome, f"what it left running is now job {known['number']}")
         return outcome.with_fields(changes=[SetJob(job=known)])
+
+
+def _report_new_job(job: Job, command: str, context: CallContext) -> Outcome:
+    known = _register(job, command, context)
+    try:
+        _wait(job, START_SECONDS, context)
+    except BaseException:
+        _jobs(context).remove([known["handle"]])  # The model will never hear of it.
+        raise
+    return _report(known, job, context)
 
 
 def _run_to_exit(job: Job, context: CallContext) -> Outcome:
@@ -149,18 +160,19 @@ def _jobs(context: CallContext) -> Jobs:
 
 
 def _register(job: Job, command: str, context: CallContext) -> KnownJob:
-    number, handle = len(known_jobs(context.state)) + 1, _jobs(context).add(job)
+    number = len(known_jobs(context.state)) + 1
+    handle = _jobs(context).add(job)
     line = shorten(" ".join(context.mask(command).split()), 80)
     return KnownJob(number=number, handle=handle, command=line, is_running=True)
 
 
 def _find(args: Args, context: CallContext) -> tuple[KnownJob, Job | None]:
-    """Returns the job as the model knows it, and as it is, unless it was another process's."""
+    """Returns the state's record of a job, and the job itself unless a restart has lost it."""
     jobs = known_jobs(context.state)
     for known in jobs:
         if known["number"] == args["job"]:
             return known, _jobs(context).get(known["handle"])
-    running = ", ".join(str(one["number"]) for one in jobs if one["is_running"]) or "none"
+    running = ", ".join(str(known["number"]) for known in jobs if known["is_running"]) or "none"
     raise Refusal(f"There is no job {args['job']}. Running: {running}.")
 
 
@@ -173,7 +185,9 @@ def _wait(job: Job, seconds: float, context: CallContext) -> None:
 def _report(known: KnownJob, job: Job | None, context: CallContext) -> Outcome:
     """Returns a job's new output, and says how it stands."""
     if job is None:
-        outcome, news, is_running = Outcome(error="failed"), GONE, False
+        outcome = Outcome(error="failed")
+        news = GONE
+        is_running = False
     else:
         is_running = not job.ending.done()  # Ask first, or its last lines could go unread.
         shown = job.take_output(context.mask if is_running else None)
@@ -197,13 +211,19 @@ def find_shell() -> str:
 
 def start_shell(command: str, context: CallContext, cleanup: ExitStack) -> Job:
     """Starts a command, which ends when `cleanup` closes. Raises `OSError` or `ValueError`."""
-    place, shell = context.workspace, find_shell()
-    # Bash reads ~/.bashrc, even for one command, if it finds that it runs under ssh.
-    words = [shell, *["--norc"] * shell.endswith("bash"), "-c", "--", command]
-    # With no terminal, ssh would ask in a window. Whoever has set this has a program that answers.
+    workspace = context.workspace
+    words = [find_shell()]
+    if words[0].endswith("bash"):
+        # Bash reads ~/.bashrc, even for one command, if it finds that it runs under ssh.
+        words.append("--norc")
+    words += ["-c", "--", command]
+    # With no terminal, ssh would ask in a window. A user's own setting names a program to ask.
     env = {"SSH_ASKPASS_REQUIRE": os.environ.get("SSH_ASKPASS_REQUIRE", "never"), **_UNATTENDED}
-    env |= fill_all(place.env, context.variables)
-    sandbox, withheld = sandbox_with_jobs(context, cleanup), context.variables.withheld
+    env |= fill_all(workspace.env, context.variables)
+    sandbox = sandbox_with_jobs(context, cleanup)
+    withheld = context.variables.withheld
     pipes = {"stdin": subprocess.DEVNULL, "stderr": subprocess.PIPE}
-    process = cleanup.enter_context(supervise(words, place.folder, env, sandbox, withheld, **pipes))
-    return Job(process, place.sandbox)
+    process = cleanup.enter_context(
+        supervise(words, workspace.folder, env, sandbox, withheld, **pipes)
+    )
+    return Job(process, workspace.sandbox)

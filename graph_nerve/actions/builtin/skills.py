@@ -18,7 +18,7 @@ def read_skill(skills: Mapping[str, Skill]) -> Action:
     by_file = {real_path(skill.file): skill for skill in skills.values()}
 
     def enter(skill: Skill, context: CallContext) -> CallContext:
-        """Skills link to each other's files, so the fence holds the folders of them all."""
+        """Starts paths at the skill's folder. Skills link to each other, so all are readable."""
         fence = Workspace(skill.file.parent, folders, sandbox=context.workspace.sandbox)
         return replace(context, workspace=fence)
 
@@ -44,7 +44,8 @@ def _follow_link(skills: Mapping[str, Skill], skill: Skill, file: str) -> tuple[
     """Finds `../NAME/FILE` by the skill's name, if the two were installed in different places."""
     match PurePath(file).parts:
         case ("..", name, *rest) if name in skills and not (skill.file.parents[1] / name).exists():
-            skill, file = skills[name], "/".join(rest)
+            skill = skills[name]
+            file = "/".join(rest)
     return skill, file or skill.file.name
 
 

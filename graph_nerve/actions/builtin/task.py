@@ -20,5 +20,6 @@ def task_impossible(args: Args, context: CallContext) -> Outcome:
     return Outcome(content="The task was given up.", changes=[finish])
 
 
-def _or_last_text(given: object, context: CallContext) -> object:
-    return context.state.get("streaks", {}).get("text", "") if given == "" else given
+def _or_last_text(argument: object, context: CallContext) -> object:
+    """Returns the argument, or if it is empty, the text that the model last wrote."""
+    return context.state.get("streaks", {}).get("text", "") if argument == "" else argument

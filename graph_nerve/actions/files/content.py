@@ -68,7 +68,7 @@ class Content:
 
     @property
     def line_end(self) -> str:
-        """The one that most of its lines have."""
+        """The line end that most of its lines have."""
         return "\r\n" if self.text.count("\r\n") * 2 > self.text.count("\n") else "\n"
 
     def encode(self, text: str) -> bytes:
@@ -78,10 +78,11 @@ class Content:
         """Gives a new text this one's BOM and line ends. A line that stays keeps its own end."""
         if self.is_binary:
             return text
-        bom = BOM * (self.text.startswith(BOM) or text.startswith(BOM))
+        bom = BOM if self.text.startswith(BOM) or text.startswith(BOM) else ""
         *lines, rest = text.removeprefix(BOM).split("\n")
         ends: defaultdict[str, deque[str]] = defaultdict(deque)
-        if 0 < self.text.count("\r\n") < self.text.count("\n"):
+        has_mixed_ends = 0 < self.text.count("\r\n") < self.text.count("\n")
+        if has_mixed_ends:
             for line in self.text.removeprefix(BOM).split("\n")[:-1]:
                 ends[line.removesuffix("\r")].append("\r\n" if line.endswith("\r") else "\n")
         usual = self.line_end

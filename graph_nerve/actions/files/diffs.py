@@ -25,39 +25,51 @@ def format_diff(before: str, after: str) -> str:
     """Returns a diff for a person to approve."""
     if before != after and split_lines(before) == split_lines(after):
         return "(only line ends change)"
-    lines = (
-        line
-        for hunk in _find_hunks(before, after)
-        for line in (f"@@ line {hunk.old.start + 1}", *hunk.lines)
-    )
-    return "\n".join(line.removesuffix("\n").removesuffix("\r") for line in lines) or "(no change)"
+    lines = []
+    for hunk in _find_hunks(before, after):
+        lines.append(f"@@ line {hunk.old.start + 1}")
+        lines += [line.removesuffix("\n").removesuffix("\r") for line in hunk.lines]
+    return "\n".join(lines) or "(no change)"
 
 
 def format_unified(before: str, after: str) -> str:
     """Returns the hunks of a unified diff, as `patch` reads them."""
 
     def span(lines: range) -> str:
-        return f"{lines.start + bool(lines)},{len(lines)}"
+        first = lines.start + 1 if lines else lines.start  # An empty span names the line before.
+        return f"{first},{len(lines)}"
 
-    return "".join(
-        line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
-        for hunk in _find_hunks(before, after)
-        for line in (f"@@ -{span(hunk.old)} +{span(hunk.new)} @@\n", *hunk.lines)
-    )
+    parts = []
+    for hunk in _find_hunks(before, after):
+        parts.append(f"@@ -{span(hunk.old)} +{span(hunk.new)} @@\n")
+        for line in hunk.lines:
+            parts.append(line)
+            if not line.endswith("\n"):
+                parts.append("\n\\ No newline at end of file\n")
+    return "".join(parts)
 
 
-def count_equal_ends(one: str, other: str) -> tuple[int, int]:
+def count_equal_ends(before: str, after: str) -> tuple[int, int]:
     """Returns how many characters two texts share at their start, and then at their end."""
-    shorter = min(len(one), len(other))
-    head = bisect_left(range(shorter), True, key=lambda n: not other.startswith(one[: n + 1]))
-    rest = range(shorter - head)
-    return head, bisect_left(rest, True, key=lambda n: not other.endswith(one[-n - 1 :]))
+
+    def starts_differ(index: int) -> bool:
+        return not after.startswith(before[: index + 1])
+
+    def ends_differ(index: int) -> bool:
+        return not after.endswith(before[-index - 1 :])
+
+    # A binary search for the first difference is far faster than a loop over the characters.
+    shorter = min(len(before), len(after))
+    head = bisect_left(range(shorter), True, key=starts_differ)
+    tail = bisect_left(range(shorter - head), True, key=ends_differ)
+    return head, tail
 
 
 def _find_hunks(before: str, after: str) -> Iterator[Hunk]:
     # Equal ends are set aside first, since comparing takes quadratic time at worst.
     head, tail = count_equal_ends(before, after)
-    start, end = head, len(before) - tail
+    start = head
+    end = len(before) - tail
     for _ in range(_CONTEXT_LINES + 1):
         start = before.rfind("\n", 0, max(start, 0))
         end = before.find("\n", end) + 1 or len(before)
@@ -72,8 +84,11 @@ def _find_hunks(before: str, after: str) -> Iterator[Hunk]:
     for hunk in hunks:
         lines = []
         for kind, first, last, new_first, new_last in hunk:
-            lines += [(" " if kind == "equal" else "-") + line for line in old[first:last]]
-            lines += ["+" + line for line in new[new_first:new_last] if kind != "equal"]
+            if kind == "equal":
+                lines += [" " + line for line in old[first:last]]
+            else:
+                lines += ["-" + line for line in old[first:last]]
+                lines += ["+" + line for line in new[new_first:new_last]]
         yield Hunk(
             range(skipped + hunk[0][1], skipped + hunk[-1][2]),
             range(skipped + hunk[0][3], skipped + hunk[-1][4]),

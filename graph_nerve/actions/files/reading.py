@@ -32,7 +32,7 @@ from graph_nerve.documents.process import TooSlow
 def read(name: str, context: CallContext, offset: int = 0, limit: int = 0) -> Outcome:
     """Returns a file's content. With an `offset` or a `limit`, it returns numbered lines."""
     with access_path(name, context.workspace) as path, open_file(path) as file:
-        # Taken first: a change during the read then counts as one that the model has missed.
+        # The digest is taken first, so that a change during the read counts as unseen.
         digest = Content.of(file).digest
         file.seek(0)
         try:
@@ -48,7 +48,8 @@ def read(name: str, context: CallContext, offset: int = 0, limit: int = 0) -> Ou
 def _read_open_file(
     file: BinaryIO, name: str, context: CallContext, offset: int, limit: int
 ) -> tuple[Outcome, View]:
-    start, by_lines = file.read(SNIFFED_BYTES), bool(offset or limit)
+    start = file.read(SNIFFED_BYTES)
+    by_lines = bool(offset or limit)
     if picture_file(start):
         return _show_picture(read_whole(file, name), name, context), View(is_converted=True)
     if is_document(name, start):
@@ -57,7 +58,7 @@ def _read_open_file(
             text = _number(context.mask(text), "", offset, limit, context)[0]
         return Outcome(content=text), View(is_converted=True)
     text, warning = _read_text(file, start, name, is_whole=by_lines)
-    masked = context.mask(text)  # Numbers between the lines of a secret would hide it from this.
+    masked = context.mask(text)  # Masked first: line numbers would break up a secret of many lines.
     if by_lines:
         output, excerpt = _number(masked, warning, offset, limit, context)
         return Outcome(content=output), View(excerpt, len(masked))
@@ -97,7 +98,7 @@ def _read_ends(file: BinaryIO, start: bytes) -> bytes:
         return data
     half = MAX_BYTES // 2
     skipped = file.seek(-half, os.SEEK_END) - half
-    # A character that a cut goes through is no fault of the file's.
+    # Drop any character that a cut has split, or the file would seem not to be UTF-8.
     head = re.sub(rb"[\xc0-\xff][\x80-\xbf]{0,3}\Z", b"", data[:half])
     tail = re.sub(rb"\A[\x80-\xbf]{1,3}", b"", file.read(half))
     return head + MIDDLE_NOT_READ % (skipped + 2 * half - len(head) - len(tail)) + tail
@@ -110,7 +111,8 @@ def _number(
 
     So an output that must be shortened has only one line, and the excerpt is exact for it.
     """
-    lines, first = split_lines(text), max(offset, 1)
+    lines = split_lines(text)
+    first = max(offset, 1)
     if first > len(lines):
         raise Refusal(f"There is no line {first}: the file has {len(lines)}.")
     shown: list[str] = []

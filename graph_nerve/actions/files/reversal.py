@@ -29,19 +29,25 @@ def record_change(
     """Journals a change that is about to be made. Returns the function that shows its event."""
     if not context.scope or context.scope.run.is_compiled:
         return lambda: None
-    folder, mask = real_path(context.workspace.folder), context.mask
-    path, before = real_path(folder, name), old or Content(b"")
+    folder = real_path(context.workspace.folder)
+    mask = context.mask
+    path = real_path(folder, name)
+    before = old or Content(b"")
     reversal = Reversal(before=old.digest if old else None, after=new.digest, folders=folders)
     is_private = holds_credentials(path) or holds_credentials(folder / expand_user(name))
     if before.is_binary:  # In UTF-32, for one, NULs hide a secret from the mask.
         is_private |= bool(PLACEHOLDER.search(mask(before.text.replace("\0", ""))))
     if not before.is_whole:
-        reversal["lost"], diff = _TOO_LARGE, f"[not shown, as {_TOO_LARGE}]\n"
+        reversal["lost"] = _TOO_LARGE
+        diff = f"[not shown, as {_TOO_LARGE}]\n"
     else:
         if old:
-            reversal |= _save_old_text(old, new, not is_private or removes_only_quoted, context)
-        if is_private or before.is_binary:
-            diff = f"[not shown, as {_PRIVATE if is_private else 'it was a binary file'}]\n"
+            may_store = not is_private or removes_only_quoted
+            reversal |= _save_old_text(old, new, may_store, context)
+        if is_private:
+            diff = f"[not shown, as {_PRIVATE}]\n"
+        elif before.is_binary:
+            diff = "[not shown, as it was a binary file]\n"
         else:
             diff = cut_to_limit(format_unified(mask(before.text), mask(new.text)))
     event = FileChanged(
@@ -63,9 +69,11 @@ def reverse(
     if "lost" in reversal:
         raise Refusal(f"its old text was not stored, as {reversal['lost']}")
     saved = log.read_file(reversal["saved"]) if "saved" in reversal else None
-    masked, marks = (saved or b"").decode(errors="surrogateescape"), reversal.get("marks", {})
-    names = [one[1] for one in PLACEHOLDER.finditer(masked) if str(one.start()) in marks]
-    middle, text = find_secrets(names).unmask(masked, marks), new.text
+    masked = (saved or b"").decode(errors="surrogateescape")
+    marks = reversal.get("marks", {})
+    names = [found[1] for found in PLACEHOLDER.finditer(masked) if str(found.start()) in marks]
+    middle = find_secrets(names).unmask(masked, marks)
+    text = new.text
     old = Content(
         new.encode(text[: reversal["head"]] + middle + text[len(text) - reversal["tail"] :])
     )
@@ -81,6 +89,7 @@ def reverse(
 
 
 def _save_old_text(old: Content, new: Content, may_store: bool, context: CallContext) -> Reversal:
+    """Stores the masked span that a change replaces, and returns where that belongs."""
     head, tail = count_equal_ends(old.text, new.text)
     head, end = context.mask.widen_span(old.text, head, len(old.text) - tail)
     reversal = Reversal(head=head, tail=len(old.text) - end)
@@ -90,7 +99,8 @@ def _save_old_text(old: Content, new: Content, may_store: bool, context: CallCon
         return Reversal(lost=_PRIVATE)
     masked, marks = _mask_exactly(old.text[head:end], context.mask)
     data = masked.encode(errors="surrogateescape")
-    context.log.save_file(saved := f"replaced-{hashlib.sha256(data).hexdigest()[:32]}", data)
+    saved = f"replaced-{hashlib.sha256(data).hexdigest()[:32]}"
+    context.log.save_file(saved, data)
     return reversal | {"saved": saved, "marks": marks}
 
 
@@ -98,7 +108,9 @@ def _mask_exactly(text: str, mask: Mask) -> tuple[str, Marks]:
     """Masks around the bytes that are not UTF-8, which the mask would replace."""
     if not PLACEHOLDER.search(mask(text)):
         return text, {}
-    parts, marks, offset = RAW_BYTES.split(text), Marks(), 0
+    parts = RAW_BYTES.split(text)
+    marks = Marks()
+    offset = 0
     for number, part in enumerate(parts):
         if number % 2 == 0:
             parts[number], found = mask.mask_and_mark(part)

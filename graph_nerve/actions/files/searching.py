@@ -30,18 +30,22 @@ from graph_nerve.machine.paths import real_path
 MAX_RESULTS = 200
 _SHOWN_LINE = 240
 _FIRST_READ = 65536
-_NAMED_A_CAUSE = 3
+_NAMES_PER_CAUSE = 3
 _SHOWN_NAME = 60
 _NOT_UTF8 = "searched for ASCII text only: not UTF-8"
 _FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 
 
 def find(pattern: str, context: CallContext) -> Outcome:
+    """Lists the files that match a glob. The walk starts below the glob's leading plain folders."""
     *folders, last = pattern.strip().rstrip("/").split("/")
     literal: list[str] = []
-    for part in folders:  # A real folder may look like a glob, as `app/[id]` does.
+    for part in folders:
         path = real_path(context.workspace.folder, "/".join([*literal, part]).replace("\0", ""))
-        if re.search(r"[*?]", part) or (re.search(r"[\[{]", part) and not os.path.isdir(path)):  # noqa: PTH112
+        has_wildcard = re.search(r"[*?]", part)
+        # A real folder may look like a glob, as `app/[id]` does.
+        has_choice = re.search(r"[\[{]", part) and not os.path.isdir(path)  # noqa: PTH112
+        if has_wildcard or has_choice:
             break
         literal.append(part)
     glob = "/".join(["" if folders else "**", *folders[len(literal) :], last or "*"])
@@ -50,15 +54,18 @@ def find(pattern: str, context: CallContext) -> Outcome:
     except ValueError:
         raise Refusal(f"'{pattern}' is not a pattern such as *.py or src/**/test_*.") from None
     with access_path("/".join([*literal, ""]) or ".", context.workspace) as root:
-        walk, start = Walk(root, context), len(str(root).removesuffix("/")) + 1
-        paths = (one.path for one in walk if spec.match_file(make_encodable(one.path[start:])))
+        walk = Walk(root, context)
+        start = len(str(root).removesuffix("/")) + 1
+        paths = (
+            found.path for found in walk if spec.match_file(make_encodable(found.path[start:]))
+        )
         return _collect((_shorten_path(path, context) for path in paths), walk.skipped, context)
 
 
 def _compile_glob(glob: str) -> GitIgnoreSpec:
     """Matches by the glob, and also with its brackets and braces as plain characters."""
     globs = _expand_braces(glob)
-    plain = [re.sub(r"(?<!\\)[\[\]]", r"\\\g<0>", one) for one in (glob, *globs)]
+    plain = [re.sub(r"(?<!\\)[\[\]]", r"\\\g<0>", variant) for variant in (glob, *globs)]
     with suppress(ValueError, re.error):  # A name such as `[user-id]` is no valid range.
         return GitIgnoreSpec.from_lines(dict.fromkeys([*globs, *plain]))
     return GitIgnoreSpec.from_lines(plain)
@@ -67,7 +74,11 @@ def _compile_glob(glob: str) -> GitIgnoreSpec:
 def _expand_braces(glob: str) -> list[str]:
     globs = [glob]
     while found := re.search(r"\{([^{}]*,[^{}]*)\}", globs[0]):
-        globs = [one.replace(found[0], way, 1) for one in globs for way in found[1].split(",")]
+        globs = [
+            variant.replace(found[0], choice, 1)
+            for variant in globs
+            for choice in found[1].split(",")
+        ]
         if len(globs) > MAX_RESULTS:
             raise ValueError("too many alternatives")
     return globs
@@ -94,7 +105,9 @@ def search(name: str, pattern: str, context: CallContext) -> Outcome:
 def _compile(pattern: str) -> Any:
     """Compiles with RE2, whose time is linear, so that no pattern can hang the run."""
     options = re2.Options()
-    options.log_errors, options.never_nl, options.never_capture = False, True, True
+    options.log_errors = False
+    options.never_nl = True
+    options.never_capture = True
     try:
         # Files with CRLF are searched as they are, so `$` alone would miss the end of their lines.
         return re2.compile(
@@ -160,21 +173,38 @@ def _is_utf8(data: bytes) -> bool:
 
 def _match_lines(path: str, data: bytes, regex: Any, context: CallContext) -> Iterator[str]:
     # Match the masked text, or the matches would let a model test guesses at a secret.
-    data, shown = context.mask(decode(data)).encode(), _shorten_path(path, context)
-    number, start = 1, 0
-    while start < len(data) and (found := regex.search(data, start)):
+    data = context.mask(decode(data)).encode()
+    shown = _shorten_path(path, context)
+    number = 1
+    start = 0
+    while start < len(data):
+        found = regex.search(data, start)
+        if not found:
+            return
         begin = data.rfind(b"\n", 0, found.start()) + 1
         if begin == len(data):
             return
-        end = data.find(b"\n", found.start()) % (len(data) + 1)  # No line end: the file's end.
-        first = (
-            begin if end - begin <= _SHOWN_LINE else max(begin, found.start() - _SHOWN_LINE // 3)
-        )
-        last = min(end, first + _SHOWN_LINE)
+        end = data.find(b"\n", found.start())
+        if end < 0:
+            end = len(data)
         number += data.count(b"\n", start, begin)
-        text = data[first:last].decode(errors="ignore").removesuffix("\r")
-        yield f"{shown}:{number}:{'…' * (first > begin)}{text}{'…' * (last < end)}"
-        number, start = number + 1, end + 1
+        yield f"{shown}:{number}:{_clip_line(data[begin:end], found.start() - begin)}"
+        number += 1
+        start = end + 1
+
+
+def _clip_line(line: bytes, match_start: int) -> str:
+    """Returns a line's text, or for a long line the part around its match."""
+    first = 0
+    if len(line) > _SHOWN_LINE:
+        first = max(0, match_start - _SHOWN_LINE // 3)
+    last = first + _SHOWN_LINE
+    text = line[first:last].decode(errors="ignore").removesuffix("\r")
+    if first > 0:
+        text = "…" + text
+    if last < len(line):
+        text += "…"
+    return text
 
 
 def _shorten_path(path: str, context: CallContext) -> str:
@@ -182,10 +212,16 @@ def _shorten_path(path: str, context: CallContext) -> str:
 
 
 def _describe_skipped(cause: str, paths: list[str], context: CallContext) -> str:
-    # Masked first, as a secret that is cut in two would not be recognised.
-    names = [context.mask(_shorten_path(path, context)) for path in paths[:_NAMED_A_CAUSE]]
-    names = ["…" * (len(name) > _SHOWN_NAME) + name[-_SHOWN_NAME:] for name in names]
-    return f"[{len(paths)} {cause} ({', '.join(names)}{', …' * (len(paths) > len(names))})]"
+    names = []
+    for path in paths[:_NAMES_PER_CAUSE]:
+        # Masked first, as a secret that is cut in two would not be recognised.
+        name = context.mask(_shorten_path(path, context))
+        if len(name) > _SHOWN_NAME:
+            name = "…" + name[-_SHOWN_NAME:]
+        names.append(name)
+    if len(paths) > _NAMES_PER_CAUSE:
+        names.append("…")
+    return f"[{len(paths)} {cause} ({', '.join(names)})]"
 
 
 def _collect(
@@ -193,11 +229,14 @@ def _collect(
 ) -> Outcome:
     """Takes as many results as the model is shown at once, and says what was left out."""
     lines: list[str] = []
-    room, has_more, timed_out = context.output_tokens - 100, False, False
+    room = context.output_tokens - 100
+    has_more = False
+    timed_out = False
     try:
         for line in results:
             cost = count_tokens(line) + 1
-            if has_more := bool(lines) and (cost > room or len(lines) == MAX_RESULTS):
+            if lines and (cost > room or len(lines) == MAX_RESULTS):
+                has_more = True
                 break
             lines.append(line)
             room -= cost
@@ -208,7 +247,8 @@ def _collect(
     notes = [_describe_skipped(cause, skipped[cause], context) for cause in causes]
     room -= sum(map(count_tokens, notes))
     while room < 0 and len(lines) > 1:
-        room, has_more = room + count_tokens(lines.pop()) + 1, True
+        room += count_tokens(lines.pop()) + 1
+        has_more = True
     if has_more:
         lines.append("[there are more: narrow the search]")
     if timed_out:

@@ -1,6 +1,6 @@
 """What an agent's model knows of each file, so that it never overwrites what it has not seen.
 
-It goes by content, not by time, and is part of the state, which the journal rebuilds.
+A file is compared by its content, not its time. The sightings are part of the agent's state.
 Offsets count the characters of a file's text as the model gets it: decoded and masked.
 """
 
@@ -57,6 +57,7 @@ def require_seen(name: str, content: Content, context: CallContext) -> None:
 def after_read(
     name: str, digest: str, output: str, view: View, context: CallContext
 ) -> dict[str, Sighting]:
+    """Returns what a read adds to what the model knows of a file, by the file's key."""
     key, known = _look_up(name, context)
     if known and known.get("is_unread"):
         known = None
@@ -94,17 +95,18 @@ def after_page(output: str, start: int, end: int, context: CallContext) -> dict[
 
 
 def after_write(name: str, new: Content, context: CallContext) -> dict[str, Sighting]:
+    """Notes that the model knows all of a file, since it wrote the whole text."""
     return {_look_up(name, context)[0]: Sighting(digest=new.digest, step=0)}
 
 
 def after_edit(name: str, old: Content, new: Content, context: CallContext) -> dict[str, Sighting]:
-    """The model knows its own edit or append, but that shows it no more of the file."""
+    """Notes the file's new digest. An edit or an append shows the model no more of the file."""
     key, known = _look_up(name, context)
     if not known:
         return {key: Sighting(digest=new.digest, step=0, is_unread=True)}
     if known["digest"] != old.digest:
         return {}
-    if known.get("unseen"):  # The offsets have moved, so it must start again.
+    if known.get("unseen"):  # The offsets have moved, so all of it counts as unseen.
         known = known | {"unseen": [[0, ENDLESS]], "outputs": {}}
     return {key: known | {"digest": new.digest}}
 
@@ -112,7 +114,8 @@ def after_edit(name: str, old: Content, new: Content, context: CallContext) -> d
 def _mark_shown(known: Sighting, excerpt: Excerpt, start: int, end: int) -> Sighting:
     """Takes an output's characters from `start` to `end` out of what is unseen."""
     shift = excerpt["start"] - excerpt["lead"]
-    start, end = max(start + shift, excerpt["start"]), min(end + shift, excerpt["end"])
+    start = max(start + shift, excerpt["start"])
+    end = min(end + shift, excerpt["end"])
     return known | {"unseen": subtract(known["unseen"], start, end)}
 
 
@@ -121,7 +124,8 @@ def _all_known(context: CallContext) -> dict[str, Sighting]:
 
 
 def _look_up(name: str, context: CallContext) -> tuple[str, Sighting | None]:
-    # Relative, as a run may move to another worker. A digest, as a path may hold a secret.
+    """Returns a file's key, and its sighting if it has one."""
+    # The path is relative, as a run may move to another worker, and hashed, as it may be secret.
     folder = context.workspace.folder
     path = os.path.relpath(real_path(folder, name), real_path(folder))
     key = hashlib.sha256(os.fsencode(path)).hexdigest()[:16]

@@ -39,12 +39,15 @@ class Walk:
     """The files under a checked folder, in order. Raises `TimeoutError` at the call's limit."""
 
     def __init__(self, root: Path, context: CallContext) -> None:
-        self._root, self._workspace, self._stop = root, context.workspace, context.stop
+        self._root = root
+        self._workspace = context.workspace
+        self._stop = context.stop
         self._deadline = time.monotonic() + context.timeout
         self.skipped: defaultdict[str, list[str]] = defaultdict(list)
         """The paths passed over so far, by cause. What the workspace hides is never among them."""
         # Asking the workspace is slow, so it is asked only about what could be hidden.
-        sandbox, store = self._workspace.sandbox, [data_folder(), *data_folder().glob("runs.db*")]
+        sandbox = self._workspace.sandbox
+        store = [data_folder(), *data_folder().glob("runs.db*")]
         self._suspect_paths = set(map(str, sandbox.table if sandbox else ()))
         self._suspect_inodes = set()
         for path in (*store, *self._workspace.private):
@@ -74,7 +77,7 @@ class Walk:
                 is_folder = entry.is_dir(follow_symlinks=False)
                 if (is_folder and name == ".git") or self._is_hidden(prefix + name, entry.inode()):
                     continue
-                path = prefix + name + "/" * is_folder
+                path = f"{prefix}{name}/" if is_folder else prefix + name
                 if _is_ignored(path, rules):
                     self.skipped[IGNORED].append(path)
                 elif is_folder:
@@ -107,7 +110,8 @@ class Walk:
 
 def _is_ignored(path: str, rules: Rules) -> bool:
     for start, spec in rules:
-        if (verdict := spec.check_file(make_encodable(path[start:])).include) is not None:
+        verdict = spec.check_file(make_encodable(path[start:])).include
+        if verdict is not None:
             return verdict
     return False
 
@@ -126,8 +130,13 @@ def _read_rules(folder: Path, workspace: Workspace) -> Rules:
 
 def _find_outer_rules(root: Path, workspace: Workspace) -> Rules:
     """Returns the rules above `root`. They are void if they ignore it, since it was asked for."""
-    above = [root, *root.parents]
-    top = next((one for one in above if os.path.exists(one / ".git")), workspace.path("."))  # noqa: PTH110
-    folders = [one for one in root.parents if one.is_relative_to(top)]
-    rules = [rule for one in folders for rule in _read_rules(one, workspace)]
+    top = workspace.path(".")
+    for folder in (root, *root.parents):
+        if os.path.exists(folder / ".git"):  # noqa: PTH110
+            top = folder
+            break
+    rules: Rules = []
+    for folder in root.parents:
+        if folder.is_relative_to(top):
+            rules += _read_rules(folder, workspace)
     return [] if _is_ignored(f"{root}/", rules) else rules

@@ -36,9 +36,10 @@ Planner = Callable[[str, Content | None, CallContext], Plan]
 
 
 def change_file(name: str, context: CallContext, planner: Planner) -> Outcome:
-    with ExitStack() as unlocked, access_path(name, context.workspace, to_write=True) as path:
-        folders = sum(not os.path.lexists(folder) for folder in path.parents)
-        if folders:
+    """Plans and makes a change under the file's lock. Its event is shown once that is released."""
+    with ExitStack() as after_unlock, access_path(name, context.workspace, to_write=True) as path:
+        new_folders = sum(not os.path.lexists(folder) for folder in path.parents)
+        if new_folders:
             planner(name, None, context)  # A refusal must leave no new folder.
         with lock_file(path, make_folders=True, check=context.stop.check) as file:
             old = Content.of(file.old) if file.old else None
@@ -48,9 +49,10 @@ def change_file(name: str, context: CallContext, planner: Planner) -> Outcome:
             if new != old:
                 if file.has_hard_links:
                     report += " Its other hard links keep the old text."
-                unlocked.callback(
-                    record_change(name, old, new, folders, plan.removes_only_quoted, context)
+                show_event = record_change(
+                    name, old, new, new_folders, plan.removes_only_quoted, context
                 )
+                after_unlock.callback(show_event)
                 if plan.appends and old:
                     file.append(new.data[len(old.data) :])
                 else:
@@ -84,7 +86,8 @@ def plan_edit(passage: str, new: str, name: str, old: Content | None, context: C
         raise Refusal(f"{name} is larger than 50 MB, too large for this action.")
     _require_text_that_takes(new, name, old)
     codec = _declared_codec(old.text, name)
-    passage, new = _as_stored(passage, name, codec), _as_stored(new, name, codec)
+    passage = _as_stored(passage, name, codec)
+    new = _as_stored(new, name, codec)
     text, line = replace_once(old.text, passage, new, context.mask)
     return Plan(text, f"Edited {name} at line {line}.")
 
@@ -94,7 +97,9 @@ def plan_append(record: str, name: str, old: Content | None, context: CallContex
     _require_text_that_takes(record, name, old)
     record = _as_stored(record, name, _declared_codec(old.text, name))
     is_mid_line = old.text not in ("", BOM) and not old.text.endswith("\n")
-    added = "\n" * is_mid_line + record.removesuffix("\n") + "\n"
+    added = record.removesuffix("\n") + "\n"
+    if is_mid_line:
+        added = "\n" + added
     if old.line_end == "\r\n":
         added = added.replace("\r\n", "\n").replace("\n", "\r\n")
     return Plan(old.text + added, f"Added to {name}.", appends=True)
@@ -144,10 +149,14 @@ def _refuse_shortened_text(text: str, old: Content) -> None:
 
 
 def _refuse_lost_text(name: str, old: Content, text: str, mask: Mask) -> None:
-    """Refuses to write a stand-in over what it stands for, which no diff would show."""
-    placeholders = PLACEHOLDER.finditer(text)
-    lost = [one[0] for one in placeholders if mask(old.text).count(one[0]) > old.text.count(one[0])]
-    lost += ["\ufffd"] * ("\ufffd" in text and old.has_other_encoding)
+    """Refuses to write a placeholder over the secret or bytes behind it. No diff would show it."""
+    lost = [
+        found[0]
+        for found in PLACEHOLDER.finditer(text)
+        if mask(old.text).count(found[0]) > old.text.count(found[0])
+    ]
+    if "\ufffd" in text and old.has_other_encoding:
+        lost.append("\ufffd")
     if lost:
         raise Refusal(
             f"{lost[0]} stands for a value in {name}, which would be lost. "
@@ -160,12 +169,14 @@ def replace_once(text: str, old: str, new: str, mask: Mask) -> tuple[str, int]:
 
     Either kind of line end matches the other, and `new` gets the kind that the file has there.
     """
-    old, new = old.replace("\r\n", "\n"), new.replace("\r\n", "\n")
+    old = old.replace("\r\n", "\n")
+    new = new.replace("\r\n", "\n")
     if old == new:
         raise Refusal("'old' and 'new' are the same, so nothing would change.")
     # Count in the masked text, or the answers would let a model test guesses at a secret.
     visible = mask(text).replace("\r\n", "\n")
-    if len(lines := _find_lines(visible, make_encodable(old))) != 1:
+    lines = _find_lines(visible, make_encodable(old))
+    if len(lines) != 1:
         raise Refusal(_explain_several(lines) if lines else _explain_none(visible, old))
     plain = text.replace("\r\n", "\n")
     if len(_find_lines(plain, old)) != 1:
@@ -179,23 +190,25 @@ def replace_once(text: str, old: str, new: str, mask: Mask) -> tuple[str, int]:
 
 def _offset_in(text: str, plain: str, offset: int) -> int:
     """Maps an offset in `plain`, which is `text` with LF for each CRLF, to the same in `text`."""
-    line, column = plain.count("\n", 0, offset), offset - plain.rfind("\n", 0, offset) - 1
+    line = plain.count("\n", 0, offset)
+    column = offset - plain.rfind("\n", 0, offset) - 1
     return len(text) - len(text.split("\n", line)[-1]) + column
 
 
 def _find_lines(text: str, wanted: str) -> list[int]:
     """Returns the line of each of the first few matches, overlapping ones too."""
     lines: list[int] = []
-    start = -1
-    while len(lines) <= _LISTED_MATCHES and (start := text.find(wanted, start + 1)) >= 0:
+    start = text.find(wanted)
+    while start >= 0 and len(lines) <= _LISTED_MATCHES:
         lines.append(text.count("\n", 0, start) + 1)
+        start = text.find(wanted, start + 1)
     return lines
 
 
 def _explain_several(lines: list[int]) -> str:
-    listed = ", ".join(map(str, lines[:_LISTED_MATCHES])) + " and more" * bool(
-        lines[_LISTED_MATCHES:]
-    )
+    listed = ", ".join(map(str, lines[:_LISTED_MATCHES]))
+    if len(lines) > _LISTED_MATCHES:
+        listed += " and more"
     return (
         f"'old' matches several places, at lines {listed}, so nothing was changed. "
         "Add some of the text around the one that you mean."
@@ -207,10 +220,11 @@ def _explain_none(text: str, old: str) -> str:
         return re.sub(r"[^\S\n]+", "", passage)
 
     unnumbered = re.sub(r"(?m)^ *\d+\t", "", old)
-    first = next(filter(str.strip, old.split("\n")), old).strip()
+    first = old.strip().partition("\n")[0].strip()
+    squeezed = squeeze(old).strip()
     if unnumbered != old and unnumbered in text:
         hint = "Leave out the line numbers, which are not part of the file."
-    elif squeeze(old).strip() and (lines := _find_lines(squeeze(text), squeeze(old).strip())):
+    elif squeezed and (lines := _find_lines(squeeze(text), squeezed)):
         hint = f"The text at line {lines[0]} differs from it only in spaces or tabs."
     elif first and (lines := _find_lines(text, first)):
         hint = f"Its first line is at line {lines[0]}, but the rest differs: read those lines."

@@ -62,9 +62,14 @@ class McpConnection:
         login_mask: Mask | None,
         stop: StopSignal,
     ) -> None:
-        self._name, self._login_mask = name, login_mask
-        self._spec, self._folder, self._env = spec.fill_in(variables), folder, env
-        self._sandbox, self._withheld, self._refused = sandbox, variables.withheld, 0
+        self._name = name
+        self._login_mask = login_mask
+        self._spec = spec.fill_in(variables)
+        self._folder = folder
+        self._env = env
+        self._sandbox = sandbox
+        self._withheld = variables.withheld
+        self._refused = 0
         ready: Future[tuple[Client, list[Tool]]] = Future()
         with ExitStack() as stack:
             self._log = stack.enter_context(closing(LogTail()))
@@ -76,16 +81,7 @@ class McpConnection:
                 self._client, self.tools = self._result(ready, stop)
             except Exception as error:
                 self.check_login(error)
-                cure = f"check its '{'url' if spec.url else 'command'}', or raise its 'timeout'"
-                cause = self.explain(error)
-                first = _first_error(error)
-                if isinstance(first, OAuthError) and first.reason not in _NO_LOGIN:
-                    cure = cure_for(first)
-                elif self._refused:
-                    cause, cure = f"HTTP {self._refused}", self._cure_for_refusal()
-                raise SetupError(
-                    f"the MCP server '{name}' did not start ({cause}): {cure}"
-                ) from None
+                raise self._start_error(error) from None
             self.close = stack.pop_all().close
 
     def call(
@@ -105,7 +101,8 @@ class McpConnection:
 
     def check_login(self, error: BaseException) -> None:
         """Raises `LoginRequired` if that is what `error` means."""
-        if isinstance(error := _first_error(error), LoginRequired):
+        error = _first_error(error)
+        if isinstance(error, LoginRequired):
             raise error from None
         message = ask_for_login(self._name, self._spec.url or "", error)
         if message and self._login_mask is not None:  # The address may hold a secret.
@@ -117,8 +114,21 @@ class McpConnection:
         if isinstance(error, ValidationError):
             first = error.errors()[0]
             cause = f"its answer is not MCP: {'.'.join(map(str, first['loc']))}: {first['msg']}"
-        said = self._log.last_line()
-        return (cause or type(error).__name__) + (f"; it said: {said}" if said else "")
+        cause = cause or type(error).__name__
+        last_line = self._log.last_line()
+        return f"{cause}; it said: {last_line}" if last_line else cause
+
+    def _start_error(self, error: Exception) -> SetupError:
+        key = "url" if self._spec.url else "command"
+        cause = self.explain(error)
+        cure = f"check its '{key}', or raise its 'timeout'"
+        first = _first_error(error)
+        if isinstance(first, OAuthError) and first.reason not in _NO_LOGIN:
+            cure = cure_for(first)
+        elif self._refused:
+            cause = f"HTTP {self._refused}"
+            cure = self._cure_for_refusal()
+        return SetupError(f"the MCP server '{self._name}' did not start ({cause}): {cure}")
 
     def _cure_for_refusal(self) -> str:
         cure = "check the key in its 'headers'"
@@ -133,30 +143,35 @@ class McpConnection:
             stop.check()
         return (future if future.done() else self._serving).result()
 
+    async def _connect(self, stack: AsyncExitStack) -> Client:
+        """Connects by stdio or HTTP. If streamable HTTP fails, the older SSE is tried."""
+
+        async def open_client(pipes: Any) -> Client:
+            # With validation, the SDK fails a tool whose output schema it can't read.
+            client = Client(pipes, validate_tool_results=False)
+            return await stack.enter_async_context(client)
+
+        url = self._spec.url
+        if not url:
+            return await open_client(self._stdio())
+        if self._spec.type == "sse":
+            return await open_client(self._sse(url))
+        try:
+            return await open_client(self._open_streamable_http(url))
+        except Exception as error:
+            self.check_login(error)
+            try:
+                return await open_client(self._sse(url))
+            except Exception as sse_error:
+                self.check_login(sse_error)
+                raise error from None
+
     async def _serve(self, ready: Future[tuple[Client, list[Tool]]]) -> None:
+        """Connects, hands the client and its tools to `ready`, and waits to be cancelled."""
         spec = self._spec
         with anyio.fail_after(spec.timeout or _START_SECONDS) as starting:
             async with AsyncExitStack() as stack:
-
-                async def connect(pipes: Any) -> Client:
-                    # With validation, the SDK fails a tool whose output schema it can't read.
-                    client = Client(pipes, validate_tool_results=False)
-                    return await stack.enter_async_context(client)
-
-                if not spec.url:
-                    client = await connect(self._stdio())
-                elif spec.type == "sse":
-                    client = await connect(self._sse(spec.url))
-                else:
-                    try:
-                        client = await connect(self._open_streamable_http(spec.url))
-                    except Exception as error:
-                        self.check_login(error)
-                        try:
-                            client = await connect(self._sse(spec.url))
-                        except Exception as second:
-                            self.check_login(second)
-                            raise error from None
+                client = await self._connect(stack)
                 page = await client.list_tools()
                 tools = list(page.tools)
                 while page.next_cursor:
@@ -189,10 +204,13 @@ class McpConnection:
         return sse_client(url, httpx_client_factory=lambda *_, **__: self._http(url))
 
     def _stdio(self) -> Any:
-        spec, command = self._spec, self._spec.command or ()
-        if shutil.which(path := " ".join(command)):  # A path with spaces, as other clients allow.
+        spec = self._spec
+        command = self._spec.command or ()
+        path = " ".join(command)
+        if shutil.which(path):  # A path with spaces, as other clients allow.
             command = (path,)
-        words, folder = [*command, *spec.args], self._folder / expand_user(spec.cwd)
+        words = [*command, *spec.args]
+        folder = self._folder / expand_user(spec.cwd)
         added = {**self._env, **spec.env}
         (shell, *args), env = build_command(
             words, folder, added, self._sandbox, self._withheld, self._pipe

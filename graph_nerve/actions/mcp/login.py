@@ -29,7 +29,7 @@ _FIXED_REDIRECT = "http://127.0.0.1:33419/{issuer_hash}/callback"
 
 @dataclass(frozen=True)
 class Login(OAuthSteps):
-    """What a person has asked for, as the steps of the SDK's flow that it changes."""
+    """The options of a login. It overrides the steps of the SDK's flow that they change."""
 
     url: str
     scopes: Sequence[str] = ()
@@ -100,8 +100,10 @@ def log_out(url: str) -> bool:
 
 
 def _settings_for(login: Login, *, listens: bool) -> ServerSettings:
-    # Where nothing listens, the port needn't be free.
-    redirect = login.redirect_uri or (None if listens and not login.client_id else _FIXED_REDIRECT)
+    redirect = login.redirect_uri or None
+    # The SDK picks a free port only if it listens there, and the client can be registered for it.
+    if not redirect and (login.client_id or not listens):
+        redirect = _FIXED_REDIRECT
     try:
         if login.redirect_uri and urlsplit(login.redirect_uri).scheme not in ("http", "https"):
             raise ValueError
@@ -138,6 +140,6 @@ def _explain_errors(what: str, url: str, mask: Mask) -> Iterator[None]:
             "port_unavailable": f"{error}: free that port, or pass --no-browser",
             "invalid_settings": "--redirect-uri needs 127.0.0.1 and a port, or else --no-browser",
         }.get(error.reason, str(error))
-        said = f"; it said: {error.description}" if error.description else ""
+        detail = f"; it said: {error.description}" if error.description else ""
         kind = UsageError if error.reason in ("invalid_url", "invalid_settings") else SetupError
-        raise kind(mask(f"{what}: {cause}{said}")) from None
+        raise kind(mask(f"{what}: {cause}{detail}")) from None

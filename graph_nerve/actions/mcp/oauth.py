@@ -38,7 +38,8 @@ class _MaskingStore(FileOAuthStore):
         self._mask = mask
 
     async def get(self, key: StoreKey) -> str | None:
-        self._learn(value := await super().get(key))
+        value = await super().get(key)
+        self._learn(value)
         return value
 
     async def compare_and_set(
@@ -49,10 +50,11 @@ class _MaskingStore(FileOAuthStore):
 
     def _learn(self, value: str | None) -> None:
         with suppress(ValidationError):  # The SDK ignores a value that it can't read, too.
-            if tokens := value and StoredTokens.model_validate_json(value).tokens:
+            tokens = StoredTokens.model_validate_json(value).tokens if value else None
+            if tokens:
                 found = [tokens.access_token, tokens.refresh_token, tokens.extra.get("id_token")]
                 found.append(tokens.client and tokens.client.client_secret)
-                secrets = [one for one in found if isinstance(one, str)]
+                secrets = [token for token in found if isinstance(token, str)]
                 self._mask.add("MCP_LOGIN", filter(could_be_secret, secrets))
 
 
@@ -99,7 +101,8 @@ def ask_for_login(name: str, url: str, error: BaseException) -> str | None:
     """Returns a message with the command to type, if a login would cure `error`."""
     if not isinstance(error, AuthorizationRequiredError):
         return None
-    challenge, is_first = error.challenge, error.reason == "no_tokens"
+    challenge = error.challenge
+    is_first = error.reason == "no_tokens"
     if is_first and not (challenge and (challenge.resource_metadata_url or challenge.scopes)):
         return None  # Nothing says that this server uses OAuth.
     flags = [f"--scope={scope}" for scope in challenge.scopes] if challenge else []

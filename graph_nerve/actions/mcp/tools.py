@@ -32,13 +32,16 @@ class McpClient:
     def __init__(
         self, name: str, spec: McpServer, connect: Callable[[StopSignal], McpConnection]
     ) -> None:
-        self._name, self._spec, self._connect = name, spec, connect
+        self._name = name
+        self._spec = spec
+        self._connect = connect
         self._link: McpConnection | None = None
         self._connecting = threading.Lock()
 
     def actions(self, stop: StopSignal) -> list[Action]:
         self._link = self._connect(stop)
-        tools, spec = {tool.name: tool for tool in self._link.tools}, self._spec
+        tools = {tool.name: tool for tool in self._link.tools}
+        spec = self._spec
         confirmed = spec.confirm if isinstance(spec.confirm, tuple) else ()
         chosen = list(tools) if spec.tools is None or "*" in spec.tools else spec.tools
         for name in (*chosen, *confirmed):
@@ -47,14 +50,16 @@ class McpClient:
                 raise TaskletError(f"the MCP server '{self._name}' has no tool '{name}': {hint}")
         actions: dict[str, Action] = {}
         # Valid names go first, so that a corrected name can't take one of them.
-        for name in sorted((n for n in chosen if n not in spec.disabled_tools), key=_needs_change):
+        enabled = [name for name in chosen if name not in spec.disabled_tools]
+        for name in sorted(enabled, key=_needs_change):
             action = self._action(tools[name], spec.confirm is True or name in confirmed)
             action.name = make_unique_name(spec.prefix, name, actions)
             actions[action.name] = action
         return list(actions.values())
 
     def close(self) -> None:
-        link, self._link = self._link, None
+        link = self._link
+        self._link = None
         if link:
             link.close()
 
@@ -102,10 +107,12 @@ class McpClient:
 def make_unique_name(prefix: str | None, name: str, taken: Container[str]) -> str:
     """Returns `name` with its prefix, changed so that providers accept it and it isn't `taken`."""
     if prefix:
-        name = f"{prefix}{'' if prefix.endswith(('_', '-')) else '_'}{name}"
+        separator = "" if prefix.endswith(("_", "-")) else "_"
+        name = f"{prefix}{separator}{name}"
     valid = _INVALID.sub("_", name)[:64]
     while valid in taken:
-        valid = f"{valid[:57]}_{hashlib.sha256(f'{name} {valid}'.encode()).hexdigest()[:6]}"
+        digest = hashlib.sha256(f"{name} {valid}".encode()).hexdigest()
+        valid = f"{valid[:57]}_{digest[:6]}"
     return valid
 
 
@@ -118,11 +125,11 @@ def mcp_outcome(result: types.CallToolResult, log: RunLog) -> Outcome:
     texts = [part.content for part in parts]
     data = result.structured_content
     if data is not None and not _is_spelt_out(data, texts):
-        spelt = as_text(data)
+        data_text = as_text(data)
         for block, part in zip(result.content, parts, strict=True):
             if encoded := _get_base64(block):  # Else the model would read a picture's base64.
-                spelt = spelt.replace(encoded, part.content)
-        texts.append(spelt)
+                data_text = data_text.replace(encoded, part.content)
+        texts.append(data_text)
     if result.is_error:
         return failure("\n".join(texts))
     pictures = [name for part in parts for name in part.pictures]
@@ -137,9 +144,11 @@ def _part(block: types.ContentBlock, log: RunLog) -> Outcome:
         return Outcome(content=item.text)
     encoded = _get_base64(block)
     name = f"{item.uri}: " if isinstance(item, types.BlobResourceContents) else ""
-    if not (picture := from_base64(encoded, log)).error:
+    picture = from_base64(encoded, log)
+    if not picture.error:
         return picture
-    size, kind = len(encoded.rstrip("=")) * 3 // 4, item.mime_type or "binary data"
+    size = len(encoded.rstrip("=")) * 3 // 4
+    kind = item.mime_type or "binary data"
     return Outcome(content=f"[{name}{kind}, {size} bytes, which can't be shown]")
 
 

@@ -32,8 +32,12 @@ class PythonFile:
         sandbox: Sandbox | None,
         withheld: Collection[str],
     ) -> None:
-        self._settings, self._sandbox, self._withheld = dict(settings), sandbox, withheld
-        self._file, self._folder, self._env = file, folder, env
+        self._settings = dict(settings)
+        self._sandbox = sandbox
+        self._withheld = withheld
+        self._file = file
+        self._folder = folder
+        self._env = env
         self._running = ExitStack()
         self._worker: subprocess.Popen[bytes] | None = None
         self._one_call = threading.Lock()
@@ -62,22 +66,24 @@ class PythonFile:
         self._running.close()
 
     def _ask(self, order: dict[str, Any], seconds: float, stop: StopSignal) -> dict[str, Any]:
+        """Sends the worker an order, and returns its answer. A dead worker is started again."""
         with self._one_call:
             if self._worker is None or self._worker.poll() is not None:
                 self._start()
             worker = self._worker
             assert worker
             try:
-                if line := stop.run_with_timeout(
-                    seconds, lambda: _exchange(worker, order | {"settings": self._settings})
-                ):
+                order = order | {"settings": self._settings}
+                line = stop.run_with_timeout(seconds, lambda: _exchange(worker, order))
+                if line:
                     return dict(json.loads(line))
-                said = self._log.last_line()
+                last_line = self._log.last_line()
             except BaseException:
                 self.close()
                 raise
             self.close()
-            return {"broken": f"{self._file}:1: its process died ({said or worker.returncode})"}
+            cause = last_line or worker.returncode
+            return {"broken": f"{self._file}:1: its process died ({cause})"}
 
     def _start(self) -> None:
         self.close()

@@ -48,6 +48,10 @@ def _instance(kind: type, settings: dict[str, str]) -> Any:
 
 
 def _answer(file: Path, order: dict[str, Any]) -> dict[str, Any]:
+    """Runs an order that has `args`, or else describes the action that it names.
+
+    If the action can't be loaded, the answer has the cause under `broken`.
+    """
     try:
         action = _action(file, order["name"], tuple(order["settings"].items()))
     except (Exception, SystemExit) as error:
@@ -66,7 +70,8 @@ def _answer(file: Path, order: dict[str, Any]) -> dict[str, Any]:
 
 
 def serve(file: Path) -> None:
-    orders, answers = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
+    orders = os.fdopen(os.dup(0))
+    answers = os.fdopen(os.dup(1), "w")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # What an action prints goes to stderr, so it isn't taken for its result.
     for line in orders:

@@ -52,7 +52,10 @@ def wrap_command(
     }
     # The tasklet's variables are set only inside, or LD_PRELOAD would act on bwrap itself.
     assignments = [f"{name}={value}" for name, value in added.items() if name.isidentifier()]
-    carriers = {f"GRAPH_NERVE_SET_{n}": one for n, one in enumerate(["TMPDIR=/tmp", *assignments])}
+    carriers = {
+        f"GRAPH_NERVE_SET_{number}": assignment
+        for number, assignment in enumerate(["TMPDIR=/tmp", *assignments])
+    }
     exports = " ".join(f'"${name}"' for name in carriers)
     script = f'export {exports}; unset {" ".join(carriers)}; exec "$@"'
     options = ["--cap-drop", "ALL", *_mounts(sandbox), "--chdir", str(real_path(folder))]
@@ -61,7 +64,7 @@ def wrap_command(
 
 
 def _bar_sockets(bwrap: list[str], program: list[str]) -> list[str]:
-    """Joins the two into a command line whose program can reach no Unix socket outside.
+    """Returns the whole command line, in which the program can reach no Unix socket outside.
 
     No mount can ensure that: a read-only one allows connecting, and a socket may be anywhere.
     """
@@ -69,7 +72,8 @@ def _bar_sockets(bwrap: list[str], program: list[str]) -> list[str]:
         machines = " or ".join(seccomp.MACHINES)
         raise SetupError(f"a sandbox needs an {machines} machine: use one, {_UNSANDBOXED}")
     if landlock.is_available():
-        python, script = real_path(Path(sys.executable)), real_path(Path(landlock.__file__))
+        python = real_path(Path(sys.executable))
+        script = real_path(Path(landlock.__file__))
         return [*bwrap, "--", str(python), "-I", "-S", str(script), *program]
     with_filter_open = ["/bin/sh", "-c", 'exec "$@" 9<"$0"', seccomp.filter_path()]
     return [*with_filter_open, *bwrap, "--seccomp", "9", "--", *program]
@@ -77,16 +81,21 @@ def _bar_sockets(bwrap: list[str], program: list[str]) -> list[str]:
 
 def _launcher(sandbox: Sandbox) -> list[str]:
     """Returns the words that start bubblewrap, with the network that the program is to have."""
-    if not (bwrap := _find_program("bwrap", sandbox)):
+    bwrap = _find_program("bwrap", sandbox)
+    if not bwrap:
         raise SetupError(
             f"a sandbox needs bubblewrap: install it (apt install bubblewrap), {_UNSANDBOXED}"
         )
     if not sandbox.loopback:
-        return [bwrap, "--unshare-all", *["--share-net"] * sandbox.network]
-    if not (nsenter := _find_program("nsenter", sandbox)):
+        if sandbox.network:
+            return [bwrap, "--unshare-all", "--share-net"]
+        return [bwrap, "--unshare-all"]
+    nsenter = _find_program("nsenter", sandbox)
+    if not nsenter:
         raise Refusal("Beside a job, the sandbox needs nsenter (util-linux), which is missing.")
     user, net = sandbox.loopback
-    # What bubblewrap shares is then the job's network. It would take us for root in there.
+    # After nsenter, `--share-net` shares the job's network. In the job's user namespace we are
+    # root, so our own ids are set again.
     joined = [nsenter, "--preserve-credentials", f"--user={user}", f"--net={net}", "--"]
     ids = ["--unshare-user", "--uid", str(os.getuid()), "--gid", str(os.getgid())]
     return [*joined, bwrap, "--unshare-all", "--share-net", *ids]
@@ -102,9 +111,12 @@ def _find_program(name: str, sandbox: Sandbox) -> str | None:
 
 
 def _mounts(sandbox: Sandbox) -> Iterator[str]:
-    table, sealed = _build_mount_table(sandbox), []
+    """Yields bwrap's mount options. Hidden folders turn read-only last, after mounts in them."""
+    table = _build_mount_table(sandbox)
+    sealed = []
     for path in sorted(table):
-        access, name = table[path], str(path)
+        access = table[path]
+        name = str(path)
         if access in ("read", "write"):
             yield from ("--bind" if access == "write" else "--ro-bind", name, name)
         elif access == "scratch":

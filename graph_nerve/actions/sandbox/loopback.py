@@ -20,7 +20,8 @@ _NS_GET_USERNS = 0xB701  # See ioctl_ns(2).
 
 def sandbox_with_jobs(context: CallContext, cleanup: ExitStack) -> Sandbox | None:
     """Returns the call's sandbox, with the loopback of any job of its agent or of one above."""
-    sandbox, scope = context.workspace.sandbox, context.scope
+    sandbox = context.workspace.sandbox
+    scope = context.scope
     if not sandbox or sandbox.network or not scope:
         return sandbox
     for job in map(scope.run.jobs.get, [*scope.outer_jobs, *job_handles(context.state)]):
@@ -29,10 +30,12 @@ def sandbox_with_jobs(context: CallContext, cleanup: ExitStack) -> Sandbox | Non
             continue
         for pid in _members(job.process.pid):
             with suppress(OSError):  # It has ended since.
-                cleanup.callback(os.close, net := os.open(f"/proc/{pid}/ns/net", os.O_RDONLY))
+                net = os.open(f"/proc/{pid}/ns/net", os.O_RDONLY)
+                cleanup.callback(os.close, net)
                 if os.path.samestat(os.fstat(net), Path("/proc/self/ns/net").stat()):
                     continue  # Bubblewrap's first process stays outside.
-                cleanup.callback(os.close, owner := fcntl.ioctl(net, _NS_GET_USERNS))
+                owner = fcntl.ioctl(net, _NS_GET_USERNS)
+                cleanup.callback(os.close, owner)
                 ours = f"/proc/{os.getpid()}/fd"  # Unlike the job's own paths, these outlast it.
                 return replace(sandbox, loopback=(f"{ours}/{owner}", f"{ours}/{net}"))
     return sandbox

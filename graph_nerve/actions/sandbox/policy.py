@@ -51,21 +51,19 @@ class Sandbox:
         named: Iterable[Path],
         secrets: Collection[str],
     ) -> "Sandbox":
-        working, data = real_path(working_folder), real_path(data_folder())
-        own, writable = [working, *map(real_path, folders)], {working, *map(real_path, write)}
+        """Builds a sandbox from a tasklet's settings. Raises `SetupError` for unsafe ones."""
+        working = real_path(working_folder)
+        data = real_path(data_folder())
+        own = [working, *map(real_path, folders)]
+        writable = {working, *map(real_path, write)}
         for path in (*write, *hide):
             if _may_be_planted(path, writable - {real_path(path)} | {working}):
                 cure = "name its target"
                 raise SetupError(f"sandbox: {path} is a link that a run could change: {cure}")
-        for path in (one for one in map(real_path, write) if data in (one, *one.parents)):
-            if not (path.is_relative_to(working) and working.is_relative_to(data)):
-                raise SetupError(f"sandbox: {path} is in the data folder: name another")
-        for path in (one for one in write if not real_path(one).is_relative_to(working)):
-            if not path.exists():
-                raise SetupError(f"sandbox: there is no {path} to write to: create it")
+        _check_write_paths(write, working, data)
         if is_inside(real_path(config_folder()), writable):
             # Only what exists can be hidden, and a run must not write the next run's config.
-            with suppress(OSError):  # Then neither can the run.
+            with suppress(OSError):  # If we can't create it, neither can the run.
                 config_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         private = set(private_paths()) - {data}  # On macOS the two folders are one.
         shown = {real_path(path) for path in named if not _may_be_planted(path, writable)}
@@ -78,10 +76,9 @@ class Sandbox:
             frozenset(map(real_path, find_credentials(*own))),
             secrets,
         )
-        is_stores = (
-            working.is_relative_to(data) and real_path(copies_folder()) not in working.parents
-        )
-        if is_stores or sandbox.access(working) == "hide":
+        is_workers_copy = real_path(copies_folder()) in working.parents
+        is_in_store = working.is_relative_to(data) and not is_workers_copy
+        if is_in_store or sandbox.access(working) == "hide":
             raise SetupError(f"sandbox: the working folder {working} is hidden: work in another")
         return sandbox
 
@@ -90,7 +87,7 @@ class Sandbox:
 
         def common(ours: frozenset[Path], theirs: frozenset[Path]) -> frozenset[Path]:
             return frozenset(
-                p for p in ours | theirs if is_inside(p, ours) and is_inside(p, theirs)
+                path for path in ours | theirs if is_inside(path, ours) and is_inside(path, theirs)
             )
 
         return replace(
@@ -121,29 +118,43 @@ class Sandbox:
         table |= {real_path(Path(name)): "scratch" for name in ("/tmp", "/var/tmp", "/dev/shm")}
         code = list(map(real_path, _OUR_CODE))
         programs = [real_path(expand_user(name)) for name in os.get_exec_path()]
-        names = [real_path(Path("/etc/resolv.conf"))] if self.network else []
+        resolver = [real_path(Path("/etc/resolv.conf"))] if self.network else []
         table |= dict.fromkeys(self.writable, "write")
-        for path in sorted({*code, *programs, *names} - table.keys()):
+        # Programs must start even if they are installed in a hidden or a temporary folder.
+        for path in sorted({*code, *programs, *resolver} - table.keys()):
             if access_in(table, path) in ("hide", "scratch"):
                 table[path] = "read"
         # Otherwise a run could change our own code, which runs outside the sandbox.
         table |= {path: "read" for path in code if path not in self.writable}
         table |= dict.fromkeys(self.credentials - self.named - self.writable, "hide")
-        table[data := real_path(data_folder())] = "hide"
+        data = real_path(data_folder())
+        table[data] = "hide"
         for path in sorted((self.folders | self.named) - {data}):
             if access_in(table, path) in ("hide", "scratch"):
                 table[path] = "read"
-        table = {path: one for path, one in table.items() if not is_inside(path, self.hidden)}
+        table = {path: access for path, access in table.items() if not is_inside(path, self.hidden)}
         return table | dict.fromkeys(self.hidden, "hide")
 
 
 def access_in(table: Mapping[Path, Access], path: Path) -> Access:
-    return next(table[one] for one in (path, *path.parents) if one in table)
+    """Returns the entry of `path`, or of its nearest parent that has one."""
+    return next(table[place] for place in (path, *path.parents) if place in table)
+
+
+def _check_write_paths(write: Collection[Path], working: Path, data: Path) -> None:
+    for path in map(real_path, write):
+        is_in_workers_copy = path.is_relative_to(working) and working.is_relative_to(data)
+        if path.is_relative_to(data) and not is_in_workers_copy:
+            raise SetupError(f"sandbox: {path} is in the data folder: name another")
+    for path in write:
+        if not real_path(path).is_relative_to(working) and not path.exists():
+            raise SetupError(f"sandbox: there is no {path} to write to: create it")
 
 
 def _may_be_planted(path: Path, writable: Collection[Path]) -> bool:
     """Checks whether `path` leaves a writable folder through a link that a run may have made."""
-    passed = (real_path(one) for one in path.parents)
-    return any(is_inside(one, writable) for one in passed) and (
-        real_path(path) != Path(os.path.normpath(path)) and not is_inside(real_path(path), writable)
-    )
+    if not any(is_inside(real_path(parent), writable) for parent in path.parents):
+        return False
+    target = real_path(path)
+    has_link = target != Path(os.path.normpath(path))
+    return has_link and not is_inside(target, writable)

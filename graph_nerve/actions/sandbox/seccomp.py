@@ -1,7 +1,7 @@
 """A seccomp filter that keeps a sandboxed program from every named Unix socket.
 
 It is for kernels whose Landlock can't. A filter can't read an address, so it refuses to make any
-socket that could be pointed at one. A connected pair, which asyncio and many others need, can't be.
+socket that could be pointed at one. It allows connected pairs, which asyncio and many others need.
 """
 
 import errno
