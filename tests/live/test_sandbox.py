@@ -187,6 +187,21 @@ def test_a_symlink_made_by_a_run_does_not_widen_the_sandbox(space, outside):
     assert "is a link" in graph_nerve.resume(played.run).reason
 
 
+def test_a_program_inherits_no_secret_by_its_shape_or_its_name(space, monkeypatch):
+    variables = {
+        "DB_PASS": "tulip-harbour-9",
+        "MYSQL_PWD": "maple-lantern-4",
+        "DATABASE_URL": "postgres://app:otter-canyon-7@localhost/shop",
+        "SHORT_PASSWORD": "abc",
+        "SIGNING_KEY_FILE": "./signing.pem",
+        "SHOP_URL": "https://localhost/shop",
+    }
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    inherited = shell(space, "env | cut -d= -f1").outputs[0].split()
+    assert variables.keys() & inherited == {"SHOP_URL"}
+
+
 def test_a_tasklets_env_takes_effect_only_inside_the_sandbox(space, outside):
     env = {"LD_DEBUG": "libs", "LD_DEBUG_OUTPUT": str(outside / "loader"), "A": "it's $$HOME"}
     assert "it's $HOME" in shell(space, 'echo "$A"', env=env).outputs[0].splitlines()

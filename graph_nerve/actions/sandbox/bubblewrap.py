@@ -14,6 +14,7 @@ from graph_nerve.actions.sandbox import landlock, seccomp
 from graph_nerve.actions.sandbox.policy import Sandbox, Table, access_in
 from graph_nerve.core.errors import SetupError
 from graph_nerve.core.outcome import Refusal
+from graph_nerve.core.secret_rule import find_secrets
 from graph_nerve.core.text import first_line
 from graph_nerve.machine.paths import real_path
 
@@ -45,11 +46,7 @@ def wrap_command(
     bwrap stays in the process group that we supervise, and killing that ends its PID namespace.
     So we don't need `--die-with-parent`, which would fire when the starting thread ends.
     """
-    env = {
-        name: value
-        for name, value in inherited.items()
-        if name not in sandbox.secrets and not credentials.VARIABLES.search(name)
-    }
+    env = {name: value for name, value in inherited.items() if _may_inherit(name, value, sandbox)}
     # The tasklet's variables are set only inside, or LD_PRELOAD would act on bwrap itself.
     assignments = [f"{name}={value}" for name, value in added.items() if name.isidentifier()]
     carriers = {
@@ -61,6 +58,17 @@ def wrap_command(
     options = ["--cap-drop", "ALL", *_mounts(sandbox), "--chdir", str(real_path(folder))]
     bwrap = [*_launcher(sandbox), *options]
     return _bar_sockets(bwrap, ["/bin/sh", "-c", script, "sh", *words]), env | carriers
+
+
+def _may_inherit(name: str, value: str, sandbox: Sandbox) -> bool:
+    """Checks that an environment variable holds no secret, and is not named like one.
+
+    The secret rule passes over values that are too short or common to mask, and paths to keys.
+    A sandboxed program must not get those either, so the name is tested too.
+    """
+    if name in sandbox.secrets or credentials.VARIABLES.search(name):
+        return False
+    return not find_secrets(name, value)
 
 
 def _bar_sockets(bwrap: list[str], program: list[str]) -> list[str]:
