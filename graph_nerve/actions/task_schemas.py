@@ -15,7 +15,7 @@ from graph_nerve.core.changes import Change, Finish
 from graph_nerve.core.outcome import Outcome, Refusal
 from graph_nerve.core.text import as_text
 from graph_nerve.core.values import check_storable
-from graph_nerve.spec.argument import Argument
+from graph_nerve.spec.action import Argument
 from graph_nerve.spec.definition import Definition
 from graph_nerve.spec.references import look_up
 
