@@ -67,16 +67,18 @@ class ActionFactory:
         if space not in NAMESPACES:
             return plugin_action(full_name, is_sandboxed=bool(self._sandbox))
         found = getattr(import_module(f"graph_nerve.actions.builtin.{space}"), name)
-        action: Action
-        if space == "rag":  # It holds an index, so each run makes its own.
-            action = found(self.retriever)
-        elif space == "image":  # It holds a pipeline, likewise.
-            action = found(self.run, self._variables, self._sandbox)
-        else:
-            action = found.model_copy()
+        action: Action = self._copy_for_run(space, found)
         if name == "task_complete" and isinstance(self.box, Tasklet) and self.box.output:
             return require_schema(self.box.output, action)
         return action
+
+    def _copy_for_run(self, space: str, built_in: Any) -> Any:
+        """Returns this run's own action. `rag` and `image` hold resources, so are made anew."""
+        if space == "rag":
+            return built_in(self.retriever)
+        if space == "image":
+            return built_in(self.run, self._variables, self._sandbox)
+        return built_in.model_copy()
 
     def add_plugins(self, catalog: Catalog, spaces: Iterable[str]) -> None:
         add_plugins(catalog, spaces, self.run.warn, is_sandboxed=bool(self._sandbox))
