@@ -24,11 +24,13 @@ def format_request(request: ApprovalRequested) -> Iterator[StyledLine]:
     yield "bold", f"    {command}"
     yield "dim", "y: once; n: no; other words: no, and tell the model"
     yield "dim", f"a: for the rest of the run, {format_cover(request.edits_in)}"
-    if words := _suggest_words(request):
-        cover = _escape_invisible(format_cover(first_words=words))
+    suggested = _suggest_words(request)
+    words = _words_of(request)
+    if suggested:
+        cover = _escape_invisible(format_cover(first_words=suggested))
         yield "dim", f"w: for the rest of the run, {cover}; w WORDS picks others"
-    elif words := _words_of(request):
-        example = _escape_invisible(f"as in `w {shlex.quote(words[0])}`")
+    elif words:
+        example = _format_example(words)
         yield "dim", f"w WORDS: for the rest of the run, plain commands that start so, {example}"
 
 
@@ -40,20 +42,33 @@ def read_verdict(answer: str, request: ApprovalRequested) -> Verdict | str:
     if word in ("a", "always"):
         return Verdict(approved=True, always=True, edits_in=request.edits_in)
     if word == "w" or word.startswith("w "):
-        words = split_plain_command(answer[2:]) if answer[2:] else _suggest_words(request)
-        if not request.runs_command:
-            return "w covers only commands, and this call is none: answer y, a or n."
-        if not (own := _words_of(request)):
-            return _NOT_PLAIN
-        if not (words and starts_with(request.command, words)):
-            example = _escape_invisible(f"as in `w {shlex.quote(own[0])}`")
-            return f"w takes the first words of this command, {example}: answer again."
-        return Verdict(approved=True, always=True, first_words=words)
+        return _approve_first_words(answer[2:], request)
     return Verdict(approved=False, reason="" if word in ("n", "no") else answer)
 
 
+def _approve_first_words(typed: str, request: ApprovalRequested) -> Verdict | str:
+    """Reads the answer `w`, where `typed` is the text after it."""
+    if not request.runs_command:
+        return "w covers only commands, and this call is none: answer y, a or n."
+    command_words = _words_of(request)
+    if not command_words:
+        return _NOT_PLAIN
+    words = split_plain_command(typed) if typed else _suggest_words(request)
+    if not (words and starts_with(request.command, words)):
+        example = _format_example(command_words)
+        return f"w takes the first words of this command, {example}: answer again."
+    return Verdict(approved=True, always=True, first_words=words)
+
+
+def _format_example(words: list[str]) -> str:
+    return _escape_invisible(f"as in `w {shlex.quote(words[0])}`")
+
+
 def _words_of(request: ApprovalRequested) -> list[str]:
-    return (request.runs_command and split_plain_command(request.command)) or []
+    """Returns the words of a plain command, and none for any other call."""
+    if not request.runs_command:
+        return []
+    return split_plain_command(request.command) or []
 
 
 def _suggest_words(request: ApprovalRequested) -> list[str]:
@@ -63,11 +78,15 @@ def _suggest_words(request: ApprovalRequested) -> list[str]:
     So with such an argument, the person must choose.
     """
     words = _words_of(request)
-    ends = (n + 1 for n, word in enumerate(words) if n and not word.startswith("-"))
-    end = next(ends, None)
-    return words[:end] if not end or re.fullmatch(r"[\w.-]+", words[end - 1]) else []
+    for count, word in enumerate(words[1:], 2):
+        if not word.startswith("-"):
+            is_name = re.fullmatch(r"[\w.-]+", word)
+            return words[:count] if is_name else []
+    return words
 
 
 def _escape_invisible(line: str) -> str:
     """Escapes the characters that a terminal would not show."""
-    return "".join(c if c.isprintable() or c == "\t" else ascii(c)[1:-1] for c in line)
+    return "".join(
+        char if char.isprintable() or char == "\t" else ascii(char)[1:-1] for char in line
+    )

@@ -44,7 +44,6 @@ from graph_nerve.views.summaries import format_runs
 from graph_nerve.views.text import format_cost
 
 MAX_CONCURRENCY = 200
-_NEED_MORE = {"failed", "limit"}
 
 
 class ResultsFile(NamedTuple):
@@ -64,23 +63,27 @@ def check_output(name: str, source: Path) -> ResultsFile:
         tempfile.TemporaryFile(dir=path.parent).close()
     except OSError as error:
         raise UsageError(f"can't write {name}: {error.strerror}") from None
-    return ResultsFile(require_writable(name) if path.exists() else path, Path(name).suffix.lower())
+    if path.exists():
+        path = require_writable(name)
+    return ResultsFile(path, Path(name).suffix.lower())
 
 
-def write_results(results: Results, output: ResultsFile) -> None:
+def _write_file(results: Results, output: ResultsFile) -> None:
+    """Replaces the file in one step, so it is always the old one or the whole new one."""
     try:
         with open_output(output.path) as file:
-            _write(results, output.suffix, file)
+            _write_format(results, output.suffix, file)
     except OSError as error:
         cure = "the runs are stored, so mend that and give the same command again"
         raise SetupError(f"can't write {output.path} ({error.strerror}): {cure}") from None
 
 
-def _write(results: Results, suffix: str, file: IO[bytes]) -> None:
+def _write_format(results: Results, suffix: str, file: IO[bytes]) -> None:
     if suffix == ".xlsx":
         from graph_nerve.documents.tables.results_workbook import LONG_CELLS, write_workbook
 
-        if count := write_workbook(results, file):
+        count = write_workbook(results, file)
+        if count:
             print_note(f"texts too long for a cell are whole in the sheet '{LONG_CELLS}': {count}")
         return
     lines: Iterable[str] = format_json_lines(results)
@@ -100,12 +103,7 @@ def run_batch(tasklet: Runnable, arguments: Namespace) -> int:
         batch = Batch(plan, arguments.run_id or "row")
         _warn(plan)
         progress = BatchProgress(plan)
-        if done := progress.finished_before:
-            cure = "to do them again, add --run-id with a new name"
-            print_note(f"{done} of {progress.total} rows were finished before: {cure}")
-        if each := arguments.max_cost:
-            most = format_cost(float(each) * (left := progress.total - done))
-            print_note(f"--max-cost applies to each row: {left} rows may cost up to {most}")
+        _note_what_is_left(progress, arguments.max_cost)
         gc.freeze()  # Else every full collection walks all that has been imported.
         with _put_off_signals(batch.interrupt):
             try:
@@ -131,8 +129,9 @@ def submit_batch(tasklet: Runnable, arguments: Namespace) -> int:
                 if not (arguments.wait or arguments.json):
                     print(run_id, flush=True)
         finally:
-            for row in (row for row in plan if row.problem):
-                print_err(f"failed: {row.run.reason}")
+            for row in plan:
+                if row.problem:
+                    print_err(f"failed: {row.run.reason}")
         if arguments.wait or arguments.json:
             _look_up_runs(plan, wait=arguments.wait)
         if arguments.json:
@@ -141,6 +140,17 @@ def submit_batch(tasklet: Runnable, arguments: Namespace) -> int:
             print(format_runs([row.run for row in plan if not row.problem]))
         ended = (row.run for row in plan if arguments.wait or row.problem)
         return max((exit_codes.of_run(run) for run in ended), default=0)
+
+
+def _note_what_is_left(progress: "BatchProgress", max_cost: str | None) -> None:
+    done = progress.finished_before
+    if done:
+        cure = "to do them again, add --run-id with a new name"
+        print_note(f"{done} of {progress.total} rows were finished before: {cure}")
+    if max_cost:
+        left = progress.total - done
+        most = format_cost(float(max_cost) * left)
+        print_note(f"--max-cost applies to each row: {left} rows may cost up to {most}")
 
 
 def _look_up_runs(plan: Plan, *, wait: bool) -> None:
@@ -196,7 +206,7 @@ def _write_results(plan: Plan, output: ResultsFile | None, *, as_json: bool) -> 
     schema = getattr(plan.tasklet, "output", None)
     results = Results(plan.columns, schema, ((row.cells, row.run) for row in plan))
     if output:
-        write_results(results, output)
+        _write_file(results, output)
     if as_json:
         _print_json(plan)
     elif not output:
@@ -216,14 +226,19 @@ def _sum_up(plan: Plan) -> int:
     """Says how the rows ended, and returns the exit code."""
     counts = Counter(row.run.status for row in plan)
     spent = sum((row.run.usage for row in plan), Usage())
-    ended = [f"{count} {status}" for status, count in counts.most_common()]
-    print_err(", ".join([*ended, *[f"cost {format_cost(spent.cost)}"] * bool(spent.cost)]))
-    if gated := sum(row.run.failed_gate for row in plan):
+    facts = [f"{count} {status}" for status, count in counts.most_common()]
+    if spent.cost:
+        facts.append(f"cost {format_cost(spent.cost)}")
+    print_err(", ".join(facts))
+    gated = sum(row.run.failed_gate for row in plan)
+    if gated:
         print_err(f"{gated} failed the gate")
     if counts["paused"]:
         print_err("to answer a paused row: graph-nerve resume RUN --approve (or --deny, or -P)")
     if any(map(is_unfinished, plan)):
-        mended = ", with the cause mended or the limit raised," * bool(counts.keys() & _NEED_MORE)
+        mended = ""
+        if counts["failed"] or counts["limit"]:
+            mended = ", with the cause mended or the limit raised,"
         print_err(f"the same command{mended} goes on with the unfinished rows")
     return max(exit_codes.of_run(row.run) for row in plan)
 
@@ -232,7 +247,11 @@ class BatchProgress:
     """Draws a bar in a terminal, and names the rows that did not complete. A log gets every row."""
 
     def __init__(self, rows: Iterable[Row]) -> None:
-        self.total = self.finished_before = self._done = self._failed = self._unpriced = 0
+        self.total = 0
+        self.finished_before = 0
+        self._done = 0
+        self._failed = 0
+        self._unpriced = 0
         self._cost = 0.0
         columns = BarColumn(), TextColumn("{task.description},"), TimeRemainingColumn(), "left"
         # A row may take minutes, and the default period would then hold too few to tell a speed.
@@ -244,7 +263,8 @@ class BatchProgress:
             self._charge(row.run, 1)
             if not is_unfinished(row):
                 self._count(row.run)
-                self.finished_before += not row.problem
+                if not row.problem:
+                    self.finished_before += 1
             if row.problem:
                 print_err(f"failed: {row.run.reason}")
         self._task = self._bar.add_task(self._describe(), total=self.total, completed=self._done)
@@ -262,20 +282,25 @@ class BatchProgress:
         self._bar.update(self._task, advance=1, description=self._describe())
         if run.reason or not sys.stderr.isatty():
             reason = f": {shorten(' '.join(run.reason.split()), 200)}" if run.reason else ""
-            which = f"{row.place} ({run.run_id}) " if run.run_id else ""  # Else the reason says.
-            said = f"{which}{run.status}{reason}"
-            print_err(f"[{self._done}/{self.total}] {said}")
+            # A row with no run is named by its reason.
+            which = f"{row.place} ({run.run_id}) " if run.run_id else ""
+            print_err(f"[{self._done}/{self.total}] {which}{run.status}{reason}")
 
     def _count(self, run: RunSummary) -> None:
         self._done += 1
-        self._failed += run.status not in ("complete", "paused", "interrupted")
+        if run.status not in ("complete", "paused", "interrupted"):
+            self._failed += 1
 
     def _charge(self, run: RunSummary, sign: int) -> None:
-        self._cost += sign * (run.usage.cost or 0)
-        self._unpriced += sign * (run.usage.cost is None)
+        """Adds the run's cost to the total, or with a `sign` of -1 takes it off."""
+        if run.usage.cost is None:
+            self._unpriced += sign
+        else:
+            self._cost += sign * run.usage.cost
 
     def _describe(self) -> str:
-        cost = f"${abs(self._cost):.{2 if self._cost >= 1 else 4}f}"
+        decimals = 2 if self._cost >= 1 else 4
+        cost = f"${abs(self._cost):.{decimals}f}"
         if self._unpriced:
             cost = f"over {cost}" if self._cost else "cost unknown"
         return f"{self._done}/{self.total} done, {self._failed} failed, {cost}"

@@ -12,9 +12,13 @@ from graph_nerve.views.summaries import format_state
 
 
 def require_writable(name: str) -> Path:
-    """Checks that a file is writable, but keeps its text: the run may be refused, or replay it."""
+    """Checks that a file is writable, without emptying it.
+
+    The run may yet be refused, or may read this very file as its replay script.
+    """
     try:
-        append_output(path := resolve_output(name), b"")
+        path = resolve_output(name)
+        append_output(path, b"")
     except OSError as error:
         raise UsageError(f"can't write {name}: {error.strerror}") from None
     return path
@@ -49,14 +53,17 @@ class EventRecorder:
         if not isinstance(event, events.RunStarted | events.Notice) or self._mode == "a":
             lines = "".join(f"{held.model_dump_json()}\n" for held in self._held)
             write(self._path, self._mode, lines)
-            self._held, self._mode = [], "a"
+            self._held = []
+            self._mode = "a"
 
 
 class StateSaver:
     """Keeps the `--save-to` file up to date."""
 
     def __init__(self, name: str, run: RunSummary) -> None:
-        self._path, self._run, self._requests = require_writable(name), run, RequestHistory()
+        self._path = require_writable(name)
+        self._run = run
+        self._requests = RequestHistory()
 
     def __call__(self, event: events.Event) -> None:
         if isinstance(event, events.ModelAsked):

@@ -18,15 +18,18 @@ class StoreOnce(Action):
     def __call__(
         self, parser: ArgumentParser, namespace: Namespace, values: Any, flag: str | None = None
     ) -> None:
-        given = vars(namespace).setdefault("_given", {})
-        is_switch = self.nargs == 0  # It stands for a value of another flag.
+        setters = vars(namespace).setdefault("_setters", {})  # The flag that set each value.
+        is_switch = self.nargs == 0  # Such as --force-format, which means --call-format xml.
         value = self.const if is_switch else values
-        if flag and (first := given.get(self.dest)):
-            agrees = (is_switch or first.nargs == 0) and value == getattr(namespace, self.dest)
+        earlier = setters.get(self.dest)
+        if flag and earlier:
+            has_switch = is_switch or earlier.nargs == 0
+            agrees = has_switch and value == getattr(namespace, self.dest)
             if not agrees:  # The values are not shown, as one may hold a secret.
-                names = "/".join((first if is_switch else self).option_strings)
+                named = earlier if is_switch else self
+                names = "/".join(named.option_strings)
                 parser.error(f"{names} takes one value, but was given two: keep one")
-        given[self.dest] = self
+        setters[self.dest] = self
         setattr(namespace, self.dest, value)
 
 
@@ -88,9 +91,14 @@ def refuse_batch_flags(arguments: Namespace) -> None:
 
 
 def add_setting(parser: ArgumentParser, name: str) -> None:
-    facts, default = SETTINGS[name].metadata, SETTINGS[name].default
-    switch = "store_true" if default is False else BooleanOptionalAction
-    kind = {"metavar": facts["metavar"]} if facts["metavar"] else {"action": switch}
+    facts = SETTINGS[name].metadata
+    kind: dict[str, Any]
+    if facts["metavar"]:
+        kind = {"metavar": facts["metavar"]}
+    elif SETTINGS[name].default is False:
+        kind = {"action": "store_true"}
+    else:
+        kind = {"action": BooleanOptionalAction}
     spellings = filter(None, [facts["short_flag"], flag_for(name)])
     parser.add_argument(*spellings, default=None, help=facts["help"], **kind)
 
@@ -157,12 +165,17 @@ def add_tasklet(parser: ArgumentParser) -> None:
 
 def tasklet_of(arguments: Namespace, default: str | None = None) -> str:
     """Returns the tasklet's name. Also moves the `B=2` of `-D A=1 B=2` to the definitions."""
-    more = [word for word in arguments.words if arguments.define and _DEFINITION.fullmatch(word)]
-    arguments.define += more
-    names = [word for word in (*arguments.words, arguments.tasklet) if word and word not in more]
+    definitions = [
+        word for word in arguments.words if arguments.define and _DEFINITION.fullmatch(word)
+    ]
+    arguments.define += definitions
+    names = [
+        word for word in (*arguments.words, arguments.tasklet) if word and word not in definitions
+    ]
     if len(names) > 1:
         raise UsageError(f"name one tasklet, not {' and '.join(names)}; quote a prompt after -P")
-    if not (name := names[0] if names else default):
+    name = names[0] if names else default
+    if not name:
         raise UsageError("name a tasklet, as in `graph-nerve run demo`")
     return str(name)
 
@@ -170,7 +183,8 @@ def tasklet_of(arguments: Namespace, default: str | None = None) -> str:
 def variables_of(arguments: Namespace) -> dict[str, str]:
     variables = {}
     for word in arguments.define:
-        if not (found := _DEFINITION.fullmatch(word)):
+        found = _DEFINITION.fullmatch(word)
+        if not found:
             raise UsageError(f"-D {word.partition('=')[0]}: write it as -D NAME=VALUE")
         variables[found[1]] = found[2]
     return variables
@@ -178,6 +192,7 @@ def variables_of(arguments: Namespace) -> dict[str, str]:
 
 def options_of(arguments: Namespace) -> dict[str, Any]:
     """Returns the flags of `add_options` as keywords for the public functions."""
-    given = {name: getattr(arguments, name) for name in ("generator", "judge", *_WITH_FLAGS)}
-    given |= {"attach": arguments.attach} if "attach" in arguments else {}
-    return given | {"variables": variables_of(arguments)}
+    options = {name: getattr(arguments, name) for name in ("generator", "judge", *_WITH_FLAGS)}
+    if "attach" in arguments:
+        options["attach"] = arguments.attach
+    return options | {"variables": variables_of(arguments)}

@@ -28,7 +28,8 @@ def read_prompt(arguments: Namespace) -> str | None:
         return cast(str | None, arguments.prompt)
     if "-" in arguments.attach:
         raise UsageError("stdin can be read once: pass - to either -P or --attach")
-    if not (text := _read_stdin("-P -").strip()):
+    text = _read_stdin("-P -").strip()
+    if not text:
         raise UsageError("-P - reads the prompt from stdin, which is empty: pipe some text in")
     return text
 
@@ -44,8 +45,10 @@ def read_stdin_variable(
     is_taken = "-" in (arguments.prompt, *arguments.attach) or STDIN in os.environ
     if is_taken or look_up(STDIN, variables) is not None or not sys.stdin or sys.stdin.isatty():
         return
-    if any(one.name.upper() == STDIN for one in wanted) and (text := _read_stdin("$STDIN")):
-        variables[STDIN] = text.removesuffix("\n")
+    if any(reference.name.upper() == STDIN for reference in wanted):
+        text = _read_stdin("$STDIN")
+        if text:
+            variables[STDIN] = text.removesuffix("\n")
 
 
 def _read_stdin(reader: str) -> str:
@@ -59,7 +62,7 @@ def _read_stdin(reader: str) -> str:
 
 
 def refuse_unread_input(arguments: Namespace) -> None:
-    """Refuses a task whose piped input would be dropped. Call it once stdin has had its readers."""
+    """Refuses a task whose piped input would be dropped. Call it after stdin has been read."""
     if has_unread_input(arguments):
         raise UsageError(UNREAD_INPUT)
 
@@ -93,5 +96,6 @@ def ask_for_variables(tasklet: "Runnable", variables: dict[str, str], *, own_pro
     except MissingVariables as missing:
         for name in missing.names:
             ask = getpass if name.lower() in secret_names(tasklet.secrets) else read_answer
-            if answer := ask(f"Value for ${name}: "):
+            answer = ask(f"Value for ${name}: ")
+            if answer:
                 variables[name] = answer

@@ -99,17 +99,21 @@ def overview() -> str:
 
 
 def dispatch(words: list[str]) -> int:
-    if words[:1] in (["-h"], ["--help"]) or not (words or os.environ.get("NERVE_TASKLET")):
-        print(overview(), end="", file=sys.stdout if words else sys.stderr)
-        return 0 if words else 2
-    if words[:1] in (["-V"], ["--version"]):
+    if not words and not os.environ.get("NERVE_TASKLET"):
+        print(overview(), end="", file=sys.stderr)
+        return 2
+    first_word = words[0] if words else ""
+    if first_word in ("-h", "--help"):
+        print(overview(), end="")
+        return 0
+    if first_word in ("-V", "--version"):
         from importlib.metadata import version
 
         print("graph-nerve", version("graph-nerve"))
         return 0
-    name, *rest = words if words and words[0] in COMMANDS else ["run", *words]
+    name, *rest = words if first_word in COMMANDS else ["run", *words]
     arguments = parser_for(name).parse_intermixed_args(rest)
-    if name != "doctor":  # It loads them itself, to tell each variable's source.
+    if name != "doctor":  # It loads the env files itself, to tell each variable's source.
         for file in getattr(arguments, "env_file", ()):
             load_env_file(file)
         load_env_file()
@@ -137,8 +141,8 @@ def run_command(words: list[str]) -> int:
     except Exception as error:
         import traceback
 
-        said = explain_disk_error(error)
-        print(f"error: {said}" if said else traceback.format_exc(), file=sys.stderr)
+        explanation = explain_disk_error(error)
+        print(f"error: {explanation}" if explanation else traceback.format_exc(), file=sys.stderr)
         code = 3  # Python's own exit code for a bug, 1, would say that the agent gave up.
     return code
 

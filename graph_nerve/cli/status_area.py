@@ -13,9 +13,12 @@ from rich.segment import SegmentLines
 
 _MOST_ROWS = 10
 _FRAME_SECONDS = 0.1
-# The first row is erased apart: erasing from a screen's corner makes tmux copy it to the history.
+# The first row is erased by itself, because erasing from the top left corner of the screen makes
+# tmux copy the screen to its history.
 _ERASE = "\r \x1b[J\r\x1b[2K"
-_HIDE_CURSOR, _SHOW_CURSOR, _NO_WRAP, _WRAP = "\x1b[?25l", "\x1b[?25h", "\x1b[?7l", "\x1b[?7h"
+_HIDE_CURSOR, _SHOW_CURSOR = "\x1b[?25l", "\x1b[?25h"
+_NO_WRAP, _WRAP = "\x1b[?7l", "\x1b[?7h"
+_CURSOR_UP = "\x1b[A"
 
 
 class StatusArea:
@@ -23,9 +26,12 @@ class StatusArea:
 
     def __init__(self, console: Console, content: Callable[[int], list[RenderableType]]) -> None:
         """`content` is given the width."""
-        self._console, self._content = console, content
-        self._lock, self._is_drawn = threading.RLock(), False
-        self._width, self._has_narrowed = console.width, False
+        self._console = console
+        self._content = content
+        self._lock = threading.RLock()
+        self._is_drawn = False
+        self._width = console.width
+        self._has_narrowed = False
         self._stopped = threading.Event()
         self._stopped.set()
 
@@ -57,16 +63,20 @@ class StatusArea:
     def _draw(self) -> None:
         console = self._console
         # Rows that a resize pushes over the top can't be erased, so most of the screen stays free.
-        # Each narrowing brings them nearer to it in tmux, so after one they leave room for more.
-        self._has_narrowed |= self._is_drawn and console.width < self._width
+        # In tmux, each narrowing moves our rows toward the top. After one, they are drawn at half
+        # the width, so that further narrowing doesn't wrap them.
+        if self._is_drawn and console.width < self._width:
+            self._has_narrowed = True
         self._width = console.width
         width = max(self._width // 2, 1) if self._has_narrowed else self._width
         room = max(min(_MOST_ROWS, console.height // 3), 2)
-        content, options = Group(*self._content(width)), console.options.update_width(width)
+        content = Group(*self._content(width))
+        options = console.options.update_width(width)
         rows = console.render_lines(content, options, pad=False)[-room:]
         with console.capture() as captured:
             console.print(SegmentLines(rows, new_lines=True), end="")
-        text, back = captured.get().removesuffix("\n"), "\x1b[A" * (len(rows) - 1)
+        text = captured.get().removesuffix("\n")
+        back = _CURSOR_UP * (len(rows) - 1)
         self._write(f"{_HIDE_CURSOR}{_ERASE}{_NO_WRAP}{text}{_WRAP}\r{back}")
         self._is_drawn = True
 

@@ -27,8 +27,11 @@ class PlainView:
 
     def __init__(self, run: RunSummary) -> None:
         self.run = run
-        self._doing, self._since, self._last_line = "starting", time.monotonic(), time.monotonic()
-        self._closed, self._unstarted = threading.Event(), UnstartedCalls()
+        self._doing = "starting"
+        self._last_event_time = time.monotonic()
+        self._last_line_time = time.monotonic()
+        self._closed = threading.Event()
+        self._unstarted = UnstartedCalls()
 
     def __enter__(self) -> Self:
         threading.Thread(target=self._heartbeat, daemon=True).start()
@@ -38,7 +41,7 @@ class PlainView:
         self._closed.set()
 
     def __call__(self, event: events.Event) -> None:
-        self._since = time.monotonic()
+        self._last_event_time = time.monotonic()
         if isinstance(event, events.ModelAsked):
             self._doing = "waiting for the model"
         elif isinstance(event, events.ActionStarted):
@@ -55,11 +58,11 @@ class PlainView:
 
     def write(self, lines: Iterable[StyledLine]) -> None:
         for style, text in lines:
-            self._last_line = time.monotonic()
+            self._last_line_time = time.monotonic()
             self._print(style, make_printable(text))
 
     def status(self) -> str:
-        waited = time.monotonic() - self._since
+        waited = time.monotonic() - self._last_event_time
         return f"{self._doing}, {waited:.0f} s ({format_usage(self.run.usage)})"
 
     def _print(self, style: str, text: str) -> None:
@@ -67,7 +70,7 @@ class PlainView:
 
     def _heartbeat(self) -> None:
         while not self._closed.wait(1):
-            if time.monotonic() - self._last_line >= QUIET_SECONDS:
+            if time.monotonic() - self._last_line_time >= QUIET_SECONDS:
                 self.write([("", f"... {self.status()}")])
 
 
@@ -82,7 +85,8 @@ class TerminalView(PlainView):
 
         super().__init__(run)
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
-        self._spinner, self._tail = Spinner("dots"), StreamTail()
+        self._spinner = Spinner("dots")
+        self._tail = StreamTail()
         self._area = StatusArea(self._console, self._rows)
 
     def __enter__(self) -> Self:

@@ -5,6 +5,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable
 from itertools import takewhile
+from typing import Any
 
 from graph_nerve.cli import exit_codes
 from graph_nerve.cli.files import EventRecorder, StateSaver
@@ -25,35 +26,32 @@ def watch_run(arguments: Namespace, work: Callable[..., RunSummary]) -> int:
     """
     run = RunSummary()
     view = TerminalView(run) if sys.stderr.isatty() else PlainView(run)
-    seen: set[str] = set()
+    event_types: set[str] = set()
     gc.disable()  # Imports make no garbage, and collecting during them slows the start.
     try:
-        readers: list[Callable[[Event], None]] = [lambda event: _follow(run, event), view]
-        readers.append(lambda event: seen.add(event.type))
+        readers: list[Callable[[Event], None]] = [
+            lambda event: _follow(run, event),
+            view,
+            lambda event: event_types.add(event.type),
+        ]
         if arguments.record_to:
             readers.append(EventRecorder(arguments.record_to))
         if arguments.save_to:
             readers.append(StateSaver(arguments.save_to, run))
         with view:
-            person = view if isinstance(view, TerminalView) and can_ask() else None
-            run = work(
-                on_event=lambda event: [read(event) for read in readers],
-                on_delta=view.add_to_tail if isinstance(view, TerminalView) else None,
-                ask=person and person.ask,
-                ask_user=person and person.ask_user,
-            )
+            run = work(**_make_hooks(view, readers))
         code = exit_codes.of_run(run)
-        is_new = "run_started" in seen and "run_resumed" not in seen
-        # A slow writer can't be told from a silent pipe at the start. By now it may have written.
+        is_new = "run_started" in event_types and "run_resumed" not in event_types
+        # At the start, a slow writer to stdin looks like an empty pipe, so stdin is checked again.
         if code == 0 and is_new and has_unread_input(arguments):
             raise UsageError(f"run {run.run_id} ended without its input, as {UNREAD_INPUT}")
     except KeyboardInterrupt as interrupt:
-        if run.status == "running" and "run_queued" not in seen:  # Else a worker has it.
+        if run.status == "running" and "run_queued" not in event_types:  # Else a worker has it.
             run.status = "interrupted"
         code = exit_codes.of_error(interrupt)
     except Exception as error:
         status: str | None = None if isinstance(error, UsageError) else "failed"
-        if status and "run_queued" in seen:  # Only the following failed.
+        if status and "run_queued" in event_types:  # The queued run is unharmed.
             status = run.status
             view.write(format_ending(run))
         if arguments.json:
@@ -71,12 +69,28 @@ def watch_run(arguments: Namespace, work: Callable[..., RunSummary]) -> int:
     return code
 
 
+def _make_hooks(view: PlainView, readers: list[Callable[[Event], None]]) -> dict[str, Any]:
+    """Returns a run's callbacks. Only a terminal shows streamed text, or asks the person."""
+
+    def on_event(event: Event) -> None:
+        for read in readers:
+            read(event)
+
+    hooks: dict[str, Any] = {"on_event": on_event, "on_delta": None, "ask": None, "ask_user": None}
+    if isinstance(view, TerminalView):
+        hooks["on_delta"] = view.add_to_tail
+        if can_ask():
+            hooks |= {"ask": view.ask, "ask_user": view.ask_user}
+    return hooks
+
+
 def _follow(run: RunSummary, event: Event) -> None:
+    """Keeps `run` up to date. For a run that began earlier, it first reads the stored events."""
     if not run.run_id and not isinstance(event, RunStarted):
         from graph_nerve.store.runs import open_store
 
         with open_store() as store:
-            earlier = takewhile(lambda other: other != event, store.find(event.run_id).events())
+            earlier = takewhile(lambda stored: stored != event, store.find(event.run_id).events())
             vars(run).update(vars(summarise(earlier)))
     if (event.step or isinstance(event, RunQueued)) and not gc.isenabled():  # The start is over.
         gc.freeze()

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from graph_nerve.core import changes, events
+from graph_nerve.core.keys import CallKey
 from graph_nerve.core.outcome import Call
 from graph_nerve.core.text import shorten
 from graph_nerve.views.text import (
@@ -14,13 +15,15 @@ from graph_nerve.views.text import (
     quote,
 )
 
-_HEAD = 80
+_SHOWN_CHARACTERS = 300
+_HEAD_CHARACTERS = 80
+_UNLIMITED = 10**9
 
 
 def format_event(event: events.Event, *, whole: bool = False) -> Iterator[StyledLine]:
     """Yields the lines that show `event`. Long texts are shortened unless `whole` is set."""
     margin = _margin_of(event)
-    for style, text in _describe(event, 10**9 if whole else 0):
+    for style, text in _describe(event, whole):
         for line in text.split("\n"):
             yield style, margin + line
 
@@ -28,25 +31,29 @@ def format_event(event: events.Event, *, whole: bool = False) -> Iterator[Styled
 def _margin_of(event: events.Event) -> str:
     """Returns a bar for each level. Where lines interleave, a bar is named after its branch."""
     labels = [""] * len(event.scope)
-    for depth, key in enumerate(event.branch.split("/")[: len(labels)] if event.branch else ()):
-        suffix = f" {key}" if "." in key else key.lstrip("0123456789")
+    parts = CallKey(event.branch).parts if event.branch else []
+    for depth, part in enumerate(parts[: len(labels)]):
+        # A call shows its whole key. A stage has a name, so it shows only its round and item.
+        suffix = f" {part}" if part.is_call else part.removeprefix(str(part.number))
         labels[depth] = f"{event.scope[depth]}{suffix} "
     return "".join(f"  {label}│ " for label in labels)
 
 
 def _is_branch(event: events.Event) -> bool:
     """Checks whether the event begins or ends a branch, with other lines likely in between."""
-    return bool(event.branch) and event.branch.count("/") == len(event.scope)
+    return bool(event.branch) and len(CallKey(event.branch).parts) == len(event.scope) + 1
 
 
 def _tag(event: events.Event) -> str:
     """Returns `[3]` for step 3, and `[3.2]` for its second call if that runs beside others."""
-    call = event.key.rpartition("/")[2].partition("#")[0]
-    return f"[{call if _is_branch(event) and '.' in call else event.step}]"
+    call = CallKey(event.key).parts[-1].without_note
+    if _is_branch(event) and call.is_call:
+        return f"[{call}]"
+    return f"[{event.step}]"
 
 
-def _describe(event: events.Event, at_least: int) -> Iterator[StyledLine]:
-    length = max(at_least, 300)
+def _describe(event: events.Event, whole: bool) -> Iterator[StyledLine]:
+    length = _UNLIMITED if whole else _SHOWN_CHARACTERS
     match event:
         case events.RunStarted():
             run = "" if event.scope else f"run {event.run_id}: "
@@ -69,31 +76,22 @@ def _describe(event: events.Event, at_least: int) -> Iterator[StyledLine]:
         case events.ModelReplied(is_partial=True):
             yield "dim italic", quote(f"[{event.step}] ┆ {shorten(event.text, length)} [stopped]")
         case events.ModelReplied():
-            if event.text.strip() and event.calls:  # Else an output or a cut shows it.
+            # A reply with no calls is shown by a later event: an output, or a cut.
+            if event.text.strip() and event.calls:
                 yield "dim italic", quote(f"[{event.step}] ┆ {shorten(event.text.strip(), length)}")
-        case events.ActionStarted(name="ask_user", args={"question": _}) if not at_least:
+        case events.ActionStarted(name="ask_user", args={"question": _}) if not whole:
             yield "bold cyan", f"[{event.step}] ask_user(…)"
         case events.ActionStarted():
-            yield (
-                "bold cyan",
-                quote(f"{_tag(event)} {format_call(event.name, event.args, length)}"),
-            )
+            call = format_call(event.name, event.args, length)
+            yield "bold cyan", quote(f"{_tag(event)} {call}")
         case events.ApprovalAnswered():
-            said, name = "approved" if event.approved else "denied", event.name or "the call below"
-            yield "yellow", quote(f"{_tag(event)} {said}: {name}{format_grounds(event)}")
+            verdict = "approved" if event.approved else "denied"
+            name = event.name or "the call below"
+            yield "yellow", quote(f"{_tag(event)} {verdict}: {name}{format_grounds(event)}")
         case events.ActionFinished() if event.name or event.error:
-            shown = max(at_least, event.max_shown_output)
-            if _is_branch(event) or (event.nested_usage and "." not in event.key):
-                yield "cyan", f"{_tag(event)} {event.name} has ended:"
-            if event.error:
-                text = _shorten_middle(event.content, max(length, shown))
-                label = "" if event.error == "invalid" else f"{event.name} {event.error}: "
-                yield "red", _indent(label + text)
-            elif event.name == "ask_user" and shown:
-                yield "", quote(f"answer: {shorten(event.content, shown)}")
-            elif shown and not _only_reports_changes(event):
-                yield "", _indent(shorten(event.content or "(no output)", shown))
-            yield from _changes(event.changes, length)
+            output_length = _UNLIMITED if whole else event.max_shown_output
+            yield from _describe_outcome(event, length, output_length)
+            yield from _describe_changes(event.changes, length)
         case events.ActionFinished() if event.content:
             yield "dim", _indent(f"asked the model: {shorten(event.content, length)}")
         case events.HookFinished(hook="on_pause" | "on_finish", problem=str()):
@@ -103,28 +101,49 @@ def _describe(event: events.Event, at_least: int) -> Iterator[StyledLine]:
             yield "yellow", quote(f"{_tag(event)} after_call: {shorten(event.note, length)}")
         case events.StateEdited():
             yield "bold", "you edited the state:"
-            yield from _changes(event.changes, length)
+            yield from _describe_changes(event.changes, length)
         case events.ChangesUndone():
             yield "bold", quote(f"you undid changes: {format_undo(event)}")
+        case events.Notice(level="info"):
+            yield "dim", quote(f"note: {event.text}")
         case events.Notice():
-            label = "note" if event.level == "info" else "warning"
-            yield "dim" if event.level == "info" else "yellow", quote(f"{label}: {event.text}")
+            yield "yellow", quote(f"warning: {event.text}")
         case events.RunFinished() if event.scope:
             yield "dim", event.status
             yield from format_gate(event.gate)
 
 
+def _describe_outcome(
+    event: events.ActionFinished, length: int, output_length: int
+) -> Iterator[StyledLine]:
+    """Shows a call's error or output. An `output_length` of 0 hides the output, but no error."""
+    is_in_call = any(part.is_call for part in CallKey(event.key).parts)
+    is_stage = event.nested_usage and not is_in_call
+    if _is_branch(event) or is_stage:
+        yield "cyan", f"{_tag(event)} {event.name} has ended:"
+    if event.error:
+        text = _shorten_middle(event.content, max(length, output_length))
+        label = "" if event.error == "invalid" else f"{event.name} {event.error}: "
+        yield "red", _indent(label + text)
+    elif event.name == "ask_user" and output_length:
+        yield "", quote(f"answer: {shorten(event.content, output_length)}")
+    elif output_length and not _only_reports_changes(event):
+        yield "", _indent(shorten(event.content or "(no output)", output_length))
+
+
 def _list_attachments(event: events.RunStarted | events.UserMessage) -> Iterator[StyledLine]:
     if event.attachments:
-        yield "", quote(f"attached: {', '.join(one.name for one in event.attachments)}")
+        names = ", ".join(attachment.name for attachment in event.attachments)
+        yield "", quote(f"attached: {names}")
 
 
 def _shorten_middle(text: str, length: int) -> str:
     """Keeps the start of the first line, and about the last `length` characters."""
-    if len(text) <= _HEAD + length:
+    if len(text) <= _HEAD_CHARACTERS + length:
         return text
-    head, tail = text[:_HEAD].partition("\n")[0], text[-length:]
-    tail = tail[tail.find("\n", 0, _HEAD) + 1 :]  # Start at a line, if one starts soon.
+    head = text[:_HEAD_CHARACTERS].partition("\n")[0]
+    tail = text[-length:]
+    tail = tail[tail.find("\n", 0, _HEAD_CHARACTERS) + 1 :]  # Start at a line, if one starts soon.
     missing = format_count(len(text) - len(head) - len(tail), "character")
     return f"{head}\n[… {missing} not shown …]\n{tail}"
 
@@ -140,7 +159,8 @@ def format_cover(edits_in: str | None = None, first_words: Sequence[str] = ()) -
 
 def format_grounds(answer: events.ApprovalAnswered) -> str:
     """Says who answered and what the answer covers, in brackets, if there is anything to say."""
-    facts, cover = [], format_cover(answer.edits_in, answer.first_words)
+    facts = []
+    cover = format_cover(answer.edits_in, answer.first_words)
     if answer.by:
         facts.append(f"by {answer.by}")
     if answer.earlier:
@@ -156,13 +176,15 @@ def format_loading(event: events.MemoryLoaded) -> str:
 
 
 def format_undo(event: events.ChangesUndone) -> str:
-    done = {"restored": event.restored, "removed": event.removed}
-    return "; ".join(
-        f"{verb} {', '.join(paths[:MAX_LISTED])}"
-        + f" and {len(paths) - MAX_LISTED} more" * (len(paths) > MAX_LISTED)
-        for verb, paths in done.items()
-        if paths
-    )
+    clauses = []
+    for verb, paths in (("restored", event.restored), ("removed", event.removed)):
+        if not paths:
+            continue
+        clause = f"{verb} {', '.join(paths[:MAX_LISTED])}"
+        if len(paths) > MAX_LISTED:
+            clause += f" and {len(paths) - MAX_LISTED} more"
+        clauses.append(clause)
+    return "; ".join(clauses)
 
 
 def format_cut(event: events.HistoryCut) -> str:
@@ -181,13 +203,13 @@ def format_resumption(event: events.RunQueued | events.RunResumed) -> str:
 
 
 def _only_reports_changes(event: events.ActionFinished) -> bool:
-    return any(change.kind in ("goal", "plan", "memory") for change in event.changes) or (
-        event.name in ("task_complete", "task_impossible")
-    )
+    if event.name in ("task_complete", "task_impossible"):
+        return True
+    return any(change.kind in ("goal", "plan", "memory") for change in event.changes)
 
 
-def _changes(made: list[changes.Change], length: int) -> Iterator[StyledLine]:
-    for change in made:
+def _describe_changes(state_changes: list[changes.Change], length: int) -> Iterator[StyledLine]:
+    for change in state_changes:
         match change:
             case changes.SetGoal():
                 text = f"goal: {shorten(change.text, length)}"
@@ -217,11 +239,13 @@ class StreamTail:
     """The last lines of what is being streamed."""
 
     def __init__(self) -> None:
-        self.text, self._source, self._branch = "", "", ""
+        self.text = ""
+        self._source = ""
+        self._branch = ""
 
     def add(self, event: events.Event) -> None:
         if self.text and event.branch not in ("", self._branch):
-            return  # It follows one branch at a time.
+            return  # The tail follows one branch at a time.
         self._branch = event.branch
         if not isinstance(event, events.Delta):
             self.text = ""

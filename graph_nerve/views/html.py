@@ -21,7 +21,8 @@ from graph_nerve.views.text import format_usage, quote
 if TYPE_CHECKING:
     from jinja2 import Environment
 
-_LATEST_EVENTS, _LATEST_PICTURES = 200, 4
+_LATEST_EVENTS = 200
+_LATEST_PICTURES = 4
 
 
 @cache
@@ -56,13 +57,13 @@ def run_html(
 ) -> str:
     """Draws a run. `tail` is the text being streamed. An outdated run has gone on since."""
     is_asking = run.question and run.status == "paused"
-    waiting = [quote(f'call="{one.key}"  {one.command}') for one in run.approvals]
+    waiting = [quote(f'call="{approval.key}"  {approval.command}') for approval in run.approvals]
     facts = [
         ("result", as_text(run.result) if run.status == "complete" else ""),
         ("gate", str(run.gate or "")),
         ("reason", AWAITING_ANSWER if is_asking else explain_in_python(run)),
         ("question", run.question),
-        ("calls waiting", "\n".join(waiting) if waiting[1:] else ""),
+        ("calls waiting", "\n".join(waiting) if len(waiting) > 1 else ""),
         ("goal", run.goal),
         ("plan", format_plan(run.plan)),
         ("memory", "\n".join(f"{key} = {text}" for key, text in run.memory.items())),
@@ -95,6 +96,8 @@ def _find_pictures(history: Sequence[events.Event]) -> Iterator[tuple[str, str]]
     for event in history:
         match event:
             case events.RunStarted() | events.UserMessage():
-                yield from ((one.name, one.file) for one in event.attachments if one.is_picture)
+                for attachment in event.attachments:
+                    if attachment.is_picture:
+                        yield attachment.name, attachment.file
             case events.ActionFinished():
                 yield from ((file, file) for file in event.pictures)

@@ -11,34 +11,45 @@ from graph_nerve.views.event_lines import StreamTail
 from graph_nerve.views.html import run_html
 from graph_nerve.views.summaries import suggest_python
 
-_BURST, _PER_SECOND = 30, 5  # Jupyter drops output that comes too fast.
+# Jupyter drops output that comes too fast, so redraws are limited by a token bucket.
+_BURST = 30
+_PER_SECOND = 5
 
 
 class NotebookView:
     """Shows a run's events in a notebook's cell."""
 
     def __init__(self, read_events: Callable[[], Iterable[events.Event]], files: RunLog) -> None:
-        self._read_events, self._files, self._run = read_events, files, RunSummary()
+        self._read_events = read_events
+        self._files = files
+        self._run = RunSummary()
         self._history: list[events.Event] = []
         self._handle: Any = None
         self._tail = StreamTail()
-        self._allowance, self._checked = float(_BURST), time.monotonic()
+        self._allowance = float(_BURST)
+        self._checked = time.monotonic()
 
     def __call__(self, event: events.Event) -> None:
         self._tail.add(event)
-        if isinstance(event, events.Delta):
-            pass
-        elif self._history:
+        if not isinstance(event, events.Delta):
+            self._record(event)
+        self._draw_if_allowed(event)
+
+    def _record(self, event: events.Event) -> None:
+        if self._history:
             self._history.append(event)
             apply_event(self._run, event)
         else:  # A resumed or forked run has earlier events. The stored ones include this one.
             self._history = list(self._read_events())
             self._run = summarise(self._history)
+
+    def _draw_if_allowed(self, event: events.Event) -> None:
         now = time.monotonic()
         self._allowance = min(self._allowance + (now - self._checked) * _PER_SECOND, _BURST)
         self._checked = now
-        least = _BURST / 2 if isinstance(event, events.Delta) else 1  # Keep redraws for events.
-        if self._allowance >= least or self._run.status != "running":
+        # Streamed text may use only half of the bucket, so that events can still be drawn.
+        needed = _BURST / 2 if isinstance(event, events.Delta) else 1
+        if self._allowance >= needed or self._run.status != "running":
             self._allowance -= 1
             self._draw()
 
@@ -52,7 +63,8 @@ class NotebookView:
             self._handle.update(bundle, raw=True)
         else:
             self._handle = display(bundle, raw=True, display_id=True)
-            if shell := get_ipython():
+            shell = get_ipython()
+            if shell:
                 self._erase_if_repeated(shell.events)
 
     def _erase_if_repeated(self, hooks: Any) -> None:

@@ -25,11 +25,13 @@ class Results:
         schema: Mapping[str, Any] | None,
         rows: Iterable[tuple[Mapping[str, object], RunSummary]],
     ) -> None:
-        self._columns, self._rows = list(columns), rows
+        self._columns = list(columns)
+        self._rows = rows
         self._fields: Mapping[str, Any] = (schema or {}).get("properties", {})
         self.header = list(self._columns)
-        ours = ("status", "result", "reason", "run_id")
-        for prefix, names in (("run_", ours), ("output_", self._fields)):
+        # A name that the input has taken gets a prefix, as often as it needs one.
+        run_columns = ("status", "result", "reason", "run_id")
+        for prefix, names in (("run_", run_columns), ("output_", self._fields)):
             for name in names:
                 while name.casefold() in map(str.casefold, self.header):
                     name = prefix + name
@@ -39,7 +41,9 @@ class Results:
         for cells, run in self._rows:
             result = run.result if run.status == "complete" else None
             data = result if isinstance(result, dict) else {}
-            reason = run.reason or (str(run.gate) if run.failed_gate else None)
+            reason = run.reason or None
+            if not reason and run.failed_gate:
+                reason = str(run.gate)
             yield [
                 *map(cells.get, self._columns),
                 *(run.status, result, reason, run.run_id or None),
@@ -49,16 +53,15 @@ class Results:
 
 def format_json_lines(results: Results) -> Iterator[str]:
     for row in results:
-        yield (
-            json.dumps(dict(zip(results.header, row, strict=True)), ensure_ascii=False, default=str)
-            + "\n"
-        )
+        record = dict(zip(results.header, row, strict=True))
+        yield json.dumps(record, ensure_ascii=False, default=str) + "\n"
 
 
 def format_csv(results: Results) -> Iterator[str]:
     rows: Iterable[Iterable[object]] = chain([results.header], results)
     for row in rows:
-        csv.writer(line := io.StringIO(), quoting=csv.QUOTE_ALL).writerow(map(_to_cell, row))
+        line = io.StringIO()
+        csv.writer(line, quoting=csv.QUOTE_ALL).writerow(map(_to_cell, row))
         yield line.getvalue()
 
 
@@ -66,7 +69,8 @@ def _to_type(value: object, schema: object) -> object:
     """Returns a date for a text that the schema calls one. JSON has the other types already."""
     if isinstance(value, str) and isinstance(schema, dict) and schema.get("format") == "date":
         with suppress(ValueError):
-            if str(day := date.fromisoformat(value)) == value:
+            day = date.fromisoformat(value)
+            if str(day) == value:
                 return day
     return value
 
@@ -75,5 +79,7 @@ def _to_cell(value: object) -> str:
     """Puts an apostrophe before any text that a spreadsheet would run as a formula."""
     if isinstance(value, int | float):
         return as_text(value)
-    text = "" if value is None else str(value) if isinstance(value, date) else as_text(value)
+    if value is None:
+        return ""
+    text = str(value) if isinstance(value, date) else as_text(value)
     return f"'{text}" if _FORMULA.match(text) else text

@@ -28,16 +28,18 @@ def format_ending(run: RunSummary) -> Iterator[StyledLine]:
         return
     style = {"complete": "bold green", "paused": "bold yellow"}.get(run.status, "bold red")
     reason = AWAITING_ANSWER if run.question and run.status == "paused" else run.reason
-    yield style, quote(f"{run.status}: {reason}") if reason else run.status
+    headline = f"{run.status}: {reason}" if reason else run.status
+    yield style, quote(headline)
     yield from format_gate(run.gate)
     yield "dim", f"{format_usage(run.usage)}, {run.usage.seconds:.1f} s"
-    if run.approvals[1:]:
+    if len(run.approvals) > 1:
         yield "", f"{len(run.approvals)} calls wait for approval; choose one with --call KEY:"
-        for one in run.approvals[:MAX_LISTED]:
-            yield "", quote(f"    {one.key}  {shorten(one.command, 300)}")
-        if run.approvals[MAX_LISTED:]:
+        for approval in run.approvals[:MAX_LISTED]:
+            yield "", quote(f"    {approval.key}  {shorten(approval.command, 300)}")
+        if len(run.approvals) > MAX_LISTED:
             yield "dim", f"    `graph-nerve show {run.run_id} --json` lists them all"
-    if command := suggest_command(run):
+    command = suggest_command(run)
+    if command:
         yield "dim", f"to go on: {command}"
 
 
@@ -77,11 +79,16 @@ def format_runs(runs: Sequence[RunSummary]) -> str:
             run.status,
             run.steps,
             run.tasklet,
-            "[gate failed] " * run.failed_gate + shorten(" ".join(run.goal.split()), 40),
+            _format_goal(run),
         )
         for run in runs
     ]
     return format_table([("RUN", "STARTED", "STATUS", "STEPS", "TASKLET", "GOAL"), *rows])
+
+
+def _format_goal(run: RunSummary) -> str:
+    goal = shorten(" ".join(run.goal.split()), 40)
+    return f"[gate failed] {goal}" if run.failed_gate else goal
 
 
 def suggest_command(run: RunSummary) -> str | None:
@@ -102,7 +109,8 @@ def suggest_python(run: RunSummary) -> str | None:
     if run.status not in _RESUMABLE:
         return None
     call = f'graph_nerve.resume("{run.run_id}"'
-    if run.status == "limit" and (limit := _LIMIT.search(run.reason or "")):
+    limit = _LIMIT.search(run.reason or "")
+    if run.status == "limit" and limit:
         return f"{call}, max_{limit[2]}={2 * float(limit[1]):.15g})"
     if run.question:
         return f'{call}, prompt="your answer")'

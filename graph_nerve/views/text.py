@@ -17,8 +17,9 @@ def quote(text: str) -> str:
     return text.replace("\n", "\n    ┆ ")
 
 
-def format_count(number: int, one: str, many: str = "") -> str:
-    return f"{number:,} {one if number == 1 else many or one + 's'}"
+def format_count(number: int, singular: str, plural: str = "") -> str:
+    noun = singular if number == 1 else (plural or f"{singular}s")
+    return f"{number:,} {noun}"
 
 
 def format_usage(usage: Usage) -> str:
@@ -32,7 +33,10 @@ def format_usage(usage: Usage) -> str:
 def format_cost(cost: float | None) -> str:
     if cost is None:
         return "unknown"
-    return "<$0.0001" if 0 < cost < 0.0001 else f"${cost:,.{4 if 0 < cost < 1 else 2}f}"
+    if 0 < cost < 0.0001:
+        return "<$0.0001"
+    decimals = 4 if 0 < cost < 1 else 2
+    return f"${cost:,.{decimals}f}"
 
 
 def format_table(rows: Sequence[Sequence[object]]) -> str:
@@ -43,4 +47,5 @@ def format_table(rows: Sequence[Sequence[object]]) -> str:
 
 def format_gate(gate: events.Gate | None) -> Iterator[StyledLine]:
     if gate:
-        yield "dim" if gate.passed else "bold red", quote(str(gate))
+        style = "dim" if gate.passed else "bold red"
+        yield style, quote(str(gate))

@@ -74,7 +74,7 @@ def _attach(chat: ChatControls, argument: str) -> None:
     if not argument or argument == "-":
         raise UsageError("name a file, as in /attach notes.txt")
     name = argument.strip("'\"")  # A terminal quotes a file that is dropped on it.
-    read_attachments([*chat.attached, name], chat.mask)  # Fails now, if at all.
+    read_attachments([*chat.attached, name], chat.mask)  # Refuses a bad file at once.
     chat.attached.append(name)
     chat.say(f"{', '.join(chat.attached)} will go with your next message.", "dim")
 
@@ -97,7 +97,8 @@ def _undo(chat: ChatControls, step: str) -> None:
     if step and not step.isdecimal():
         raise UsageError("give the number of a step that /diff shows, or nothing to undo all")
     chat.say(str(chat.conversation.undo(int(step) if step else None)))
-    if chat.own_output:  # The model reads of an undo first, and would take this for later output.
+    # The model is told of the undo first, so it would think that these commands ran after it.
+    if chat.own_output:
         chat.own_output += "\n[the commands above ran before /undo]"
 
 
@@ -130,18 +131,20 @@ def run_own_command(chat: ChatControls, command: str) -> None:
     """Runs the user's own command, so no approval or sandbox applies."""
     if not command:
         raise UsageError("write a command after the !, as in !git status")
-    config, shell = chat.conversation.config, os.environ.get("SHELL") or "/bin/sh"
-    last = "\n"
+    config = chat.conversation.config
+    shell = os.environ.get("SHELL") or "/bin/sh"
+    last_character = "\n"
 
     def show(source: str, text: str) -> None:
-        nonlocal last
-        last = text[-1:] or last
+        nonlocal last_character
+        last_character = text[-1:] or last_character
         chat.view.show_output(text)
 
-    controls = math.inf, StopSignal(), None, config.run_keys()
+    words = [shell, "-c", command]
+    keys = config.run_keys()
     try:
         ran = run_program(
-            [shell, "-c", command], config.working_folder, {}, *controls, on_output=show
+            words, config.working_folder, {}, math.inf, StopSignal(), None, keys, on_output=show
         )
     except (OSError, ValueError) as error:
         raise UsageError(f"can't run {shell}: {getattr(error, 'strerror', error)}") from None
@@ -150,9 +153,10 @@ def run_own_command(chat: ChatControls, command: str) -> None:
             raise
         chat.say("\nStopped. The model will not read it.", "dim")
         return
-    show("stdout", "" if last == "\n" else "\n")
+    if last_character != "\n":
+        show("stdout", "\n")
     ending = f"exit code {ran.code}"
     chat.say(f"{ending}; the model will read this with your next message", "dim")
     parts = f"$ {command}", ran.stdout, ran.stderr and f"[stderr] {ran.stderr}", f"[{ending}]"
-    told = "\n".join(filter(None, [chat.own_output, *(part.rstrip("\n") for part in parts)]))
-    chat.own_output = chat.mask.widen_cuts(cut_to_limit(chat.mask(told)))
+    transcript = "\n".join(filter(None, [chat.own_output, *(part.rstrip("\n") for part in parts)]))
+    chat.own_output = chat.mask.widen_cuts(cut_to_limit(chat.mask(transcript)))

@@ -35,8 +35,10 @@ class Keyboard:
         self.draft = ""
         """The line that is being typed."""
         self.on_line: Callable[[], None] = lambda: None
-        self._input, self._undo = create_input(), ExitStack()
-        self._last_key, self._last_time = "", 0.0
+        self._input = create_input()
+        self._undo = ExitStack()
+        self._last_key = ""
+        self._last_time = 0.0
 
     @property
     def is_in_use(self) -> bool:
@@ -46,7 +48,8 @@ class Keyboard:
 
     def start(self) -> None:
         self.stop()
-        undo, stopped = self._undo, threading.Event()
+        undo = self._undo
+        stopped = threading.Event()
         # The default, TCSAFLUSH, would discard what has been typed.
         undo.callback(termios.tcsetattr, sys.stdin, termios.TCSANOW, termios.tcgetattr(sys.stdin))
         tty.setcbreak(sys.stdin, termios.TCSANOW)
@@ -68,20 +71,25 @@ class Keyboard:
             self._press(self._input.read_keys() if is_ready else self._input.flush_keys())
 
     def _press(self, presses: list[KeyPress]) -> None:
-        for press in (one for one in presses if one.key != Keys.CPRResponse):
+        for press in presses:
+            if press.key == Keys.CPRResponse:
+                continue
             is_alt = self._last_key == Keys.Escape and press is not presses[0]
-            self._last_key, self._last_time = press.key, time.monotonic()
+            self._last_key = press.key
+            self._last_time = time.monotonic()
             match press.key:
                 case Keys.ControlM | Keys.ControlJ if is_alt:
                     self.draft += "\n"
                 case Keys.ControlM | Keys.ControlJ:
-                    self.lines += filter(None, [self.draft.strip()])
+                    if self.draft.strip():
+                        self.lines.append(self.draft.strip())
                     self.draft = ""
                     self.on_line()
                 case Keys.Backspace:
                     self.draft = self.draft[:-1]
                 case Keys.ControlW:
-                    self.draft = "".join(self.draft.rstrip().rpartition(" ")[:2])
+                    kept, space, _ = self.draft.rstrip().rpartition(" ")
+                    self.draft = kept + space
                 case Keys.ControlU:
                     self.draft = ""
                 case Keys.BracketedPaste:

@@ -30,7 +30,8 @@ from graph_nerve.views.event_lines import format_event
 from graph_nerve.views.text import StyledLine
 
 _SLASHED = re.compile(r"(/[a-z]+)(?: +(.*))?")  # A longer path is a message.
-_RECALLED_TURNS, _RECALLED_CHARACTERS = 3, 500
+_RECALLED_TURNS = 3
+_RECALLED_CHARACTERS = 500
 
 
 def chat(
@@ -58,25 +59,46 @@ class Chat:
 
     def __init__(self, conversation: Conversation, view: ChatView, options: Options) -> None:
         config = conversation.config
-        self.conversation, self.view, self.is_in_turn = conversation, view, False
-        self.attached, self.own_output = [str(name) for name in options.attach], ""
-        """What goes with the next message: files, and the user's commands with their output."""
+        self.conversation = conversation
+        self.view = view
+        self.is_in_turn = False
+        self.attached = [str(name) for name in options.attach]
+        """The files that go with the next message."""
+        self.own_output = ""
+        """The user's `!` commands with their output, which also go with the next message."""
         self.mask = config.mask(read_secrets(config, options))
-        self._editor, self._queue = make_editor(COMMANDS, self.mask), view.keyboard.lines
+        self._editor = make_editor(COMMANDS, self.mask)
+        self._queue = view.keyboard.lines
         self._saving = threading.Lock()  # The keyboard has a thread of its own.
         view.take_command = self._take_command
         view.keyboard.on_line = view.on_message = self._save_unsent
 
     def loop(self, first: str | None) -> None:
-        config, keyboard = self.conversation.config, self.view.keyboard
-        self.say(f"{config.tasklet.name} on {config.generator}", "bold")
-        if sandbox := SandboxSpec() if config.settings.sandbox else config.tasklet.sandbox:
-            network = "with" if sandbox.network else "with no"
-            self.say(f"Its actions run in a sandbox, {network} network.", "dim")
-        self.say(f"{KEYS}\n/help lists the commands.", "dim")
+        self._greet()
         if self.conversation.stored.exists():
             self._recall()
             self._restore_unsent()
+        self._begin(first)
+        while True:
+            self.say("")
+            try:
+                text = self._read_next()
+            except EOFError:
+                return
+            if text:
+                self._handle(text)
+
+    def _greet(self) -> None:
+        config = self.conversation.config
+        self.say(f"{config.tasklet.name} on {config.generator}", "bold")
+        sandbox = SandboxSpec() if config.settings.sandbox else config.tasklet.sandbox
+        if sandbox:
+            network = "with" if sandbox.network else "with no"
+            self.say(f"Its actions run in a sandbox, {network} network.", "dim")
+        self.say(f"{KEYS}\n/help lists the commands.", "dim")
+
+    def _begin(self, first: str | None) -> None:
+        """Sends the message of `-P`, or takes up the turn that a reopened chat stopped in."""
         run = self.view.run
         if first:
             self.say("")
@@ -86,23 +108,22 @@ class Chat:
             self._handle("/continue")
         elif run.run_id and run.status not in FINAL:
             self.say(f"This turn is unfinished ({run.reason}): /continue carries on.", "dim")
-        while True:
-            self.say("")
-            if self._queue:
-                self.view.show_typed(text := self._next_in_queue())
-                self._handle(text)
-                continue
-            draft, keyboard.draft = keyboard.draft, ""
-            try:
-                text = self._editor.prompt(default=draft).strip()
-            except Terminated:
-                raise
-            except KeyboardInterrupt:
-                continue
-            except EOFError:
-                return
-            if text:
-                self._handle(text)
+
+    def _read_next(self) -> str:
+        """Returns a queued line, or else a typed one. Ctrl-C gives an empty text."""
+        if self._queue:
+            text = self._queue.popleft()
+            self._editor.history.append_string(text)
+            self.view.show_typed(text)
+            return text
+        draft = self.view.keyboard.draft
+        self.view.keyboard.draft = ""
+        try:
+            return self._editor.prompt(default=draft).strip()
+        except Terminated:
+            raise
+        except KeyboardInterrupt:
+            return ""
 
     def say(self, text: str, style: str = "") -> None:
         self.view.write([(style, text)])
@@ -132,7 +153,8 @@ class Chat:
 
     def _restore_unsent(self) -> None:
         unsent = Unsent.load(self.conversation.stored.id)
-        self.attached, self.own_output = [*unsent.attached, *self.attached], unsent.own_output
+        self.attached = [*unsent.attached, *self.attached]
+        self.own_output = unsent.own_output
         self.view.keyboard.draft = "\n".join(unsent.lines)
         self.tell_of_unsent()
 
@@ -159,20 +181,21 @@ class Chat:
     def _recall(self) -> None:
         """Shows the end of a reopened conversation."""
         stored = self.conversation.stored
-        self.view.run, said = stored.summary(), []
+        self.view.run = stored.summary()
+        turns = []  # A message and its answer for each turn.
         undos: dict[int, list[StyledLine]] = defaultdict(list)
         self.say(f"Reopened run {stored.id}.", "dim")
         for event in stored.events():
             match event:
                 case events.RunStarted(scope=[], prompt=text) | events.UserMessage(text=text):
-                    said.append([text, ""])
+                    turns.append([text, ""])
                 case events.ModelReplied(scope=[], is_partial=True):
-                    said[-1][1] = event.text
+                    turns[-1][1] = event.text
                 case events.RunFinished(scope=[], status="complete"):
-                    said[-1][1] = as_text(event.result)
+                    turns[-1][1] = as_text(event.result)
                 case events.ChangesUndone():
-                    undos[len(said) - 1] += format_event(event)
-        for turn, (message, answer) in [*enumerate(said)][-_RECALLED_TURNS:]:
+                    undos[len(turns) - 1] += format_event(event)
+        for turn, (message, answer) in [*enumerate(turns)][-_RECALLED_TURNS:]:
             self.say("")
             self.view.show_typed(shorten(message, _RECALLED_CHARACTERS))
             self.view.show_markdown(answer)
@@ -181,9 +204,12 @@ class Chat:
     def _handle(self, text: str, *, is_typed: bool = True) -> None:
         """Runs a command or sends a message. Text from a script's `-P` never reaches a shell."""
         try:
-            if found := (is_typed or not text.startswith("!")) and _find_command(text):
-                found[0].run(self, found[1])
-            elif slashed := _SLASHED.fullmatch(text):
+            found = _find_command(text) if is_typed or not text.startswith("!") else None
+            slashed = _SLASHED.fullmatch(text)
+            if found:
+                command, argument = found
+                command.run(self, argument)
+            elif slashed:
                 hint = did_you_mean(slashed[1], COMMANDS)
                 raise UsageError(f"there is no command {slashed[1]}: {hint}")
             else:
@@ -196,9 +222,9 @@ class Chat:
 
     def _take_command(self, text: str) -> bool:
         """Runs or queues a command that is typed in mid-turn. Returns False for other text."""
-        if not (found := _find_command(text)):
+        if not _find_command(text):
             return False
-        if found[0].waits:
+        if _must_wait(text):
             self._queue.append(text)
             self.say("That command waits until the turn has ended.", "dim")
         else:
@@ -209,26 +235,23 @@ class Chat:
         """Takes the lines that were typed since the last step, and returns the messages as one."""
         messages = []
         for text in self._queue.copy():
-            found = _find_command(text)
-            if found and found[0].waits:
+            if _must_wait(text):
                 continue
             self._queue.remove(text)
             self._editor.history.append_string(text)
-            if found or _SLASHED.fullmatch(text):
+            if _find_command(text) or _SLASHED.fullmatch(text):
                 self.view.show_typed(text)
                 self._handle(text)
             else:
                 messages.append(text)
         return ("\n".join(messages), self._take_attachments()) if messages else None
 
-    def _next_in_queue(self) -> str:
-        self._editor.history.append_string(text := self._queue.popleft())
-        return text
-
     def _take_attachments(self) -> list[Attachable]:
-        own = [("commands that the user ran", self.own_output.encode())] * bool(self.own_output)
-        attach: list[Attachable] = [*self.attached, *own]
-        self.attached, self.own_output = [], ""
+        attach: list[Attachable] = list(self.attached)
+        if self.own_output:
+            attach.append(("commands that the user ran", self.own_output.encode()))
+        self.attached = []
+        self.own_output = ""
         return attach
 
 
@@ -236,13 +259,25 @@ def _find_command(text: str) -> tuple[Command, str] | None:
     """Returns the command that the text names, and its argument."""
     if text.startswith("!") and "\n" not in text:  # A pasted document may start so too.
         return Command("", run_own_command), text[1:].strip()
-    found = _SLASHED.fullmatch(text)
-    command = found and COMMANDS.get(ALIASES.get(found[1], found[1]))
-    return (command, found[2] or "") if found and command else None
+    slashed = _SLASHED.fullmatch(text)
+    if not slashed:
+        return None
+    name, argument = slashed.groups("")
+    command = COMMANDS.get(ALIASES.get(name, name))
+    return (command, argument) if command else None
+
+
+def _must_wait(text: str) -> bool:
+    """Whether the text is a command that can run only once the turn has ended."""
+    found = _find_command(text)
+    return found is not None and found[0].waits
 
 
 class Unsent(BaseModel):
-    """It is kept among the run's files in the data folder, so `rm` removes it too."""
+    """What the user has given a chat and the model has not had yet. It outlasts a crash or an exit.
+
+    It is kept among the run's files in the data folder, so `rm` removes it too.
+    """
 
     version: Literal[1] = 1
     lines: list[str] = []

@@ -11,14 +11,16 @@ from rich.text import Text
 
 from graph_nerve.core.text import make_printable
 
-# Other scripts count as a word's edge, since some put no spaces between words.
+# The stars that may open and close emphasis. A letter outside ASCII counts as a word's edge,
+# since some scripts put no spaces between words.
 _OPENS = re.compile(r"""(?<![!#-&)+-Z\\-z|~])\*+(?![*/.])""")
 _CLOSES = re.compile(r"""\*+(?![*\w/(\[]|\.\w)""", re.ASCII)
 
 
 def _read_emphasis(state: StateInline, silent: bool) -> bool:
     """Only stars at a word's edge are markup, so `__init__.py` and `2*x*y` are left alone."""
-    start, known = state.pos, len(state.delimiters)
+    start = state.pos
+    known = len(state.delimiters)
     if not emphasis.tokenize(state, silent):
         return False
     for mark in state.delimiters[known:]:
@@ -41,17 +43,23 @@ def render_markdown(text: str, console: Console, width: int | None = None) -> li
     lines = console.render_lines(
         markdown, console.options.update_width(width or console.width), pad=False
     )
-    rows = [Text.assemble(*((one.text, one.style or "") for one in line)) for line in lines]
+    rows = [
+        Text.assemble(*((segment.text, segment.style or "") for segment in line)) for line in lines
+    ]
     for row in rows:
         row.rstrip()
-    filled = [n for n, row in enumerate(rows) if row]
+    filled = [number for number, row in enumerate(rows) if row]
     return rows[filled[0] : filled[-1] + 1] if filled else []
 
 
 def finished_blocks(text: str) -> str:
     """Returns the start of a reply that more text can't change: all but its last block or item."""
     lines = re.findall(r"[^\r\n]*(?:\r\n|\r|\n)", text)  # Half a line may yet become anything.
-    starts = [one.map[0] for one in _PARSER.parse("".join(lines)) if one.map and _stands_alone(one)]
+    starts = [
+        token.map[0]
+        for token in _PARSER.parse("".join(lines))
+        if token.map and _stands_alone(token)
+    ]
     return "".join(lines[: max(starts, default=0)])
 
 

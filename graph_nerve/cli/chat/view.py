@@ -19,7 +19,7 @@ from graph_nerve.views.text import format_gate
 
 _PREVIEWED_CHARACTERS = 8000
 _PREVIEWED_ROWS = 3
-"""Few, as tmux makes room for rows that a resize wraps by scrolling, and we can't erase there."""
+"""Kept small: when a resize wraps these rows, tmux scrolls them to where they can't be erased."""
 _SHOWN_LINES = 2
 _WAITING = "a question waits until you have finished typing: Enter queues the line, Ctrl-U drops it"
 
@@ -33,11 +33,14 @@ class ChatView(TerminalView):
         self.on_message: Callable[[], None] = lambda: None
         self.take_command: Callable[[str], bool] = lambda line: False
         """Takes an answer that is a command of the chat, and says whether it was one."""
-        self._printed, self._open = "", ""
-        """The reply that streams: its finished blocks, which are printed, and the rest."""
+        self._printed = ""
+        """The finished blocks of the reply that streams, which are printed already."""
+        self._open = ""
+        """The rest of that reply, which more text may still change."""
         self._answer = ""
         """The latest reply, if it is printed whole and may be the turn's answer."""
-        self._is_plain_reply = self._has_question = False
+        self._is_plain_reply = False
+        self._has_question = False
 
     def __enter__(self) -> Self:
         self.keyboard.start()
@@ -61,14 +64,18 @@ class ChatView(TerminalView):
             self._open = ""
         if isinstance(event, events.ModelAsked) and not event.scope:
             # What streams may also be a summary, or a call that is written as text.
-            self._is_plain_reply, self._printed = event.call_format == "native", ""
+            self._is_plain_reply = event.call_format == "native"
+            self._printed = ""
         elif isinstance(event, events.Notice) and not event.scope:
             self._printed = ""  # It may tell of a retry, which starts the reply again.
         super().add_to_tail(event)
 
     def _stream(self, text: str) -> None:
         self._open += text
-        if self._is_plain_reply and "\n" in text and (finished := finished_blocks(self._open)):
+        if not (self._is_plain_reply and "\n" in text):
+            return
+        finished = finished_blocks(self._open)
+        if finished:
             with self._area.hidden():
                 self._open = self._open.removeprefix(finished)
                 self._printed += finished
@@ -90,7 +97,8 @@ class ChatView(TerminalView):
             ):
                 pass
             case events.RunFinished(scope=[], status="complete"):
-                if (answer := as_text(event.result)).strip() != self._answer:
+                answer = as_text(event.result)
+                if answer.strip() != self._answer:
                     self.show_markdown(answer)
                 self.write(format_gate(event.gate))
             case events.RunFinished(scope=[]):
@@ -99,8 +107,14 @@ class ChatView(TerminalView):
                 super().show(event)
 
     def _show_reply(self, reply: events.ModelReplied) -> None:
-        """Prints what is left of it. One that may be the answer waits, unless it has begun."""
-        text, printed, self._printed, self._answer = reply.text, self._printed.strip(), "", ""
+        """Prints the rest of a reply.
+
+        A reply with no calls may be the answer, so it is held back, unless part of it is printed.
+        """
+        text = reply.text
+        printed = self._printed.strip()
+        self._printed = ""
+        self._answer = ""
         if printed:
             self.show_markdown(text.strip().removeprefix(printed))
             self._answer = text.strip()
@@ -108,7 +122,8 @@ class ChatView(TerminalView):
             self.show_markdown(text)
 
     def show_markdown(self, text: str) -> None:
-        if rows := render_markdown(text, self._console):
+        rows = render_markdown(text, self._console)
+        if rows:
             with self._area.hidden():
                 self._console.print(Group(*rows))
 
@@ -131,7 +146,9 @@ class ChatView(TerminalView):
             queued = make_printable(f"queued: {' '.join(line.split())}")
             rows = [*rows, Text(queued, "dim", no_wrap=True, overflow="ellipsis")]
         draft = make_printable(self.keyboard.draft[-2 * width :])
-        return [*rows, *[Text(f"> {draft}▏")] * bool(draft)]
+        if draft:
+            rows = [*rows, Text(f"> {draft}▏")]
+        return rows
 
     def _wait_for_typing(self) -> None:
         """Lets the user finish a line, since its end must not be read as an answer."""
@@ -156,6 +173,7 @@ class ChatView(TerminalView):
         self.keyboard.start()
 
     def _read(self, prompt: str) -> str | None:
-        while (line := super()._read(prompt)) and self.take_command(line):
-            pass
-        return line
+        while True:
+            line = super()._read(prompt)
+            if not (line and self.take_command(line)):
+                return line

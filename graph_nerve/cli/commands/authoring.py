@@ -140,10 +140,13 @@ def index_command(arguments: Namespace) -> int:
     from graph_nerve.runs.authoring.index import build_indexes
     from graph_nerve.spec.load import load
 
-    definition, view = load(flags.tasklet_of(arguments)), PlainView(RunSummary())
-    columns, is_terminal = Progress.get_default_columns(), sys.stderr.isatty()
+    definition = load(flags.tasklet_of(arguments))
+    view = PlainView(RunSummary())
+    columns = Progress.get_default_columns()
+    is_terminal = sys.stderr.isatty()
     bar = Progress(*columns, MofNCompleteColumn(), console=Console(stderr=True), transient=True)
-    task, tenths = bar.add_task("Embedding", total=None), set()
+    task = bar.add_task("Embedding", total=None)
+    tenths = set()  # A log gets one line for each tenth of the work.
 
     def progress(done: int, total: int) -> None:
         bar.update(task, completed=done, total=total)
@@ -173,5 +176,6 @@ def doctor_command(arguments: Namespace) -> int:
     failed = False
     for line in examine(arguments.generator, arguments.env_file):
         print_out(f"{line.verdict:<6}{line.subject:<12}{line.text}".replace("\n", "\n" + " " * 18))
-        failed |= line.verdict == "FAIL"
+        if line.verdict == "FAIL":
+            failed = True
     return 3 if failed else 0

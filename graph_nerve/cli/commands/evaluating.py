@@ -10,6 +10,7 @@ from graph_nerve.cli.printing import print_err, print_json, print_out
 from graph_nerve.core.errors import UsageError
 
 if TYPE_CHECKING:
+    from graph_nerve.evals.scores import Results
     from graph_nerve.evals.trial import Trial
 
 
@@ -54,8 +55,8 @@ def eval_command(arguments: Namespace) -> int:
 
     if min(arguments.repeats, arguments.concurrency) < 1:
         raise UsageError("--repeats and --concurrency must be 1 or more")
-    several = len(set(arguments.tasklet)) > 1
-    if several and not all(arguments.tasklet):
+    has_several_tasklets = len(set(arguments.tasklet)) > 1
+    if has_several_tasklets and not all(arguments.tasklet):
         raise UsageError("one -T is empty: name a tasklet")
     options = flags.options_of(arguments)
     generators = options.pop("generator") or []
@@ -73,19 +74,21 @@ def eval_command(arguments: Namespace) -> int:
     junit_file = arguments.junit and require_writable(arguments.junit)
     if arguments.fresh:
         evaluation.forget()
-    seen: list[Trial] = []
+    finished: list[Trial] = []
 
     class TrialsView(PlainView):
         """The view of an evaluation's progress."""
 
         def status(self) -> str:
-            return f"{len(seen)} of {len(evaluation)} trials done"
+            return f"{len(finished)} of {len(evaluation)} trials done"
 
     def report(trial: "Trial", earlier: bool) -> None:
-        seen.append(trial)
-        verdict = ("pass" if trial.passed else "FAIL") + " (earlier)" * earlier
-        title = describe_trial(trial, with_tasklet=several)
-        view.write([("", f"[{len(seen)}/{len(evaluation)}] {verdict} {title}")])
+        finished.append(trial)
+        verdict = "pass" if trial.passed else "FAIL"
+        if earlier:
+            verdict += " (earlier)"
+        title = describe_trial(trial, with_tasklet=has_several_tasklets)
+        view.write([("", f"[{len(finished)}/{len(evaluation)}] {verdict} {title}")])
 
     try:
         with TrialsView(RunSummary()) as view:
@@ -99,6 +102,10 @@ def eval_command(arguments: Namespace) -> int:
         print_json(results)
     else:
         print_out("\n\n".join(paragraphs(results)))
+    return _choose_exit_code(results, arguments.min_pass)
+
+
+def _choose_exit_code(results: "Results", min_pass: float) -> int:
     if any(trial.status == "failed" for trial in results.trials):
         print(
             "some runs failed to reach an ending: the same command retries those", file=sys.stderr
@@ -107,4 +114,4 @@ def eval_command(arguments: Namespace) -> int:
     if any(trial.judge and trial.judge.passed is None for trial in results.trials):
         print_err("the model judge gave no verdict on some trials: the same command retries those")
         return 3
-    return int(any(score.pass_rate < arguments.min_pass for score in results.scores))
+    return int(any(score.pass_rate < min_pass for score in results.scores))

@@ -64,7 +64,8 @@ def _submit_run(arguments: Namespace) -> str:
     from graph_nerve.spec.load import load
 
     tasklet = load(flags.tasklet_of(arguments))
-    keywords, prompt = flags.options_of(arguments), read_prompt(arguments)
+    keywords = flags.options_of(arguments)
+    prompt = read_prompt(arguments)
     read_stdin_variable(tasklet, arguments, keywords["variables"])
     refuse_unread_input(arguments)
     options = Options.of(keywords)
@@ -90,9 +91,9 @@ def worker_command(arguments: Namespace) -> int:
 
     from graph_nerve.server.worker.serve import WorkerProcess
 
-    if not asyncio.run(
-        WorkerProcess(arguments.queue, arguments.concurrency, print_log).serve(arguments.grace)
-    ):
+    worker = WorkerProcess(arguments.queue, arguments.concurrency, print_log)
+    have_all_stopped = asyncio.run(worker.serve(arguments.grace))
+    if not have_all_stopped:
         os._exit(0)  # A normal exit would wait for the stuck runs. To them this is a crash.
     return 0
 
@@ -109,10 +110,10 @@ def cancel_command(arguments: Namespace) -> int:
     with open_store() as store:
         runs = cancel_all([store.find(prefix) for prefix in arguments.runs])
     for run in runs:
-        said = f"{run.status}: {run.reason}" if run.reason else run.status
+        outcome = f"{run.status}: {run.reason}" if run.reason else run.status
         if run.status in UNDER_WAY:
-            said = "not stopped yet: it will be when its process answers"
+            outcome = "not stopped yet: it will be when its process answers"
         elif run.status != "cancelled":
-            said = f"had ended as {said}"
-        print_err(f"run {run.run_id}: {said}")
+            outcome = f"had ended as {outcome}"
+        print_err(f"run {run.run_id}: {outcome}")
     return int(any(run.status != "cancelled" for run in runs))

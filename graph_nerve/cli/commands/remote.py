@@ -50,17 +50,20 @@ def login_command(arguments: Namespace) -> int:
         print_note("if your browser is on another machine, press Ctrl-C and add --no-browser")
     scopes = log_in(login, _visit if is_remote else None)
     print_out(f"Logged in to {login.url}" + (f" with {', '.join(scopes)}" if scopes else ""))
-    if refused := [scope for scope in login.scopes if scope not in scopes]:
+    refused = [scope for scope in login.scopes if scope not in scopes]
+    if refused:
         print_note(f"the server did not grant {', '.join(refused)}")
     return 0
 
 
 def _read_secret(arguments: Namespace) -> str | None:
-    if not (name := arguments.client_secret_env):
+    name = arguments.client_secret_env
+    if not name:
         return None
     if not arguments.client_id:
         raise UsageError("--client-secret-env needs --client-id")
-    if not (secret := os.environ.get(name, "").strip()):  # The name may be the secret, by mistake.
+    secret = os.environ.get(name, "").strip()
+    if not secret:  # The error leaves the name out, as it may be the secret itself, by mistake.
         raise UsageError("--client-secret-env names no variable that is set: give a name, no '$'")
     return secret
 
@@ -111,7 +114,8 @@ def trust_command(arguments: Namespace) -> int:
 
     if not remote.is_remote(arguments.package):
         raise UsageError(f"{arguments.package} is local, so it needs no trust")
-    source, revision = arguments.package, arguments.revision
+    source = arguments.package
+    revision = arguments.revision
     if revision is None:
         if not remote.is_address(source):
             raise UsageError("name the commit or the tag to trust, after the address")

@@ -76,7 +76,7 @@ def _ask_for_gaps(tasklet: "Runnable", prompt: str | None, variables: dict[str, 
         return prompt
     ask_for_variables(tasklet, variables, own_prompt=not prompt)
     tasklets = [tasklet] if tasklet.kind == "tasklet" else tasklet.children.values()
-    has_task = prompt or all(one.prompt for one in tasklets)
+    has_task = prompt or all(stage.prompt for stage in tasklets)
     return prompt if has_task else read_answer("What is the task? ")
 
 
@@ -116,7 +116,8 @@ def chat_command(arguments: Namespace) -> int:
         return chat(None, run_id, arguments.prompt, flags.options_of(arguments))
     if arguments.resume and name != "assistant":
         raise UsageError("a stored run keeps its tasklet: pass only --resume")
-    tasklet, options = None if arguments.resume else load(name), flags.options_of(arguments)
+    tasklet = None if arguments.resume else load(name)
+    options = flags.options_of(arguments)
     if tasklet:
         ask_for_variables(tasklet, options["variables"], own_prompt=False)
     return chat(tasklet, arguments.resume or arguments.run_id, arguments.prompt, options)

@@ -90,7 +90,8 @@ def token_command(arguments: Namespace) -> int:
     from graph_nerve.store.runs import open_store
     from graph_nerve.store.tokens import Tokens
 
-    verb, name = arguments.verb or "list", arguments.name
+    verb = arguments.verb or "list"
+    name = arguments.name
     if (verb == "list") != (name is None) or (arguments.approver and verb != "add"):
         raise UsageError("write `token add NAME [--approver]`, `token rm NAME` or `token list`")
     with open_store() as store:
@@ -100,11 +101,12 @@ def token_command(arguments: Namespace) -> int:
             print_err("It is shown only now. Servers on this store need a token with each request.")
         elif verb == "rm":
             tokens.remove(name)
-        elif listed := tokens.list_all():
+        else:
+            listed = tokens.list_all()
             for token in listed:
                 print(f"{token.name}\t{'approver' if token.is_approver else 'caller'}")
-        else:
-            print_err("There are no tokens yet. Try: graph-nerve token add NAME")
+            if not listed:
+                print_err("There are no tokens yet. Try: graph-nerve token add NAME")
     return 0
 
 
@@ -129,8 +131,9 @@ def ui_command(arguments: Namespace) -> int:
     from graph_nerve.store.runs import share_store
 
     tasklets = [load(name) for name in arguments.tasklets]
-    for warning in (warning for tasklet in tasklets for warning in tasklet.warnings):
-        print_log(f"warning: {warning}")
+    for tasklet in tasklets:
+        for warning in tasklet.warnings:
+            print_log(f"warning: {warning}")
     with share_store() as store:
         options = replace(Options.of(flags.options_of(arguments)), store=store)
         service = Service(tasklets, options, print_log, concurrency=64, max_waiting=64, queue=None)
@@ -160,7 +163,8 @@ def studio_command(arguments: Namespace) -> int:
     graphs = {name: "graph_nerve.studio.chosen:graph"}
     config.write_text(json.dumps({"dependencies": ["graph_nerve"], "graphs": graphs}))
     words = ["dev", "--config", str(config), "--port", str(arguments.port), "--no-reload"]
-    words += ["--no-browser"] * arguments.no_browser
+    if arguments.no_browser:
+        words.append("--no-browser")
     env = {"LANGGRAPH_CLI_NO_ANALYTICS": "1", **os.environ, OPTIONS_VARIABLE: json.dumps(options)}
     os.execve(sys.executable, [sys.executable, "-P", "-m", "langgraph_cli", *words], env)
 

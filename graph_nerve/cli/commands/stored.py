@@ -1,12 +1,12 @@
 """The commands on what the store holds: runs, show, diff, undo, report, rm and memory."""
 
-import re
 import sys
 import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Collection, Mapping
 from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from graph_nerve.cli import flags
 from graph_nerve.cli.printing import print_err, print_json, print_out
@@ -14,6 +14,11 @@ from graph_nerve.core.errors import UsageError
 from graph_nerve.core.settings import parse_duration
 from graph_nerve.core.text import did_you_mean, shorten
 from graph_nerve.machine.paths import expand_user, name_for_folder
+
+if TYPE_CHECKING:
+    from graph_nerve.core.events import Event
+    from graph_nerve.spec.workflow import Runnable
+    from graph_nerve.store.runs import Store
 
 _RUNS_IN_PAGE = 50
 
@@ -61,45 +66,79 @@ def add_show_arguments(parser: ArgumentParser) -> None:
 
 
 def show_command(arguments: Namespace) -> int:
-    from graph_nerve.core.events import ModelAsked
-    from graph_nerve.core.requests import RequestHistory
-    from graph_nerve.core.run import events_through_step, summarise
-    from graph_nerve.spec.workflow import Workflow
+    from graph_nerve.core.run import summarise
     from graph_nerve.store.runs import open_store
-    from graph_nerve.views.event_lines import UnstartedCalls, format_event
     from graph_nerve.views.summaries import format_state
 
+    step = arguments.step
     with open_store() as store:
         stored = store.find(arguments.run)
-        run, history = stored.summary(), list(stored.events())
-        definition = None if arguments.step is None else stored.config().tasklet
-    step, shown, heading = arguments.step, history, ""
+        run = stored.summary()
+        history = list(stored.events())
+        definition = None if step is None else stored.config().tasklet
+    shown = history
     if step is not None:
         last = max(event.step for event in history if not event.scope)
         if not 1 <= step <= last:
             raise UsageError(f"run {run.run_id} has no step {step}: its last is {last}")
-        if isinstance(definition, Workflow) and not definition.is_list:  # Its stages interleave.
-            own = [n for n, event in enumerate(history) if re.match(rf"{step}\b", event.branch)]
-            shown, history = [history[n] for n in own], history[: max(own, default=0) + 1]
-        else:
-            seen = set(map(id, events_through_step(history, step - 1)))
-            history = events_through_step(history, step)
-            shown = [event for event in history if id(event) not in seen]
-        requests = RequestHistory()
-        asked = [requests.add(e) for e in history if isinstance(e, ModelAsked) and not e.scope]
-        heading = f"--- request ---\n{asked[-1]}\n\n" if asked else ""
-        heading += f"--- step {step} ---\n"
-        run = run if step == last else summarise(history)
+        shown, history = _select_step(history, step, definition)
+        if step != last:
+            run = summarise(history)
     if arguments.json:
         print_json(run)
+    elif step is None:
+        print_out(f"{_format_events(shown, whole=False)}\n\n{format_state(run)}")
     else:
-        unstarted, lines = UnstartedCalls(), list[str]()
-        for event in shown:
-            styled = *unstarted.lines_before(event), *format_event(event, whole=step is not None)
-            lines += (text for _, text in styled)
-        when = "" if step is None else f"--- the run after step {step} ---\n"
-        print_out(heading + "\n".join(lines) + "\n\n" + when + format_state(run))
+        print_out(
+            f"{_format_last_request(history)}"
+            f"--- step {step} ---\n{_format_events(shown, whole=True)}\n\n"
+            f"--- the run after step {step} ---\n{format_state(run)}"
+        )
     return 0
+
+
+def _select_step(
+    history: "list[Event]", step: int, definition: "Runnable | None"
+) -> "tuple[list[Event], list[Event]]":
+    """Returns the step's own events, and all events up to its end."""
+    from graph_nerve.core.keys import CallKey
+    from graph_nerve.core.run import events_through_step
+    from graph_nerve.spec.workflow import Workflow
+
+    if isinstance(definition, Workflow) and not definition.is_list:  # Its stages interleave.
+        positions = [
+            position
+            for position, event in enumerate(history)
+            if CallKey(event.branch).parts[0].number == step
+        ]
+        end = max(positions, default=0) + 1
+        return [history[position] for position in positions], history[:end]
+    earlier = {id(event) for event in events_through_step(history, step - 1)}
+    through_step = events_through_step(history, step)
+    return [event for event in through_step if id(event) not in earlier], through_step
+
+
+def _format_last_request(history: "list[Event]") -> str:
+    from graph_nerve.core.events import ModelAsked
+    from graph_nerve.core.requests import RequestHistory
+
+    requests = RequestHistory()
+    last = None
+    for event in history:
+        if isinstance(event, ModelAsked) and not event.scope:
+            last = requests.add(event)
+    return "" if last is None else f"--- request ---\n{last}\n\n"
+
+
+def _format_events(shown: "list[Event]", *, whole: bool) -> str:
+    from graph_nerve.views.event_lines import UnstartedCalls, format_event
+
+    unstarted = UnstartedCalls()
+    lines = []
+    for event in shown:
+        lines += unstarted.lines_before(event)
+        lines += format_event(event, whole=whole)
+    return "\n".join(text for _, text in lines)
 
 
 def add_diff_arguments(parser: ArgumentParser) -> None:
@@ -132,8 +171,10 @@ def undo_command(arguments: Namespace) -> int:
     from graph_nerve.store.runs import open_store
 
     variables = flags.variables_of(arguments)
-    with open_store() as store, store.database.hold((stored := store.find(arguments.run)).id):
-        undone = undo_run(stored, arguments.step, variables)
+    with open_store() as store:
+        stored = store.find(arguments.run)
+        with store.database.hold(stored.id):
+            undone = undo_run(stored, arguments.step, variables)
     print_out(str(undone))
     return int(bool(undone.refused))
 
@@ -178,25 +219,17 @@ def add_rm_arguments(parser: ArgumentParser) -> None:
 
 
 def rm_command(arguments: Namespace) -> int:
-    from graph_nerve.core.run import UNDER_WAY
     from graph_nerve.store.database import RunIsHeld
     from graph_nerve.store.runs import open_store
 
-    age, status, tasklet = arguments.older_than, arguments.status, arguments.tasklet
-    if bool(arguments.runs) == bool(age is not None or status or tasklet):
+    has_filter = arguments.older_than is not None or arguments.status or arguments.tasklet
+    if bool(arguments.runs) == bool(has_filter):
         raise UsageError("name runs, or choose them with --older-than, --status or --tasklet")
     with open_store() as store:
-        ids = [store.find(name, exactly=True).id for name in arguments.runs]
-        for run in () if ids else store.list_runs(status, tasklet):
-            if run.started < time.time() - (age or 0):
-                if run.status in UNDER_WAY:
-                    print_err(f"kept {run.run_id}, which is {run.status}: cancel it first")
-                elif run.status == "paused" and not status:
-                    print_err(
-                        f"kept {run.run_id}, which is paused: name it, or add --status paused"
-                    )
-                else:
-                    ids.append(run.run_id)
+        if arguments.runs:
+            ids = [store.find(name, exactly=True).id for name in arguments.runs]
+        else:
+            ids = _choose_runs_to_remove(store, arguments)
         code = 0
         for run_id in dict.fromkeys(ids):
             try:
@@ -209,6 +242,23 @@ def rm_command(arguments: Namespace) -> int:
             print_err("no run was removed")
         store.database.shrink()
     return code
+
+
+def _choose_runs_to_remove(store: "Store", arguments: Namespace) -> list[str]:
+    """Returns the ids that the filters match, but for runs that are under way or paused."""
+    from graph_nerve.core.run import UNDER_WAY
+
+    ids = []
+    for run in store.list_runs(arguments.status, arguments.tasklet):
+        if run.started >= time.time() - (arguments.older_than or 0):
+            continue
+        if run.status in UNDER_WAY:
+            print_err(f"kept {run.run_id}, which is {run.status}: cancel it first")
+        elif run.status == "paused" and not arguments.status:
+            print_err(f"kept {run.run_id}, which is paused: name it, or add --status paused")
+        else:
+            ids.append(run.run_id)
+    return ids
 
 
 def add_memory_arguments(parser: ArgumentParser) -> None:
@@ -229,7 +279,7 @@ def memory_command(arguments: Namespace) -> int:
     with open_store() as store:
         counts = count_memories(store.database)
         if not arguments.name:
-            _print(counts, arguments.json, "No store holds a memory yet.")
+            _print_entries(counts, arguments.json, "No store holds a memory yet.")
             return 0
         name = _find_store(arguments.name, counts)
         memories = MemoryStore(store.database, name)
@@ -237,24 +287,27 @@ def memory_command(arguments: Namespace) -> int:
         for key in set(arguments.delete) - known.keys():
             hint = did_you_mean(key, known) if known else "it is empty"
             raise UsageError(f"{name} has no memory '{key}': {shorten(hint, 300)}")
-        if doomed := dict.fromkeys(known if arguments.clear else arguments.delete):
+        deletions = dict.fromkeys(known if arguments.clear else arguments.delete)
+        if deletions:
             with store.database.transaction():
-                memories.write(doomed)
-            print_err(f"deleted {len(doomed)} of {len(known)} memories")
-        if arguments.json or not doomed:
+                memories.write(deletions)
+            print_err(f"deleted {len(deletions)} of {len(known)} memories")
+        if arguments.json or not deletions:
             others = f" These stores hold some: {', '.join(counts)}." if counts else ""
-            _print(memories.read(), arguments.json, f"{name} holds no memory.{others}")
+            _print_entries(memories.read(), arguments.json, f"{name} holds no memory.{others}")
     return 0
 
 
-def _find_store(given: str, stores: Collection[str]) -> str:
+def _find_store(typed: str, stores: Collection[str]) -> str:
     """A plain name means the current folder's store, if only that one holds memories."""
-    name, _, folder = given.partition(":")
+    name, _, folder = typed.partition(":")
     of_folder = name_for_folder(name, Path(folder))
-    return of_folder if given not in stores and (folder or of_folder in stores) else given
+    if typed not in stores and (folder or of_folder in stores):
+        return of_folder
+    return typed
 
 
-def _print(entries: Mapping[str, object], as_json: bool, if_empty: str) -> None:
+def _print_entries(entries: Mapping[str, object], as_json: bool, if_empty: str) -> None:
     if as_json:
         print_json(entries)
     elif not entries:
