@@ -25,6 +25,7 @@ from graph_nerve.models.generators import parse_generator, provider_name
 from graph_nerve.models.model import ChatRequest, NeedsRepair
 from graph_nerve.models.providers import PROVIDERS
 from graph_nerve.store.runs import open_store
+from graph_nerve.views.text import format_count
 
 
 class Untried(Exception):
@@ -53,7 +54,8 @@ def _describe_embedded(name: str) -> str:
         from graph_nerve.models.local.weights import is_cached
 
         import_module("xllamacpp")
-    name = (remembered_default() or name) if name == UNCHOSEN else name
+    if name == UNCHOSEN:
+        name = remembered_default() or UNCHOSEN
     weights = parse_generator(name).model
     if name != UNCHOSEN and (expand_user(weights).exists() or is_cached(weights)):
         return f"the engine and {name} are here; `graph-nerve run demo` starts the default model"
@@ -65,7 +67,7 @@ def check_store() -> str:
         [(count,)] = store.database.execute("SELECT count(*) FROM runs")
     tempfile.TemporaryFile(dir=data_folder()).close()
     where = "PostgreSQL" if os.environ.get("GRAPH_NERVE_DB") else data_folder() / "runs.db"
-    return f"{where} holds {count:,} run{'s' * (count != 1)}"
+    return f"{where} holds {format_count(count, 'run')}"
 
 
 def check_sandbox() -> str:
@@ -83,12 +85,13 @@ def suggest_generators(chosen: str) -> Iterator[tuple[str, str]]:
         if provider in seen:
             continue
         seen.append(provider)
-        key = next(filter(os.environ.get, provider.keys), None)
+        set_keys = [name for name in provider.keys if os.environ.get(name)]
         if provider.client == "ollama":
-            if models := _list_ollama_models():
+            models = _list_ollama_models()
+            if models:
                 yield f"Ollama is running, with {', '.join(models)}", f"ollama://{models[0]}"
-        elif key and (provider.url or provider.url_variable):
-            yield f"{key} is set", f"{scheme}://{provider.example_model}"
+        elif set_keys and (provider.url or provider.url_variable):
+            yield f"{set_keys[0]} is set", f"{scheme}://{provider.example_model}"
 
 
 def _list_ollama_models() -> list[str]:

@@ -43,31 +43,36 @@ def examine(generator: str | None, env_files: Sequence[str]) -> Iterator[Line]:
         yield Line("FAIL", "config", str(error))
         yield Line("note", "config", "nothing else is checked until this is mended")
         return
-    choices = (
-        (generator, "-G"),
-        (
-            os.environ.get("NERVE_GENERATOR"),
-            f"NERVE_GENERATOR in {_source(sources, 'NERVE_GENERATOR')}",
-        ),
-        (config.generator, "the config file"),
-        (UNCHOSEN, "built in"),
-    )
-    name, source = next((name, source) for name, source in choices if name)
+    name, source = _choose_generator(generator, config, sources)
     chosen = expand_alias(name)
     mask = mask_for(keys=keys_of_generators([chosen]))
 
     def lines() -> Iterator[Line]:
-        alias = f", as the alias {name}" * (chosen != name)
+        alias = f", as the alias {name}" if chosen != name else ""
         yield Line("", "generator", f"{chosen} ({source}{alias})")
         yield from _list_settings(config, sources)
         yield _check("store", checks.check_store)
         yield _check("sandbox", checks.check_sandbox, "note")  # Most runs use none.
         yield _check("model", partial(checks.check_model, chosen))
-        for found, other in suggest_generators(chosen):
-            text = f"{found}. To make it the default, put this in {file}:\ngenerator: {other}"
+        for found, suggestion in suggest_generators(chosen):
+            text = f"{found}. To make it the default, put this in {file}:\ngenerator: {suggestion}"
             yield Line("note", "found", text)
 
     yield from (line._replace(text=mask(line.text)) for line in lines())
+
+
+def _choose_generator(
+    flag: str | None, config: UserConfig, sources: dict[str, str]
+) -> tuple[str, str]:
+    """Returns the generator that a run would use, and where it was set."""
+    if flag:
+        return flag, "-G"
+    variable = os.environ.get("NERVE_GENERATOR")
+    if variable:
+        return variable, f"NERVE_GENERATOR in {_source(sources, 'NERVE_GENERATOR')}"
+    if config.generator:
+        return config.generator, "the config file"
+    return UNCHOSEN, "built in"
 
 
 def _explain_choice_of_file() -> str:
@@ -86,9 +91,10 @@ def _list_settings(config: UserConfig, sources: dict[str, str]) -> Iterator[Line
     for name, price in config.prices.items():
         rates = ", ".join(f"{kind} ${rate:g}" for kind, rate in price if rate is not None)
         yield Line("", "price", f"{name}: {rates} for a million tokens (the config file)")
-    for kind, hook in config.hooks.each() if config.hooks else ():
-        yield Line("", "hook", f"{kind}: {shlex.join(hook.command)} (the config file)")
-        yield from _check_hook(hook, config.hooks.folder if config.hooks else None)
+    if config.hooks:
+        for kind, hook in config.hooks.each():
+            yield Line("", "hook", f"{kind}: {shlex.join(hook.command)} (the config file)")
+            yield from _check_hook(hook, config.hooks.folder)
     if config.env_file:
         yield Line("", "env_file", f"{config.env_file} (the config file)")
         if config.env_file.stat().st_mode & 0o044:
@@ -108,7 +114,8 @@ def _check_hook(hook: Hook, folder: Path | None) -> Iterator[Line]:
         cure = "put it in the env_file, or give it to every run with -D"
         yield Line("note", "hook", f"${missing.names[0]} is not set: {cure}")
         return
-    if problem := explain_bad_program(program, folder or config_folder()):
+    problem = explain_bad_program(program, folder or config_folder())
+    if problem:
         yield Line("FAIL", "hook", f"it {problem}")
 
 

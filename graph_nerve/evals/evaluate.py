@@ -46,19 +46,21 @@ class Evaluation:
         encoding: str | None = None,
     ) -> None:
         """Plans the trials. Raises `UsageError` for a case that can't start, before any runs."""
-        self._suite, self._options, self._repeats = suite, options, repeats
+        self._suite = suite
+        self._options = options
+        self._repeats = repeats
         self._settings = Settings().update(**options.settings)
         self.warnings: list[str] = []
         cases = read_cases(suite, self.warnings, sheet, encoding)
         self._judge = Judge(options) if any(case.expect.judge for case in cases) else None
         self._loaded: dict[Path, Runnable] = {}
         variants = list(product(tasklets or [""], generators or [""]))
-        planned = (
-            task
-            for (number, case), variant in product(enumerate(cases, 1), variants)
-            for task in self._plan(number, case, *variant)
-        )
-        self._tasks = list({task.identity: task for task in planned}.values())
+        planned: dict[str, PlannedTrial] = {}
+        for number, case in enumerate(cases, 1):
+            for tasklet, generator in variants:
+                for task in self._plan(number, case, tasklet, generator):
+                    planned[task.identity] = task
+        self._tasks = list(planned.values())
         self._check_scripts()
         digest = hashlib.sha256(str(suite.resolve()).encode()).hexdigest()[:20]
         self._journal = data_folder("evals") / f"{digest}.log"
@@ -71,7 +73,8 @@ class Evaluation:
 
     def run(self, concurrency: int, report: Callable[[Trial, bool], None]) -> list[Trial]:
         """Runs the missing trials. `report` gets every trial, and whether it was done earlier."""
-        done, stop = self._load_finished_trials(), StopSignal()
+        done = self._load_finished_trials()
+        stop = StopSignal()
         for task in self._tasks:
             if task.identity in done:
                 report(done[task.identity], True)
@@ -80,18 +83,19 @@ class Evaluation:
             self._judge.connect()
         # One model at a time: two embedded ones would fight over memory and cores.
         for generator in dict.fromkeys(task.generator for task in waiting):
-            with ExitStack() as stack:
-                model = None if generator == SCRIPTED else connect(generator, self._settings)
-                pool = ThreadPoolExecutor(concurrency)
-                stack.callback(pool.shutdown, cancel_futures=True)
-                stack.push(
-                    lambda kind, *_: stop.request("the evaluation stopped") if kind else None
-                )
-                tasks = (task for task in waiting if task.generator == generator)
+            model = None if generator == SCRIPTED else connect(generator, self._settings)
+            tasks = [task for task in waiting if task.generator == generator]
+            pool = ThreadPoolExecutor(concurrency)
+            try:
                 futures = {pool.submit(self._try, task, model, stop): task for task in tasks}
                 for future in as_completed(futures):
                     done[futures[future].identity] = future.result()
                     report(future.result(), False)
+            except BaseException:
+                stop.request("the evaluation stopped")
+                raise
+            finally:
+                pool.shutdown(cancel_futures=True)
         if all(trial.has_verdict for trial in done.values()):
             self.forget()
         return [done[task.identity] for task in self._tasks]
@@ -110,8 +114,10 @@ class Evaluation:
         return trial
 
     def _load_finished_trials(self) -> dict[str, Trial]:
+        if not self._journal.exists():
+            return {}
         trials = {}
-        for line in self._journal.read_bytes().split(b"\n") if self._journal.exists() else ():
+        for line in self._journal.read_bytes().split(b"\n"):
             identity, _, body = line.partition(b" ")
             with suppress(ValidationError):  # A crash may have cut the line short.
                 trials[identity.decode()] = Trial.model_validate_json(body)
@@ -122,17 +128,22 @@ class Evaluation:
     ) -> Iterator[PlannedTrial]:
         """Yields a case's repeats. An empty `tasklet` or `generator` leaves that to the suite."""
         suite = self._suite
-        if not (name := tasklet or case.tasklet):
+        name = tasklet or case.tasklet
+        if not name:
             raise UsageError(f"{suite}: {case.name} has no tasklet: pass -T, or add 'tasklet:'")
         file = locate(name, Path() if tasklet else suite.parent)
-        definition = self._loaded[file] = self._loaded.get(file) or load(file)
+        if file not in self._loaded:
+            self._loaded[file] = load(file)
+        definition = self._loaded[file]
         for source in case.expect.that:
             for text in explain_unknown_keys(source, definition):
-                if (warning := f"{suite}: on {name}, 'that' {text}") not in self.warnings:
+                warning = f"{suite}: on {name}, 'that' {text}"
+                if warning not in self.warnings:
                     self.warnings.append(warning)
         script = None
         if case.replay and not generator:
-            script, generator = read_script(case.replay, suite, case.name), SCRIPTED
+            script = read_script(case.replay, suite, case.name)
+            generator = SCRIPTED
         try:
             options = self._options.with_variables(case.variables)
             config = new_config(
@@ -157,18 +168,23 @@ class Evaluation:
             )
 
     def _check_scripts(self) -> None:
-        """Says if `-G` has set scripts aside, and lets no forgotten one start a download."""
+        """Warns if `-G` overrides the scripts, and refuses a case that lacks one by mistake.
+
+        Such a case would run on the default model, which may mean a download.
+        """
         if any(task.case.replay and not task.script for task in self._tasks):
             self.warnings.append("with -G, the cases' replay scripts are not played")
         elif any(task.script for task in self._tasks):
-            for task in (task for task in self._tasks if task.generator == UNCHOSEN):
-                raise UsageError(
-                    f"{self._suite}: {task.case.name} has no 'replay', as other cases do, "
-                    "and no model is named: add one, or pass -G"
-                )
+            for task in self._tasks:
+                if task.generator == UNCHOSEN:
+                    raise UsageError(
+                        f"{self._suite}: {task.case.name} has no 'replay', as other cases do, "
+                        "and no model is named: add one, or pass -G"
+                    )
 
 
 def read_script(replay: str | Items, suite: Path, case: str) -> Replay:
+    """Reads a case's `replay`: the replies that stand in for every chat model of its run."""
     if isinstance(replay, str):
         return Replay.of(suite.parent / expand_user(replay))
     return Replay(source=f"{suite}: the replay of {case}", replies=replies_in(replay))

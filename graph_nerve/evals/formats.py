@@ -9,15 +9,17 @@ from graph_nerve.evals.scores import Comparison, Results, Score, Variant
 from graph_nerve.evals.trial import Trial
 from graph_nerve.views.text import format_cost, format_table
 
-_JUDGED = " (model-judged)"
-
 
 def describe_trial(trial: Trial, *, with_tasklet: bool) -> str:
-    return f"{trial.case} on {_name(trial, with_tasklet)}{_JUDGED * bool(trial.judge)}"
+    return f"{trial.case} on {_name(trial, with_tasklet)}{_judged_mark(trial.judge is not None)}"
 
 
-def _name(one: Variant | Trial, with_tasklet: bool) -> str:
-    return f"{one.tasklet} with {one.generator}" if with_tasklet else one.generator
+def _judged_mark(is_judged: bool) -> str:
+    return " (model-judged)" if is_judged else ""
+
+
+def _name(variant: Variant | Trial, with_tasklet: bool) -> str:
+    return f"{variant.tasklet} with {variant.generator}" if with_tasklet else variant.generator
 
 
 def _has_several_tasklets(results: Results) -> bool:
@@ -32,46 +34,58 @@ def _show_commands(trial: Trial) -> Iterator[str]:
 
 def paragraphs(results: Results) -> Iterator[str]:
     """Yields the failures, the comparisons, what the judge spent, and last the scores."""
-    several = _has_several_tasklets(results)
-    for trial in (trial for trial in results.trials if not trial.passed):
-        title = f"FAIL {describe_trial(trial, with_tasklet=several)}"
-        yield "\n    ".join([title, *trial.problems, *_show_commands(trial)])
-    yield from (_describe_comparison(one, several) for one in results.comparisons)
-    if judged := [score.judge for score in results.scores if score.judge]:
-        spent = sum((one.usage for one in judged), Usage())
+    with_tasklet = _has_several_tasklets(results)
+    for trial in results.trials:
+        if not trial.passed:
+            title = f"FAIL {describe_trial(trial, with_tasklet=with_tasklet)}"
+            yield "\n    ".join([title, *trial.problems, *_show_commands(trial)])
+    for comparison in results.comparisons:
+        yield _describe_comparison(comparison, with_tasklet)
+    judgings = [score.judge for score in results.scores if score.judge]
+    if judgings:
+        spent = sum((judging.usage for judging in judgings), Usage())
+        count = sum(judging.trials for judging in judgings)
         yield (
-            f"A model, {judged[0].generator}, judged {sum(one.trials for one in judged)} of the "
+            f"A model, {judgings[0].generator}, judged {count} of the "
             f"trials, and it can be wrong.\nIts tokens: {spent.total_tokens:,}. Its cost: "
             f"{format_cost(spent.cost)}. With the trials below: {format_cost(results.usage.cost)}."
         )
     averages = "STEPS", "INVALID", "TOKENS", "TIME", "CACHED", "COST"
     rows = [("TASKLET", "GENERATOR", "PASSED", "RATE (95%)", *averages), *map(_row, results.scores)]
-    yield format_table([row if several else row[1:] for row in rows])
+    yield format_table([row if with_tasklet else row[1:] for row in rows])
 
 
-def _describe_comparison(one: Comparison, several: bool) -> str:
-    low, high = one.interval
-    finding = "better" if low > 0 else "worse" if high < 0 else "no clear difference"
-    lines = [f"{_name(one, several)} against {_name(one.baseline, several)}: {finding}"]
-    lines[0] += _JUDGED * one.model_judged
-    if one.difference is not None:
+def _describe_comparison(comparison: Comparison, with_tasklet: bool) -> str:
+    low, high = comparison.interval
+    if low > 0:
+        finding = "better"
+    elif high < 0:
+        finding = "worse"
+    else:
+        finding = "no clear difference"
+    pair = f"{_name(comparison, with_tasklet)} against {_name(comparison.baseline, with_tasklet)}"
+    lines = [f"{pair}: {finding}{_judged_mark(comparison.model_judged)}"]
+    if comparison.difference is not None:
+        same = comparison.cases - comparison.better - comparison.worse
         lines.append(
-            f"{one.difference * 100:+.0f} points (95%: {low * 100:+.0f} to {high * 100:+.0f}); "
-            f"cases: {one.better} better, {one.worse} worse, "
-            f"{one.cases - one.better - one.worse} the same"
+            f"{comparison.difference * 100:+.0f} points "
+            f"(95%: {low * 100:+.0f} to {high * 100:+.0f}); "
+            f"cases: {comparison.better} better, {comparison.worse} worse, {same} the same"
         )
-    if one.left_out:
-        lines.append(f"cases left out, as a run or the judge failed: {one.left_out}")
+    if comparison.left_out:
+        lines.append(f"cases left out, as a run or the judge failed: {comparison.left_out}")
     return "\n    ".join(lines)
 
 
 def _row(score: Score) -> tuple[str, ...]:
-    usage, trials, (low, high) = score.usage, score.trials, score.interval
+    usage = score.usage
+    trials = score.trials
+    low, high = score.interval
     return (
         score.tasklet or "",
         score.generator,
         f"{score.passed}/{trials}",
-        f"{score.pass_rate:.0%} ({low:.0%} to {high:.0%}){_JUDGED * bool(score.judge)}",
+        f"{score.pass_rate:.0%} ({low:.0%} to {high:.0%}){_judged_mark(score.judge is not None)}",
         f"{usage.steps / trials:.1f}",
         f"{usage.invalid_replies / trials:.1f}",
         f"{usage.total_tokens / trials:,.0f}",
@@ -82,9 +96,11 @@ def _row(score: Score) -> tuple[str, ...]:
 
 
 def junit(results: Results) -> str:
-    root, several = ElementTree.Element("testsuites"), _has_several_tasklets(results)
+    root = ElementTree.Element("testsuites")
+    with_tasklet = _has_several_tasklets(results)
     for score in results.scores:
-        name, failures = make_printable(_name(score, several)), str(score.trials - score.passed)
+        name = make_printable(_name(score, with_tasklet))
+        failures = str(score.trials - score.passed)
         suite = ElementTree.SubElement(
             root, "testsuite", name=name, tests=str(score.trials), failures=failures
         )
@@ -101,6 +117,6 @@ def _testcase(trial: Trial, suite: str) -> ElementTree.Element:
         failure = ElementTree.SubElement(case, "failure", message=message)
         failure.text = "\n".join(_show_commands(trial))
     if trial.judge:
-        said = f"{trial.judge} (cost: {format_cost(trial.judge.usage.cost)})"
-        ElementTree.SubElement(case, "system-out").text = make_printable(said)
+        judgement = f"{trial.judge} (cost: {format_cost(trial.judge.usage.cost)})"
+        ElementTree.SubElement(case, "system-out").text = make_printable(judgement)
     return case

@@ -34,7 +34,7 @@ output:
   required: [reason, verdict]
   additionalProperties: false
 """
-_SHARED_SETTINGS = ("context_window", "request_timeout", "retries")  # The rest are the trial's.
+_SHARED_SETTINGS = ("context_window", "request_timeout", "retries")  # The judge takes no others.
 
 
 class Judgement(BaseModel, frozen=True):
@@ -48,16 +48,17 @@ class Judgement(BaseModel, frozen=True):
     usage: Usage
 
     def __str__(self) -> str:
-        said = {True: "passed it", False: "failed it", None: "gave no verdict"}[self.passed]
-        return f"the model judge {self.generator} {said}: {shorten(self.reason, 300)}"
+        verdict = {True: "passed it", False: "failed it", None: "gave no verdict"}[self.passed]
+        return f"the model judge {self.generator} {verdict}: {shorten(self.reason, 300)}"
 
 
 class Judge:
     """The model that decides a suite's `judge` criteria."""
 
     def __init__(self, options: Options) -> None:
-        """It is never the trial's own model by default, which would grade its own work."""
-        if not (chosen := options.judge or os.environ.get("NERVE_JUDGE")):
+        """The judge must be named. Defaulting to the trial's model would have it grade itself."""
+        chosen = options.judge or os.environ.get("NERVE_JUDGE")
+        if not chosen:
             raise UsageError("'judge' needs a model: pass one with -J, such as -J ollama://qwen3")
         settings = {name: options.settings.get(name) for name in _SHARED_SETTINGS}
         self._models = ModelPool(Settings().update(**settings))
@@ -75,11 +76,16 @@ class Judge:
         options = replace(self._options, stop=stop)
         prompt = json.dumps(question, ensure_ascii=False, indent=1)
         ended = start(new_config(self._tasklet, prompt, options), None, options)
-        is_read = ended.status == "complete"
+        if ended.status == "complete":
+            passed = ended.result["verdict"] == "pass"
+            reason = ended.result["reason"]
+        else:
+            passed = None
+            reason = ended.reason or ended.status
         return Judgement(
             generator=ended.generator,
             run_id=ended.run_id,
-            passed=ended.result["verdict"] == "pass" if is_read else None,
-            reason=ended.result["reason"] if is_read else ended.reason or ended.status,
+            passed=passed,
+            reason=reason,
             usage=ended.usage,
         )

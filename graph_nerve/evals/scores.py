@@ -72,19 +72,27 @@ def results_of(trials: Sequence[Trial]) -> Results:
     for trial in trials:
         grouped[Variant(tasklet=trial.tasklet, generator=trial.generator)].append(trial)
     scores = [_score(variant, own) for variant, own in grouped.items()]
-    spent = [one.usage for score in scores for one in (score, score.judge) if one]
+    spent = Usage()
+    for score in scores:
+        spent += score.usage
+        if score.judge:
+            spent += score.judge.usage
     return Results(
         scores=scores,
-        comparisons=[_compare(one, baseline, grouped) for one, baseline in _pair_up(grouped)],
-        usage=sum(spent, Usage()),
+        comparisons=[
+            _compare(variant, baseline, grouped) for variant, baseline in _pair_up(grouped)
+        ],
+        usage=spent,
         trials=list(trials),
     )
 
 
 def _score(variant: Variant, trials: list[Trial]) -> Score:
-    passed, judging = sum(trial.passed for trial in trials), None
-    if judged := [trial.judge for trial in trials if trial.judge]:
-        spent = sum((one.usage for one in judged), Usage())
+    passed = sum(trial.passed for trial in trials)
+    judged = [trial.judge for trial in trials if trial.judge]
+    judging = None
+    if judged:
+        spent = sum((judgement.usage for judgement in judged), Usage())
         judging = Judging(generator=judged[0].generator, trials=len(judged), usage=spent)
     return Score(
         **dict(variant),
@@ -102,27 +110,31 @@ def _pair_up(grouped: dict[Variant, list[Trial]]) -> Iterator[tuple[Variant, Var
 
     So a pair differs in one thing, unless each tasklet brings a generator of its own.
     """
-    cases = {one: {trial.case_number for trial in own} for one, own in grouped.items()}
-    for place, variant in enumerate(grouped):
-        earlier = [one for one in list(grouped)[:place] if cases[one] & cases[variant]]
-        baselines = [one for one in earlier if one.generator == variant.generator][:1]
-        baselines += [one for one in earlier if one.tasklet == variant.tasklet][:1]
-        yield from ((variant, baseline) for baseline in baselines or earlier[:1])
+    cases = {variant: {trial.case_number for trial in grouped[variant]} for variant in grouped}
+    variants = list(grouped)
+    for position, variant in enumerate(variants):
+        candidates = [earlier for earlier in variants[:position] if cases[earlier] & cases[variant]]
+        same_generator = [rival for rival in candidates if rival.generator == variant.generator]
+        same_tasklet = [rival for rival in candidates if rival.tasklet == variant.tasklet]
+        baselines = same_generator[:1] + same_tasklet[:1]
+        for baseline in baselines or candidates[:1]:
+            yield variant, baseline
 
 
 def _compare(
     variant: Variant, baseline: Variant, grouped: dict[Variant, list[Trial]]
 ) -> Comparison:
-    ours, theirs = _rates_by_case(grouped[variant]), _rates_by_case(grouped[baseline])
-    pairs = [(ours[case], theirs[case]) for case in ours if case in theirs]
-    differences = [one - other for one, other in pairs if one is not None and other is not None]
+    rates = _rates_by_case(grouped[variant])
+    baseline_rates = _rates_by_case(grouped[baseline])
+    pairs = [(rates[case], baseline_rates[case]) for case in rates if case in baseline_rates]
+    differences = [rate - base for rate, base in pairs if rate is not None and base is not None]
     return Comparison(
         **dict(variant),
         baseline=baseline,
         cases=len(differences),
         left_out=len(pairs) - len(differences),
-        better=sum(one > 0 for one in differences),
-        worse=sum(one < 0 for one in differences),
+        better=sum(difference > 0 for difference in differences),
+        worse=sum(difference < 0 for difference in differences),
         difference=round(fmean(differences), 4) if differences else None,
         interval=bonett_price(differences),
         model_judged=any(trial.judge for trial in grouped[variant] + grouped[baseline]),
@@ -130,14 +142,20 @@ def _compare(
 
 
 def _rates_by_case(trials: list[Trial]) -> dict[int, float | None]:
-    """Gives each case one rate, since its repeats are not independent. None: one has no verdict."""
+    """Gives each case one rate, since its repeats are not independent.
+
+    The rate is None if one of the case's trials has no verdict.
+    """
     cases = defaultdict(list)
     for trial in trials:
         cases[trial.case_number].append(trial)
-    return {
-        case: fmean(one.passed for one in own) if all(one.has_verdict for one in own) else None
-        for case, own in cases.items()
-    }
+    rates: dict[int, float | None] = {}
+    for case, repeats in cases.items():
+        if all(trial.has_verdict for trial in repeats):
+            rates[case] = fmean(trial.passed for trial in repeats)
+        else:
+            rates[case] = None
+    return rates
 
 
 def wilson(passed: int, trials: int) -> tuple[float, float]:

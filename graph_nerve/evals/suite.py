@@ -29,7 +29,8 @@ def _pattern(text: str) -> str:
 
 
 def _expression(text: str) -> str:
-    if problem := explain_bad_gate(text):
+    problem = explain_bad_gate(text)
+    if problem:
         raise ValueError(problem)
     return text
 
@@ -51,7 +52,8 @@ def _check_file_paths(files: dict[str, str]) -> dict[str, str]:
     for path in paths:
         if path.is_absolute() or ".." in path.parts or not path.parts:
             raise ValueError(f"'{path}' is not inside the scratch folder: give a relative path")
-        if clash := paths.intersection(path.parents):
+        clash = paths.intersection(path.parents)
+        if clash:
             raise ValueError(f"'{min(clash)}' is both a file and a folder: rename one")
     return files
 
@@ -106,15 +108,7 @@ def read_cases(
     """Reads a suite. An unknown key is an error, since a misspelt expectation would always pass."""
     data: Any
     if file.suffix.lower() in (*SHEETS, *JSON_LINES, *WORKBOOKS):
-        rows: list[FilledRow] = []
-        for row in read_rows(file, _COLUMNS, warnings, sheet=sheet, encoding=encoding):
-            place = document.Place(str(file), row.number)
-            # A score over fewer cases than the suite has would mislead, so a bad row stops it.
-            for problem in filter(
-                None, [row.problem, *starmap(unsaved_problem, row.cells.items())]
-            ):
-                raise TaskletError(f"{place}: {problem}")
-            rows.append((place, {key: cell for key, cell in row.cells.items() if cell is not None}))
+        rows = _read_filled_rows(file, warnings, sheet, encoding)
         _check_columns(rows)
         data = [_case(row, place) for place, row in rows]
     elif sheet or encoding:
@@ -122,22 +116,34 @@ def read_cases(
     else:
         data = document.parse(document.read_bytes(file), str(file))
     findings = Findings()
-    whole = (
-        data
-        if isinstance(data, dict)
-        else _attach_place({"cases": data}, document.Place(str(file)))
-    )
-    suite = Suite.model_validate(whole, context=findings)
-    if problems := findings.errors + findings.warnings:
+    if not isinstance(data, dict):
+        data = _attach_place({"cases": data}, document.Place(str(file)))
+    suite = Suite.model_validate(data, context=findings)
+    problems = findings.errors + findings.warnings
+    if problems:
         raise TaskletError(_merge_repeats(problems, file))
     if not suite.cases:
         raise TaskletError(f"{file}:1: it has no cases: list them under 'cases'")
-    return [
-        case.model_copy(
-            update={"name": case.name or f"case {n}", "tasklet": case.tasklet or suite.tasklet}
-        )
-        for n, case in enumerate(suite.cases, 1)
-    ]
+    cases = []
+    for number, case in enumerate(suite.cases, 1):
+        filled = {"name": case.name or f"case {number}", "tasklet": case.tasklet or suite.tasklet}
+        cases.append(case.model_copy(update=filled))
+    return cases
+
+
+def _read_filled_rows(
+    file: Path, warnings: list[str], sheet: str | None, encoding: str | None
+) -> list[FilledRow]:
+    """Returns each row's place, and its cells that are not empty."""
+    rows: list[FilledRow] = []
+    for row in read_rows(file, _COLUMNS, warnings, sheet=sheet, encoding=encoding):
+        place = document.Place(str(file), row.number)
+        # A score over fewer cases than the suite has would mislead, so a bad row stops it.
+        for problem in (row.problem, *starmap(unsaved_problem, row.cells.items())):
+            if problem:
+                raise TaskletError(f"{place}: {problem}")
+        rows.append((place, {key: cell for key, cell in row.cells.items() if cell is not None}))
+    return rows
 
 
 def _check_columns(rows: list[FilledRow]) -> None:
@@ -152,9 +158,12 @@ def _check_columns(rows: list[FilledRow]) -> None:
     names = []
     for key in unknown:
         likely = get_close_matches(plain_key(key), _COLUMNS, n=1, cutoff=0.75)
-        names.append(f"'{key}'" + "".join(f" (did you mean '{one}'?)" for one in likely))
+        hint = f" (did you mean '{likely[0]}'?)" if likely else ""
+        names.append(f"'{key}'{hint}")
+    first_place = next(iter(unknown.values()))
+    noun = "keys" if len(names) > 1 else "key"
     raise TaskletError(
-        f"{next(iter(unknown.values()))}: unknown key{'s' * (len(names) > 1)} {', '.join(names)}: "
+        f"{first_place}: unknown {noun} {', '.join(names)}: "
         "head a variable's column $NAME and a file's file:NAME, and remove a column of notes. "
         "The other columns are name, prompt, tasklet, replay, " + ", ".join(Expect.model_fields)
     )
@@ -200,5 +209,6 @@ def _attach_place(value: Any, place: document.Place) -> Any:
     if not isinstance(value, dict):
         return as_text(value)
     mapping = document.Mapping({key: _attach_place(item, place) for key, item in value.items()})
-    mapping.place, mapping.places = place, dict.fromkeys(value, place)
+    mapping.place = place
+    mapping.places = dict.fromkeys(value, place)
     return mapping

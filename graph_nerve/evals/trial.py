@@ -65,42 +65,58 @@ class Trial(BaseModel, frozen=True):
         return self.status not in _NO_VERDICT and not (self.judge and self.judge.passed is None)
 
 
+class _SuccessfulCalls:
+    """Follows a run's events, and collects the names of the actions that succeeded."""
+
+    def __init__(self) -> None:
+        self.names: set[str] = set()
+        self._chains: dict[str, list[str]] = {}
+        """The earlier links of each unfinished chain, under the key of its next link."""
+
+    def __call__(self, event: Event) -> None:
+        if not isinstance(event, ActionFinished):
+            return
+        links = [*self._chains.pop(event.key, []), event.name]
+        if event.then:  # A chain succeeds only with its last link.
+            self._chains[event.then["key"]] = links
+        elif not event.error:
+            self.names.update(links)
+
+
 def run_trial(planned: PlannedTrial, generator: str, folder: Path, options: Options) -> Trial:
     """Runs one case and checks the result. A check's `./` paths start at the suite's `folder`."""
-    case, tasklet = planned.case, planned.tasklet
-    called: set[str] = set()
-    chains: dict[str, list[str]] = {}
-
-    def note(event: Event) -> None:
-        if isinstance(event, ActionFinished):  # A chain succeeds with its last link.
-            links = [*chains.pop(event.key, []), event.name]
-            if event.then:
-                chains[event.then["key"]] = links
-            elif not event.error:
-                called.update(links)
+    case = planned.case
+    tasklet = planned.tasklet
+    calls = _SuccessfulCalls()
 
     with tempfile.TemporaryDirectory(prefix="graph-nerve-eval-") as name:
         scratch = Path(name)
         for file, text in case.files.items():
             (scratch / file).parent.mkdir(parents=True, exist_ok=True)
             (scratch / file).write_text(text, encoding="utf-8")
-        own = replace(options.with_variables(case.variables), working_folder=scratch, on_event=note)
-        config = new_config(tasklet, case.prompt, own)
-        apart = {"uses_memory_store": False, "notifies": False}
-        ended = start(config.model_copy(update=apart), None, own)
-        problems = list(_check_expectations(case.expect, ended, called))
+        trial_options = replace(
+            options.with_variables(case.variables), working_folder=scratch, on_event=calls
+        )
+        config = new_config(tasklet, case.prompt, trial_options)
+        isolation = {"uses_memory_store": False, "notifies": False}
+        ended = start(config.model_copy(update=isolation), None, trial_options)
+        problems = list(_check_expectations(case.expect, ended, calls.names))
         # The tasklet's own gate is meant to fail on some cases, so only the flag counts.
-        problems += [str(ended.gate)] * (ended.failed_gate and bool(config.settings.fail_if))
+        if ended.failed_gate and config.settings.fail_if:
+            problems.append(str(ended.gate))
         if case.expect.command:
             stop = options.stop or StopSignal()
-            context = unstored_context(tasklet, own)
-            mask, keys = context.mask, context.variables.withheld
-            said = _run_check(case.expect.command, ended, folder, scratch, stop, keys)
-            problems += [shorten(text, 300) for text in mask(said)]
-    judged = None
+            context = unstored_context(tasklet, trial_options)
+            keys = context.variables.withheld
+            failures = _run_check(case.expect.command, ended, folder, scratch, stop, keys)
+            problems += [shorten(text, 300) for text in context.mask(failures)]
+    judgement = None
     if planned.judge and case.expect.judge and not problems:  # Else its verdict changes nothing.
-        judged = planned.judge.decide(case.expect.judge, config.prompt, ended.result, options.stop)
-        problems += [] if judged.passed else [str(judged)]
+        judgement = planned.judge.decide(
+            case.expect.judge, config.prompt, ended.result, options.stop
+        )
+        if not judgement.passed:
+            problems.append(str(judgement))
     return Trial(
         case=case.name,
         case_number=planned.case_number,
@@ -112,7 +128,7 @@ def run_trial(planned: PlannedTrial, generator: str, folder: Path, options: Opti
         passed=not problems,
         problems=problems,
         usage=ended.usage,
-        judge=judged,
+        judge=judgement,
     )
 
 
@@ -133,7 +149,9 @@ def _check_expectations(expect: Expect, ended: RunSummary, called: set[str]) -> 
                 yield f"it is false that {source}: {shorten(result, 200)}"
         except ExpressionError as error:
             yield f"can't tell whether {source} ({error}): {shorten(result, 200)}"
-    yield from (f"no call of {name} succeeded" for name in expect.actions if name not in called)
+    for name in expect.actions:
+        if name not in called:
+            yield f"no call of {name} succeeded"
 
 
 def _run_check(
@@ -150,6 +168,8 @@ def _run_check(
         done = run_program(command, scratch, {}, _CHECK_SECONDS, stop, None, keys, stdin=stdin)
     except OSError as error:
         return [f"can't run the check {words[0]}: {error.strerror}"]
-    said = (done.stdout + done.stderr).strip()
+    if done.code == 0:
+        return []
+    output = (done.stdout + done.stderr).strip()
     ending = "ran out of time" if done.code is None else f"exited with {done.code}"
-    return [] if done.code == 0 else [f"the check {ending}: {said}".rstrip(": ")]
+    return [f"the check {ending}: {output}".rstrip(": ")]

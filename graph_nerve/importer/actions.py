@@ -22,20 +22,25 @@ _WHOLE_OUTPUT = 100_000
 
 def names_set_by(source: Source) -> set[str]:
     """Returns the variables that the agent's tools set: the arguments of those with no command."""
-    tools = (tool for tool, _ in items_in(source.data, "tools", Mapping) if not tool.get("tool"))
-    arguments = (one for tool in tools for one, _ in items_in(tool, "arguments", Mapping))
-    return {text_in(one, "name") for one in arguments}
+    names = set()
+    for tool, _ in items_in(source.data, "tools", Mapping):
+        if not tool.get("tool"):
+            for argument, _ in items_in(tool, "arguments", Mapping):
+                names.add(text_in(argument, "name"))
+    return names
 
 
 def convert_tools(source: Source, variables: Variables) -> list[dict[str, Any]]:
-    actions, files = [], [source.beside("tools.py")]
+    actions = []
+    files = [source.beside("tools.py")]
     if not files[0] and source.file.with_name("tools.py").exists():
         source.lose_tool(
             source.data.place, "tools.py is left out, as it is a link: copy the file in"
         )
     for tool, place in items_in(source.data, "tools", Mapping):
         source.note_unknown(tool, ["path"] if tool.get("path") else _KEYS)
-        if path := text_in(tool, "path"):
+        path = text_in(tool, "path")
+        if path:
             files.append(source.beside(f"{path.removesuffix('.py')}.py"))
             if not files[-1]:
                 source.lose_tool(
@@ -54,14 +59,21 @@ def convert_tools(source: Source, variables: Variables) -> list[dict[str, Any]]:
 
 def _convert_tool(source: Source, variables: Variables, tool: Mapping) -> dict[str, Any]:
     args = {}
-    for one, _ in items_in(tool, "arguments", Mapping):
-        source.note_unknown(one, ("name", "description", "example"))
-        facts = {key: source.plain(one, key) for key in ("description", "example") if one.get(key)}
-        args[_name_of(one)] = facts or {"type": "string"}
-    name, completes, mime = _name_of(tool), flag_in(tool, "complete_task"), text_in(tool, "mime")
+    for argument, _ in items_in(tool, "arguments", Mapping):
+        source.note_unknown(argument, ("name", "description", "example"))
+        facts = {
+            key: source.plain(argument, key)
+            for key in ("description", "example")
+            if argument.get(key)
+        }
+        args[_name_of(argument)] = facts or {"type": "string"}
+    name = _name_of(tool)
+    completes = flag_in(tool, "complete_task")
+    mime = text_in(tool, "mime")
     action: dict[str, Any] = {"name": name, "description": source.plain(tool, "description")}
     action["args"] = args
-    if template := text_in(tool, "tool").strip():
+    template = text_in(tool, "tool").strip()
+    if template:
         command = Command(source, variables, args)
         action |= command.convert(template, tool.places["tool"], is_picture=bool(mime))
         action |= {"cwd": "$PWD", "timeout": _SHELL_SECONDS, "mime_type": mime}
@@ -75,6 +87,7 @@ def _convert_tool(source: Source, variables: Variables, tool: Mapping) -> dict[s
 
 
 def _name_of(section: Mapping) -> str:
-    if not (name := text_in(section, "name")):
+    name = text_in(section, "name")
+    if not name:
         raise TaskletError(f"{section.place}: this entry has no 'name': give it one")
     return name

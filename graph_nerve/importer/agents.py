@@ -52,11 +52,15 @@ def _convert_workflow(source: Source) -> list[Converted]:
     source.note_unknown(data, ("name", "description", "actors"))
     source.changed(data.places["actors"], "a stage that fails stops those after it")
     stages = list(_convert_actors(source))
-    inputs = (pair for stage in stages for pair in stage.content["inputs"].items())
+    required_inputs = {}
+    for stage in stages:
+        for name, declaration in stage.content["inputs"].items():
+            if "default" not in declaration:
+                required_inputs[name] = dict(declaration)
     workflow = {
         "name": source.plain(data, "name"),
         "description": source.plain(data, "description"),
-        "inputs": {name: dict(one) for name, one in inputs if "default" not in one},
+        "inputs": required_inputs,
         "limits": _default_limits(source, [stage.content for stage in stages]),
         "tasks": {name: {} for name in mapping_in(data, "actors")},
     }
@@ -64,14 +68,17 @@ def _convert_workflow(source: Source) -> list[Converted]:
 
 
 def _convert_actors(workflow: Source) -> Iterator[Converted]:
-    actors, provided = mapping_in(workflow.data, "actors"), set[str]()
+    actors = mapping_in(workflow.data, "actors")
+    provided: set[str] = set()
     for name, place in actors.places.items():
         is_plain = re.fullmatch(r"\w[\w .-]*", name) and name != "workflow"
-        if not (file := is_plain and find_file(workflow.file.parent / name)):
+        file = find_file(workflow.file.parent / name) if is_plain else None
+        if not file:
             raise TaskletError(
                 f"{place}: can't find the actor '{name}': put {name}.yml beside this"
             )
-        source, settings = Source(file), mapping_in(actors, name)
+        source = Source(file)
+        settings = mapping_in(actors, name)
         if "actors" in source.data:
             raise TaskletError(f"{place}: '{name}' is a workflow: list its actors here instead")
         workflow.note_unknown(settings, ["generator"])
@@ -85,29 +92,34 @@ def _convert_actors(workflow: Source) -> Iterator[Converted]:
 
 
 def _convert_agent(source: Source, provided: set[str], model: dict[str, Any]) -> dict[str, Any]:
-    data, variables = source.data, Variables(source, provided)
+    data = source.data
+    variables = Variables(source, provided)
     source.note_comments()
     source.note_unknown(data, _KEYS)
     for key in {"version", "requires"} & data.keys():
         source.changed(data.places[key], f"'{key}' is left out: a tasklet has no such key")
     prompts = Prompts(source, variables)
     texts = prompts.convert()
-    own = names_set_by(source)
-    for name in sorted(own & variables.inputs.keys()):
+    own_variables = names_set_by(source)
+    for name in sorted(own_variables & variables.inputs.keys()):
         if re.search(rf"\${re.escape(name)}\b", texts["prompt"]):
             text = f"the prompt is filled in once, so it won't show a new value of {name}"
             source.changed(place_in(data, "task"), text)
-    variables.provided = provided | own
+    variables.provided = provided | own_variables
     using, builtins = namespaces.convert_using(source)
     for key, old in (("system_prompt", "agent"), ("prompt", "task")):
         texts[key] = namespaces.rename_actions(source, texts[key], using, place_in(data, old))
     actions = convert_tools(source, variables)
-    can_finish = "task" in using or any(one.get("complete_task") for one in actions)
-    # A tool that was left out may be the judge, and the model must not take its place.
+    can_finish = "task" in using or any(action.get("complete_task") for action in actions)
+    # A tool that was left out may have been what decides that the task is done. Adding 'task'
+    # would then hand that decision to the model.
     if not (can_finish or source.has_lost_tool):
         using.append("task")
         source.changed(place_in(data, "using"), "'task' is added, as nothing could end a run")
-    actions += [one for one in builtins if all(one["name"] != a["name"] for a in actions)]
+    if prompts.needs_clock:
+        using.append("time")
+    taken_names = {action["name"] for action in actions}
+    actions += [builtin for builtin in builtins if builtin["name"] not in taken_names]
     allow_paths = namespaces.convert_jail(source, variables)
     model = convert_generator(source, data) or model
     return {
@@ -117,17 +129,20 @@ def _convert_agent(source: Source, provided: set[str], model: dict[str, Any]) ->
         "inputs": variables.inputs,
         "secrets": list(variables.secrets),
         **texts,
-        "using": list(dict.fromkeys(using + ["time"] * prompts.needs_clock)),
+        "using": list(dict.fromkeys(using)),
         "allow_paths": allow_paths,
         "limits": _convert_limits(source, model),
         "mcp": convert_servers(source),
-        "tool_box": actions and [{"tools": actions}],
+        "tool_box": [{"tools": actions}] if actions else [],
     }
 
 
 def _default_limits(source: Source, tasklets: list[dict[str, Any]]) -> dict[str, int]:
     """Returns the cost limit that 1.x applies to every run, unless it would stop each at once."""
-    if name := next(filter(None, map(_unpriced_server, tasklets)), None):
+    for tasklet in tasklets:
+        name = _unpriced_server(tasklet)
+        if not name:
+            continue
         text = f"the default limit of ${_DEFAULT_DOLLARS} is left out, as {name} has no price"
         cure = "to have one, add it to 'prices' in the config file, and set 'cost' under 'limits'"
         source.changed(source.data.place, f"{text}: {cure}")
@@ -138,10 +153,10 @@ def _default_limits(source: Source, tasklets: list[dict[str, Any]]) -> dict[str,
 def _unpriced_server(tasklet: dict[str, Any]) -> str | None:
     """Returns the generator, if it is a server's address that the config file gives no price."""
     name: str = tasklet.get("generator", "")
-    is_unpriced = name.startswith("http") and name not in map(
-        expand_alias, read_user_config().prices
-    )
-    return name if is_unpriced else None
+    if not name.startswith("http"):
+        return None
+    priced = map(expand_alias, read_user_config().prices)
+    return None if name in priced else name
 
 
 def _convert_limits(source: Source, model: dict[str, Any]) -> dict[str, Any]:
@@ -152,7 +167,8 @@ def _convert_limits(source: Source, model: dict[str, Any]) -> dict[str, Any]:
     kept = {new: parse_scalars(limits[old]) for old, new in _LIMITS.items() if limits.get(old)}
     if kept:
         source.changed(source.data.places["limits"], "the limits bind every run, not only eval")
-    if kept.get("cost") and (name := _unpriced_server(model)):
+    name = _unpriced_server(model) if kept.get("cost") else None
+    if name:
         cure = "add it to 'prices' in the config file, or remove 'cost' from 'limits'"
         source.todo(limits.places["max_cost"], f"a cost limit needs the price of {name}: {cure}")
     return kept

@@ -57,30 +57,41 @@ class Command:
         split = split_template(self.source, template.strip(), place)
         parts = [_decode(part) if isinstance(part, str) else part for part in split]
         text = "".join(part for part in parts if isinstance(part, str))
+        self._require_convertible(parts, text)
+        if not is_picture and self._needs_no_shell(parts, text):
+            pieces = [part if isinstance(part, str) else self._value(part) for part in parts]
+            return {"tool": "".join(pieces)}
+        # An argument that the command doesn't place would be appended to it as a flag.
+        values = [f"$ATTRIBUTES.{name}" for name in self.arguments]
+        script = self._script(parts, text, values)
+        if is_picture:
+            script = _AS_BASE64.format(script)
+        words = ["sh", "-c", escape(script)]
+        if values:
+            words += ["sh", *values]  # The first word after a script is its $0.
+        return {"tool": words} | self._keys
+
+    def _require_convertible(self, parts: list[Part], text: str) -> None:
         tags = [part for part in parts if isinstance(part, Tag)]
         for tag in tags:
             if not isinstance(tag, Variable) or tag.filter not in (None, *_FILTERS):
                 raise Unconvertible(f"{tag.text} has no equivalent")
             if tag.name.lower() in ("payload", "attributes") and tag.name not in self.arguments:
                 raise Unconvertible(f"a variable can't be named {tag.name}")
-        if tags and (found := re.search(r"<<|`|\$\(\(", text)):
+        found = re.search(r"<<|`|\$\(\(", text)
+        if tags and found:
             raise Unconvertible(f"a value can't be quoted safely in a command that has {found[0]}")
-        if not is_picture and self._needs_no_shell(parts, text):
-            return {"tool": "".join(p if isinstance(p, str) else self._value(p) for p in parts)}
-        # An argument that the command doesn't place would be appended to it as a flag.
-        values = [f"$ATTRIBUTES.{name}" for name in self.arguments]
-        script = self._script(parts, text, values)
-        script = _AS_BASE64.format(script) if is_picture else script
-        return {"tool": ["sh", "-c", escape(script), *(values and ["sh", *values])]} | self._keys
 
     def _needs_no_shell(self, parts: list[Part], text: str) -> bool:
-        pairs = [(a, b) for a, b in zip_longest(parts, parts[1:]) if isinstance(a, Variable)]
-        return (
-            bool(_PLAIN_WORDS.fullmatch(text))
-            and not _SHELL_ONLY.match(text)
-            and {*self.arguments} <= {one.name for one, _ in pairs}
-            and not any(one.filter or one.name in CLOCK or runs_on(after) for one, after in pairs)
-        )
+        if not _PLAIN_WORDS.fullmatch(text) or _SHELL_ONLY.match(text):
+            return False
+        placed = set()
+        for part, following in zip_longest(parts, parts[1:]):
+            if isinstance(part, Variable):
+                if part.filter or part.name in CLOCK or runs_on(following):
+                    return False
+                placed.add(part.name)
+        return placed.issuperset(self.arguments)
 
     def _value(self, variable: Tag) -> str:
         assert isinstance(variable, Variable)
@@ -103,12 +114,15 @@ class Command:
             if part.name in CLOCK and part.name not in self.arguments:
                 read = f"$(date {CLOCK[part.name]})"
             else:
-                values += [value] if (value := self._value(part)) not in values else []
+                value = self._value(part)
+                if value not in values:
+                    values.append(value)
                 number = values.index(value) + 1
                 read = f"${{{number}}}"
             if part.filter:
                 read = f'$(python3 -c {shlex.quote(_FILTERS[part.filter])} "{read}")'
             quote = _open_quote(script)
+            # The value must end up inside double quotes, whichever quote is open.
             script += {"": f'"{read}"', '"': read, "'": f"'\"{read}\"'"}[quote]
             if quote and part.name in self.arguments and _INTERPRETER.search(text):
                 self._keys["confirm"] = True
@@ -132,10 +146,13 @@ def _open_quote(script: str) -> str:
     opened = [""]
     position = 0
     while found := _TOKEN.match(script, position):
-        token, position, inner = found[0], found.end(), opened[-1]
+        token = found[0]
+        position = found.end()
+        inner = opened[-1]
         if inner == "'":  # A backslash escapes nothing here.
             position = found.start() + 1
-            opened = opened[:-1] if token == "'" else opened
+            if token == "'":
+                opened.pop()
         elif (inner, token) in (('"', '"'), ("(", ")")):
             opened.pop()
         elif token == "$(" or (inner != '"' and token in ("'", '"', "(")):

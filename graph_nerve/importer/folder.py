@@ -15,7 +15,8 @@ from graph_nerve.importer.source import Gap, Source, find_file
 from graph_nerve.machine.paths import expand_user
 from graph_nerve.spec.document import Place
 
-MAX_BYTES, MAX_FILES = 20_000_000, 2000
+MAX_BYTES = 20_000_000
+MAX_FILES = 2000
 _CACHES = ("__pycache__", ".git", ".DS_Store")
 _KEPT_EMPTY = ("using", "default", "tasks")
 """Keys for which an empty value differs from none."""
@@ -27,7 +28,8 @@ def import_agent(name: str, target: Path) -> tuple[Path, list[Gap]]:
         if target.exists() and (not target.is_dir() or any(target.iterdir())):
             raise UsageError(f"{target} is there already: name a new or empty folder with -o")
         path = expand_user(name)
-        if not (file := find_file(path) or find_file(Path.home() / ".nerve/agents" / path)):
+        file = find_file(path) or find_file(Path.home() / ".nerve/agents" / path)
+        if not file:
             raise UsageError(f"{name}: found no agent.yml, task.yml or workflow.yml: name the file")
         parts = convert(file)
         _write(parts, _files_to_copy(parts), target)
@@ -44,12 +46,16 @@ def _sorted(gaps: list[Gap]) -> list[Gap]:
 def _files_to_copy(parts: list[Converted]) -> set[Path]:
     main = parts[0].source
     # A file with a name of its own may share its folder with anything, such as other agents.
-    owners = [one.source for one in parts if one.source.file.stem in ("agent", "task", "workflow")]
-    files, room = set[Path](), MAX_BYTES
+    owners = [
+        part.source for part in parts if part.source.file.stem in ("agent", "task", "workflow")
+    ]
+    files: set[Path] = set()
+    room = MAX_BYTES
     found = (file for owner in owners for file in _walk(owner.file.parent, main))
     for group in (found, *(part.source.needed for part in parts)):
         for file in group:
-            room -= 0 if file in files else file.stat().st_size
+            if file not in files:
+                room -= file.stat().st_size
             files.add(file)
             if room < 0 or len(files) > MAX_FILES:
                 raise UsageError(
@@ -65,7 +71,7 @@ def _files_to_copy(parts: list[Converted]) -> set[Path]:
 
 
 def _walk(folder: Path, source: Source) -> Iterator[Path]:
-    for path in sorted(one for one in folder.iterdir() if one.name not in _CACHES):
+    for path in sorted(entry for entry in folder.iterdir() if entry.name not in _CACHES):
         if path.is_symlink() or not (path.is_dir() or path.is_file()):
             source.todo(Place(str(path)), "it is not copied, as it is a link or a special file")
         elif path.name.startswith(".") or path.name == "node_modules" or _is_venv(path):
@@ -81,7 +87,8 @@ def _is_venv(path: Path) -> bool:
 
 
 def _write(parts: list[Converted], files: set[Path], target: Path) -> None:
-    root, target = parts[0].source.file.parent, target.resolve()
+    root = parts[0].source.file.parent
+    target = target.resolve()
     texts = {file: text for part in parts for file, text in part.source.rewritten.items()}
     for source, file, content in parts:
         todo = (
@@ -118,17 +125,20 @@ class _Dumper(yaml.SafeDumper):
     def choose_scalar_style(self) -> str:
         # PyYAML would give up on a block for a tab, or for a space at the end of a line.
         text = getattr(self.event, "value", "")
-        if not all(one.isprintable() or one in "\n\t" for one in text):
+        if not all(char.isprintable() or char in "\n\t" for char in text):
             return '"'
         usual = str(super().choose_scalar_style())
         doubles_quotes = usual == "'" and "'" in text
-        is_block = doubles_quotes or "\n" in text
-        is_block = is_block and not text[0].isspace() and not text.endswith("\n\n")
-        return "|" if is_block and not (self.flow_level or self.simple_key_context) else usual
+        wants_block = doubles_quotes or "\n" in text
+        if not wants_block or self.flow_level or self.simple_key_context:
+            return usual
+        if text[0].isspace() or text.endswith("\n\n"):
+            return usual
+        return "|"
 
 
 def _represent_list(dumper: _Dumper, items: list[Any]) -> yaml.Node:
-    is_short = all(isinstance(one, str) and one.isidentifier() for one in items)
+    is_short = all(isinstance(item, str) and item.isidentifier() for item in items)
     return dumper.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=is_short)
 
 
@@ -141,11 +151,13 @@ def _prune(value: Any) -> Any:
         return list(map(_prune, value))
     if not isinstance(value, dict):
         return value
-    return {
-        key: one if key in _KEPT_EMPTY else _prune(one)
-        for key, one in value.items()
-        if key in _KEPT_EMPTY or one not in (None, "", [], {})
-    }
+    pruned = {}
+    for key, item in value.items():
+        if key in _KEPT_EMPTY:
+            pruned[key] = item
+        elif item not in (None, "", [], {}):
+            pruned[key] = _prune(item)
+    return pruned
 
 
 def format_yaml(content: dict[str, Any], comments: Iterable[str]) -> str:

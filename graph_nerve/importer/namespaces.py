@@ -61,16 +61,18 @@ def convert_using(source: Source) -> tuple[list[str], list[dict[str, Any]]]:
 
 def rename_actions(source: Source, text: str, using: list[str], place: Place) -> str:
     """Gives the built-in actions that a prompt mentions their new names."""
-    for old, new in (pair for name in using for pair in _RENAMED.get(name, {}).items()):
-        text, count = re.subn(rf"(?<![\w$</]){old}\b", new, text)
-        if count:
-            source.changed(place, f"the prompt says {new} for {old}")
+    for namespace in using:
+        for old, new in _RENAMED.get(namespace, {}).items():
+            text, count = re.subn(rf"(?<![\w$</]){old}\b", new, text)
+            if count:
+                source.changed(place, f"the prompt says {new} for {old}")
     return text
 
 
 def convert_jail(source: Source, variables: Variables) -> list[str]:
     """Returns `allow_paths`. The fence is wider than a jail, so jailed actions also ask first."""
-    jail, paths = mapping_in(source.data, "jail"), []
+    jail = mapping_in(source.data, "jail")
+    paths = []
     used = dict(items_in(source.data, "using", str))
     for name, place in jail.places.items():
         if name not in _ALIASES or name not in used:
@@ -84,7 +86,8 @@ def convert_jail(source: Source, variables: Variables) -> list[str]:
             "asks first: if they may reach those, remove 'confirm'",
         )
         for template, line in items_in(jail, name, str):
-            if path := _convert_path(source, variables, template, line):
+            path = _convert_path(source, variables, template, line)
+            if path:
                 paths.append(path)
             else:
                 source.todo(line, f"'{template}' is left out: add it to 'allow_paths'")

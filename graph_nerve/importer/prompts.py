@@ -28,15 +28,18 @@ class Prompts:
     _listed: dict[str, str] = field(default_factory=dict)
 
     def convert(self) -> dict[str, str]:
-        data, variables = self.source.data, self.variables
-        system, task = self._text("agent") or "You carry out the task.", self._text("task")
+        data = self.source.data
+        variables = self.variables
+        system = self._text("agent") or "You carry out the task."
+        task = self._text("task")
         if not task and (self._listed or "task" in {*variables.inputs, *variables.provided}):
             task = variables.use(Variable("", data.place, "task"))
         listed = "\n".join(f"<{name}> is: {value}" for name, value in self._listed.items())
         return {"system_prompt": system, "prompt": f"{task}\n\n{listed}".strip()}
 
     def _text(self, key: str) -> str:
-        data, is_filled = self.source.data, key == "task"
+        data = self.source.data
+        is_filled = key == "task"  # A tasklet fills no variable into its system prompt.
         place = place_in(data, key)
         parts = split_template(self.source, text_in(data, key), place)
         pieces = []

@@ -14,6 +14,7 @@ from graph_nerve.importer.templates import Variable, Variables
 from graph_nerve.spec.document import Place
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
+Import = ast.Import | ast.ImportFrom
 _CURES = {
     "set_task_complete": "return the result or raise, and give the action 'complete_task: true'",
     "set_task_failed": "raise an exception, and the model decides whether to give up",
@@ -30,7 +31,7 @@ _MAKES_BYTES = ("bytes", "bytearray", "read_bytes", "encode", "tobytes")
 
 @dataclass
 class PythonTools:
-    """Converts one file. A function that needs Nerve's own state is left out, unless it reads."""
+    """Converts one file. A function that needs Nerve, except to read variables, is left out."""
 
     source: Source
     variables: Variables
@@ -46,18 +47,39 @@ class PythonTools:
             line = getattr(error, "lineno", None) or 1
             raise TaskletError(f"{self.file}:{line}: not valid Python ({error}): mend it") from None
         imports = list(self._find_nerve_imports(tree))
-        names = {one.asname or one.name.split(".")[0]: one.name for n in imports for one in n.names}
-        broken = [node for node in tree.body if self._is_broken(node, names)]
-        for node in broken:  # It grows by whatever uses a broken part.
-            users = (one for one in tree.body if _uses(one, getattr(node, "name", "")))
-            broken += [one for one in users if one not in broken]
-        for number, node in enumerate(imports):
-            needs_os = self._env and (number == 0 or imports[0] not in tree.body)
-            self._edits.append((node, "import os" if needs_os else "pass" * bool(node.col_offset)))
-            self.source.changed(self._place(node), "the import of Nerve is removed")
+        broken = self._find_broken(tree, imports)
+        self._remove_imports(tree, imports)
         self.source.needed.add(self.file)
         if self._edits:
             self.source.rewritten[self.file] = _apply(self._edits, text)
+        return self._make_actions(tree, broken)
+
+    def _find_broken(self, tree: ast.Module, imports: list[Import]) -> list[ast.stmt]:
+        """Returns the top-level statements that need Nerve, or that use one that does."""
+        names = {}
+        for statement in imports:
+            for alias in statement.names:
+                names[alias.asname or alias.name.split(".")[0]] = alias.name
+        broken = [node for node in tree.body if self._is_broken(node, names)]
+        for node in broken:  # The list grows during the loop, so users of users are found too.
+            for user in tree.body:
+                if user not in broken and _uses(user, getattr(node, "name", "")):
+                    broken.append(user)
+        return broken
+
+    def _remove_imports(self, tree: ast.Module, imports: list[Import]) -> None:
+        for number, node in enumerate(imports):
+            # One `import os` serves the whole file only if it is at the top level.
+            if self._env and (number == 0 or imports[0] not in tree.body):
+                replacement = "import os"
+            elif node.col_offset:  # It may be the only statement of its block.
+                replacement = "pass"
+            else:
+                replacement = ""
+            self._edits.append((node, replacement))
+            self.source.changed(self._place(node), "the import of Nerve is removed")
+
+    def _make_actions(self, tree: ast.Module, broken: list[ast.stmt]) -> list[dict[str, Any]]:
         name = self.file.relative_to(self.source.file.parent)
         can_load = all(isinstance(node, Function | ast.ClassDef) for node in broken)
         actions = []
@@ -77,13 +99,15 @@ class PythonTools:
     def _place(self, node: ast.expr | ast.stmt) -> Place:
         return Place(str(self.file), node.lineno)
 
-    def _find_nerve_imports(self, tree: ast.Module) -> Iterator[ast.Import | ast.ImportFrom]:
+    def _find_nerve_imports(self, tree: ast.Module) -> Iterator[Import]:
         """Yields the imports of Nerve, and notes the other modules that are missing."""
         for node in ast.walk(tree):
-            if not isinstance(node, ast.Import | ast.ImportFrom):
+            if not isinstance(node, Import):
                 continue
-            is_from = isinstance(node, ast.ImportFrom)
-            modules = [getattr(node, "module", "")] if is_from else [n.name for n in node.names]
+            if isinstance(node, ast.ImportFrom):
+                modules = [node.module or ""]
+            else:
+                modules = [alias.name for alias in node.names]
             for top in dict.fromkeys(module.split(".")[0] for module in modules if module):
                 sibling = self.file.with_name(f"{top}.py")
                 if top == "nerve":
@@ -98,7 +122,8 @@ class PythonTools:
 
     def _is_broken(self, statement: ast.stmt, names: dict[str, str]) -> bool:
         """Rewrites the reading of variables, and notes whatever else can't work."""
-        before, seen = len(self.source.gaps), set[ast.AST]()
+        earlier_gaps = len(self.source.gaps)
+        seen: set[ast.AST] = set()
         for node in ast.walk(statement):
             used = node.func if isinstance(node, ast.Call) else node
             if isinstance(node, ast.Constant) and node.value == "image_url":
@@ -115,12 +140,16 @@ class PythonTools:
                 else:
                     cure = _CURES.get(function, "return the text, or use the 'memory' namespace")
                     self.source.todo(self._place(used), f"there is no {function}: {cure}")
-        return any(gap.level == "todo" for gap in self.source.gaps[before:])
+        return any(gap.level == "todo" for gap in self.source.gaps[earlier_gaps:])
 
     def _read_variable(self, call: ast.AST) -> bool:
+        """Declares the variable of a `get_variable` call, if its arguments are plain texts."""
         if not isinstance(call, ast.Call):
             return False
-        match [*call.args, *(one.value for one in call.keywords if one.arg == "default")]:
+        match [
+            *call.args,
+            *(keyword.value for keyword in call.keywords if keyword.arg == "default"),
+        ]:
             case [ast.Constant(value=str(name))] if call.args:
                 default = None
             case [ast.Constant(value=str(name)), ast.Constant(value=str(default))]:
@@ -162,8 +191,10 @@ def _uses(statement: ast.stmt, name: str) -> bool:
 def _apply(edits: list[tuple[ast.expr | ast.stmt, str]], text: str) -> str:
     """Replaces each node's text, and keeps the comments and the layout around it."""
     lines = text.encode().splitlines(keepends=True)  # A node's columns count bytes.
-    for node, new in sorted(edits, key=lambda e: (e[0].lineno, e[0].col_offset), reverse=True):
-        first, last = node.lineno - 1, (node.end_lineno or node.lineno) - 1
+    in_order = sorted(edits, key=lambda edit: (edit[0].lineno, edit[0].col_offset))
+    for node, new in reversed(in_order):  # From the end, so that earlier positions stay right.
+        first = node.lineno - 1
+        last = (node.end_lineno or node.lineno) - 1
         line = lines[first][: node.col_offset] + new.encode() + lines[last][node.end_col_offset :]
         lines[first : last + 1] = [line]
     return b"".join(lines).decode()

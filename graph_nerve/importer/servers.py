@@ -25,18 +25,23 @@ _TIMEOUTS = ("session_timeout", "timeout", "read_timeout")
 
 def convert_generator(source: Source, section: Mapping) -> dict[str, Any]:
     """Returns `generator` and `model_options` for LiteLLM's `provider/model?name=value`."""
-    if not (written := text_in(section, "generator").strip()):
+    written = text_in(section, "generator").strip()
+    if not written:
         return {}
-    place, (name, _, query) = section.places["generator"], written.partition("?")
+    place = section.places["generator"]
+    name, _, query = written.partition("?")
     provider, _, model = name.partition("/")
-    scheme, options = _SCHEMES.get(provider, provider), dict(parse_qsl(query))
-    base, generator = options.pop("api_base", "").rstrip("/"), ""
+    scheme = _SCHEMES.get(provider, provider)
+    options = dict(parse_qsl(query))
+    base = options.pop("api_base", "").rstrip("/")
+    host = re.fullmatch(r"http://([\w.-]+:\d+)", base)
+    generator = ""
     if options.pop("api_key", None):
         source.todo(place, "api_key is left out: put it in the provider's key variable")
     if base and provider in _LIKE_OPENAI:
         generator = f"{base}#{model}"
         source.changed(place, "this server gets its key from GRAPH_NERVE_API_KEY")
-    elif scheme == "ollama" and (host := re.fullmatch(r"http://([\w.-]+:\d+)", base)):
+    elif scheme == "ollama" and host:
         generator = f"ollama://{model}@{host[1]}"
     elif not base and scheme in PROVIDERS and scheme not in ("local", "replay"):
         generator = f"{scheme}://{model}"
@@ -55,7 +60,8 @@ def convert_servers(source: Source) -> dict[str, dict[str, Any]]:
 
 def _convert_server(source: Source, server: Mapping) -> dict[str, Any]:
     converted: dict[str, Any]
-    if url := text_in(server, "url"):
+    url = text_in(server, "url")
+    if url:
         source.note_unknown(server, ("url", "headers", *_TIMEOUTS))
         headers = mapping_in(server, "headers")
         converted = {
@@ -65,7 +71,8 @@ def _convert_server(source: Source, server: Mapping) -> dict[str, Any]:
         }
     else:
         source.note_unknown(server, ("command", "args", "env", *_TIMEOUTS))
-        program, env = text_in(server, "command") or "python", mapping_in(server, "env")
+        program = text_in(server, "command") or "python"
+        env = mapping_in(server, "env")
         words = [program, *(word for word, _ in items_in(server, "args", str))]
         source.needed.update(filter(None, map(source.beside, words)))
         converted = {

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -15,6 +16,7 @@ from graph_nerve.spec import document
 from graph_nerve.spec.document import Items, Mapping, Place
 
 _FILE_NAMES = ("workflow.yml", "task.yml", "agent.yml")
+_COMMENT = re.compile("#.*")
 
 
 class Gap(NamedTuple):
@@ -35,7 +37,10 @@ class Unconvertible(Exception):
 
 def find_file(path: Path) -> Path | None:
     files = (path, *(path / name for name in _FILE_NAMES), Path(f"{path}.yml"))
-    return next(filter(Path.is_file, files), None)
+    for file in files:
+        if file.is_file():
+            return file
+    return None
 
 
 def read_text(file: Path) -> str:
@@ -95,14 +100,18 @@ class Source:
         return file if is_inside else None
 
     def note_unknown(self, section: Mapping, known: Collection[str]) -> None:
-        for key in (key for key in section if key not in known):
-            self.todo(section.places[key], f"'{key}' is left out: 1.x has no such key here")
+        for key in section:
+            if key not in known:
+                self.todo(section.places[key], f"'{key}' is left out: 1.x has no such key here")
 
     def note_comments(self) -> None:
-        spans = [(one.start_mark.index, one.end_mark.index) for one in yaml.scan(self.text)]
-        between = zip((end for _, end in spans), (start for start, _ in spans[1:]), strict=False)
-        marks = (mark for span in between for mark in re.compile("#.*").finditer(self.text, *span))
-        if lines := [self.text.count("\n", 0, mark.start()) + 1 for mark in marks]:
+        lines = []
+        # The scanner skips comments, so they are what lies between its tokens.
+        for token, following in pairwise(yaml.scan(self.text)):
+            start, end = token.end_mark.index, following.start_mark.index
+            for comment in _COMMENT.finditer(self.text, start, end):
+                lines.append(self.text.count("\n", 0, comment.start()) + 1)
+        if lines:
             listed = ", ".join(map(str, lines))
             self.changed(Place(str(self.file), lines[0]), f"comments are not copied: {listed}")
 
@@ -141,7 +150,8 @@ def mapping_in(section: Mapping, key: str) -> Mapping:
     found: Mapping = _typed(section, key, Mapping, "a mapping, with 'name: value' lines")
     if found is None:
         found = Mapping()
-        found.place, found.places = place_in(section, key), {}
+        found.place = place_in(section, key)
+        found.places = {}
     return found
 
 

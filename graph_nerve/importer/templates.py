@@ -67,6 +67,7 @@ def split_template(source: Source, text: str, place: Place) -> list[Part]:
     parts: list[Part] = []
     size = 0
     for part in _parts(source, text, place, source.text, 0):
+        # Each part counts for something, so that empty includes can't multiply without end.
         size += 100 + len(part if isinstance(part, str) else getattr(part, "content", ""))
         if size > 2 * MAX_BYTES:
             raise TaskletError(f"{place}: the template grows too large: include less")
@@ -77,13 +78,13 @@ def split_template(source: Source, text: str, place: Place) -> list[Part]:
     return parts
 
 
-def _parts(source: Source, text: str, place: Place, whole: str, depth: int) -> Iterator[Part]:
+def _parts(source: Source, text: str, place: Place, file_text: str, depth: int) -> Iterator[Part]:
     try:
         tokens = list(_JINJA.lex(text))
     except TemplateSyntaxError as error:
         raise TaskletError(f"{place}: not a valid template ({error.message}): mend it") from None
     # YAML may have folded the lines, so each tag is looked for in the file.
-    position = sum(len(line) + 1 for line in whole.split("\n")[: place.line - 1])
+    position = sum(len(line) + 1 for line in file_text.split("\n")[: place.line - 1])
     tag = ""
     for _, kind, value in tokens:
         if kind == "data":
@@ -91,9 +92,11 @@ def _parts(source: Source, text: str, place: Place, whole: str, depth: int) -> I
         elif not kind.startswith(("comment", "raw")):
             tag += value
         if kind in ("variable_end", "block_end"):
-            tag, start = tag.strip(), tag.strip().partition("\n")[0]
-            if (found := whole.find(start, position)) >= 0:
-                place = replace(place, line=whole.count("\n", 0, found) + 1)
+            tag = tag.strip()
+            start = tag.partition("\n")[0]
+            found = file_text.find(start, position)
+            if found >= 0:
+                place = replace(place, line=file_text.count("\n", 0, found) + 1)
                 position = found + len(start)
             yield from _read_tag(source, Tag(tag, place), depth)
             tag = ""

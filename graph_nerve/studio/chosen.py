@@ -6,6 +6,6 @@ import os
 from graph_nerve.runs.start import compile
 from graph_nerve.studio import OPTIONS_VARIABLE
 
-graph = compile(
-    **json.loads(os.environ.pop(OPTIONS_VARIABLE))
-)  # Popped: commands would inherit secrets.
+# The variable is removed, or the commands that actions run would inherit its secrets.
+_options = json.loads(os.environ.pop(OPTIONS_VARIABLE))
+graph = compile(**_options)
