@@ -141,13 +141,14 @@ class ChatView(TerminalView):
         return [*rows[-_PREVIEWED_ROWS:]] or super()._preview(width)
 
     def _rows(self, width: int) -> list[RenderableType]:
+        rows: list[RenderableType]
         rows = [Text(_WAITING, "bold yellow")] if self._has_question else super()._rows(width)
         for line in [*self.keyboard.lines.copy()][-_SHOWN_LINES:]:
             queued = make_printable(f"queued: {' '.join(line.split())}")
-            rows = [*rows, Text(queued, "dim", no_wrap=True, overflow="ellipsis")]
+            rows.append(Text(queued, "dim", no_wrap=True, overflow="ellipsis"))
         draft = make_printable(self.keyboard.draft[-2 * width :])
         if draft:
-            rows = [*rows, Text(f"> {draft}▏")]
+            rows.append(Text(f"> {draft}▏"))
         return rows
 
     def _wait_for_typing(self) -> None:
