@@ -6,6 +6,7 @@ import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -180,7 +181,7 @@ class StoredRun:
         key = event.key
         if not key or isinstance(event, _MAY_REPEAT):
             key = f"~{secrets.token_urlsafe(8)}"
-        body = event.model_dump_json()
+        body = _to_stored(event)
         row = [body, self.id, event.type, key]
         insert = "INSERT INTO events (body, run_id, type, key) VALUES (?, ?, ?, ?)"
         if self.database.execute(
@@ -239,3 +240,17 @@ class StoredRun:
                 execute(f"DELETE FROM {table} WHERE run_id = ?", [self.id])
         for folder in (data_folder("files") / self.id, *copies_folder().glob(f"{self.id}@*")):
             shutil.rmtree(folder, ignore_errors=True)
+
+
+def _to_stored(event: Event) -> str:
+    """Returns the event's JSON without its empty fields, which reading it puts back."""
+    defaults = _empty_defaults(type(event))
+    unset = {name for name, empty in defaults.items() if getattr(event, name) == empty}
+    return event.model_dump_json(exclude=unset)
+
+
+@cache
+def _empty_defaults(kind: type[BaseEvent]) -> dict[str, Any]:
+    """Any other default is stored, so that a later release may change it."""
+    defaults = {name: field.default for name, field in kind.model_fields.items()}
+    return {name: value for name, value in defaults.items() if value in (None, 0, "", [], {})}

@@ -7,8 +7,9 @@ import pytest
 import graph_nerve
 from graph_nerve.runs.conversation import open_conversation
 from graph_nerve.runs.options import Options
+from graph_nerve.store.runs import open_store
 from graph_nerve.store.sqlite import Sqlite
-from tests.support import DONE, sql
+from tests.support import DONE, data, play_stages, sql
 
 
 @pytest.fixture
@@ -113,3 +114,14 @@ def test_runs_lists_a_page_and_says_how_to_get_the_rest(space, work):
     everything = space.cli("runs", "--all", "--json")
     assert (len(everything.json), everything.err) == (300, "")
     assert len(space.cli("runs", "--last", 70, "--json").json) == 70
+
+
+@pytest.mark.parametrize("result", [0, False, "", [], {}, None])
+def test_empty_fields_are_not_stored_and_each_event_reads_back_as_it_was(space, result):
+    played = play_stages(space, {"give": data(result)})
+    with open_store() as store:
+        stored = list(store.find(played.run.run_id).events())
+    assert [event.model_dump_json() for event in stored] == [
+        event.model_dump_json() for event in played.events
+    ]
+    assert not sql("SELECT 1 FROM events WHERE body LIKE ?", '%"scope":[]%')
