@@ -1,6 +1,7 @@
 """The typed state of a tasklet's graph: plain data and LangChain messages."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar, cast
 
 from langchain_core.messages import AIMessage, AnyMessage
@@ -94,6 +95,16 @@ class NewMessages(list[AnyMessage]):
     """Messages whose ids are new, so that adding them needs no search of the conversation."""
 
 
+@dataclass(frozen=True)
+class WholeConversation:
+    """All the messages of a state that goes back into the graph, whose ids need no checking.
+
+    LangGraph looks at each message of a list, which would make a chat's replay quadratic.
+    """
+
+    messages: list[AnyMessage]
+
+
 def _revive(message: Any) -> Any:
     """LangGraph's server reads stored messages back as dumps, whose usage would be misplaced."""
     if isinstance(message, dict) and message.get("type") == "ai" and "usage_metadata" in message:
@@ -103,7 +114,9 @@ def _revive(message: Any) -> Any:
 
 def _add_all(messages: list[Any], writes: Sequence[Any]) -> list[Any]:
     for write in writes:
-        if isinstance(write, NewMessages):
+        if isinstance(write, WholeConversation):
+            messages = write.messages
+        elif isinstance(write, NewMessages):
             messages = [*messages, *write]
         else:
             write = [*map(_revive, write)] if isinstance(write, list) else write

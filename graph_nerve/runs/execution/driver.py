@@ -17,7 +17,7 @@ from graph_nerve.context.run import RunContext
 from graph_nerve.context.scope import Scope
 from graph_nerve.core import events
 from graph_nerve.core.conversation import message_from_user, new_id, stopped_reply
-from graph_nerve.core.state import NewMessages, State
+from graph_nerve.core.state import State, WholeConversation
 from graph_nerve.graph.build import agent_graph
 from graph_nerve.graph.turns import add_turn
 from graph_nerve.graph.update_state import apply_changes
@@ -57,7 +57,7 @@ class AgentDriver:
     def _run_graph(self, state: State, responder: Responder) -> State:
         """Runs until the task ends or an interlude is due, and has each interrupt answered."""
         while True:
-            graph_input = state | State(messages=NewMessages(state["messages"]))
+            graph_input = {**state, "messages": WholeConversation(state["messages"])}
             output = agent_graph().invoke(
                 graph_input, _own_thread(self._agent.run), context=self._agent
             )
