@@ -1,4 +1,4 @@
-"""Choosing the proxy for an address.
+"""Choosing the proxy and the certificates for an address.
 
 The HTTP libraries set up every proxy in the environment, and fail on one that they can't read even
 if it would never be used. Given a transport from `make_transport`, they skip that step.
@@ -7,8 +7,10 @@ if it would never be used. Given a transport from `make_transport`, they skip th
 import importlib
 import ipaddress
 import os
+import ssl
 import threading
 from contextlib import suppress
+from functools import cache
 from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
@@ -38,12 +40,30 @@ def proxy_for(url: str) -> str | None:
 
 def make_transport(kind: Any, url: str) -> Any:
     """Builds a transport with `url`'s proxy. `kind` is from httpx or httpx2, as SDKs differ."""
+    # Given None, the libraries load the certificates only if a redirect leads to https.
+    certificates = None
+    if url.lower().startswith("https:"):
+        certificates = _certificates(os.getenv("SSL_CERT_FILE"), os.getenv("SSL_CERT_DIR"))
     try:
-        return kind(proxy=proxy_for(url))
+        return kind(proxy=proxy_for(url), verify=certificates)
     except Exception:
         raise SetupError(
             "the proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY can't be used: write it as "
             "http://host:port or socks5://host:port, or name the server in NO_PROXY"
+        ) from None
+
+
+@cache
+def _certificates(file: str | None, folder: str | None) -> ssl.SSLContext:
+    """Loads the trusted certificates once for each setting, as that takes longer than a request."""
+    import httpx2
+
+    try:
+        return httpx2.create_ssl_context()
+    except OSError as error:
+        raise SetupError(
+            f"the certificates in {file or folder or 'the system'} can't be read "
+            f"({error.strerror}): set SSL_CERT_FILE to a PEM file, or unset it"
         ) from None
 
 

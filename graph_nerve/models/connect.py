@@ -1,6 +1,7 @@
 """From a generator to a `Model`."""
 
 import math
+import ssl
 import threading
 from dataclasses import replace
 from functools import cache, partial
@@ -155,7 +156,8 @@ def _ollama(generator: Generator, settings: Settings) -> Model:
         http=http_client(generator.url, generator.find_key(), timeout),
         temperature=settings.temperature,
         num_predict=settings.max_output_tokens,
-        client_kwargs={"trust_env": False},
+        # These are for LangChain's own clients, which we never use, so they load no certificates.
+        client_kwargs={"trust_env": False, "verify": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)},
     )
     facts = chat.facts()
     info = facts.get("model_info") or {}

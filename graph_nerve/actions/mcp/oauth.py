@@ -3,8 +3,6 @@
 import shlex
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cache, partial
-from ssl import SSLContext
 from typing import Any
 
 import httpx2
@@ -61,12 +59,11 @@ class _MaskingStore(FileOAuthStore):
 class _Transport(httpx2.AsyncBaseTransport):
     """Chooses the proxy at the first request. The SDK makes a client for each address."""
 
-    def __init__(self, certificates: SSLContext) -> None:
-        self._kind = partial(httpx2.AsyncHTTPTransport, verify=certificates)
+    def __init__(self) -> None:
         self._chosen: httpx2.AsyncHTTPTransport | None = None
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        self._chosen = self._chosen or make_transport(self._kind, str(request.url))
+        self._chosen = self._chosen or make_transport(httpx2.AsyncHTTPTransport, str(request.url))
         return await self._chosen.handle_async_request(request)
 
     async def aclose(self) -> None:
@@ -76,11 +73,10 @@ class _Transport(httpx2.AsyncBaseTransport):
 
 def stored_login(url: str, mask: Mask, **options: Any) -> UserAuth:
     """Returns what sends the login for exactly this address, if any. `options` are `OAuthApp`'s."""
-    certificates = cache(httpx2.create_ssl_context)  # Loading them takes longer than a request.
     app = OAuthApp(
         "graph-nerve",
         store=_MaskingStore(mask),
-        http_client_factory=lambda: httpx2.AsyncClient(transport=_Transport(certificates())),
+        http_client_factory=lambda: httpx2.AsyncClient(transport=_Transport()),
         **options,
     )
     return app.auth(url, user_id="user")  # Each user has a data folder, so one id is enough.
