@@ -15,8 +15,13 @@ setup: .venv/ready
 demo: setup
 	$(BIN)/graph-nerve run demo
 
+# One more than the cores, as many tests wait for a process or a time-out.
+TEST_WORKERS ?= $(shell expr $$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN) + 1)
+
+# The package is compiled first, or with PYTHONDONTWRITEBYTECODE each new process would do it.
 test: setup
-	$(BIN)/pytest -q -n auto
+	$(BIN)/python -m compileall -q graph_nerve
+	$(BIN)/pytest -q -n $(TEST_WORKERS) --dist worksteal
 
 test-live: setup
 	$(BIN)/pytest -m live --durations=5

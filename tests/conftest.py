@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -7,7 +8,6 @@ from graph_nerve.machine.stop import StopSignal
 from graph_nerve.models.keys import KEY_VARIABLES
 from graph_nerve.retrieval.index import open_index
 from graph_nerve.spec.integrations import Rag
-from tests.live.cluster import PostgresServer
 from tests.support import DONE, WAIT, Workspace, action, until, write
 from tests.support.embeddings import Embeddings
 from tests.support.server import Server
@@ -17,6 +17,10 @@ from tests.support.vendors import Vendors
 os.environ["GRAPH_NERVE_CONFIG"] = os.devnull  # For imports and fixtures that precede `space`.
 settings.register_profile("seeded", derandomize=True, max_examples=100, deadline=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or every full collection would walk through all the imported modules.
 
 
 @pytest.fixture(autouse=True)
@@ -87,6 +91,8 @@ def database(request):
 
 @pytest.fixture(scope="session")
 def postgres_server():
+    from tests.live.cluster import PostgresServer  # Its driver is slow to import.
+
     with PostgresServer() as server:
         yield server
 

@@ -69,7 +69,7 @@ def test_the_model_can_read_what_was_cut_from_a_long_output(space):
 
 def test_200_mb_of_output_costs_little_memory_and_disk(space):
     space.tasklet(action("flood", "sh -c 'yes 0123456789 | head -c 200000000'"))
-    process, peak = space.spawn("task.yml", "-G", space.script({"flood": None}, DONE)), 0
+    process, peak = space.spawn("task.yml", "-G", space.script({"flood": None}, DONE), cold=True), 0
     while process.poll() is None:
         peak = max(peak, psutil.Process(process.pid).memory_info().rss)
         time.sleep(0.01)

@@ -4,22 +4,19 @@ CRASH_KILLS=1000 runs the long form.
 """
 
 import json
-import multiprocessing
 import os
 import random
 import sys
 import time
 from collections import Counter
-from contextlib import redirect_stderr, redirect_stdout
 from itertools import cycle
+from subprocess import DEVNULL
 
 import pytest
 
-from graph_nerve.cli.main import run_command
 from tests.support import DONE, action, until
 
 ROUNDS = 6
-PRELOADED = "graph_nerve.runs.start", "graph_nerve.actions.mcp.connection", "jsonschema"
 EFFECT = "sh -c 'echo $0 >> effects; echo $0'"
 SERVER = """
 import json, sys
@@ -73,13 +70,6 @@ def script_for(stages):
     return replies, effects
 
 
-def command(words, folder, environment):
-    os.chdir(folder)
-    os.environ.update(environment)
-    with open(os.devnull, "w") as quiet, redirect_stdout(quiet), redirect_stderr(quiet):  # noqa: PTH123
-        run_command(words)
-
-
 def recorded(file):
     lines = file.read_text().splitlines(keepends=True) if file.exists() else []
     return [json.loads(line) for line in lines if line.endswith("}\n")]
@@ -124,21 +114,16 @@ def check_effects(space, run, steps, wanted, effects):
 
 
 def kill_until_it_ends(space, words, run_id, chance, killed_in):
-    # Each process is a fork of one that has done the imports, which take seconds.
-    processes = multiprocessing.get_context("forkserver")
-    processes.set_forkserver_preload([*PRELOADED, __name__])
     finished, log = set(), space.folder / "events.jsonl"
     while True:
         log.unlink(missing_ok=True)
-        order = [*words, "--record-to", str(log)], space.folder, dict(os.environ)
-        process = processes.Process(target=command, args=order)
-        process.start()
+        process = space.spawn(*words, "--record-to", log, stdout=DEVNULL, stderr=DEVNULL)
         # Half of the kills wait for the first step, or most would hit the start.
         least = chance.choice([1, 2])
-        until(lambda: len(recorded(log)) >= least or not process.is_alive(), 60)  # noqa: B023
+        until(lambda: len(recorded(log)) >= least or process.poll() is not None, 60)  # noqa: B023
         time.sleep(chance.uniform(0, 0.2))
         process.kill()
-        process.join()
+        process.wait()
         events = recorded(log)
         for event in events:
             is_action = event["type"].startswith("action")

@@ -4,8 +4,8 @@ import base64
 import contextlib
 import io
 import json
+import os
 import subprocess
-import sys
 import textwrap
 import threading
 import time
@@ -24,8 +24,8 @@ from graph_nerve.cli.main import run_command
 from graph_nerve.core.requests import RequestHistory
 from graph_nerve.machine.home import data_folder
 from graph_nerve.store.runs import open_store
+from tests.support.forks import COMMAND, ForkedProcess, can_fork
 
-COMMAND = [sys.executable, "-m", "graph_nerve"]
 PNG = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 )
@@ -137,10 +137,14 @@ class Workspace:
         assert "Traceback" not in err.getvalue(), err.getvalue()
         return Printed(code, out.getvalue(), err.getvalue())
 
-    def spawn(self, *words, **options):
-        """Starts the CLI as a process of its own."""
+    def spawn(self, *words, cold=False, **options):
+        """Starts the CLI as a process of its own. `forks.py` says when it must be `cold`."""
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        process = subprocess.Popen([*COMMAND, *map(str, words)], text=True, **pipes | options)
+        words, options = list(map(str, words)), pipes | {"env": os.environ} | options
+        if not cold and options.keys() <= ForkedProcess.OPTIONS and can_fork(options["env"]):
+            process = ForkedProcess(words, text=True, **options)
+        else:
+            process = subprocess.Popen([*COMMAND, *words], text=True, **options)
         self.spawned.append(process)
         return process
 

@@ -1,20 +1,20 @@
 """The command in a real pseudo-terminal, with an emulator that keeps the screen."""
 
+import os
 import time
 
 import pexpect
 import pyte
 
-from tests.support import COMMAND
+from tests.support.forks import COMMAND, ForkedTerminal, can_fork
 
 
 class Terminal:
     def __init__(self, *words, seconds=60, command=COMMAND):
         self.seconds, self.screen = seconds, pyte.Screen(100, 200)
         self.stream = pyte.ByteStream(self.screen)
-        self.process = pexpect.spawn(
-            command[0], [*command[1:], *map(str, words)], dimensions=(200, 100)
-        )
+        spawn = ForkedTerminal if command == COMMAND and can_fork(os.environ) else pexpect.spawn
+        self.process = spawn(command[0], [*command[1:], *map(str, words)], dimensions=(200, 100))
         self.screen.write_process_input = self.process.send  # Answers to requests for the cursor.
 
     @property
