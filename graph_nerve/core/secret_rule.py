@@ -1,8 +1,10 @@
 """The one rule that says what is a secret: by a value's name and shape, whatever its source."""
 
+import json
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from urllib.parse import unquote
 
 SHORTEST_SECRET = 8  # Shorter values are placeholders such as "none", and ordinary words.
@@ -14,11 +16,23 @@ _STOCK_VALUES |= {"disabled", "required", "optional"}
 _SECRET_WORD = re.compile(
     r"(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL)S?(?![A-Z])"
     r"|(API|ACCESS|SECRET|PRIVATE|AUTH|ACCOUNT|SIGNING|ENCRYPTION|MASTER|LICENSE)_?KEYS?(?![A-Z])"
-    r"|(?<![A-Z])(PASS|PAT)(?![A-Z])|_PWD(?![A-Z])|(?<![A-Z])(AUTH|AUTHORIZATION|COOKIE)\Z"
+    r"|(?<![A-Z])(PASS|PAT|PW)(?![A-Z])|_PWD(?![A-Z])"
+    r"|(DB|PG|SQL|SSH|FTP|SMTP|MAIL|USER|ADMIN|ROOT|STORE|KEY)(PASS|PWD?)(?![A-Z])"
+    r"|(?<![A-Z])(AUTH|AUTHORIZATION|COOKIE|BEARER|JWT)\Z"
 )
-_ANY_KEY = re.compile(r"KEYS?(?![A-Z])")  # It may as well be the key of a sort or of a ticket.
+# These may as well name the key of a sort or a proxy's bypass, so the value's shape decides.
+_ANY_KEY = re.compile(r"KEYS?(?![A-Z])|(?<!BY)(?<!ASK)PASS\Z|\ASIG\Z|SIGNATURE\Z")
+# Tokens that their issuers mark, which are secrets under any name.
+_MARKED_TOKEN = re.compile(
+    r"(Bearer +)?((gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|xapp-|sk-|[sr]k_(live|test)_|whsec_"
+    r"|gsk_|hf_|npm_|pypi-|AIza|dop_v1_|shpat_|SG\.|hvs\.)(?=[\w.-]*[A-Za-z0-9]{16})[\w.-]{20,}"
+    r"|eyJ[\w-]+\.eyJ[\w-]+\.[\w-]+|-----BEGIN [A-Z ]*PRIVATE KEY[\s\S]+)"
+)
 _ONLY_ABOUT_A_SECRET = re.compile(
     r"_(FILE|PATH|DIR|SOCK|NAME|TYPE|URL|URI|ENDPOINT|HOST|USER|USERNAME|HEADER|ARN|COMMAND)\Z"
+    r"|_(REGION|ZONE|LOCATION|PROJECT|NAMESPACE|BUCKET|PREFIX|PROVIDER|BACKEND|STORE|MODE|METHOD"
+    r"|AUDIENCE|ISSUER|SCOPES?|DOMAIN|ALGORITHM|FORMAT|ENCODING|VERSION|POLICY|FIELD|LABEL|TITLE"
+    r"|SUBJECT|MESSAGE|PROMPT|TEMPLATE|SENDER|TTL|LIFETIME|TIMEOUT|EXPIRY|EXPIRES(_AT|_IN)?)\Z"
     r"|(?<!ACCESS_KEY)_ID\Z|(PUBLIC|PUBLISHABLE|CACHE|IDEMPOTENCY|PAGE|EOS|BOS|PAD)_?(KEY|TOKEN)"
 )
 _COUNT_OF_TOKENS = re.compile(r"TOKENS|PER_TOKEN")
@@ -40,15 +54,16 @@ _PARAMETER = re.compile(
 def find_secrets(name: str, value: str) -> list[tuple[str, str]]:
     """Returns the secrets in a named value, each with the name under which it is masked.
 
-    That is the whole value, or the passwords in it if it is a URL or a connection string.
+    That is the whole value, or the passwords in it if it is a URL, a connection string or JSON.
     """
     name, value = re.sub(r"[^\w.-]", "_", name), value.strip()
     found = []
     if _is_secret(name, value):
         credentials = _AUTHORIZATION.fullmatch(value)
         found.append((name, credentials[1] if credentials else value))
+    found += [(f"{name}.password", password) for password in _find_in_json(value)]
     if _ADDRESS_OR_SETTINGS.fullmatch(value):
-        for password in _find_passwords(value):
+        for password in (*_find_passwords(value), *_find_webhook_tokens(name, value)):
             spellings = dict.fromkeys([unquote(password), password])
             found += [(f"{name}.password", spelling) for spelling in spellings]
     return [(label, secret) for label, secret in found if could_be_secret(secret)]
@@ -60,6 +75,8 @@ def could_be_secret(value: str) -> bool:
 
 
 def _is_secret(name: str, value: str) -> bool:
+    if _MARKED_TOKEN.fullmatch(value):
+        return True
     name = name.upper().replace("-", "_")
     if _ONLY_ABOUT_A_SECRET.search(name) or _is_path(value) or re.match(r"--[a-z]", value):
         return False
@@ -110,3 +127,27 @@ def _find_passwords(text: str) -> Iterator[str]:
             yield value if could_be_secret(value) else parameter[0]
         elif could_be_secret(value) and _is_secret(name, value):
             yield value
+
+
+def _find_webhook_tokens(name: str, address: str) -> list[str]:
+    """Returns the generated parts of a webhook's path, which are all that a caller needs."""
+    if not address.startswith("http") or "hook" not in f"{name} {address}".lower():
+        return []
+    parts = address.partition("?")[0].split("/")[3:]
+    return [part for part in parts if re.fullmatch(r"(?=.*[A-Z\d])[\w-]{20,}", part)]
+
+
+def _find_in_json(text: str) -> list[str]:
+    """Returns the passwords and tokens in a JSON object. A field named `key` is ordinary data."""
+    fields: list[tuple[str, object]] = []
+    if text.startswith("{"):
+        with suppress(ValueError, RecursionError):
+            json.loads(text, object_pairs_hook=fields.extend)
+    found = []
+    for name, value in fields:
+        if not isinstance(value, str) or not _is_secret(name, value):
+            continue
+        is_token = _SECRET_WORD.search(name.upper()) and _looks_generated(value)
+        if is_token or name.lower().endswith("password") or _MARKED_TOKEN.fullmatch(value):
+            found.append(value)
+    return found

@@ -146,3 +146,44 @@ def test_a_key_that_begins_with_a_slash_is_no_path():
         masked("AWS_SECRET_ACCESS_KEY", "/kQ7vLp0aZ8/Xk2mQ4f9+bT6yHn3cRw5uE1sDg0J") == "[secret S0]"
     )
     assert masked("APP_SECRET", "/run/secrets/app") == "/run/secrets/app"
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("SLACK_WEBHOOK_URL", "https://hooks.example.com/services/T012/B012/abcdEFGH1234Xk29fjq0"),
+        ("ALERTS", "https://example.com/api/webhooks/1/abcdEFGH-1234Xk29fjq0?wait=true"),
+        ("DBPASS", "Xk29fjq0"),
+        ("REDISPASS", "Xk29fjq0"),
+        ("DB_PW", "Xk29fjq0"),
+        ("GH", "ghp_" + "Xk29fjq0" * 4),
+        ("SESSION", "eyJhbGciOiJub25lIn0.eyJhIjoxfQ.Xk29fjq0"),
+        ("CONFIG_JSON", '{"db": {"user": "ann", "password": "Xk29fjq0"}}'),
+        ("SAS", "https://example.com/c?sv=1&sig=Zm9vXk29fjq0"),
+        ("PASSWORD_PROD", "Xk29fjq0"),
+    ],
+)
+def test_a_common_secret_is_masked(name, value):
+    assert "Xk29fjq0" not in masked(name, value)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("SECRET_REGION", "eu-west-1"),
+        ("TOKEN_AUDIENCE", "authenticated-users"),
+        ("PASSWORD_RESET_SUBJECT", "Reset your password"),
+        ("PROXY_BYPASS", "192.168.100.0/24,localhost"),
+        ("WEBHOOK_URL", "https://example.com/hooks/incoming-payment-notices"),
+        ("BRANCH", "sk-mend-the-login-page-again"),
+        ("ROW", '{"key": "a1b2c3d4e5", "pass": "the second one"}'),
+    ],
+)
+def test_a_setting_is_no_secret(name, value):
+    assert find_secrets(name, value) == []
+
+
+def test_a_call_that_holds_a_secret_is_told_the_variable(space, monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", TOKEN)
+    space.tasklet(action("echo", payload="text"))
+    assert "the value of SHOP_TOKEN" in space.play({"echo": TOKEN}, DONE).outputs[0]

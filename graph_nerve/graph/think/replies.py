@@ -9,7 +9,7 @@ from langchain_core.messages import AIMessage
 from graph_nerve.actions.action import Catalog
 from graph_nerve.core.keys import CallKey
 from graph_nerve.core.outcome import Call, Refusal
-from graph_nerve.core.secrets import Mask
+from graph_nerve.core.secrets import PLACEHOLDER, Mask
 from graph_nerve.core.state import State
 from graph_nerve.core.text import did_you_mean
 from graph_nerve.core.values import check_storable
@@ -40,7 +40,7 @@ def check_calls(
         call = Call(name=name, args=mask(written["args"]), id=identity, key=str(key))
         try:
             if call["args"] != written["args"]:
-                raise Refusal("it holds a secret or a broken character, which can't be passed on")
+                raise Refusal(_explain_masked(call))
             if name in withheld:
                 raise Refusal("it is withheld, because this run is read-only")
             call["args"] = _check_call(written, actions)
@@ -49,6 +49,16 @@ def check_calls(
             call["problem"] = mask(_explain_invalid(name, str(refusal), cure))
         checked.append(call)
     return checked
+
+
+def _explain_masked(call: Call) -> str:
+    secret = PLACEHOLDER.search(str(call["args"]))
+    if not secret:
+        return "it holds a broken character, which can't be passed on"
+    return (
+        f"it holds a secret, the value of {secret[1]}, which can't be passed on "
+        "(if that is no secret, the user can rename or unset the variable)"
+    )
 
 
 def _claim_id(wanted: str | None, key: str, used_ids: set[str | None]) -> str:
