@@ -20,13 +20,20 @@ VARIABLES = re.compile(
 _NAMES = re.compile(
     r"\.(ssh|aws|azure|gnupg|kube|docker|password-store|envrc|netrc|pgpass|npmrc|pypirc|my\.cnf"
     r"|git-credentials|vault-token)|.*\.env|\.env\.(?!(example|sample|template|dist)\Z).*"
-    r"|id_(rsa|dsa|ecdsa|ed25519)[^.]*|credentials(\.json|\.toml|\.ya?ml|\.tfrc\.json)",
+    r"|id_(rsa|dsa|ecdsa|ed25519)[^.]*|credentials(\.json|\.toml|\.ya?ml|\.tfrc\.json)"
+    r"|\.(secrets|s3cfg|boto|htpasswd|dockercfg|terraformrc|dev\.vars(\.(?!example\Z).*)?)"
+    r"|\.?secrets\.(json|toml|ya?ml)|(.*\.)?kubeconfig(\.ya?ml)?"
+    r"|(.*[_-])?(service[_-]?account|client_secret).*\.json",
     re.IGNORECASE,
 )
-# Reading these needs approval, but a sandbox doesn't hide them,
-# as programs need public certificates with the same suffixes.
-_KEY_FILES = re.compile(r".*\.(pem|key|p12|pfx|jks|kdbx)|/proc/.*/environ", re.IGNORECASE)
-_FILE_NAMES = re.compile(f"{_NAMES.pattern}|{_KEY_FILES.pattern}|environ", re.IGNORECASE)
+# Reading these needs approval, but a sandbox doesn't hide them: programs need public certificates
+# with the same suffixes, and Terraform without its state would build everything again.
+_KEY_FILES = re.compile(
+    r".*\.(pem|key|p12|pfx|ppk|jks|keystore|kdbx|tfstate(\.backup)?|tfvars(\.json)?)"
+    r"|.*/gh/hosts\.yml|/proc/.*/environ",
+    re.IGNORECASE,
+)
+_SNIFFED_BYTES = 1_000_000
 _IN_HOME = (
     ".config/gcloud",
     ".config/gh",
@@ -48,13 +55,13 @@ def holds_credentials(path: Path) -> bool:
     """Checks whether a path, or a folder above it, has the name or place of credentials."""
     return (
         any(_has_credential_name(place) for place in (path, *path.parents))
-        or bool(_KEY_FILES.fullmatch(str(path)))
+        or (bool(_KEY_FILES.fullmatch(str(path))) and not _is_public(path))
         or any(map(path.is_relative_to, _list_known_paths()))
     )
 
 
 def credential_test() -> Callable[[str], bool]:
-    """Returns a quick form of `holds_credentials`, for testing many files."""
+    """Returns a quick form of `holds_credentials` for many files, which goes by paths alone."""
     known = set(map(str, _list_known_paths()))
 
     @cache
@@ -65,7 +72,8 @@ def credential_test() -> Callable[[str], bool]:
 
     def test(path: str) -> bool:
         folder, _, name = path.rpartition("/")
-        return bool(_FILE_NAMES.fullmatch(name)) or path in known or is_credential_folder(folder)
+        is_named = bool(_NAMES.fullmatch(name) or _KEY_FILES.fullmatch(path))
+        return is_named or path in known or is_credential_folder(folder)
 
     return test
 
@@ -82,6 +90,19 @@ def find_credentials(*folders: Path) -> list[Path]:
 def _has_credential_name(path: Path) -> bool:
     """Checks for a credential's name, except on a Python environment, which may be named `.env`."""
     return bool(_NAMES.fullmatch(path.name)) and not os.path.exists(path / "pyvenv.cfg")  # noqa: PTH110
+
+
+def _is_public(path: Path) -> bool:
+    """Checks for a file of certificates, or a Keynote deck, which have the suffixes of keys."""
+    with suppress(OSError):
+        if path.suffix.lower() in (".pem", ".key") and path.is_file():
+            with path.open("rb") as file:
+                data = file.read(_SNIFFED_BYTES)
+            if data.startswith(b"PK\3\4"):
+                return b"Index/" in data or b"Data/" in data
+            blocks = set(re.findall(rb"-----BEGIN ([^-]*)", data))
+            return len(data) < _SNIFFED_BYTES and blocks in ({b"CERTIFICATE"}, {b"PUBLIC KEY"})
+    return False
 
 
 def _list_known_paths() -> list[Path]:
