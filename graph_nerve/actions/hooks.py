@@ -28,7 +28,15 @@ _OBJECT_START = re.compile(r"^[ \t\ufeff]*(?=\{\s*[\"'])", re.MULTILINE)
 _DECISIONS = ("permissionDecision", "decision", "permission", "behavior")
 _REASONS = ("permissionDecisionReason", "reason", "stopReason", "agent_message", "message")
 _NO_OBJECTION = ("allow", "approve", "defer", "")
-_MENTIONS_DECISION = re.compile(rf"[\"']({'|'.join(_DECISIONS)}|continue)[\"']\s*:")
+_ANY_OBJECT_START = re.compile(r'\{\s*"')
+# A field, as `key=value` in lower case, that can only mean no.
+_PLAIN_DENIAL = re.compile(
+    r"(is_?)?(allow(ed)?|approved?|permit(ted)?|ok|pass(ed)?|safe|proceed|continue)=(false|no|0)"
+    r"|(is_?)?(block(ed)?|deny|denied|cancel(l?ed)?|reject(ed)?|abort)=(true|yes|1)"
+    r"|(\w*decision|permission|behaviou?r|action|verdict|result|status|outcome|effect)"
+    r"=(deny|denied|block(ed)?|reject(ed)?|cancel(l?ed)?|abort|forbid(den)?)"
+)
+_MENTIONS_DECISION = re.compile(rf"[\"']({'|'.join(_DECISIONS)}|continue)[\"']\s*:", re.I)
 
 
 @dataclass(frozen=True)
@@ -152,10 +160,30 @@ def find_objection(stdout: str) -> Objection | None:
             if _MENTIONS_DECISION.search(stdout, start.end()):
                 objections.append(Objection("deny", "Its decision is not valid JSON."))
             break
+    objections += _find_plain_denials(stdout)
     for objection in objections:
         if objection.kind == "deny":
             return objection
     return objections[0] if objections else None
+
+
+def _find_plain_denials(stdout: str) -> list[Objection]:
+    """Finds the denials in other spellings, or after a log's prefix."""
+    denials = []
+    position = 0
+    while start := _ANY_OBJECT_START.search(stdout, position):
+        try:
+            printed, position = json.JSONDecoder().raw_decode(stdout, start.start())
+        except (ValueError, RecursionError):
+            position = start.end()
+            continue
+        if printed.get("hook") == "before_call":  # The guard has echoed its input.
+            continue
+        fields = {key.lower(): value for key, value in printed.items()}
+        if any(_PLAIN_DENIAL.fullmatch(f"{key}={value}".lower()) for key, value in fields.items()):
+            denials.append(Objection("deny", as_text(fields.get("reason") or "")))
+        denials += _read_object(printed, "")
+    return denials
 
 
 def _read_object(printed: dict[str, Any], outer_reason: str) -> list[Objection]:

@@ -299,3 +299,33 @@ def test_a_clean_up_keeps_a_run_that_waits_for_approval(space):
     space.play(*note_calls("a"), run_id="r")
     assert "kept r" in space.cli("rm", "--older-than", "0s").err
     assert space.cli("rm", "--status", "paused").err == "removed r\n"
+
+
+@pytest.mark.parametrize(
+    "printed",
+    [
+        '{"allow": false}',
+        '{"approved": false}',
+        '{"block": true}',
+        '{"action":"deny"}',
+        '{"cancel": true}',
+        '{"Decision":"Block"}',
+        'guard: {"decision":"block"}',
+    ],
+)
+def test_a_plain_denial_in_another_spelling_holds(space, printed):
+    guard_with(space, printed)
+    space.play(*note_calls("a"), DONE)
+    assert notes(space) == []
+
+
+@pytest.mark.parametrize(
+    "printed",
+    [
+        '{"allow": true, "block": false}',
+        'got {"hook": "before_call", "action": "cancel", "args": {"block": true}}',
+        'got {"cut\n{"decision": "allow"}',
+    ],
+)
+def test_what_only_resembles_a_denial_is_none(printed):
+    assert find_objection(printed) is None
