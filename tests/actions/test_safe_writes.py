@@ -354,3 +354,14 @@ def test_a_streamed_output_is_the_old_file_or_the_whole_new_one(space):
     with open_output(resolve_output("out.bin")) as file:
         file.writelines([b"\0" * 5_000_000, b"end"])
     assert path.read_bytes() == b"\0" * 5_000_000 + b"end"
+
+
+@pytest.mark.parametrize(
+    ("lines", "command", "is_written"),
+    [(30_000, "cat a", False), (100, "head -n 3 a", False), (100, "cat a", True)],
+)
+def test_most_of_a_file_is_dropped_only_if_it_was_shown_whole(space, lines, command, is_written):
+    space.tasklet(action("show", command), using=["filesystem", "task"])
+    space.write("a", "".join(f"line {number}\n" for number in range(lines)))
+    play(space, {"show": None}, WRITE)
+    assert (space.read("a") == "mine\n") == is_written

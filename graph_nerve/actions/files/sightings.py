@@ -15,6 +15,8 @@ from graph_nerve.core.sightings import ENDLESS, subtract
 from graph_nerve.core.text import count_tokens, kept_ends, output_id
 from graph_nerve.machine.paths import real_path
 
+_SMALL_LOSS = 200  # Characters. A status or a short note is replaced without being read.
+
 
 class View(NamedTuple):
     """How the output of a read relates to its file."""
@@ -51,6 +53,22 @@ def require_seen(name: str, content: Content, context: CallContext) -> None:
         raise Refusal(
             f"You wrote this before you saw what {name} holds, so nothing was written. "
             "Take that into account, and write again."
+        )
+
+
+def refuse_blind_cut(name: str, content: Content, text: str, context: CallContext) -> None:
+    """Refuses to drop most of a file that the model has seen in part at most, as through `grep`."""
+    known = _look_up(name, context)[1]
+    if known and not known.get("is_unread"):
+        return
+    if len(content.text) - len(text) <= max(len(text), _SMALL_LOSS):
+        return
+    whole = context.mask(content.text).strip()
+    messages = context.state.get("window", {}).get("messages", ())
+    if not any(whole in message.text for message in messages):  # A command may have shown it all.
+        raise Refusal(
+            f"This would drop most of {name}, which you have not read whole, so nothing was "
+            "written. Use edit_file, or first read all of it with read_file."
         )
 
 

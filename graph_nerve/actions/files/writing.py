@@ -66,6 +66,7 @@ def plan_write(text: str, name: str, old: Content | None, context: CallContext) 
     report = f"Wrote {len(text)} characters to {name}."
     if old:
         sightings.require_seen(name, old, context)
+        sightings.refuse_blind_cut(name, old, text, context)
     _refuse_shortened_text(text, old or _EMPTY)
     if not old:
         return Plan(_as_stored(text, name, _declared_codec(text, name)), report)
