@@ -235,3 +235,17 @@ def test_it_reviews_repo_inside_another_repositorys_hook(space, planted, model, 
     monkeypatch.setenv("GIT_INDEX_FILE", str(space.folder / "ignored" / ".git" / "index"))
     [finding] = graph_nerve.run("code_review").result["findings"]
     assert (finding["file"], finding["line"]) == ("add.py", 3)
+
+
+def test_the_files_that_a_job_wrote_are_no_change_to_review(space, model):
+    space.write("junit.xml", "<testsuite/>\n")
+    printed = review(space, "--record-to", "events.jsonl")
+    assert (printed.code, model.requests) == (2, []) and "git add -N" in printed.err
+    space.write("new.py", f"{BUG}\n")
+    git("add", "-N", "new.py")
+    assert review(space).code == 5
+
+
+def test_a_stray_nul_does_not_hide_source_code(space, model):
+    space.write("add.py", f"a = 1  # \0\n{BUG}\n")
+    assert review(space).code == 5

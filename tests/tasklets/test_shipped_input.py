@@ -258,3 +258,8 @@ def test_extract_fails_only_the_row_that_names_no_document(space):
     printed = space.cli(*words, "-G", space.script(FIELDS))
     statuses = [row["status"] for row in csv.DictReader(io.StringIO(printed.out))]
     assert statuses == ["complete", "failed"]
+
+
+def test_the_error_at_the_end_of_a_long_line_is_shown(space):
+    errors = investigate(space, "app.log", f'{{"a": "{"x" * 5000}", "error": "no disk"}}\n')[0]
+    assert '"error": "no disk"' in errors
