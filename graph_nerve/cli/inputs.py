@@ -47,7 +47,7 @@ def read_stdin_variable(
         return
     if any(reference.name.upper() == STDIN for reference in wanted):
         text = _read_stdin("$STDIN")
-        if text:
+        if text.strip():  # A blank line is what `echo "$DIFF"` gives for nothing.
             variables[STDIN] = text.removesuffix("\n")
 
 

@@ -99,6 +99,8 @@ class RunConfig(BaseModel, frozen=True, defer_build=True):
     """False for an evaluation's trial, which must not learn from another or leave a trace."""
     bundle: str | None = None
     """The digest of the tasklet's files, if they are stored. Paths are then relative to those."""
+    snapshots: list[str] = []
+    """The names of the fetched commits that the bundle has copies of, whose trust may end."""
     queue: str | None = None
     """The name of the queue, if the run was submitted to workers."""
     submitted: float = 0

@@ -227,6 +227,8 @@ def _mime_type(text: str) -> str:
 
 
 def _words(command: Any) -> Any:
+    if isinstance(command, str):  # As in a shell, a backslash joins two lines, except in quotes.
+        command = re.sub(r"""('[^']*'|"(?:\\.|[^"\\])*"|\\.)|\\\n""", r"\1", command)
     try:
         words = shlex.split(command) if isinstance(command, str) else command
     except ValueError as error:
@@ -241,10 +243,17 @@ def _words(command: Any) -> Any:
 def _refuse_operators(command: str) -> None:
     """Raises for an unquoted `|`, `>` or the like, which the program would get as an argument."""
     unquoted = re.sub(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", "_", command, flags=re.DOTALL)
+    if re.search(r"\n[^\s-]", unquoted.strip()):  # An indented line, or an option, only goes on.
+        raise ValueError(
+            "commands run with no shell, so the later lines would be words of the first: "
+            "use sh -c '...' with set -e, or indent them if they belong to one command"
+        )
     for word in unquoted.split():
         if word.rpartition("/")[2] == "ssh":  # The rest goes to the other machine's shell.
             return
-        if _SHELL_OPERATOR.fullmatch(word):
+        if word == ";" and "-exec" in unquoted:  # It ends the command that find runs.
+            continue
+        if _SHELL_OPERATOR.fullmatch(word) or re.search(r";|&&|\$\(|`", word):
             raise ValueError(
                 f"commands run with no shell, so {word} would be a plain word: "
                 f"use sh -c '...', or write '{word}' in quotes if you mean that"

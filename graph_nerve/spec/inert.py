@@ -16,7 +16,8 @@ _GUARDS = {
         "hidden",
     ),
     r"(\w+_)?(approv(e|ed|als?|ers?)|confirm(ation|ed)?|consent|ask|human|dangerous|destructive)"
-    r"(_\w+)?|(needs|requires?)_\w+|hitl|interrupt(_\w+)?|prompt_user|manual": ("confirm",),
+    r"(_\w+)?|(needs|requires?)_\w+|hitl|interrupt(_\w+)?|prompt_user|manual|interactive"
+    r"|review(ed)?|supervised": ("confirm",),
     r"(fails?|abort|stop)_(if|on|when|unless)(_\w+)?|gate|asserts?": ("fail_if",),
     r"evaluators?|validat(e|ors?|ion)|verif(y|ier)": ("evaluator",),
     r"output(_schema)?|response_(format|schema)": ("output",),
@@ -75,6 +76,8 @@ def explain_false_guard(key: str, fields: Collection[str]) -> str | None:
         return None
     if any(get_close_matches(word, _APPROVAL_WORDS, cutoff=0.85) for word in key.split("_")):
         key = "confirm"
+    if re.fullmatch(r"read_?only|dry_?run", key) and "tool" not in fields:
+        return "run with --read-only, which offers only the actions that have 'read_only: true'"
     for pattern, ours in _GUARDS.items():
         if re.fullmatch(pattern, key):
             usable = [name for name in ours if name in fields and name != "limits"]
@@ -82,6 +85,13 @@ def explain_false_guard(key: str, fields: Collection[str]) -> str | None:
                 return f"use '{usable[0]}'"
             return _ELSEWHERE[ours[0]]
     return None
+
+
+def is_metadata(key: str, fields: Collection[str]) -> bool:
+    """Checks for a key that describes a file. On a stage or an action, `requires` is a guard."""
+    if key == "requires":
+        return "inputs" in fields and "needs" not in fields
+    return key in ("author", "authors", "tags", "license", "homepage", "keywords", "metadata")
 
 
 def names_a_command(key: str) -> bool:

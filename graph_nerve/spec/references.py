@@ -28,8 +28,9 @@ class MissingVariables(UsageError):
 
     def __init__(self, names: list[str]) -> None:
         flags = " ".join(f"-D {name}=..." for name in names)
+        pipe = "nothing was piped in, or it was empty, so there is " if "STDIN" in names else ""
         super().__init__(
-            f"no value for {', '.join(f'${name}' for name in names)}: "
+            f"{pipe}no value for {', '.join(f'${name}' for name in names)}: "
             f"pass {flags} or set it in the environment (write $$ for a plain dollar sign)"
             f"{suggest_env_file()}"
         )

@@ -187,13 +187,25 @@ def _from_hub(source: str, revision: str, target: Path) -> str:
 
 def require_trust(path: Path) -> None:
     """Raises if `path` is inside an untrusted snapshot, whatever links lead there."""
-    real = path.resolve()
-    cache = (data_location() / "packages").resolve()
-    inside = real.relative_to(cache).parts if real.is_relative_to(cache) else ()
-    if inside and not (data_folder("trusted") / inside[0]).exists():
+    name = find_snapshot_name(path)
+    if name and not (data_folder("trusted") / name).exists():
         raise UsageError(
             f"{path} was fetched from a commit that is not trusted: see `graph-nerve trust -h`"
         )
+
+
+def require_trust_in_copies(names: list[str]) -> None:
+    """Raises if this machine has one of these snapshots, and doesn't trust it."""
+    for name in names:
+        folder = data_location() / "packages" / name
+        if folder.is_dir():
+            require_trust(folder)
+
+
+def find_snapshot_name(path: Path) -> str | None:
+    """Returns the name of the snapshot's folder that `path` is in, if any."""
+    real, cache = path.resolve(), (data_location() / "packages").resolve()
+    return real.relative_to(cache).parts[0] if cache in real.parents else None
 
 
 def name_of(folder: Path) -> str:

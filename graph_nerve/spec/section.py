@@ -19,7 +19,7 @@ from pydantic_core import ErrorDetails
 from graph_nerve.core.errors import TaskletError
 from graph_nerve.core.text import as_text, did_you_mean
 from graph_nerve.spec.document import Items, Mapping, Place, parse_scalars
-from graph_nerve.spec.inert import explain_false_guard, names_a_command
+from graph_nerve.spec.inert import explain_false_guard, is_metadata, names_a_command
 
 SPELLINGS = {
     "tool_box": "functions",
@@ -147,6 +147,8 @@ class Section(BaseModel, frozen=True, use_attribute_docstrings=True, defer_build
     def _judge_unknown(cls, key: str, fields: list[str], *, is_idle: bool) -> Problem:
         """Explains an unknown key. It is fatal if ignoring it changes what the author meant."""
         name = plain_key(key)
+        if is_metadata(name, fields) and not is_idle:
+            return Problem((), ", which is ignored: make it a comment", fatal=False)
         choices = fields + [spelling for spelling, meant in SPELLINGS.items() if meant in fields]
         hint = did_you_mean(key, choices)
         if meant := get_close_matches(name, choices, n=1, cutoff=0.8):

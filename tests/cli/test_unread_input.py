@@ -55,3 +55,9 @@ def test_the_file_of_a_shell_loop_is_left_to_that_loop(space):
         file.seek(4)
         stdin = io.TextIOWrapper(file)
         assert (exit_code(space, stdin, DONE), stdin.read()) == (0, "bob\n")
+
+
+@pytest.mark.parametrize("data", [b"", b"\n", b" \r\n\n"])
+def test_blank_input_is_no_input(space, data):
+    printed = space.cli(space.tasklet(prompt="Review $STDIN"), "-G", space.script(DONE), stdin=data)
+    assert printed.code == 2 and "empty" in printed.err

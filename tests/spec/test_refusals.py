@@ -53,6 +53,14 @@ def test_a_false_guard_is_refused_wherever_it_is_loaded(space, monkeypatch, wher
         ({"tool_box": [{"name": "a", "python": "f.py:f"}]}, "nothing to do here"),
         ({"tool_box": [{"confirm": True, "tools": []}]}, "on each action"),
         (box(action("a", "curl https://example.com | jq")), "use sh -c"),
+        (box(action("a", "echo testing\nfalse\n")), "use sh -c"),
+        (box(action("a", "echo testing; false")), "use sh -c"),
+        (box(action("a", "true&&false")), "use sh -c"),
+        (box(action("a", "echo $(date)")), "use sh -c"),
+        (box(action("a", "ls", interactive=True)), "use 'confirm'"),
+        (box(action("a", "ls", review=True)), "use 'confirm'"),
+        ({"read_only": True}, "--read-only"),
+        ({"dry_run": True}, "--read-only"),
         (box(action("a", "cat {{ path }}", args={"path": "x"})), "write $ATTRIBUTES.path"),
         (box(action("a", "rm -r ${FOLDER}")), "write $FOLDER"),
         (box(action("a", alias="shell.shell", cwd="x")), "'cwd' does nothing"),
@@ -98,6 +106,7 @@ def test_check_names_what_is_likely_a_mistake(space, given, said):
 def test_what_only_resembles_a_mistake_loads_in_silence(space):
     commands = ["cut -d '|' -f1", "ssh host ps | wc", "find . -name *.log", "sh -c 'ls *.a | wc'"]
     commands += ['grep ">" x', "grep a.*b x", "docker ps --format '{{json .}}'"]
+    commands += [r"find . -exec ls {} \;", "find . -exec ls {} ;", "sh -c 'a; b\nc'", "ls\n  a\n"]
     actions = [action(f"a{number}", command) for number, command in enumerate(commands)]
     assert load(space.tasklet(*actions)).warnings == ()
 
@@ -172,3 +181,13 @@ def test_arguments_and_inputs_have_formats_and_a_time_there_may_be_local(space):
     assert played.errors[1] is None
     printed = space.cli("task.yml", "-D", "day=03/04/2026", "-G", space.script(DONE))
     assert (printed.code, "a valid date" in printed.err) == (2, True)
+
+
+def test_a_backslash_joins_the_lines_of_a_command(space):
+    tasklet = load(space.tasklet(action("a", "echo a \\\nb 'c\\\nd'\n")))
+    assert tasklet.actions[0].tool == ("echo", "a", "b", "c\\\nd")
+
+
+def test_metadata_is_not_taken_for_a_misspelt_key(space):
+    warnings = load(space.tasklet(author="me", tags=["a"], requires=["git"])).warnings
+    assert len(warnings) == 3 and all("is ignored" in warning for warning in warnings)

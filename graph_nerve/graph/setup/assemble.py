@@ -24,7 +24,7 @@ from graph_nerve.models.connect import GeneratorLike, name_of
 from graph_nerve.models.generators import make_absolute, provider_name
 from graph_nerve.spec.action import ActionSpec
 from graph_nerve.spec.references import look_up
-from graph_nerve.spec.remote import require_trust
+from graph_nerve.spec.remote import require_trust, require_trust_in_copies
 from graph_nerve.spec.skills import find_skills
 from graph_nerve.spec.tasklet import Tasklet
 
@@ -38,6 +38,7 @@ def make_agents(
     """
     definition, chosen = run.config.tasklet, name_of(run.generator)
     require_trust(definition.folder)  # It may have been revoked since the run was stored.
+    require_trust_in_copies(run.config.snapshots)
     # A tasklet's `model_options` are for its own provider, and another would refuse them.
     fits = provider_name(definition.generator or chosen) == provider_name(chosen)
     options = (definition.model_options if fits else {}) | run.settings.model_options

@@ -17,7 +17,7 @@ from graph_nerve.machine.stop import StopSignal
 from graph_nerve.runs.options import Options
 from graph_nerve.runs.queue.bundle import remove_unchanged_copy, unpack
 from graph_nerve.spec.references import resolve_available
-from graph_nerve.spec.remote import require_trust
+from graph_nerve.spec.remote import require_trust, require_trust_in_copies
 from graph_nerve.store.database import RunIsHeld
 from graph_nerve.store.stored_run import StoredRun
 
@@ -120,6 +120,8 @@ def _notify(run: RunContext, hook: BoundHook, payload: dict[str, Any]) -> HookFi
     if not hook.is_operators:
         try:
             require_trust(hook.folder)  # It may have been revoked since the run was stored.
+            if not hook.is_operators:
+                require_trust_in_copies(run.config.snapshots)
             sandbox = sandbox_for(definition, run, sandbox_from_flag(definition, run))
         except GraphNerveError as error:
             return hook.ended(problem=f"can't start ({error})")

@@ -17,6 +17,7 @@ from graph_nerve.core.secrets import Mask
 from graph_nerve.machine.home import copies_folder, data_folder
 from graph_nerve.models.generators import make_absolute
 from graph_nerve.spec.references import machine_variables
+from graph_nerve.spec.remote import find_snapshot_name
 from graph_nerve.spec.workflow import parts_of
 from graph_nerve.store.stored_run import StoredRun
 
@@ -72,7 +73,9 @@ class Bundle:
             return f"{_REPLAY}{inside(script)}" if script else text
 
         sent = {"bundle": self.digest, "submitted_from": config.working_folder.resolve()}
-        return relocate(config, inside, generator).model_copy(update=sent)
+        snapshots = sorted({name for name in map(find_snapshot_name, self._roots) if name})
+        portable = relocate(config, inside, generator)
+        return portable.model_copy(update=sent | {"snapshots": snapshots})
 
     def _pack(self, mask: Mask) -> bytes:
         paths = []
