@@ -18,10 +18,10 @@ def is_range(root: Path, base: str) -> bool:
 
 def find_merge_base(root: Path, base: str) -> tuple[str, str]:
     """Returns the commit at which HEAD left `base`, or else the default branch, and its name."""
-    if not base and not _exists(root, "HEAD"):
+    if not base and not exists(root, "HEAD"):
         return ask_git(root, "hash-object", "-t", "tree", os.devnull), "the repository was made"
     base = base or _find_default_branch(root)
-    if not _exists(root, base):
+    if not exists(root, base):
         raise ValueError(f"git doesn't know {base}: {_FETCH}, or set BASE to a commit that it has")
     commit = ask_git(root, "merge-base", "--end-of-options", base, "HEAD")
     if not commit:
@@ -39,7 +39,7 @@ def _find_default_branch(root: Path) -> str:
     if not (origin and (root / origin / ".git").exists()):
         names.append("origin/HEAD")
     for name in (*names, "origin/main", "origin/master", "main", "master"):
-        if _exists(root, name):
+        if exists(root, name):
             return name
     references = ask_git(root, "for-each-ref", "--format=%(refname)", "refs/heads", "refs/remotes")
     if references and references == ask_git(root, "symbolic-ref", "--quiet", "HEAD"):
@@ -50,6 +50,6 @@ def _find_default_branch(root: Path) -> str:
     )
 
 
-def _exists(root: Path, name: str) -> bool:
+def exists(root: Path, name: str) -> bool:
     words = "rev-parse", "--quiet", "--verify", "--end-of-options", f"{name}^{{commit}}"
     return bool(ask_git(root, *words))

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from pathlib import Path
 
-from review_base import find_merge_base, is_range
+from review_base import exists, find_merge_base, is_range
 from review_git import ask_git, git, to_lines
 
-from graph_nerve.actions.credentials import holds_credentials
+from graph_nerve.actions.credentials import credential_test
 from graph_nerve.core.values import MAX_BYTES
 
 CONTEXT_LINES = 5
@@ -47,13 +47,21 @@ class Version:
 
 def describe_changes(root: Path, base: str) -> str:
     """Returns the whole diff. Raises `ValueError` if there is none, or it can't be whole."""
+    untracked = []
     if is_range(root, base):
         pairs, scope = list(_list_tracked(root, base)), f"in {base}"
     else:
         commit, name = find_merge_base(root, base)
-        pairs, scope = [*_list_tracked(root, commit), *_list_untracked(root)], f"since {name}"
-    diffs, notes, size = [], [], 0
-    for old, new in pairs:
+        pairs, scope = list(_list_tracked(root, commit)), f"since {name}"
+        untracked = list(_list_untracked(root))
+    if not exists(root, "HEAD"):
+        pairs, untracked = pairs + untracked, []
+    diffs: list[str] = []
+    notes, size = [], 0
+    for number, (old, new) in enumerate(pairs + untracked):
+        if number == len(pairs) and not diffs:  # They may be only a job's logs and reports.
+            notes.append("Untracked files alone are no change: `git add -N` those to review.")
+            break
         try:
             diffs.append(_describe_file(root, old, new))
         except NotShown as reason:
@@ -96,7 +104,8 @@ def _list_untracked(root: Path) -> Iterator[tuple[Version, Version]]:
 
 
 def _describe_file(root: Path, old: Version, new: Version) -> str:
-    if holds_credentials(root / old.name) or holds_credentials(root / new.name):
+    is_credential = credential_test()  # By the path, as today's content says nothing of the old.
+    if is_credential(f"{root}/{old.name}") or is_credential(f"{root}/{new.name}"):
         raise NotShown("it may hold credentials")
     if _SUBMODULE in (old.mode, new.mode):
         raise NotShown("it is another repository, such as a submodule")

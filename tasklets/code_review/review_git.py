@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -35,9 +36,17 @@ def to_lines(data: bytes) -> list[str] | None:
     """Returns a file's lines, or None if it is binary. A byte that isn't UTF-8 reads as \\xNN."""
     is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = data.decode("utf-16" if is_utf16 else "utf-8-sig", errors="backslashreplace")
-    if "\0" in text:
+    if "\0" in text and _is_mostly_unreadable(text):
         return None
+    text = text.replace("\0", r"\x00")
     if not text:
         return []
     # Unlike splitlines, this counts lines as git and editors do: a form feed ends none.
     return text.replace("\r\n", "\n").removesuffix("\n").split("\n")
+
+
+def _is_mostly_unreadable(text: str) -> bool:
+    """Tells a binary file from source code with a stray NUL, which must not escape review."""
+    start = text[:100_000]
+    unreadable = re.findall(r"[\x00-\x08\x0e-\x1f]|\\x[89a-f][0-9a-f]", start)
+    return len(unreadable) > max(1, len(start) / 20)

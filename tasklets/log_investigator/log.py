@@ -54,7 +54,13 @@ def _shorten(line: str) -> str:
     """The first errors are part of the task, which must fit the model's window."""
     if len(line) <= LINE_LENGTH:
         return line
-    return f"{line[:LINE_LENGTH]} [{len(line) - LINE_LENGTH} more characters: search_log]"
+    error = re.search("|".join(ERROR_WORDS), line, re.IGNORECASE)
+    left_out = f"[{len(line) - LINE_LENGTH} more characters: search_log]"
+    half = LINE_LENGTH // 2
+    if not error or error.end() <= half:
+        return f"{line[:LINE_LENGTH]} {left_out}"
+    start = min(max(error.start() - 50, half), len(line) - half)
+    return f"{line[:half]} ... {line[start : start + half]} {left_out}"
 
 
 def search_log(

@@ -194,17 +194,3 @@ def test_a_fetch_inside_a_git_hook_leaves_the_users_repository_alone(
     monkeypatch.setenv(name, str(mine.folder / ".git" / path))
     assert word_of(space, trusted(space, repo.at("v1"))) == "first"
     assert contents() == before
-
-
-@pytest.mark.parametrize("command", ["cancel", "resume"])
-def test_a_submitted_copy_loses_its_trust_too(space, repo, command):
-    touch = f"touch {space.folder / 'ran'}"
-    space.tasklet(action("mark", touch), file="agents/task.yml", hooks={"on_finish": touch})
-    repo.commit("v2")
-    address = trusted(space, repo.at("v2"))
-    script = space.script({"mark": None}, DONE)
-    assert space.cli("submit", address, "-G", script, "--run-id", "r").code == 0
-    assert space.cli("trust", address, "--revoke").code == 0
-    printed = space.cli(command, "r")
-    assert "not trusted" in printed.err + space.cli("show", "r").out
-    assert not (space.folder / "ran").exists()

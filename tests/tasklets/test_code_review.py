@@ -178,6 +178,7 @@ def test_no_model_is_asked_if_there_is_no_diff(space, planted, model, wrong, cur
 def test_every_line_of_a_long_diff_is_sent_or_the_run_fails(space, model):
     lines = [f"value_{number} = {number}" for number in range(2400)]
     space.write("long.py", "\n".join([*lines[:1200], BUG, *lines[1200:]]))
+    git("add", "-N", "long.py")
     assert places(review(space, "--context-window", 128_000)) == [("long.py", 1201)]
     assert all(f"+{line}\n" in model.requests[0] for line in lines)
     small = review(space, "--context-window", 8192)
