@@ -10,7 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import graph_nerve
-from graph_nerve.spec.remote import split_address
+from graph_nerve.context.config import RunConfig
+from graph_nerve.core.secrets import Mask
+from graph_nerve.runs.queue.bundle import Bundle
+from graph_nerve.spec.load import load
+from graph_nerve.spec.remote import require_trust_in_copies, split_address
 from tests.support import DONE, action, loopback
 
 
@@ -194,3 +198,13 @@ def test_a_fetch_inside_a_git_hook_leaves_the_users_repository_alone(
     monkeypatch.setenv(name, str(mine.folder / ".git" / path))
     assert word_of(space, trusted(space, repo.at("v1"))) == "first"
     assert contents() == before
+
+
+def test_a_submitted_copy_loses_its_trust_too(space, repo):
+    address = trusted(space, repo.at("v1"))
+    config = RunConfig(tasklet=load(address))
+    snapshots = Bundle(config, Mask({})).make_portable(config).snapshots
+    require_trust_in_copies([*snapshots, "one-that-was-never-fetched-here"])
+    assert space.cli("trust", address, "--revoke").code == 0
+    with pytest.raises(graph_nerve.UsageError, match="not trusted"):
+        require_trust_in_copies(snapshots)
