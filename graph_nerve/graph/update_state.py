@@ -39,15 +39,15 @@ def update_state(state: State) -> State:
     changes = [change for outcome in outcomes for change in outcome.changes]
     ending = next((change for change in changes if change.kind == "finish"), None)
     if ending:
-        changes.append(ending)  # The last change wins, and the first ending is to hold.
+        changes.append(ending)  # Repeat the first ending, so that it overrides later ones.
     update = cast(State, to_state_update(changes))
     finished, pending = _pair_up(state.get("pending", []), outcomes, has_ended=bool(ending))
 
     # A turn can end at a limit before its first request, and then has no step of its own.
-    step = [] if state["window"]["unread"] else last_step(state["window"]["messages"])
+    step_messages = [] if state["window"]["unread"] else last_step(state["window"]["messages"])
     results = [result_for_model(call, outcome) for call, outcome in finished]
     public = NewMessages(
-        public_result(call, outcome, step[0].id)
+        public_result(call, outcome, step_messages[0].id)
         for call, outcome in finished
         if call["name"] and not call.get("is_private")
     )
@@ -55,15 +55,15 @@ def update_state(state: State) -> State:
     if any(call.get("polls") for call, _ in finished):  # Waiting for a job is no loop.
         streaks = streaks | {"recent": [], "repeats": 0}
     if ending:
-        answer = _public_answer(state, step, update["status"], update["result"])
+        answer = _public_answer(state, step_messages, update["status"], update["result"])
         public.append(answer)
-        results += _closing_reply(step + results, finished, answer)
+        results += _closing_reply(step_messages + results, finished, answer)
     elif finished and not pending:
-        streaks = _end_step(streaks, step + results, finished)
+        streaks = _end_step(streaks, step_messages + results, finished)
         if warning := loop_guard.warning_for(streaks):
             results[0] = result_for_model(*finished[0], f"\n\n{warning}")
 
-    window = _add_results(state["window"], step, results)
+    window = _add_results(state["window"], step_messages, results)
     window |= _note_outcomes(state, outcomes, finished)
     window["heard"] = hear(public, state["window"]["heard"])
     if update.keys() & {"goal", "plan", "memory"}:  # The results tell the model of these.

@@ -110,7 +110,7 @@ def test_continue_finds_the_chat_that_was_last_used_in_this_folder(space, databa
     talk("new", other)
     talk("old")
     talk("elsewhere", task, working_folder=space.write("sub/x", "").parent)
-    given = Options.of({"generator": script})  # A served chat is a stranger's.
+    given = Options.of({"generator": script})  # A served chat is untrusted.
     served = new_config(graph_nerve.load(task), "Hi.", given).model_copy(update={"is_chat": True})
     start(served, "served", given)
     assert (find_latest_chat(None), find_latest_chat("b")) == ("old", "new")

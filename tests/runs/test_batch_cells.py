@@ -1,4 +1,4 @@
-"""A row's cells are a stranger's values, and so are the files that they name."""
+"""A row's cells are untrusted values, and so are the files that they name."""
 
 import hashlib
 import json

@@ -29,7 +29,7 @@ def act(agent: Agent, state: State) -> State:
     interlude = agent.interlude_before(pending[0]["key"])
     if interlude and interlude.type != "user_message":  # A message skips the calls instead.
         return State()  # The driver applies it first.
-    if state["step"] == 0:
+    if state["step"] == 0:  # The tasklet's `start_with` runs before any request.
         return run_first_action(agent, state, pending[0])
 
     catalog = agent.catalog(state)
@@ -50,7 +50,8 @@ def _calls_to_run_together(agent: Agent, pending: list[Call], catalog: Catalog) 
 
     def is_parallel(call: Call) -> bool:
         action = catalog.get(call["name"])
-        return bool(action and action.parallel) and "problem" not in call and "head" not in call
+        is_invalid, is_later_link = "problem" in call, "head" in call
+        return bool(action and action.parallel) and not is_invalid and not is_later_link
 
     if agent.tasklet.evaluator or agent.tasklet.max_parallel == 1:
         return []  # An evaluator judges each call before the next.

@@ -40,10 +40,12 @@ def think(agent: Agent, state: State) -> State:
     why_stuck = loop_guard.why_stuck(state["streaks"])
     if not why_stuck:
         agent.listen_before(key)
-    interlude = agent.interlude_before(key)
-    if interlude and not (why_stuck and interlude.type == "user_message"):
-        return State()  # A stuck turn ends first, in a replay as it did live.
-    if not interlude and (replied := agent.run.log.find(ModelReplied, key)):
+    interlude = agent.interlude_before(key)  # What a person did before this step, if anything.
+    if interlude:
+        if why_stuck and interlude.type == "user_message":
+            return end_with("stuck", why_stuck)  # The turn ends first, in a replay as it did live.
+        return State()
+    if replied := agent.run.log.find(ModelReplied, key):
         return _take_step(agent, state, replay_step(agent, state, replied))
     if why_stuck:
         return end_with("stuck", why_stuck)
