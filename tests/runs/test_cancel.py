@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import graph_nerve
-from tests.support import COMMAND, DONE, HANG, action, is_gone, listed, notes, status, until
+from tests.support import DONE, HANG, action, is_gone, listed, notes, status, until
 
 
 @pytest.mark.usefixtures("database")
@@ -75,10 +75,13 @@ def test_a_signal_stops_every_branch_quietly(space, kind, number, taker):
         file = space.tasklet(action("hang", hang), prompt="Do $WORD.")
         words = [file, "--each", rows, "--concurrency", "3"]
     words += ["-G", space.script({"hang": None})]
-    program = COMMAND if taker == "main" else [sys.executable, "-c", SIGNAL_A_THREAD]
     space.write("signal", "")
     pipes = {"stdin": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen([*program, "run", *words], **pipes) as process:
+    if taker == "main":
+        process = space.spawn("run", *words)
+    else:
+        process = subprocess.Popen([sys.executable, "-c", SIGNAL_A_THREAD, "run", *words], **pipes)
+    with process:
         try:
             until(lambda: len(notes(space)) == 3)
             process.send_signal(number) if taker == "main" else space.write("signal", f"{number:d}")
