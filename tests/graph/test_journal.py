@@ -15,6 +15,7 @@ from tests.support import (
     DONE,
     END,
     NOTE,
+    PNG,
     action,
     data,
     echo,
@@ -183,3 +184,41 @@ def test_a_replay_that_does_not_match_its_journal_stops_and_runs_nothing(space, 
     printed = space.cli("resume", "r")
     assert printed.code == 3 and "does not match its journal" in printed.err
     assert notes(space) == [*"abc"]
+
+
+def test_a_new_skill_is_news_and_the_earlier_text_stays(space, server):
+    """As in https://github.com/Gitlawb/openclaude/pull/2070."""
+    space.write("skills/sums/SKILL.md", "---\nname: sums\ndescription: Adds.\n---\nRound down.")
+    space.tasklet(using=["task"], skills=["skills"])
+    server.script(END, END, END)
+    space.play(generator=server.generator(), run_id="r")
+    space.write("skills/tax/SKILL.md", "---\nname: tax\ndescription: Finds the VAT.\n---\nAdd 20%.")
+    graph_nerve.resume("r", prompt="Again.")
+    graph_nerve.resume("r", prompt="Once more.")
+    first, second, third = server.requests
+    assert second.messages[:2] == first.messages and "Finds the VAT." in second.last
+    assert third.text.count("Finds the VAT.") == 1
+
+
+def test_the_tasks_date_stays_when_the_machine_is_a_day_ahead(space, server, change_surroundings):
+    """As in https://github.com/anthropics/claude-code/issues/86299."""
+    space.tasklet(ECHO, using=["task", "time"])
+    server.script(echo("a"), END, END)
+    space.play(generator=server.generator(), run_id="r")
+    change_surroundings()
+    graph_nerve.resume("r", prompt="Again.")
+    assert_begins_as(server.requests[2], server.requests[1])
+    assert "XYZ" in server.requests[2].last
+
+
+def test_attachments_of_earlier_turns_are_sent_again_as_they_were(space, server):
+    """As in https://github.com/HCF-STUDIOS/openhermit/pull/129."""
+    space.tasklet(using=["task"])
+    server.script(END, END)
+    files = [space.write("dot.png", PNG), space.write("a.txt", "The first draft.")]
+    space.play(generator=server.generator(), run_id="r", attach=files)
+    space.write("a.txt", "Another text.")
+    graph_nerve.resume("r", prompt="Again.")
+    first, second = server.requests
+    assert second.messages[:2] == first.messages
+    assert "image_url" in second.text and "The first draft." in second.text
