@@ -15,6 +15,7 @@ from graph_nerve.graph import loop_guard
 from graph_nerve.graph.think.text_reply import track_failures
 from graph_nerve.models.history import filler
 from graph_nerve.prompt.known import known_after_telling
+from graph_nerve.prompt.render import seconds_on_clock
 from graph_nerve.prompt.results import public_result, result_for_model
 from graph_nerve.prompt.window import last_step
 
@@ -45,7 +46,8 @@ def update_state(state: State) -> State:
 
     # A turn can end at a limit before its first request, and then has no step of its own.
     step_messages = [] if state["window"]["unread"] else last_step(state["window"]["messages"])
-    results = [result_for_model(call, outcome) for call, outcome in finished]
+    clock = "" if pending else _latest_clock(outcomes)
+    results = _results(finished, clock)
     public = NewMessages(
         public_result(call, outcome, step_messages[0].id)
         for call, outcome in finished
@@ -61,7 +63,7 @@ def update_state(state: State) -> State:
     elif finished and not pending:
         streaks = _end_step(streaks, step_messages + results, finished)
         if warning := loop_guard.warning_for(streaks):
-            results[0] = result_for_model(*finished[0], f"\n\n{warning}")
+            results = _results(finished, f"\n\n{warning}{clock}")
 
     window = _add_results(state["window"], step_messages, results)
     window |= _note_outcomes(state, outcomes, finished)
@@ -91,6 +93,16 @@ def _pair_up(
     # The model reads only the result of a chain's last link.
     next_links = [outcome.then for outcome in outcomes if outcome.then]
     return [pair for pair in pairs if not pair.outcome.then], next_links + later_calls
+
+
+def _results(finished: list[Finished], footer: str) -> list[AnyMessage]:
+    """Returns the results for the model. Only the last one has the `footer`."""
+    return [result_for_model(*pair, footer if pair is finished[-1] else "") for pair in finished]
+
+
+def _latest_clock(outcomes: list[Outcome]) -> str:
+    """Calls that run together may end in any order."""
+    return max((outcome.clock for outcome in outcomes), key=seconds_on_clock, default="")
 
 
 def _end_step(streaks: Streaks, step: list[AnyMessage], finished: list[Finished]) -> Streaks:

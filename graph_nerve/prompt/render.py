@@ -134,5 +134,11 @@ def clock_line(time: float, elapsed: float | None) -> str:
     return f"\n[clock: {_format_time(time)}{into}]"
 
 
+def seconds_on_clock(line: str) -> int:
+    """Returns how far into the run a clock line was written."""
+    found = re.search(r"(\d+) s into the run", line)
+    return int(found[1]) if found else 0
+
+
 def _format_time(time: float) -> str:
     return datetime.fromtimestamp(time).astimezone().strftime("%A %Y-%m-%d %H:%M:%S %Z")

@@ -6,21 +6,66 @@ from langchain_core.messages import AnyMessage, HumanMessage, ToolMessage
 
 from graph_nerve.core.keys import CallKey
 from graph_nerve.core.outcome import Call, Outcome
+from graph_nerve.core.text import clip, count_tokens
 from graph_nerve.prompt.pins import PINNED_AS
 
+_CALL_KEY, _OUTPUT_END = "call_key", "output_end"
+"""Keys of a result's metadata: the id for `read_output`, and where our own lines begin."""
 
-def result_for_model(call: Call, outcome: Outcome, warning: str = "") -> AnyMessage:
-    content = f"{outcome.content or '(no output)'}{warning}{outcome.clock}"
+
+def result_for_model(call: Call, outcome: Outcome, footer: str = "") -> AnyMessage:
+    """`footer` has our own lines, such as the time."""
+    output = outcome.content or "(no output)"
     if not call["name"]:
-        return HumanMessage(content)  # Feedback on a reply that made no call.
+        return HumanMessage(output + footer)  # Feedback on a reply that made no call.
     if outcome.error == "failed" and call.get("runs_command"):
-        content = f"the command failed.\n{content}"  # What follows is its output, not the cause.
+        output = f"the command failed.\n{output}"  # What follows is its output, not the cause.
+    if outcome.error:
+        output = f"Error: {output}"  # Most providers have no error flag.
+    metadata = {_CALL_KEY: call.get("key"), _OUTPUT_END: len(output)}
+    if outcome.pinned_as:
+        metadata[PINNED_AS] = outcome.pinned_as
     return ToolMessage(
-        f"Error: {content}" if outcome.error else content,  # Most providers have no error flag.
+        output + footer,
         additional_kwargs={"pictures": outcome.pictures} if outcome.show_pictures else {},
-        response_metadata={PINNED_AS: outcome.pinned_as} if outcome.pinned_as else {},
+        response_metadata=metadata,
         **_pair_with(call, outcome),
     )
+
+
+def can_be_read_again(message: AnyMessage) -> bool:
+    """Checks for the result of a call of this run, which `read_output` can show."""
+    return bool(message.response_metadata.get(_CALL_KEY))
+
+
+def defer_result(result: AnyMessage) -> AnyMessage:
+    """Replaces a result's output with a note that says how to get it, if that is shorter."""
+    note = f"[deferred: {_how_to_read(result)} shows it]"
+    if isinstance(result, ToolMessage) and result.status == "error":
+        note = f"Error: {note}"
+    if count_tokens(_output_of(result)) <= count_tokens(note):
+        return result
+    return _with_output(result, note)
+
+
+def clip_result(result: AnyMessage, tokens: int) -> AnyMessage:
+    hint = f": {_how_to_read(result)} shows them"
+    return _with_output(result, clip(_output_of(result), tokens, lambda offset: hint))
+
+
+def _how_to_read(result: AnyMessage) -> str:
+    return f"read_output with id {result.response_metadata[_CALL_KEY]}"
+
+
+def _output_of(result: AnyMessage) -> str:
+    return result.text[: result.response_metadata[_OUTPUT_END]]
+
+
+def _with_output(result: AnyMessage, output: str) -> AnyMessage:
+    """Keeps what follows the output: a warning, the time and any news."""
+    content = output + result.text[result.response_metadata[_OUTPUT_END] :]
+    metadata = result.response_metadata | {_OUTPUT_END: len(output)}
+    return result.model_copy(update={"content": content, "response_metadata": metadata})
 
 
 def public_result(call: Call, outcome: Outcome, reply_id: str | None) -> AnyMessage:

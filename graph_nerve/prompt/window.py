@@ -12,12 +12,14 @@ from graph_nerve.core.conversation import NOT_RUN, new_id
 from graph_nerve.core.text import as_text, clip, count_tokens
 from graph_nerve.models.history import TOKENS
 from graph_nerve.prompt.pins import PINNED_AS
+from graph_nerve.prompt.results import can_be_read_again, clip_result, defer_result
 
 _FROM_USER = "from_user"
 _IS_OLD = "is_old"
 _MOST_STEPS_WITH_OUTPUTS = 4
 _PER_MESSAGE = 12
 _PER_CALL = 20
+_LEAST_EXCERPT = 100
 
 
 def request_tokens(context_window: int) -> int:
@@ -91,14 +93,45 @@ def drop_steps(history: Sequence[AnyMessage], count: int, tokens: int | None) ->
 
 
 def _shrink_step(step: list[AnyMessage], tokens: int) -> list[AnyMessage]:
-    """Clips the step's messages until it fits in `tokens`. Returns no messages if it can't."""
-    share, squeezed = tokens, step
-    while count_message_tokens(squeezed) > tokens:
+    """Fits a step in `tokens`. Returns no messages if it can't.
+
+    The results that fit stay whole, and each of the others says how to get it.
+    """
+    if count_message_tokens(step) <= tokens:
+        return step
+    shrunk = _defer_all_results(step, tokens)
+    if not shrunk:
+        return []
+    room = tokens - count_message_tokens(shrunk)
+    deferred = [
+        place
+        for place, message in enumerate(step)
+        if can_be_read_again(message) and shrunk[place] is not message
+    ]
+    shows_any = False
+    for place in deferred:
+        extra = count_tokens(step[place].text) - count_tokens(shrunk[place].text) + 1
+        if extra <= room:
+            shrunk[place], shows_any = step[place], True
+            room -= extra
+    # Reading a result that is too long even alone would defer it again, so show its ends.
+    if deferred and not shows_any and room >= _LEAST_EXCERPT:
+        shrunk[deferred[0]] = clip_result(step[deferred[0]], room)
+    return shrunk
+
+
+def _defer_all_results(step: list[AnyMessage], tokens: int) -> list[AnyMessage]:
+    """Defers every result, and clips the other messages until the step fits, if it can."""
+    share = tokens
+    while share >= 20:
+        squeezed = [
+            defer_result(message) if can_be_read_again(message) else _clip_message(message, share)
+            for message in step
+        ]
+        if count_message_tokens(squeezed) <= tokens:
+            return squeezed
         share = share * 2 // 3
-        if share < 20:
-            return []
-        squeezed = [_clip_message(message, share) for message in step]
-    return squeezed
+    return []
 
 
 def _clip_message(message: AnyMessage, tokens: int) -> AnyMessage:

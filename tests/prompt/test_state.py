@@ -16,7 +16,7 @@ def test_memories_are_saved_recalled_and_deleted(space):
     assert played.outputs[3:5] == ["5432", "Nothing is saved under 'old'. Keys: port."]
 
 
-def test_each_plan_edit_reports_the_whole_plan(space):
+def test_each_plan_edit_reports_what_has_changed(space):
     space.tasklet()
     played = space.play(
         [{"add_plan_step": step} for step in "abc"],
@@ -27,7 +27,14 @@ def test_each_plan_edit_reports_the_whole_plan(space):
         {"add_plan_step": "d"},
         DONE,
     )
-    assert played.outputs[6] == "Plan:\n1. [ ] a\n2. [x] c"
+    assert played.outputs[2:8] == [
+        "Added as step 3.",
+        "Step 1 is done: a\nThe first open step is 2 of 3: b",
+        "Step 3 is done: c\nThe first open step is 2 of 3: b",
+        "Step 1 is not done: a",
+        "Deleted step 2: b\nEach later step has moved up by one. Step 2 is now: c",
+        "There is no step 0. Plan:\n1. [ ] a\n2. [x] c",
+    ]
     assert played.errors[7] == "refused"
     assert played.run.plan == [{"text": "d", "done": False}]
 

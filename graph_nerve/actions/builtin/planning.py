@@ -1,4 +1,4 @@
-"""A numbered plan. Each edit returns the whole plan."""
+"""A numbered plan. Each edit returns what has changed, with the positions."""
 
 from graph_nerve.actions.action import Args, CallContext, builtin
 from graph_nerve.actions.arguments import text
@@ -15,34 +15,42 @@ def add_plan_step(args: Args, context: CallContext) -> Outcome:
     plan = context.state.get("plan", [])
     if len(plan) >= _MAX_STEPS:  # Each edit stores the whole plan.
         raise Refusal(f"A plan has {_MAX_STEPS} steps at most: delete some first.")
-    return _replace_plan([*plan, {"text": args["step"], "done": False}])
+    added = PlanStep(text=args["step"], done=False)
+    return _replace_plan([*plan, added], f"Added as step {len(plan) + 1}.")
 
 
 @builtin("position", position=_POSITION, affects="state")
 def delete_plan_step(args: Args, context: CallContext) -> Outcome:
     """Remove a plan step."""
-    before, _, after = _split(args, context)
-    return _replace_plan(before + after)
+    before, step, after = _split(args, context)
+    position = len(before) + 1
+    report = f"Deleted step {position}: {step}"
+    if after:
+        report += f"\nEach later step has moved up by one. Step {position} is now: "
+        report += after[0]["text"]
+    return _replace_plan(before + after, report)
 
 
 @builtin("position", position=_POSITION, affects="state")
 def set_step_completed(args: Args, context: CallContext) -> Outcome:
     """Mark a plan step done."""
     before, step, after = _split(args, context)
-    return _replace_plan([*before, {"text": step, "done": True}, *after])
+    plan = [*before, PlanStep(text=step, done=True), *after]
+    return _replace_plan(plan, f"Step {len(before) + 1} is done: {step}\n{_describe_next(plan)}")
 
 
 @builtin("position", position=_POSITION, affects="state")
 def set_step_incomplete(args: Args, context: CallContext) -> Outcome:
     """Mark a plan step not done."""
     before, step, after = _split(args, context)
-    return _replace_plan([*before, {"text": step, "done": False}, *after])
+    plan = [*before, PlanStep(text=step, done=False), *after]
+    return _replace_plan(plan, f"Step {len(before) + 1} is not done: {step}")
 
 
 @builtin(affects="state")
 def clear_plan(args: Args, context: CallContext) -> Outcome:
     """Empty your plan."""
-    return _replace_plan([])
+    return _replace_plan([], "The plan is empty.")
 
 
 def _split(args: Args, context: CallContext) -> tuple[list[PlanStep], str, list[PlanStep]]:
@@ -58,5 +66,12 @@ def _describe_plan(plan: list[PlanStep]) -> str:
     return f"Plan:\n{format_plan(plan)}" if plan else "The plan is empty."
 
 
-def _replace_plan(plan: list[PlanStep]) -> Outcome:
-    return Outcome(content=_describe_plan(plan), changes=[SetPlan(steps=plan)])
+def _describe_next(plan: list[PlanStep]) -> str:
+    for position, step in enumerate(plan, 1):
+        if not step["done"]:
+            return f"The first open step is {position} of {len(plan)}: {step['text']}"
+    return "Every step is done."
+
+
+def _replace_plan(plan: list[PlanStep], report: str) -> Outcome:
+    return Outcome(content=report, changes=[SetPlan(steps=plan)])
