@@ -2,7 +2,6 @@
 
 import re
 import time
-from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -16,7 +15,8 @@ from graph_nerve.actions.sandbox.policy import Sandbox
 from graph_nerve.actions.workspace import Workspace
 from graph_nerve.context.run import RunContext
 from graph_nerve.core.outcome import Outcome, Refusal, failure
-from graph_nerve.core.text import count_tokens, head_within
+from graph_nerve.core.parts import SMALLEST_PART, Part, Source, read_in_parts
+from graph_nerve.core.text import count_tokens
 from graph_nerve.core.variables import Variables
 from graph_nerve.machine.paths import real_path
 from graph_nerve.retrieval.passages import Passage
@@ -30,7 +30,6 @@ if TYPE_CHECKING:
 _QUIET_SECONDS = 10
 _PLACEHOLDER = re.compile(r"\{(context_str|context_msg|query_str|existing_answer)\}")
 _FRAMING = 100  # The tokens that a chat template adds.
-_SMALLEST_PACK = 50
 
 
 @dataclass
@@ -112,19 +111,29 @@ def query_handler(spec: Query, retriever: Retriever) -> Handler:
         found = retriever.search(question, spec.top_k)
         if not found:
             return failure("Nothing was found.")
-        waiting = deque(
-            format_passage(passage) if spec.sources else passage.text for passage in found
-        )
-        template = spec.template
-        answer = ""
-        assert context.ask_model
-        while waiting:
-            fixed_tokens = count_tokens(_fill_template(template, question, answer, "")) + _FRAMING
-            places = template.count("{context_")
-            pack = _pack(waiting, (context.request_tokens - fixed_tokens) // places)
-            reply = context.ask_model(_fill_template(template, question, answer, pack))
-            answer = reply.strip() or answer
-            template = spec.refine_template
+        ask_model = context.ask_model
+        assert ask_model
+
+        def template_for(answer: str | None) -> str:
+            return spec.template if answer is None else spec.refine_template
+
+        def room(answer: str | None) -> int:
+            template = template_for(answer)
+            fixed = count_tokens(_fill_template(template, question, answer or "", "")) + _FRAMING
+            tokens = (context.request_tokens - fixed) // template.count("{context_")
+            if tokens < SMALLEST_PART:
+                raise Refusal(
+                    "The question and the template leave no room for passages: ask in fewer words."
+                )
+            return tokens
+
+        def refine(answer: str | None, part: Part) -> str:
+            pack = "\n\n".join(f"{piece.header}\n{piece.text}".strip() for piece in part.pieces)
+            reply = ask_model(_fill_template(template_for(answer), question, answer or "", pack))
+            return reply.strip() or answer or ""
+
+        texts = [format_passage(passage) if spec.sources else passage.text for passage in found]
+        answer = read_in_parts(map(Source, texts), None, room, refine)
         return Outcome(content=answer) if answer else failure("The model wrote no answer.")
 
     return handler
@@ -134,22 +143,3 @@ def _fill_template(template: str, question: str, answer: str, pack: str) -> str:
     """Fills the template in one pass, so that braces in a passage or a question stay text."""
     values = {"query_str": question, "existing_answer": answer}
     return _PLACEHOLDER.sub(lambda found: values.get(found[1], pack), template)
-
-
-def _pack(waiting: deque[str], room: int) -> str:
-    """Takes as many passages as fit in `room` tokens, splitting one that is too long by itself."""
-    if room < _SMALLEST_PACK:
-        raise Refusal(
-            "The question and the template leave no room for passages: ask in fewer words."
-        )
-    taken: list[str] = []
-    while waiting:
-        size = count_tokens(waiting[0]) + 2
-        if size > room:
-            break
-        taken.append(waiting.popleft())
-        room -= size
-    if not taken:
-        taken.append(head_within(waiting[0], room - 2))
-        waiting[0] = waiting[0][len(taken[0]) :]
-    return "\n\n".join(taken)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, cast
 
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.text import decode_text
-from graph_nerve.core.values import MAX_BYTES
+from graph_nerve.core.values import MAX_INPUT_BYTES
 
 if TYPE_CHECKING:
     from graph_nerve.spec.workflow import Runnable
@@ -52,9 +52,9 @@ def read_stdin_variable(
 
 
 def _read_stdin(reader: str) -> str:
-    data = sys.stdin.buffer.read(MAX_BYTES + 1) if sys.stdin else b""
-    if len(data) > MAX_BYTES:
-        raise UsageError(f"{reader} takes 1 MB at most: use --attach - for up to 20 MB")
+    data = sys.stdin.buffer.read(MAX_INPUT_BYTES + 1) if sys.stdin else b""
+    if len(data) > MAX_INPUT_BYTES:
+        raise UsageError(f"{reader} takes 20 MB at most: split the input")
     try:
         return decode_text(data)
     except ValueError:

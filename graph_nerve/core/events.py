@@ -161,7 +161,7 @@ class ModelReplied(Spending):
     calls: list[Call]
     written: str | None = None
     """The reply before its calls were decoded, if that is not `text`."""
-    purpose: Literal["summary"] | None = None
+    purpose: Literal["summary", "part"] | None = None
     """Set if the request was not the step's own. It then follows its own `model_asked`."""
     is_partial: bool = False
     """The step was stopped, and `text` is as much of its reply as had been shown."""

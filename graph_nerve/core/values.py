@@ -5,6 +5,8 @@ import re
 from typing import Any
 
 MAX_BYTES = 1_000_000
+MAX_INPUT_BYTES = 20_000_000
+"""For a prompt or stdin, which is read in parts if no request can hold it."""
 MAX_DEPTH = 50
 MIDDLE_NOT_KEPT = b"\n[... %d bytes were not kept ...]\n"
 MIDDLE_NOT_READ = b"\n[... %d bytes not read ...]\n"
@@ -15,12 +17,12 @@ CUT_NOTE = re.compile(
 _RESERVED = "__overwrite__"  # In a state update, LangGraph reads this key as a command.
 
 
-def check_storable(*values: Any, is_state: bool = True) -> str | None:
+def check_storable(*values: Any, is_state: bool = True, most: int = MAX_BYTES) -> str | None:
     """Says why the values can't be stored, or returns None if they can.
 
     `is_state` also checks each scalar, since checkpoints accept fewer values than events do.
     """
-    room, waiting = MAX_BYTES, [(value, 0) for value in values]
+    room, waiting = most, [(value, 0) for value in values]
     while waiting:
         value, depth = waiting.pop()
         room -= len(value.encode(errors="replace")) + 1 if isinstance(value, str) else 1
@@ -34,7 +36,7 @@ def check_storable(*values: Any, is_state: bool = True) -> str | None:
         elif is_state and (problem := _check_scalar(value)):
             return problem
         if room < 0:
-            return "it is larger than 1 MB"
+            return f"it is larger than {most // 10**6} MB"
     return None
 
 

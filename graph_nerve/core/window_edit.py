@@ -10,6 +10,7 @@ from typing import Any
 from typing_extensions import TypedDict
 
 from graph_nerve.core.changes import KnownJob
+from graph_nerve.core.found import Found
 
 
 class WindowFields(TypedDict, total=False):
@@ -26,6 +27,8 @@ class WindowFields(TypedDict, total=False):
     """The model's notes on the history that has been cut."""
     pin_sections: dict[str, str]
     """What the system prompt has shown of the pinned outputs since the last cut."""
+    found: Found
+    """What a long input's parts gave, until the turn's result has it."""
     was_cut: bool
     has_cut_output: bool
     undos: int

@@ -9,11 +9,13 @@ from graph_nerve.prompt import window as history
 from graph_nerve.prompt.compaction import AskForNotes, cut_history, needs_cut
 from graph_nerve.prompt.draft import Draft
 from graph_nerve.prompt.intake import take_in_turns
+from graph_nerve.prompt.long_input import read_long_messages
 from graph_nerve.prompt.news import add_news
+from graph_nerve.prompt.notes import AskForPart
 from graph_nerve.prompt.pictures import drop_old_pictures, has_too_many_pictures
 
 
-def prepare_window(draft: Draft, ask_for_notes: AskForNotes) -> Draft:
+def prepare_window(draft: Draft, ask_for_notes: AskForNotes, ask_for_part: AskForPart) -> Draft:
     """Returns a draft that is up to date and fits. Raises `SetupError` if none can fit."""
     has_new_message = bool(draft.window["unread"])
     draft = take_in_turns(draft)
@@ -21,6 +23,7 @@ def prepare_window(draft: Draft, ask_for_notes: AskForNotes) -> Draft:
     draft = _thin_pictures(draft)
     if draft.has_stale_system_prompt or draft.agent.run.settings.live_prompt:
         draft = draft.with_new_system_prompt()
+    draft = read_long_messages(draft, ask_for_part)
     draft = _thin_outputs(draft)
     if needs_cut(draft):
         draft = cut_history(draft, ask_for_notes)

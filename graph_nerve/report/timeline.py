@@ -157,7 +157,7 @@ def _add_to_track(track: Track, event: events.Event) -> None:
             track.action(event).question = event.question
         case events.QuestionAnswered():
             track.action(event).answer = event.text
-        case events.ModelReplied(purpose="summary"):
+        case events.ModelReplied(purpose="summary" | "part"):
             step = track.step(event.step)
             step.summary_requests += step.requests[-1:]
             del step.requests[-1:]

@@ -24,7 +24,7 @@ from graph_nerve.core.events import ApprovalRequested, Delta, Event
 from graph_nerve.core.outcome import Refusal, Verdict
 from graph_nerve.core.secrets import Mask
 from graph_nerve.core.settings import SETTINGS, UNCHOSEN, Settings
-from graph_nerve.core.values import check_storable
+from graph_nerve.core.values import MAX_INPUT_BYTES, check_storable
 from graph_nerve.machine.stop import StopSignal
 from graph_nerve.machine.threads import settle
 from graph_nerve.models.connect import GeneratorLike, ModelPool
@@ -216,8 +216,8 @@ def _add_defaults(tasklet: Runnable, values: dict[str, str]) -> dict[str, str]:
 def check_prompt(prompt: str | None) -> None:
     if not isinstance(prompt, str | None):
         raise UsageError(f"a prompt or an answer is text, and this is a {type(prompt).__name__}")
-    if problem := check_storable(prompt):
-        raise UsageError(f"the prompt can't be stored, as {problem}: attach it as a file")
+    if problem := check_storable(prompt, most=MAX_INPUT_BYTES):
+        raise UsageError(f"the prompt can't be stored, as {problem}: split it")
 
 
 def _refuse_missing_attachment(definition: Runnable, prompt: str | None) -> None:

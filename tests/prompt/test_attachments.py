@@ -31,20 +31,6 @@ def test_attachments_reach_the_model_and_are_stored_masked(space, server, databa
     assert base64.b64encode(PNG + bytes([0])).decode() in sent and "row 3" in sent
 
 
-def test_a_long_attachment_is_cut_with_a_warning_and_can_be_paged(space, server):
-    space.tasklet(using=["task"])
-    space.write("log.txt", "".join(f"line {n}\n" for n in range(5000)))
-
-    def page(request):
-        return {"read_output": {"id": request.last.split("with id ")[1][:8], "offset": 20_000}}
-
-    server.script(page, END)
-    played = space.play(generator=server.generator(), attach=["log.txt"], context_window=4096)
-    assert "line 0\n" in server.requests[0].last and "line 4999" in server.requests[0].last
-    assert "line 2112\n" in played.outputs[0]
-    assert "log.txt is too long" in played.of("notice")[0].text
-
-
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
@@ -85,14 +71,13 @@ def test_an_attached_document_reaches_the_model_as_text(space, server, name, tex
     assert json.dumps(text)[1:-1] in json.dumps(server.requests[0].body)
 
 
-def test_a_long_attachment_on_a_later_turn_can_be_read_on(space, server, terminal):
+def test_a_chat_shows_its_progress_through_a_long_attachment(space, server, terminal):
     space.write("long.txt", "".join(f"line {n}\n" for n in range(20_000)))
-    server.script("Hello.", "Long indeed.")
+    server.script("Hello.", "First note.", "Second note.", "Long indeed.")
     chat = terminal("chat", space.tasklet(using=["task"]), "-G", server.generator(), "-P", "Hi.")
     chat.wait("Hello.")
     chat.type("/attach long.txt")
     chat.type("Read it.")
+    chat.wait("read part 2 of a long input (100%)")
     chat.wait("Long indeed.")
-    first, second = server.requests
-    assert "read_output" in second.last
-    assert ("read_output" in first.offered, "read_output" in second.offered) == (False, True)
+    assert "First note.\nSecond note." in server.requests[-1].last

@@ -16,6 +16,7 @@ from graph_nerve.core.outcome import Call, Outcome, failure
 from graph_nerve.core.state import State, usage_of
 from graph_nerve.graph.act.evaluator import completes, deny_unless_complete
 from graph_nerve.graph.act.hooks import run_after_call
+from graph_nerve.graph.act.long_result import add_found
 from graph_nerve.graph.act.questions import ModelQuestions
 from graph_nerve.graph.act.run_once import UNKNOWN, perform, run_once
 from graph_nerve.graph.migrations import old_steps
@@ -68,6 +69,7 @@ def _make_call(
         is_the_models = "id" in call  # The evaluator's call is not, and may overrule a failure.
         if is_the_models and _an_earlier_call_failed(state):
             outcome = withhold_completion(outcome)
+        outcome = add_found(outcome, state["window"], agent.tasklet.output)
         if agent.tasklet.output:
             outcome = check_result(outcome, agent.tasklet.output)
         if may_deny:

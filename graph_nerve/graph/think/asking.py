@@ -110,7 +110,7 @@ def _ask(state: State, draft: Draft, requester: Requester) -> tuple[Reply, Draft
     overflow: ProviderFault | None = None
     while True:
         try:
-            draft = prepare_window(draft, requester.ask_for_summary)
+            draft = prepare_window(draft, requester.ask_for_summary, requester.ask_for_part)
         except SetupError as error:
             raise overflow or error from None
         try:

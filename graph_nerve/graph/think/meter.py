@@ -35,6 +35,12 @@ class Meter:
         self._seconds_before = agent.scope.spent_by_run(own_spent).seconds
         self._started, self._used = time.monotonic(), Usage()
 
+    def for_side_request(self, agent: Agent) -> "Meter":
+        """Returns a meter for a request beside the step's own. The step's time goes on in it."""
+        side = Meter(agent, self.own_spent, self.own_limits)
+        side._seconds_before, side._started = self._seconds_before, self._started
+        return side
+
     def usage(self, **counts: int) -> Usage:
         seconds = round(time.monotonic() - self._started, 4)
         requests = {self._model.name: self.requests}

@@ -29,6 +29,7 @@ from graph_nerve.models.faults import ProviderFault, classify, with_retries
 from graph_nerve.models.model import LEFT_OUT, REPAIRS, ChatRequest, NeedsRepair, PictureRefused
 from graph_nerve.models.prices import cached_tokens
 from graph_nerve.models.replies import refusal_in, stop_reason, without_reasoning
+from graph_nerve.prompt.notes import PartReply
 from graph_nerve.prompt.pictures import attach_pictures, guess_refused, pictures_of
 from graph_nerve.spec.limits import Limits
 
@@ -71,6 +72,7 @@ class Requester:
         self._scope, self._step, self._stop = agent.scope, step, agent.scope.stop
         self.meter = Meter(agent, own_spent, own_limits)
         self._has_abandoned = False
+        self._is_reading = False
         self._shown: list[str] = []
 
     def ask_for_summary(self, request: HumanMessage) -> str:
@@ -86,6 +88,32 @@ class Requester:
         # A random key: a step that is done again asks again, and both requests must be counted.
         key = f"summary-{secrets.token_hex(4)}"
         return self.record_reply(text, usage=usage, key=key, purpose="summary").text
+
+    def ask_for_part(
+        self, system: str, text: str, schema: dict[str, Any] | None, attempt: int
+    ) -> PartReply:
+        """Asks about a part of a long input, unless the journal has the reply to this request."""
+        digest = hashlib.sha256(ascii([system, text, schema, attempt]).encode()).hexdigest()
+        key = self._agent.step_key(self._step).with_note(f"part-{digest[:16]}")
+        stored = self._run.log.find(ModelReplied, key)
+        replied = stored or self._send_part(system, text, schema, key)
+        self.side_usage += replied.usage
+        self.meter.own_spent += replied.usage
+        return PartReply(replied.text, "is_cut_off" in replied.record, stored is not None)
+
+    def _send_part(
+        self, system: str, text: str, schema: dict[str, Any] | None, key: str
+    ) -> ModelReplied:
+        side = Requester(self._agent, self._step, self.meter.own_spent, self.meter.own_limits)
+        side.meter, side._is_reading = self.meter.for_side_request(self._agent), True
+        reply = side(system, [HumanMessage(text)], schema=schema)
+        return self.record_reply(
+            without_reasoning(reply.text),
+            usage=side.meter.usage().model_copy(update={"seconds": 0}),  # The step's time has it.
+            key=key,
+            purpose="part",
+            record={"is_cut_off": True} if stop_reason(reply) == "length" else {},
+        )
 
     def record_reply(self, text: str, **fields: Any) -> ModelReplied:
         fields = {"generator": self.model.name, "calls": [], "usage": self.meter.usage(), **fields}
@@ -232,6 +260,8 @@ class Requester:
             self.meter.check_limits(request.messages, request.tools)
         deltas = DeltaStream(run, **self._scope.place(self._step))
         arrival = Arrival(deltas)
+        if self._is_reading:  # Notes on a part are not the answer, and must not be shown as one.
+            arrival = Arrival(lambda source, text: deltas("reasoning", text))
         messages = cast("Sequence[AnyMessage]", request.messages)
         # Always stream from the embedded engine: it is the only way to stop a reply midway.
         # And only a stream tells a long reply from a dead server.
