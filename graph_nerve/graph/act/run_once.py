@@ -121,7 +121,7 @@ def _clear(agent: Agent, action: Action, context: CallContext) -> Outcome | tupl
 
 
 def _denied(verdict: Verdict) -> Outcome:
-    reason = f" They reason: {verdict.reason}" if verdict.reason else ""
+    reason = f" They said: {verdict.reason}" if verdict.reason else ""
     return failure(f"The user did not allow this call, so it was not run.{reason}", "denied")
 
 
