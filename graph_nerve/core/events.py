@@ -1,7 +1,7 @@
 """The typed, versioned events of a run. Every view of a run is built from them."""
 
 import time as clock
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NotRequired, Self
 
 from pydantic import BaseModel, Field, TypeAdapter
 from typing_extensions import TypedDict
@@ -126,6 +126,20 @@ class Spending(BaseEvent):
     """In a branch: what to take off its seconds, so that the run's add up to wall time."""
 
 
+class CountedRequest(TypedDict):
+    """A request whose size the server has reported."""
+
+    tokens: int
+    """The server's count, with the cached prefix."""
+    estimate: int
+    least: int
+    """The least that a true count could be."""
+    messages: int
+    """How many messages followed the first."""
+    checksum: int
+    """Tells whether a later request begins with this one."""
+
+
 class ModelProfile(TypedDict):
     """What a run has learnt about its model. It is valid until `identity` changes."""
 
@@ -134,6 +148,9 @@ class ModelProfile(TypedDict):
     context_window: int
     repairs: list[str]
     """What is left out of requests, or changed in them, because the server refused it."""
+    counted: NotRequired[CountedRequest]
+    """The latest request whose count was believable."""
+    ignores_counts: NotRequired[bool]
 
 
 class StepRecord(TypedDict, total=False):

@@ -5,13 +5,14 @@ from functools import cached_property
 from typing import Any
 
 from graph_nerve.agent import Agent
-from graph_nerve.core.events import ModelProfile, Notice
+from graph_nerve.core.events import CountedRequest, ModelProfile, Notice
 from graph_nerve.core.state import State, Window
 from graph_nerve.core.text import count_tokens
 from graph_nerve.prompt import window as history
 from graph_nerve.prompt.formats.base import CallFormat, Prompt
 from graph_nerve.prompt.formats.choice import FORMATS
 from graph_nerve.prompt.known import checksum, state_checksums
+from graph_nerve.prompt.pictures import pictures_of
 from graph_nerve.prompt.render import ask_for_json, system_prompt
 
 _FRAMING_TOKENS = 100  # What a chat template adds to a request.
@@ -77,13 +78,41 @@ class Draft:
     @cached_property
     def fixed_tokens(self) -> int:
         """The size of all that a cut of the history leaves in place."""
-        instructions = self.call_format.instructions(self.prompt)
-        return count_tokens(self.prompt.system + self.prompt.task + instructions) + _FRAMING_TOKENS
+        return self.estimate(replace(self.prompt, history=[]))
 
     @cached_property
     def tokens(self) -> int:
-        per_step = self.call_format.TOKENS_PER_STEP
-        return self.fixed_tokens + history.count_message_tokens(self.prompt.history, per_step)
+        """The request's size: the server's count of its start, and an estimate of the rest."""
+        return self.estimate(self.prompt) - self.overestimate
+
+    @cached_property
+    def overestimate(self) -> int:
+        """By how many tokens the server's count has shown this request's estimate to be high."""
+        counted = self.counted_start
+        if not counted:
+            return 0
+        if any(map(pictures_of, self.prompt.history[counted["messages"] :])):
+            return 0  # A new picture has no estimate, so it needs the slack.
+        return max(counted["estimate"] - counted["tokens"], 0)
+
+    @cached_property
+    def counted_start(self) -> CountedRequest | None:
+        """The last request that the server counted, if this one begins with it."""
+        counted = self.profile.get("counted")
+        if counted and counted["checksum"] == self.checksum_of_start(counted["messages"]):
+            return counted
+        return None
+
+    def checksum_of_start(self, messages: int) -> int:
+        """Returns a checksum of the request, up to this many messages after the first."""
+        prompt = self.prompt
+        texts = [history.message_text(message) for message in prompt.history[:messages]]
+        return checksum([prompt.system, prompt.task, self.call_format.instructions(prompt), texts])
+
+    def estimate(self, prompt: Prompt) -> int:
+        fixed = count_tokens(prompt.system + prompt.task + self.call_format.instructions(prompt))
+        steps = history.count_message_tokens(prompt.history, self.call_format.TOKENS_PER_STEP)
+        return fixed + steps + _FRAMING_TOKENS
 
     @property
     def _checksums(self) -> dict[str, int]:

@@ -14,6 +14,7 @@ from graph_nerve.graph.think.requester import Requester
 from graph_nerve.graph.think.step import Step
 from graph_nerve.models.faults import ProviderFault
 from graph_nerve.models.replies import stop_reason, without_reasoning
+from graph_nerve.prompt.counts import learn_count, without_counts
 from graph_nerve.prompt.draft import Draft
 from graph_nerve.prompt.edits import apply_edit, make_edit
 from graph_nerve.prompt.fit import prepare_window
@@ -114,7 +115,7 @@ def _ask(state: State, draft: Draft, requester: Requester) -> tuple[Reply, Draft
         except SetupError as error:
             raise overflow or error from None
         try:
-            return _send(state, draft, requester), draft
+            return _send(state, draft, requester)
         except ProviderFault as fault:
             if fault.kind == "malformed":
                 problem = f"we could not read your call: {fault}"
@@ -124,7 +125,8 @@ def _ask(state: State, draft: Draft, requester: Requester) -> tuple[Reply, Draft
             draft = replace(draft, profile=_learn_from_refusal(fault, draft, requester))
 
 
-def _send(state: State, draft: Draft, requester: Requester) -> Reply:
+def _send(state: State, draft: Draft, requester: Requester) -> tuple[Reply, Draft]:
+    """Returns the reply, and the draft with the server's count of the request."""
     agent, profile = draft.agent, draft.profile
     edit = make_edit(state["window"], draft.window, agent.run.mask)
     requester.edit = edit | {"model": profile["identity"]} if edit else edit
@@ -132,14 +134,20 @@ def _send(state: State, draft: Draft, requester: Requester) -> Reply:
     requester.pictures = pictures_of(draft.window["messages"][0])
     requester.endings = [name for name, action in draft.prompt.actions.items() if action.ends]
     prompt = assist.apply(agent, draft.state, draft.prompt, requester)
-    return draft.call_format.reply(prompt, requester)
+    reply = draft.call_format.reply(prompt, requester)
+    usage, generator = reply.original and reply.original.usage_metadata, requester.model.generator
+    is_script = generator and generator.provider.client == "replay"  # It only has our estimate.
+    if not usage or is_script:
+        return reply, draft
+    return reply, replace(draft, profile=learn_count(draft, prompt, usage["input_tokens"]))
 
 
 def _learn_from_refusal(fault: ProviderFault, draft: Draft, requester: Requester) -> ModelProfile:
     """Returns the profile to try next. Raises the fault if no other would help."""
     if fault.kind == "overflow":
         requester.notify(f"shortening the request, because {fault}")
-        return draft.profile | {"context_window": draft.tokens}
+        window = min(draft.estimate(draft.prompt), draft.profile["context_window"])
+        return without_counts(draft.profile) | {"context_window": window}
     refused = draft.profile["call_format"]
     other = next_format(refused, fault.kind, requester.model)
     if not other or refused == draft.agent.run.settings.call_format:
