@@ -18,6 +18,7 @@ from graph_nerve.core.schemas import make_portable
 from graph_nerve.core.secrets import Mask
 from graph_nerve.core.state import State
 from graph_nerve.core.text import as_text
+from graph_nerve.core.values import MAX_BYTES
 from graph_nerve.core.variables import Variables
 from graph_nerve.machine.run_log import InMemoryLog, RunLog
 from graph_nerve.machine.stop import StopSignal
@@ -45,6 +46,8 @@ class CallContext:
     timeout: float = 300
     output_tokens: int = 2000
     """The most tokens of output that the model is shown at once."""
+    is_handed_on: bool = False
+    """Whether the output becomes a result, a variable or the next link's argument."""
     request_tokens: int = 8000
     """The most tokens that a request to the model may have."""
     stop: StopSignal = field(default_factory=StopSignal)
@@ -55,6 +58,13 @@ class CallContext:
     """Receives a command's output as it arrives. None if nobody is watching."""
     ask_model: Callable[[str], str] | None = None
     """Puts a plain question to the agent's model, and returns the answer."""
+
+    @property
+    def page_tokens(self) -> int:
+        """Where an action that gives a page at a time stops. What is handed on is no page."""
+        if self.is_handed_on:
+            return 2 * MAX_BYTES  # So an output that stops here is refused as too long.
+        return self.output_tokens
 
     def with_variables(self, **layers: Any) -> "CallContext":
         return replace(self, variables=replace(self.variables, **layers))

@@ -3,7 +3,7 @@
 from graph_nerve.actions.action import Action, Args, Catalog
 from graph_nerve.core.changes import Finish
 from graph_nerve.core.errors import TaskletError
-from graph_nerve.core.outcome import Call, Outcome, failure
+from graph_nerve.core.outcome import Call, Outcome, too_long_to
 from graph_nerve.core.text import did_you_mean
 from graph_nerve.core.values import is_cut
 from graph_nerve.spec.action import ActionSpec
@@ -88,10 +88,12 @@ def follow_chain(call: Call, outcome: Outcome, action: Action | None, catalog: C
     if not action.then:
         if not completes:
             return outcome
+        if is_cut(outcome.output):
+            return too_long_to("be the result")
         finish = Finish(status="complete", result=outcome.output)
         return outcome.with_fields(changes=[*outcome.changes, finish])
     if is_cut(outcome.output):
-        return failure("The output is over 1 MB, too long to hand on whole.")
+        return too_long_to("hand on whole")
     following = catalog[action.then]
     shared = following.parameters.keys() - {action.main}
     args = {name: value for name, value in call["args"].items() if name in shared}

@@ -13,9 +13,9 @@ from graph_nerve.actions.pictures import MAX_BASE64
 from graph_nerve.actions.process import ProcessResult, run_program
 from graph_nerve.actions.sandbox.loopback import sandbox_with_jobs
 from graph_nerve.core.changes import Finish
-from graph_nerve.core.outcome import Outcome, Refusal, failure
+from graph_nerve.core.outcome import Outcome, Refusal, failure, too_long_to
 from graph_nerve.core.text import as_text
-from graph_nerve.core.values import MAX_BYTES
+from graph_nerve.core.values import MAX_BYTES, is_cut
 from graph_nerve.machine.paths import expand_user
 from graph_nerve.spec.action import ActionSpec
 from graph_nerve.spec.references import MissingVariables, fill
@@ -47,6 +47,8 @@ class Command:
         stderr = "" if self.spec.ignore_stderr else finished.stderr
         stdout = finished.stdout.rstrip("\n")
         if finished.code and finished.code == self.spec.complete_on_exit:
+            if is_cut(stdout):
+                return too_long_to("be the result")
             return Outcome(content=stdout, changes=[Finish(status="complete", result=stdout)])
         return process_outcome(ProcessResult(finished.code, stdout, stderr), context)
 

@@ -20,9 +20,9 @@ from graph_nerve.actions.task_schemas import require_schema
 from graph_nerve.context.run import RunContext
 from graph_nerve.core.changes import SetVariable
 from graph_nerve.core.errors import TaskletError
-from graph_nerve.core.outcome import Outcome
+from graph_nerve.core.outcome import Outcome, too_long_to
 from graph_nerve.core.text import as_text
-from graph_nerve.core.values import check_storable
+from graph_nerve.core.values import check_storable, cut_to_limit, is_cut
 from graph_nerve.core.variables import Variables
 from graph_nerve.machine.paths import real_path
 from graph_nerve.spec.action import ActionSpec, Argument
@@ -194,6 +194,8 @@ def _apply_spec(
 
     def handler(args: Args, context: CallContext) -> Outcome:
         args, context = prepare_call(args, context)
+        if spec.store_to:
+            context = replace(context, is_handed_on=True)
         outcome = action.handler(args, context)
         if not outcome.error and spec.returns_picture:
             outcome = from_base64(outcome.output, context.log)
@@ -202,6 +204,9 @@ def _apply_spec(
         stored = dict(context.variables.defined)
         if spec.store_to:
             stored[spec.store_to] = outcome.output
+        for name, value in stored.items():
+            if is_cut(cut_to_limit(value)):
+                return too_long_to(f"keep whole in ${name}")
         changes = [SetVariable(name=name, value=value) for name, value in stored.items()]
         return outcome.with_fields(changes=[*changes, *outcome.changes])
 

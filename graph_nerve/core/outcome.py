@@ -126,6 +126,11 @@ def failure(content: str, kind: ErrorKind = "failed") -> Outcome:
     return Outcome(content=content, error=kind)
 
 
+def too_long_to(purpose: str) -> Outcome:
+    """Returns the failure of a call whose output would be handed on with its middle cut out."""
+    return failure(f"The action ran, but its output is over 1 MB, too long to {purpose}.")
+
+
 def is_yes(answer: object) -> bool:
     """Checks for an explicit approval. Anything else is a denial, even the truthy text "no"."""
     return str(answer).strip().lower() in ("y", "yes", "approve", "true")

@@ -61,4 +61,5 @@ def cut_to_limit(text: str) -> str:
 
 
 def is_cut(text: str) -> bool:
-    return bool(CUT_NOTE.search(text))
+    """Checks for a text that was cut to the limit. A short one only quotes such a note."""
+    return len(text) > MAX_BYTES // 8 and bool(CUT_NOTE.search(text))

@@ -63,15 +63,15 @@ def test_langgraphs_reserved_word_is_refused_as_a_memory_key(space):
     assert (played.errors[0], played.run.status) == ("invalid", "complete")
 
 
-def test_a_huge_result_is_cut_wherever_it_goes(space):
+def test_a_huge_output_of_a_function_is_no_result_and_no_variable(space):
     def huge() -> str:
         """Gives much."""
         return "word " * 4_000_000
 
     space.tasklet(action("huge", store_to="KEPT", complete_task=True))
-    run = space.play({"huge": {}}, tools=[huge]).run
-    assert "bytes were not kept" in run.result
-    assert max(len(run.result), len(run.variables["KEPT"])) < 1_001_000
+    played = space.play({"huge": {}}, DONE, tools=[huge])
+    assert "over 1 MB" in played.outputs[0]
+    assert played.run.result == "done" and "KEPT" not in played.run.variables
 
 
 @BOTH

@@ -116,7 +116,7 @@ def _number(
     if first > len(lines):
         raise Refusal(f"There is no line {first}: the file has {len(lines)}.")
     shown: list[str] = []
-    room = context.output_tokens - 40 - count_tokens(warning)
+    room = context.page_tokens - 40 - count_tokens(warning)
     for number, line in enumerate(lines[first - 1 :][: limit or None], first):
         numbered = f"{number}\t{line}"
         room -= count_tokens(numbered) + 1

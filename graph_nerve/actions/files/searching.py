@@ -229,13 +229,14 @@ def _collect(
 ) -> Outcome:
     """Takes as many results as the model is shown at once, and says what was left out."""
     lines: list[str] = []
-    room = context.output_tokens - 100
+    room = context.page_tokens - 100
     has_more = False
     timed_out = False
     try:
         for line in results:
             cost = count_tokens(line) + 1
-            if lines and (cost > room or len(lines) == MAX_RESULTS):
+            is_full_page = len(lines) == MAX_RESULTS and not context.is_handed_on
+            if lines and (cost > room or is_full_page):
                 has_more = True
                 break
             lines.append(line)

@@ -58,6 +58,7 @@ def _make_call(
         step=state["step"],
         state=state,
         output_tokens=output_tokens(context_window),
+        is_handed_on=bool(action and (action.completes or action.then or call.get("completes"))),
         request_tokens=request_tokens(context_window),
         ask_model=questions,
     )
