@@ -50,6 +50,8 @@ class CallContext:
     """Whether the output becomes a result, a variable or the next link's argument."""
     request_tokens: int = 8000
     """The most tokens that a request to the model may have."""
+    output_bytes: int = MAX_BYTES
+    """The most bytes of output that are kept."""
     stop: StopSignal = field(default_factory=StopSignal)
     workspace: Workspace = field(default_factory=Workspace)
     log: RunLog = field(default_factory=InMemoryLog)

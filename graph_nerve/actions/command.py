@@ -40,7 +40,7 @@ class Command:
     def __call__(self, args: Args, context: CallContext) -> Outcome:
         words = self._words(args, context)
         env = {name: fill_template(value, args, context) for name, value in self.env.items()}
-        keep = MAX_BASE64 if self.spec.returns_picture else MAX_BYTES
+        keep = MAX_BASE64 if self.spec.returns_picture else context.output_bytes
         if self.spec.returns_picture or not self.spec.max_shown_output:
             context = replace(context, on_output=None)
         finished = execute(words, self._folder(args, context), env, context, keep)

@@ -8,7 +8,7 @@ from typing_extensions import TypedDict
 from graph_nerve.core.changes import Change
 from graph_nerve.core.secrets import Mask
 from graph_nerve.core.usage import Usage
-from graph_nerve.core.values import cut_to_limit
+from graph_nerve.core.values import MAX_BYTES, cut_to_limit
 
 ErrorKind = Literal["invalid", "failed", "timeout", "refused", "denied", "skipped", "unknown"]
 SHOWN_OUTPUT = 256
@@ -107,11 +107,11 @@ class Outcome(BaseModel, frozen=True):
         """Returns plain data for the state, since checkpoints don't deserialise our classes."""
         return self.model_dump(exclude={"usage"})
 
-    def truncate(self, mask: Mask) -> "Outcome":
-        """Returns a copy in which each text over 1 MB has its middle cut out, in `changes` too."""
+    def truncate(self, mask: Mask, most: int = MAX_BYTES) -> "Outcome":
+        """Returns a copy in which each text over `most` bytes is cut, in `changes` too."""
 
         def kept(text: str) -> str:
-            return mask.widen_cuts(cut_to_limit(text))
+            return mask.widen_cuts(cut_to_limit(text, most))
 
         changes = [
             change.model_copy(update={n: kept(v) for n, v in change if isinstance(v, str)})

@@ -6,7 +6,7 @@ from typing import Any
 
 MAX_BYTES = 1_000_000
 MAX_INPUT_BYTES = 20_000_000
-"""For a prompt or stdin, which is read in parts if no request can hold it."""
+"""For a prompt, stdin or the output of `start_with`, which can be read in parts."""
 MAX_DEPTH = 50
 MIDDLE_NOT_KEPT = b"\n[... %d bytes were not kept ...]\n"
 MIDDLE_NOT_READ = b"\n[... %d bytes not read ...]\n"
@@ -49,11 +49,11 @@ def _check_scalar(value: Any) -> str | None:
     return None if isinstance(value, str | None) else "it holds a value that is not JSON"
 
 
-def cut_to_limit(text: str) -> str:
+def cut_to_limit(text: str, most: int = MAX_BYTES) -> str:
     """Cuts the middle out of a text that is too long. One that was cut already stays as it is."""
-    half = MAX_BYTES // 2  # It is encoded in pieces, as a copy of a huge text would be huge too.
+    half = most // 2  # It is encoded in pieces, as a copy of a huge text would be huge too.
     size = sum(len(text[n : n + half].encode(errors="replace")) for n in range(0, len(text), half))
-    if size <= MAX_BYTES + 1000:
+    if size <= most + 1000:
         return text
     head, tail = text[:half].encode(errors="replace"), text[-half:].encode(errors="replace")
     note = MIDDLE_NOT_KEPT % (size - 2 * half)

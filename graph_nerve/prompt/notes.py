@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from graph_nerve.actions.arguments import find_mismatch, parse_json
 from graph_nerve.core.errors import SetupError
@@ -16,6 +16,8 @@ from graph_nerve.models.faults import ProviderFault
 from graph_nerve.prompt.draft import Draft
 from graph_nerve.prompt.formats.choice import format_without_actions
 from graph_nerve.prompt.render import render
+
+T = TypeVar("T")
 
 _NOTHING = "NONE"
 _FRAMING_TOKENS = 130  # A chat template, and the tags around a part.
@@ -82,11 +84,11 @@ class NoteTaker:
     def _read(
         self,
         sources: list[Source],
-        known: Any,
-        request: Callable[[Any, Part | None], str],
-        read: Callable[[Any, Part], Any],
-    ) -> Any:
-        def room(known: Any) -> int:
+        known: T,
+        request: Callable[[T, Part | None], str],
+        read: Callable[[T, Part], T],
+    ) -> T:
+        def room(known: T) -> int:
             fixed = count_tokens(self._system + request(known, None)) + _FRAMING_TOKENS
             if self.draft.room - fixed < SMALLEST_PART:
                 raise SetupError(

@@ -13,7 +13,7 @@ from review_base import exists, find_merge_base, is_range
 from review_git import ask_git, git, to_lines
 
 from graph_nerve.actions.credentials import credential_test
-from graph_nerve.core.values import MAX_BYTES
+from graph_nerve.core.values import MAX_INPUT_BYTES
 
 CONTEXT_LINES = 5
 MAX_FILE_BYTES = 20_000_000
@@ -68,8 +68,8 @@ def describe_changes(root: Path, base: str) -> str:
             notes.append(f"[{new.name} is not shown: {reason}]")
             continue
         size += len(diffs[-1])
-        if size > MAX_BYTES:
-            raise ValueError(f"the changes {scope} are over 1 MB: {_TOO_LARGE}")
+        if size > MAX_INPUT_BYTES:
+            raise ValueError(f"the changes {scope} are over 20 MB: {_TOO_LARGE}")
     if not diffs:
         cure = "to review earlier commits, pass -D BASE=COMMIT"
         raise ValueError(_printable([f"there is nothing to review {scope}: {cure}", *notes]))

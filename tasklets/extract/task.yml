@@ -7,7 +7,7 @@ prompt: >
   YYYY-MM-DD, the total to pay, and the currency's three-letter code.
 needs_attachment: true
 
-# With no actions, a document takes one request.
+# With no actions, a document that fits takes one request. A longer one is read in parts.
 using: []
 output:
   type: object

@@ -187,7 +187,7 @@ def test_stdin_is_the_prompt_or_a_variable(space):
         (["-P", "-"], b"", "empty"),
         (["-P", "-"], PNG, "--attach -"),
         (["-P", "-", "--attach", "-"], b"x", "once"),
-        ([], b"x" * 1_000_001, "1 MB"),
+        ([], b"x" * 20_000_001, "20 MB"),
         ([], b"", "no value for $STDIN"),
     ):
         printed = space.cli(*words, *flags, stdin=data)

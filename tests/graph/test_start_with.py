@@ -32,7 +32,7 @@ def test_it_runs_once_and_a_resumed_or_forked_run_has_its_whole_output(space):
     [
         ("sh -c 'echo no disk >&2; exit 3'", [], "no disk"),
         ("true", [], "no output"),
-        ("seq 300000", [], "over 1 MB"),
+        ("seq 3000000", [], "over 20 MB"),
         (COUNT, ["--read-only"], "read-only"),
     ],
 )

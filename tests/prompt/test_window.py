@@ -39,7 +39,7 @@ def test_huge_replies_and_memories_still_fit(space):
 
 
 def test_a_task_that_can_never_fit_is_explained(space):
-    space.tasklet(prompt="word " * 5000)
+    space.tasklet(system_prompt="word " * 5000)
     run = space.play(DONE, context_window=2000).run
     assert run.status == "failed"
     assert "raise --context-window" in run.reason

@@ -90,7 +90,7 @@ def test_a_sub_agent_leaves_the_line_for_its_parent(space, server):
 def test_a_line_that_cannot_be_sent_is_reported_and_the_turn_goes_on(space, server):
     space.tasklet(using=[])
     server.script("Done.")
-    assert talk(server.generator(), ["Go."], ["x" * 1_000_001]).result == "Done."
+    assert talk(server.generator(), ["Go."], ["x" * 20_000_001]).result == "Done."
     assert "your message was not sent" in space.cli("show", "r").out
 
 

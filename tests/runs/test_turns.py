@@ -87,7 +87,7 @@ def test_a_message_that_cannot_be_taken_leaves_the_run_as_it_was(space):
     for words, cause in (
         (["flow", "-P", "Hi"], "a workflow takes no message"),
         (["r", "-P", " "], "empty"),
-        (["r", "-P", "x" * 1_000_001], "attach it"),
+        (["r", "-P", "x" * 20_000_001], "20 MB"),
         (["r", "-P", "Hi", "--attach", "none.txt"], "none.txt"),
     ):
         printed = space.cli("resume", *words)

@@ -40,7 +40,7 @@ class Reviewer:
     """A model behind OpenAI's protocol, which reports each added BUG that it is shown."""
 
     def __init__(self):
-        self.requests, self.gives_up = [], False
+        self.requests, self.gives_up, self.next_call = [], False, None
 
     def __call__(self, method, path, body):
         if method != "POST" or not path.endswith("/chat/completions"):
@@ -49,10 +49,15 @@ class Reviewer:
         self.requests.append(request["messages"][1]["content"])
         result = {"summary": "Read.", "findings": find_bugs(self.requests[-1])}
         function = {"name": "task_complete", "arguments": json.dumps({"result": result})}
+        if self.next_call and "tools" in request:
+            name, args = self.next_call(request["messages"])
+            function = {"name": name, "arguments": json.dumps(args)}
         if self.gives_up:
             function = {"name": "task_impossible", "arguments": '{"reason": "Too hard."}'}
         call = {"index": 0, "id": "c", "type": "function", "function": function}
         delta = {"role": "assistant", "tool_calls": [call]}
+        if "tools" not in request:  # A part of a long diff.
+            delta = {"role": "assistant", "content": json.dumps(result)}
         chunk = {"choices": [{"index": 0, "delta": delta, "finish_reason": "tool_calls"}]}
         stream = f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n"
         return 200, {"Content-Type": "text/event-stream"}, stream.encode()
@@ -175,17 +180,51 @@ def test_no_model_is_asked_if_there_is_no_diff(space, planted, model, wrong, cur
     assert not model.requests and not (space.folder / "x").exists()
 
 
-def test_every_line_of_a_long_diff_is_sent_or_the_run_fails(space, model):
+def test_every_line_of_a_long_diff_is_sent(space, model):
     lines = [f"value_{number} = {number}" for number in range(2400)]
     space.write("long.py", "\n".join([*lines[:1200], BUG, *lines[1200:]]))
     git("add", "-N", "long.py")
     assert places(review(space, "--context-window", 128_000)) == [("long.py", 1201)]
     assert all(f"+{line}\n" in model.requests[0] for line in lines)
-    small = review(space, "--context-window", 8192)
-    assert small.code not in (0, 5) and "--context-window" in small.err
-    space.write("long.py", "\n".join(lines * 40))
+    assert places(review(space, "--context-window", 8192)) == [("long.py", 1201)]
+    assert all(sum(f"+{line}\n" in sent for sent in model.requests[1:]) == 1 for line in lines)
+    for name in ("long.py", "longer.py"):
+        space.write(name, "x" * 11_000_000)
+    model.requests.clear()
     huge = review(space)
-    assert (huge.code, len(model.requests)) == (2, 1) and "over 1 MB" in huge.err
+    assert huge.code == 2 and not model.requests and "over 20 MB" in huge.err
+
+
+def test_every_finding_in_ten_thousand_lines_reaches_the_result(space, model):
+    lines = [
+        BUG if number % 25 == 0 else f"x = 1  # {'so on ' * 18}" for number in range(1, 10_001)
+    ]
+    space.write("long.py", "\n".join(lines))
+    git("add", "-N", "long.py")
+    found = places(review(space, "--context-window", 8192))
+    assert found == [("long.py", number) for number in range(25, 10_001, 25)]
+
+
+def test_the_judge_reads_the_code_and_rules_out_a_finding_from_a_part(space, model):
+    def next_call(messages):
+        task, last = messages[1]["content"], messages[-1]
+        if "A reviewer suspects" in task:
+            if last["role"] != "tool":
+                return "read_file", {"path": "long.py", "limit": 2}
+            return "task_complete", {
+                "result": "rejected" if "never run" in last["content"] else "?"
+            }
+        if last["role"] != "tool":
+            return "check_finding", {"payload": "long.py, line 1"}
+        result = json.loads(re.search(r'{"summary".*}', task)[0])
+        if "rejected" in last["content"]:
+            del result["findings"][0]
+        return "task_complete", {"result": result}
+
+    space.write("long.py", "\n".join([BUG, "# never run", *["value = 1"] * 900, BUG]))
+    git("add", "-N", "long.py")
+    model.next_call = next_call
+    assert places(review(space, "--context-window", 4096)) == [("long.py", 903)]
 
 
 def test_each_kind_of_file_is_shown_or_named(space, model):

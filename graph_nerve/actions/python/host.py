@@ -44,7 +44,12 @@ class PythonFile:
 
     def action(self, name: str, stop: StopSignal, *, is_picture: bool) -> Action:
         def handler(args: Args, context: CallContext) -> Outcome:
-            order = {"name": name, "args": args, "is_picture": is_picture}
+            order = {
+                "name": name,
+                "args": args,
+                "is_picture": is_picture,
+                "keep": context.output_bytes,
+            }
             try:
                 answer = self._ask(order, context.timeout, context.stop)
             except TimeoutError:

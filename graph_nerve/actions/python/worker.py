@@ -63,7 +63,7 @@ def _answer(file: Path, order: dict[str, Any]) -> dict[str, Any]:
     if "args" in order:
         outcome = action.handler(order["args"], CallContext(timeout=_FOREVER))
         if not order["is_picture"] or len(outcome.content) > MAX_BASE64:
-            outcome = outcome.with_fields(content=cut_to_limit(outcome.content))
+            outcome = outcome.with_fields(content=cut_to_limit(outcome.content, order["keep"]))
         return outcome.model_dump()
     traits = ("description", "args_schema", "main", "confirm", "read_only", "idempotent")
     return {trait: getattr(action, trait) for trait in traits}

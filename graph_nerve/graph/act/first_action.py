@@ -8,7 +8,7 @@ from graph_nerve.core.errors import UsageError
 from graph_nerve.core.events import ActionFinished
 from graph_nerve.core.outcome import Call, Outcome, failure
 from graph_nerve.core.state import State, Window, end_with, usage_of
-from graph_nerve.core.values import is_cut
+from graph_nerve.core.values import MAX_INPUT_BYTES, is_cut
 from graph_nerve.graph.act.hooks import run_after_call
 from graph_nerve.graph.act.run_once import perform, run_once
 
@@ -32,14 +32,16 @@ def run_first_action(agent: Agent, state: State, call: Call) -> State:
 def _run(agent: Agent, state: State, call: Call) -> ActionFinished:
     action = agent.catalog(state)[call["name"]]
     context = agent.call_context(call, action, agent.scope.variables(state), usage_of(state))
-    context = replace(context, state=state, step=0, output_tokens=sys.maxsize)
+    context = replace(
+        context, state=state, step=0, output_tokens=sys.maxsize, output_bytes=MAX_INPUT_BYTES
+    )
 
     def attempt() -> Outcome:
         outcome = perform(agent, action, context)
         if outcome.error:
             return outcome
         if is_cut(outcome.output):
-            return failure("its output is over 1 MB, too long to be given whole")
+            return failure("its output is over 20 MB, too long to be given whole")
         if not outcome.output.strip():
             return failure("it gave no output")
         return Outcome(content=outcome.output, usage=outcome.usage)

@@ -96,7 +96,7 @@ def perform(agent: Agent, action: Action, context: CallContext) -> Outcome:
     )
     deltas = DeltaStream(run, key=call["key"], **agent.scope.place(context.step))
     context = replace(context, call=call, on_output=deltas if run.on_delta else None)
-    outcome = action.perform(call["args"], context).truncate(run.mask)
+    outcome = action.perform(call["args"], context).truncate(run.mask, context.output_bytes)
     deltas.finish()
     return outcome.with_fields(content=note + outcome.content) if note else outcome
 
