@@ -9,7 +9,7 @@ from graph_nerve.prompt import window as history
 from graph_nerve.prompt.compaction import AskForNotes, cut_history, needs_cut
 from graph_nerve.prompt.draft import Draft
 from graph_nerve.prompt.intake import take_in_turns
-from graph_nerve.prompt.long_input import read_long_messages
+from graph_nerve.prompt.long_input import read_latest_message, read_long_messages
 from graph_nerve.prompt.news import add_news
 from graph_nerve.prompt.notes import AskForPart
 from graph_nerve.prompt.pictures import drop_old_pictures, has_too_many_pictures
@@ -29,6 +29,10 @@ def prepare_window(draft: Draft, ask_for_notes: AskForNotes, ask_for_part: AskFo
         draft = cut_history(draft, ask_for_notes)
     if draft.tokens > draft.room:  # The system prompt may have been rendered for a larger window.
         draft = draft.with_new_system_prompt()
+    if draft.tokens > draft.room:  # No cut could make room for what the user has just said.
+        draft = read_latest_message(draft, ask_for_part)
+        if needs_cut(draft):
+            draft = cut_history(draft, ask_for_notes)
     if draft.tokens > draft.room:
         raise SetupError(
             f"the task, the system prompt and the actions take about {draft.fixed_tokens} tokens, "

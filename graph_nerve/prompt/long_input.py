@@ -15,7 +15,10 @@ from graph_nerve.prompt.intake import attachments_of
 from graph_nerve.prompt.notes import AskForPart, NoteTaker, last_lines
 from graph_nerve.prompt.window import count_message_tokens, is_from_user, last_step
 
+_WAS_READ = "was_read_in_parts"
 _SHORTEST_VALUE = 200  # In characters. A shorter variable may well be an instruction.
+_LEAST_FOR_ENDS = 110  # In tokens. With fewer, no instruction would be left.
+_LEAST_FOR_NOTES = 40
 _FRAMING_TOKENS = 150  # The sentences around the notes.
 
 
@@ -28,9 +31,24 @@ def read_long_messages(draft: Draft, ask: AskForPart) -> Draft:
             break
         size = count_tokens(message.text)
         # Reading a message helps only if it is long, and not if the rest is too long by itself.
-        if size > draft.room // 4 and _spare_tokens(draft) + size > _FRAMING_TOKENS:
-            draft = _read(draft, message, ask)
+        room = _spare_tokens(draft) + size
+        if (
+            size > draft.room // 4
+            and room > _FRAMING_TOKENS
+            and _WAS_READ not in message.response_metadata
+        ):
+            draft = _read(draft, message, room, ask)
     return draft
+
+
+def read_latest_message(draft: Draft, ask: AskForPart) -> Draft:
+    """Reads the user's latest message in parts, if notes on it could be shorter than it is."""
+    message = _must_stay(draft)[-1]
+    size = count_tokens(message.text)
+    room = min(size, draft.room - draft.fixed_tokens)
+    if room <= _FRAMING_TOKENS or _WAS_READ in message.response_metadata:
+        return draft
+    return _read(draft, message, room, ask)
 
 
 def _must_stay(draft: Draft) -> list[AnyMessage]:
@@ -49,15 +67,16 @@ def _spare_tokens(draft: Draft) -> int:
     return draft.room - draft.fixed_tokens - count_message_tokens(_must_stay(draft)[1:]) - for_step
 
 
-def _read(draft: Draft, message: AnyMessage, ask: AskForPart) -> Draft:
-    agent = draft.agent
-    room = _spare_tokens(draft) + count_tokens(message.text) - _FRAMING_TOKENS
+def _read(draft: Draft, message: AnyMessage, tokens: int, ask: AskForPart) -> Draft:
+    """Replaces the message with its task and the notes on its parts, in about `tokens`."""
+    agent, room = draft.agent, tokens - _FRAMING_TOKENS
     task, sources = _separate(draft, message, room // 2)
     actions = agent.actions(draft.state).values()
     can_act = any(not action.ends and action.name != "read_output" for action in actions)
     taker = NoteTaker(draft, _earlier_words(draft, message) + task, ask, can_act)
     # The model has to write the notes again in one reply, and an agent needs room to work.
     for_notes = min((room - count_tokens(task)) // 2, draft.room // 4, 4000)
+    for_notes = max(for_notes, _LEAST_FOR_NOTES)
     if agent.tasklet.output:
         notes, found = _typed_notes(taker, sources, agent.tasklet.output, for_notes)
     else:
@@ -68,7 +87,8 @@ def _read(draft: Draft, message: AnyMessage, ask: AskForPart) -> Draft:
     if can_act:
         text += f"\n\nread_output with id {_save(draft, message.text)} shows the input again."
         update["has_cut_output"] = True
-    short = message.model_copy(update={"content": text})
+    metadata = message.response_metadata | {_WAS_READ: True}
+    short = message.model_copy(update={"content": text, "response_metadata": metadata})
     update["messages"] = [short if old is message else old for old in draft.window["messages"]]
     return draft.update(update)
 
@@ -98,7 +118,8 @@ def _separate(draft: Draft, message: AnyMessage, most_tokens: int) -> tuple[str,
     sources.sort(key=values.index)
     if count_tokens(task) > most_tokens or not sources:
         sources.append(Source(task, '"the message"'))
-        task = clip(task, min(most_tokens, max(draft.room // 8, 250), 2000))
+        wanted = min(most_tokens, max(draft.room // 8, 250), 2000)
+        task = clip(task, max(wanted, _LEAST_FOR_ENDS))
     return task, sources
 
 

@@ -135,7 +135,8 @@ def _defer_all_results(step: list[AnyMessage], tokens: int) -> list[AnyMessage]:
 
 
 def _clip_message(message: AnyMessage, tokens: int) -> AnyMessage:
-    if count_message_tokens([message]) <= tokens:
+    """What the user has said is never clipped. If it is too long, it is read in parts."""
+    if is_from_user(message) or count_message_tokens([message]) <= tokens:
         return message
     clipped = message.model_copy(update={"content": clip(message.text, tokens)})
     if isinstance(clipped, AIMessage):

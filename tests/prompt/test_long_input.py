@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import graph_nerve
 from graph_nerve.core.parts import Source, read_in_parts
 from graph_nerve.core.text import count_tokens
-from tests.support import MARK, loopback, pdf, until
+from tests.support import MARK, action, loopback, pdf, until
 
 FILLER = "the weather stayed calm and the crew went about the usual work on deck\n"
 FACT = re.compile(r"code \d+ is \w+")
@@ -272,3 +272,23 @@ def test_the_parts_are_the_whole_text_and_each_fits(texts, room):
         return seen + "".join(piece.text for piece in part.pieces)
 
     assert read_in_parts(map(Source, texts), "", lambda seen: room, read) == "".join(texts)
+
+
+@pytest.mark.parametrize("rules", [0, 40])
+@pytest.mark.parametrize("lines", [4, 7, 16, 22, 25, 28])
+def test_a_later_message_that_nearly_fits_keeps_its_middle(space, model, lines, rules):
+    space.tasklet(using=[], prompt=TASK, system_prompt=f"You help.\n{FILLER * rules}")
+    model.answer = lambda text: list_codes(text) if "Now:" in text else FILLER * 8
+    first = space.play(context_window=2048).run
+    prompt = f"Now:\n{FILLER * lines}code 7 is amber\n{FILLER * lines}"
+    assert graph_nerve.resume(first, prompt=prompt).result == "code 7 is amber"
+
+
+def test_a_sub_agent_reads_a_long_payload(space, model):
+    facts, text = report(12)
+    space.tasklet(file="child.yml", using=[], prompt=f"$STDIN\n{TASK}")
+    space.tasklet(action("delegate", tasklet="child.yml", complete_task=True), using=["task"])
+    model.answer = lambda sent: (
+        list_codes(sent) if TASK in sent else {"delegate": {"payload": text}}
+    )
+    assert space.play(context_window=2048).run.result.splitlines() == facts
