@@ -13,6 +13,7 @@ from graph_nerve.prompt.long_input import read_latest_message, read_long_message
 from graph_nerve.prompt.news import add_news
 from graph_nerve.prompt.notes import AskForPart
 from graph_nerve.prompt.pictures import drop_old_pictures, has_too_many_pictures
+from graph_nerve.prompt.results import can_be_read_again
 
 
 def prepare_window(draft: Draft, ask_for_notes: AskForNotes, ask_for_part: AskForPart) -> Draft:
@@ -25,6 +26,7 @@ def prepare_window(draft: Draft, ask_for_notes: AskForNotes, ask_for_part: AskFo
         draft = draft.with_new_system_prompt()
     draft = read_long_messages(draft, ask_for_part)
     draft = _thin_outputs(draft)
+    draft = _offer_read_output(draft)
     if needs_cut(draft):
         draft = cut_history(draft, ask_for_notes)
     if draft.tokens > draft.room:  # The system prompt may have been rendered for a larger window.
@@ -39,6 +41,14 @@ def prepare_window(draft: Draft, ask_for_notes: AskForNotes, ask_for_part: AskFo
             f"too many for a context window of {draft.profile['context_window']}: "
             "shorten them, or raise --context-window"
         )
+    return draft
+
+
+def _offer_read_output(draft: Draft) -> Draft:
+    """A cut may defer the last step's results. The action that shows them needs room too."""
+    step = history.last_step(draft.window["messages"])
+    if draft.tokens > draft.room and any(map(can_be_read_again, step)):
+        return draft.update(Window(has_cut_output=True))
     return draft
 
 

@@ -28,3 +28,8 @@ def test_a_search_that_is_handed_on_is_not_cut_to_the_window(space, keys):
     space.tasklet(find)
     run = space.play({"find": {"pattern": "match"}}, DONE, context_window=8192).run
     assert "match 899" in run.variables.get("KEPT", run.result)
+
+
+def test_an_output_that_an_evaluator_accepts_is_the_result_whole(space):
+    space.tasklet(action("count", "seq 100000"), evaluator={"command": ["sh", "-c", "exit 42"]})
+    assert len(space.play({"count": None}).run.result.split()) == 100_000

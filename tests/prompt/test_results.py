@@ -50,3 +50,11 @@ def test_results_that_do_not_fit_together_are_whole_or_deferred(space, call_form
     assert whole and deferred
     assert sorted([*whole, *map(int, deferred)]) == [*range(1, 17)]
     assert "left out" not in sent and sent.count("[clock:") == 1
+
+
+def test_a_tasklet_without_namespaces_gets_read_output_once_a_result_is_deferred(space):
+    space.tasklet(action("count", "seq", "1"), using=[], ends_on="text")
+    calls = [{"count": str(last)} for last in range(200, 216)]
+    first, second = space.play(calls, "done", context_window=8192).requests
+    assert "read_output" not in str(first.tools)
+    assert "read_output" in str(second.tools) and "deferred" in str(second)

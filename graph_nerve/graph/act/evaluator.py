@@ -1,6 +1,7 @@
 """The tasklet's evaluator: a program that says after each action whether the task is done."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -13,14 +14,16 @@ from graph_nerve.actions.process import run_program
 from graph_nerve.agent import Agent
 from graph_nerve.core.changes import Finish, merge, to_state_update
 from graph_nerve.core.errors import SetupError
-from graph_nerve.core.outcome import Call, Outcome, failure
+from graph_nerve.core.outcome import Call, Outcome, failure, too_long_to
 from graph_nerve.core.text import as_text
+from graph_nerve.core.values import is_cut
 from graph_nerve.core.variables import Variables
 from graph_nerve.prompt.render import CLOCK_LINE
 from graph_nerve.prompt.window import split_steps
 from graph_nerve.spec.references import fill, fill_all
 
 COMPLETES_TASK = 42
+_SHORTENED = re.compile(r"characters left out: read_output with id (\w+) ")
 
 
 def evaluator_action(agent: Agent, call: Call, latest: Outcome) -> Action:
@@ -79,14 +82,25 @@ def _evaluate(agent: Agent, call: Call, latest: Outcome, context: CallContext) -
         raise SetupError(f"can't run the evaluator {words[0]}: {cause}") from None
     feedback = ran.stdout.strip()
     if ran.code == COMPLETES_TASK:
-        output = latest.content if call["name"] else history[-1].text
+        output = _whole_output(latest, context) if call["name"] else history[-1].text
         result = _choose_result(latest, feedback, output)
+        if isinstance(result, str) and is_cut(result):
+            return too_long_to("be the result")
         return Outcome(content=feedback, changes=[Finish(status="complete", result=result)])
     if ran.code is None:
         return failure("The evaluator ran out of time.", "timeout")
     if ran.code and not feedback:
         return failure(f"{ran.stderr.strip()}\n[exit code {ran.code}]".strip())
     return Outcome(content=feedback)
+
+
+def _whole_output(latest: Outcome, context: CallContext) -> str:
+    """Returns a call's output, of which its `content` may have only the head and tail."""
+    note = _SHORTENED.search(latest.content)
+    if not (latest.cut and note):
+        return latest.content
+    whole = context.log.read_file(f"output-{note[1]}")
+    return whole.decode() if whole else latest.content
 
 
 def _choose_result(latest: Outcome, feedback: str, output: str) -> Any:
