@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import httpx2
 import numpy as np
 
 from graph_nerve.core.settings import Settings
@@ -29,9 +28,10 @@ class ServerEngine:
         timeout = generator.provider.request_timeout
         if generator.provider.client == "ollama":
             import_despite_proxy("ollama")
+            import httpx  # Ollama's client takes no transport from httpx2.
             from ollama import Client
 
-            route = make_transport(httpx2.HTTPTransport, generator.url)
+            route = make_transport(httpx.HTTPTransport, generator.url)
             # Given no header, the client would send OLLAMA_API_KEY to whoever this is.
             headers = {"Authorization": f"Bearer {generator.find_key() or 'no-key'}"}
             self._client = Client(generator.url, timeout=timeout, transport=route, headers=headers)
