@@ -47,7 +47,7 @@ def test_its_failure_is_exit_2_and_leaves_no_run(space, server, tool, flags, sai
 def test_it_waits_for_its_approval(space):
     write(space, "echo facts", confirm=True)
     paused = space.play(DONE).run
-    assert paused.approval.command == "echo facts"
+    assert paused.approvals[0].command == "echo facts"
     assert graph_nerve.resume(paused, approve=True).status == "complete"
 
 

@@ -266,7 +266,7 @@ def test_mcp_servers_keep_their_transport_and_environment(space):
     tasklet = graph_nerve.load("remote-new")
     found = [(one.type, one.url) for one in tasklet.mcp.values()]
     assert found == [("http", "http://h/p"), ("sse", "http://h"), (None, None)]
-    assert tasklet.secrets == ("A_KEY",)
+    assert [reference.name for reference in tasklet.mcp["c"].references()] == ["A_KEY"]
 
 
 @pytest.mark.parametrize(

@@ -62,9 +62,9 @@ def test_a_run_pauses_and_another_process_resumes_it_with_no_key_shown(space, be
     assert_no_key_in(first, second, bedrock.requests)
 
 
-def test_a_run_on_another_generator_is_as_before(space):
+def test_on_another_generator_commands_get_the_keys_and_the_output_is_masked(space):
     space.tasklet(look(), generator=NOVA)
-    assert space.play(LOOK, DONE).outputs[0] == f"inherited\n{space.read('keys.txt')}"
+    assert space.play(LOOK, DONE).outputs[0] == f"inherited\n{MASKED}"
 
 
 @pytest.mark.parametrize("part", ["stage", "sub-agent"])

@@ -19,7 +19,7 @@ def describe_actions(name: str | None, variables: dict[str, str]) -> str:
     with closing(unstored_context(definition, Options(variables=variables))) as run:
         actions: Catalog = {}
         for agent in make_agents(run).values():
-            actions |= agent.actions({"window": {}})
+            actions |= agent.actions({"window": {"is_chat": False}})
         return render(
             "manual", actions=[action for action in actions.values() if not action.hidden]
         )
