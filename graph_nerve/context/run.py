@@ -14,6 +14,7 @@ from graph_nerve.context.config import RunConfig
 from graph_nerve.context.jobs import Jobs
 from graph_nerve.context.journal import Journal
 from graph_nerve.context.masking import E, mask_event
+from graph_nerve.context.shared import SharedBudget
 from graph_nerve.core.errors import GraphNerveError
 from graph_nerve.core.events import Delta, Event, Notice, Spending
 from graph_nerve.core.outcome import Verdict
@@ -24,7 +25,7 @@ from graph_nerve.machine.paths import expand_user, name_for_folder
 from graph_nerve.machine.run_log import InMemoryLog, RunLog
 from graph_nerve.machine.stop import StopSignal
 from graph_nerve.models.connect import GeneratorLike, ModelPool
-from graph_nerve.spec.limits import Limits
+from graph_nerve.spec.limits import Limits, RowLimits
 from graph_nerve.spec.namespaces import APPEND_TARGET
 from graph_nerve.spec.references import fill_paths, fillable, machine_variables
 from graph_nerve.spec.tasklet import Tasklet
@@ -49,6 +50,7 @@ class RunContext:
         on_delta: Callable[[Delta], object] | None = None,
         stop: StopSignal | None = None,
         models: ModelPool | None = None,
+        shared_budget: SharedBudget | None = None,
     ) -> None:
         """Without a `run_id` the run is not stored, as for a graph from `compile`."""
         self.id = run_id
@@ -56,6 +58,9 @@ class RunContext:
         self.settings = config.settings
         self.generator, self.judge = generator, judge
         self._limits = config.tasklet.limits.override(config.settings, DEFAULT_STEP_LIMIT)
+        self.shared_budget = shared_budget
+        if shared_budget:
+            self._limits = RowLimits.model_construct(**dict(self._limits))
         is_set = config.tasklet.limits.steps is not None or self.settings.max_iterations is not None
         self.default_steps = 0 if is_set else DEFAULT_STEP_LIMIT
         """What each stage and item may take, if nobody has set a step limit."""
@@ -133,6 +138,8 @@ class RunContext:
         with self._emitting:
             if isinstance(masked, Spending):
                 masked.overlap = self.budget.charge(masked.usage, branch)
+                if self.shared_budget:
+                    self.shared_budget.charge(masked.usage)
             if self.log.add(masked, flush=flush):
                 self.on_event(masked)
         return cast(E, masked)

@@ -62,6 +62,7 @@ class ProviderFault(SetupError):
         super().__init__(message)
         self.kind = kind
         self.retry_after = retry_after
+        self.is_rate_limit = False
 
 
 class Unsent(Exception):
@@ -123,7 +124,9 @@ class _Failure:
         if not wait:
             delay = re.search(r"retryDelay\W+([\d.]+)s", str(self.body))  # As Gemini writes it.
             wait = float(delay[1]) if delay else None
-        return ProviderFault(kind, message, wait)
+        fault = ProviderFault(kind, message, wait)
+        fault.is_rate_limit = kind == "transient" and self.status == 429
+        return fault
 
     def content_fault(self) -> ProviderFault | None:
         """Finds what is wrong with this request or its reply, or an account with no credit."""

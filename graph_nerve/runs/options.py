@@ -19,6 +19,7 @@ from graph_nerve.agent import MissingPrompt, fill_task
 from graph_nerve.context.config import RunConfig
 from graph_nerve.context.run import RunContext
 from graph_nerve.context.secrets import sort_variables
+from graph_nerve.context.shared import SharedBudget
 from graph_nerve.core.errors import Halt, UsageError
 from graph_nerve.core.events import ApprovalRequested, Delta, Event
 from graph_nerve.core.outcome import Refusal, Verdict
@@ -69,6 +70,8 @@ class Options:
     models: ModelPool | None = None
     store: Store | None = None
     """With `models`, what the runs of a batch or a server share."""
+    shared_budget: SharedBudget | None = None
+    """The budget of the batch that the run is a row of."""
     blank: Sequence[str] = ()
     """The variables that a row left blank."""
     steer: Steer | None = None
@@ -81,7 +84,7 @@ class Options:
     @classmethod
     def of(cls, keywords: Mapping[str, Any], allowed: Collection[str] | None = None) -> "Options":
         """Builds options from keywords. It accepts those in `allowed`, and every setting."""
-        internal = {"models", "store", "blank", "steer", "hands_over", "settings"}
+        internal = {"models", "store", "shared_budget", "blank", "steer", "hands_over", "settings"}
         allowed = allowed or {option.name for option in fields(cls)} - internal
         if unknown := keywords.keys() - {*allowed, *SETTINGS}:
             raise TypeError(f"unexpected keyword argument '{min(unknown)}'")

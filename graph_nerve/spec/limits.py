@@ -42,12 +42,24 @@ class Limits(Section, frozen=True):
         if self.steps and self.steps <= spent.steps:
             return f"reached the step limit of {self.steps} (--max-iterations)"
         if 0 < self.tokens <= spent.total_tokens:
-            return f"reached the limit of {self.tokens} tokens (--max-tokens)"
+            return f"reached the limit of {self.tokens} tokens ({self.setting('tokens')})"
         if 0 < self.cost <= (spent.cost or 0):
-            return f"reached the cost limit of ${Decimal(f'{self.cost:g}'):f} (--max-cost)"
+            dollars = Decimal(f"{self.cost:g}")
+            return f"reached the cost limit of ${dollars:f} ({self.setting('cost')})"
         if self.seconds_left(spent) <= 0:
-            return f"reached the time limit of {self.time:g} s (--max-time)"
+            return f"reached the time limit of {self.time:g} s ({self.setting('time')})"
         return None
+
+    def setting(self, key: str) -> str:
+        """Names what the user must change to raise a limit."""
+        return f"--max-{key}"
 
     def seconds_left(self, spent: Usage) -> float:
         return self.time - spent.seconds if self.time else float("inf")
+
+
+class RowLimits(Limits, frozen=True):
+    """The limits of one row of a batch, where the flags bind the whole batch."""
+
+    def setting(self, key: str) -> str:
+        return f"the tasklet's limits.{key}"

@@ -60,7 +60,9 @@ class Meter:
     def check_limits(self, messages: Sequence[Any], tools: object, written: int = 0) -> None:
         """Raises if this request would reach a limit, assuming four bytes a token and no cache."""
         all_limits = self._limits, self.own_limits
-        if not any(limits.tokens or limits.cost for limits in all_limits):
+        shared = self._scope.run.shared_budget
+        binding = [*all_limits, shared.limits] if shared else all_limits
+        if not any(limits.tokens or limits.cost for limits in binding):
             return
         size = len("".join([*map(message_text, messages), as_text(tools or "")]).encode()) // 4
         price = self._price(_tokens(size, written))
@@ -75,6 +77,10 @@ class Meter:
                 if limits is self._limits:
                     raise Halt("limit", reason)
                 raise AgentLimitReached(reason)
+        if shared:
+            if shared.limits.cost and (shared.spent + coming).cost is None:
+                raise self._unknown_price(is_own=price is None)
+            shared.require(coming)
 
     def seconds_left(self) -> float:
         """Raises `Halt` if the run has none."""
@@ -86,6 +92,8 @@ class Meter:
     def _unknown_price(self, *, is_own: bool) -> SetupError:
         subject = self._model.name if is_own else "the run's earlier steps"
         cure = "pass --max-cost 0, and limit the run with --max-tokens"
+        if self._scope.run.shared_budget:
+            cure = "take out --max-cost and limits.cost, and limit the batch with --max-tokens"
         if is_own:
             cure += ", or add it to 'prices' in the config file"
         return SetupError(

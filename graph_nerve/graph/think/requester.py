@@ -212,7 +212,7 @@ class Requester:
         suspects: Sequence[str] = ()
         why = ""
         while True:
-            attempt = partial(self._attempt, self._with_pictures(request, suspects))
+            attempt = partial(self._attempt_in_turn, self._with_pictures(request, suspects))
             try:
                 reply = with_retries(attempt, retries, self.sleep, self.notify)
             except NeedsRepair as refused:
@@ -253,6 +253,14 @@ class Requester:
 
         shown = attach_pictures(request.messages, self._run.log, why_left_out)
         return replace(request, messages=shown)
+
+    def _attempt_in_turn(self, request: ChatRequest) -> AIMessage:
+        """In a batch, waits while a 429 holds back the requests of all rows."""
+        shared = self._run.shared_budget
+        if not shared:
+            return self._attempt(request)
+        with shared.throttles[self.model.name].admit(self.sleep):
+            return self._attempt(request)
 
     def _attempt(self, request: ChatRequest) -> AIMessage:
         run, model = self._run, self.model

@@ -73,6 +73,7 @@ class Execution:
             on_delta=on_delta or view,
             stop=StopSignal(options.stop),
             models=options.models,
+            shared_budget=options.shared_budget,
         )
         self.run.callers_loop = options.loop
         if self.run.mask(config.settings.model_options) != config.settings.model_options:
