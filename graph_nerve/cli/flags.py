@@ -84,6 +84,11 @@ def add_each(parser: ArgumentParser) -> None:
     parser.add_argument("--limit", type=int, metavar="N", help="with --each: only the first N rows")
 
 
+def add_expect(parser: ArgumentParser) -> None:
+    summary = "score a field of the result, or `result`, by the table's column of known answers"
+    parser.add_argument("--expect", action="append", metavar="FIELD=COLUMN", help=summary)
+
+
 def refuse_batch_flags(arguments: Namespace) -> None:
     for name in ("sheet", "encoding", "limit"):
         if getattr(arguments, name) is not None:

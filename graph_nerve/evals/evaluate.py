@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.settings import UNCHOSEN, Settings
 from graph_nerve.evals.judge import Judge
+from graph_nerve.evals.sheet import read_scored_rows
 from graph_nerve.evals.suite import Case, read_cases
 from graph_nerve.evals.trial import PlannedTrial, Trial, run_trial
 from graph_nerve.machine.home import data_folder
@@ -21,7 +22,8 @@ from graph_nerve.machine.stop import StopSignal
 from graph_nerve.models.connect import GeneratorLike, ModelPool, connect, scripted_model
 from graph_nerve.models.model import Model
 from graph_nerve.models.replay import Replay, replies_in
-from graph_nerve.runs.options import Options, new_config
+from graph_nerve.runs.known_answers import KnownAnswers
+from graph_nerve.runs.options import Options
 from graph_nerve.spec.document import Items
 from graph_nerve.spec.gate import explain_unknown_keys
 from graph_nerve.spec.load import load
@@ -44,6 +46,7 @@ class Evaluation:
         options: Options,
         sheet: str | None = None,
         encoding: str | None = None,
+        expect: Sequence[str] = (),
     ) -> None:
         """Plans the trials. Raises `UsageError` for a case that can't start, before any runs."""
         self._suite = suite
@@ -51,9 +54,14 @@ class Evaluation:
         self._repeats = repeats
         self._settings = Settings().update(**options.settings)
         self.warnings: list[str] = []
-        cases = read_cases(suite, self.warnings, sheet, encoding)
-        self._judge = Judge(options) if any(case.expect.judge for case in cases) else None
         self._loaded: dict[Path, Runnable] = {}
+        self._answers = KnownAnswers(expect)
+        if expect:
+            scored = [self._load(name, Path()) for name in tasklets if name]
+            cases = read_scored_rows(suite, scored, self._answers, self.warnings, sheet, encoding)
+        else:
+            cases = read_cases(suite, self.warnings, sheet, encoding)
+        self._judge = Judge(options) if any(case.expect.judge for case in cases) else None
         variants = list(product(tasklets or [""], generators or [""]))
         planned: dict[str, PlannedTrial] = {}
         for number, case in enumerate(cases, 1):
@@ -123,6 +131,12 @@ class Evaluation:
                 trials[identity.decode()] = Trial.model_validate_json(body)
         return trials
 
+    def _load(self, name: str, folder: Path) -> Runnable:
+        file = locate(name, folder)
+        if file not in self._loaded:
+            self._loaded[file] = load(file)
+        return self._loaded[file]
+
     def _plan(
         self, number: int, case: Case, tasklet: str, generator: str
     ) -> Iterator[PlannedTrial]:
@@ -131,10 +145,7 @@ class Evaluation:
         name = tasklet or case.tasklet
         if not name:
             raise UsageError(f"{suite}: {case.name} has no tasklet: pass -T, or add 'tasklet:'")
-        file = locate(name, Path() if tasklet else suite.parent)
-        if file not in self._loaded:
-            self._loaded[file] = load(file)
-        definition = self._loaded[file]
+        definition = self._load(name, Path() if tasklet else suite.parent)
         for source in case.expect.that:
             for text in explain_unknown_keys(source, definition):
                 warning = f"{suite}: on {name}, 'that' {text}"
@@ -145,10 +156,8 @@ class Evaluation:
             script = read_script(case.replay, suite, case.name)
             generator = SCRIPTED
         try:
-            options = self._options.with_variables(case.variables)
-            config = new_config(
-                definition, case.prompt, replace(options, generator=generator or None)
-            )
+            options = replace(self._options, generator=generator or None)
+            config, _ = case.configure(definition, options)
         except UsageError as error:
             raise UsageError(f"{suite}: {case.name}: {error}") from None
         judge = self._judge if case.expect.judge else None
@@ -163,6 +172,7 @@ class Evaluation:
                 generator=SCRIPTED if script else config.generator or "",
                 script=script,
                 judge=judge,
+                answers=self._answers,
                 repeat=repeat,
                 identity=hashlib.sha256(f"{repeat} {facts}".encode()).hexdigest(),
             )

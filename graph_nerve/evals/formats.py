@@ -7,6 +7,7 @@ from graph_nerve.core.text import make_printable
 from graph_nerve.core.usage import Usage
 from graph_nerve.evals.scores import Comparison, Results, Score, Variant
 from graph_nerve.evals.trial import Trial
+from graph_nerve.runs.known_answers import Scorecard
 from graph_nerve.views.text import format_cost, format_table
 
 
@@ -33,12 +34,19 @@ def _show_commands(trial: Trial) -> Iterator[str]:
 
 
 def paragraphs(results: Results) -> Iterator[str]:
-    """Yields the failures, the comparisons, what the judge spent, and last the scores."""
+    """Yields the failures, each field's score, the comparisons, the judge's cost and the totals."""
     with_tasklet = _has_several_tasklets(results)
     for trial in results.trials:
         if not trial.passed:
             title = f"FAIL {describe_trial(trial, with_tasklet=with_tasklet)}"
             yield "\n    ".join([title, *trial.problems, *_show_commands(trial)])
+    for score in results.scores:
+        card = Scorecard()
+        for trial in filter(score.has, results.trials):
+            card.add(trial.scored_fields, trial.misses)
+        lines = list(card.describe())
+        if lines:
+            yield "\n    ".join([_name(score, with_tasklet), *lines])
     for comparison in results.comparisons:
         yield _describe_comparison(comparison, with_tasklet)
     judgings = [score.judge for score in results.scores if score.judge]

@@ -9,14 +9,18 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator
 
+from graph_nerve.context.config import RunConfig
 from graph_nerve.core.errors import TaskletError
 from graph_nerve.core.text import as_text
 from graph_nerve.documents.tables.rows import JSON_LINES, SHEETS, read_rows, unsaved_problem
 from graph_nerve.documents.tables.workbook import WORKBOOKS
+from graph_nerve.runs.options import Options, new_config
+from graph_nerve.runs.untrusted import add_untrusted
 from graph_nerve.spec import document
 from graph_nerve.spec.action import Command
 from graph_nerve.spec.gate import explain_bad_gate
 from graph_nerve.spec.section import Findings, Section, Texts, as_list, plain_key
+from graph_nerve.spec.workflow import Runnable
 
 FilledRow = tuple[document.Place, dict[str, Any]]
 
@@ -90,6 +94,15 @@ class Case(Section, frozen=True):
     replay: Annotated[Any, AfterValidator(_script)] = None
     """A file's name, or the replies as the YAML reader gave them, with their lines."""
     expect: Expect = Expect()
+    blank: list[str] = []
+    """The variables that have a column in the table, and no value in this row."""
+
+    derived = frozenset({"blank"})
+
+    def configure(self, tasklet: Runnable, options: Options) -> tuple[RunConfig, Options]:
+        """Returns what a run of this case starts with. A blank cell is taken as in a batch."""
+        options = add_untrusted(tasklet, options.with_variables(self.variables), {}, self.blank)
+        return new_config(tasklet, self.prompt, options), options
 
 
 class Suite(Section, frozen=True):
@@ -99,7 +112,7 @@ class Suite(Section, frozen=True):
     cases: tuple[Case, ...] = ()
 
 
-_COLUMNS = (*Case.model_fields, *Expect.model_fields)
+_COLUMNS = (*sorted(Case.model_fields.keys() - Case.derived), *Expect.model_fields)
 
 
 def read_cases(
@@ -107,6 +120,7 @@ def read_cases(
 ) -> list[Case]:
     """Reads a suite. An unknown key is an error, since a misspelt expectation would always pass."""
     data: Any
+    rows: list[FilledRow] = []
     if file.suffix.lower() in (*SHEETS, *JSON_LINES, *WORKBOOKS):
         rows = _read_filled_rows(file, warnings, sheet, encoding)
         _check_columns(rows)
@@ -124,9 +138,14 @@ def read_cases(
         raise TaskletError(_merge_repeats(problems, file))
     if not suite.cases:
         raise TaskletError(f"{file}:1: it has no cases: list them under 'cases'")
+    variable_columns = {key[1:] for _, row in rows for key in row if key.startswith("$")}
     cases = []
     for number, case in enumerate(suite.cases, 1):
-        filled = {"name": case.name or f"case {number}", "tasklet": case.tasklet or suite.tasklet}
+        filled = {
+            "name": case.name or f"case {number}",
+            "tasklet": case.tasklet or suite.tasklet,
+            "blank": sorted(variable_columns - case.variables.keys()),
+        }
         cases.append(case.model_copy(update=filled))
     return cases
 
@@ -134,7 +153,7 @@ def read_cases(
 def _read_filled_rows(
     file: Path, warnings: list[str], sheet: str | None, encoding: str | None
 ) -> list[FilledRow]:
-    """Returns each row's place, and its cells that are not empty."""
+    """Returns each row's place, and its cells. Only a variable's is kept if it is empty."""
     rows: list[FilledRow] = []
     for row in read_rows(file, _COLUMNS, warnings, sheet=sheet, encoding=encoding):
         place = document.Place(str(file), row.number)
@@ -142,7 +161,9 @@ def _read_filled_rows(
         for problem in (row.problem, *starmap(unsaved_problem, row.cells.items())):
             if problem:
                 raise TaskletError(f"{place}: {problem}")
-        rows.append((place, {key: cell for key, cell in row.cells.items() if cell is not None}))
+        cells = row.cells.items()
+        kept = {key: cell for key, cell in cells if cell is not None or key.startswith("$")}
+        rows.append((place, kept))
     return rows
 
 
@@ -164,7 +185,8 @@ def _check_columns(rows: list[FilledRow]) -> None:
     noun = "keys" if len(names) > 1 else "key"
     raise TaskletError(
         f"{first_place}: unknown {noun} {', '.join(names)}: "
-        "head a variable's column $NAME and a file's file:NAME, and remove a column of notes. "
+        "head a variable's column $NAME and a file's file:NAME, and remove a column of notes, "
+        "or score the sheet as it is with --expect FIELD=COLUMN. "
         "The other columns are name, prompt, tasklet, replay, " + ", ".join(Expect.model_fields)
     )
 
@@ -184,6 +206,8 @@ def _case(row: dict[str, Any], place: document.Place) -> Any:
     """Turns a flat row into a case. Its columns may be `$VARIABLE`, `file:NAME` or expectations."""
     case: dict[str, Any] = {}
     for key, value in row.items():
+        if value is None:
+            continue
         if key.startswith("$"):
             case.setdefault("variables", {})[key[1:]] = value
         elif key.lower().startswith("file:"):

@@ -14,10 +14,12 @@ from graph_nerve.core.run import RunSummary
 from graph_nerve.core.text import as_text, shorten
 from graph_nerve.core.usage import Usage
 from graph_nerve.evals.judge import Judge, Judgement
+from graph_nerve.evals.sheet import ScoredRow
 from graph_nerve.evals.suite import Case, Expect
 from graph_nerve.machine.stop import StopSignal
 from graph_nerve.models.replay import Replay
-from graph_nerve.runs.options import Options, new_config, unstored_context
+from graph_nerve.runs.known_answers import KnownAnswers, Miss
+from graph_nerve.runs.options import Options, unstored_context
 from graph_nerve.runs.start import start
 from graph_nerve.spec.expressions import ExpressionError, evaluate, is_true
 from graph_nerve.spec.workflow import Runnable
@@ -38,6 +40,7 @@ class PlannedTrial:
     generator: str
     script: Replay | None
     judge: Judge | None
+    answers: KnownAnswers
     repeat: int
     identity: str
     """A hash of all that the outcome depends on, to recognise a finished trial."""
@@ -58,6 +61,9 @@ class Trial(BaseModel, frozen=True):
     problems: list[str]
     usage: Usage
     judge: Judgement | None = None
+    scored_fields: list[str] = []
+    """The fields for which `--expect` found a known answer."""
+    misses: list[Miss] | None = None
 
     @property
     def has_verdict(self) -> bool:
@@ -94,10 +100,9 @@ def run_trial(planned: PlannedTrial, generator: str, folder: Path, options: Opti
         for file, text in case.files.items():
             (scratch / file).parent.mkdir(parents=True, exist_ok=True)
             (scratch / file).write_text(text, encoding="utf-8")
-        trial_options = replace(
-            options.with_variables(case.variables), working_folder=scratch, on_event=calls
+        config, trial_options = case.configure(
+            tasklet, replace(options, working_folder=scratch, on_event=calls)
         )
-        config = new_config(tasklet, case.prompt, trial_options)
         isolation = {"uses_memory_store": False, "notifies": False}
         ended = start(config.model_copy(update=isolation), None, trial_options)
         problems = list(_check_expectations(case.expect, ended, calls.names))
@@ -110,6 +115,10 @@ def run_trial(planned: PlannedTrial, generator: str, folder: Path, options: Opti
             keys = context.variables.withheld
             failures = _run_check(case.expect.command, ended, folder, scratch, stop, keys)
             problems += [shorten(text, 300) for text in context.mask(failures)]
+    known = case.known if isinstance(case, ScoredRow) else {}
+    misses = planned.answers.find_misses(known, ended) if known else None
+    if misses and ended.status == "complete":
+        problems += map(str, misses)
     judgement = None
     if planned.judge and case.expect.judge and not problems:  # Else its verdict changes nothing.
         judgement = planned.judge.decide(
@@ -129,6 +138,8 @@ def run_trial(planned: PlannedTrial, generator: str, folder: Path, options: Opti
         problems=problems,
         usage=ended.usage,
         judge=judgement,
+        scored_fields=list(known),
+        misses=misses,
     )
 
 

@@ -2,7 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.likeness import DateOrder, is_same, order_of_date, simplify
@@ -19,7 +20,8 @@ Known = Mapping[str, Any]
 """One row's known answers, by field."""
 
 
-class Miss(NamedTuple):
+@dataclass(frozen=True)
+class Miss:
     """An answer that differs from the known one."""
 
     field: str

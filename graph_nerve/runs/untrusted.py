@@ -8,6 +8,8 @@ from dataclasses import replace
 
 from graph_nerve.context.config import RunConfig
 from graph_nerve.core.errors import UsageError
+from graph_nerve.core.number import Number
+from graph_nerve.documents.tables.cells import show_plain
 from graph_nerve.runs.options import Options
 from graph_nerve.spec.references import find_references, look_up
 from graph_nerve.spec.tasklet import STDIN, Package, Tasklet, Toolbox
@@ -43,6 +45,19 @@ def add_untrusted(
         if None in defaults:  # Otherwise each use takes its own default.
             needed[name] = next(filter(None, defaults), "")
     return replace(operators.with_variables({**needed, **values}), blank=unset)
+
+
+def text_of_cells(tasklet: Runnable, cells: Mapping[str, str]) -> dict[str, str]:
+    """An input that is declared a number takes the stored one, as `$1,200` would be refused."""
+    inputs = tasklet.inputs.items()
+    numbers = {name.lower() for name, spec in inputs if spec.type in ("integer", "number")}
+    texts = {}
+    for name, cell in cells.items():
+        if isinstance(cell, Number) and name.lower() in numbers:
+            texts[name] = show_plain(cell.value)
+        else:
+            texts[name] = str(cell)
+    return texts
 
 
 def refuse_open_fence(tasklet: Runnable, names: Iterable[str], use: str, sender: str) -> None:

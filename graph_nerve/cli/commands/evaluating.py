@@ -22,6 +22,7 @@ def add_eval_arguments(parser: ArgumentParser) -> None:
     summary = "a tasklet, in place of the suite's; give it again to compare several"
     add("-T", "--tasklet", action="append", default=[], help=summary)
     add("-G", "--generator", action="append", help="a model; give it again to compare several")
+    flags.add_expect(parser)
     add("--repeats", type=int, default=1, metavar="N", help="trials of each case (default: 1)")
     add("--concurrency", type=int, default=1, metavar="N", help="trials at once (default: 1)")
     add(
@@ -68,6 +69,7 @@ def eval_command(arguments: Namespace) -> int:
         Options.of(options),
         arguments.sheet,
         arguments.encoding,
+        arguments.expect or (),
     )
     for warning in evaluation.warnings:
         print_err(f"warning: {warning}")
