@@ -12,7 +12,13 @@ from pydantic import AfterValidator, BeforeValidator
 from graph_nerve.context.config import RunConfig
 from graph_nerve.core.errors import TaskletError
 from graph_nerve.core.text import as_text
-from graph_nerve.documents.tables.rows import JSON_LINES, SHEETS, read_rows, unsaved_problem
+from graph_nerve.documents.tables.rows import (
+    JSON_LINES,
+    SHEETS,
+    leave_out_skipped,
+    read_rows,
+    unsaved_problem,
+)
 from graph_nerve.documents.tables.workbook import WORKBOOKS
 from graph_nerve.runs.options import Options, new_config
 from graph_nerve.runs.untrusted import add_untrusted
@@ -155,7 +161,8 @@ def _read_filled_rows(
 ) -> list[FilledRow]:
     """Returns each row's place, and its cells. Only a variable's is kept if it is empty."""
     rows: list[FilledRow] = []
-    for row in read_rows(file, _COLUMNS, warnings, sheet=sheet, encoding=encoding):
+    table = read_rows(file, _COLUMNS, warnings, sheet=sheet, encoding=encoding)
+    for row in leave_out_skipped(file, table, warnings):
         place = document.Place(str(file), row.number)
         # A score over fewer cases than the suite has would mislead, so a bad row stops it.
         for problem in (row.problem, *starmap(unsaved_problem, row.cells.items())):

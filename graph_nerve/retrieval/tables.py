@@ -11,12 +11,12 @@ from typing import Any
 from graph_nerve.core.errors import UnreadableFile
 from graph_nerve.core.number import Number
 from graph_nerve.core.text import as_text, did_you_mean, shorten
+from graph_nerve.documents.tables.headers import normalise_name
 from graph_nerve.documents.tables.rows import JSON_LINES, SHEETS, json_lines
 from graph_nerve.documents.tables.sheet import (
     Malformed,
     Sheet,
     find_sheet,
-    normalise_name,
     read_lines,
     read_sheet,
 )
@@ -190,7 +190,7 @@ def _workbook(path: Path, rag: Rag, notes: list[str]) -> Rows:
     with path.open("rb") as file, open_workbook(file) as sheets:
         for worksheet in sheets:
             name = f"sheet {worksheet.name}"
-            table = find_sheet(worksheet.records(), columns)
+            table = find_sheet(worksheet.records(with_addresses=not columns), columns)
             if not columns:
                 if table:
                     yield from _report_rows(table, notes, name)
@@ -209,7 +209,7 @@ def _workbook(path: Path, rag: Rag, notes: list[str]) -> Rows:
 def _json_lines(path: Path, rag: Rag, notes: list[str]) -> Rows:
     lacking: UnreadableFile | None = None
     found = False
-    for number, record, flaw in json_lines(read_lines(path)):
+    for number, record, flaw, _ in json_lines(read_lines(path)):
         if flaw and not record:  # A row that only holds half a character is still indexed.
             yield f"row {number}", UnreadableFile(flaw)
             continue

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from graph_nerve.core.errors import TaskletError
-from graph_nerve.documents.tables.rows import Row, read_rows, unsaved_problem
+from graph_nerve.documents.tables.rows import Row, leave_out_skipped, read_rows, unsaved_problem
 
 
 def read_ticket(row: Row) -> dict[str, object]:
@@ -27,7 +27,8 @@ _, folder, name = sys.argv
 file = Path(folder, Path(name).expanduser()) if name else Path("tickets.csv")
 warnings: list[str] = []
 try:
-    tickets = [read_ticket(row) for row in read_rows(file, ["text"], warnings)]
+    rows = leave_out_skipped(file, read_rows(file, ["text"], warnings), warnings)
+    tickets = [read_ticket(row) for row in rows]
 except TaskletError as error:
     sys.exit(re.sub(r", or [\w ,]+ --(encoding|sheet).*", "", str(error)))  # Flags of --each.
 if not tickets:

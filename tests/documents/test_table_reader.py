@@ -59,7 +59,6 @@ def read(space, book=None):
     ("text", "words", "said"),
     [
         ("word,\na\nb\nWord,a note\nc\n", ["a", "b", "Word", "c"], "column B"),
-        ("word\na\nword\n", ["a", "word"], "row 3 repeats the header"),
         ("word\n1,5\n", ["1,5"], ""),
         ('word,n\r\n"a\r\nb",1\r\n', ["a\r\nb"], ""),
         ("Orders\n\nn;Word\n1;a\n2\n", ["a", "none"], "row 3 is taken as the header"),
@@ -214,10 +213,10 @@ def test_what_the_cells_do_not_show_is_told(space):
     book.active.merge_cells("A2:A3")
     book.active["B2"].comment = Comment("Check this", "Ada")
     book.active.oddFooter.center.text = "Draft"
-    book.active.row_dimensions[2].hidden = True
+    book.active.column_dimensions["A"].hidden = True
     lines = read(space, book)
     assert lines[:3] == ["team,word", "red,a", "red,[no saved value: =1+1]"]
-    notes = "comment on B2: Check this", "footer: Draft", "hidden rows are read too: 2"
+    notes = "comment on B2: Check this", "footer: Draft", "hidden columns are read too: A"
     words, errors = each(space, "book.xlsx")
     assert all(note in "".join(lines) and note in errors for note in notes)
     assert (words, "has no saved value" in errors) == (["a", None], True)

@@ -5,20 +5,34 @@ from contextlib import suppress
 from functools import lru_cache
 
 from graph_nerve.core.number import Number
-from graph_nerve.documents.tables.number_format import date_letters, format_number
+from graph_nerve.documents.tables.number_format import (
+    date_letters,
+    format_number,
+    is_other_calendar,
+)
 
 _DAYS_TO_1904 = 1462
-_BUILT_IN = {  # Those that openpyxl's table lacks or has wrong. Most are East Asian dates.
-    **dict.fromkeys((*range(27, 37), *range(50, 59)), "yyyy-mm-dd"),
+_BUILT_IN = {  # Those that openpyxl's table lacks or has wrong. Most are Asian dates.
+    **dict.fromkeys((*range(27, 37), *range(50, 59), 71, 72, 73, 74, 81), "yyyy-mm-dd"),
     32: "h:mm",
     33: "h:mm:ss",
     44: '_("$"* #,##0.00_);_("$"* \\(#,##0.00\\);_("$"* "-"??_);_(@_)',
     47: "mm:ss.0",
+    75: "h:mm",
+    76: "h:mm:ss",
+    77: "yyyy-mm-dd hh:mm",
+    78: "mm:ss",
+    79: "[h]:mm:ss",
+    80: "mm:ss.0",
 }
 
 
 class Unsaved(str):
     """What stands for a formula whose value was never saved."""
+
+
+class Damaged(Unsaved):
+    """What stands for a cell whose value is not in the file."""
 
 
 def built_in_format(number: int) -> str:
@@ -31,6 +45,8 @@ def show_number(stored: str, code: str, from_1904: bool) -> Number:
     """Applies a number format. Where it shows nothing or can't apply, gives the plain value."""
     value = float(stored)
     letters = date_letters(code)
+    if is_other_calendar(code):  # It is stored like any date, and is read as an ISO date.
+        letters = letters - {"mmm"} | {"y", "d"}
     if from_1904 and letters & {"y", "d", "mmm"}:
         value += _DAYS_TO_1904
     if {"y", "d"} <= letters and "mmm" not in letters:  # 1/3/26 can be read in three ways.

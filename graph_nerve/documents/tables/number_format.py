@@ -11,6 +11,9 @@ from itertools import pairwise, takewhile
 Tokens = tuple[str, ...]
 _TOKEN = re.compile(r'(?is)"[^"]*"|[\\_*].|\[[^]]*]|general|am/pm|a/p|e[+-]|y+|m+|d+|h+|s+|.')
 _DATE_PART = re.compile(r"(?i)y+|m+|d+|h+|s+|\[(h+|m+|s+)]")
+_ERA_OR_YEAR = ("g", "e", "e-", "b", "\N{THAI CHARACTER PO PLA}")
+# The calendar's number is part of the locale, as in `[$-1070000]` and `[$-th-TH,107]`.
+_CALENDAR = re.compile(r"(?i)\[\$-(?:([\da-f]{1,4})[\da-f]{4}|[\w-]+,([\da-f]{1,4}))]")
 _CONDITION = re.compile(r"\[([<>=]+)(-?[\d.]+)]")
 _COMPARE = {
     "<": operator.lt,
@@ -43,6 +46,20 @@ def date_letters(code: str) -> frozenset[str]:
     """Returns the first letter of each part of a date, with `mmm` for a month in words."""
     parts = filter(_DATE_PART.fullmatch, _split(code)[0])
     return frozenset("mmm" if part.lower().startswith("mmm") else part[0].lower() for part in parts)
+
+
+@lru_cache(256)
+def is_other_calendar(code: str) -> bool:
+    """Tells a date with an era, or a year that is not the Gregorian one."""
+    tokens = _split(code)[0]
+    letters = date_letters(code)
+    has_era = any(token.lower() in _ERA_OR_YEAR for token in tokens)
+    if has_era and (letters or not _count_places(tokens)):
+        return bool(letters) or "general" not in map(str.lower, tokens)
+    found = next(filter(None, map(_CALENDAR.fullmatch, tokens)), None)
+    if not found or not letters & {"y", "d", "mmm"}:
+        return False
+    return int((found[1] or found[2])[-2:], 16) > 2  # The first three are Gregorian.
 
 
 @lru_cache(256)

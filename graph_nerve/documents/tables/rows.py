@@ -2,8 +2,8 @@
 
 import json
 import pickle
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
@@ -12,14 +12,16 @@ from typing import Any, NamedTuple
 from graph_nerve.core.errors import TaskletError, UnreadableFile
 from graph_nerve.core.number import Number
 from graph_nerve.core.text import as_text, did_you_mean, make_encodable, shorten
-from graph_nerve.documents.tables.cells import Unsaved, column_name
+from graph_nerve.documents.tables.cells import Damaged, Unsaved, column_name
+from graph_nerve.documents.tables.headers import match_columns, normalise_name
+from graph_nerve.documents.tables.shape import RULE, is_rule, judge_rows
 from graph_nerve.documents.tables.sheet import (
     HEADER_WITHIN,
     Malformed,
     NotText,
     Sheet,
+    count_expected,
     find_sheet,
-    normalise_name,
     read_lines,
     read_sheet,
 )
@@ -32,6 +34,9 @@ MAX_BYTES = 100_000_000
 MAX_ROWS = 100_000
 _TOO_LARGE = f"it is larger than {MAX_BYTES // 10**6} MB: split it"
 _TOO_LONG = f"it has more than {MAX_ROWS:,} rows: split it"
+_MAX_NEW_COLUMNS = 50  # That one row may add to a table.
+_MAX_COLUMNS = 500
+_OTHER_CELLS = "other cells"
 _SUMS = ("total", "totals", "grand total", "sum")
 _MAX_NOTES = 10
 
@@ -46,6 +51,8 @@ class Row(NamedTuple):
     number: int
     cells: dict[str, Any]
     problem: str | None = None
+    skip: str | None = None
+    """What the row is, such as `a total`, if the table's shape shows that it is no data."""
 
 
 class VariableRow(NamedTuple):
@@ -59,6 +66,10 @@ class VariableRow(NamedTuple):
     """The wanted names that have a column, and no value in this row."""
     problem: str | None = None
     """Why the row can't be run. The message does not repeat the place."""
+    skip: str | None = None
+    """What the row is, such as `a total`, if the table's shape shows that it is no data."""
+    unread: tuple[str, ...] = ()
+    """The table's columns that set no variable."""
 
 
 def read_rows(
@@ -89,6 +100,29 @@ def read_rows(
         warnings += [f"{file}: {note}" for note in notes]
 
 
+def leave_out_skipped(file: Path, rows: Iterable[Row], warnings: list[str]) -> Iterator[Row]:
+    """Yields the rows of data, and names the others in one warning."""
+    skipped: dict[str, list[int]] = defaultdict(list)
+    for row in rows:
+        if row.skip:
+            skipped[row.skip].append(row.number)
+        else:
+            yield row
+    if skipped:
+        warnings.append(f"{file}: {_describe_skipped(skipped)}")
+
+
+def _describe_skipped(skipped: Mapping[str, list[int]]) -> str:
+    kinds = []
+    for reason, numbers in skipped.items():
+        listed = ", ".join(map(str, numbers[:_MAX_NOTES]))
+        if len(numbers) > _MAX_NOTES:
+            listed += f" and {len(numbers) - _MAX_NOTES:,} more"
+        noun = "rows" if len(numbers) > 1 else "row"
+        kinds.append(f"{noun} {listed} ({reason})")
+    return f"skipped as no data: {'; '.join(kinds)}"
+
+
 def variable_rows(
     file: Path,
     wanted: Collection[str],
@@ -96,6 +130,7 @@ def variable_rows(
     *,
     sheet: str | None = None,
     encoding: str | None = None,
+    all_rows: bool = False,
 ) -> Iterator[VariableRow]:
     """Yields each row as variables, matching its columns loosely to the `wanted` names.
 
@@ -103,57 +138,94 @@ def variable_rows(
     """
     if file.suffix.lower() == ".json":
         raise TaskletError(f"{file}:1: write one JSON object a line, and name the file .jsonl")
-    spellings = {normalise_name(name): name for name in wanted}
-    expected = [*wanted, *(f"${name}" for name in wanted)]
-    names: dict[str, str | None] = {}
+    columns: dict[str, None] = {}
+    skipped: dict[str, list[int]] = defaultdict(list)
     count = 0
     with SpooledTemporaryFile(1 << 20) as spool:
-        for row in read_rows(file, expected, warnings, sheet=sheet, encoding=encoding):
-            for column in row.cells:
-                if column not in names:
-                    names[column] = spellings.get(normalise_name(column.removeprefix("$")))
-            pickle.dump(_as_variables(file, row, names), spool)
+        for row in read_rows(file, wanted, warnings, sheet=sheet, encoding=encoding):
+            if not columns.keys() >= row.cells.keys():
+                _gather_strays(row.cells, columns, wanted)
+            columns.update(dict.fromkeys(row.cells))
+            if all_rows:
+                row = row._replace(skip=None)
+            if row.skip:
+                skipped[row.skip].append(row.number)
+            pickle.dump(row, spool)
             count += 1
-        if count and not names:  # No line was a JSON object.
-            raise TaskletError(f"{file}: {row.problem}")
-        if not any(names.values()):
-            raise TaskletError(f"{file}:1: {_why_no_variable(file, wanted)}")
-        unread = [column for column, name in names.items() if name is None]
+        if count and not columns:  # No line was a JSON object.
+            raise TaskletError(
+                f"{file}: {row.problem or 'it has no JSON object: write one a line'}"
+            )
+        try:
+            names = match_columns(columns, wanted)
+        except UnreadableFile as problem:
+            raise TaskletError(f"{file}: {problem}") from None
+        if not names:
+            raise TaskletError(f"{file}:1: {_why_no_variable(file, wanted, columns)}")
+        unread = tuple(column for column in columns if column not in names)
         warnings += [f"{file}: the tasklet reads no variable '{column}'" for column in unread]
-        if any(normalise_name(as_text(cell)).rstrip(":") in _SUMS for cell in row.cells.values()):
+        if skipped:
+            warnings.append(f"{file}: {_describe_skipped(skipped)}. To run them, add --all-rows")
+        words = {normalise_name(as_text(cell)).rstrip(":") for cell in row.cells.values()}
+        if not row.skip and not all_rows and words.intersection(_SUMS):
             warnings.append(f"{file}:{row.number}: this looks like a total, and is run as a row")
         spool.seek(0)
-        named = frozenset(filter(None, names.values()))
         for _ in range(count):
-            spooled = pickle.load(spool)
-            yield spooled._replace(blank=named.difference(spooled.variables))
+            yield _as_variables(file, pickle.load(spool), names, unread)
 
 
-def _why_no_variable(file: Path, wanted: Collection[str]) -> str:
+def _gather_strays(cells: dict[str, Any], known: Collection[str], wanted: Collection[str]) -> None:
+    """Moves a row's new cells into one if they are many, or else every row would get as wide."""
+    new = [
+        column for column in cells if column not in known and (known or isinstance(column, Unnamed))
+    ]
+    if len(new) <= _MAX_NEW_COLUMNS and len(known) < _MAX_COLUMNS:
+        return
+    read = match_columns(new, wanted)
+    strays = {column: cells.pop(column) for column in new if column not in read}
+    if strays:
+        if _OTHER_CELLS in cells:
+            strays[_OTHER_CELLS] = cells[_OTHER_CELLS]
+        cells[Unnamed(_OTHER_CELLS)] = as_text(strays)
+
+
+def list_columns(columns: Iterable[str]) -> str:
+    return shorten(", ".join(f"'{shorten(column, 60)}'" for column in columns), 1000)
+
+
+def _why_no_variable(file: Path, wanted: Collection[str], columns: Collection[str]) -> str:
     if not wanted:
         cure = "put $COLUMN in its prompt, or attach a row's file with --attach '$COLUMN'"
         return f"the tasklet reads no variable: {cure}"
     cure = "name them in a header row, with one run a row below it"
     if file.suffix.lower() in WORKBOOKS:
         cure += ", or choose another sheet with --sheet"
+    if columns:
+        cure += f". Its columns are {list_columns(columns)}"
     return f"no row sets a variable of the tasklet ({', '.join(sorted(wanted))}): {cure}"
 
 
-def _as_variables(file: Path, row: Row, names: dict[str, str | None]) -> VariableRow:
+def _as_variables(
+    file: Path, row: Row, names: dict[str, str], unread: tuple[str, ...]
+) -> VariableRow:
     variables: dict[str, str] = {}
     problem = row.problem
     for column, cell in row.cells.items():
-        name = names[column]
+        name = names.get(column)
         if name is None or cell is None or not as_text(cell).strip():
             continue
         if name in variables:
             problem = problem or f"two columns set {name}: keep one"
         problem = problem or unsaved_problem(column, cell)
         variables[name] = as_text(cell)
-    return VariableRow(Place(str(file), row.number), variables, row.cells, problem=problem)
+    blank = frozenset(names.values()).difference(variables)
+    place = Place(str(file), row.number)
+    return VariableRow(place, variables, row.cells, blank, problem, row.skip, unread)
 
 
 def unsaved_problem(column: str, cell: object) -> str | None:
+    if isinstance(cell, Damaged):
+        return f"the cell in '{column}' is damaged: type it again"
     if not isinstance(cell, Unsaved):
         return None
     return f"the formula in '{column}' has no saved value: open the workbook and save it"
@@ -167,7 +239,8 @@ def json_lines(lines: Iterable[str]) -> Iterator[Row]:
             cells = {**json.loads(line)}
             written = as_text(cells) if "\\u" in line else ""
         except (ValueError, TypeError, RecursionError):
-            yield Row(number, {}, f"line {number} is not a JSON object: write one a line")
+            problem = f"line {number} is not a JSON object: write one a line"
+            yield Row(number, {}, problem, RULE if is_rule([line]) else None)
             continue
         whole = make_encodable(written)
         if whole != written:
@@ -191,7 +264,7 @@ def _rows(
     return (
         json_lines(lines)
         if suffix in JSON_LINES
-        else _rows_by_column(read_sheet(lines, expected), notes)
+        else _rows_by_column(read_sheet(lines, expected), expected, notes, {})
     )
 
 
@@ -217,7 +290,7 @@ def _workbook(
                 raise UnreadableFile(f"it has no sheet '{name}': {did_you_mean(name, names)}")
         tables = {}
         for sheet in choices:
-            table = find_sheet(sheet.records(), expected)
+            table = find_sheet(sheet.records(with_addresses=False), expected)
             if table:
                 tables[sheet.name] = table
         best = _choose_sheet(tables, expected)
@@ -227,8 +300,8 @@ def _workbook(
         if name is None and len(names) > 1:
             others = ", ".join(repr(sheet.name) for sheet in sheets if sheet.name != chosen.name)
             notes.append(f"sheet '{chosen.name}' is read, and not {others}: choose with --sheet")
-        yield from _rows_by_column(tables[best], notes)
-        rest = chosen.notes()
+        yield from _rows_by_column(tables[best], expected, notes, chosen.links)
+        rest = chosen.notes(with_hidden_rows=False)
         notes += [shorten(note, 200) for note in islice(rest, _MAX_NOTES)]
         more = sum(1 for _ in rest)
         if more:
@@ -239,14 +312,10 @@ def _choose_sheet(tables: dict[str, Sheet], expected: Collection[str]) -> str:
     """Returns the sheet with the most `expected` columns. A tie would lose rows: it raises."""
     if not tables:
         raise UnreadableFile("it has no header row: name the columns in the first")
-    wanted = set(map(normalise_name, expected))
-    counts = {
-        name: len(wanted.intersection(map(normalise_name, table.header)))
-        for name, table in tables.items()
-    }
+    counts = {name: count_expected(table.header, expected) for name, table in tables.items()}
     most = max(counts.values())
     best = [name for name, count in counts.items() if count == most]
-    if most and len(best) > 1:
+    if any(most) and len(best) > 1:
         raise UnreadableFile(
             f"the sheets {', '.join(map(repr, best))} all have the columns that are read: "
             "put their rows on one sheet, or choose with --sheet"
@@ -254,30 +323,37 @@ def _choose_sheet(tables: dict[str, Sheet], expected: Collection[str]) -> str:
     return best[0]
 
 
-def _spare_name(position: int, taken: Collection[str]) -> str:
-    name = f"column {column_name(position)}"
+def _spare_name(name: str, taken: Collection[str]) -> str:
     while name in taken:
         name += "_"
     return Unnamed(name)
 
 
-def _rows_by_column(table: Sheet, notes: list[str]) -> Iterator[Row]:
+def _rows_by_column(
+    table: Sheet,
+    expected: Collection[str],
+    notes: list[str],
+    links: Mapping[int, Mapping[int, str]],
+) -> Iterator[Row]:
+    """`links` has the addresses that cells link to, by row and position. They get a column."""
     header = [name.strip() for name in table.header]
     counts = Counter(filter(None, header))
     repeated = [name for name, count in counts.items() if count > 1]
     if repeated:
         raise UnreadableFile(f"it has two columns '{repeated[0]}': keep one")
     notes += table.doubts()
-    has_repeat = False
-    for number, texts in table.rows:
+    read = match_columns(counts, expected)
+    used = [place for place, name in enumerate(header) if name in read or name.startswith("$")]
+    for (number, texts), skip in judge_rows(table, used, notes):
         cells: dict[str, Any] = dict.fromkeys(counts)
+        addresses = links.get(number, {})
         for position, text in enumerate(texts):
-            if text.strip():
-                name = header[position] if position < len(header) else ""
-                name = name or _spare_name(position, counts)
-                cells[name] = text if isinstance(text, Unsaved | Number) else text.strip()
-        if texts == table.header and not has_repeat:
-            has_repeat = True
-            notes.append(f"row {number} repeats the header, and is read as a row")
+            if not text.strip():
+                continue
+            name = header[position] if position < len(header) else ""
+            name = name or _spare_name(f"column {column_name(position)}", counts)
+            cells[name] = text if isinstance(text, Unsaved | Number) else text.strip()
+            if position in addresses:
+                cells[_spare_name(f"{name} link", counts)] = addresses[position]
         problem = f"row {number} {texts.problem}" if isinstance(texts, Malformed) else None
-        yield Row(number, cells, problem)
+        yield Row(number, cells, problem, skip)

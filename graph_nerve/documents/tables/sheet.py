@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from graph_nerve.core.errors import UnreadableFile
 from graph_nerve.core.text import shorten
 from graph_nerve.documents.encoding import declared
+from graph_nerve.documents.tables.headers import letters_of, loose_names, normalise_name
 
 
 class Record(NamedTuple):
@@ -23,6 +24,7 @@ class Record(NamedTuple):
 
 Records = Iterator[Record]
 HEADER_WITHIN = 30
+TOTAL = "a total"
 _MAX_CELL = 10_000_000  # So that a quote that is never closed can't fill memory.
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
@@ -43,6 +45,14 @@ class Malformed(list[str]):
         self.problem = problem
 
 
+class NotData(list[str]):
+    """The cells of a row that its workbook shows to be no data, such as a hidden one."""
+
+    def __init__(self, cells: list[str], reason: str) -> None:
+        super().__init__(cells)
+        self.reason = reason
+
+
 class Sheet(NamedTuple):
     """A table's header and rows."""
 
@@ -58,10 +68,6 @@ class Sheet(NamedTuple):
             return []
         text = " / ".join(" ".join(filter(str.strip, cells)) for _, cells in self.above)
         return [f"row {self.header_row} is taken as the header, below {shorten(text, 80)!r}"]
-
-
-def normalise_name(name: str) -> str:
-    return re.sub(r"[\s_-]+", " ", name).strip().casefold()
 
 
 def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
@@ -84,7 +90,6 @@ def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
 
 def read_sheet(lines: Iterator[str], expected: Collection[str]) -> Sheet:
     """Finds a CSV file's delimiter and header, and streams the rows below it."""
-    names = set(map(normalise_name, expected))
     headers: dict[str, Record] = {}
     bad_quotes = None
     for delimiter in ",;\t|":
@@ -95,12 +100,13 @@ def read_sheet(lines: Iterator[str], expected: Collection[str]) -> Sheet:
         except _BadQuotes as problem:  # Quotes make no sense under the wrong delimiter.
             bad_quotes = bad_quotes or problem
         if early:
-            is_list = not names and _is_list(early)
-            headers[delimiter] = early[0] if is_list else _find_header(early, names)
+            is_list = not expected and _is_list(early)
+            headers[delimiter] = early[0] if is_list else _find_header(early, expected)
     if not headers:
         raise bad_quotes or UnreadableFile("it has no header row: name the columns in the first")
     scores = {
-        sign: (_count_expected(header, names), _width(header)) for sign, header in headers.items()
+        sign: (count_expected(header.cells, expected), _width(header))
+        for sign, header in headers.items()
     }
     best = max(scores, key=lambda sign: scores[sign])
     return _split_at(headers[best], _records(lines, best, headers[best]))
@@ -111,15 +117,16 @@ def find_sheet(records: Records, expected: Collection[str]) -> Sheet | None:
     early = list(islice(records, HEADER_WITHIN))
     if not early:
         return None
-    header = _find_header(early, set(map(normalise_name, expected)))
+    header = _find_header(early, expected)
     return _split_at(header, chain(early, records))
 
 
-def _find_header(early: Sequence[Record], expected: set[str]) -> Record:
+def _find_header(early: Sequence[Record], expected: Collection[str]) -> Record:
     """Returns the first row with the most `expected` names, or else the first that is wide."""
-    most = max(_count_expected(record, expected) for record in early)
-    if most:
-        first, *later = (record for record in early if _count_expected(record, expected) == most)
+    counts = {record.number: count_expected(record.cells, expected) for record in early}
+    most = max(counts.values())
+    if any(most):
+        first, *later = (record for record in early if counts[record.number] == most)
         # One cell above a blank row may be a title that happens to be a column's name.
         may_be_title = _width(first) == 1 and first.number + 1 not in dict(early)
         if may_be_title and later and _width(later[0]) > 1:
@@ -136,8 +143,15 @@ def _find_header(early: Sequence[Record], expected: set[str]) -> Record:
     return early[0]
 
 
-def _count_expected(record: Record, expected: set[str]) -> int:
-    return len(expected.intersection(map(normalise_name, filter(None, record.cells))))
+def count_expected(cells: list[str], expected: Collection[str]) -> tuple[int, int]:
+    """Returns how many `expected` names a row has: spelt loosely, and then exactly."""
+    filled = list(filter(None, cells))
+    loose = set(chain.from_iterable(map(loose_names, filled))) - {""}
+    exact = {normalise_name(cell.removeprefix("$")) for cell in filled}
+    return (
+        len(loose.intersection(map(letters_of, expected))),
+        len(exact.intersection(map(normalise_name, expected))),
+    )
 
 
 def _width(record: Record) -> int:
@@ -182,9 +196,13 @@ def _records(lines: Iterator[str], delimiter: str, header: Record | None = None)
             problem = f"is not CSV ({error}): check its quotes"
             if is_long:
                 problem += ", or shorten the cell"
-            if len(written) > 1 or is_long:
+            if len(written) > 1 or (is_long and written[0].count('"') % 2):
                 raise _BadQuotes(f"row {number} {problem}") from None
-            cells = Malformed([written[0].rstrip("\r\n")], problem)
+            line = written[0].rstrip("\r\n")
+            if is_long:
+                line = shorten(line, 200)
+                problem = f"has a cell of over {_MAX_CELL:,} characters: shorten it"
+            cells = Malformed([line], problem)
         if header and number > header.number and any(map(str.strip, cells[len(header.cells) :])):
             if len(header.cells) == 1:  # A plain list, whose commas are text.
                 cells = ["".join(written).rstrip("\r\n")]
