@@ -9,6 +9,7 @@ from graph_nerve.core.errors import TaskletError, UsageError
 from graph_nerve.documents.tables.rows import JSON_LINES, SHEETS, variable_rows
 from graph_nerve.documents.tables.workbook import WORKBOOKS
 from graph_nerve.evals.suite import Case
+from graph_nerve.runs.columns import naming_columns, refuse_misnamed_columns
 from graph_nerve.runs.known_answers import KnownAnswers
 from graph_nerve.runs.options import Options, new_config
 from graph_nerve.runs.untrusted import (
@@ -25,10 +26,16 @@ class ScoredRow(Case, frozen=True):
     """A row with its known answers. Its cells are untrusted, as they are in a batch."""
 
     known: dict[str, Any] = {}
+    columns: tuple[str, ...] = ()
+    unread: tuple[str, ...] = ()
 
     def configure(self, tasklet: Runnable, options: Options) -> tuple[RunConfig, Options]:
         cells = text_of_cells(tasklet, self.variables)
-        config = config_with_untrusted(new_config, tasklet, self.prompt, options, cells, self.blank)
+        refuse_misnamed_columns(tasklet, [*cells, *self.blank], self.unread, options.variables)
+        with naming_columns(self.columns):
+            config = config_with_untrusted(
+                new_config, tasklet, self.prompt, options, cells, self.blank
+            )
         return config, add_untrusted(tasklet, options, cells, self.blank)
 
 
@@ -57,7 +64,7 @@ def read_scored_rows(
     for row in variable_rows(file, wanted, warnings, sheet=sheet, encoding=encoding):
         columns.update(dict.fromkeys(row.cells))
         known = answers.read(row.cells)
-        if not known:
+        if row.skip or not known:
             continue
         if row.problem:  # A score over fewer cases than the sheet has would mislead.
             raise TaskletError(f"{row.place}: {row.problem}")
@@ -67,6 +74,8 @@ def read_scored_rows(
             variables={name: cell for name, cell in row.variables.items() if name in names},
             blank=sorted(row.blank & names),
             known=known,
+            columns=tuple(row.cells),
+            unread=row.unread,
         )
         cases.append(case)
     answers.check_columns(columns)

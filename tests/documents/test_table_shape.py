@@ -158,3 +158,19 @@ def test_a_huge_cell_or_a_very_wide_row_spoils_no_other(space):
     assert [bool(row.problem) for row in rows] == [True, True, False]
     assert list(rows[1].cells) == ["name", "n", "other cells"]
     assert rows[1].cells["other cells"].count('"x"') == 5000
+
+
+def test_a_nul_fails_only_its_row(space):
+    rows = variable_rows(space.write("rows.csv", b"name,n\nAda\0,1\nBo,2\n"), ["NAME"], [])
+    assert [row.problem for row in rows] == ["row 2 holds a NUL character: remove it", None]
+
+
+def test_eval_skips_what_a_batch_skips_and_refuses_a_misnamed_column(space, monkeypatch):
+    monkeypatch.setenv("USER", "operator")
+    space.tasklet(using=["task"], prompt="Greet $USER in $CITY")
+    space.write("rows.csv", "username,city,right\nada,Oslo,hi\nusername,city,right\n")
+    words = "eval", "rows.csv", "-T", "task.yml", "--expect", "result=right", "--json"
+    words += "-G", space.script({"task_complete": "hi"})
+    printed = space.cli(*words)
+    assert (printed.code, "nothing reads 'username'" in printed.err) == (2, True)
+    assert len(space.cli(*words, "-D", "USER=me").json["trials"]) == 1

@@ -152,7 +152,9 @@ def variable_rows(
                 skipped[row.skip].append(row.number)
             pickle.dump(row, spool)
             count += 1
-        if count and not columns:  # No line was a JSON object.
+        if not count:
+            raise TaskletError(f"{file}: it has no rows: write one for each run, below a header")
+        if not columns:  # No line was a JSON object.
             raise TaskletError(
                 f"{file}: {row.problem or 'it has no JSON object: write one a line'}"
             )
@@ -165,7 +167,9 @@ def variable_rows(
         unread = tuple(column for column in columns if column not in names)
         warnings += [f"{file}: the tasklet reads no variable '{column}'" for column in unread]
         if skipped:
-            warnings.append(f"{file}: {_describe_skipped(skipped)}. To run them, add --all-rows")
+            warnings.append(
+                f"{file}: {_describe_skipped(skipped)}. A batch runs them with --all-rows"
+            )
         words = {normalise_name(as_text(cell)).rstrip(":") for cell in row.cells.values()}
         if not row.skip and not all_rows and words.intersection(_SUMS):
             warnings.append(f"{file}:{row.number}: this looks like a total, and is run as a row")

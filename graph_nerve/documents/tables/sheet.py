@@ -26,7 +26,7 @@ Records = Iterator[Record]
 HEADER_WITHIN = 30
 TOTAL = "a total"
 _MAX_CELL = 10_000_000  # So that a quote that is never closed can't fill memory.
-_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+_NOT_TEXT = re.compile("[\ud800-\udfff]")
 
 
 class NotText(UnreadableFile):
@@ -78,7 +78,8 @@ def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
         try:
             with io.TextIOWrapper(raw, encoding, "surrogateescape", newline="") as file:
                 for line in file:
-                    if _NOT_TEXT.search(line):
+                    # A NUL in the first line tells of UTF-16. A later one spoils only its row.
+                    if _NOT_TEXT.search(line) or (not number and "\0" in line):
                         raise UnicodeError
                     number += 1
                     yield line.removeprefix("\ufeff") if number == 1 else line
@@ -209,6 +210,9 @@ def _records(lines: Iterator[str], delimiter: str, header: Record | None = None)
             else:
                 cure = f"put text that holds {delimiter!r} in quotes"
                 cells = Malformed(cells, f"has more cells than the header: {cure}")
+        if any("\0" in line for line in written):
+            shown = [cell.replace("\0", "\N{SYMBOL FOR NULL}") for cell in cells]
+            cells = Malformed(shown, "holds a NUL character: remove it")
         if any(map(str.strip, cells)):
             yield Record(number, cells)
 
