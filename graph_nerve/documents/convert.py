@@ -1,23 +1,25 @@
 """The text of a file: a PDF, an Office document, an e-mail, a web page or plain text."""
 
+import base64
 import csv
 import io
 import json
 import zipfile
 from contextlib import closing
+from functools import partial
 from pathlib import PurePath
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from graph_nerve.core.errors import UnreadableFile
 from graph_nerve.core.text import make_encodable
 from graph_nerve.documents.archive import COMPOUND, Archive
 from graph_nerve.documents.encoding import WEB_PAGES, declared, decode_as
-from graph_nerve.documents.parts import Part, blocks, left_out
+from graph_nerve.documents.parts import Part, ScannedPage, blocks, left_out
 from graph_nerve.documents.process import Converter
 from graph_nerve.documents.tables.workbook import WORKBOOKS, open_workbook
 from graph_nerve.machine.stop import StopSignal
 
-CONVERSION = 2
+CONVERSION = 3
 """Raise it when a reader's text changes, so that indexes read their documents again."""
 MAIL = ".eml"
 DOCUMENTS = (".pdf", MAIL, ".docx", ".pptx", *WORKBOOKS)
@@ -25,12 +27,23 @@ PDF = b"%PDF-"
 _ZIP = b"PK\x03\x04"
 MAX_MARKUP = 30_000_000  # A parsed tree takes some 30 times the memory of its XML or HTML.
 MAX_UNPACKED = 500_000_000
+MAX_SCANS = 50
+_MAX_SCAN_BYTES = 20_000_000
+NO_TEXT = "it has no text: if it is a scan, run OCR on it"
 _SAVE_AS = {
     **dict.fromkeys((".doc", ".odt", ".rtf", ".pages"), ".docx"),
     **dict.fromkeys((".xls", ".xlsb", ".ods", ".numbers"), ".xlsx"),
     **dict.fromkeys((".ppt", ".odp"), ".pptx"),
     ".msg": MAIL,
 }
+
+
+class Document(NamedTuple):
+    """What a model is given of a file."""
+
+    text: str
+    scans: list[tuple[str, bytes]]
+    """Each page that is mainly a picture: its name, as in `page 2 of bill.pdf`, and a JPEG."""
 
 
 def is_document(name: str, start: bytes) -> bool:
@@ -52,7 +65,40 @@ def extract_text(
     if not is_converted(name, data):
         return read_plain_text(data, name)
     with closing(Converter(stop, seconds)) as converter:
-        parts = convert(data, name, converter)
+        return _join(convert(data, name, converter))
+
+
+def read_document(
+    data: bytes, name: str, stop: StopSignal | None = None, seconds: float | None = None
+) -> Document:
+    """Returns what `extract_text` does, and every scanned page as a picture."""
+    if not is_converted(name, data):
+        return Document(read_plain_text(data, name), [])
+    with closing(Converter(stop, seconds)) as converter:
+        (_, text), *scans = converter.run(_read_and_draw, data, name)
+    return Document(text, [(page, base64.b64decode(picture)) for page, picture in scans])
+
+
+def _read_and_draw(data: bytes, name: str) -> list[Part]:
+    """Returns the whole text as one part, and then each scanned page in base64."""
+    scans: list[ScannedPage] = []
+    parts = [("", _join(read_parts(data, name, scans)))]
+    if not scans:
+        return parts
+    from graph_nerve.documents.scans import draw_page
+
+    cure = "split it, or run OCR on it"
+    if len(scans) > MAX_SCANS:
+        raise UnreadableFile(f"it has {len(scans)} scanned pages, over {MAX_SCANS}: {cure}")
+    pictures = [draw_page(scan.pdf, scan.page_index) for scan in scans]
+    if sum(map(len, pictures)) > _MAX_SCAN_BYTES:
+        raise UnreadableFile(f"its scanned pages come to over 20 MB as pictures: {cure}")
+    for scan, picture in zip(scans, pictures, strict=True):
+        parts.append((make_encodable(scan.name), base64.b64encode(picture).decode()))
+    return parts
+
+
+def _join(parts: list[Part]) -> str:
     texts = (f"[{place}]\n{text}" if place else text for place, text in parts)
     return make_encodable("\n\n".join(texts))
 
@@ -82,8 +128,13 @@ def suffix_of(name: str) -> str:
     return PurePath(name).suffix.lower()
 
 
-def read_parts(data: bytes, name: str) -> list[Part]:
-    """Chooses the reader for a file, and runs it. This runs in the converter's process."""
+def read_parts(data: bytes, name: str, scans: list[ScannedPage] | None = None) -> list[Part]:
+    """Chooses the reader for a file, and runs it. This runs in the converter's process.
+
+    The pages that are mainly a picture are added to `scans`.
+    """
+    if scans is None:
+        scans = []
     # Each reader is imported when it is needed, as a process often reads only one file.
     suffix = suffix_of(name)
     if not data:
@@ -93,11 +144,11 @@ def read_parts(data: bytes, name: str) -> list[Part]:
     if data.startswith(PDF) or suffix == ".pdf":
         from graph_nerve.documents.pdf import read_pdf
 
-        parts = read_pdf(data)
+        parts = read_pdf(data, name, scans)
     elif suffix == MAIL:
         from graph_nerve.documents.mail import read_mail
 
-        parts = read_mail(data, read_parts)
+        parts = read_mail(data, partial(read_parts, scans=scans))
     elif suffix in WEB_PAGES:
         from graph_nerve.documents.web import read_html
 
@@ -107,7 +158,7 @@ def read_parts(data: bytes, name: str) -> list[Part]:
     else:
         parts = _read_office(io.BytesIO(data))
     if not any(text.replace(left_out("picture"), "").strip() for _, text in parts):
-        raise UnreadableFile("it has no text: if it is a scan, run OCR on it")
+        raise UnreadableFile(NO_TEXT)
     return parts
 
 

@@ -11,7 +11,20 @@ from graph_nerve.core.text import shorten
 Part = tuple[str, str]
 """A place in a document, such as `page 3`, and its text. The place is empty for a whole one."""
 
+SCAN = "[this page is a scan or a picture]"
+"""The first line of a part that is such a page."""
+
 _MAX_COLUMNS = 1000  # HTML's own limit on a span.
+_MOST_REPEATED = 80  # Characters. A merged cell with more is given once.
+_AS_LEFT, _AS_ABOVE = "[←]", "[↑]"
+
+
+class ScannedPage(NamedTuple):
+    """A page that is still to be drawn. `name` is as in `page 2 of bill.pdf`."""
+
+    name: str
+    pdf: bytes
+    page_index: int
 
 
 class Cell(NamedTuple):
@@ -23,7 +36,7 @@ class Cell(NamedTuple):
 
 
 def table(rows: Sequence[Sequence[Cell]]) -> str:
-    """Writes a Markdown table. A merged cell is repeated in each place that it covers."""
+    """Writes a Markdown table. A short merged cell is repeated in each place that it covers."""
     grid = [row for row in _fill_grid(rows) if row]
     if not any(text for row in grid for text in row.values()):
         return ""
@@ -44,11 +57,23 @@ def _fill_grid(rows: Sequence[Sequence[Cell]]) -> list[dict[int, str]]:
             lines = filter(None, map(str.strip, cell.text.replace("|", "\\|").splitlines()))
             is_title = len(row) == 1 and not grid[top]  # A title is written only once.
             width = 1 if is_title else min(cell.columns, _MAX_COLUMNS)
-            covered = dict.fromkeys(range(left, left + max(width, 1)), "<br>".join(lines))
-            for below in grid[top : top + max(cell.rows, 1)]:
-                below.update(covered)
-            left += len(covered)
+            texts = spread("<br>".join(lines), max(width, 1))
+            grid[top].update(enumerate(texts, left))
+            for below in grid[top + 1 : top + max(cell.rows, 1)]:
+                below.update(enumerate(map(repeat_below, texts), left))
+            left += len(texts)
     return grid
+
+
+def spread(text: str, columns: int) -> list[str]:
+    """Returns what stands in each column of a merged cell."""
+    is_short = len(text) * columns <= _MOST_REPEATED
+    return [text] + [text if is_short else _AS_LEFT] * (columns - 1)
+
+
+def repeat_below(text: str) -> str:
+    """Returns what stands in the later rows of a merged cell."""
+    return text if len(text) <= _MOST_REPEATED else _AS_ABOVE
 
 
 def blocks(texts: Iterable[str]) -> str:

@@ -1,27 +1,30 @@
 """A PDF, page by page: its text, tables, form fields and comments."""
 
 import io
+import math
 import unicodedata
 from bisect import bisect
+from collections import Counter
 from contextlib import closing
 from itertools import groupby, pairwise
 from operator import itemgetter
 from typing import Any
 
 import pdfplumber
-from pypdf import PdfReader
+from pypdf import PdfReader, PdfWriter
 from pypdf.errors import DependencyError, FileNotDecryptedError
 
 from graph_nerve.core.errors import UnreadableFile
-from graph_nerve.documents.parts import Part, attempt, blocks, left_out, note
+from graph_nerve.documents.parts import SCAN, Part, ScannedPage, attempt, blocks, left_out, note
 from graph_nerve.documents.pdf_tables import with_tables
+from graph_nerve.documents.scans import is_scan
 
 _TOP = itemgetter("top")
 _PUSH_BUTTON = 1 << 16
-_NO_TEXT = "[this page has no text: if it is a scan, it needs OCR]"
 
 
-def read_pdf(data: bytes) -> list[Part]:
+def read_pdf(data: bytes, name: str, scans: list[ScannedPage]) -> list[Part]:
+    """Returns the pages, and adds those that are mainly a picture to `scans`."""
     try:
         reader = PdfReader(io.BytesIO(data))
         pages = list(reader.pages)
@@ -34,30 +37,52 @@ def read_pdf(data: bytes) -> list[Part]:
             if not drawn:
                 drawn.extend(pdfplumber.open(io.BytesIO(data)).pages)
             with closing(drawn[index]) as page:
-                return _with_layout(page, plain)
+                angle = _text_angle(page)
+                if not angle:
+                    return _with_layout(page, plain)
+            with pdfplumber.open(_turned(pages[index], angle)) as upright:
+                return _with_layout(upright.pages[0], plain)
         except MemoryError:
             raise
         except Exception:  # pypdf mends more flaws than pdfplumber does.
             return blocks([plain, left_out("layout", "any tables are read as lines")])
 
     parts = []
-    has_text = False
     for index, page in enumerate(pages):
         # pypdf reads prose better, and pdfplumber knows where each word and rule is.
         text = attempt("text", page.extract_text)
-        if text.strip():
-            text = lay_out(index, text)
+        if is_scan(data, index, text):
+            scans.append(ScannedPage(f"page {index + 1} of {name or 'the PDF'}", data, index))
+            texts = [SCAN, text.strip()]
+        elif text.strip():
+            texts = [lay_out(index, text).strip(), attempt("pictures", _pictures, page)]
+        else:
+            texts = []
         marks = attempt("comments and fields", _annotations, page)
-        has_text = has_text or bool(text.strip() or marks)
-        text = text.strip() or attempt("drawing", _without_text, page)
-        pictures = attempt("pictures", _pictures, page)
-        parts.append((f"page {index + 1}", blocks([text, pictures, marks])))
-    if not has_text:
+        parts.append((f"page {index + 1}", blocks([*texts, marks])))
+    if not any(text for _, text in parts):
         return []
     extras = attempt("attached files", _extras, reader)
     if extras:
         parts.append(("notes", extras))
     return parts
+
+
+def _text_angle(page: Any) -> int:
+    """Returns the direction of most of a page's letters, in degrees against the clock."""
+    quarters = Counter(
+        round(math.atan2(char["matrix"][1], char["matrix"][0]) / (math.pi / 2)) % 4
+        for char in page.chars
+    )
+    return 90 * max(range(4), key=lambda quarter: quarters[quarter])
+
+
+def _turned(page: Any, angle: int) -> io.BytesIO:
+    """Returns a PDF of this one page, turned clockwise."""
+    writer, file = PdfWriter(), io.BytesIO()
+    writer.add_page(page, excluded_keys=["/Annots"]).rotate(angle)
+    writer.write(file)
+    return file
 
 
 def _with_layout(page: Any, plain: str) -> str:
@@ -108,13 +133,6 @@ def _mark_struck(chars: list[Any], edges: list[Any]) -> bool:
             letters[-1]["text"] += "~~"
             has_marked = True
     return has_marked
-
-
-def _without_text(page: Any) -> str:
-    """Returns a note, unless the page is blank. Letters may be pictures or filled outlines."""
-    steps = getattr(page.get_contents(), "operations", [])
-    draws = any(step in (b"Do", b"INLINE IMAGE", b"f", b"f*") for _, step in steps)
-    return _NO_TEXT if draws else ""
 
 
 def _pictures(page: Any) -> str:

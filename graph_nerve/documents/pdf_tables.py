@@ -6,11 +6,13 @@ from itertools import pairwise
 from math import inf
 from typing import Any
 
-from graph_nerve.documents.parts import Cell, blocks, table
+from graph_nerve.documents.parts import Cell, blocks, repeat_below, spread, table
 
 _WORDS = {"use_text_flow": True, "x_tolerance_ratio": 0.15, "return_chars": True}
 _SHORT = 25  # Characters. A longer piece may be a line of prose in columns.
 _WRAPPED = 6  # The most lines that are looked through for the rest of a row.
+_Box = tuple[float, float, float, float]
+"""Left, top, right and bottom."""
 _BULLET = re.compile(r"\W|o|\(?\w{1,3}[.)]")
 
 
@@ -174,6 +176,8 @@ def _overlap(first: _Piece, second: _Piece) -> float:
 
 def _aligned(lines: list[_Line]) -> str:
     columns = _columns(lines)
+    if _is_prose(columns, lines):
+        return blocks("\n".join(texts) for texts in _by_column(columns, lines))
     moved = _under_headings(columns, lines)
     rows: list[dict[int, str]] = []
     bottom = -inf
@@ -185,6 +189,22 @@ def _aligned(lines: list[_Line]) -> str:
             column = _nearest(columns, piece)
             rows[-1][moved.get(column, column)] += f" {piece.text}"
     return table([[Cell(text) for text in row.values()] for row in rows])
+
+
+def _by_column(columns: list[_Piece], lines: list[_Line]) -> list[list[str]]:
+    texts: list[list[str]] = [[] for _ in columns]
+    for line in lines:
+        for piece in line.pieces:
+            texts[_nearest(columns, piece)].append(piece.text)
+    return texts
+
+
+def _is_prose(columns: list[_Piece], lines: list[_Line]) -> bool:
+    """Checks for columns of prose that were drawn across: long lines that start in mid-sentence."""
+    return len(lines) >= _WRAPPED and all(
+        sum(len(text) > _SHORT and text[0].islower() for text in texts) > 0.6 * len(texts)
+        for texts in _by_column(columns, lines)
+    )
 
 
 def _under_headings(columns: list[_Piece], lines: list[_Line]) -> dict[int, int]:
@@ -221,20 +241,81 @@ def _plain(lines: list[_Line]) -> str:
     )
 
 
-def _ruled(cells: dict[Any, list[Any]]) -> str:
-    """Writes a ruled table, from the words in each box of (left, top, right, bottom)."""
-    texts = {}
-    for box, words in cells.items():
-        lines: list[_Line] = []
-        for word in words:
-            _add(lines, word)
-        texts[box] = _plain(lines)
+def _ruled(cells: dict[_Box, list[Any]]) -> str:
+    """Writes a ruled table, from the words in each box."""
     xs = sorted({x for left, _, right, _ in cells for x in (left, right)})
-    ys = sorted({y for _, top, _, bottom in cells for y in (top, bottom)})
+    texts = _box_texts(cells, xs)
+    ys = sorted({y for _, top, _, bottom in texts for y in (top, bottom)})
     rows = []
     for top in ys[:-1]:
-        across = [box for box in cells if box[1] <= top < box[3]]
-        row = [next((texts[box] for box in across if box[0] <= x < box[2]), "") for x in xs[:-1]]
+        across = [box for box in texts if box[1] <= top < box[3]]
+        row = ["" for _ in xs[:-1]]
+        for box in across:
+            text = texts[box] if box[1] == top else repeat_below(texts[box])
+            first, end = xs.index(box[0]), xs.index(box[2])
+            if end - first == len(row):  # A title is written only once.
+                row = [text]
+                break
+            row[first:end] = spread(text, end - first)
         if any(row):
-            rows.append([Cell(texts[across[0]])] if len(across) == 1 else list(map(Cell, row)))
+            rows.append([Cell(text) for text in row])
     return table(rows)
+
+
+def _box_texts(cells: dict[_Box, list[Any]], xs: list[float]) -> dict[_Box, str]:
+    """Returns each box's text. A box whose words stand in several columns is cut up.
+
+    Many tables have column rules only in their header, and the body just lines up with them.
+    """
+    columns = [_Piece("", left, right) for left, right in pairwise(xs)]
+    lines = {box: _lines_of(words) for box, words in cells.items()}
+    covered = {box: columns[xs.index(box[0]) : xs.index(box[2])] for box in cells}
+    unruled = [box for box in cells if _has_columns(_by_height(lines[box]), covered[box])]
+    texts = {}
+    for box in cells:
+        # A row with one value shows no columns by itself, so the rows like it decide.
+        is_like_unruled = any((box[0], box[2]) == (other[0], other[2]) for other in unruled)
+        if lines[box] and is_like_unruled:
+            texts |= _cut_up(box, _by_height(lines[box]), covered[box])
+        else:
+            texts[box] = _plain(lines[box])
+    return texts
+
+
+def _lines_of(words: list[Any]) -> list[_Line]:
+    lines: list[_Line] = []
+    for word in words:
+        _add(lines, word)
+    return lines
+
+
+def _by_height(lines: list[_Line]) -> list[_Line]:
+    """Returns one line for each height, from the top, in whatever order they were drawn."""
+    joined: list[_Line] = []
+    for line in sorted(lines, key=lambda line: line.bottom):
+        if not joined or line.bottom - joined[-1].bottom > line.size / 2:
+            joined.append(_Line(line.bottom, line.size, []))
+        joined[-1].pieces += line.pieces
+    return joined
+
+
+def _has_columns(lines: list[_Line], columns: list[_Piece]) -> bool:
+    """Checks for a line whose pieces are in different columns, and cross no column's edge."""
+    return any(
+        len({_nearest(columns, piece) for piece in line.pieces}) > 1
+        and all(
+            sum(_overlap(column, piece) > line.size for column in columns) <= 1
+            for piece in line.pieces
+        )
+        for line in lines
+    )
+
+
+def _cut_up(box: _Box, lines: list[_Line], columns: list[_Piece]) -> dict[_Box, str]:
+    """Returns a box for each line and column."""
+    ys = [box[1], *(line.bottom for line in lines[:-1]), box[3]]
+    texts = {}
+    for line, (top, bottom) in zip(lines, pairwise(ys), strict=True):
+        for column, pieces in zip(columns, _by_column(columns, [line]), strict=True):
+            texts[column.left, top, column.right, bottom] = " ".join(pieces)
+    return texts

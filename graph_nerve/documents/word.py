@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from graph_nerve.documents.drawings import equation, graphic
 from graph_nerve.documents.numbering import Numbering
@@ -16,7 +16,7 @@ from graph_nerve.documents.office_xml import (
     tag,
     value,
 )
-from graph_nerve.documents.parts import Cell, attempt, blocks, left_out, note, table
+from graph_nerve.documents.parts import Cell, attempt, blocks, left_out, note, repeat_below, table
 
 _CHARACTERS = {"tab": "\t", "ptab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
 _CHANGES = {"ins": "inserted", "moveTo": "inserted", "del": "deleted", "moveFrom": "deleted"}
@@ -69,6 +69,8 @@ class _Text:
     def __init__(self, member: Member, numbering: Numbering) -> None:
         self._member = member
         self._numbering = numbering
+        self._instructions: list[str] = []
+        """The instruction of each field that has begun and not ended."""
 
     def inside(self, node: Node) -> str:
         return re.sub(r"\n{3,}", "\n\n", self._children(node)).strip("\n")
@@ -101,6 +103,12 @@ class _Text:
                 return next(filter(None, map(self._children, node)), "")
             case "hyperlink" if address := self._member.target(link_id(node)):
                 return f"[{self._children(node)}]({address})"
+            case "fldSimple" if address := _link_address(value(node, name="instr")):
+                return f"[{self._children(node)}]({address})"
+            case "instrText" if self._instructions:
+                self._instructions[-1] += node.text or ""
+            case "fldChar":
+                return self._field_edge(value(node, name="fldCharType")) + self._children(node)
             case "footnoteReference" | "endnoteReference" | "commentReference":
                 return f"[{name.removesuffix('Reference')} {value(node, name='id')}]"
             case "txbxContent":
@@ -123,6 +131,17 @@ class _Text:
                 return left_out("embedded object", value(node, "OLEObject", "ProgID"))
         return self._children(node)
 
+    def _field_edge(self, edge: str) -> str:
+        """A field is a row of runs: `begin`, its instruction, `separate`, its text and `end`."""
+        if edge == "begin":
+            self._instructions.append("")
+        elif edge == "separate" and self._instructions:
+            return "[" if _link_address(self._instructions[-1]) else ""
+        elif edge == "end" and self._instructions:
+            address = _link_address(self._instructions.pop())
+            return f"]({address})" if address else ""
+        return ""
+
     def _table(self, node: Node) -> str:
         rows: list[list[Cell]] = []
         above: dict[int, str] = {}
@@ -133,9 +152,11 @@ class _Text:
                 text = self.inside(cell)
                 span = int(value(cell, "tcPr/gridSpan", default="1"))
                 if _continues(cell, "vMerge"):
-                    text = above.get(column, text)
+                    text = repeat_below(above.get(column, text))
                 elif _continues(cell, "hMerge") and cells:
-                    text = cells[-1].text
+                    merged = cells.pop()
+                    column -= merged.columns
+                    text, span = merged.text, merged.columns + span
                 above[column] = text
                 cells.append(Cell(text, span))
                 column += span
@@ -144,17 +165,33 @@ class _Text:
 
 
 def _mark(node: Node) -> str:
-    """Returns the template that marks a run as changed, struck out or raised."""
+    """Returns the template that marks a run as changed, unfilled, struck out or raised."""
     if tag(node) in _CHANGES:
         return f"[{_CHANGES[tag(node)]}: {{}}]"
     if tag(node) != "r":
         return "{}"
+    if is_on(next(node.iterancestors("{*}sdt"), None), "sdtPr/showingPlcHdr"):
+        return "[not filled in: {}]"
     if is_on(node, "rPr/strike") or is_on(node, "rPr/dstrike"):
         return "~~{}~~"
     is_raised = value(node, "rPr/vertAlign") == "superscript" or (
         value(node, "rPr/position", default="0")[0] not in "-0" and value(node, "rPr/sz")
     )
     return "^{}" if is_raised and node.findtext("{*}t") else "{}"
+
+
+def _link_address(instruction: str) -> str:
+    """Returns the address in a `HYPERLINK` field. A link within the document has none."""
+    words = [quoted or bare for quoted, bare in re.findall(r'"([^"]*)"|(\S+)', instruction)]
+    if not words or words[0].upper() != "HYPERLINK":
+        return ""
+    address = anchor = ""
+    for before, word in pairwise(words):
+        if before == "\\l":
+            anchor = f"#{word}"
+        elif before not in ("\\o", "\\t") and not re.fullmatch(r"\\.", word):
+            address = address or word.replace("\\\\", "\\")
+    return address + anchor if address else ""
 
 
 def _own(node: Node, name: str) -> Iterator[Node]:

@@ -12,7 +12,12 @@ from graph_nerve.prompt.intake import take_in_turns
 from graph_nerve.prompt.long_input import read_latest_message, read_long_messages
 from graph_nerve.prompt.news import add_news
 from graph_nerve.prompt.notes import AskForPart
-from graph_nerve.prompt.pictures import drop_old_pictures, has_too_many_pictures
+from graph_nerve.prompt.pictures import (
+    CANNOT_SEE,
+    drop_old_pictures,
+    has_too_many_pictures,
+    needed_pictures,
+)
 from graph_nerve.prompt.results import can_be_read_again
 
 
@@ -20,6 +25,8 @@ def prepare_window(draft: Draft, ask_for_notes: AskForNotes, ask_for_part: AskFo
     """Returns a draft that is up to date and fits. Raises `SetupError` if none can fit."""
     has_new_message = bool(draft.window["unread"])
     draft = take_in_turns(draft)
+    if needed_pictures(draft.agent, draft.window) and not draft.agent.model().has_vision:
+        raise SetupError(f"{draft.agent.model().name}: {CANNOT_SEE}")
     draft = add_news(draft, has_new_message=has_new_message)
     draft = _thin_pictures(draft)
     if draft.has_stale_system_prompt or draft.agent.run.settings.live_prompt:

@@ -14,6 +14,7 @@ from graph_nerve.core.events import Attachment, Notice
 from graph_nerve.core.state import Window
 from graph_nerve.models.history import filler
 from graph_nerve.prompt.draft import Draft
+from graph_nerve.prompt.pictures import may_go_on_unseen
 from graph_nerve.prompt.render import task_prompt
 from graph_nerve.prompt.window import (
     answer_every_call,
@@ -101,7 +102,8 @@ def _adopt_message(
             adopted.response_metadata[_ATTACHED] = quoted
     if pictures:
         adopted.additional_kwargs = {"pictures": pictures}
-        if not agent.model().has_vision:
+        is_optional = message.type == "tool" or may_go_on_unseen(agent, window)
+        if is_optional and not agent.model().has_vision:
             _warn_once(agent, pictures[0], "this model can't see pictures: name another with -G")
     return adopted
 

@@ -5,13 +5,32 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage
 
+from graph_nerve.agent import Agent
+from graph_nerve.core.state import Window
 from graph_nerve.machine.run_log import RunLog, data_url
+from graph_nerve.prompt.window import is_from_user
 
 _MOST, _KEPT_BY_A_CUT = 5, 3
+CANNOT_SEE = (
+    "this model can't see pictures, and the task has a picture or a scanned page: "
+    "name a model with vision with -G, or run OCR on the file and attach the result"
+)
 
 
 def pictures_of(*messages: BaseMessage) -> list[str]:
     return [name for message in messages for name in message.additional_kwargs.get("pictures", [])]
+
+
+def may_go_on_unseen(agent: Agent, window: Window) -> bool:
+    """Checks for a chat, where a person reads the reply. A task needs all of its pictures."""
+    return window["is_chat"] and (agent.run.config.in_terminal or not agent.tasklet.output)
+
+
+def needed_pictures(agent: Agent, window: Window) -> list[str]:
+    """Returns the pictures that no request may go without."""
+    if may_go_on_unseen(agent, window):
+        return []
+    return pictures_of(*filter(is_from_user, window["messages"]))
 
 
 def _droppable(messages: Sequence[BaseMessage]) -> list[int]:
@@ -21,13 +40,20 @@ def _droppable(messages: Sequence[BaseMessage]) -> list[int]:
     return [place for place in places if place != attached]
 
 
+def _oldest(messages: Sequence[BaseMessage]) -> list[int]:
+    """Returns the places that a cut takes a picture from. The latest step with any keeps all."""
+    places = _droppable(messages)
+    replies = [place for place in range(max(places, default=0)) if messages[place].type == "ai"]
+    return [place for place in places[:-_KEPT_BY_A_CUT] if place < max(replies, default=0)]
+
+
 def has_too_many_pictures(messages: Sequence[BaseMessage]) -> bool:
-    return len(_droppable(messages)) > _MOST
+    return len(_droppable(messages)) > _MOST and bool(_oldest(messages))
 
 
 def drop_old_pictures(messages: Sequence[AnyMessage]) -> list[AnyMessage]:
     kept = list(messages)
-    for place in _droppable(messages)[:-_KEPT_BY_A_CUT]:
+    for place in _oldest(messages):
         oldest, *rest = pictures_of(kept[place])
         text = f"{kept[place].text}\n[{oldest} is not shown, to make room for newer pictures.]"
         fields = {"content": text, "additional_kwargs": {"pictures": rest}}
@@ -62,13 +88,13 @@ def attach_pictures(
 
 
 def guess_refused(
-    messages: Sequence[BaseMessage], left_out: Sequence[str], *, are_too_many: bool
+    messages: Sequence[BaseMessage], exempt: Sequence[str], *, are_too_many: bool
 ) -> Iterator[Sequence[str]]:
     """Yields the pictures to try a refused request without, since few servers name the one.
 
     Those are the newest, and then all. If there are too many, the oldest go, one more each time.
     """
-    names = [name for name in dict.fromkeys(pictures_of(*messages)) if name not in left_out]
+    names = [name for name in dict.fromkeys(pictures_of(*messages)) if name not in exempt]
     if are_too_many:
         yield from (names[:count] for count in range(1, len(names) + 1))
         return

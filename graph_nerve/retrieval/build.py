@@ -193,7 +193,7 @@ class Build:
                 passages += [(name, passage) for passage in kept or reader.read(name, path)]
             except UnreadableFile as problem:
                 skipped[name] = str(problem)
-        for note in reader.table_notes:
+        for note in reader.notes:
             self.notify(note)
         return passages, skipped
 

@@ -9,12 +9,13 @@ from graph_nerve.core.text import make_encodable, shorten
 from graph_nerve.documents.convert import (
     DOCUMENTS,
     MAIL,
+    NO_TEXT,
     convert,
     is_converted,
     notebook_text,
     read_plain_text,
 )
-from graph_nerve.documents.parts import Part, explain_damage
+from graph_nerve.documents.parts import SCAN, Part, explain_damage
 from graph_nerve.documents.process import Converter
 from graph_nerve.documents.tables.workbook import WORKBOOKS
 from graph_nerve.machine.stop import StopSignal
@@ -25,6 +26,7 @@ from graph_nerve.spec.integrations import Rag
 PROSE = (".txt", ".md", ".markdown", ".rst")
 NOTEBOOK = ".ipynb"
 _BLOCK = 1 << 20
+_NAMED_PAGES = 10
 
 
 def digest(path: Path) -> str:
@@ -62,7 +64,7 @@ class Reader:
         self._rag = rag
         self._stop = stop
         self._seen_rows: set[str] = set()
-        self.table_notes: list[str] = []
+        self.notes: list[str] = []
         self._converter = Converter(stop)
 
     def close(self) -> None:
@@ -76,7 +78,7 @@ class Reader:
                 if path.suffix.lower() in TABLES:
                     parts = self._table(name, path)
                 else:
-                    parts = self._parts(path)
+                    parts = self._without_scans(name, self._parts(path))
             except OSError as error:
                 raise UnreadableFile(error.strerror or shorten(str(error), 200)) from error
             return [
@@ -95,12 +97,26 @@ class Reader:
         text = read_plain_text(data, path.name).replace("\r", "\n")
         return [("", text)] if suffix in PROSE else list(split_lines(text, self._rag.chunk_size))
 
+    def _without_scans(self, name: str, parts: list[Part]) -> list[Part]:
+        """Notes the pages that are pictures, and keeps only what text they have."""
+        places = [place for place, text in parts if place and text.startswith(SCAN)]
+        if not places:
+            return parts
+        parts = [(place, text.removeprefix(SCAN).lstrip("\n")) for place, text in parts]
+        if not any(text for _, text in parts):
+            raise UnreadableFile(NO_TEXT)
+        named = ", ".join(places[:_NAMED_PAGES])
+        if len(places) > _NAMED_PAGES:
+            named += f" and {len(places) - _NAMED_PAGES} more"
+        self.notes.append(f"{name}: skipped the scans on {named}: run OCR on it")
+        return parts
+
     def _table(self, name: str, path: Path) -> list[Part]:
         """Returns the rows that no earlier table had, as far as `limit` leaves room."""
         room = self._rag.limit - len(self._seen_rows) if self._rag.limit else None
         at_limit = f"rows are left out, as the index has reached its limit of {self._rag.limit}"
         if room == 0:
-            self.table_notes.append(f"{name}: {at_limit}")
+            self.notes.append(f"{name}: {at_limit}")
             return []
         found: dict[str, str] = {}
         notes: list[str] = []
@@ -112,7 +128,7 @@ class Reader:
                 break
             found[text] = place
         self._seen_rows.update(found)
-        self.table_notes += [f"{name}: {note}" for note in notes]
+        self.notes += [f"{name}: {note}" for note in notes]
         return [(place, text) for text, place in found.items()]
 
     def _table_rows(self, path: Path, notes: list[str]) -> Iterable[Part]:

@@ -105,6 +105,62 @@ def test_lists_and_prose_in_columns_are_not_tables():
     assert "|" not in text and text.splitlines()[:20] == lines
 
 
+@pytest.mark.parametrize("has_row_rules", [False, True])
+@pytest.mark.parametrize("by_column", [False, True])
+def test_a_pdf_table_with_column_rules_only_in_its_header(has_row_rules, by_column):
+    rules = [f"{10 + 70 * x} 350 70 20 re S" for x in range(3)] + ["10 290 210 60 re S"]
+    if has_row_rules:
+        rules += [f"10 {y} m 220 {y} l S" for y in (310, 330)]
+    drawing = " ".join([pdf_table(LEDGER, False, by_column), *rules])
+    assert grid(read(drawn_pdf(drawing), "a.pdf")) == LEDGER
+
+
+@pytest.mark.parametrize("is_ruled", [False, True])
+@pytest.mark.parametrize(
+    ("matrix", "page_angle"),
+    [("0 1 -1 0 400 0", 0), ("0 -1 1 0 0 400", 0), ("-1 0 0 -1 400 400", 0), ("1 0 0 1 0 0", 90)],
+)
+def test_a_table_on_a_sideways_page_keeps_its_empty_cells(is_ruled, matrix, page_angle):
+    writer = PdfWriter(io.BytesIO(drawn_pdf(f"{matrix} cm {pdf_table(LEDGER, is_ruled)}")))
+    writer.pages[0].rotate(page_angle)
+    writer.write(file := io.BytesIO())
+    assert grid(read(file.getvalue(), "a.pdf")) == LEDGER
+
+
+def test_columns_of_prose_that_are_drawn_across_are_read_down():
+    lines = [f"line {n} of a story that goes on" for n in range(10, 30)]
+    words = [(10 + n // 10 * 200, 300 - n % 10 * 12, line) for n, line in enumerate(lines)]
+    text = read(drawn_pdf(drawn(*sorted(words, key=lambda word: -word[1]))), "a.pdf")
+    assert [line for line in text.splitlines() if line] == lines
+
+
+def test_a_long_merged_cell_is_given_once():
+    terms = "The tenant pays for all repairs. " * 3 + "Signed."
+    wide = '<w:gridSpan w:val="2"/>'
+    first = cell(terms, f'{wide}<w:vMerge w:val="restart"/>')
+    body = table([first, "1"], [cell("", f"{wide}<w:vMerge/>"), "2"])
+    assert grid(word(body)) == [[terms, "[←]", "1"], ["[↑]", "[↑]", "2"]]
+    page = f"<table><tr><td rowspan=2 colspan=2>{terms}<td>1<tr><td>2"
+    assert grid(html(page)) == [[terms, "[←]", "1"], ["[↑]", "[←]", "2"]]
+
+
+def test_an_unfilled_word_field_is_marked():
+    control = "<w:sdt><w:sdtPr><w:showingPlcHdr/></w:sdtPr><w:sdtContent>{}</w:sdtContent></w:sdt>"
+    for body in paragraph(control.format(run("Name"))), control.format(paragraph("Name")):
+        assert word(body) == "[not filled in: Name]"
+
+
+def test_a_word_link_field_keeps_its_address():
+    edge = '<w:r><w:fldChar w:fldCharType="{}"/></w:r>'.format
+    code = "<w:r><w:instrText>{}</w:instrText></w:r>".format
+    start = edge("begin") + code(' HYPERLINK "https://a.exa') + code(r'mple/b" \l "c" \o "Tip"')
+    in_runs = start + edge("separate") + run("Terms") + edge("end")
+    simple = f'<w:fldSimple w:instr="HYPERLINK https://a.example/b#c">{run("Terms")}</w:fldSimple>'
+    for link in in_runs, simple:
+        assert word(paragraph(link)) == "[Terms](https://a.example/b#c)"
+        assert grid(word(table([paragraph(link), "1"]))) == [[word(paragraph(link)), "1"]]
+
+
 def test_a_power_is_not_run_into_its_number():
     raised = run("10") + run("3", '<w:vertAlign w:val="superscript"/>')
     assert word(paragraph(raised)) == html("10<sup>3</sup>") == "10^3"
@@ -130,7 +186,7 @@ def test_a_page_with_no_text_is_noted():
     writer.append(io.BytesIO(drawn_pdf("10 10 50 50 re f")))
     writer.write(file := io.BytesIO())
     pages = dict(read_parts(file.getvalue(), "a.pdf"))
-    assert pages["page 2"] == "" and "OCR" in pages["page 3"]
+    assert pages["page 2"] == "" and "is a scan" in pages["page 3"]
 
 
 def test_an_integral_and_an_unknown_form_cost_no_equation():

@@ -44,13 +44,18 @@ def test_only_the_picture_that_is_too_large_is_left_out(space, vendors, look, mo
     assert "exceeds 5 MB" in notice.text
 
 
-def test_the_newest_pictures_are_left_out_together_and_each_is_named(space, vendors, look):
-    files = [space.write(f"{n}.png", picture) for n, picture in enumerate([PNG, WIDE, HEAVY])]
-    vendors.script(END, END)
-    played = space.play(generator=vendors.generator(*CLAUDE), attach=files)
-    assert (len(vendors.requests), pictures_in(vendors.requests[-1].body)) == (2, [])
-    assert json.dumps(vendors.requests[-1].body).count("the server refused it") == 3
+def test_the_newest_pictures_are_left_out_together_and_each_is_named(space, server, look):
+    server.script([look(PNG), look(WIDE), look(HEAVY)], error(400, "Could not process image"), END)
+    played = space.play(generator=server.generator())
+    assert (len(server.requests), pictures_in(server.requests[-1].body)) == (3, [])
+    assert json.dumps(server.requests[-1].body).count("the server refused it") == 3
     assert len(played.of("notice")) == 3
+
+
+def test_a_refusal_of_an_actions_picture_keeps_the_tasks_own(space, vendors, look):
+    vendors.script(look(HEAVY), END, END)
+    played = space.play(generator=vendors.generator(*CLAUDE), attach=[space.write("my.png", PNG)])
+    assert (played.run.status, pictures_in(vendors.requests[-1].body)) == ("complete", [PNG])
 
 
 @pytest.mark.parametrize(

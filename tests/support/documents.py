@@ -139,3 +139,17 @@ def pdf_table(rows, is_ruled, by_column=False):
         f"BT /F 10 Tf {x + 3} {y + 6} Td ({text}) Tj ET" + f" {x} {y} 70 20 re S" * is_ruled
         for x, y, text in (sorted(cells, key=lambda one: one[0]) if by_column else cells)
     )
+
+
+def scan(stamp="", shade=0, size=400):
+    """The drawing of a page that is one picture, with `stamp` as text on it."""
+    picture = f"BI /W 2 /H 1 /CS /G /BPC 8 /F /AHx ID {shade:02x}ff> EI"
+    return f"q {size} 0 0 {size} 0 0 cm {picture} Q BT /F 8 Tf 10 10 Td ({stamp}) Tj ET"
+
+
+def drawn_pages(*drawings):
+    writer = PdfWriter()
+    for drawing in drawings:
+        writer.append(io.BytesIO(drawn_pdf(drawing)))
+    writer.write(file := io.BytesIO())
+    return file.getvalue()

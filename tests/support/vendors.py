@@ -319,7 +319,7 @@ def _prefix(body, end):
 
 
 def pictures_in(body):
-    found = re.findall(r'(?:base64,|"data": ")(iVBOR[^"]+)', json.dumps(body))
+    found = re.findall(r'(?:base64,|"data": ")((?:iVBOR|/9j/)[^"]+)', json.dumps(body))
     return [base64.b64decode(one) for one in found]
 
 

@@ -24,7 +24,7 @@ from graph_nerve.core.errors import SetupError, UnreadableFile
 from graph_nerve.core.outcome import Excerpt, Outcome, Refusal, failure
 from graph_nerve.core.text import count_tokens
 from graph_nerve.core.values import MAX_BYTES, MIDDLE_NOT_READ
-from graph_nerve.documents.convert import extract_text, is_document
+from graph_nerve.documents.convert import is_document, read_document
 from graph_nerve.documents.encoding import declared, decode_as
 from graph_nerve.documents.process import TooSlow
 
@@ -53,10 +53,8 @@ def _read_open_file(
     if picture_file(start):
         return _show_picture(read_whole(file, name), name, context), View(is_converted=True)
     if is_document(name, start):
-        text = extract_text(read_whole(file, name), name, context.stop, context.timeout)
-        if by_lines:
-            text = _number(context.mask(text), "", offset, limit, context)[0]
-        return Outcome(content=text), View(is_converted=True)
+        outcome = _show_document(read_whole(file, name), name, context, offset, limit)
+        return outcome, View(is_converted=True)
     text, warning = _read_text(file, start, name, is_whole=by_lines)
     masked = context.mask(text)  # Masked first: line numbers would break up a secret of many lines.
     if by_lines:
@@ -90,6 +88,19 @@ def _show_picture(data: bytes, name: str, context: CallContext) -> Outcome:
         raise Refusal(f"{name} is a picture larger than 15 MB, too large to show.")
     saved = str(save_picture(data, context.log))
     return Outcome(content=f"[{saved}]", pictures=[saved], show_pictures=True)
+
+
+def _show_document(
+    data: bytes, name: str, context: CallContext, offset: int, limit: int
+) -> Outcome:
+    """The scanned pages are listed first. A range of lines shows those that it lists."""
+    text, scans = read_document(data, name, context.stop, context.timeout)
+    saved = [(page, str(save_picture(picture, context.log))) for page, picture in scans]
+    text = "".join(f"[{page} is {picture}]\n" for page, picture in saved) + text
+    if offset or limit:
+        text = _number(context.mask(text), "", offset, limit, context)[0]
+    pictures = [picture for _, picture in saved if picture in text]
+    return Outcome(content=text, pictures=pictures, show_pictures=bool(pictures))
 
 
 def _read_ends(file: BinaryIO, start: bytes) -> bytes:

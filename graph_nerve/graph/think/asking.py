@@ -21,7 +21,7 @@ from graph_nerve.prompt.fit import prepare_window
 from graph_nerve.prompt.formats.base import Reply
 from graph_nerve.prompt.formats.choice import first_format, format_without_actions, next_format
 from graph_nerve.prompt.known import checksum
-from graph_nerve.prompt.pictures import pictures_of
+from graph_nerve.prompt.pictures import needed_pictures, pictures_of
 
 
 def ask_model(agent: Agent, state: State, key: str) -> Step:
@@ -132,6 +132,7 @@ def _send(state: State, draft: Draft, requester: Requester) -> tuple[Reply, Draf
     requester.edit = edit | {"model": profile["identity"]} if edit else edit
     requester.call_format = profile["call_format"]
     requester.pictures = pictures_of(draft.window["messages"][0])
+    requester.needed_pictures = needed_pictures(agent, draft.window)
     requester.endings = [name for name, action in draft.prompt.actions.items() if action.ends]
     prompt = assist.apply(agent, draft.state, draft.prompt, requester)
     reply = draft.call_format.reply(prompt, requester)

@@ -30,7 +30,7 @@ from graph_nerve.models.model import LEFT_OUT, REPAIRS, ChatRequest, NeedsRepair
 from graph_nerve.models.prices import cached_tokens
 from graph_nerve.models.replies import refusal_in, stop_reason, without_reasoning
 from graph_nerve.prompt.notes import PartReply
-from graph_nerve.prompt.pictures import attach_pictures, guess_refused, pictures_of
+from graph_nerve.prompt.pictures import CANNOT_SEE, attach_pictures, guess_refused, pictures_of
 from graph_nerve.spec.limits import Limits
 
 
@@ -64,6 +64,8 @@ class Requester:
         self.call_format = "text"
         self.pictures: list[str] = []
         """The pictures of a request's first message."""
+        self.needed_pictures: list[str] = []
+        """The task's own pictures. A request fails rather than go without one."""
         self.endings: list[str] = []
         self.edit, self.edit_key = WindowEdit(), ""
         """The edit of the window that is stored with the next request, and that event's key."""
@@ -216,14 +218,19 @@ class Requester:
             try:
                 reply = with_retries(attempt, retries, self.sleep, self.notify)
             except NeedsRepair as refused:
+                if str(refused) == "no_pictures" and self.needed_pictures:
+                    raise ProviderFault("fatal", f"{self.model.name}: {CANNOT_SEE}") from refused
                 self._repair(str(refused), REPAIRS[str(refused)])
             except PictureRefused as refused:
+                exempt = [*self.model.left_out, *self.needed_pictures]
                 guesses = guesses or guess_refused(
-                    request.messages, self.model.left_out, are_too_many=refused.are_too_many
+                    request.messages, exempt, are_too_many=refused.are_too_many
                 )
                 suspects, why = next(guesses, ()), why or str(refused)
                 if not suspects:
-                    raise
+                    cure = "attach fewer or smaller pictures, or name another model with -G"
+                    problem = f"the pictures can't be sent, because of {refused}: {cure}"
+                    raise ProviderFault("fatal", f"{self.model.name}: {problem}") from refused
             except (ProviderFault, Halt, AgentLimitReached, KeyboardInterrupt) as error:
                 is_asked_again = getattr(error, "kind", "fatal") not in ("fatal", "transient")
                 if self._has_abandoned and not is_asked_again:
@@ -247,6 +254,8 @@ class Requester:
 
     def _with_pictures(self, request: ChatRequest, suspects: Sequence[str]) -> ChatRequest:
         def why_left_out(name: str) -> str:
+            if name in self.needed_pictures:
+                return ""
             if name in (*self.model.left_out, *suspects):
                 return "the server refused it: it may be too large, damaged or one too many"
             return "" if self.model.has_vision else "you can't see pictures"
