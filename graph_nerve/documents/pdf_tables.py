@@ -271,7 +271,7 @@ def _box_texts(cells: dict[_Box, list[Any]], xs: list[float]) -> dict[_Box, str]
     lines = {box: _lines_of(words) for box, words in cells.items()}
     covered = {box: columns[xs.index(box[0]) : xs.index(box[2])] for box in cells}
     unruled = [box for box in cells if _has_columns(_by_height(lines[box]), covered[box])]
-    texts = {}
+    texts: dict[_Box, str] = {}
     for box in cells:
         # A row with one value shows no columns by itself, so the rows like it decide.
         is_like_unruled = any((box[0], box[2]) == (other[0], other[2]) for other in unruled)

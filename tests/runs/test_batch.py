@@ -131,8 +131,8 @@ def test_a_picture_refused_in_one_row_is_sent_in_the_next(space, server):
     space.write("rows.csv", "word\na\nb\n")
     server.script(error(400, "unknown variant `image_url`"), END, END)
     words = ["--each", "rows.csv", "--attach", space.write("dot.png", PNG)]
-    assert space.cli("run", "task.yml", "-G", server.generator(), *words).code == 0
-    assert ["data:image" in one.text for one in server.requests] == [True, False, True]
+    assert space.cli("run", "task.yml", "-G", server.generator(), *words).code == 3
+    assert ["data:image" in request.text for request in server.requests] == [True, True]
 
 
 def test_thinking_refused_in_one_row_is_sent_back_in_the_next(space, vendors):
