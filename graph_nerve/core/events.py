@@ -414,6 +414,14 @@ class HistoryCut(BaseEvent):
     """How many steps were dropped. With none, the latest was only shortened."""
     summary: str | None = None
     """The model's summary of all that has been dropped, if it has just written one."""
+    kept_messages: int = 0
+    """How many of the user's messages and answers the system prompt now quotes."""
+    moved_messages: int = 0
+    """How many more there are, which only `read_output` shows."""
+    kept_calls: int = 0
+    """How many of the calls that have been cut the system prompt now lists."""
+    moved_calls: int = 0
+    """How many more there are, which only `read_output` lists."""
 
 
 class Notice(BaseEvent):

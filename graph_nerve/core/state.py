@@ -56,6 +56,8 @@ class Window(WindowFields, total=False):
     """Only in an update: messages to append."""
     unread: list[list[AnyMessage]]
     """The public messages of each turn that has begun since the last request."""
+    first_message: str | None
+    """The id of the public message that began the task."""
     opening: str
     """The output of the tasklet's `start_with`, which goes before the task."""
     heard: tuple[str | None, int]

@@ -25,6 +25,10 @@ class WindowFields(TypedDict, total=False):
     """The system messages among the public ones."""
     summary: str
     """The model's notes on the history that has been cut."""
+    cut_words: str
+    """The user's own words in the history that has been cut."""
+    cut_calls: str
+    """A list of the calls that have been cut."""
     pin_sections: dict[str, str]
     """What the system prompt has shown of the pinned outputs since the last cut."""
     found: Found

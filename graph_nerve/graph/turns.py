@@ -37,6 +37,7 @@ def begin_turn(
         first_said = said[0] if said else ""
         window = _empty_window(agent.task(first_said or "-", agent.scope.variables(state)))
         window["unread"] = [messages]
+        window["first_message"] = messages[0].id if messages else None
         update |= State(step=0, usage=Usage().model_dump(), memory=_load_memories(agent))
     else:
         known = known_after_telling(state, state | update)  # The message itself is the new goal.

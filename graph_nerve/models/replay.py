@@ -25,6 +25,7 @@ class Replay(BaseChatModel):
     replies: list[AIMessage]
     in_branches: dict[str, AIMessage] = {}
     """A recording's replies by key, where branches took them in an order that won't repeat."""
+    is_recording: bool = False
 
     @classmethod
     def of(cls, file: Path) -> Self:
@@ -34,7 +35,7 @@ class Replay(BaseChatModel):
         recorded = _read_recording(file)
         in_branches = {event.key: reply for event, reply in recorded if event.branch}
         replies = [reply for _, reply in recorded]
-        return cls(source=str(file), replies=replies, in_branches=in_branches)
+        return cls(source=str(file), replies=replies, in_branches=in_branches, is_recording=True)
 
     @property
     def _llm_type(self) -> str:
@@ -108,7 +109,8 @@ def _read_recording(file: Path) -> list[tuple[ModelReplied, AIMessage]]:
                 event = EVENT.validate_json(line) if line.strip() else None
             except ValidationError:
                 raise TaskletError(f"{file}:{number}: not an event: record the run again") from None
-            if isinstance(event, ModelReplied) and event.key:  # No key: the reply went unused.
+            # A reply with no key went unused. Notes are left out, as a replay may cut elsewhere.
+            if isinstance(event, ModelReplied) and event.key and event.purpose != "summary":
                 calls = [(call["name"], call["args"]) for call in event.calls if call["name"]]
                 replies.append((event, _message(event.text, calls)))
     return replies

@@ -1,20 +1,23 @@
-"""Compaction: cutting the oldest steps from a full window, and having the model take notes."""
+"""Compaction: cutting the oldest steps from a full window, and choosing what outlasts them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from langchain_core.messages import AnyMessage, HumanMessage
+from langchain_core.messages import AnyMessage
 
-from graph_nerve.core.errors import SetupError
 from graph_nerve.core.events import HistoryCut
 from graph_nerve.core.state import Window
-from graph_nerve.core.text import clip, count_tokens
+from graph_nerve.core.text import count_tokens
+from graph_nerve.prompt.cut_notes import AskForNotes, take_notes, wants_notes
+from graph_nerve.prompt.cut_record import record_cut
 from graph_nerve.prompt.draft import Draft
 from graph_nerve.prompt.pins import choose_pins, pin_sections, point_to_pins
-from graph_nerve.prompt.render import render
-from graph_nerve.prompt.window import drop_steps, is_from_user, message_text, trim_history
-
-AskForNotes = Callable[[HumanMessage], str]
-"""Sends a request beside the step's own, and returns the reply's text."""
+from graph_nerve.prompt.window import (
+    count_message_tokens,
+    drop_steps,
+    is_from_user,
+    last_step,
+    trim_history,
+)
 
 
 def needs_cut(draft: Draft) -> bool:
@@ -27,22 +30,55 @@ def needs_cut(draft: Draft) -> bool:
 
 def cut_history(draft: Draft, ask_for_notes: AskForNotes) -> Draft:
     """Cuts deeply, since each cut costs a server its cached prefix."""
+    offered = draft.update(Window(has_cut_output=True))  # Even a lean tasklet gets read_output.
+    free = _free_tokens(offered)
+    for share in (free, free // 3, 0):  # The record gives way if the last step needs its room.
+        if cut := _try_cut(offered, share, ask_for_notes):
+            return cut
+    return draft
+
+
+def _try_cut(draft: Draft, free: int, ask_for_notes: AskForNotes) -> Draft | None:
+    """Cuts, with a record that takes its shares of `free`. None if the last step can't fit."""
+    words, calls = record_cut(draft, last_step(draft.prompt.history), free)
+    draft = draft.update(Window(cut_words=words.text, cut_calls=calls.text))  # At its longest.
     pins: list[str] = []
     if pinned := draft.window.get("pinned"):
         pins = choose_pins(pinned, room_for_pins(draft))
     room, per_step = _room_after_cut(draft, pins), draft.call_format.TOKENS_PER_STEP
     shown = point_to_pins(draft.prompt.history, pins)
     kept = trim_history(shown, room, _most_steps(draft), per_step)
-    if not kept:  # Not even the last step fits.
-        return draft
+    if not kept:
+        return None
 
+    words, calls = record_cut(draft, kept, free)
+    draft = draft.update(Window(cut_words=words.text, cut_calls=calls.text))
     dropped = point_to_pins(draft.window["messages"][1 : -len(kept)], pins)
-    summary = _take_notes(draft, dropped, ask_for_notes)
-    step, steps = draft.state["step"] + 1, _count_steps(dropped)
-    event = draft.agent.scope.emit(HistoryCut, step, steps=steps, summary=summary)
-    cut = make_cut(draft, steps, pins, event.summary, room - per_step)
+    notes, are_new = None, False
+    if dropped and wants_notes(draft):
+        notes, are_new = take_notes(draft, dropped, _summary_tokens(draft), ask_for_notes)
+    steps = _count_steps(dropped)
+    draft.agent.scope.emit(
+        HistoryCut,
+        draft.state["step"] + 1,
+        steps=steps,
+        summary=notes if are_new else None,
+        kept_messages=words.kept,
+        moved_messages=words.moved,
+        kept_calls=calls.kept,
+        moved_calls=calls.moved,
+    )
+    cut = make_cut(draft, steps, pins, notes, room - per_step)
     _warn_of_lost_pins(draft, cut, pins)
     return cut
+
+
+def _free_tokens(draft: Draft) -> int:
+    """Returns the room that the record, the notes and the history share after a cut."""
+    bare = draft.update(Window(cut_words="", cut_calls="", summary=""))
+    unanswered = [*filter(is_from_user, last_step(draft.prompt.history))]
+    fixed = make_cut(bare, 0, [], None, None).fixed_tokens + count_message_tokens(unanswered)
+    return max(draft.room - fixed, 0)
 
 
 def make_cut(
@@ -69,7 +105,7 @@ def room_for_pins(draft: Draft) -> int:
 def _room_after_cut(draft: Draft, pins: list[str]) -> int:
     """Returns the tokens that are left for history, if a cut keeps these pinned outputs."""
     room = draft.room - make_cut(draft, 0, pins, None, None).fixed_tokens
-    if draft.agent.tasklet.compaction == "summary":
+    if wants_notes(draft):
         room -= max(_summary_tokens(draft) - count_tokens(draft.window["summary"]), 0)
     return room
 
@@ -93,31 +129,3 @@ def _warn_of_lost_pins(before: Draft, after: Draft, pins: list[str]) -> None:
 
 def _summary_tokens(draft: Draft) -> int:
     return min(draft.room // 6, 4000)
-
-
-def _take_notes(draft: Draft, dropped: Sequence[AnyMessage], ask: AskForNotes) -> str | None:
-    """Returns the model's summary of all that has been cut, if the tasklet wants one."""
-    if not dropped or draft.agent.tasklet.compaction != "summary":
-        return None
-    longest = _summary_tokens(draft)
-    values = {
-        "task": clip(draft.window["task"], draft.room // 16),
-        "earlier": draft.window["summary"],
-        "words": str(longest // 3),
-    }
-    room = draft.room - count_tokens(render("summary", steps="", **values)) - 100
-    steps = "\n".join(f"[{_speaker(message)}] {message_text(message)}" for message in dropped)
-    try:
-        notes = ask(HumanMessage(render("summary", steps=clip(steps, room), **values))).strip()
-        if not notes:
-            raise SetupError("the model wrote nothing")
-    except SetupError as error:
-        draft.notify(f"the cut steps were not summarised: {error}")
-        return None
-    return clip(notes, longest - 20)
-
-
-def _speaker(message: AnyMessage) -> str:
-    if message.type == "ai":
-        return "you"
-    return "user" if is_from_user(message) else "result"

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from graph_nerve.actions.builtin.output import shorten_output
 from graph_nerve.agent import Agent
 from graph_nerve.core.events import CountedRequest, ModelProfile, Notice
 from graph_nerve.core.state import State, Window
@@ -13,7 +14,7 @@ from graph_nerve.prompt.formats.base import CallFormat, Prompt
 from graph_nerve.prompt.formats.choice import FORMATS
 from graph_nerve.prompt.known import checksum, state_checksums
 from graph_nerve.prompt.pictures import pictures_of
-from graph_nerve.prompt.render import ask_for_json, system_prompt
+from graph_nerve.prompt.render import ask_for_json, is_clipped, system_prompt
 
 _FRAMING_TOKENS = 100  # What a chat template adds to a request.
 
@@ -51,10 +52,17 @@ class Draft:
         """Tells the user, in a notice at the step that the request is for."""
         self.agent.scope.emit(Notice, self.state["step"] + 1, text=text, **fields)
 
+    def shorten(self, text: str, tokens: int) -> str:
+        """Clips a text, and stores it whole under an id that the clipped one gives."""
+        return shorten_output(self.agent.run.mask(text), tokens, self.agent.run.log)
+
     def with_new_system_prompt(self) -> "Draft":
         agent, state = self.agent, self.state
+        tokens = self.section_tokens
+        if not self.window["has_cut_output"] and is_clipped(agent.briefing, state, tokens):
+            return self.update(Window(has_cut_output=True)).with_new_system_prompt()
         actions = agent.actions(state)
-        text = system_prompt(agent.tasklet, agent.briefing, state, self.section_tokens, actions)
+        text = system_prompt(agent.tasklet, agent.briefing, state, tokens, actions, self.shorten)
         system, briefing = agent.run.mask(text), self.briefing_checksums
         return self.update(Window(system=system, known=self._checksums, briefing=briefing))
 

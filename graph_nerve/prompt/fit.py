@@ -6,7 +6,8 @@ think stores the difference as one edit, so nothing here needs to be repeatable 
 from graph_nerve.core.errors import SetupError
 from graph_nerve.core.state import Window
 from graph_nerve.prompt import window as history
-from graph_nerve.prompt.compaction import AskForNotes, cut_history, needs_cut
+from graph_nerve.prompt.compaction import cut_history, needs_cut
+from graph_nerve.prompt.cut_notes import AskForNotes
 from graph_nerve.prompt.draft import Draft
 from graph_nerve.prompt.intake import take_in_turns
 from graph_nerve.prompt.long_input import read_latest_message, read_long_messages
@@ -73,4 +74,4 @@ def _thin_outputs(draft: Draft) -> Draft:
         return draft
     if not history.has_too_many_outputs(messages) and draft.tokens <= draft.room:
         return draft
-    return draft.update(Window(messages=history.mark_old_outputs(messages)))
+    return draft.update(Window(messages=history.mark_old_outputs(messages), has_cut_output=True))

@@ -6,7 +6,7 @@ a message of its own after a result, which some refuse.
 
 from graph_nerve.actions.builtin.shell import GONE
 from graph_nerve.core.state import Window, known_jobs
-from graph_nerve.core.text import clip
+from graph_nerve.core.text import count_tokens
 from graph_nerve.prompt.draft import Draft
 from graph_nerve.prompt.window import is_from_user
 from graph_nerve.views.event_lines import format_undo
@@ -71,7 +71,9 @@ def _tell_of_changed_briefing(draft: Draft) -> Draft:
         if heading not in current:
             lines.append(f'What you were told under "{heading}" no longer holds.')
         elif current[heading] != known.get(heading):
-            text = clip(draft.agent.briefing[heading], draft.section_tokens)
+            text = draft.shorten(draft.agent.briefing[heading], draft.section_tokens)
+            if count_tokens(draft.agent.briefing[heading]) > draft.section_tokens:
+                draft = draft.update(Window(has_cut_output=True))
             lines.append(f"This has changed, and now holds. {heading}:\n{text}")
         else:
             continue

@@ -1,7 +1,7 @@
 """Rendering the prompt templates."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -11,7 +11,7 @@ from graph_nerve.actions.action import Action, find_ending
 from graph_nerve.actions.arguments import Schema
 from graph_nerve.actions.task_schemas import result_arguments
 from graph_nerve.core.changes import format_plan
-from graph_nerve.core.state import State, known_jobs
+from graph_nerve.core.state import State, Window, known_jobs
 from graph_nerve.core.text import as_text, clip, count_tokens
 from graph_nerve.spec.tasklet import Tasklet
 
@@ -65,23 +65,50 @@ def system_prompt(
     state: State,
     tokens: int,
     actions: Mapping[str, Action],
+    shorten: Callable[[str, int], str] = clip,
 ) -> str:
     """Renders the system prompt with the state, and with each briefing clipped to `tokens`."""
     goal, window = state["goal"], state["window"]
-    briefing = {**briefing, "Further instructions": window["instructions"]}
-    shown = {heading: clip(text, tokens) for heading, text in briefing.items()} | {
+    briefing = _with_instructions(briefing, window)
+    if "read_output" not in actions:  # Nothing is cut, so a long goal is still there as a message.
+        shorten = clip
+    shown = {heading: shorten(text, tokens) for heading, text in briefing.items()} | {
         **window.get("pin_sections", {}),
-        "Goal": clip(goal, tokens // 4) if goal != window["task"] else "",
-        "Plan": clip(format_plan(state.get("plan", [])), tokens // 4),
-        "Memories": _memories(state.get("memory", {}), tokens // 2),
+        "Goal": shorten(goal, tokens // 4) if goal != window["task"] else "",
+        "Plan": shorten(format_plan(state.get("plan", [])), tokens // 4),
+        "Memories": _memories(state.get("memory", {}), tokens // 2, shorten),
         "Running jobs": "\n".join(
             f"{job['number']}. {job['command']}" for job in known_jobs(state) if job["is_running"]
         ),
+        "What the user has said, in order": window.get("cut_words", ""),
+        "Calls that you have made (read_output shows each output by its id)": window.get(
+            "cut_calls", ""
+        ),
         "Your notes on the steps that are no longer shown": window["summary"],
-        "Thoughts": clip("\n".join(state.get("thoughts", [])), tokens // 4),
+        "Thoughts": shorten("\n".join(state.get("thoughts", [])), tokens // 4),
     }
     rules = [*_own_rules(tasklet, actions, is_chat=window["is_chat"]), *tasklet.guidance]
     return render("system", tasklet=tasklet, rules=rules, state=shown, cut=window["was_cut"])
+
+
+def is_clipped(briefing: Mapping[str, str], state: State, tokens: int) -> bool:
+    """Checks whether the system prompt can show only a part of a briefing or of the plan."""
+    sections = _with_instructions(briefing, state["window"]).values()
+    plan = format_plan(state.get("plan", []))
+    return count_tokens(plan) > tokens // 4 or any(count_tokens(text) > tokens for text in sections)
+
+
+def authors_prompt(
+    tasklet: Tasklet, briefing: Mapping[str, str], window: Window, tokens: int
+) -> str:
+    """Renders the system prompt for a request that offers no actions and needs no state."""
+    sections = _with_instructions(briefing, window)
+    shown = {heading: clip(text, tokens) for heading, text in sections.items()}
+    return render("system", tasklet=tasklet, rules=tasklet.guidance, state=shown, cut=False)
+
+
+def _with_instructions(briefing: Mapping[str, str], window: Window) -> dict[str, str]:
+    return {**briefing, "Further instructions": window["instructions"]}
 
 
 def _own_rules(tasklet: Tasklet, actions: Mapping[str, Action], *, is_chat: bool) -> Iterator[str]:
@@ -113,7 +140,7 @@ def task_prompt(tasklet: Tasklet, task: str, sent: float) -> str:
     return f"It is now {_format_time(sent)}.\n\n{task}" if "time" in tasklet.namespaces else task
 
 
-def _memories(memory: dict[str, str], tokens: int) -> str:
+def _memories(memory: dict[str, str], tokens: int, shorten: Callable[[str, int], str]) -> str:
     """Lists the newest memories that fit, and only the keys of the rest, for `recall_memory`."""
     lines, hidden, room = [], [], tokens * 3 // 4
     for key, value in reversed(memory.items()):
@@ -125,7 +152,7 @@ def _memories(memory: dict[str, str], tokens: int) -> str:
             hidden.append(key)
     lines.reverse()
     if hidden:
-        lines.append(f"Also saved, for recall_memory: {clip(', '.join(hidden), tokens // 4)}")
+        lines.append(f"Also saved, for recall_memory: {shorten(', '.join(hidden), tokens // 4)}")
     return "\n".join(lines)
 
 

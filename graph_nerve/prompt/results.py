@@ -40,7 +40,7 @@ def can_be_read_again(message: AnyMessage) -> bool:
 
 def defer_result(result: AnyMessage) -> AnyMessage:
     """Replaces a result's output with a note that says how to get it, if that is shorter."""
-    note = f"[deferred: {_how_to_read(result)} shows it]"
+    note = f"[deferred: {how_to_read(result)} shows it]"
     if isinstance(result, ToolMessage) and result.status == "error":
         note = f"Error: {note}"
     if count_tokens(_output_of(result)) <= count_tokens(note):
@@ -49,11 +49,11 @@ def defer_result(result: AnyMessage) -> AnyMessage:
 
 
 def clip_result(result: AnyMessage, tokens: int) -> AnyMessage:
-    hint = f": {_how_to_read(result)} shows them"
+    hint = f": {how_to_read(result)} shows them"
     return _with_output(result, clip(_output_of(result), tokens, lambda offset: hint))
 
 
-def _how_to_read(result: AnyMessage) -> str:
+def how_to_read(result: AnyMessage) -> str:
     return f"read_output with id {result.response_metadata[_CALL_KEY]}"
 
 

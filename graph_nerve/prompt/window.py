@@ -12,7 +12,7 @@ from graph_nerve.core.conversation import NOT_RUN, new_id
 from graph_nerve.core.text import as_text, clip, count_tokens
 from graph_nerve.models.history import TOKENS
 from graph_nerve.prompt.pins import PINNED_AS
-from graph_nerve.prompt.results import can_be_read_again, clip_result, defer_result
+from graph_nerve.prompt.results import can_be_read_again, clip_result, defer_result, how_to_read
 
 _FROM_USER = "from_user"
 _IS_OLD = "is_old"
@@ -138,7 +138,7 @@ def _clip_message(message: AnyMessage, tokens: int) -> AnyMessage:
     """What the user has said is never clipped. If it is too long, it is read in parts."""
     if is_from_user(message) or count_message_tokens([message]) <= tokens:
         return message
-    clipped = message.model_copy(update={"content": clip(message.text, tokens)})
+    clipped = message.model_copy(update={"content": clip(message.text, tokens, _how_to_find)})
     if isinstance(clipped, AIMessage):
         clipped.additional_kwargs, clipped.response_metadata = {}, {}  # They describe the original.
         clipped.tool_calls = [
@@ -148,8 +148,12 @@ def _clip_message(message: AnyMessage, tokens: int) -> AnyMessage:
     return clipped
 
 
+def _how_to_find(offset: int) -> str:
+    return ": a search with read_output finds them"
+
+
 def _clip_value(value: object, tokens: int) -> object:
-    return value if count_tokens(str(value)) <= tokens else clip(str(value), tokens)
+    return value if count_tokens(str(value)) <= tokens else clip(str(value), tokens, _how_to_find)
 
 
 def _may_be_dropped(message: AnyMessage) -> bool:
@@ -165,11 +169,12 @@ def has_too_many_outputs(history: Sequence[AnyMessage]) -> bool:
 def mark_old_outputs(history: Sequence[AnyMessage]) -> list[AnyMessage]:
     """Marks the outputs of all steps but the last. Their text stays, for a summary to read."""
     *earlier, last = split_steps(history) or [[]]
-    mark = {"response_metadata": {_IS_OLD: True}}
     marked = []
     for message in chain(*earlier):
         if _may_be_dropped(message):
-            message = message.model_copy(update=mark)
+            message = message.model_copy(
+                update={"response_metadata": message.response_metadata | {_IS_OLD: True}}
+            )
         marked.append(message)
     return marked + last
 
@@ -177,11 +182,16 @@ def mark_old_outputs(history: Sequence[AnyMessage]) -> list[AnyMessage]:
 def drop_old_outputs(history: Sequence[AnyMessage]) -> list[AnyMessage]:
     """Replaces the marked outputs with a note, and keeps every call."""
     return [
-        message.model_copy(update={"content": f"[{message.status}; the output is no longer shown]"})
+        message.model_copy(update={"content": _note_for_old(message)})
         if isinstance(message, ToolMessage) and _IS_OLD in message.response_metadata
         else message
         for message in history
     ]
+
+
+def _note_for_old(result: ToolMessage) -> str:
+    hint = f": {how_to_read(result)} shows it" if can_be_read_again(result) else ""
+    return f"[{result.status}; the output is no longer shown{hint}]"
 
 
 def user_message(text: str) -> HumanMessage:

@@ -177,8 +177,8 @@ class Tasklet(Toolbox, frozen=True):
     """A name under which memories are kept between runs. Tasklets that give the same share them."""
     memory_scope: Literal["global", "folder"] = "global"
     """With `folder`, each working folder has its own memories in the `memory_store`."""
-    compaction: Literal["drop", "summary"] = "drop"
-    """What becomes of steps that no longer fit: `summary` has the model summarise them."""
+    compaction: Literal["drop", "summary"] | None = None
+    """`summary`, the default, has the model take notes on the steps that are cut."""
     evaluator: Evaluator | None = None
     """A program that watches the run."""
     output: Annotated[dict[str, Any], BeforeValidator(parse_scalars)] | None = None

@@ -190,7 +190,16 @@ def format_undo(event: events.ChangesUndone) -> str:
 def format_cut(event: events.HistoryCut) -> str:
     if not event.steps:
         return "shortened the latest step to fit the context window"
-    return f"cut {format_count(event.steps, 'step')} from the history that the model sees"
+    clauses = [f"cut {format_count(event.steps, 'step')} from the history that the model sees"]
+    if event.kept_messages:
+        clauses.append(f"kept {format_count(event.kept_messages, 'message')} of the user's")
+    if event.kept_calls:
+        clauses.append(f"kept a list of {format_count(event.kept_calls, 'call')}")
+    moved = {"message": event.moved_messages, "call": event.moved_calls}
+    counts = [format_count(count, noun) for noun, count in moved.items() if count]
+    if counts:
+        clauses.append(f"moved {' and '.join(counts)} out, to read_output")
+    return "; ".join(clauses)
 
 
 def format_resumption(event: events.RunQueued | events.RunResumed) -> str:

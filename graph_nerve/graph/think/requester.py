@@ -77,11 +77,12 @@ class Requester:
         self._is_reading = False
         self._shown: list[str] = []
 
-    def ask_for_summary(self, request: HumanMessage) -> str:
+    def ask_for_summary(self, system: str, request: str) -> str:
         """Sends a request beside the step's own. It has its own event, and adds to `side_usage`."""
         side = Requester(self._agent, self._step, self.meter.own_spent, self.meter.own_limits)
+        side._is_reading = True
         try:
-            text = without_reasoning(side("", [request]).text)
+            text = without_reasoning(side(system, [HumanMessage(request)]).text)
         finally:
             # The step's own time includes the summary's.
             usage = side.meter.usage().model_copy(update={"seconds": 0})
