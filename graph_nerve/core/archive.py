@@ -47,7 +47,9 @@ class Entry:
         """Returns a line with the id, the action, its arguments and how it ended."""
         assert self.call and isinstance(self.message, ToolMessage)
         # The shortest come first, so that a file's path is not crowded out by its content.
-        values = sorted(map(as_text, self.call["args"].values()), key=len)
+        args = self.call["args"].items()
+        values = sorted((value for _, value in args if isinstance(value, str)), key=len)
+        values += [f"{name}={as_text(value)}" for name, value in args if not isinstance(value, str)]
         ending = "ok"
         if self.message.status == "error":
             ending = f"failed ({_one_line(mask(self.message.text))})"

@@ -223,7 +223,9 @@ def _replay(generator: Generator, settings: Settings) -> Model:
     if file.is_relative_to(copies):
         # Requests are counted by model name, so the name must not depend on a worker's folder.
         name = f"replay://{Path(*file.relative_to(copies).parts[1:])}"
-    return replace(scripted_model(Replay.of(file), generator.text, settings), name=name)
+    replay = Replay.of(file)
+    model = scripted_model(replay, generator.text, settings)
+    return replace(model, name=name, is_recording=replay.is_recording)
 
 
 def scripted_model(script: BaseChatModel, name: str, settings: Settings) -> Model:

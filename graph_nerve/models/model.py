@@ -103,6 +103,8 @@ class Model:
     left_out: tuple[str, ...] = ()
     """The pictures that the server has refused."""
     can_stream: bool = True
+    is_recording: bool = False
+    """Whether it plays a `--record-to` file."""
     other_api: OtherApi | None = None
     is_on_other_api: bool = False
     reasoning_resets: int = 0

@@ -23,7 +23,7 @@ def wants_notes(draft: Draft) -> bool:
     """A script has replies for notes only if its tasklet asks for them, and a recording never."""
     compaction, model = draft.agent.tasklet.compaction, draft.agent.model()
     if model.generator and model.generator.provider.client == "replay":
-        return compaction == "summary" and not getattr(model.client, "is_recording", False)
+        return compaction == "summary" and not model.is_recording
     return compaction != "drop"
 
 

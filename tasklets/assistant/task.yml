@@ -14,4 +14,3 @@ context_files: [AGENTS.md]
 skills: $SKILLS||
 memory_store: assistant
 memory_scope: folder
-compaction: summary

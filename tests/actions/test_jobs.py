@@ -154,7 +154,7 @@ def test_a_fork_does_not_get_the_jobs_of_its_original(space):
 def test_running_jobs_are_listed_once_their_steps_are_cut(space):
     calls = job("sleep 60"), *({"shell": f": {n}"} for n in range(3))
     played = space.play(*calls, DONE, yes=True, window=2)
-    assert played.requests[-1].system.endswith("Running jobs:\n1. sleep 60")
+    assert "Running jobs:\n1. sleep 60\n\n" in played.requests[-1].system
 
 
 def test_a_job_lasts_across_a_chats_turns_and_a_ctrl_c(space, server, terminal):

@@ -19,7 +19,7 @@ def auditor(files, notes="Nothing odd."):
 
     def reply(request):
         if "<steps>" in request.text:
-            return notes
+            return notes(request) if callable(notes) else notes
         done = set(re.findall(r"(?:seen-|look )f(\d+)\.conf", request.text))
         left = [number for number in range(files) if str(number) not in done]
         return {"look": {"payload": f"f{left[0]}.conf"}} if left else END
@@ -135,8 +135,9 @@ def test_read_output_opens_and_searches_what_was_cut(space):
     assert played.run.status == "complete"  # The notes took none of the script's replies.
 
 
-def test_a_recording_with_notes_replays_and_the_views_tell_of_its_cuts(space, server):
-    space.tasklet(LOOK, using=["task"])
+@pytest.mark.parametrize("keys", [{}, {"compaction": "summary"}])
+def test_a_recording_with_notes_replays_and_the_views_tell_of_its_cuts(space, server, keys):
+    space.tasklet(LOOK, using=["task"], **keys)
     server.script(*auditor(5))
     run = ("run", "task.yml", "--window", "2", "-G")
     assert space.cli(*run, server.generator(), "--record-to", "r.jsonl", "--run-id", "r").code == 0

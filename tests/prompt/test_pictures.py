@@ -23,7 +23,7 @@ def look(space):
         return {"look": {"payload": name}}
 
     shows = action("look", "base64 -w0", "a.png", mime_type="image/png")
-    space.tasklet(shows, action("echo", payload="text"), using=["task"])
+    space.tasklet(shows, action("echo", payload="text"), using=["task"], compaction="drop")
     return look
 
 

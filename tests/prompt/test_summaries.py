@@ -21,7 +21,9 @@ def test_a_cut_is_summarised_stored_and_counted(long_run, server):
     played = long_run("Saw two trees.", echo("daisy"), echo("elm"), "Saw four plants.", END)
     first, after, _, second, last = server.requests[3:]
     assert "apple" in first.text and "cedar" not in first.text and not first.offered
-    assert "Saw two trees." in after.messages[0]["content"] and "apple" not in str(after.messages[1:])
+    assert "Saw two trees." in after.messages[0]["content"] and "apple" not in str(
+        after.messages[1:]
+    )
     assert "Saw two trees." in second.text and "daisy" in second.text
     assert "Saw four plants." in last.text and "Saw two trees." not in last.text
     cuts = [(cut.steps, cut.summary) for cut in played.of("history_cut")]

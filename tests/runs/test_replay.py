@@ -22,7 +22,7 @@ def end(result):
 
 
 def cuts(space):
-    space.tasklet(NOTE, using=["task", "memory", "time"])
+    space.tasklet(NOTE, using=["task", "memory", "time"], compaction="drop")
     return [do("a"), SAVE, do("b"), do("c"), END, do("d"), END], {"window": 2}
 
 

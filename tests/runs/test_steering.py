@@ -71,12 +71,13 @@ def test_each_vendor_takes_a_line_before_any_step(space, vendors, vendor, monkey
 
 
 def test_a_line_outlasts_a_failed_request_and_a_cut_beside_the_task(space, server):
-    space.tasklet(ECHO, using=[])
+    space.tasklet(ECHO, using=[], compaction="drop")
     server.script("Hi.", echo("a"), error(401, "no"), *map(echo, "bcde"), "Done.")
     talk(server.generator(), ["Hello.", "Fix it."], [None, None, "Use tabs."], window=2)
     assert graph_nerve.resume("r").status == "complete"
     assert server.requests[3].messages == server.requests[2].messages
     assert "Goal:\nFix it.\n\nUse tabs." in server.requests[-1].text
+    assert "writes again below] Fix it.\n[m6, while you worked] Use" in server.requests[-1].text
 
 
 def test_a_sub_agent_leaves_the_line_for_its_parent(space, server):

@@ -41,7 +41,7 @@ def test_show_and_the_notebook_tell_a_conversation_in_order(space):
         f"[2] ask_user(…)\nquestion: {QUESTION}\n",
         "answer: Lima, please\n",
         "you: Once more.\nattached: dot.png\n",
-        " steps from the history that the model sees\n",
+        " steps from the history that the model sees; kept 2 messages of the user's; kept a list",
         "    summary: The build failed.\n    ┆ The city is Lima.\n",
         "[5] task_complete(result='done again')",
     ]
