@@ -57,12 +57,10 @@ def read_scored_rows(
     if any(isinstance(tasklet, Tasklet) and not tasklet.prompt for tasklet in tasklets):
         wanted.add("prompt")
     for tasklet in tasklets:
-        answers.check_tasklet(tasklet, wanted)
-    wanted.update(answers.columns.values())
-    columns: dict[str, None] = {}
+        answers.check_fields(tasklet)
+    scored = answers.columns.values()
     cases: list[Case] = []
-    for row in variable_rows(file, wanted, warnings, sheet=sheet, encoding=encoding):
-        columns.update(dict.fromkeys(row.cells))
+    for row in variable_rows(file, wanted, warnings, sheet=sheet, encoding=encoding, scored=scored):
         known = answers.read(row.cells)
         if row.skip or not known:
             continue
@@ -78,7 +76,6 @@ def read_scored_rows(
             unread=row.unread,
         )
         cases.append(case)
-    answers.check_columns(columns)
     if not cases:
         raise UsageError(f"{file} has no known answer to score: fill some in")
     set_by_rows = {name for case in cases for name in case.variables}

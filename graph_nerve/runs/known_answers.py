@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from graph_nerve.core.errors import UsageError
@@ -10,11 +11,12 @@ from graph_nerve.core.likeness import DateOrder, is_same, order_of_date, simplif
 from graph_nerve.core.run import FINAL, RunSummary
 from graph_nerve.core.text import as_text, did_you_mean, shorten
 from graph_nerve.documents.tables.cells import Unsaved
-from graph_nerve.documents.tables.sheet import normalise_name
+from graph_nerve.documents.tables.headers import find_column
 from graph_nerve.spec.workflow import Runnable
 
 WHOLE = "result"
 _MOST_CONFUSIONS = 3
+_find_column = lru_cache(64)(find_column)  # Most rows have the same columns.
 
 Known = Mapping[str, Any]
 """One row's known answers, by field."""
@@ -45,23 +47,11 @@ class KnownAnswers:
                 raise UsageError(f"--expect names two columns for {field}: keep one")
         self._date_orders: defaultdict[str, set[DateOrder | None]] = defaultdict(set)
 
-    def check_tasklet(self, tasklet: Runnable, variables: Collection[str]) -> None:
-        """Refuses a field that no result has, and a column that would set one of `variables`."""
-        for field, column in self.columns.items():
-            for name in variables:
-                if _find_column(name, [column]):
-                    raise UsageError(
-                        f"--expect {field}={column}: the model would see the answers, as that "
-                        f"column sets ${name}: name another column, or rename the variable"
-                    )
+    def check_fields(self, tasklet: Runnable) -> None:
+        """Refuses a field that no result of the tasklet has."""
+        for field in self.columns:
             if field != WHOLE:
                 _check_field(field, tasklet)
-
-    def check_columns(self, names: Collection[str]) -> None:
-        for column in self.columns.values():
-            if not _find_column(column, names):
-                listed = ", ".join(f"'{name}'" for name in names)
-                raise UsageError(f"--expect: there is no column '{column}', only {listed}")
 
     def read(self, cells: Mapping[str, Any]) -> dict[str, Any]:
         """Returns a row's known answers. Read all rows before any is judged.
@@ -70,7 +60,7 @@ class KnownAnswers:
         """
         known = {}
         for field, column in self.columns.items():
-            cell = cells.get(_find_column(column, cells) or "")
+            cell = cells.get(_find_column(column, tuple(cells)) or "")
             if cell is not None and as_text(cell).strip() and not isinstance(cell, Unsaved):
                 known[field] = cell
                 self._date_orders[field].add(order_of_date(cell))
@@ -149,12 +139,6 @@ def _describe_confusions(misses: list[Miss]) -> Iterator[str]:
 
 def _show(value: Any) -> str:
     return shorten(" ".join(as_text(value).split()), 80)
-
-
-def _find_column(wanted: str, names: Collection[str]) -> str | None:
-    if wanted in names:
-        return wanted
-    return next((name for name in names if normalise_name(name) == normalise_name(wanted)), None)
 
 
 def _check_field(field: str, tasklet: Runnable) -> None:

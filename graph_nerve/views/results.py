@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import date
 from itertools import chain
@@ -16,6 +16,10 @@ from graph_nerve.core.text import as_text
 _FORMULA = re.compile(r"(?![-+]\d+([.,]\d+)?\Z)(\s*[-+=@\uff0b\uff0d\uff1d\uff20]|[\t\r])")
 
 
+class Wrong(str):
+    """The score of a row that missed a known answer. A workbook gives it a colour."""
+
+
 class Results:
     """A table of results. Its rows can be read once."""
 
@@ -24,14 +28,23 @@ class Results:
         columns: Iterable[str],
         schema: Mapping[str, Any] | None,
         rows: Iterable[tuple[Mapping[str, object], RunSummary]],
+        score: Callable[[Mapping[str, object], RunSummary], str | None] | None = None,
     ) -> None:
+        """With `score`, a last column says how each row compares with its known answers."""
+        self._score = score
         self._columns = list(columns)
         self._rows = rows
         self._fields: Mapping[str, Any] = (schema or {}).get("properties", {})
         self.header = list(self._columns)
         # A name that the input has taken gets a prefix, as often as it needs one.
         run_columns = ("status", "result", "reason", "run_id")
-        for prefix, names in (("run_", run_columns), ("output_", self._fields)):
+        groups: list[tuple[str, tuple[str, ...]]] = [
+            ("run_", run_columns),
+            ("output_", tuple(self._fields)),
+        ]
+        if score:
+            groups.append(("run_", ("check",)))
+        for prefix, names in groups:
             for name in names:
                 while name.casefold() in map(str.casefold, self.header):
                     name = prefix + name
@@ -44,11 +57,14 @@ class Results:
             reason = run.reason or None
             if not reason and run.failed_gate:
                 reason = str(run.gate)
-            yield [
+            row = [
                 *map(cells.get, self._columns),
                 *(run.status, result, reason, run.run_id or None),
                 *(_to_type(data.get(name), schema) for name, schema in self._fields.items()),
             ]
+            if self._score:
+                row.append(self._score(cells, run))
+            yield row
 
 
 def format_json_lines(results: Results) -> Iterator[str]:

@@ -51,6 +51,12 @@ def match_columns(columns: Collection[str], wanted: Collection[str]) -> dict[str
     return matched
 
 
+def find_column(name: str, columns: Collection[str]) -> str | None:
+    if name in columns:
+        return name
+    return next(iter(match_columns(columns, [name])), None)
+
+
 def columns_meant_for(name: str, unread: Iterable[str]) -> list[str]:
     """Returns the unread columns that may have been meant to set a variable that has none."""
     letters = letters_of(name)

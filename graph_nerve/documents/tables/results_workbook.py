@@ -8,14 +8,15 @@ from typing import IO, Any
 
 from openpyxl import Workbook
 from openpyxl.cell import WriteOnlyCell
-from openpyxl.styles import Font
+from openpyxl.styles import Font, PatternFill
 from openpyxl.utils import get_column_letter
 
 from graph_nerve.core.number import Number
 from graph_nerve.core.text import as_text
-from graph_nerve.views.results import Results
+from graph_nerve.views.results import Results, Wrong
 
 LONG_CELLS = "long cells"
+_RED = PatternFill("solid", fgColor="FFC7CE")
 _MAX_CELL = 32_767
 _CODE = re.compile(r"0\d+")  # Such as a postal code, which as a number would lose its zeros.
 _PART = 4000  # It fits a cell even if every character needs an escape.
@@ -49,6 +50,8 @@ def write_workbook(results: Results, file: IO[bytes]) -> int:
                 text = _move_aside(book, f"{get_column_letter(column)}{number}", text)
                 long_cells += 1
             cells.append(_text_cell(sheet, text))
+            if isinstance(value, Wrong):
+                cells[-1].fill = _RED
         sheet.append(cells)
     book.save(file)
     return long_cells

@@ -13,7 +13,7 @@ from graph_nerve.core.errors import TaskletError, UnreadableFile
 from graph_nerve.core.number import Number
 from graph_nerve.core.text import as_text, did_you_mean, make_encodable, shorten
 from graph_nerve.documents.tables.cells import Damaged, Unsaved, column_name
-from graph_nerve.documents.tables.headers import match_columns, normalise_name
+from graph_nerve.documents.tables.headers import find_column, match_columns, normalise_name
 from graph_nerve.documents.tables.shape import RULE, is_rule, judge_rows
 from graph_nerve.documents.tables.sheet import (
     HEADER_WITHIN,
@@ -131,9 +131,11 @@ def variable_rows(
     sheet: str | None = None,
     encoding: str | None = None,
     all_rows: bool = False,
+    scored: Collection[str] = (),
 ) -> Iterator[VariableRow]:
     """Yields each row as variables, matching its columns loosely to the `wanted` names.
 
+    The `scored` columns hold known answers: they must be there, and must set no variable.
     The rows wait in a temporary file, so that every error and warning comes before the first.
     """
     if file.suffix.lower() == ".json":
@@ -160,11 +162,12 @@ def variable_rows(
             )
         try:
             names = match_columns(columns, wanted)
+            answers = [_find_scored(name, columns, names) for name in scored]
         except UnreadableFile as problem:
             raise TaskletError(f"{file}: {problem}") from None
         if not names:
             raise TaskletError(f"{file}:1: {_why_no_variable(file, wanted, columns)}")
-        unread = tuple(column for column in columns if column not in names)
+        unread = tuple(column for column in columns if column not in {*names, *answers})
         warnings += [f"{file}: the tasklet reads no variable '{column}'" for column in unread]
         if skipped:
             warnings.append(
@@ -176,6 +179,18 @@ def variable_rows(
         spool.seek(0)
         for _ in range(count):
             yield _as_variables(file, pickle.load(spool), names, unread)
+
+
+def _find_scored(name: str, columns: Collection[str], variables: dict[str, str]) -> str:
+    column = find_column(name, columns)
+    if not column:
+        raise UnreadableFile(f"--expect: it has no column '{name}', only {list_columns(columns)}")
+    if column in variables:
+        raise UnreadableFile(
+            f"--expect: the model would see the answers, as '{column}' sets ${variables[column]}: "
+            "name another column, or rename the variable"
+        )
+    return column
 
 
 def _gather_strays(cells: dict[str, Any], known: Collection[str], wanted: Collection[str]) -> None:
