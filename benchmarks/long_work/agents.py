@@ -1,9 +1,10 @@
-"""Each framework's agent, as a function that takes the user's next message and gives the answer.
+"""Each framework's agent, as a context with a function from the user's message to the answer.
 
 The imports are local, since the peers and graph-nerve are in different environments.
 """
 
-from pathlib import Path
+import uuid
+from contextlib import contextmanager
 
 SYSTEM_PROMPT = "You are a careful assistant."
 MOST_STEPS = 1000
@@ -13,29 +14,27 @@ class Stopped(Exception):
     """The framework ended a turn without an answer."""
 
 
+@contextmanager
 def graph_nerve(model, tools, window):
+    """A stored conversation with the default namespaces, as `graph-nerve chat` holds one."""
     import graph_nerve
-
-    tasklet = graph_nerve.loads(f"system_prompt: {SYSTEM_PROMPT}\nends_on: text")
-    options = {"generator": model, "tools": tools}
-    settings = {"context_window": window, "max_iterations": MOST_STEPS}
-    run = None
+    from graph_nerve.runs.conversation import open_conversation
+    from graph_nerve.runs.options import Options
 
     def say(text, document=None):
-        nonlocal run
-        message = {"prompt": text}
+        attach = []
         if document:
-            Path("document.txt").write_text(document)
-            message["attach"] = ["document.txt"]
-        if run:
-            run = graph_nerve.resume(run, **message, **options)
-        else:
-            run = graph_nerve.run(tasklet, **message, **options, **settings)
+            attach.append(("document.txt", document.encode()))
+        run = conversation.send(text, attach)
         if run.status != "complete":
             raise Stopped(f"{run.status}: {run.reason}")
         return run.result
 
-    return say
+    tasklet = graph_nerve.loads(f"system_prompt: {SYSTEM_PROMPT}")
+    settings = {"context_window": window, "max_iterations": MOST_STEPS}
+    options = Options.of({"generator": model, "tools": tools, **settings})
+    with open_conversation(tasklet, f"run-{uuid.uuid4().hex}", options) as conversation:
+        yield say
 
 
 def create_agent(model, tools, window):
@@ -58,6 +57,7 @@ def deepagents(model, tools, window):
     return talk_to(create_deep_agent, model, tools)
 
 
+@contextmanager
 def talk_to(create, model, tools, **options):
     from langchain_core.exceptions import ContextOverflowError
     from langgraph.checkpoint.memory import InMemorySaver
@@ -77,7 +77,7 @@ def talk_to(create, model, tools, **options):
             raise Stopped(str(error)) from error
         return state["messages"][-1].text
 
-    return say
+    yield say
 
 
 AGENTS = {"graph-nerve": graph_nerve, "create_agent": create_agent, "deepagents": deepagents}

@@ -15,10 +15,10 @@ from model import CHARACTERS_PER_TOKEN, Fake, Server
 def measure(framework, job, window, log):
     server, folder = Server(window, log), Folder()
     model = Fake(server=server, profile={"max_input_tokens": window})
-    say = AGENTS[framework](model, [folder.inspect, folder.repair], window)
     started = time.process_time()
     try:
-        score = JOBS[job](say, folder, server)
+        with AGENTS[framework](model, [folder.inspect, folder.repair], window) as say:
+            score = JOBS[job](say, folder, server)
     except Stopped as error:
         score = {"stopped": str(error)[:200]}
     return score | {
