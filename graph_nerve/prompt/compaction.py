@@ -68,7 +68,11 @@ def _try_cut(draft: Draft, free: int, ask_for_notes: AskForNotes) -> Draft | Non
         kept_calls=calls.kept,
         moved_calls=calls.moved,
     )
-    cut = make_cut(draft, steps, pins, notes, room - per_step)
+    # The model has not seen the last results yet, so they get what the notes have left unused.
+    earlier = kept[: -len(last_step(kept))]
+    used = make_cut(draft, 0, pins, notes, None).fixed_tokens
+    left = draft.room - used - count_message_tokens(earlier, per_step)
+    cut = make_cut(draft, steps, pins, notes, max(room, left) - per_step)
     _warn_of_lost_pins(draft, cut, pins)
     return cut
 
