@@ -7,7 +7,14 @@ from graph_nerve.core.errors import UsageError
 if TYPE_CHECKING:
     from graph_nerve.core.run import RunSummary
 
-_BY_STATUS = {"complete": 0, "failed": 3, "paused": 4, "interrupted": 130, "cancelled": 130}
+_BY_STATUS = {
+    "complete": 0,
+    "skipped": 0,
+    "failed": 3,
+    "paused": 4,
+    "interrupted": 130,
+    "cancelled": 130,
+}
 
 
 class Terminated(KeyboardInterrupt):

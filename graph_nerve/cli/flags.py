@@ -81,7 +81,12 @@ def add_each(parser: ArgumentParser) -> None:
     parser.add_argument("--sheet", metavar="NAME", help="with --each: the workbook's sheet")
     summary = "with --each: the file's encoding, such as cp1252 (default: UTF-8)"
     parser.add_argument("--encoding", metavar="NAME", help=summary)
-    parser.add_argument("--limit", type=int, metavar="N", help="with --each: only the first N rows")
+    summary = "with --each: run only the first N rows"
+    parser.add_argument("--limit", type=int, metavar="N", help=summary)
+    summary = "with --each: do rows again: all, failed, or row numbers such as 3,7-9"
+    parser.add_argument("--redo", metavar="ROWS", help=summary)
+    summary = "with --each: also run the rows that look like no data, such as a total"
+    parser.add_argument("--all-rows", action="store_true", default=None, help=summary)
 
 
 def add_expect(parser: ArgumentParser) -> None:
@@ -90,9 +95,9 @@ def add_expect(parser: ArgumentParser) -> None:
 
 
 def refuse_batch_flags(arguments: Namespace) -> None:
-    for name in ("sheet", "encoding", "limit"):
+    for name in ("sheet", "encoding", "limit", "redo", "all_rows"):
         if getattr(arguments, name) is not None:
-            raise UsageError(f"--{name} is for a batch: add --each FILE")
+            raise UsageError(f"{flag_for(name)} is for a batch: add --each FILE")
 
 
 def add_setting(parser: ArgumentParser, name: str) -> None:

@@ -42,7 +42,9 @@ def render(stored: StoredRun, frame: Template | None = None, **more: Any) -> str
         for step in steps
     }
     seconds = {step.number: step.seconds for step in steps}
-    base = _make_environment(stored).get_template("page.html")
+    environment = make_environment()
+    environment.filters["picture"] = lambda attachment: data_url(attachment, stored)
+    base = environment.get_template("page.html")
     return (frame or base).render(
         more,
         base=base,
@@ -66,7 +68,7 @@ def render(stored: StoredRun, frame: Template | None = None, **more: Any) -> str
     )
 
 
-def _make_environment(stored: StoredRun) -> Environment:
+def make_environment() -> Environment:
     environment = Environment(
         loader=FileSystemLoader(_TEMPLATES),
         autoescape=True,
@@ -81,7 +83,6 @@ def _make_environment(stored: StoredRun) -> Environment:
         text=_text,
         number=_number,
         duration=_duration,
-        picture=lambda attachment: data_url(attachment, stored),
     )
     environment.tests["note"] = lambda item: isinstance(item, Note)
     environment.tests["turn"] = lambda item: isinstance(item, Turn)

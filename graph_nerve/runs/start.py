@@ -19,6 +19,7 @@ from graph_nerve.core.run import FINAL, RunSummary
 from graph_nerve.graph.compiled import compile_standalone
 from graph_nerve.graph.fan_out import Graph
 from graph_nerve.graph.setup.assemble import make_agents
+from graph_nerve.runs.batch.results_file import update_results_of
 from graph_nerve.runs.execution.ending import change_gate
 from graph_nerve.runs.execution.execution import Execution
 from graph_nerve.runs.execution.notifications import deliver_notifications
@@ -105,7 +106,12 @@ def resume(
     if call is not None and approve is None:
         raise UsageError("--call names the call to answer: add --approve or --deny")
     approve = None if approve is None else is_yes(approve)
-    return carry_on(run, Reply(approve=approve, call=call, text=prompt), Options.of(options))
+    parsed = Options.of(options)
+    stopped = carry_on(run, Reply(approve=approve, call=call, text=prompt), parsed)
+    note = update_results_of(stopped.run_id)
+    if note and parsed.listener:
+        parsed.listener(Notice(level="info", text=note, run_id=stopped.run_id))
+    return stopped
 
 
 def carry_on(run: RunSummary | str, reply: Reply, options: Options) -> Run:

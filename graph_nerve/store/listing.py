@@ -32,6 +32,8 @@ class Selection:
     server: str | None = None
     owner: str | None = None
     tasklets: Collection[str] | None = None
+    in_batches: bool = True
+    """Whether the runs of a batch's rows are among them."""
 
     def includes(self, stored: StoredRun) -> bool:
         where, values = self._where()
@@ -93,6 +95,8 @@ class Selection:
             placeholders = ", ".join("?" for _ in self.tasklets)
             terms.append(f"tasklet IN ({placeholders or 'NULL'})")
             values.extend(self.tasklets)
+        if not self.in_batches:
+            terms.append("NOT EXISTS (SELECT 1 FROM batch_runs WHERE run_id = runs.id)")
         return " AND ".join(terms), values
 
 

@@ -87,6 +87,10 @@ class StoredRun:
     def config(self) -> RunConfig:
         return self._parse(read_config, self._column("recipe"))
 
+    def save_config(self, config: RunConfig) -> None:
+        sql = "UPDATE runs SET recipe = ? WHERE id = ?"
+        self.database.execute(sql, [config.to_stored(), self.id])
+
     def bundle(self, digest: str) -> bytes:
         [(data,)] = self.database.execute("SELECT data FROM bundles WHERE digest = ?", [digest])
         return bytes(data)

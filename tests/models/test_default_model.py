@@ -125,7 +125,7 @@ def test_nothing_is_asked_of_the_hub_until_a_model_is_needed(space, hub):
     assert not hub.asked
 
 
-def test_a_batch_keeps_its_row_ids_once_the_choice_is_made(space):
+def test_a_batch_keeps_its_rows_once_the_choice_is_made(space):
     (space.folder / "rows.csv").write_text("N\n1\n")
     space.tasklet(using=["task"], prompt="Count to $N.")
 
@@ -134,4 +134,4 @@ def test_a_batch_keeps_its_row_ids_once_the_choice_is_made(space):
         return [row["run_id"] for row in printed.json]
 
     [first] = ids()
-    assert ids() == ids("-G", SMOLLM3) == [first]  # The name under which earlier releases ran it.
+    assert ids() == [first]  # The name under which earlier releases ran it.

@@ -79,7 +79,7 @@ def test_moving_a_column_or_adding_an_empty_one_repeats_no_row(space, batch):
     space.tasklet(action("say", ["sh", "-c", SAY, "$WORD$MORE"], complete_task=True))
     for content in ("word,more\na,b\n", "more,remarks,word\nb,,a\n"):
         space.write("rows.csv", content)
-        assert (space.cli(*batch).code, space.read("notes")) == (0, "ab\n")
+        assert (rows(space.cli(*batch).out)[0]["result"], space.read("notes")) == ("ab", "ab\n")
 
 
 def test_a_row_that_needs_approval_pauses_and_the_batch_says_so(space, batch):

@@ -1,12 +1,9 @@
 """A row's cells are untrusted values, and so are the files that they name."""
 
-import hashlib
 import json
 
 import pytest
 
-from graph_nerve.runs.options import Options, new_config
-from graph_nerve.spec.load import load
 from tests.runs.test_batch import rows
 from tests.support import END, action
 
@@ -130,18 +127,6 @@ def test_extract_fills_a_sheet_from_a_folder_and_redoes_only_a_changed_file(spac
     space.write("in/a.txt", "changed")
     assert "1 of 3 rows were finished before" in space.cli(*words).err
     assert rows(space.read("in/out.csv"))[0]["run_id"] != first[0]["run_id"]
-
-
-def test_a_row_keeps_the_id_that_earlier_releases_gave_it(space):
-    space.tasklet(using=["task"], prompt='It\'s "$WORD" \\ é $MORE||x')
-    space.write("rows.csv", ",word,more\n0,café's,\n0,café's,\n")
-    options = Options(generator=space.script(DONE), variables={"WORD": "café's"})
-    config = new_config(load("task.yml"), None, options)
-    task = config.model_dump(include={"tasklet", "generator", "prompt"}, exclude_defaults=True)
-    parts = [task, config.working_folder, [], [["", "0"], ["word", "café's"]], [["WORD", "café's"]]]
-    facts = json.dumps(parts, ensure_ascii=False, default=str)
-    digests = [hashlib.sha256(ascii((facts, n)).encode()).hexdigest()[:12] for n in (1, 2)]
-    assert [row["run_id"] for row in rows(each(space, DONE).out)] == [f"row-{d}" for d in digests]
 
 
 @pytest.mark.parametrize("keys", [{}, {"with": {"ITEM": "item"}}])

@@ -18,9 +18,7 @@ def add_submit_arguments(parser: ArgumentParser) -> None:
     flags.add_message(parser, "the task, which overrides the tasklet's")
     flags.add_each(parser)
     add("--wait", action="store_true", help="follow until the end, and exit as `run` would")
-    add(
-        "--run-id", type=flags.nonempty, metavar="ID", help="the run's id; with --each, ID-1 and on"
-    )
+    add("--run-id", type=flags.nonempty, metavar="ID", help="the run's id; with --each, as for run")
     flags.add_queue(parser)
     flags.add_options(parser)
     flags.add_json(parser)
@@ -30,13 +28,12 @@ def add_submit_arguments(parser: ArgumentParser) -> None:
 def submit_command(arguments: Namespace) -> int:
     from graph_nerve.cli.watch import watch_run
     from graph_nerve.runs.queue.follow import follow
-    from graph_nerve.spec.load import load
     from graph_nerve.store.runs import open_store
 
     if arguments.each:
         from graph_nerve.cli.batch import submit_batch
 
-        return submit_batch(load(flags.tasklet_of(arguments)), arguments)
+        return submit_batch(flags.tasklet_of(arguments), arguments)
     flags.refuse_batch_flags(arguments)
 
     def work(on_event: Any, **unused: Any) -> "RunSummary":
@@ -104,11 +101,14 @@ def add_cancel_arguments(parser: ArgumentParser) -> None:
 
 def cancel_command(arguments: Namespace) -> int:
     from graph_nerve.core.run import UNDER_WAY
+    from graph_nerve.runs.batch.batch import Batch
     from graph_nerve.runs.queue.follow import cancel_all
     from graph_nerve.store.runs import open_store
 
     with open_store() as store:
-        runs = cancel_all([store.find(prefix) for prefix in arguments.runs])
+        named = [Batch.find(store, name) or store.find(name) for name in arguments.runs]
+        runs = cancel_all([entry for entry in named if not isinstance(entry, Batch)])
+        runs += [entry.cancel() for entry in named if isinstance(entry, Batch)]
     for run in runs:
         outcome = f"{run.status}: {run.reason}" if run.reason else run.status
         if run.status in UNDER_WAY:

@@ -25,7 +25,7 @@ def add_run_arguments(parser: ArgumentParser) -> None:
     flags.add_message(parser, "the task, which overrides the tasklet's")
     flags.add_options(parser)
     flags.add_outputs(parser)
-    summary = "choose the run's id; with --each, how the rows' ids begin"
+    summary = "choose the run's id; with --each, a separate batch whose rows' ids begin so"
     parser.add_argument("--run-id", metavar="ID", help=summary)
     flags.add_each(parser)
     summary = "with --each: how many rows run at once (default: 1)"
@@ -50,7 +50,7 @@ def run_command(arguments: Namespace) -> int:
     if arguments.each:
         from graph_nerve.cli.batch import run_batch
 
-        return run_batch(load(flags.tasklet_of(arguments, default)), arguments)
+        return run_batch(flags.tasklet_of(arguments, default), arguments)
     if arguments.output or arguments.concurrency is not None:
         raise UsageError("-o and --concurrency are for a batch: add --each FILE")
     flags.refuse_batch_flags(arguments)
@@ -141,6 +141,15 @@ def add_resume_arguments(parser: ArgumentParser) -> None:
 def resume_command(arguments: Namespace) -> int:
     from graph_nerve.cli.watch import watch_run
 
+    if arguments.run.startswith("batch-"):  # Else the view starts before the slow imports.
+        from graph_nerve.cli.batch import resume_batch
+        from graph_nerve.runs.batch.batch import Batch
+        from graph_nerve.store.runs import open_store
+
+        with open_store() as store:
+            batch = Batch.find(store, arguments.run)
+            if batch:
+                return resume_batch(batch, arguments)
     options: dict[str, Any] = flags.options_of(arguments) | {
         "approve": arguments.approve,
         "call": arguments.call,

@@ -34,6 +34,7 @@ def add_runs_arguments(parser: ArgumentParser) -> None:
 
 
 def runs_command(arguments: Namespace) -> int:
+    from graph_nerve.runs.batch.batch import list_entries
     from graph_nerve.store.runs import open_store
     from graph_nerve.views.summaries import format_runs
 
@@ -41,7 +42,7 @@ def runs_command(arguments: Namespace) -> int:
         raise UsageError("--last must be 1 or more: pass --all to list every run")
     limit = None if arguments.all else arguments.last or _RUNS_IN_PAGE
     with open_store() as store:
-        matching = store.list_runs(arguments.status, arguments.tasklet)
+        matching = list_entries(store, arguments.status, arguments.tasklet)
         runs = list(islice(matching, limit))
         is_cut_unasked = arguments.last is None and next(matching, None) is not None
     if arguments.json:
@@ -67,11 +68,17 @@ def add_show_arguments(parser: ArgumentParser) -> None:
 
 def show_command(arguments: Namespace) -> int:
     from graph_nerve.core.run import summarise
+    from graph_nerve.runs.batch.batch import Batch
     from graph_nerve.store.runs import open_store
     from graph_nerve.views.summaries import format_state
 
     step = arguments.step
     with open_store() as store:
+        batch = Batch.find(store, arguments.run)
+        if batch:
+            from graph_nerve.cli.batch_views import show_batch
+
+            return show_batch(batch, arguments)
         stored = store.find(arguments.run)
         run = stored.summary()
         history = list(stored.events())
@@ -181,15 +188,22 @@ def undo_command(arguments: Namespace) -> int:
 
 def add_report_arguments(parser: ArgumentParser) -> None:
     flags.add_run_id(parser)
-    parser.add_argument("-o", "--output", metavar="FILE", help="the page (default: RUN.html)")
+    summary = "the page (default: RUN.html), or a batch's results as .csv, .xlsx or .jsonl"
+    parser.add_argument("-o", "--output", metavar="FILE", help=summary)
 
 
 def report_command(arguments: Namespace) -> int:
     from graph_nerve.machine.outputs import open_output, resolve_output
     from graph_nerve.report.page import render
+    from graph_nerve.runs.batch.batch import Batch
     from graph_nerve.store.runs import open_store
 
     with open_store() as store:
+        batch = Batch.find(store, arguments.run)
+        if batch:
+            from graph_nerve.cli.batch_views import report_batch
+
+            return report_batch(batch, arguments.output)
         stored = store.find(arguments.run)
         page = render(stored)
     path = expand_user(arguments.output or f"{stored.id}.html")
@@ -219,6 +233,7 @@ def add_rm_arguments(parser: ArgumentParser) -> None:
 
 
 def rm_command(arguments: Namespace) -> int:
+    from graph_nerve.runs.batch.batch import Batch
     from graph_nerve.store.database import RunIsHeld
     from graph_nerve.store.runs import open_store
 
@@ -227,13 +242,20 @@ def rm_command(arguments: Namespace) -> int:
         raise UsageError("name runs, or choose them with --older-than, --status or --tasklet")
     with open_store() as store:
         if arguments.runs:
-            ids = [store.find(name, exactly=True).id for name in arguments.runs]
+            ids = [
+                (Batch.find(store, name) or store.find(name, exactly=True)).id
+                for name in arguments.runs
+            ]
         else:
             ids = _choose_runs_to_remove(store, arguments)
         code = 0
         for run_id in dict.fromkeys(ids):
             try:
-                store.remove(run_id)
+                batch = Batch.find(store, run_id)
+                if batch:
+                    batch.remove()
+                else:
+                    store.remove(run_id)
                 print_err(f"removed {run_id}")
             except RunIsHeld as error:
                 print_err(f"error: {error}")
@@ -247,13 +269,16 @@ def rm_command(arguments: Namespace) -> int:
 def _choose_runs_to_remove(store: "Store", arguments: Namespace) -> list[str]:
     """Returns the ids that the filters match, but for runs that are under way or paused."""
     from graph_nerve.core.run import UNDER_WAY
+    from graph_nerve.runs.batch.batch import BatchSummary, list_entries
 
     ids = []
-    for run in store.list_runs(arguments.status, arguments.tasklet):
+    for run in list_entries(store, arguments.status, arguments.tasklet):
         if run.started >= time.time() - (arguments.older_than or 0):
             continue
         if run.status in UNDER_WAY:
             print_err(f"kept {run.run_id}, which is {run.status}: cancel it first")
+        elif isinstance(run, BatchSummary) and run.has_rows_beside(arguments.status):
+            print_err(f"kept {run.run_id}, which has rows of another status: name it")
         elif run.status == "paused" and not arguments.status:
             print_err(f"kept {run.run_id}, which is paused: name it, or add --status paused")
         else:

@@ -1,105 +1,57 @@
-"""A batch on this machine.
+"""Running a batch's rows on this machine."""
 
-A run's id is a digest of its row and its configuration, so the store itself says what is done.
-"""
-
-import hashlib
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import replace
 from functools import partial
 
-from graph_nerve.context.config import RunConfig
 from graph_nerve.core.errors import SetupError, UsageError
-from graph_nerve.core.run import FINAL, RunSummary
-from graph_nerve.core.settings import SMOLLM3, UNCHOSEN, Settings
-from graph_nerve.core.text import as_text
-from graph_nerve.documents.tables.rows import Unnamed
+from graph_nerve.core.run import RunSummary
+from graph_nerve.core.settings import Settings
 from graph_nerve.machine.stop import StopSignal, Turnstile
 from graph_nerve.machine.threads import POLL_SECONDS, start_thread
 from graph_nerve.models.connect import ModelPool
-from graph_nerve.models.keys import mask_for
-from graph_nerve.runs.batch.plan import Plan
-from graph_nerve.runs.batch.source import Row
-from graph_nerve.runs.execution.attach import read_attachments
-from graph_nerve.runs.execution.ending import change_gate
-from graph_nerve.runs.execution.notifications import deliver_notifications
+from graph_nerve.runs.batch.batch import Batch
+from graph_nerve.runs.batch.earlier_runs import take_new_limits
+from graph_nerve.runs.batch.job import Job
+from graph_nerve.runs.batch.row import Row
 from graph_nerve.runs.execution.reopening import Reply
 from graph_nerve.runs.start import carry_on, start
-from graph_nerve.store.runs import Store, check_id, open_store, share_store
+from graph_nerve.store.runs import Store, share_store
 from graph_nerve.store.stored_run import StoredRun
 
 MAX_FAILURES_IN_A_ROW = 10
 _STOPPED = "the batch was stopped"
 
 
-class RowIds:
-    """Makes the ids of rows. What it hashes is a stored format: a change would redo every row."""
+class LocalRunner:
+    """Runs the unfinished rows of a batch that the caller holds."""
 
-    def __init__(self, plan: Plan, name: str) -> None:
-        self._plan, self._name = plan, name
-        self._attached = [
-            attachment.file for attachment in read_attachments(plan.options.attach, mask_for())
-        ]
-        tasklet = as_text(plan.tasklet.model_dump(exclude_defaults=True))
-        self._start = hashlib.sha256(b"('" + _escape(f'[{{"tasklet": {tasklet}, '))
-
-    def make(self, row: Row, config: RunConfig) -> str:
-        # Settings don't count, so that a higher limit or --yes takes up the same runs.
-        task = config.model_dump(include={"generator", "judge", "prompt"}, exclude_defaults=True)
-        if config.generator == UNCHOSEN:  # Batches begun when this was its name go on.
-            task["generator"] = SMOLLM3
-        # Nor do the order of the columns, an empty one, or the letter of one with no header.
-        cells = {"" if isinstance(name, Unnamed) else name: it for name, it in row.cells.items()}
-        filled = sorted(pair for pair in cells.items() if pair[1] is not None)
-        attached = [*self._attached, *row.files.values()]
-        facts = [task, config.working_folder, attached, filled, sorted(config.variables.items())]
-        digest = self._start.copy()
-        digest.update(_escape(as_text(facts).removeprefix("[{")))
-        digest.update(b"', %d)" % self._plan.count_repeat(digest.digest()))
-        check_id(run_id := f"{self._name}-{digest.hexdigest()[:12]}")
-        return run_id
-
-
-def _escape(text: str) -> bytes:
-    """Returns the text as `ascii` writes it between single quotes."""
-    return ascii(f'"{text}')[2:-1].encode()
-
-
-class Batch:
-    """Runs the rows of a plan."""
-
-    def __init__(self, plan: Plan, name: str) -> None:
-        """Reads the rows, and finds their earlier runs. Raises `UsageError` before any has run."""
-        self._plan, self._stop, self._turnstile = plan, StopSignal(), Turnstile()
+    def __init__(self, batch: Batch, job: Job) -> None:
+        self._batch, self._job = batch, job
+        self._stop, self._turnstile = StopSignal(), Turnstile()
         self._is_abandoned = False
-        ids = RowIds(plan, name)
-        with open_store() as store:
-            for row, config in plan.check_rows():
-                stored = StoredRun(store.database, ids.make(row, config))
-                row.run = stored.summary() if stored.exists() else _not_begun(stored.id)
-                if row.run.status == "complete" and plan.options.settings.get("fail_if"):
-                    row.run = change_gate(stored, plan.options_of(row))
-                if config.has_notifications and row.run.status in FINAL:
-                    deliver_notifications(stored, plan.options_of(row))
-                plan.save(row)
 
     def interrupt(self) -> None:
         """Stops the rows that are running. After a second call, `run` doesn't wait for them."""
         self._is_abandoned = self._stop.is_requested
         self._stop.request(_STOPPED)
 
-    def run(self, concurrency: int, report: Callable[[RunSummary, Row], None]) -> None:
+    def run(self, report: Callable[[RunSummary, Row], None]) -> None:
         """Does the unfinished rows. As each stops, `report` gets its earlier run, and the row."""
-        models = ModelPool(Settings().update(**self._plan.options.settings))
+        batch = self._batch
+        models = ModelPool(Settings().update(**self._job.options.settings))
         waiting, failures = self._find_unfinished(), 0
         running: dict[Future[Row], Row] = {}
         error: BaseException | None = None
         with share_store() as store:
             while not self._is_abandoned:
-                may_start = not (error or self._stop.is_requested)
-                if may_start and len(running) < concurrency and (row := next(waiting, None)):
+                is_cancelled = self._pass_on_cancel(running)
+                may_start = not (error or self._stop.is_requested or is_cancelled)
+                has_room = len(running) < batch.recipe.concurrency
+                if may_start and has_room and (row := next(waiting, None)):
+                    self._prepare(row)
                     work = partial(self._do, replace(row), models, store)
                     running[start_thread(work, daemon=True)] = row
                     continue
@@ -108,10 +60,12 @@ class Batch:
                 for future in wait(running, POLL_SECONDS, FIRST_COMPLETED).done:
                     before = running.pop(future).run
                     try:
-                        self._plan.save(row := future.result())
+                        row = future.result()
+                        if row.problem:
+                            batch.stored.save_rows([row.to_record()])
+                        else:
+                            failures = failures + 1 if row.status == "failed" else 0
                         report(before, row)
-                        if not row.problem:
-                            failures = failures + 1 if row.run.status == "failed" else 0
                         if failures == MAX_FAILURES_IN_A_ROW:
                             said = f"{failures} rows in a row failed, the last: {row.run.reason}"
                             raise SetupError(said)
@@ -119,43 +73,48 @@ class Batch:
                         error = error or raised
                         if not self._stop.is_requested:
                             self._stop.request(_STOPPED, gently=isinstance(raised, Exception))
-        for row in running.values():
-            row.run = row.run.model_copy(update={"status": "interrupted", "reason": _STOPPED})
-            self._plan.save(row)
         if error:
             raise error
+
+    def _pass_on_cancel(self, running: dict[Future[Row], Row]) -> bool:
+        stored = self._batch.stored
+        if not stored.is_cancelled():
+            return False
+        for row in running.values():
+            StoredRun(stored.database, row.run.run_id).request_cancel()
+        return True
 
     def _find_unfinished(self) -> Iterator[Row]:
         """Yields the rows to do. Those that failed go last, so that they can't hold up others."""
         failed = []
-        for row in filter(is_unfinished, self._plan):
-            if row.run.status == "failed":
-                failed.append(row.run.run_id)
+        for row in self._batch.rows_to_do():
+            if row.status == "failed":
+                failed.append(row.number)
             else:
                 yield row
-        yield from map(self._plan.find, failed)
+        for number in failed:
+            yield self._batch.row(number)
+
+    def _prepare(self, row: Row) -> None:
+        stored = self._batch.stored
+        if row.begun:
+            take_new_limits(StoredRun(stored.database, row.begun.run_id), self._job)
+        else:
+            stored.add_attempts([row.attempt(self._batch.recipe.round)])
 
     def _do(self, row: Row, models: ModelPool, store: Store | None) -> Row:
-        plan, has_begun = self._plan, threading.Event()
+        job, has_begun = self._job, threading.Event()
         with self._turnstile.admit(self._stop) as stop:
-            options = replace(plan.options_of(row), stop=stop, models=models, store=store)
+            options = replace(job.options_of(row), stop=stop, models=models, store=store)
             options = replace(options, on_event=lambda event: has_begun.set())
-            if row.run.status != "queued":
-                row.run = carry_on(row.run, Reply(), replace(options, attach=()))
+            if row.begun:
+                row.begun = carry_on(row.begun, Reply(), replace(options, attach=()))
                 return row
             try:
-                options = replace(options, attach=[*options.attach, *plan.files.read(row)])
-                row.run = start(plan.config_of(row), row.run.run_id, options)
+                options = replace(options, attach=[*options.attach, *job.files.read(row)])
+                row.begun = start(job.config_of(row), row.run_id, options)
             except UsageError as error:
                 if has_begun.is_set() or not row.files:  # Then no attachment is to blame.
                     raise
-                row.fail(str(error))
+                row.problem = str(error)
         return row
-
-
-def is_unfinished(row: Row) -> bool:
-    return not row.problem and row.run.status not in FINAL
-
-
-def _not_begun(run_id: str) -> RunSummary:
-    return RunSummary(run_id=run_id, status="queued", reason="it has not begun")

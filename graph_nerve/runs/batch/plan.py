@@ -1,153 +1,194 @@
-"""A batch's rows, each checked before any of them runs."""
+"""Reading a batch's input, and storing it as the rows of a new batch or of the one that it had."""
 
-import pickle
 import sqlite3
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any
+from contextlib import contextmanager
 
-from graph_nerve.context.config import RunConfig
 from graph_nerve.context.secrets import sort_variables
 from graph_nerve.core.errors import UsageError
-from graph_nerve.core.number import Number
-from graph_nerve.core.secrets import Mask
-from graph_nerve.core.text import make_encodable
-from graph_nerve.core.values import check_storable
-from graph_nerve.documents.tables.cells import show_plain
-from graph_nerve.models.run_models import expand_aliases, run_keys
-from graph_nerve.runs.batch.row_files import RowFiles
-from graph_nerve.runs.batch.source import Row, Source
-from graph_nerve.runs.options import Options, choose_generator
-from graph_nerve.runs.untrusted import (
-    Configure,
-    add_untrusted,
-    config_with_untrusted,
-    refuse_open_fence,
-)
-from graph_nerve.spec.references import resolve_available
-from graph_nerve.spec.workflow import Runnable
+from graph_nerve.machine.paths import real_path
+from graph_nerve.models.run_models import expand_aliases
+from graph_nerve.runs.batch.adoption import adopt_old_runs
+from graph_nerve.runs.batch.batch import Batch
+from graph_nerve.runs.batch.checks import RowChecker
+from graph_nerve.runs.batch.identity import digest_of
+from graph_nerve.runs.batch.job import Job, Recipe
+from graph_nerve.runs.batch.row import Row
+from graph_nerve.runs.batch.source import Source
+from graph_nerve.runs.options import Options
+from graph_nerve.spec.load import load
+from graph_nerve.spec.locate import SHIPPED, locate
+from graph_nerve.spec.remote import is_address, split_address
+from graph_nerve.store.batches import ID_PREFIX, RowRecord, RowState, StoredBatch
+from graph_nerve.store.runs import Store, check_id
+
+_TABLES = """
+    CREATE TABLE new (number INTEGER PRIMARY KEY, cells, inputs, digest, body, slot);
+    CREATE TABLE known (slot INTEGER PRIMARY KEY, number, cells, inputs);
+    CREATE TABLE attempts (run_id, slot, digest, round, PRIMARY KEY (slot, digest, round, run_id))
+        WITHOUT ROWID"""
+# Pairs off the new and the known rows that have the same digest, each side in its order.
+_MATCH = """
+    UPDATE new SET slot = pairs.slot FROM (
+        SELECT max(number) AS number, max(slot) AS slot FROM (
+            SELECT number, NULL AS slot, {0} AS key,
+                row_number() OVER (PARTITION BY {0} ORDER BY number) AS rank
+            FROM new WHERE slot IS NULL
+            UNION ALL
+            SELECT NULL, slot, {0},
+                row_number() OVER (PARTITION BY {0} ORDER BY number IS NULL, number, slot)
+            FROM known WHERE slot NOT IN (SELECT slot FROM new WHERE slot IS NOT NULL)
+        ) GROUP BY key, rank HAVING count(*) = 2
+    ) AS pairs WHERE new.number = pairs.number"""
+_PLANNED = """
+    SELECT slot, number, cells, inputs, digest, body, (
+        SELECT run_id FROM attempts WHERE slot = new.slot AND digest = new.digest
+        ORDER BY round DESC LIMIT 1
+    ) FROM new ORDER BY number"""
 
 
 class Plan:
-    """The rows of a batch, for one thread.
+    """The checked rows of an input.
 
-    They are kept in a temporary database, so that memory stays flat, and so that the input is read
-    once: it may be a pipe, or be edited while the batch runs.
+    They wait in a temporary database, so that memory stays flat and the store is locked briefly.
     """
 
     def __init__(
         self,
+        tasklet_name: str,
         source: Source,
-        tasklet: Runnable,
         prompt: str | None,
         options: Options,
-        configure: Configure,
+        *,
+        name: str | None = None,
+        queue: str | None = None,
     ) -> None:
-        tasklet = expand_aliases(tasklet)  # What an alias means is part of each run's id.
-        self.files = RowFiles(tasklet, options, source.path)
-        self.tasklet, self.options = tasklet, replace(options, attach=self.files.shared)
-        self._source, self._prompt, self._configure = source, prompt, configure
+        """Reads the input. Raises `UsageError` if no row is good: the command is then at fault."""
+        tasklet = expand_aliases(load(tasklet_name))
+        self._recipe = Recipe(
+            source=str(source.path.absolute()),
+            name=name or "row",
+            prompt=prompt,
+            attach=list(map(str, options.attach)),
+            settings={key: value for key, value in options.settings.items() if value is not None},
+            queue=queue,
+        )
+        check_id(f"{self._recipe.name}-{digest_of()}")
+        self.job = Job(tasklet, self._recipe, options)
         self.warnings: list[str] = []
-        self.columns: dict[str, None] = {}
-        generator = choose_generator(tasklet, options.generator)
-        self._keys = run_keys(tasklet, generator, options.judge, options.settings.get("embedder"))
-        self._secrets = resolve_available(tasklet.secrets, options.variables)
-        inputs = tasklet.inputs.items()
-        self._numbers = {
-            name.lower() for name, spec in inputs if spec.type in ("integer", "number")
-        }
+        self.adopted = 0
+        """How many runs of an earlier release `save` has found to be this batch's."""
+        self._is_pipe = not (source.path.is_dir() or source.path.is_file())
+        self._content = ""
         self._database = sqlite3.connect("")
-        self._database.executescript(
-            "CREATE TABLE rows (number INTEGER PRIMARY KEY, run_id, row);"
-            "CREATE INDEX ids ON rows (run_id);"
-            "CREATE TABLE seen (digest PRIMARY KEY, times) WITHOUT ROWID"
-        )
+        try:
+            self._database.executescript(_TABLES)
+            self._read(source)
+        except BaseException:
+            self.close()
+            raise
+        # What comes through a pipe has no place, so only its content can tell it from other input.
+        place = self._content if self._is_pipe else real_path(source.path)
+        sheet = source.sheet and source.sheet.strip().casefold()
+        self.id = ID_PREFIX + digest_of(_place_of(tasklet_name), place, sheet, name)[:10]
 
-    def check_rows(self) -> Iterator[tuple[Row, RunConfig]]:
-        """Yields each good row for the caller to `save`, and saves each bad one as failed.
+    def _read(self, source: Source) -> None:
+        job, recipe = self.job, self._recipe
+        checker = RowChecker(job)
+        names = {name for name, _ in job.tasklet.references()} | job.files.names
+        columns: dict[str, None] = {}
+        first_reason, count = None, 0
+        for row in checker.check(source.read(names, self.warnings)):
+            columns.update(dict.fromkeys(row.cells))
+            if row.problem and not first_reason:
+                first_reason = row.run.reason
+            if not row.skipped:
+                count += 1
+                if count == source.limit:
+                    recipe.last_row = row.number
+            if self._is_pipe:
+                self._content = digest_of(self._content, row.cells_digest)
+            values = row.number, row.cells_digest, row.inputs_digest, row.digest
+            sql = "INSERT INTO new VALUES (?, ?, ?, ?, ?, NULL)"
+            self._database.execute(sql, [*values, row.to_record().body])
+        if not checker.first:
+            raise UsageError(first_reason or f"{source.path} has nothing to run")
+        if source.limit and source.limit < count:
+            self.warnings.append(f"--limit leaves out {count - source.limit} of {count} rows")
+        else:
+            recipe.last_row = None
+        recipe.config, recipe.task = checker.first.to_stored(), checker.task
+        recipe.columns, recipe.attached = list(columns), job.digest_shared_files()
+        recipe.environment = checker.environment
+        defined = sort_variables(job.tasklet, job.options.variables, checker.first.run_keys())
+        recipe.defined = defined.plain
+        self._mask = checker.mask
 
-        Raises `UsageError` if none is good, since the fault then lies with the command.
+    def bad_rows(self) -> Iterator[Row]:
+        """Yields the rows that can't run, up to the limit."""
+        sql = "SELECT number, body FROM new WHERE digest = '' AND number <= coalesce(?, number)"
+        for number, body in self._database.execute(sql, [self._recipe.last_row]):
+            record = RowRecord(0, number, "", "", None, body)
+            yield Row.from_state(RowState(record, None, None, None))
+
+    @contextmanager
+    def save(self, store: Store) -> Iterator[Batch]:
+        """Stores the rows, and yields the batch, which is held until the block ends."""
+        stored = StoredBatch(store.database, self.id)
+        batch = Batch(stored, self._recipe, self._mask)
+        with batch.hold():
+            if stored.exists():
+                self._follow(batch, Batch.open(stored))
+            self._match_rows(stored)
+            with store.database.transaction():
+                batch.save()
+                stored.set_cancelled(False)
+                stored.replace_rows(self._records(batch))
+            self.adopted = adopt_old_runs(batch, self.job)
+            yield batch
+
+    def _follow(self, batch: Batch, before: Batch) -> None:
+        """Takes over what the last command has left."""
+        recipe, last = self._recipe, before.recipe
+        if recipe.task == last.task:
+            recipe.round, recipe.redo = last.round, last.redo
+        else:
+            recipe.round = last.round + 1
+        recipe.output, recipe.output_suffix = last.output, last.output_suffix
+        recipe.output_digest = last.output_digest
+        gate = self.job.tasklet.fail_if
+        if gate != before.tasklet.fail_if:
+            batch.new_gate = gate or "false"
+
+    def _match_rows(self, stored: StoredBatch) -> None:
+        """Gives each row the slot that it had, or a new one.
+
+        A row is known by all its cells, or else by those that the tasklet reads. So of two rows
+        that differ only in an unread column, each keeps its own result when they are sorted.
         """
-        names = {name for name, _ in self.tasklet.references()} | self.files.names
-        checked: set[str] | None = None
-        has_good, first_reason = False, None
-        for number, row in enumerate(self._source.read(names, self.warnings), 1):
-            if checked is None or not checked.issuperset(row.variables):
-                checked = {*(checked or ()), *row.variables}
-                refuse_open_fence(self.tasklet, checked, "take these rows", "a row")
-            row.variables = {name: self._to_text(name, it) for name, it in row.variables.items()}
-            given = self._secrets | row.variables
-            mask = sort_variables(self.tasklet, given, self._keys).mask
-            row.number, row.cells = number, self._hide_secrets(row, mask)
-            self.columns.update(dict.fromkeys(row.cells))
-            try:
-                config = self._check(row)
-            except UsageError as error:
-                row.fail(mask(str(error)))
-                first_reason = first_reason or row.run.reason
-                self.save(row)
-            else:
-                has_good = True
-                yield row, config
-        if not has_good:
-            raise UsageError(first_reason or f"{self._source.path} has nothing to run")
+        execute = self._database.execute
+        self._database.executemany("INSERT INTO known VALUES (?, ?, ?, ?)", stored.known_rows())
+        self._database.executemany("INSERT INTO attempts VALUES (?, ?, ?, ?)", stored.attempts())
+        [(highest,)] = execute("SELECT coalesce(max(slot), 0) FROM known")
+        if highest:
+            execute(_MATCH.format("cells"))
+            execute(_MATCH.format("inputs"))
+        execute("UPDATE new SET slot = number + ? WHERE slot IS NULL", [highest])
 
-    def _to_text(self, name: str, cell: str) -> str:
-        """An input that is declared a number takes the stored one, as `$1,200` would be refused."""
-        if isinstance(cell, Number) and name.lower() in self._numbers:
-            return show_plain(cell.value)
-        return str(cell)
-
-    def _hide_secrets(self, row: Row, mask: Mask) -> dict[str, Any]:
-        secrets = {name.lower() for name in self.tasklet.secrets}
-        if row.problem and secrets.intersection(map(str.lower, (*row.variables, *row.blank))):
-            return dict.fromkeys(mask(row.cells), "[hidden]")  # It may be in the wrong column.
-
-        def hide(value: Any) -> Any:
-            return value if (masked := mask(value)) == value else masked  # It keeps its type.
-
-        return {hide(name): hide(cell) for name, cell in row.cells.items()}
-
-    def _check(self, row: Row) -> RunConfig:
-        if row.problem:
-            raise UsageError(row.problem)
-        if any(make_encodable(text) != text for text in (*row.variables.values(), *row.files)):
-            raise UsageError("it holds half a character, or one that is not Unicode: retype it")
-        if problem := check_storable(row.variables):
-            raise UsageError(f"it can't be stored, as {problem}")
-        row.files = self.files.find(row)
-        return self.config_of(row)
-
-    def config_of(self, row: Row) -> RunConfig:
-        options = replace(self.options, attach=[*self.options.attach, *row.files])
-        return config_with_untrusted(
-            self._configure, self.tasklet, self._prompt, options, row.variables, row.blank
-        )
-
-    def options_of(self, row: Row) -> Options:
-        return add_untrusted(self.tasklet, self.options, row.variables, row.blank)
-
-    def count_repeat(self, digest: bytes) -> int:
-        """Returns how many rows with this digest there have been, this one included."""
-        sql = "INSERT INTO seen VALUES (?, 1) ON CONFLICT DO UPDATE SET times = times + 1"
-        [(times,)] = self._database.execute(f"{sql} RETURNING times", [digest])
-        return int(times)
-
-    def save(self, row: Row) -> None:
-        values = row.number, row.run.run_id, pickle.dumps(row)
-        self._database.execute("REPLACE INTO rows VALUES (?, ?, ?)", values)
-
-    def find(self, run_id: str) -> Row:
-        [(data,)] = self._database.execute("SELECT row FROM rows WHERE run_id = ?", [run_id])
-        row: Row = pickle.loads(data)
-        return row
-
-    def __iter__(self) -> Iterator[Row]:
-        """Yields the rows in order. They may be saved meanwhile."""
-        sql, last = "SELECT number, row FROM rows WHERE number > ? ORDER BY number LIMIT 50", 0
-        while page := self._database.execute(sql, [last]).fetchall():
-            last = page[-1][0]
-            yield from (pickle.loads(data) for _, data in page)
+    def _records(self, batch: Batch) -> Iterator[RowRecord]:
+        for slot, number, cells, inputs, digest, body, run_id in self._database.execute(_PLANNED):
+            if digest and not run_id:
+                run_id = batch.make_run_id(slot, digest)
+            yield RowRecord(slot, number, cells, inputs, run_id, body)
 
     def close(self) -> None:
         self._database.close()
+
+
+def _place_of(tasklet_name: str) -> str:
+    """Names the tasklet in a way that outlasts an edit, a new revision and an upgrade."""
+    if is_address(tasklet_name):
+        repository, _, path = split_address(tasklet_name)
+        return f"{repository}#{path}"
+    file = real_path(locate(tasklet_name))
+    return str(file.relative_to(SHIPPED) if file.is_relative_to(SHIPPED) else file)

@@ -1,49 +1,81 @@
-"""A batch for workers."""
+"""Sending a batch's rows to workers."""
 
-import hashlib
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 
 from graph_nerve.context.config import RunConfig
 from graph_nerve.core.errors import UsageError
-from graph_nerve.core.run import RunSummary
+from graph_nerve.core.run import UNDER_WAY
 from graph_nerve.core.secrets import Mask
-from graph_nerve.runs.batch.plan import Plan
+from graph_nerve.machine.stop import StopSignal
+from graph_nerve.runs.batch.batch import Batch
+from graph_nerve.runs.batch.earlier_runs import take_new_limits
+from graph_nerve.runs.batch.job import Job
+from graph_nerve.runs.batch.row import Row
 from graph_nerve.runs.execution.attach import Files, read_attachments
-from graph_nerve.runs.queue.submit import submit
+from graph_nerve.runs.execution.reopening import Reply
+from graph_nerve.runs.queue.submit import carry_on_with_workers, submit
+from graph_nerve.store.stored_run import StoredRun
 
 
-class QueuedBatch(Mapping[str, RunConfig]):
-    """The configurations of a plan's good rows, by run id. Each is made when it is read."""
+def queue_rows(batch: Batch, job: Job, notify: Callable[[str], object]) -> None:
+    """Queues the unfinished rows of a batch that the caller holds, and doesn't wait for them."""
+    assert batch.recipe.queue
+    has_new = False
+    for row in batch.rows_to_do():
+        if batch.stored.is_cancelled():
+            return
+        if not row.begun:
+            has_new = True
+        elif row.status not in UNDER_WAY:
+            _queue_again(StoredRun(batch.stored.database, row.run.run_id), job, row, notify)
+    if has_new:
+        new = _NewRuns(batch, job)
+        for _ in submit(new, job.options.attach, batch.recipe.queue, notify, new.prepare):
+            if batch.stored.is_cancelled():
+                return
 
-    def __init__(self, plan: Plan, name: str) -> None:
-        self._plan, self._count = plan, 0
-        for row, _ in plan.check_rows():
-            suffix = str(row.number)
-            if row.files:  # So that a changed file is a new row, and an added one shifts no other.
-                digest = hashlib.sha256(ascii((row.files, sorted(row.variables.items()))).encode())
-                suffix = f"{digest.hexdigest()[:12]}-{plan.count_repeat(digest.digest())}"
-            row.run = RunSummary(run_id=f"{name}-{suffix}", status="queued")
-            plan.save(row)
-            self._count += 1
+
+def _queue_again(stored: StoredRun, job: Job, row: Row, notify: Callable[[str], object]) -> None:
+    if not stored.config().queue:
+        notify(f"{row.place} began outside the queue: `graph-nerve resume {stored.id}` goes on")
+        return
+    settings = job.options.settings
+    if row.status == "paused" and not (settings.get("yes") or settings.get("deny_all")):
+        return
+    take_new_limits(stored, job)
+    stop = StopSignal()
+    stop.request("nobody waits for it")
+    options = replace(job.options_of(row), attach=(), stop=stop, generator=None, judge=None)
+    carry_on_with_workers(stored, Reply(), options)
+
+
+class _NewRuns(Mapping[str, RunConfig]):
+    """The configurations of the rows that have not begun, by run id. Each is made when read."""
+
+    def __init__(self, batch: Batch, job: Job) -> None:
+        self._batch, self._job = batch, job
 
     def __getitem__(self, run_id: str) -> RunConfig:
-        return self._plan.config_of(self._plan.find(run_id))
+        return self._job.config_of(self._find(run_id))
 
     def __iter__(self) -> Iterator[str]:
-        return (row.run.run_id for row in self._plan if not row.problem)
+        return (row.run.run_id for row in self._batch.rows_to_do() if not row.begun)
 
     def __len__(self) -> int:
-        return self._count
+        return sum(1 for _ in self)
 
-    def submit(self, queue: str, notify: Callable[[str], object]) -> Iterator[str]:
-        """Queues the good rows, and yields each id once its run is stored."""
-        return submit(self, self._plan.options.attach, queue, notify, self._read_files)
+    def _find(self, run_id: str) -> Row:
+        return self._batch.row(self._batch.stored.number_of(run_id))
 
-    def _read_files(self, run_id: str, mask: Mask) -> Files | None:
-        row = self._plan.find(run_id)
+    def prepare(self, run_id: str, mask: Mask) -> Files | None:
+        """Notes the run as its row's, and returns the row's files. Returns None for a bad row."""
+        row, batch = self._find(run_id), self._batch
         try:
-            return read_attachments(self._plan.files.read(row), mask)
+            files = read_attachments(self._job.files.read(row), mask)
         except UsageError as error:
-            row.fail(mask(str(error)))
-            self._plan.save(row)
+            row.problem = mask(str(error))
+            batch.stored.save_rows([row.to_record()])
             return None
+        batch.stored.add_attempts([row.attempt(batch.recipe.round)])
+        return files

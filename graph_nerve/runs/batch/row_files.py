@@ -9,7 +9,7 @@ from graph_nerve.actions.workspace import Workspace
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.outcome import Refusal
 from graph_nerve.machine.paths import is_inside, real_path
-from graph_nerve.runs.batch.source import Row
+from graph_nerve.runs.batch.row import Row
 from graph_nerve.runs.execution.attach import Attachable
 from graph_nerve.runs.options import Options, unstored_context
 from graph_nerve.spec.references import fill, fill_paths, fillable, find_references, look_up

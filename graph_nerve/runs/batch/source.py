@@ -2,37 +2,14 @@
 
 import os
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
-from itertools import islice
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from graph_nerve.core.errors import UsageError
-from graph_nerve.core.run import RunSummary
 from graph_nerve.documents.tables.rows import variable_rows
+from graph_nerve.runs.batch.row import Row
 
 _HIDDEN = ".", "~$"  # Office marks a file that is open with a hidden one beside it.
-
-
-@dataclass
-class Row:
-    """One row of a batch, with its run."""
-
-    place: str
-    cells: dict[str, Any]
-    variables: dict[str, str]
-    blank: Collection[str] = ()
-    problem: str | None = None
-    """Why it can't run."""
-    files: dict[str, str] = field(default_factory=dict)
-    """The paths that it attaches, each with the digest of its content once that is known."""
-    number: int = 0
-    run: RunSummary = field(default_factory=RunSummary)
-    """Its run as last seen. One that has not begun is `queued`."""
-
-    def fail(self, problem: str) -> None:
-        self.problem = problem
-        self.run = RunSummary(status="failed", reason=f"{self.place}: {problem}")
 
 
 @dataclass(frozen=True)
@@ -45,25 +22,40 @@ class Source:
     limit: int | None = None
     output: Path | None = None
     """The file of results, which is no row even if it is in the folder."""
+    all_rows: bool = False
+    """Whether to run the rows that the table's shape shows not to be data."""
 
     def read(self, names: Collection[str], warnings: list[str]) -> Iterator[Row]:
         """Yields the rows, with the variables that they set among `names`."""
         if self.limit is not None and self.limit < 1:
             raise UsageError("--limit must be 1 or more")
         if not self.path.is_dir():
-            rows = self._read_table(names, warnings)
-        elif self.sheet or self.encoding:
+            yield from self._read_table(names, warnings)
+            return
+        if self.sheet or self.encoding:
             raise UsageError(f"--sheet and --encoding are for a table, and {self.path} is a folder")
-        else:
-            rows = self._read_folder(self.path, names, warnings)
-        yield from islice(rows, self.limit)
-        if left := sum(1 for _ in rows):
-            warnings.append(f"--limit leaves out {left} of {left + (self.limit or 0)} rows")
+        for line, row in enumerate(self._read_folder(self.path, names, warnings), 1):
+            row.line = line
+            yield row
 
     def _read_table(self, names: Collection[str], warnings: list[str]) -> Iterator[Row]:
-        how = {"sheet": self.sheet, "encoding": self.encoding}
-        for row in variable_rows(self.path, names, warnings, **how):
-            yield Row(str(row.place), row.cells, row.variables, row.blank, row.problem)
+        for row in variable_rows(
+            self.path,
+            names,
+            warnings,
+            sheet=self.sheet,
+            encoding=self.encoding,
+            all_rows=self.all_rows,
+        ):
+            yield Row(
+                str(row.place),
+                row.cells,
+                row.variables,
+                row.blank,
+                problem=None if row.skip else row.problem,
+                skipped=row.skip,
+                line=row.place.line,
+            )
 
     def _read_folder(
         self, folder: Path, names: Collection[str], warnings: list[str]

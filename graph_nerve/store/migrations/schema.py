@@ -73,6 +73,21 @@ MIGRATIONS = {
     ],
     # A request's event has its edit of the window. graph/migrations/ replays earlier steps.
     "008_edits": [],
+    # A batch is stored, with its rows and the runs that each has had. Earlier ones are only runs,
+    # which runs/batch/adoption.py takes up.
+    "009_batches": [
+        "CREATE TABLE batches (id TEXT PRIMARY KEY, created DOUBLE PRECISION NOT NULL,"
+        " tasklet TEXT NOT NULL, recipe TEXT NOT NULL, cancel INTEGER NOT NULL DEFAULT 0)",
+        "CREATE TABLE batch_rows (batch TEXT NOT NULL, slot INTEGER NOT NULL, number INTEGER,"
+        " cells_digest TEXT NOT NULL, inputs_digest TEXT NOT NULL, run_id TEXT,"
+        " body TEXT NOT NULL, PRIMARY KEY (batch, slot))",
+        "CREATE INDEX rows_in_order ON batch_rows (batch, number)",
+        "CREATE INDEX rows_by_run ON batch_rows (run_id)",
+        "CREATE TABLE batch_runs (batch TEXT NOT NULL, run_id TEXT PRIMARY KEY,"
+        " slot INTEGER NOT NULL, digest TEXT NOT NULL, round INTEGER NOT NULL)",
+        "CREATE INDEX runs_by_batch ON batch_runs (batch, run_id)",
+        "CREATE INDEX runs_by_row ON batch_runs (batch, slot)",
+    ],
 }
 
 
