@@ -13,6 +13,7 @@ from datetime import datetime
 from pathlib import Path
 
 from graph_nerve.cli import exit_codes, flags
+from graph_nerve.cli.batch_outlook import describe_score, describe_used_up, estimate_rest
 from graph_nerve.cli.batch_progress import BatchProgress
 from graph_nerve.cli.batch_views import check_output
 from graph_nerve.cli.inputs import read_prompt, refuse_unread_input
@@ -109,6 +110,7 @@ def _open_batch(
         limit=arguments.limit,
         output=output,
         all_rows=bool(arguments.all_rows),
+        expect=arguments.expect or (),
     )
     options = Options.of(flags.options_of(arguments))
     prompt = read_prompt(arguments)
@@ -146,14 +148,11 @@ def _announce(batch: Batch, job: Job, progress: BatchProgress, arguments: Namesp
         facts.append(f"{done} of {total} rows were finished before")
     print_note(f"{batch.id}: {'; '.join(facts)}")
     left = new + progress.stopped
-    if arguments.max_cost:
-        most = format_cost(float(arguments.max_cost.removeprefix("$")) * left)
-        print_note(f"--max-cost applies to each row: {left} rows may cost up to {most}")
     if left or not done or arguments.redo:
         return False
     made = f"{datetime.fromtimestamp(progress.last_finished):%Y-%m-%d %H:%M}"
     print_note(f"nothing runs: the results are from {made}; for new ones, add --redo all")
-    is_judged_anew = arguments.fail_if or batch.new_gate
+    is_judged_anew = arguments.fail_if or batch.new_gate or arguments.expect
     return has_actions(job.tasklet) and not is_judged_anew and done == total
 
 
@@ -237,9 +236,9 @@ def _put_off_signals(react: Callable[[], None]) -> Iterator[None]:
 
 def _print_json(batch: Batch) -> None:
     """Prints the list of runs, one run at a time."""
-    for row in batch.shown_rows():
+    for number, row in enumerate(batch.shown_rows(), 1):
         text = json.dumps(row.shown_run.model_dump(warnings=False), indent=2, default=str)
-        print("[" if row.number == 1 else ",", textwrap.indent(text, "  "), sep="\n", end="")
+        print("[" if number == 1 else ",", textwrap.indent(text, "  "), sep="\n", end="")
     print("\n]")
 
 
@@ -259,9 +258,18 @@ def _sum_up(batch: Batch) -> int:
     print_err(format_counts(counts) + (f", cost {format_cost(cost)}" if cost else ""))
     if gated:
         print_err(f"{gated} failed the gate")
+    for line in describe_score(batch):
+        print_err(line)
+    is_used_up = has_unfinished and batch.recipe.used_up
+    if is_used_up or batch.recipe.last_row:
+        for line in estimate_rest(batch):
+            print_err(line)
     if counts["paused"]:
         print_err("to answer a paused row: graph-nerve resume RUN --approve (or --deny, or -P)")
-    if has_unfinished:
+    if is_used_up:
+        for line in describe_used_up(batch):
+            print_err(line)
+    elif has_unfinished:
         mended = ""
         if counts["failed"] or counts["limit"]:
             mended = ", with the cause mended or the limit raised,"

@@ -81,8 +81,9 @@ def add_each(parser: ArgumentParser) -> None:
     parser.add_argument("--sheet", metavar="NAME", help="with --each: the workbook's sheet")
     summary = "with --each: the file's encoding, such as cp1252 (default: UTF-8)"
     parser.add_argument("--encoding", metavar="NAME", help=summary)
-    summary = "with --each: run only the first N rows"
+    summary = "with --each: run only the first N rows; with --expect, N with known answers"
     parser.add_argument("--limit", type=int, metavar="N", help=summary)
+    add_expect(parser)
     summary = "with --each: do rows again: all, failed, or row numbers such as 3,7-9"
     parser.add_argument("--redo", metavar="ROWS", help=summary)
     summary = "with --each: also run the rows that look like no data, such as a total"
@@ -95,7 +96,7 @@ def add_expect(parser: ArgumentParser) -> None:
 
 
 def refuse_batch_flags(arguments: Namespace) -> None:
-    for name in ("sheet", "encoding", "limit", "redo", "all_rows"):
+    for name in ("sheet", "encoding", "limit", "expect", "redo", "all_rows"):
         if getattr(arguments, name) is not None:
             raise UsageError(f"{flag_for(name)} is for a batch: add --each FILE")
 

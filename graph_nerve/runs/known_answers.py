@@ -10,7 +10,6 @@ from graph_nerve.core.errors import UsageError
 from graph_nerve.core.likeness import DateOrder, is_same, order_of_date, simplify
 from graph_nerve.core.run import FINAL, RunSummary
 from graph_nerve.core.text import as_text, did_you_mean, shorten
-from graph_nerve.documents.tables.cells import Unsaved
 from graph_nerve.documents.tables.headers import find_column
 from graph_nerve.spec.workflow import Runnable
 
@@ -61,7 +60,7 @@ class KnownAnswers:
         known = {}
         for field, column in self.columns.items():
             cell = cells.get(_find_column(column, tuple(cells)) or "")
-            if cell is not None and as_text(cell).strip() and not isinstance(cell, Unsaved):
+            if cell is not None and as_text(cell).strip():
                 known[field] = cell
                 self._date_orders[field].add(order_of_date(cell))
         return known

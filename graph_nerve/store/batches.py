@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from graph_nerve.core.errors import UsageError
-from graph_nerve.core.run import RunSummary
+from graph_nerve.core.run import FINAL, RunSummary
 from graph_nerve.core.usage import Usage
 from graph_nerve.store.database import DamagedRun, Database
 from graph_nerve.store.stored_run import StoredRun
@@ -172,6 +172,14 @@ class StoredBatch:
         sql += " WHERE batch = ? AND slot = ? ORDER BY round, created"
         found = self.database.execute(sql, [self.id, slot])
         return [(round_, self._read_run(run_id, summary)) for round_, run_id, summary in found]
+
+    def find_run_of_last_task(self, slot: int, digest: str) -> RunSummary | None:
+        """Returns the row's latest finished run that had another prompt, tasklet or model."""
+        sql = "SELECT id, summary FROM batch_runs JOIN runs ON id = run_id"
+        sql += " WHERE batch = ? AND slot = ? AND digest <> ? AND status IN (?, ?, ?)"
+        sql += " ORDER BY round DESC, created DESC LIMIT 1"
+        found = self.database.execute(sql, [self.id, slot, digest, *FINAL])
+        return self._read_run(*found[0]) if found else None
 
     def all_runs(self) -> Iterator[RunSummary]:
         """Yields the runs of every round."""

@@ -100,9 +100,8 @@ def test_a_blank_cell_attaches_nothing_if_that_is_allowed(space):
     space.tasklet(using=["task"])
     space.write("scans/a.txt", "paper")
     space.write("rows.csv", "id,Scan\n1,a.txt\n2,\n")
-    printed = each(space, DONE, flags=["--attach", "scans/$SCAN||", "--max-cost", "0.5"])
+    printed = each(space, DONE, flags=["--attach", "scans/$SCAN||"])
     assert printed.code == 0 and "] rows.csv:3 (row-" in printed.err
-    assert "each row: 2 rows may cost up to $1.00" in printed.err
 
 
 def test_extract_fills_a_sheet_from_a_folder_and_redoes_only_a_changed_file(space):

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from functools import cached_property
-from itertools import takewhile
+from itertools import filterfalse, takewhile
 from pathlib import PurePath
 
 from graph_nerve.core.changes import Status
@@ -16,13 +16,14 @@ from graph_nerve.core.secrets import Mask
 from graph_nerve.runs.batch.identity import digest_of
 from graph_nerve.runs.batch.job import Recipe
 from graph_nerve.runs.batch.row import Row
+from graph_nerve.runs.known_answers import KnownAnswers
 from graph_nerve.runs.queue.follow import cancel_all
 from graph_nerve.spec.workflow import Runnable
 from graph_nerve.store.batches import StoredBatch, find_batch, list_batches
 from graph_nerve.store.database import RunIsHeld
 from graph_nerve.store.listing import Selection
 from graph_nerve.store.runs import Store
-from graph_nerve.views.results import Results
+from graph_nerve.views.results import Results, Wrong
 
 _CANCEL_SECONDS = 15
 _BY_URGENCY: tuple[Status, ...] = (
@@ -92,7 +93,16 @@ class Batch:
 
     def rows_in_limit(self) -> Iterator[Row]:
         last = self.recipe.last_row
-        return takewhile(lambda row: last is None or row.number <= last, self.rows())
+        first = takewhile(lambda row: last is None or row.number <= last, self.rows())
+        return filter(self._is_in_limit, first)
+
+    def _is_in_limit(self, row: Row) -> bool:
+        last = self.recipe.last_row
+        if last is None:
+            return True
+        if self.recipe.expect and (row.skipped or not self.answers.read(row.cells)):
+            return False
+        return row.number <= last
 
     def is_chosen(self, row: Row) -> bool:
         """Whether the last command was for this row, if it is within the limit."""
@@ -103,8 +113,8 @@ class Batch:
 
     def shown_rows(self) -> Iterator[Row]:
         """Yields the rows of the results. `--limit` leaves the rest out only if none has run."""
-        last = self.recipe.last_row
-        if last and any(row.begun or row.earlier for row in self.rows(last)):
+        left_out = filterfalse(self._is_in_limit, self.rows())
+        if self.recipe.last_row and any(row.begun or row.earlier for row in left_out):
             return self.rows()
         return self.rows_in_limit()
 
@@ -114,19 +124,34 @@ class Batch:
 
     def results(self) -> Results:
         rows = ((row.cells, row.shown_run) for row in self.shown_rows())
-        return Results(self.recipe.columns, getattr(self.tasklet, "output", None), rows)
+        score = self._score if self.recipe.expect else None
+        return Results(self.recipe.columns, getattr(self.tasklet, "output", None), rows, score)
+
+    @cached_property
+    def answers(self) -> KnownAnswers:
+        answers = KnownAnswers(self.recipe.expect)
+        for row in self.rows():
+            answers.read(row.cells)
+        return answers
+
+    def _score(self, cells: Mapping[str, object], run: RunSummary) -> str | None:
+        known = self.answers.read(cells)
+        misses = self.answers.find_misses(known, run)
+        if not known or misses is None:
+            return None
+        return Wrong("; ".join(map(str, misses))) if misses else "right"
 
     def summary(self) -> BatchSummary:
         counts: Counter[str] = Counter()
         states: set[str] = set()
-        gate, last = None, self.recipe.last_row
+        gate = None
         for row in self.rows():
             counts[row.status] += 1
             if row.begun and row.begun.failed_gate:
                 gate = row.begun.gate
             if row.begun or not row.can_run:
                 states.add(row.status)
-            elif (last and row.number > last) or not self.is_chosen(row):
+            elif self.recipe.used_up or not self._is_in_limit(row) or not self.is_chosen(row):
                 states.add("limit")
             else:
                 states.add("cancelled" if self.stored.is_cancelled() else "interrupted")

@@ -35,9 +35,12 @@ def take_new_limits(stored: StoredRun, job: Job) -> None:
     """Gives a stopped run the `limits` and the `fail_if` that its tasklet has now."""
     config = stored.config()
     tasklet = _with_limits(config.tasklet, job.tasklet)
-    if tasklet != config.tasklet and not stored.database.is_held(stored.id):
+    # An earlier release stored the flags with each row, and they now bind the batch.
+    settings = replace(config.settings, max_cost=None, max_tokens=None, max_time=None)
+    revised = config.model_copy(update={"tasklet": tasklet, "settings": settings})
+    if revised != config and not stored.database.is_held(stored.id):
         with stored.database.hold(stored.id):
-            stored.save_config(config.model_copy(update={"tasklet": tasklet}))
+            stored.save_config(revised)
 
 
 def _with_limits(old: D, new: Any) -> D:

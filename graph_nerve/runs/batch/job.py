@@ -9,6 +9,7 @@ from typing import Any
 
 from graph_nerve.context.config import RunConfig
 from graph_nerve.core.errors import UsageError
+from graph_nerve.core.settings import Settings
 from graph_nerve.machine.paths import expand_user, read_start
 from graph_nerve.runs.batch.identity import describe_task
 from graph_nerve.runs.batch.row import Row
@@ -16,8 +17,11 @@ from graph_nerve.runs.batch.row_files import RowFiles
 from graph_nerve.runs.execution.attach import MAX_ATTACHED_BYTES
 from graph_nerve.runs.options import Options, new_config, revise_config
 from graph_nerve.runs.untrusted import Configure, add_untrusted, config_with_untrusted
+from graph_nerve.spec.limits import Limits
 from graph_nerve.spec.workflow import Runnable
 from graph_nerve.store.migrations.old_configs import read_config
+
+_BUDGET_FLAGS = {"max_cost": "cost", "max_tokens": "tokens", "max_time": "time"}
 
 
 @dataclass
@@ -56,6 +60,18 @@ class Recipe:
     """What `--redo` chose, until that round is through."""
     only_redo: bool = False
     """Whether the last command was for that round's rows alone."""
+    expect: list[str] = field(default_factory=list)
+    """Each `--expect`. With one, `--limit` lets only rows with a known answer run."""
+    seconds: float = 0
+    """How long all its commands have run rows."""
+    used_up: str | None = None
+    """The limit of its budget that stopped the last command."""
+
+    @property
+    def budget(self) -> Limits:
+        """What the flags let all its rows spend together, over all its commands."""
+        given = {key: self.settings.get(flag) or 0 for flag, key in _BUDGET_FLAGS.items()}
+        return Limits(**given)
 
     def read_config(self) -> RunConfig:
         return read_config(json.loads(self.config))
@@ -67,7 +83,14 @@ class Job:
     def __init__(self, tasklet: Runnable, recipe: Recipe, options: Options) -> None:
         self.tasklet, self.recipe = tasklet, recipe
         self.files = RowFiles(tasklet, options, Path(recipe.source))
-        self._options = options
+        Settings().update(**options.settings)  # Refuses a wrong budget, which no row would see.
+        if recipe.queue and recipe.budget != Limits():
+            raise UsageError(
+                "workers can't keep a budget for a whole batch: take out --max-cost, --max-tokens "
+                "and --max-time, and bound each row with the tasklet's 'limits'"
+            )
+        of_a_row = {key: it for key, it in options.settings.items() if key not in _BUDGET_FLAGS}
+        self._options = replace(options, settings=of_a_row)
         self.secret_variables: dict[int, dict[str, str]] = {}
         """The variables of the rows that hold a secret, by the row's number."""
 

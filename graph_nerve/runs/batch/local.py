@@ -6,6 +6,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import replace
 from functools import partial
 
+from graph_nerve.context.shared import SharedBudget
 from graph_nerve.core.errors import SetupError, UsageError
 from graph_nerve.core.run import RunSummary
 from graph_nerve.core.settings import Settings
@@ -22,6 +23,7 @@ from graph_nerve.store.runs import Store, share_store
 from graph_nerve.store.stored_run import StoredRun
 
 MAX_FAILURES_IN_A_ROW = 10
+_SAVE_SECONDS = 5
 _STOPPED = "the batch was stopped"
 
 
@@ -32,6 +34,10 @@ class LocalRunner:
         self._batch, self._job = batch, job
         self._stop, self._turnstile = StopSignal(), Turnstile()
         self._is_abandoned = False
+        recipe = batch.recipe
+        self._budget = SharedBudget(
+            recipe.budget, batch.stored.usage().with_seconds(recipe.seconds)
+        )
 
     def interrupt(self) -> None:
         """Stops the rows that are running. After a second call, `run` doesn't wait for them."""
@@ -48,7 +54,8 @@ class LocalRunner:
         with share_store() as store:
             while not self._is_abandoned:
                 is_cancelled = self._pass_on_cancel(running)
-                may_start = not (error or self._stop.is_requested or is_cancelled)
+                is_used_up = self._keep_to_budget()
+                may_start = not (error or self._stop.is_requested or is_cancelled or is_used_up)
                 has_room = len(running) < batch.recipe.concurrency
                 if may_start and has_room and (row := next(waiting, None)):
                     self._prepare(row)
@@ -73,8 +80,22 @@ class LocalRunner:
                         error = error or raised
                         if not self._stop.is_requested:
                             self._stop.request(_STOPPED, gently=isinstance(raised, Exception))
+        batch.recipe.seconds = self._budget.spent.seconds
+        batch.recipe.used_up = self._budget.why_used_up()
+        batch.save()
         if error:
             raise error
+
+    def _keep_to_budget(self) -> bool:
+        """Returns whether it is used up. Rows check it before a request; time stops them here."""
+        budget, recipe = self._budget, self._batch.recipe
+        spent, reason = budget.spent, budget.why_used_up()
+        if spent.seconds > recipe.seconds + _SAVE_SECONDS:  # So that a kill loses little of it.
+            recipe.seconds = spent.seconds
+            self._batch.save()
+        if reason and budget.limits.seconds_left(spent) <= 0 and not self._stop.is_requested:
+            self._stop.request(reason, "limit")
+        return reason is not None
 
     def _pass_on_cancel(self, running: dict[Future[Row], Row]) -> bool:
         stored = self._batch.stored
@@ -106,7 +127,9 @@ class LocalRunner:
         job, has_begun = self._job, threading.Event()
         with self._turnstile.admit(self._stop) as stop:
             options = replace(job.options_of(row), stop=stop, models=models, store=store)
-            options = replace(options, on_event=lambda event: has_begun.set())
+            options = replace(
+                options, shared_budget=self._budget, on_event=lambda event: has_begun.set()
+            )
             if row.begun:
                 row.begun = carry_on(row.begun, Reply(), replace(options, attach=()))
                 return row

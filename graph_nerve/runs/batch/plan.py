@@ -15,6 +15,7 @@ from graph_nerve.runs.batch.identity import digest_of
 from graph_nerve.runs.batch.job import Job, Recipe
 from graph_nerve.runs.batch.row import Row
 from graph_nerve.runs.batch.source import Source
+from graph_nerve.runs.known_answers import KnownAnswers
 from graph_nerve.runs.options import Options
 from graph_nerve.spec.load import load
 from graph_nerve.spec.locate import SHIPPED, locate
@@ -72,6 +73,7 @@ class Plan:
             attach=list(map(str, options.attach)),
             settings={key: value for key, value in options.settings.items() if value is not None},
             queue=queue,
+            expect=list(source.expect),
         )
         check_id(f"{self._recipe.name}-{digest_of()}")
         self.job = Job(tasklet, self._recipe, options)
@@ -94,17 +96,21 @@ class Plan:
 
     def _read(self, source: Source) -> None:
         job, recipe = self.job, self._recipe
-        checker = RowChecker(job)
+        checker, answers = RowChecker(job), KnownAnswers(source.expect)
+        answers.check_fields(job.tasklet)
         names = {name for name, _ in job.tasklet.references()} | job.files.names
         columns: dict[str, None] = {}
+        total = 0
         first_reason, count = None, 0
         for row in checker.check(source.read(names, self.warnings)):
             columns.update(dict.fromkeys(row.cells))
             if row.problem and not first_reason:
                 first_reason = row.run.reason
             if not row.skipped:
+                total += 1
+            if not row.skipped and (not source.expect or answers.read(row.cells)):
                 count += 1
-                if count == source.limit:
+                if source.limit and count <= source.limit:
                     recipe.last_row = row.number
             if self._is_pipe:
                 self._content = digest_of(self._content, row.cells_digest)
@@ -113,8 +119,12 @@ class Plan:
             self._database.execute(sql, [*values, row.to_record().body])
         if not checker.first:
             raise UsageError(first_reason or f"{source.path} has nothing to run")
-        if source.limit and source.limit < count:
-            self.warnings.append(f"--limit leaves out {count - source.limit} of {count} rows")
+        if not count:
+            raise UsageError(f"{source.path} has no known answer to score: fill some in")
+        left_out = total - min(count, source.limit) if source.limit else 0
+        if left_out:
+            chosen = " takes rows with known answers, and" if source.expect else ""
+            self.warnings.append(f"--limit{chosen} leaves out {left_out} of {total} rows")
         else:
             recipe.last_row = None
         recipe.config, recipe.task = checker.first.to_stored(), checker.task
@@ -150,6 +160,7 @@ class Plan:
     def _follow(self, batch: Batch, before: Batch) -> None:
         """Takes over what the last command has left."""
         recipe, last = self._recipe, before.recipe
+        recipe.seconds = last.seconds
         if recipe.task == last.task:
             recipe.round, recipe.redo = last.round, last.redo
         else:

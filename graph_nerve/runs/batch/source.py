@@ -1,13 +1,14 @@
 """Where a batch's rows come from: a table, or a folder with a row for each file."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from graph_nerve.core.errors import UsageError
 from graph_nerve.documents.tables.rows import variable_rows
 from graph_nerve.runs.batch.row import Row
+from graph_nerve.runs.known_answers import KnownAnswers
 
 _HIDDEN = ".", "~$"  # Office marks a file that is open with a hidden one beside it.
 
@@ -23,6 +24,8 @@ class Source:
     output: Path | None = None
     """The file of results, which is no row even if it is in the folder."""
     all_rows: bool = False
+    expect: Sequence[str] = ()
+    """Each `--expect`, which names a column of known answers."""
     """Whether to run the rows that the table's shape shows not to be data."""
 
     def read(self, names: Collection[str], warnings: list[str]) -> Iterator[Row]:
@@ -32,6 +35,9 @@ class Source:
         if not self.path.is_dir():
             yield from self._read_table(names, warnings)
             return
+        if self.expect:
+            cure = "list the files in a table beside their answers, and use --attach '$COLUMN'"
+            raise UsageError(f"--expect needs a column, and {self.path} is a folder: {cure}")
         if self.sheet or self.encoding:
             raise UsageError(f"--sheet and --encoding are for a table, and {self.path} is a folder")
         for line, row in enumerate(self._read_folder(self.path, names, warnings), 1):
@@ -46,6 +52,7 @@ class Source:
             sheet=self.sheet,
             encoding=self.encoding,
             all_rows=self.all_rows,
+            scored=KnownAnswers(self.expect).columns.values(),
         ):
             yield Row(
                 str(row.place),
