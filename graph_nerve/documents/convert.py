@@ -79,6 +79,20 @@ def read_document(
     return Document(text, [(page, base64.b64decode(picture)) for page, picture in scans])
 
 
+def extract_page(source: str, address: str, menus: bool, stop: StopSignal, seconds: float) -> str:
+    """Returns the text of the page at an address, with whole links, or raises `UnreadableFile`."""
+    if len(source) > MAX_MARKUP:
+        raise UnreadableFile(f"it is over {MAX_MARKUP // 10**6} MB of HTML")
+    with closing(Converter(stop, seconds)) as converter:
+        return _join(converter.run(_read_page, source, address, menus))
+
+
+def _read_page(source: str, address: str, menus: bool) -> list[Part]:
+    from graph_nerve.documents.web import read_html
+
+    return [("", read_html(source, address, menus=menus))]
+
+
 def _read_and_draw(data: bytes, name: str) -> list[Part]:
     """Returns the whole text as one part, and then each scanned page in base64."""
     scans: list[ScannedPage] = []

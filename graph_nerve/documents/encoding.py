@@ -36,11 +36,15 @@ _SUPERSETS = {
 _ALIASES = {"windows-874": "cp874", "windows-31j": "cp932", "iso-8859-8-i": "iso8859-8"}
 
 
+def marked(data: bytes) -> str | None:
+    """Returns the encoding that a byte order mark names."""
+    return next((encoding for mark, encoding in _MARKS.items() if data.startswith(mark)), None)
+
+
 def declared(data: bytes, name: str) -> str | None:
     """Returns the encoding that a byte order mark, or a declaration at the start, names."""
-    for mark, encoding in _MARKS.items():
-        if data.startswith(mark):
-            return encoding
+    if encoding := marked(data):
+        return encoding
     for pattern in (_XML, _DECLARATIONS.get(PurePath(name).suffix.lower(), _XML)):
         for label in filter(None, re.findall(pattern, data[:8000])):
             # A declaration that could be read as ASCII is not in UTF-16, whatever it says.

@@ -1,7 +1,9 @@
 """A web page as Markdown."""
 
 import re
+from contextlib import suppress
 from typing import Any
+from urllib.parse import urljoin
 
 from bs4 import BeautifulSoup, Tag
 from bs4.element import NavigableString
@@ -11,13 +13,22 @@ from graph_nerve.documents.parts import Cell, blocks, left_out, note, table
 
 _EMBEDDED = ("iframe", "object", "embed", "video", "audio", "canvas", "svg")
 _HIDING = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden", re.IGNORECASE)
+_MENUS = 'nav, [role="navigation"], [role="menubar"]'
+_CONTENT = 'main, article, [role="main"]'
+_MAX_MENU_LABELS = 100
+_LINK_ESCAPES = str.maketrans({" ": "%20", "(": "%28", ")": "%29"})
 
 
-def read_html(source: str) -> str:
+def read_html(source: str, address: str = "", *, menus: bool = True) -> str:
+    """Returns a page's text. Given the page's address, it makes each link a whole address."""
     page = BeautifulSoup(source, "lxml")
     title = page.head.title.extract().get_text().strip() if page.head and page.head.title else ""
     for unseen in page.select('script, style, template, svg[aria-hidden="true"]'):
         unseen.extract()
+    if not menus:
+        _leave_out_menus(page)
+    if address:
+        _complete_links(page, address)
     for tag in page.find_all(("img", "input", "select", "math", "sup", *_EMBEDDED))[::-1]:
         tag.replace_with(_stand_in(tag))
     hidden = [string for tag in page.find_all(_is_hidden) for string in tag.find_all(string=True)]
@@ -30,6 +41,38 @@ def read_html(source: str) -> str:
     writer = _Markdown(heading_style="atx", escape_underscores=False, escape_asterisks=False)
     text: str = writer.convert_soup(page).strip()
     return text if title in text else blocks([f"# {title}", text])
+
+
+def _complete_links(page: BeautifulSoup, address: str) -> None:
+    if base := page.select_one("base[href]"):
+        address = _join_address(address, str(base["href"]))
+    for link in page.select("a[href]"):
+        link["href"] = _join_address(address, str(link["href"])).translate(_LINK_ESCAPES)
+
+
+def _join_address(base: str, reference: str) -> str:
+    with suppress(ValueError):  # A malformed address stays as it was written.
+        return urljoin(base, reference.strip())
+    return reference
+
+
+def _leave_out_menus(page: BeautifulSoup) -> None:
+    """Puts a note in place of each menu, unless the page has nothing else."""
+    in_content = {id(tag) for content in page.select(_CONTENT) for tag in content.select(_MENUS)}
+    menus = [tag for tag in page.select(_MENUS) if id(tag) not in in_content and _is_menu(tag)]
+    in_menus = {id(string) for menu in menus for string in menu.strings}
+    if all(id(string) in in_menus for string in page.strings if string.strip()):
+        return
+    for menu in menus:
+        menu.replace_with(f" {left_out('menu')} ")
+
+
+def _is_menu(tag: Tag) -> bool:
+    """Checks that an element has only links and short labels. One left open may hold the page."""
+    if tag.select_one(f'{_CONTENT}, h1, p, table, pre, a[rel~="next"]'):
+        return False
+    labels = [string.strip() for string in tag.strings if not string.find_parent(("a", "button"))]
+    return sum(map(len, labels)) <= _MAX_MENU_LABELS
 
 
 def _is_hidden(tag: Tag) -> bool:

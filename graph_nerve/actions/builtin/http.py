@@ -8,16 +8,14 @@ import httpx2
 
 from graph_nerve.actions.action import Args, CallContext, builtin
 from graph_nerve.actions.arguments import text
+from graph_nerve.actions.http_client import Reply, RequestFailed, describe_reply, send
 from graph_nerve.core.changes import SetVariable
 from graph_nerve.core.outcome import Outcome, Refusal, failure
 from graph_nerve.core.text import as_text
-from graph_nerve.core.values import MAX_BYTES, REST_NOT_READ
-from graph_nerve.machine.network import make_transport
 from graph_nerve.spec.namespaces import HTTP_TARGET
 from graph_nerve.spec.references import look_up
 
 _HEADERS = "http.headers"
-_MAX_REDIRECTS = 5
 
 
 @builtin(
@@ -30,14 +28,11 @@ _MAX_REDIRECTS = 5
 )
 def http_request(args: Args, context: CallContext) -> Outcome:
     """Send an HTTP request to the target server."""
-    sandbox = context.workspace.sandbox
-    if sandbox and not sandbox.network:
-        raise Refusal("The sandbox allows no network.")
     try:
-        return context.stop.run_with_timeout(context.timeout, lambda: _exchange(args, context))
-    except (TimeoutError, httpx2.TimeoutException):
-        return failure(f"No whole response came within {context.timeout:g} s.", "timeout")
-    except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+        return describe_reply(_exchange(args, context), context)
+    except RequestFailed as error:
+        return error.outcome
+    except httpx2.InvalidURL as error:
         return failure(f"The request failed: {error}")
 
 
@@ -74,30 +69,23 @@ def _set_headers(headers: dict[str, str]) -> Outcome:
     return Outcome(content=f"Headers: {', '.join(headers) or 'none'}.", changes=[change])
 
 
-def _exchange(args: Args, context: CallContext) -> Outcome:
+def _exchange(args: Args, context: CallContext) -> Reply:
     named = look_up(HTTP_TARGET, context.variables) or ""
     target = httpx2.URL(named if "://" in named else f"http://{named}")
     path = args.get("path", "/").strip()
     body = args.get("body", "")
     is_whole = re.match(r"(\w+:)?//", path)
     url = target.join(path) if is_whole else f"{str(target).rstrip('/')}/{path.lstrip('/')}"
-    headers = {"accept-encoding": "identity"}
+    headers = {}
     if body.lstrip().startswith(("{", "[")):
         headers["content-type"] = "application/json"
-    route = make_transport(httpx2.HTTPTransport, str(target))
-    with httpx2.Client(timeout=context.timeout, transport=route) as client:
-        request = client.build_request(
-            args["method"], url, content=body or None, headers=headers | _headers(context)
-        )
-        for _ in range(_MAX_REDIRECTS + 1):
-            if not _is_on(target, request.url):
-                raise Refusal(f"{request.url} is outside the target, so it was not requested.")
-            response = client.send(request, stream=True)
-            if response.next_request is None:
-                return _outcome(response)
-            response.close()
-            request = response.next_request
-    return failure(f"Gave up after {_MAX_REDIRECTS} redirects.")
+    headers |= _headers(context)
+
+    def stay_on_target(address: httpx2.URL) -> None:
+        if not _is_on(target, address):
+            raise Refusal(f"{address} is outside the target, so it was not requested.")
+
+    return send(args["method"], url, context, stay_on_target, headers=headers, content=body or None)
 
 
 def _is_on(target: httpx2.URL, url: httpx2.URL) -> bool:
@@ -105,16 +93,3 @@ def _is_on(target: httpx2.URL, url: httpx2.URL) -> bool:
     path = posixpath.normpath(url.path.replace("\\", "/")).rstrip("/") + "/"
     same_server = (url.scheme, url.host, url.port) == (target.scheme, target.host, target.port)
     return same_server and path.startswith(target.path.rstrip("/") + "/")
-
-
-def _outcome(response: httpx2.Response) -> Outcome:
-    data = bytearray()
-    for chunk in response.iter_bytes():
-        data += chunk
-        if len(data) > MAX_BYTES:
-            data[MAX_BYTES:] = REST_NOT_READ
-            break
-    body = data.decode(response.encoding or "utf-8", errors="replace")
-    headers = "".join(f"{name}: {value}\n" for name, value in response.headers.multi_items())
-    content = f"HTTP {response.status_code} {response.reason_phrase}\n{headers}\n{body}"
-    return failure(content) if response.is_error else Outcome(content=content, value=body)
