@@ -27,11 +27,10 @@ class ScoredRow(Case, frozen=True):
 
     known: dict[str, Any] = {}
     columns: tuple[str, ...] = ()
-    unread: tuple[str, ...] = ()
 
     def configure(self, tasklet: Runnable, options: Options) -> tuple[RunConfig, Options]:
         cells = text_of_cells(tasklet, self.variables)
-        refuse_misnamed_columns(tasklet, [*cells, *self.blank], self.unread, options.variables)
+        refuse_misnamed_columns(tasklet, self.columns, options.variables)
         with naming_columns(self.columns):
             config = config_with_untrusted(
                 new_config, tasklet, self.prompt, options, cells, self.blank
@@ -73,7 +72,6 @@ def read_scored_rows(
             blank=sorted(row.blank & names),
             known=known,
             columns=tuple(row.cells),
-            unread=row.unread,
         )
         cases.append(case)
     if not cases:

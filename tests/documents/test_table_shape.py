@@ -1,5 +1,7 @@
 """Headers and rows as people have them: which column sets a variable, and which row is no data."""
 
+import csv
+import io
 import random
 import zipfile
 from datetime import datetime
@@ -10,6 +12,7 @@ import pytest
 from graph_nerve.core.errors import TaskletError
 from graph_nerve.documents.tables.rows import variable_rows
 from tests.documents.test_table_reader import read, rewrite, workbook
+from tests.support import DONE
 
 
 def test_a_date_in_another_calendar_is_read_as_an_iso_date(space):
@@ -174,3 +177,41 @@ def test_eval_skips_what_a_batch_skips_and_refuses_a_misnamed_column(space, monk
     printed = space.cli(*words)
     assert (printed.code, "nothing reads 'username'" in printed.err) == (2, True)
     assert len(space.cli(*words, "-D", "USER=me").json["trials"]) == 1
+
+
+def run_each(space, source, *flags, prompt="Greet $NAME"):
+    space.tasklet(using=["task"], prompt=prompt)
+    printed = space.cli("run", "task.yml", "-G", space.script(DONE), "--each", source, *flags)
+    return printed, list(csv.DictReader(io.StringIO(printed.out)))
+
+
+def test_a_row_that_a_filter_hides_is_skipped_unless_all_rows_are_asked_for(space):
+    """As in https://github.com/SheetJS/sheetjs/issues/630."""
+    book = workbook(["name", "team"], ["Ada", "red"], ["Bo", "blue"], ["Cy", "red"])
+    book.active.auto_filter.ref = "A1:B4"
+    book.active.row_dimensions[3].hidden = True
+    book.save("book.xlsx")
+    printed, results = run_each(space, "book.xlsx")
+    assert [row["status"] for row in results] == ["complete", "skipped", "complete"]
+    assert (printed.code, "hidden" in results[1]["reason"], results[1]["run_id"]) == (0, True, "")
+    [line] = [line for line in printed.err.splitlines() if "--all-rows" in line]
+    assert "row 3" in line and "hidden" in line
+    _, results = run_each(space, "book.xlsx", "--all-rows")
+    assert [row["status"] for row in results] == ["complete"] * 3
+
+
+@pytest.mark.parametrize("header", ["username", "User ID", "login"])
+def test_a_misnamed_column_never_lets_rows_act_on_the_operator(space, monkeypatch, header):
+    monkeypatch.setenv("USER", "operator")
+    space.write("rows.csv", f"{header},name\nada,Ada\n")
+    printed, results = run_each(space, "rows.csv", prompt="Lock $USER for $NAME")
+    assert (printed.code, results, f"nothing reads '{header}'" in printed.err) == (2, [], True)
+    printed, _ = run_each(space, "rows.csv", "-D", "USER=me", prompt="Lock $USER for $NAME")
+    assert printed.code == 0
+
+
+def test_a_missing_variables_error_lists_the_columns(space):
+    space.write("rows.csv", "name,Town\nAda,Oslo\n")
+    for prompt in ("Greet $NAME in $CITY", "Visit $CITY"):
+        printed, _ = run_each(space, "rows.csv", prompt=prompt)
+        assert (printed.code, "columns are 'name', 'Town'" in printed.err) == (2, True)

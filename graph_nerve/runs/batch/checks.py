@@ -22,6 +22,7 @@ from graph_nerve.models.run_models import run_keys
 from graph_nerve.runs.batch import identity
 from graph_nerve.runs.batch.job import Job
 from graph_nerve.runs.batch.row import Row
+from graph_nerve.runs.columns import naming_columns, refuse_misnamed_columns
 from graph_nerve.runs.execution.attach import read_attachments
 from graph_nerve.runs.options import choose_generator
 from graph_nerve.runs.untrusted import refuse_open_fence
@@ -69,6 +70,7 @@ class RowChecker:
     def check(self, rows: Iterable[Row]) -> Iterator[Row]:
         """Yields each row, masked. A bad one has its `problem`."""
         fenced: set[str] | None = None
+        columns: dict[str, None] = {}
         for number, row in enumerate(rows, 1):
             if fenced is None or not fenced.issuperset(row.variables):
                 fenced = {*(fenced or ()), *row.variables}
@@ -79,6 +81,8 @@ class RowChecker:
             row.cells = self._hide_secrets(row, mask)
             masked = {name: mask(value) for name, value in row.variables.items()}
             has_secret = masked != row.variables
+            if row.place not in row.files:  # A folder has no columns to misname.
+                columns.update(dict.fromkeys(row.cells))
             task = ""
             try:
                 if row.can_run:
@@ -98,6 +102,7 @@ class RowChecker:
             else:
                 row.variables = {}  # A secret may be in the wrong column.
             yield row
+        refuse_misnamed_columns(self._job.tasklet, columns, self._job.options.variables)
 
     def _to_text(self, name: str, cell: str) -> str:
         """An input that is declared a number takes the stored one, as `$1,200` would be refused."""
@@ -163,7 +168,8 @@ class RowChecker:
         return None
 
     def _configure(self, row: Row) -> str:
-        config = self._job.config_of(row)
+        with naming_columns(row.cells):
+            config = self._job.config_of(row)
         given = {name.lower() for name in (*row.variables, *row.blank, *config.user_set)}
         for name, value in config.variables.items():
             if name.lower() not in given and name != "PWD" and os.environ.get(name) == value:
