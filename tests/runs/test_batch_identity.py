@@ -67,3 +67,86 @@ def test_resume_needs_neither_the_input_nor_the_tasklets_file(space, pay):
         (space.folder / name).unlink()
     printed = space.cli("resume", space.cli("runs", "--json").json[0]["run_id"])
     assert (printed.code, paid(space), len(rows(printed.out))) == (0, ["ann"] * 12, 12)
+
+
+def test_an_equal_row_of_another_file_runs(space, pay):
+    space.write("march.csv", "who\nann\n")
+    space.write("april.csv", "who\nann\nbob\n")
+    assert [pay(source=name).code for name in ("march.csv", "april.csv")] == [0, 0]
+    assert paid(space) == ["ann", "ann", "bob"]
+
+
+def test_a_finished_batch_with_actions_writes_its_results_and_names_redo(space, pay):
+    space.write("rows.csv", "who\nann\n")
+    pay()
+    printed = pay("-o", "out.csv", source=space.folder / "rows.csv")
+    assert (printed.code, paid(space), results(space.read("out.csv"))) == (2, ["ann"], {"ann": "1"})
+    assert "--redo" in printed.err and "the results are from 20" in printed.err
+
+
+@pytest.mark.parametrize(
+    ("keys", "flags", "is_new"),
+    [
+        ({"limits": {"steps": 9}}, [], False),
+        ({"description": "Pays.", "name": "payer", "timeout": 9}, [], False),
+        ({"hooks": {"before_call": "true"}}, ["--max-iterations", 9, "--yes"], False),
+        ({"system_prompt": "You pay."}, [], True),
+        ({}, ["-P", "Pay now."], True),
+        ({}, ["--temperature", 0], True),
+        ({}, ["--attach", "rows.csv"], True),
+    ],
+)
+def test_only_another_request_or_action_makes_a_row_new(space, pay, keys, flags, is_new):
+    space.write("rows.csv", "who\nann\n")
+    pay()
+    space.tasklet(PAY, **keys)
+    printed = pay(*flags)
+    assert (len(paid(space)), f"{int(is_new)} of 1 rows" in printed.err) == (1 + is_new, True)
+
+
+def test_a_stopped_row_goes_on_under_the_tasklets_new_limit(space, pay):
+    space.script({"save_memory": {"key": "a", "payload": "b"}}, {"pay": None})
+    space.write("rows.csv", "who\nann\n")
+    space.tasklet(PAY, limits={"steps": 1})
+    [first] = rows(pay().out)
+    space.tasklet(PAY, limits={"steps": 2})
+    [second] = rows(pay().out)
+    assert (first["status"], second["status"]) == ("limit", "complete")
+    assert first["run_id"] == second["run_id"]
+
+
+def test_a_row_that_was_taken_out_or_a_prompt_that_is_put_back_runs_no_more(space, pay):
+    space.write("rows.csv", "who\nann\nbob\n")
+    pay()
+    space.write("rows.csv", "who\nbob\n")
+    pay("-P", "Pay again.")
+    space.write("rows.csv", "who\nbob\nann\n")
+    assert (results(pay().out), len(paid(space))) == ({"ann": "1", "bob": "2"}, 3)
+
+
+def test_a_limit_loses_no_finished_result(space, pay):
+    space.write("rows.csv", "who\nann\nbob\ncy\n")
+    pay("-o", "out.csv")
+    pay("--limit", 1, "-o", "out.csv")
+    assert results(space.read("out.csv")) == {"ann": "1", "bob": "2", "cy": "3"}
+    assert pay("--limit", 1, "-o", "out.csv", "-P", "Pay again.").code == 0
+    assert results(space.read("out.csv")) == {"ann": "4", "bob": "2", "cy": "3"}
+    marks = ["earlier round" in row["reason"] for row in rows(space.read("out.csv"))]
+    assert marks == [False, True, True]
+
+
+def test_a_paused_run_whose_row_has_changed_can_no_longer_act(space, pay):
+    space.tasklet(PAY | {"confirm": True})
+    space.write("rows.csv", "who\nanne\n")
+    [old] = rows(pay().out)
+    space.write("rows.csv", "who\nann\n")
+    pay("--yes")
+    assert (space.cli("resume", old["run_id"], "--approve").code, paid(space)) == (2, ["ann"])
+
+
+def test_a_skipped_row_runs_only_with_all_rows(space, pay):
+    space.write("rows.csv", "who,sum\nann,1\nbob,2\nTotal,3\n")
+    printed = pay()
+    assert (printed.code, rows(printed.out)[2]["status"]) == (0, "skipped")
+    assert "total" in rows(printed.out)[2]["reason"]
+    assert (pay("--all-rows").code, paid(space)) == (0, ["ann", "bob", "Total"])
