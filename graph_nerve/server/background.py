@@ -7,6 +7,7 @@ from functools import partial
 
 from graph_nerve.core.errors import GraphNerveError, Halt, UsageError
 from graph_nerve.machine.stop import StopSignal
+from graph_nerve.runs.batch.results_file import update_results_of
 from graph_nerve.runs.execution.notifications import deliver_while_held, has_due
 from graph_nerve.runs.options import Options
 from graph_nerve.server.service import Service
@@ -102,6 +103,8 @@ class Background:
             if self._own.includes(stored):  # `ui` also takes up runs with other settings.
                 options = replace(options, models=shared.models)
             run = carry_on_queued(stored, config, options)
+        if not config.origin:  # It may be a batch's row that was answered on the page.
+            update_results_of(run_id)
         self._service.log_ending(run)
 
 

@@ -159,14 +159,19 @@ def test_each_row_is_one_run_however_often_it_is_submitted(space, team):
     space.tasklet(shell("mark", 'echo "$CITY" >> $OUTSIDE/marks', env={"CITY": "$CITY"}))
     space.write("rows.csv", b"\xef\xbb\xbfTrips\r\n\r\ncity;note\r\nOslo;a\r\n;\r\nRome;b\r\n")
     flags = ["--each", "rows.csv", "--run-id", "trip"]
-    for _ in range(2):
-        assert team.submit({"mark": "x"}, DONE, flags=flags).out == "trip-1\ntrip-2\n"
-    other = team.submit(DONE, flags=["--run-id", "trip-1", "-D", "CITY=Bern"])
+    ids = team.submit({"mark": "x"}, DONE, flags=flags).out.split()
+    assert len(ids) == 2 and team.submit({"mark": "x"}, DONE, flags=flags).out.split() == ids
+    other = team.submit(DONE, flags=["--run-id", ids[0], "-D", "CITY=Bern"])
     assert other.code == 2 and "another task" in other.err
+    [batch] = space.cli("runs", "--json").json
+    assert space.cli("cancel", batch["run_id"]).code == 0
+    assert team.show(batch["run_id"])["counts"] == {"cancelled": 2}
 
     worker = team.hire()
-    waited = team.submit({"mark": "x"}, DONE, flags=[*flags, "--wait", "--json"])
+    space.script({"mark": "x"}, DONE)
+    waited = space.cli("resume", batch["run_id"], "--json")
     assert waited.code == 0 and [run["status"] for run in waited.json] == ["complete"] * 2
+    assert team.submit({"mark": "x"}, DONE, flags=flags).code == 2
     assert sorted(team.marks()) == ["Oslo", "Rome"]
     assert not list((worker.home / "folders").iterdir())
     gave_up = team.submit({"task_impossible": "no"}, flags=["--wait", "-D", "CITY=Bern"])

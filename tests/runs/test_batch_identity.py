@@ -1,5 +1,6 @@
 """Which batch a command belongs to, and which of its rows are new."""
 
+import openpyxl
 import pytest
 
 from tests.runs.test_batch import rows
@@ -76,6 +77,23 @@ def test_an_equal_row_of_another_file_runs(space, pay):
     assert paid(space) == ["ann", "ann", "bob"]
 
 
+def test_each_sheet_is_a_batch_whether_or_not_it_was_named(space, pay):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+
+    def add_sheet(name):
+        sheet = book.create_sheet(name)
+        sheet.append(["who"])
+        sheet.append(["ann"])
+        book.save(space.folder / "pay.xlsx")
+
+    add_sheet("March")
+    pay(source="pay.xlsx")
+    add_sheet("April")
+    codes = [pay("--sheet", name, source="pay.xlsx").code for name in ("march", "April")]
+    assert (codes, paid(space)) == ([2, 0], ["ann", "ann"])
+
+
 def test_a_finished_batch_with_actions_writes_its_results_and_names_redo(space, pay):
     space.write("rows.csv", "who\nann\n")
     pay()
@@ -145,8 +163,8 @@ def test_a_paused_run_whose_row_has_changed_can_no_longer_act(space, pay):
 
 
 def test_a_skipped_row_runs_only_with_all_rows(space, pay):
-    space.write("rows.csv", "who,sum\nann,1\nbob,2\nTotal,3\n")
+    space.write("rows.csv", "who,amount\nann,120.50\nbob,80.00\ncy,45.00\nTotal,245.50\n")
     printed = pay()
-    assert (printed.code, rows(printed.out)[2]["status"]) == (0, "skipped")
-    assert "total" in rows(printed.out)[2]["reason"]
-    assert (pay("--all-rows").code, paid(space)) == (0, ["ann", "bob", "Total"])
+    assert (printed.code, rows(printed.out)[3]["status"]) == (0, "skipped")
+    assert "total" in rows(printed.out)[3]["reason"]
+    assert (pay("--all-rows").code, paid(space)) == (0, ["ann", "bob", "cy", "Total"])

@@ -133,10 +133,14 @@ def test_a_secret_cell_is_not_stored_with_the_batch(space):
     assert "batch_rows" in dump and "hunter2" not in dump and "swordfish" not in dump
 
 
-def load_batch(space, name):
+def load_batch(space, name, postgres=None):
     """Loads a batch whose two rows for ann are paid, whose bob waits, and whose cy is to come."""
-    with closing(sqlite3.connect(data_folder() / "runs.db")) as database:
-        database.executescript((FIXTURES / name).read_text().replace("/FOLDER", str(space.folder)))
+    dump = (FIXTURES / name).read_text().replace("/FOLDER", str(space.folder))
+    if postgres:
+        postgres.load(space.write("dump.sql", dump.encode()))
+    else:
+        with closing(sqlite3.connect(data_folder() / "runs.db")) as database:
+            database.executescript(dump)
     paying = {"name": "pay", "tool": OLD_PAY, "complete_task": True, "confirm": True}
     keys = {"name": "batch-fixture", "system_prompt": "You pay.", "prompt": "Pay $WHO."}
     space.write("task.yml", keys | {"functions": [{"actions": [paying]}]})
@@ -163,8 +167,10 @@ def test_an_old_run_with_another_attachment_is_not_taken_up(space):
     assert paid(space) == ["ann"]
 
 
-def test_a_stored_batch_opens_and_goes_on(space):
-    load_batch(space, "batch-009.sql")
+@pytest.mark.parametrize("name", ["009", pytest.param("009-postgres", marks=pytest.mark.live)])
+def test_a_stored_batch_opens_and_goes_on(space, request, name):
+    postgres = request.getfixturevalue("postgres") if "postgres" in name else None
+    load_batch(space, f"batch-{name}.sql", postgres)
     batch = only_entry(space)
     assert batch["counts"] == {"complete": 2, "paused": 1, "queued": 1}
     printed = space.cli("resume", batch["run_id"], "--yes")
@@ -176,7 +182,9 @@ def test_the_digests_of_rows_never_change(space):
     """They are stored, so a change would make each row of every stored batch new."""
     load_batch(space, "batch-009.sql")
     words = "run", "task.yml", "--attach", "terms.txt", "--each", "rows.csv"
-    space.cli(*words, "-G", "openai://m", "--redo", "failed")
+    space.cli(*words, "-G", "replay:///absent.yml", "--redo", "failed")
     with closing(sqlite3.connect(data_folder() / "runs.db")) as database:
         sql = "SELECT body ->> 'digest', cells_digest FROM batch_rows ORDER BY rowid DESC LIMIT 1"
-        assert database.execute(sql).fetchall() == [("DIGEST", "CELLS")]
+        assert database.execute(sql).fetchall() == [
+            ("885a3d7ff97b7039601a09a886f6f2cc", "93df263eacb03d5a")
+        ]

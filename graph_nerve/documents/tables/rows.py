@@ -53,6 +53,8 @@ class Row(NamedTuple):
     problem: str | None = None
     skip: str | None = None
     """What the row is, such as `a total`, if the table's shape shows that it is no data."""
+    sheet: str | None = None
+    """The name of its sheet, in a workbook."""
 
 
 class VariableRow(NamedTuple):
@@ -70,6 +72,7 @@ class VariableRow(NamedTuple):
     """What the row is, such as `a total`, if the table's shape shows that it is no data."""
     unread: tuple[str, ...] = ()
     """The table's columns that set no variable."""
+    sheet: str | None = None
 
 
 def read_rows(
@@ -239,7 +242,7 @@ def _as_variables(
         variables[name] = as_text(cell)
     blank = frozenset(names.values()).difference(variables)
     place = Place(str(file), row.number)
-    return VariableRow(place, variables, row.cells, blank, problem, row.skip, unread)
+    return VariableRow(place, variables, row.cells, blank, problem, row.skip, unread, row.sheet)
 
 
 def unsaved_problem(column: str, cell: object) -> str | None:
@@ -319,7 +322,8 @@ def _workbook(
         if name is None and len(names) > 1:
             others = ", ".join(repr(sheet.name) for sheet in sheets if sheet.name != chosen.name)
             notes.append(f"sheet '{chosen.name}' is read, and not {others}: choose with --sheet")
-        yield from _rows_by_column(tables[best], expected, notes, chosen.links)
+        for row in _rows_by_column(tables[best], expected, notes, chosen.links):
+            yield row._replace(sheet=best)
         rest = chosen.notes(with_hidden_rows=False)
         notes += [shorten(note, 200) for note in islice(rest, _MAX_NOTES)]
         more = sum(1 for _ in rest)

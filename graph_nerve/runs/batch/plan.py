@@ -82,6 +82,7 @@ class Plan:
         """How many runs of an earlier release `save` has found to be this batch's."""
         self._is_pipe = not (source.path.is_dir() or source.path.is_file())
         self._content = ""
+        self._sheet: str | None = None
         self._database = sqlite3.connect("")
         try:
             self._database.executescript(_TABLES)
@@ -91,8 +92,7 @@ class Plan:
             raise
         # What comes through a pipe has no place, so only its content can tell it from other input.
         place = self._content if self._is_pipe else real_path(source.path)
-        sheet = source.sheet and source.sheet.strip().casefold()
-        self.id = ID_PREFIX + digest_of(_place_of(tasklet_name), place, sheet, name)[:10]
+        self.id = ID_PREFIX + digest_of(_place_of(tasklet_name), place, self._sheet, name)[:10]
 
     def _read(self, source: Source) -> None:
         job, recipe = self.job, self._recipe
@@ -104,6 +104,7 @@ class Plan:
         first_reason, count = None, 0
         for row in checker.check(source.read(names, self.warnings)):
             columns.update(dict.fromkeys(row.cells))
+            self._sheet = row.sheet
             if row.problem and not first_reason:
                 first_reason = row.run.reason
             if not row.skipped:

@@ -30,6 +30,8 @@ class Row:
     """The paths that it attaches, each with the digest of its content once that is known."""
     line: int = 0
     """Its number as a spreadsheet shows it, or a file's position in its folder."""
+    sheet: str | None = None
+    """The sheet that it was read from. Only its plan has this."""
     has_secret: bool = False
     """Whether a cell is a secret. Its variables are then masked, and only its plan has them."""
     number: int = 0

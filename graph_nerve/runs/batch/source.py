@@ -24,9 +24,9 @@ class Source:
     output: Path | None = None
     """The file of results, which is no row even if it is in the folder."""
     all_rows: bool = False
+    """Whether to run the rows that the table's shape shows not to be data."""
     expect: Sequence[str] = ()
     """Each `--expect`, which names a column of known answers."""
-    """Whether to run the rows that the table's shape shows not to be data."""
 
     def read(self, names: Collection[str], warnings: list[str]) -> Iterator[Row]:
         """Yields the rows, with the variables that they set among `names`."""
@@ -62,6 +62,7 @@ class Source:
                 problem=None if row.skip else row.problem,
                 skipped=row.skip,
                 line=row.place.line,
+                sheet=row.sheet,
             )
 
     def _read_folder(
