@@ -70,8 +70,6 @@ class VariableRow(NamedTuple):
     """Why the row can't be run. The message does not repeat the place."""
     skip: str | None = None
     """What the row is, such as `a total`, if the table's shape shows that it is no data."""
-    unread: tuple[str, ...] = ()
-    """The table's columns that set no variable."""
     sheet: str | None = None
 
 
@@ -181,7 +179,7 @@ def variable_rows(
             warnings.append(f"{file}:{row.number}: this looks like a total, and is run as a row")
         spool.seek(0)
         for _ in range(count):
-            yield _as_variables(file, pickle.load(spool), names, unread)
+            yield _as_variables(file, pickle.load(spool), names)
 
 
 def _find_scored(name: str, columns: Collection[str], variables: dict[str, str]) -> str:
@@ -227,9 +225,7 @@ def _why_no_variable(file: Path, wanted: Collection[str], columns: Collection[st
     return f"no row sets a variable of the tasklet ({', '.join(sorted(wanted))}): {cure}"
 
 
-def _as_variables(
-    file: Path, row: Row, names: dict[str, str], unread: tuple[str, ...]
-) -> VariableRow:
+def _as_variables(file: Path, row: Row, names: dict[str, str]) -> VariableRow:
     variables: dict[str, str] = {}
     problem = row.problem
     for column, cell in row.cells.items():
@@ -242,7 +238,7 @@ def _as_variables(
         variables[name] = as_text(cell)
     blank = frozenset(names.values()).difference(variables)
     place = Place(str(file), row.number)
-    return VariableRow(place, variables, row.cells, blank, problem, row.skip, unread, row.sheet)
+    return VariableRow(place, variables, row.cells, blank, problem, row.skip, row.sheet)
 
 
 def unsaved_problem(column: str, cell: object) -> str | None:
