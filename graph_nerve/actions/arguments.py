@@ -154,8 +154,13 @@ def _coerce(value: Any, schema: Schema) -> Any:
 
 
 def parse_json(text: str) -> Any:
-    """Parses JSON that a model wrote, perhaps in a code fence. Raises `ValueError`."""
+    """Parses JSON that a model wrote, perhaps in one code fence amid prose. Raises `ValueError`."""
     try:
-        return json.loads(re.sub(r"\A```\w*|```\Z", "", text.strip()), parse_constant=str)
+        try:
+            return json.loads(re.sub(r"\A```\w*|```\Z", "", text.strip()), parse_constant=str)
+        except ValueError:
+            # From the first mark to the last, so that neither of two fences is chosen.
+            fenced = text.partition("```")[2].rpartition("```")[0]
+            return json.loads(re.sub(r"\A[A-Za-z]\w*", "", fenced), parse_constant=str)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None

@@ -61,6 +61,8 @@ class RunConfig(BaseModel, frozen=True, defer_build=True):
     tasklet: Annotated[Runnable, Field(discriminator="kind")]
     generator: str | None = None
     """None for a chat model object, which a caller must pass again."""
+    fallback: tuple[str, ...] = ()
+    """The config file's fallbacks, for a tasklet that lists none."""
     judge: str | None = None
     prices: dict[str, Price] = {}
     """The prices that the user's config file gave for its generators."""
@@ -134,9 +136,8 @@ class RunConfig(BaseModel, frozen=True, defer_build=True):
 
     def run_keys(self, *generators: GeneratorLike | None) -> frozenset[str]:
         """Returns the key variables of the plugins and integrations that the run uses."""
-        return run_keys(
-            self.tasklet, self.generator, self.judge, self.settings.embedder, *generators
-        )
+        chosen = self.generator, self.judge, self.settings.embedder, *generators
+        return run_keys(self.tasklet, *chosen, *self.fallback, *(self.settings.fallback or ()))
 
     def sort_variables(
         self, values: Mapping[str, str], *generators: GeneratorLike | None

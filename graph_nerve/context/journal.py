@@ -37,6 +37,8 @@ class Journal:
         self.undos: list[events.ChangesUndone] = []
         self.unanswered_edits: dict[str, WindowEdit] = {}
         """For a step whose last request got no reply, that request's edit of the window."""
+        self.outages: set[str] = set()
+        """The generators given up on, since the run failed, was forked or got another generator."""
         self.take_message: Callable[[], object] = lambda: None
         """Stores the message that the user has sent while the run worked, and is true if any."""
         self._events_after, self._readers, self._position = events_after, list(readers), 0
@@ -50,6 +52,7 @@ class Journal:
         """Reads the events that have been stored since the last call."""
         for position, event in self._events_after(self._position):
             self._position = position
+            self._track_outages(event)
             apply_event(self.summary, event)
             self._read(event)
             for read in self._readers:
@@ -99,6 +102,17 @@ class Journal:
                 self._note_progress(event)
             case events.ActionStarted() | events.ActionFinished():
                 self._note_progress(event)
+
+    def _track_outages(self, event: events.Event) -> None:
+        match event:
+            case events.Notice(gave_up_on=str(down), fallback=str(successor)):
+                self.outages.add(down)
+                self.outages.discard(successor)
+            case events.RunFinished(scope=[], status="failed"):
+                self.outages.clear()
+            case events.RunResumed():
+                if event.forked_from or event.generator != self.summary.generator:
+                    self.outages.clear()
 
     def _note_progress(self, event: events.BaseEvent) -> None:
         self._last_steps[CallKey(event.key).agent] = event.step

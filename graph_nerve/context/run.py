@@ -101,6 +101,8 @@ class RunContext:
         self.callers_loop = loop
         self.repairs: dict[str, list[str]] = {}
         """For each model, what it has refused in this run."""
+        self.outages: set[str] = set()
+        """The generators that this run has given up on, for a fallback."""
         self.verdicts: dict[tuple[str, str], Verdict] = {}
         """The answers to a stored run's approvals, by key and command, until each is used."""
         self.denials: dict[str, Verdict] = {}

@@ -151,6 +151,8 @@ class ModelProfile(TypedDict):
     counted: NotRequired[CountedRequest]
     """The latest request whose count was believable."""
     ignores_counts: NotRequired[bool]
+    outages: NotRequired[list[str]]
+    """The generators that a compiled graph has given up on. A stored run has its notices."""
 
 
 class StepRecord(TypedDict, total=False):
@@ -432,6 +434,10 @@ class Notice(BaseEvent):
     text: str
     assist: str | None = None
     """The name of the `--assist` rule that was applied, if the notice is about one."""
+    gave_up_on: str | None = _if_set(None)
+    """The generator that is down, if the notice is about a fallback."""
+    fallback: str | None = _if_set(None)
+    """The generator that the run goes on with in its place."""
 
 
 DeltaSource = Literal["reply", "reasoning", "call", "stdout", "stderr"]

@@ -44,6 +44,15 @@ def strip_dollar_sign(amount: object) -> str:
     return str(amount).removeprefix("$")
 
 
+def _parse_generators(value: Any) -> Any:
+    """Takes a list, or a text with commas. The word `none` stands for an empty list."""
+    if not isinstance(value, str):
+        return value
+    if value.strip().lower() == "none":
+        return ()
+    return [name.strip() for name in value.split(",")]
+
+
 def _require_json(value: object) -> object:
     if problem := check_storable(value):
         raise ValueError(problem)
@@ -68,6 +77,11 @@ class Settings:
 
     __pydantic_config__ = {"extra": "forbid"}
 
+    fallback: tuple[str, ...] | None = _setting(
+        "models to go on with in an outage, or none (default: the tasklet's)",
+        "GENERATOR,...",
+        parse=_parse_generators,
+    )
     embedder: str | None = _setting(
         "the embedding model (default: the embedded one)", "EMBEDDER", short_flag="-E"
     )

@@ -50,9 +50,11 @@ class Evaluation:
     ) -> None:
         """Plans the trials. Raises `UsageError` for a case that can't start, before any runs."""
         self._suite = suite
-        self._options = options
         self._repeats = repeats
         self._settings = Settings().update(**options.settings)
+        if self._settings.fallback:
+            raise UsageError("an evaluation scores the model that it names: take out --fallback")
+        self._options = replace(options, settings={**options.settings, "fallback": ()})
         self.warnings: list[str] = []
         self._loaded: dict[Path, Runnable] = {}
         self._answers = KnownAnswers(expect)

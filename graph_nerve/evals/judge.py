@@ -62,7 +62,7 @@ class Judge:
             raise UsageError("'judge' needs a model: pass one with -J, such as -J ollama://qwen3")
         settings = {name: options.settings.get(name) for name in _SHARED_SETTINGS}
         self._models = ModelPool(Settings().update(**settings))
-        self._options = Options(chosen, settings=settings, models=self._models)
+        self._options = Options(chosen, settings=settings | {"fallback": ()}, models=self._models)
         self._tasklet = loads(_TASKLET)
         self.generator = new_config(self._tasklet, "Grade it.", self._options).generator or ""
 

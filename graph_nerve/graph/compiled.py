@@ -117,6 +117,8 @@ def _run_on_callers_state(node: Node, agent: Agent, state: State) -> State:
         opening = take_input(agent, state)
     else:
         opening = upgrade_thread(agent, state, is_resumed=True)
+    if not opening and "model" in state:  # A new turn starts on the first generator again.
+        agent.run.outages.update(state["model"].get("outages", ()))
     try:
         update = node(agent, apply_update(state, opening))
     except Halt as halt:

@@ -19,6 +19,7 @@ from graph_nerve.models.clients import vendors
 from graph_nerve.models.clients.chat_model import ChatModel
 from graph_nerve.models.faults import Unsent, classify
 from graph_nerve.models.generators import parse_generator
+from graph_nerve.models.headers import header_hook, headers_for
 from graph_nerve.models.model import ChatRequest, Client, Model, OtherApi
 from graph_nerve.models.prices import context_window_of
 from graph_nerve.models.providers import Generator
@@ -67,6 +68,7 @@ def connect(source: str | BaseChatModel, settings: Settings) -> Model:
     if not isinstance(source, str):
         return _callers_own(source, settings)
     generator = parse_generator(source)
+    headers_for(generator)  # It raises for a provider that would leave them out.
     connectors = {
         "openai": _openai,
         "anthropic": _anthropic,
@@ -153,7 +155,7 @@ def _ollama(generator: Generator, settings: Settings) -> Model:
     timeout = vendors.timeout_of(generator, settings)
     chat = Ollama(
         model=generator.model,
-        http=http_client(generator.url, generator.find_key(), timeout),
+        http=http_client(generator.url, generator.find_key(), timeout, header_hook(generator)),
         temperature=settings.temperature,
         num_predict=settings.max_output_tokens,
         # These are for LangChain's own clients, which we never use, so they load no certificates.

@@ -24,6 +24,7 @@ from tenacity import (
 from graph_nerve.core.errors import SetupError
 from graph_nerve.core.text import as_text, shorten
 from graph_nerve.machine.network import proxy_for
+from graph_nerve.models.headers import header_secrets
 from graph_nerve.models.keys import mask_for
 from graph_nerve.models.providers import Generator
 
@@ -49,7 +50,14 @@ _NO_TOOLS = (
     r"|tools param requires --jinja|enable-auto-tool-choice|no endpoints.{0,30}tool use"
 )
 _TIMEOUTS = ("APITimeoutError", "ConnectTimeout", "ReadTimeout", "WriteTimeout", "PoolTimeout")
-_NO_SCHEMA = r"response_format|json.schema|grammar|output(_config)?.format|schema is too complex"
+_NO_SCHEMA = (
+    r"response_format|json.schema|grammar|output(_config)?.format|schema is too complex"
+    r"|too many (parameters with union types|optional parameters|states for serving)"
+)
+_NO_CREDIT = (
+    r"insufficient_quota|credit balance is too low|reached your specified (\w+ )?API usage limits"
+    r"|key limit exceeded|spending limit"
+)
 _FILTERED = r"content_filter|content.(management )?policy|content exists risk|flagged"
 _NO_MODEL = r"model_decommissioned|model_not_found|model \S+ not found"
 _BAD_KEY = r"API.key.(not.|in)valid|incorrect API key"
@@ -63,6 +71,17 @@ class ProviderFault(SetupError):
         self.kind = kind
         self.retry_after = retry_after
         self.is_rate_limit = False
+        self.is_outage = kind == "transient"
+        """Whether the provider is down or out of quota, so that another could take the request."""
+
+
+def is_outage(error: BaseException) -> bool:
+    return isinstance(error, ProviderFault) and error.is_outage
+
+
+def _as_outage(fault: ProviderFault) -> ProviderFault:
+    fault.is_outage = True
+    return fault
 
 
 class Unsent(Exception):
@@ -88,7 +107,7 @@ def summarise(error: Exception, generator: Generator | None) -> str:
     message = str(_extract_message(getattr(error, "body", None)) or error)
     variables = generator.provider.keys if generator else ()
     # Masked before it is shortened: half a key would no longer be recognised.
-    masked = mask_for(keys=variables)(message)
+    masked = mask_for(header_secrets(generator) if generator else (), variables)(message)
     return shorten(" ".join(masked.split()), 500) or type(error).__name__
 
 
@@ -142,9 +161,9 @@ class _Failure:
         if self.status == 413 or is_long or isinstance(self.error, ContextOverflowError):
             cure = "the request is too long: shorten the prompt or the actions"
             return self.fault("overflow", cure)
-        if self.status == 402 or self.says("insufficient_quota|credit balance is too low"):
+        if self.status == 402 or self.says(_NO_CREDIT):
             cure = "the account is out of credit: top it up, or use another generator"
-            return self.fault("fatal", cure)
+            return _as_outage(self.fault("fatal", cure))
         if self.status in (400, 403) and self.says(_FILTERED):
             return self.fault("fatal", "a content filter stopped it: reword the task")
         return None
@@ -155,7 +174,7 @@ class _Failure:
         is_from_proxy = self.status == 407 or (self.status in (403, 502, 503, 504) and not is_json)
         if self.proxy and (self.is_unreachable or is_from_proxy):
             cure = f"the proxy {self.proxy} is in the way: check it, or name the server in NO_PROXY"
-            return self.fault(self.outage, cure, subject=self.name)
+            return _as_outage(self.fault(self.outage, cure, subject=self.name))
         return None
 
     def setup_fault(self) -> ProviderFault | None:
@@ -189,7 +208,7 @@ class _Failure:
             if self.ollama:
                 cure = "start it with `ollama serve`"
             message = f"{self.subject}: can't reach the server{where}: {cure}"
-            return ProviderFault(self.outage, message)
+            return _as_outage(ProviderFault(self.outage, message))
         if isinstance(error, TimeoutError | ModelTimeoutError) or _caused_by(error, *_TIMEOUTS):
             cure = "the server is too slow: try later, or raise --request-timeout"
             return self.fault("transient", cure)

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from graph_nerve.core.errors import UsageError
 from graph_nerve.models.connect import GeneratorLike, name_of
 from graph_nerve.models.generators import expand_alias, make_absolute, parse_generator
+from graph_nerve.models.headers import header_variables
 from graph_nerve.models.keys import KEY_VARIABLES, keys_of
 from graph_nerve.spec.section import Section
 from graph_nerve.spec.user_config import Price, read_user_config
@@ -25,6 +26,8 @@ def expand_aliases(part: S) -> S:
     for key in ("generator", "embedder"):
         if name := getattr(part, key, None):
             update[key] = expand_alias(name)
+    if fallback := getattr(part, "fallback", None):
+        update["fallback"] = tuple(map(expand_alias, fallback))
     for key in ("children", "tasks"):
         if parts := getattr(part, key, None):
             update[key] = {name: expand_aliases(inner) for name, inner in parts.items()}
@@ -34,6 +37,12 @@ def expand_aliases(part: S) -> S:
         update["rag"] = expand_aliases(rag)
     changed = {key: value for key, value in update.items() if value != getattr(part, key)}
     return part.model_copy(update=changed) if changed else part
+
+
+def default_fallback() -> tuple[str, ...]:
+    """Returns the config file's fallbacks, with their aliases expanded."""
+    config = read_user_config()
+    return tuple(make_absolute(name, config.folder) for name in config.fallback)
 
 
 def given_prices(used: Iterable[GeneratorLike | None] | None = None) -> dict[str, Price]:
@@ -58,7 +67,7 @@ def run_keys(definition: Runnable, *chosen: GeneratorLike | None) -> frozenset[s
 
 
 def keys_of_generators(generators: Iterable[GeneratorLike | None]) -> frozenset[str]:
-    keys: set[str] = set()
+    keys = header_variables()
     for generator in filter(None, generators):
         with suppress(UsageError):  # It is a model object, or whatever uses it will report it.
             keys |= keys_of(parse_generator(name_of(generator)).provider)
@@ -70,6 +79,7 @@ def generators_in(definition: Runnable) -> Iterator[str | None]:
     for part in parts_of(definition):
         if part is not definition:  # The top-level generator is among those that the caller chose.
             yield part.generator
+        yield from part.fallback or ()
         if isinstance(part, Workflow):
             yield from (stage.generator for stage in part.tasks.values())
             continue

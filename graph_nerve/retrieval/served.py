@@ -10,6 +10,7 @@ from graph_nerve.machine.network import import_despite_proxy, make_transport
 from graph_nerve.machine.stop import StopSignal
 from graph_nerve.models.clients.vendors import openai_sdk
 from graph_nerve.models.faults import ProviderFault, classify, with_retries
+from graph_nerve.models.headers import header_hook
 from graph_nerve.models.providers import Generator
 from graph_nerve.retrieval.stored import Vectors
 
@@ -34,7 +35,13 @@ class ServerEngine:
             route = make_transport(httpx.HTTPTransport, generator.url)
             # Given no header, the client would send OLLAMA_API_KEY to whoever this is.
             headers = {"Authorization": f"Bearer {generator.find_key() or 'no-key'}"}
-            self._client = Client(generator.url, timeout=timeout, transport=route, headers=headers)
+            self._client = Client(
+                generator.url,
+                timeout=timeout,
+                transport=route,
+                headers=headers,
+                event_hooks={"request": [header_hook(generator)]},
+            )
         else:
             self._client = openai_sdk(generator, timeout)
 

@@ -30,7 +30,13 @@ from graph_nerve.machine.stop import StopSignal
 from graph_nerve.machine.threads import settle
 from graph_nerve.models.connect import GeneratorLike, ModelPool
 from graph_nerve.models.generators import expand_alias, make_absolute
-from graph_nerve.models.run_models import expand_aliases, generators_in, given_prices, run_keys
+from graph_nerve.models.run_models import (
+    default_fallback,
+    expand_aliases,
+    generators_in,
+    given_prices,
+    run_keys,
+)
 from graph_nerve.runs.execution.attach import Attachable
 from graph_nerve.spec.hooks import Hooks
 from graph_nerve.spec.load import load
@@ -161,6 +167,9 @@ def choose_generator(tasklet: Runnable, generator: GeneratorLike | None) -> Gene
 
 def _update_settings(settings: Settings, options: Options) -> Settings:
     settings = settings.update(**options.settings)
+    if settings.fallback and options.settings.get("fallback"):
+        fallback = tuple(make_absolute(name, Path()) for name in settings.fallback)
+        settings = replace(settings, fallback=fallback)
     return replace(settings, embedder=settings.embedder and expand_alias(settings.embedder))
 
 
@@ -180,7 +189,9 @@ def new_config(tasklet: Runnable, prompt: str | None, options: Options) -> RunCo
     wanted = tasklet.references(own_prompt=not prompt)
     values = resolve(wanted, options.variables, folder, options.blank)
     values = _add_defaults(tasklet, values)
-    keys = run_keys(tasklet, generator, options.judge, settings.embedder)
+    fallback = default_fallback()
+    chosen = generator, options.judge, *fallback, *(settings.fallback or ())
+    keys = run_keys(tasklet, *chosen, settings.embedder)
     variables, secrets, mask = sort_variables(tasklet, values, keys)
     user_hooks = read_user_config().hooks
     for hooks in filter(None, (user_hooks, options.hooks)):
@@ -188,9 +199,10 @@ def new_config(tasklet: Runnable, prompt: str | None, options: Options) -> RunCo
     return RunConfig(
         tasklet=tasklet,
         generator=_to_stored(generator),
+        fallback=fallback,
         prompt=mask(_first_goal(tasklet, prompt, values, options.blank)),
         judge=_to_stored(options.judge),
-        prices=given_prices([generator, options.judge, *generators_in(tasklet)]),
+        prices=given_prices([*chosen, *generators_in(tasklet)]),
         user_set=list(options.variables),
         blank=list(options.blank),
         variables=variables,
@@ -262,13 +274,14 @@ def revise_config(config: RunConfig, options: Options) -> RunConfig:
         raise UsageError(f"a run keeps its variables, and {changed[0]} is no secret: start anew")
     generator = _to_stored(options.generator) if options.generator else config.generator
     judge = _to_stored(options.judge) if options.judge else config.judge
+    settings = _update_settings(config.settings, options)
+    chosen = generator, judge, *config.fallback, *(settings.fallback or ())
     return config.model_copy(
         update={
             "generator": generator,
             "judge": judge,
-            "prices": given_prices([generator, judge, *generators_in(config.tasklet)])
-            | config.prices,
-            "settings": _update_settings(config.settings, options),
+            "prices": given_prices([*chosen, *generators_in(config.tasklet)]) | config.prices,
+            "settings": settings,
         }
     )
 
@@ -288,6 +301,7 @@ def unstored_context(definition: Runnable, options: Options) -> RunContext:
     variables, secrets, _ = sort_variables(definition, _add_defaults(definition, values), keys)
     config = RunConfig(
         tasklet=expand_aliases(definition),
+        fallback=default_fallback(),
         prices=given_prices(),  # An invocation's `context` may name any model.
         variables=variables,
         secrets=list(secrets),

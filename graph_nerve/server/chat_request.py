@@ -176,6 +176,7 @@ def without_actions(served: ServedTasklet) -> ServedTasklet:
         ends_on="text",
         folder=source.folder,
         generator=source.generator,
+        fallback=source.fallback,
         model_options=source.model_options,
         limits=served.tasklet.limits,
     )

@@ -86,6 +86,8 @@ class Definition(Section, frozen=True):
     """Its parameters: variables, typed as `args` are. A remote caller may set only these."""
     generator: str | None = None
     """The model. `-G` overrides it, except in a sub-agent or a stage."""
+    fallback: Texts | None = None
+    """Models to go on with in an outage, in order. `[]`: none. `--fallback` overrides it."""
     model_options: Annotated[dict[str, Any], BeforeValidator(parse_scalars)] = {}
     """More fields for each request to the model, passed to the provider as they are."""
     limits: Limits = Limits()

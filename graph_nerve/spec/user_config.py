@@ -1,5 +1,6 @@
 """The user's config file. It is read anew at each use, so a process holds no copy of it."""
 
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, ClassVar
@@ -12,7 +13,7 @@ from graph_nerve.machine.home import config_file, config_folder
 from graph_nerve.machine.paths import expand_user, real_path
 from graph_nerve.spec import document
 from graph_nerve.spec.hooks import Hooks
-from graph_nerve.spec.section import Findings, Section, place_of
+from graph_nerve.spec.section import Findings, Section, Texts, place_of
 
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
@@ -34,6 +35,12 @@ def _require_both(price: Price) -> Price:
     return price
 
 
+def _require_header_names(headers: dict[str, str]) -> dict[str, str]:
+    if not all(re.fullmatch(r"[\w.-]+", name, re.ASCII) for name in headers):
+        raise ValueError("write each header as NAME: VALUE, like 'X-Team: blue'")
+    return headers
+
+
 class UserConfig(Section, frozen=True):
     """What the user has set for every run."""
 
@@ -42,7 +49,9 @@ class UserConfig(Section, frozen=True):
     """Where its relative paths start."""
 
     generator: str | None = None
+    fallback: Texts = ()
     aliases: dict[str, str] = {}
+    headers: dict[str, Annotated[dict[str, str], AfterValidator(_require_header_names)]] = {}
     env_file: Path | None = None
     prices: dict[str, Annotated[Price, AfterValidator(_require_both)]] = {}
     hooks: Hooks | None = None
@@ -68,7 +77,8 @@ def read_user_config() -> UserConfig:
             findings.errors.append(f"{place_of(data, ('aliases', name))}: {cure}")
     generators: dict[tuple[str, ...], str | None] = {("generator",): config.generator}
     generators |= {("prices", name): name for name in config.prices}
-    for path, text in generators.items():
+    generators |= {("headers", name): name for name in config.headers}
+    for path, text in [*generators.items(), *((("fallback",), name) for name in config.fallback)]:
         if text and "://" not in text and text not in config.aliases:
             findings.errors.append(f"{place_of(data, path)}: {explain_unknown(text, config)}")
     findings.raise_errors()

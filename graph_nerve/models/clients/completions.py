@@ -30,6 +30,7 @@ from graph_nerve.core.text import as_text
 from graph_nerve.machine.network import make_transport
 from graph_nerve.machine.tracer import is_traced
 from graph_nerve.models.clients.deltas import join
+from graph_nerve.models.headers import header_hook
 from graph_nerve.models.history import ORIGIN
 from graph_nerve.models.model import ChatRequest
 from graph_nerve.models.prices import billed_cost
@@ -80,6 +81,7 @@ class Endpoint:
             headers=headers,
             timeout=timeout,
             follow_redirects=True,
+            event_hooks={"request": [header_hook(generator)]},
             transport=kind() if engine_key else make_transport(kind, generator.url),
         )
         weakref.finalize(self, self._http.close)

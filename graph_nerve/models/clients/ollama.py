@@ -5,7 +5,7 @@ That client strips nested schemas from the tools, and has no way to forbid trunc
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -108,11 +108,14 @@ class Ollama(ChatOllama):
         return {name: value for name, value in body.items() if value not in (None, [])}
 
 
-def http_client(url: str, key: str, timeout: float) -> httpx2.Client:
+def http_client(
+    url: str, key: str, timeout: float, on_request: Callable[[Any], None]
+) -> httpx2.Client:
     return httpx2.Client(
         base_url=url,
         headers={"Authorization": f"Bearer {key}"} if key else {},
         transport=make_transport(httpx2.HTTPTransport, url),
         timeout=timeout,
         follow_redirects=True,
+        event_hooks={"request": [on_request]},
     )

@@ -13,6 +13,7 @@ from graph_nerve.core.settings import Settings
 from graph_nerve.machine.network import make_transport
 from graph_nerve.models.clients.chat_model import ChatModel
 from graph_nerve.models.faults import Unsent
+from graph_nerve.models.headers import header_hook
 from graph_nerve.models.model import ChatRequest, Client
 from graph_nerve.models.providers import Generator
 
@@ -44,7 +45,9 @@ def openai_sdk(generator: Generator, timeout: float) -> Any:
         timeout=timeout,
         max_retries=0,
         default_headers=own_headers,
-        http_client=openai.DefaultHttpxClient(transport=route),
+        http_client=openai.DefaultHttpxClient(
+            transport=route, event_hooks={"request": [header_hook(generator)]}
+        ),
     )
     # What the SDK has read from OPENAI_* variables goes only where OpenAI's key may go.
     if generator.provider.price_id != "openai" or not generator.is_vendors:
@@ -146,7 +149,7 @@ def anthropic(generator: Generator, settings: Settings) -> ChatModel:
             max_retries=0,
             http_client=httpx2.Client(
                 transport=make_transport(httpx2.HTTPTransport, generator.url),
-                event_hooks={"request": [_note_sending]},
+                event_hooks={"request": [_note_sending, header_hook(generator)]},
             ),
             temperature=settings.temperature,
             max_tokens=settings.max_output_tokens,
@@ -194,7 +197,10 @@ def groq(generator: Generator, settings: Settings) -> ChatModel:
         base_url=generator.url.rstrip("/").removesuffix("/openai/v1"),  # The SDK adds it.
         api_key=SecretStr(key),
         timeout=timeout_of(generator, settings),
-        http_client=httpx.Client(transport=make_transport(httpx.HTTPTransport, generator.url)),
+        http_client=httpx.Client(
+            transport=make_transport(httpx.HTTPTransport, generator.url),
+            event_hooks={"request": [header_hook(generator)]},
+        ),
         reasoning_effort=settings.reasoning_effort,
         max_tokens=settings.max_output_tokens,
         **_SYNCHRONOUS,

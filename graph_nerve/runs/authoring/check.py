@@ -76,7 +76,8 @@ def _find_all_problems(definition: Runnable | Package, folder: Path) -> Iterator
     else:
         for name, stage in definition.tasks.items():
             generators["tasks", name, "generator"] = stage.generator
-    for place, generator in generators.items():
+    fallbacks = [(("fallback",), name) for name in definition.fallback or ()]
+    for place, generator in [*generators.items(), *fallbacks]:
         try:
             if generator:
                 parse_generator(generator)

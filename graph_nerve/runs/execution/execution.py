@@ -219,6 +219,7 @@ class Execution:
         run.journal.catch_up()
         so_far = run.journal.summary.model_copy()
         run.budget = Budget(so_far.usage)
+        run.outages = set(run.journal.outages)
         run.verdicts.clear()
         run.waiting_states.clear()
         self._denials.enforce(run, so_far, answer)
