@@ -12,6 +12,7 @@ from graph_nerve.actions.sandbox.policy import Sandbox
 from graph_nerve.core.outcome import Refusal
 from graph_nerve.machine.home import data_folder
 from graph_nerve.machine.paths import expand_user, is_inside, real_path
+from graph_nerve.spec.hosts import HostRule
 from graph_nerve.spec.user_config import private_paths
 
 
@@ -30,6 +31,8 @@ class Workspace:
     env: Mapping[str, str] = field(default_factory=dict)
     """The tasklet's `env`, with its variables still to be filled in."""
     sandbox: Sandbox | None = None
+    hosts: Sequence[HostRule] = ()
+    """The tasklet's `allow_hosts`."""
 
     def path(self, name: str, *, to_write: bool = False) -> Path:
         """Resolves links and `..` in `name`. Raises `Refusal` unless actions may use that path."""

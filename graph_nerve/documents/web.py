@@ -13,6 +13,7 @@ from graph_nerve.documents.parts import Cell, blocks, left_out, note, table
 
 _EMBEDDED = ("iframe", "object", "embed", "video", "audio", "canvas", "svg")
 _HIDING = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden", re.IGNORECASE)
+_REFRESH = re.compile(r"""url\s*=\s*["']?([^"']+)""", re.IGNORECASE)
 _MENUS = 'nav, [role="navigation"], [role="menubar"]'
 _CONTENT = 'main, article, [role="main"]'
 _MAX_MENU_LABELS = 100
@@ -46,6 +47,9 @@ def read_html(source: str, address: str = "", *, menus: bool = True) -> str:
 def _complete_links(page: BeautifulSoup, address: str) -> None:
     if base := page.select_one("base[href]"):
         address = _join_address(address, str(base["href"]))
+    for refresh in page.select('meta[http-equiv="refresh" i][content]'):
+        if target := _REFRESH.search(str(refresh["content"])):
+            refresh.replace_with(note("it moves on to", _join_address(address, target[1])))
     for link in page.select("a[href]"):
         link["href"] = _join_address(address, str(link["href"])).translate(_LINK_ESCAPES)
 

@@ -41,6 +41,7 @@ _TEMPLATES = {
     "cwd",
     "define",
     "allow_paths",
+    "allow_hosts",
     "skills",
     "sandbox",
     "settings",

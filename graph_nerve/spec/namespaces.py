@@ -28,6 +28,7 @@ NAMESPACES = {
     ),
     "shell": ("shell", "job_output", "job_stop"),
     "http": ("http_request", "http_set_header", "http_clear_headers"),
+    "web": ("fetch",),
     "user": ("ask_user",),
     "rag": ("search",),
     "image": ("image_generator",),

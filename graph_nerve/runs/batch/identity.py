@@ -24,6 +24,7 @@ from graph_nerve.spec.workflow import Runnable, Stage, parts_of
 _BOUNDS = {
     *("limits", "timeout", "max_parallel", "max_rounds", "compaction", "max_shown_output"),
     *("hooks", "sandbox", "secrets", "confirm", "allow", "allow_paths", "needs_attachment"),
+    "allow_hosts",
     *("read_only", "parallel", "idempotent", "folder", "warnings", "secrets_file", "fallback"),
 }
 """The keys that say how far, where or on whose word a task goes on, and not what it is."""
