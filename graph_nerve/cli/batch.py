@@ -152,7 +152,7 @@ def _announce(batch: Batch, job: Job, progress: BatchProgress, arguments: Namesp
         return False
     made = f"{datetime.fromtimestamp(progress.last_finished):%Y-%m-%d %H:%M}"
     print_note(f"nothing runs: the results are from {made}; for new ones, add --redo all")
-    is_judged_anew = arguments.fail_if or batch.new_gate or arguments.expect
+    is_judged_anew = arguments.fail_if or batch.new_gate
     return has_actions(job.tasklet) and not is_judged_anew and done == total
 
 

@@ -8,11 +8,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from graph_nerve.core.errors import Halt
+from graph_nerve.core.run import RunSummary
 from graph_nerve.core.usage import Usage
 from graph_nerve.machine.threads import POLL_SECONDS
 from graph_nerve.models.faults import LONGEST_WAIT, ProviderFault
 from graph_nerve.spec.limits import Limits
 
+_SUBJECT = "the batch "
 _SHORTEST_PAUSE = 0.5
 
 
@@ -91,11 +93,16 @@ class SharedBudget:
         if self._reason:
             return self._reason
         reason = self.limits.check(self.spent)
-        return reason and f"the batch {reason}"
+        return reason and _SUBJECT + reason
 
     def require(self, coming: Usage) -> None:
         """Raises `Halt` if a request that uses `coming` would reach a limit."""
         reason = self.limits.check(self.spent + coming)
         if reason:
-            self._reason = f"the batch {reason}"
+            self._reason = _SUBJECT + reason
             raise Halt("limit", self._reason)
+
+
+def is_stopped_by_budget(run: RunSummary) -> bool:
+    """Tells a run that its batch's budget stopped from one that reached a limit of its own."""
+    return run.status == "limit" and (run.reason or "").startswith(_SUBJECT)

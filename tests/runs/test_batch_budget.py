@@ -82,6 +82,16 @@ def test_a_row_that_the_budget_stopped_goes_on_where_it_was(space, server, batch
     assert (statuses(space), len(server.requests)) == (["complete"] * 2, 4)
 
 
+def test_redo_failed_does_not_begin_a_row_anew_that_the_budget_stopped(space, server, batch):
+    space.write("rows.csv", "word\na\n")
+    server.script(SAVE, DONE)
+    space.cli(*batch, "--max-cost", "0.10")
+    space.cli(*batch, "--redo", "failed")
+    assert (statuses(space), len(server.requests)) == (["limit"], 1)
+    assert (space.cli(*batch).code, statuses(space)) == (0, ["complete"])
+    assert "Oslo" in str(server.requests[-1].body)
+
+
 def test_a_token_limit_needs_no_price(space, server, batch):
     space.write("../config.yml", {"prices": {}})
     printed = space.cli(*batch, "--max-cost", 1)

@@ -60,6 +60,8 @@ def write_workbook(results: Results, file: IO[bytes]) -> int:
 def _lay_out(sheet: Any, rows: list[Sequence[object]]) -> None:
     """Sizes the columns by these first rows, and fits a printout to the width of one page."""
     sheet.freeze_panes = "A2"
+    sheet.print_title_rows = "1:1"
+    sheet.print_options.gridLines = True
     sheet.page_setup.orientation = "landscape"
     sheet.page_setup.fitToHeight = 0
     sheet.sheet_properties.pageSetUpPr.fitToPage = True

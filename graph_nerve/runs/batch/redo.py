@@ -7,7 +7,7 @@ from itertools import islice
 
 from graph_nerve.core.errors import UsageError
 from graph_nerve.runs.batch.batch import Batch
-from graph_nerve.runs.batch.row import ENDED_BADLY, Row
+from graph_nerve.runs.batch.row import Row, has_ended_badly
 
 
 @dataclass(frozen=True)
@@ -42,9 +42,9 @@ class Redo:
         if self.text != "failed":
             return any(row.line in span for span in self.spans)
         if row.begun:
-            return row.begun.status in ENDED_BADLY
+            return has_ended_badly(row.begun)
         history = batch.history(row)  # The tasklet may have been mended since the row failed.
-        return bool(history) and history[-1][1].status in ENDED_BADLY
+        return bool(history) and has_ended_badly(history[-1][1])
 
 
 def begin_round(batch: Batch, redo: Redo) -> bool:
@@ -89,7 +89,7 @@ def end_round(batch: Batch) -> None:
     # To redo failed rows again repeats no finished one, so a second failure ends that round.
     is_for_failed = recipe.redo.startswith("failed")
     for row in batch.rows():
-        has_ended = not row.is_unfinished or (is_for_failed and row.status in ENDED_BADLY)
+        has_ended = not row.is_unfinished or (is_for_failed and has_ended_badly(row.run))
         if row.round == recipe.round and not has_ended:
             return
     recipe.redo = None

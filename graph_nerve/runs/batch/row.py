@@ -5,13 +5,19 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
+from graph_nerve.context.shared import is_stopped_by_budget
 from graph_nerve.core.number import Number
 from graph_nerve.core.run import FINAL, RunSummary
 from graph_nerve.store.batches import Attempt, RowRecord, RowState
 
 NOT_BEGUN = "it has not begun"
-ENDED_BADLY = ("failed", "impossible", "stuck", "limit")
 _NO_RUN = RunSummary(status="queued", reason=NOT_BEGUN)
+
+
+def has_ended_badly(run: RunSummary) -> bool:
+    """A run that the batch's budget stopped only waits: to begin it anew would repeat its calls."""
+    is_bad = run.status in ("failed", "impossible", "stuck", "limit")
+    return is_bad and not is_stopped_by_budget(run)
 
 
 @dataclass
