@@ -209,7 +209,7 @@ def _workbook(path: Path, rag: Rag, notes: list[str]) -> Rows:
 def _json_lines(path: Path, rag: Rag, notes: list[str]) -> Rows:
     lacking: UnreadableFile | None = None
     found = False
-    for number, record, flaw, _ in json_lines(read_lines(path)):
+    for number, record, flaw, *_ in json_lines(read_lines(path)):
         if flaw and not record:  # A row that only holds half a character is still indexed.
             yield f"row {number}", UnreadableFile(flaw)
             continue

@@ -8,7 +8,9 @@ import pytest
 from graph_nerve.machine.home import data_folder
 from tests.runs.test_batch import SAY, rows
 from tests.runs.test_batch_identity import PAY, paid, pay, results
+from tests.server.test_page import hidden
 from tests.support import FIXTURES, action, until
+from tests.support.served import Served
 
 __all__ = ["pay"]
 
@@ -188,3 +190,16 @@ def test_the_digests_of_rows_never_change(space):
         assert database.execute(sql).fetchall() == [
             ("885a3d7ff97b7039601a09a886f6f2cc", "93df263eacb03d5a")
         ]
+
+
+def test_a_row_that_is_answered_on_the_page_reaches_the_results(space, pay):
+    space.tasklet(PAY | {"confirm": True})
+    space.write("rows.csv", "who\nann\n")
+    pay("-o", "out.csv")
+    run_id = rows(space.read("out.csv"))[0]["run_id"]
+    with Served(space, command="ui") as ui:
+        browser = ui.browse(ui.own_token)
+        form = hidden(browser.get(f"/page/{run_id}")) | {"approve": "yes"}
+        browser.post(f"/page/{run_id}/answer", data=form)
+        until(lambda: "complete" in space.read("out.csv"))
+    assert results(space.read("out.csv")) == {"ann": "1"}
