@@ -9,6 +9,7 @@ from graph_nerve.actions.action import Action, CallContext, Catalog
 from graph_nerve.actions.builtin.output import read_output
 from graph_nerve.actions.builtin.task import task_complete, task_impossible
 from graph_nerve.actions.hooks import BoundHook
+from graph_nerve.actions.mcp.search import add_find_tools, mcp_tools
 from graph_nerve.actions.sandbox.policy import Sandbox
 from graph_nerve.actions.task_schemas import require_schema
 from graph_nerve.actions.workspace import Workspace
@@ -55,6 +56,7 @@ class Agent:
     hooks: tuple[BoundHook, ...] = ()
     """The operator's, those of the tasklets around it, and its own."""
     catalog_for: Callable[[Variables, Branch | None], Catalog] = lambda variables, branch: {}
+    update_catalog: Callable[[Variables], None] = lambda variables: None
 
     def at(self, scope: Scope) -> "Agent":
         return replace(self, scope=scope)
@@ -99,6 +101,8 @@ class Agent:
     def catalog(self, state: State) -> Catalog:
         """Returns every action, with the hidden links of chains."""
         catalog = self.catalog_for(self.scope.variables(state), self.scope.branch)
+        if state.get("window", {}).get("searches_tools"):
+            catalog = add_find_tools(catalog)
         if self.tasklet.ends_on != "text" or not state.get("streaks", {}).get("was_questioned"):
             return catalog
         # The model has been asked whether it is done, so even a lean tasklet needs both answers.
@@ -106,6 +110,17 @@ class Agent:
         complete = require_schema(output, task_complete) if output else task_complete
         missing = [ending for ending in (complete, task_impossible) if ending.name not in catalog]
         return catalog | {ending.name: ending for ending in missing}
+
+    def follow_servers(self, state: State) -> None:
+        """Takes the changes that MCP servers have made to their tools into the catalog."""
+        self.update_catalog(self.scope.variables(state))
+
+    def unlisted_tools(self, state: State) -> Catalog:
+        """Returns the MCP tools that a request leaves out. A call of one works all the same."""
+        if not state["window"].get("searches_tools"):
+            return {}
+        tools = mcp_tools(self.catalog(state))
+        return {name: tool for name, tool in tools.items() if not self._offers(tool, state)}
 
     def actions(self, state: State) -> Catalog:
         """Returns the actions that the model is offered."""
@@ -140,6 +155,8 @@ class Agent:
     def _offers(self, action: Action, state: State) -> bool:
         if action.hidden:
             return False
+        if action.server and state["window"].get("searches_tools"):
+            return action.name in state["window"].get("loaded_tools", [])
         return not action.needs_variable or self.has_variable_for(
             action, self.scope.variables(state)
         )

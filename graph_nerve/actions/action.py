@@ -86,6 +86,8 @@ class Action(BaseTool):
     """Whether arguments that the schema doesn't name are allowed, unless it forbids them."""
     namespace: str = ""
     """The built-in namespace. Empty for a tasklet's own actions."""
+    server: str = ""
+    """The MCP server whose tool it is, if any."""
     preview: Callable[[Args, CallContext], str] | None = None
     """Returns the text that a person is asked to approve for a call."""
     previews_effect: bool = False

@@ -109,6 +109,13 @@ class SetJob(_Change, frozen=True):
         return self.model_copy(update={"job": self.job | {"command": mask(self.job["command"])}})
 
 
+class LoadTools(_Change, frozen=True):
+    """Adds MCP tools to those that a request lists. The last is the best match."""
+
+    kind: Literal["tools"] = "tools"
+    names: list[str]
+
+
 class Finish(_Change, frozen=True):
     """Ends the task."""
 
@@ -123,7 +130,7 @@ class Finish(_Change, frozen=True):
 
 
 Change = Annotated[
-    SetGoal | SetPlan | SetThoughts | SetMemory | SetVariable | SetJob | Finish,
+    SetGoal | SetPlan | SetThoughts | SetMemory | SetVariable | SetJob | LoadTools | Finish,
     Field(discriminator="kind"),
 ]
 
@@ -159,6 +166,11 @@ def merge(current: Mapping[str, T], patches: Iterable[Mapping[str, T | None]]) -
             if value is not None:
                 merged[key] = value
     return merged
+
+
+def with_latest(names: Iterable[str], latest: Iterable[str]) -> list[str]:
+    """Returns the names with `latest` at their end, each once."""
+    return list(merge(dict.fromkeys(names, True), [dict.fromkeys(latest, True)]))
 
 
 def format_plan(plan: Iterable[PlanStep]) -> str:

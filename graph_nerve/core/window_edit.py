@@ -38,6 +38,12 @@ class WindowFields(TypedDict, total=False):
     undos: int
     """How many of the user's undos the model has been told of."""
     jobs: list[KnownJob]
+    mcp_tools: dict[str, int]
+    """Checksums of the MCP tools' definitions as of the last request, by name."""
+    searches_tools: bool
+    """Whether the MCP tools are too many to list, so that the model has `find_tools`."""
+    loaded_tools: list[str]
+    """The MCP tools that are listed all the same. The one that was used last comes last."""
     is_in_journal: bool
     """False while the window has text from an older format, which the next edit stores whole."""
 

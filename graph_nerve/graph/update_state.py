@@ -6,7 +6,7 @@ from typing import NamedTuple, cast
 from langchain_core.messages import AIMessage, AnyMessage
 
 from graph_nerve.core import sightings
-from graph_nerve.core.changes import Change, merge, to_state_update
+from graph_nerve.core.changes import Change, merge, to_state_update, with_latest
 from graph_nerve.core.conversation import hear
 from graph_nerve.core.outcome import Call, Outcome
 from graph_nerve.core.state import NewMessages, State, Streaks, Window, apply_update, known_jobs
@@ -173,4 +173,8 @@ def _note_outcomes(state: State, outcomes: list[Outcome], finished: list[Finishe
     if jobs:
         by_number = {job["number"]: job for job in [*known_jobs(state), *jobs]}
         update["jobs"] = list(by_number.values())
+    for change in (change for outcome in outcomes for change in outcome.changes):
+        if change.kind == "tools":
+            loaded = (window | update).get("loaded_tools", [])
+            update["loaded_tools"] = with_latest(loaded, change.names)
     return update

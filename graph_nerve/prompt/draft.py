@@ -81,7 +81,10 @@ class Draft:
             messages = history.drop_old_outputs(messages)
         system = self.window["system"] + self._request_for_output()
         actions = self.agent.actions(self.state)
-        return Prompt(system, first.text, messages, actions, self.agent.tasklet.output)
+        unlisted = self.agent.unlisted_tools(self.state)
+        return Prompt(
+            system, first.text, messages, actions, self.agent.tasklet.output, unlisted=unlisted
+        )
 
     @cached_property
     def fixed_tokens(self) -> int:

@@ -20,6 +20,7 @@ from graph_nerve.prompt.pictures import (
     needed_pictures,
 )
 from graph_nerve.prompt.results import can_be_read_again
+from graph_nerve.prompt.tool_list import fit_tool_list
 
 
 def prepare_window(draft: Draft, ask_for_notes: AskForNotes, ask_for_part: AskForPart) -> Draft:
@@ -32,6 +33,7 @@ def prepare_window(draft: Draft, ask_for_notes: AskForNotes, ask_for_part: AskFo
     draft = _thin_pictures(draft)
     if draft.has_stale_system_prompt or draft.agent.run.settings.live_prompt:
         draft = draft.with_new_system_prompt()
+    draft = fit_tool_list(draft)
     draft = read_long_messages(draft, ask_for_part)
     draft = _thin_outputs(draft)
     draft = _offer_read_output(draft)

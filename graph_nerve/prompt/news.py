@@ -45,7 +45,7 @@ def tell_of_ended_jobs(draft: Draft, endings: dict[str, str]) -> Draft:
         job | {"is_running": False} if job["handle"] in endings else job
         for job in draft.window["jobs"]
     ]
-    return _append_lines(draft.update(Window(jobs=jobs)), list(endings.values()))
+    return append_lines(draft.update(Window(jobs=jobs)), list(endings.values()))
 
 
 def _find_ended_jobs(draft: Draft) -> dict[str, str]:
@@ -78,10 +78,10 @@ def _tell_of_changed_briefing(draft: Draft) -> Draft:
         else:
             continue
         draft.notify(f'told the model that this has changed: "{heading}"', level="info")
-    return _append_lines(draft.update(Window(briefing=current)), lines)
+    return append_lines(draft.update(Window(briefing=current)), lines)
 
 
-def _append_lines(draft: Draft, lines: list[str]) -> Draft:
+def append_lines(draft: Draft, lines: list[str]) -> Draft:
     last = draft.window["messages"][-1]
     return _rewrite_last_message(draft, "\n".join([last.text, *(f"[{line}]" for line in lines)]))
 

@@ -57,6 +57,19 @@ def test_a_run_stops_with_the_command_before_any_request_and_resumes(space, oaut
     assert len(server.requests) == 2
 
 
+def test_a_client_id_metadata_document_is_named_once(space):
+    document = "https://client.invalid/graph-nerve.json"
+    with OAuthServer(registers=False) as oauth:
+        oauth.register(document, back := f"http://127.0.0.1:{free_port()}/back")
+        assert oauth.login(space, "--client-metadata-url", "client.json").code == 2
+        flags = ["--redirect-uri", back]
+        login = oauth.login(space, "--client-metadata-url", document, *flags)
+        assert login.code == 0, login.err
+        use(space, oauth)
+        assert space.play({"expire": {}}, ADD, DONE).outputs[1] == "5"
+        assert oauth.login(space, *flags).code == 0
+
+
 def test_a_server_with_only_sse_takes_a_login(space):
     with OAuthServer(sse=True) as oauth:
         use(space, oauth)

@@ -26,6 +26,10 @@ def header(context: Context) -> str:
     return context.request_context.request.headers["x-key"][::-1]
 
 @server.tool()
+def long() -> str:
+    return "word " * 180_000
+
+@server.tool()
 def die() -> str:
     os._exit(1)
 
@@ -97,10 +101,13 @@ def test_an_http_server_gets_calls_and_headers_and_is_named_if_it_is_down(space,
     with subprocess.Popen(words) as process:
         try:
             until(is_up, 60)
-            played = space.play(ADD, {"header": None}, DONE, variables={"KEY": "abc"})
+            played = space.play(
+                ADD, {"header": None}, {"long": None}, DONE, variables={"KEY": "abc"}
+            )
         finally:
             process.kill()
     assert played.outputs[:2] == ["5", "cba"]
+    assert (played.errors[2], played.outputs[2][:9]) == (None, "word word")
     stopped = space.cli("task.yml", "-G", space.script(DONE), "-DKEY=abc")
     assert (stopped.code, "'calc'" in stopped.err) == (3, True)
 

@@ -16,6 +16,8 @@ EVERYTHING = {
     "echo": {"message": "007"},
     "get-annotated-message": {"messageType": "success", "includeImage": True},
     "get-env": {},
+    "everything_list_resources": {},
+    "everything_read_resource": {"uri": "demo://resource/dynamic/text/1"},
     "get-resource-links": {"count": 2},
     "get-resource-reference": {"resourceType": "Blob", "resourceId": 2},
     "get-structured-content": {"location": "Chicago"},
@@ -54,7 +56,7 @@ def installed(name, monkeypatch):
 def call_all(space, server, calls):
     """The outcome of each call, by the tool's name."""
     server.script(*({name: args} for name, args in calls.items()), DONE)
-    played = space.play(generator=server.generator())
+    played = space.play(generator=server.generator(), context_window=128_000)
     assert played.run.status == "complete", played.run.reason
     own = {"read_output", "task_complete", "task_impossible"}
     assert set(server.requests[0].offered) - own == set(calls)

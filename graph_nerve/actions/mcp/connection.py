@@ -3,22 +3,29 @@
 import logging
 import math
 import shutil
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import anyio
 import httpx2
 from anyio.from_thread import start_blocking_portal
-from mcp import Client, StdioServerParameters, stdio_client
+from mcp import Client, MCPError, StdioServerParameters, stdio_client
 from mcp.client.oauth import OAuthError
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
-from mcp.types import CallToolResult, Tool
+from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
+from mcp.types import (
+    CallToolResult,
+    ResourceListChangedNotification,
+    Tool,
+    ToolListChangedNotification,
+)
 from pydantic import ValidationError
 
+from graph_nerve.actions.mcp import resources
 from graph_nerve.actions.mcp.oauth import (
     LoginRequired,
     ask_for_login,
@@ -38,7 +45,10 @@ from graph_nerve.machine.stop import StopSignal
 from graph_nerve.machine.threads import POLL_SECONDS
 from graph_nerve.spec.integrations import McpServer
 
+T = TypeVar("T")
+
 _START_SECONDS = 20
+_LISTEN_SECONDS = 2
 _NO_LOGIN = "no_tokens", "invalid_url"
 
 # Without a handler, Python prints the SDK's tracebacks. We report each error in one line.
@@ -70,7 +80,8 @@ class McpConnection:
         self._sandbox = sandbox
         self._withheld = variables.withheld
         self._refused = 0
-        ready: Future[tuple[Client, list[Tool]]] = Future()
+        self._is_stale = False
+        ready: Future[tuple[Client, dict[str, Tool]]] = Future()
         with ExitStack() as stack:
             self._log = stack.enter_context(closing(LogTail()))
             self._pipe = stack.enter_context(watchdog())
@@ -85,16 +96,33 @@ class McpConnection:
             self.close = stack.pop_all().close
 
     def call(
-        self, tool: str, args: dict[str, Any], seconds: float, stop: StopSignal
+        self, tool: Tool, args: dict[str, Any], seconds: float, stop: StopSignal
     ) -> CallToolResult:
         async def request() -> CallToolResult:
-            with anyio.fail_after(seconds):
-                result: CallToolResult = await self._client.call_tool(tool, args)
-                return result
+            if tool is resources.LIST_RESOURCES:
+                return await resources.list_resources(self._client)
+            if tool is resources.READ_RESOURCE:
+                return await resources.read_resource(self._client, args["uri"])
+            result: CallToolResult = await self._client.call_tool(tool.name, args)
+            return result
 
-        answer = self._portal.start_task_soon(request)
+        return self._wait_for(request, seconds, stop)
+
+    def update_tools(self, stop: StopSignal) -> None:
+        """Lists the tools again, if the server has said that they have changed."""
+        if self._is_stale:
+            self._is_stale = False
+            seconds = self._spec.timeout or _START_SECONDS
+            self.tools = self._wait_for(lambda: _list_tools(self._client), seconds, stop)
+
+    def _wait_for(self, request: Callable[[], Awaitable[T]], seconds: float, stop: StopSignal) -> T:
+        async def in_time() -> T:
+            with anyio.fail_after(seconds):
+                return await request()
+
+        answer = self._portal.start_task_soon(in_time)
         try:
-            result: CallToolResult = self._result(answer, stop)
+            result: T = self._result(answer, stop)
             return result
         finally:
             answer.cancel()
@@ -148,7 +176,7 @@ class McpConnection:
 
         async def open_client(pipes: Any) -> Client:
             # With validation, the SDK fails a tool whose output schema it can't read.
-            client = Client(pipes, validate_tool_results=False)
+            client = Client(pipes, validate_tool_results=False, message_handler=self._hear)
             return await stack.enter_async_context(client)
 
         url = self._spec.url
@@ -166,20 +194,42 @@ class McpConnection:
                 self.check_login(sse_error)
                 raise error from None
 
-    async def _serve(self, ready: Future[tuple[Client, list[Tool]]]) -> None:
+    async def _serve(self, ready: Future[tuple[Client, dict[str, Tool]]]) -> None:
         """Connects, hands the client and its tools to `ready`, and waits to be cancelled."""
         spec = self._spec
         with anyio.fail_after(spec.timeout or _START_SECONDS) as starting:
             async with AsyncExitStack() as stack:
                 client = await self._connect(stack)
-                page = await client.list_tools()
-                tools = list(page.tools)
-                while page.next_cursor:
-                    page = await client.list_tools(cursor=page.next_cursor)
-                    tools += page.tools
+                tasks = await stack.enter_async_context(anyio.create_task_group())
+                is_listening = anyio.Event()
+                tasks.start_soon(self._listen, client, is_listening)
+                with anyio.move_on_after(_LISTEN_SECONDS):
+                    await is_listening.wait()
+                tools = await _list_tools(client)
                 starting.deadline = math.inf
                 ready.set_result((client, tools))
                 await anyio.sleep_forever()
+
+    async def _hear(self, message: object) -> None:
+        if isinstance(message, ToolListChangedNotification | ResourceListChangedNotification):
+            self._is_stale = True
+
+    async def _listen(self, client: Client, is_listening: anyio.Event) -> None:
+        """Since 2026-07-28, a server tells of changes only to a client that has subscribed."""
+        tools = client.server_capabilities.tools
+        with suppress(ListenNotSupportedError, MCPError):
+            while tools and tools.list_changed:
+                with suppress(SubscriptionLost):
+                    async with client.listen(
+                        tools_list_changed=True, resources_list_changed=True
+                    ) as changes:
+                        if is_listening.is_set():  # A change may have come between two streams.
+                            self._is_stale = True
+                        is_listening.set()
+                        async for _ in changes:
+                            self._is_stale = True
+                await anyio.sleep(_LISTEN_SECONDS)
+        is_listening.set()
 
     def _http(self, url: str) -> httpx2.AsyncClient:
         async def note(response: httpx2.Response) -> None:
@@ -197,11 +247,17 @@ class McpConnection:
 
     @asynccontextmanager
     async def _open_streamable_http(self, url: str) -> AsyncIterator[Any]:
-        async with self._http(url) as http, streamable_http_client(url, http_client=http) as pipes:
+        # An event has no limit of size, as over stdio. A long result is cut like any output.
+        async with (
+            self._http(url) as http,
+            streamable_http_client(url, http_client=http, max_sse_event_size=None) as pipes,
+        ):
             yield pipes
 
     def _sse(self, url: str) -> Any:
-        return sse_client(url, httpx_client_factory=lambda *_, **__: self._http(url))
+        return sse_client(
+            url, httpx_client_factory=lambda *_, **__: self._http(url), max_sse_event_size=None
+        )
 
     def _stdio(self) -> Any:
         spec = self._spec
@@ -218,6 +274,18 @@ class McpConnection:
         return stdio_client(
             StdioServerParameters(command=shell, args=args, env=env, cwd=folder), self._log.file
         )
+
+
+async def _list_tools(client: Client) -> dict[str, Tool]:
+    """Returns the server's tools by name, with ours for its resources if it has any."""
+    tools: dict[str, Tool] = {}
+    has_resources = await resources.has_resources(client)
+    if client.server_capabilities.tools is not None or not has_resources:
+        tools = {tool.name: tool for tool in await resources.list_all(client.list_tools, "tools")}
+    if has_resources:
+        for tool in (resources.LIST_RESOURCES, resources.READ_RESOURCE):
+            tools.setdefault(tool.name, tool)
+    return tools
 
 
 def _first_error(error: BaseException) -> BaseException:

@@ -1,6 +1,7 @@
 """Logging in to an MCP server, and out of it, with a person at the terminal."""
 
 import asyncio
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -38,6 +39,8 @@ class Login(OAuthSteps):
     issuer: str | None = None
     redirect_uri: str | None = None
     skip_issuer_check: bool = False
+    client_metadata_url: str | None = None
+    """The address of a Client ID Metadata Document, which takes the place of a registration."""
 
     async def select_scopes(self, ctx: StepContext, discovery: Discovery, /) -> list[str]:
         if self.scopes:  # They replace the server's suggestions, and add to the last login's.
@@ -67,11 +70,19 @@ def log_in(login: Login, visit: Callable[[str], str] | None) -> Sequence[str]:
 
     `visit` has a person open an address, and returns where that led. Without it, a browser opens.
     """
+    if login.client_metadata_url:
+        if login.client_id:
+            raise UsageError("give either --client-metadata-url or --client-id")
+        if not re.fullmatch(r"https://[^/@#\s]+/[^#\s]+", login.client_metadata_url):
+            raise UsageError("write --client-metadata-url like https://example.com/client.json")
     mask = Mask({"MCP_LOGIN": login.client_secret or ""})
     with _explain_errors(f"can't log in to {login.url}", login.url, mask):
         before = asyncio.run(stored_login(login.url, mask).get_tokens())
         client = before and before.client
-        if client and client.kind == "pre_registered" and not (login.client_id or login.issuer):
+        names_client = login.client_id or login.issuer or login.client_metadata_url
+        if client and client.kind == "metadata_document" and not names_client:
+            login = replace(login, client_metadata_url=client.client_id)
+        if client and client.kind == "pre_registered" and not names_client:
             login = replace(
                 login,
                 client_id=client.client_id,
@@ -80,7 +91,13 @@ def log_in(login: Login, visit: Callable[[str], str] | None) -> Sequence[str]:
                 redirect_uri=login.redirect_uri or client.extra.get("redirect_uri"),
             )
         settings = {login.url: _settings_for(login, listens=not visit)}
-        auth = stored_login(login.url, mask, steps=login, server_settings=settings)
+        auth = stored_login(
+            login.url,
+            mask,
+            steps=login,
+            server_settings=settings,
+            client_metadata_url=login.client_metadata_url,
+        )
         if visit:
             request = asyncio.run(auth.start_authorization(session_id="terminal"))
             asyncio.run(auth.finish_authorization(visit(request.url), session_id="terminal"))
@@ -102,7 +119,7 @@ def log_out(url: str) -> bool:
 def _settings_for(login: Login, *, listens: bool) -> ServerSettings:
     redirect = login.redirect_uri or None
     # The SDK picks a free port only if it listens there, and the client can be registered for it.
-    if not redirect and (login.client_id or not listens):
+    if not redirect and (login.client_id or login.client_metadata_url or not listens):
         redirect = _FIXED_REDIRECT
     try:
         if login.redirect_uri and urlsplit(login.redirect_uri).scheme not in ("http", "https"):
@@ -111,6 +128,7 @@ def _settings_for(login: Login, *, listens: bool) -> ServerSettings:
             issuer=login.issuer,
             skip_issuer_metadata_validation=login.skip_issuer_check,
             redirect_uri=redirect,
+            client_registration="metadata_document" if login.client_metadata_url else "auto",
             allow_fixed_redirect_uri=bool(login.redirect_uri),
         )
     except ValueError:

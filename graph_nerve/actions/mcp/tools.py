@@ -4,17 +4,19 @@ import hashlib
 import json
 import re
 import threading
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from mcp import MCPError, SessionNotFoundError, types
 from mcp.types import CONNECTION_CLOSED, Tool
 
-from graph_nerve.actions.action import Action, Args, CallContext
+from graph_nerve.actions.action import Action, Args, CallContext, Catalog, Handler
 from graph_nerve.actions.arguments import only_argument
 from graph_nerve.actions.mcp.connection import McpConnection
 from graph_nerve.actions.mcp.oauth import LoginRequired
+from graph_nerve.actions.mcp.resources import is_for_resources
 from graph_nerve.actions.pictures import from_base64
 from graph_nerve.core.errors import SetupError, TaskletError
 from graph_nerve.core.outcome import Outcome, failure
@@ -24,6 +26,7 @@ from graph_nerve.machine.stop import StopSignal
 from graph_nerve.spec.integrations import McpServer
 
 _INVALID = re.compile(r"[^A-Za-z0-9_-]")
+_SET_BY_SERVER = "description", "args_schema", "main", "read_only", "idempotent"
 
 
 class McpClient:
@@ -37,25 +40,78 @@ class McpClient:
         self._connect = connect
         self._link: McpConnection | None = None
         self._connecting = threading.Lock()
+        self._tools: dict[str, Tool] = {}
+        self._handlers: dict[str, Handler] = {}
+        """One for each tool, by which its actions are known whatever they have been named."""
+        self._offered: set[Handler] = set()
 
     def actions(self, stop: StopSignal) -> list[Action]:
+        """Connects, and checks that the server has each tool that the tasklet names."""
         self._link = self._connect(stop)
-        tools = {tool.name: tool for tool in self._link.tools}
-        spec = self._spec
-        confirmed = spec.confirm if isinstance(spec.confirm, tuple) else ()
-        chosen = list(tools) if spec.tools is None or "*" in spec.tools else spec.tools
-        for name in (*chosen, *confirmed):
-            if name not in tools:
-                hint = did_you_mean(name, tools)
+        self._tools = self._link.tools
+        confirmed = self._spec.confirm if isinstance(self._spec.confirm, tuple) else ()
+        for name in (*self._chosen(), *confirmed):
+            if name not in self._tools:
+                hint = did_you_mean(name, self._tools)
                 raise TaskletError(f"the MCP server '{self._name}' has no tool '{name}': {hint}")
+        return self.latest_actions()
+
+    def latest_actions(self) -> list[Action]:
+        spec = self._spec
+        enabled = [
+            name
+            for name in self._chosen()
+            if name in self._tools and name not in spec.disabled_tools
+        ]
         actions: dict[str, Action] = {}
         # Valid names go first, so that a corrected name can't take one of them.
-        enabled = [name for name in chosen if name not in spec.disabled_tools]
         for name in sorted(enabled, key=_needs_change):
-            action = self._action(tools[name], spec.confirm is True or name in confirmed)
-            action.name = make_unique_name(spec.prefix, name, actions)
+            tool = self._tools[name]
+            prefix = (spec.prefix or self._name) if is_for_resources(tool) else spec.prefix
+            action = self._action(tool)
+            action.name = make_unique_name(prefix, name, actions)
             actions[action.name] = action
         return list(actions.values())
+
+    def take_changes(self, stop: StopSignal, warn: Callable[[str], None]) -> bool:
+        """Takes the server's latest list of tools, and returns whether it differs from the last."""
+        link = self._link
+        if link is None:
+            return False
+        try:
+            link.update_tools(stop)
+        except Exception as error:
+            stop.check()
+            warn(f"the MCP server '{self._name}' did not list its changes: {link.explain(error)}")
+        if link.tools == self._tools:
+            return False
+        self._offered = {action.handler for action in self.latest_actions()}
+        self._tools = link.tools
+        return True
+
+    def update(self, catalog: Catalog, actions: Iterable[Action]) -> Catalog:
+        """Returns the catalog with the server's new `actions`. A tool that stays keeps its name."""
+        latest = {action.handler: action for action in actions}
+        chained = {action.then for action in catalog.values()}
+        updated: Catalog = {}
+        for name, action in catalog.items():
+            if action.server != self._name:
+                updated[name] = action
+            elif action.handler in latest:
+                fields = {field: getattr(latest[action.handler], field) for field in _SET_BY_SERVER}
+                updated[name] = action.model_copy(update=fields)
+            elif action.handler not in self._offered or name in chained:
+                updated[name] = action
+        for handler, action in latest.items():
+            if handler not in self._offered:
+                if action.name in updated:
+                    action.name = make_unique_name(self._name, action.name, updated)
+                updated[action.name] = action
+        return updated
+
+    def _chosen(self) -> Iterable[str]:
+        named = self._spec.tools
+        return self._tools if named is None or "*" in named else named
 
     def close(self) -> None:
         link = self._link
@@ -68,7 +124,8 @@ class McpClient:
             if self._link is broken:  # Else another branch has replaced it.
                 self.close()
 
-    def _action(self, tool: Tool, confirm: bool) -> Action:
+    def _action(self, tool: Tool) -> Action:
+        confirm = self._spec.confirm
         hints = tool.annotations
         return Action(
             name=tool.name,
@@ -76,14 +133,15 @@ class McpClient:
             args_schema=tool.input_schema,
             takes_any_argument=True,
             main=only_argument(tool.input_schema),
-            handler=lambda args, context: self._call(tool.name, args, context),
-            confirm=confirm,
+            handler=self._handlers.setdefault(tool.name, partial(self._call, tool.name)),
+            server=self._name,
+            confirm=tool.name in confirm if isinstance(confirm, tuple) else bool(confirm),
             read_only=bool(hints and hints.read_only_hint),
             idempotent=bool(hints and hints.idempotent_hint),
             timeout=self._spec.timeout,
         )
 
-    def _call(self, tool: str, args: Args, context: CallContext, *, again: bool = True) -> Outcome:
+    def _call(self, name: str, args: Args, context: CallContext, *, again: bool = True) -> Outcome:
         try:
             with self._connecting:
                 link = self._link = self._link or self._connect(context.stop)
@@ -91,13 +149,14 @@ class McpClient:
             raise  # No model can log in, so the run stops where it can be resumed.
         except SetupError as error:
             return failure(str(error))
+        tool = link.tools.get(name) or Tool(name=name, input_schema={"type": "object"})
         try:
             return mcp_outcome(link.call(tool, args, context.timeout, context.stop), context.log)
         except Exception as error:
             link.check_login(error)
             if again and isinstance(error, SessionNotFoundError):  # The tool has not run yet.
                 self._drop(link)
-                return self._call(tool, args, context, again=False)
+                return self._call(name, args, context, again=False)
             text = f"The MCP server '{self._name}' failed: {link.explain(error)}"
             if not isinstance(error, MCPError) or error.code == CONNECTION_CLOSED:
                 self._drop(link)

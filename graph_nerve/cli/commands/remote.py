@@ -25,6 +25,7 @@ def add_login_arguments(parser: ArgumentParser) -> None:
     for flag, value, summary in [
         ("--client-id", "ID", "a client that you have registered with the service"),
         ("--client-secret-env", "NAME", "the environment variable that holds that client's secret"),
+        ("--client-metadata-url", "URL", "your Client ID Metadata Document, to use as the client"),
         ("--issuer", "URL", "the authorization server (default: the one that the server names)"),
         ("--redirect-uri", "URL", "the redirect URI that the client is registered with"),
     ]:
@@ -44,6 +45,7 @@ def login_command(arguments: Namespace) -> int:
         arguments.issuer,
         arguments.redirect_uri,
         arguments.skip_issuer_check,
+        arguments.client_metadata_url,
     )
     is_remote = arguments.no_browser or not _has_browser()
     if not is_remote:

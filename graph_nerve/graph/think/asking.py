@@ -164,7 +164,10 @@ def _check_reply(draft: Draft, reply: Reply, text: str, key: str) -> list[Call]:
     """Returns the reply's calls, with a `problem` in each that can't be run."""
     agent, state, offered = draft.agent, draft.state, draft.prompt.actions
     hint = draft.call_format.HOW_TO_CALL if offered else "Answer in plain text."
-    accepted = offered | agent.endings(state)
+    called = {call["name"] for call in reply.calls}
+    # Only those that it has called, as the error for an unknown name lists every accepted one.
+    unlisted = {name: tool for name, tool in draft.prompt.unlisted.items() if name in called}
+    accepted = offered | unlisted | agent.endings(state)
     withheld = [name for name, action in agent.catalog(state).items() if action.is_withheld]
     calls = check_calls(reply.calls, accepted, key, hint, agent.run.mask, state, withheld)
     is_final = agent.ends_on_text(state)

@@ -5,7 +5,7 @@ request, so a run can change format or model at any step.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
@@ -30,6 +30,12 @@ class Prompt:
     """The schema that the result must fit."""
     must_call: bool = False
     """Whether the server should force the reply to be a call."""
+    unlisted: dict[str, Action] = field(default_factory=dict)
+    """The MCP tools that are not loaded. A reply may call them too."""
+
+    @property
+    def known_actions(self) -> dict[str, Action]:
+        return self.actions | self.unlisted
 
 
 @dataclass(frozen=True)

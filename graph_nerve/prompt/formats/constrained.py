@@ -29,7 +29,7 @@ def reply(prompt: Prompt, ask: SendRequest) -> Reply:
     match next(json_text.objects_in(json_text.strip_reasoning(message.text)), None):
         case {"text": str(text), **others} if not others:
             return Reply(text, json_text.garbled_ending(text, prompt.actions), message)
-    calls = json_text.calls_in(message.text, prompt.actions)
+    calls = json_text.calls_in(message.text, prompt.known_actions)
     return Reply("" if calls else message.text, calls, message)
 
 

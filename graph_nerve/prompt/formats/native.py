@@ -21,5 +21,5 @@ def reply(prompt: Prompt, ask: SendRequest) -> Reply:
     if (calls := native_calls(message)) or not tools:
         return Reply(message.text, calls, message)
     # Smaller models write the call into the text. That is a call, not a final answer.
-    calls = xml.find_text_calls(message.text, prompt.actions)
+    calls = xml.find_text_calls(message.text, prompt.known_actions)
     return Reply("" if calls else message.text, calls, message)

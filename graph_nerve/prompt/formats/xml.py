@@ -31,10 +31,10 @@ def instructions(prompt: Prompt) -> str:
 
 
 def reply(prompt: Prompt, ask: SendRequest) -> Reply:
-    dialogue = as_dialogue(prompt, lambda message: _encode(message, prompt.actions))
+    dialogue = as_dialogue(prompt, lambda message: _encode(message, prompt.known_actions))
     message = ask(f"{prompt.system}\n\n{instructions(prompt)}", dialogue)
-    calls = native_calls(message) or find_text_calls(message.text, prompt.actions)
-    calls = calls or calls_in(message.text, prompt.actions)
+    calls = native_calls(message) or find_text_calls(message.text, prompt.known_actions)
+    calls = calls or calls_in(message.text, prompt.known_actions)
     prose = re.split(r"[<{]|```", after_reasoning(message.text), maxsplit=1)[0].strip()
     return Reply(prose if calls else message.text, calls, message)
 
