@@ -175,7 +175,7 @@ class Postgres:
         self._query(f"SELECT pg_advisory_unlock({_KEY})", name)
 
     def shrink(self) -> None:
-        self.execute("VACUUM (SKIP_LOCKED) runs, events, files, bundles")
+        self.execute("VACUUM (SKIP_LOCKED) runs, events, files, bundles, batch_rows, batch_runs")
 
     def close(self) -> None:
         self._connection.close()

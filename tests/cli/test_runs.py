@@ -86,5 +86,5 @@ def test_rm_frees_the_disk_space(space, is_old):
         space.play({"count": {}}, DONE)
     assert stored_bytes() > 3_000_000
     space.cli("rm", "--older-than", "0s")
-    assert stored_bytes() < 150_000
+    assert stored_bytes() < 200_000  # The empty tables and indexes take 180 kB.
     assert len(list(data_folder("locks").iterdir())) == 1
