@@ -34,7 +34,7 @@ def build_catalog(
     """
     callers_tools = {action.name: action for action in tools}
     warn = factories[-1].run.warn
-    definitions = [(factory, spec) for factory in factories for spec in factory.box.actions]
+    definitions = [(factory, spec) for factory in factories for spec in factory.list_specs()]
 
     catalog = _make_defined_actions(definitions, spawn, callers_tools)
     mcp_tools = [pair for factory in factories for pair in factory.start_mcp_servers()]

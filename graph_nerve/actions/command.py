@@ -16,7 +16,7 @@ from graph_nerve.core.changes import Finish
 from graph_nerve.core.outcome import Outcome, Refusal, failure, too_long_to
 from graph_nerve.core.text import as_text
 from graph_nerve.core.values import MAX_BYTES, is_cut
-from graph_nerve.machine.paths import expand_user
+from graph_nerve.machine.paths import expand_user, real_path
 from graph_nerve.spec.action import ActionSpec
 from graph_nerve.spec.references import MissingVariables, fill
 
@@ -43,14 +43,20 @@ class Command:
         keep = MAX_BASE64 if self.spec.returns_picture else context.output_bytes
         if self.spec.returns_picture or not self.spec.max_shown_output:
             context = replace(context, on_output=None)
-        finished = execute(words, self._folder(args, context), env, context, keep)
+        folder = self._folder(args, context)
+        finished = execute(words, folder, env, context, keep)
         stderr = "" if self.spec.ignore_stderr else finished.stderr
         stdout = finished.stdout.rstrip("\n")
         if finished.code and finished.code == self.spec.complete_on_exit:
             if is_cut(stdout):
                 return too_long_to("be the result")
             return Outcome(content=stdout, changes=[Finish(status="complete", result=stdout)])
-        return process_outcome(ProcessResult(finished.code, stdout, stderr), context)
+        outcome = process_outcome(ProcessResult(finished.code, stdout, stderr), context)
+        is_elsewhere = real_path(folder) != real_path(context.workspace.folder)
+        if finished.code and (stdout or stderr) and is_elsewhere:  # Its message may be of a path.
+            note = f"[it ran in {real_path(folder)}, not in {context.workspace.folder}]"
+            return outcome.with_fields(content=f"{outcome.content}\n{note}")
+        return outcome
 
     def _folder(self, args: Args, context: CallContext) -> Path:
         folder = self.folder / expand_user(fill_template(self.spec.cwd, args, context))

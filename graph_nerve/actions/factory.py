@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from graph_nerve.actions.action import Action, Args, CallContext, Catalog, Handler
@@ -140,22 +141,52 @@ class ActionFactory:
             return declare(spec, command, preview=command.preview, runs_command=True, risk=risk)
         return declare(spec, echo, idempotent=True, affects="state")
 
+    def list_specs(self) -> Iterator[ActionSpec]:
+        """Yields its actions, and one for each function of a group's `python` that has none.
+
+        An action that names such a function takes its place, so that its `confirm` holds.
+        """
+        yield from self.box.actions
+        names = {spec.name for spec in self.box.actions}
+        targets = {self._locate(spec.python) for spec in self.box.actions if spec.python}
+        for source in self.box.python_sources:
+            for name in self._open_python(source, "", self.box.env).public_functions(self.run.stop):
+                target = f"{source}:{name}"
+                if name in names or self._locate(target) in targets:
+                    continue
+                if not name.isascii() or len(name) > 64:
+                    cure = f"give it an action of another name, with 'python: {target}'"
+                    raise TaskletError(f"'{name}' won't do as the name of an action: {cure}")
+                yield ActionSpec(name=name, python=target)
+
+    def _locate(self, target: str) -> tuple[Path, str]:
+        """Returns the same for `a/b.py:f`, `./a/b.py:f` and `a.b:f`."""
+        source, _, function = target.rpartition(":")
+        if source.endswith(".py"):
+            path = source.removesuffix(".py").removesuffix("/__init__")
+        else:
+            path = source.replace(".", "/")
+        return real_path(self.box.folder, path), function
+
     def _load_python(self, spec: ActionSpec, env: Mapping[str, str]) -> Action:
-        target = spec.python or ""
-        name, _, function = target.rpartition(":")
+        source, _, function = (spec.python or "").rpartition(":")
+        file = self._open_python(source, spec.cwd, env)
+        return file.action(function, self.run.stop, is_picture=spec.returns_picture)
+
+    def _open_python(self, source: str, cwd: str, env: Mapping[str, str]) -> PythonFile:
         values = self._variables
         folder = real_path(self.box.folder)
-        start = real_path(folder, fill(spec.cwd, values))
+        start = real_path(folder, fill(cwd, values))
         env = fill_all(env, values)
         if not start.is_dir():
-            raise TaskletError(f"{target} can't run in {start}: set 'cwd' to a folder that exists")
+            raise TaskletError(f"{source} can't run in {start}: set 'cwd' to a folder that exists")
         file = PythonFile(
-            folder / name, start, env, values.settings, self._sandbox, values.withheld
+            source, folder, start, env, values.settings, self._sandbox, values.withheld
         )
         # Actions with the same file, folder and environment share a process.
-        file = self._python_files.setdefault((name, f"{start} {env}"), file)
+        file = self._python_files.setdefault((source, f"{start} {env}"), file)
         self._processes.callback(file.close)
-        return file.action(function, self.run.stop, is_picture=spec.returns_picture)
+        return file
 
 
 def declare(spec: ActionSpec, handler: Handler, **traits: Any) -> Action:
@@ -277,6 +308,9 @@ class OutlineFactory(ActionFactory):
 
     def start_mcp_servers(self) -> Iterator[tuple[str, Action]]:
         return iter(())
+
+    def list_specs(self) -> Iterator[ActionSpec]:
+        return iter(self.box.actions)
 
     def _implement(self, spec: ActionSpec, spawn: Spawn) -> Action:
         return self.make_builtin(spec.alias) if spec.alias else declare(spec, echo)

@@ -193,6 +193,7 @@ class Query(Section, frozen=True):
 
 
 KINDS = ("tool", "python", "alias", "tasklet", "judge", "query")
+_PYTHON_SOURCE = r".+\.py|\w+(\.\w+)*"
 _SHELL_OPERATOR = re.compile(r"\|\|?|&&?|<|[12&]?>>?(&[12]|/dev/null)?")
 
 
@@ -209,9 +210,16 @@ def _argument_name(name: str) -> str:
 
 
 def _python_target(target: str) -> str:
-    if not re.fullmatch(r".+\.py:\w+", target):
-        raise ValueError("write it as file.py:function")
+    if not re.fullmatch(rf"({_PYTHON_SOURCE}):\w+", target):
+        raise ValueError("write it as file.py:function, or package.module:function")
     return target
+
+
+def _python_source(source: str) -> str:
+    if not re.fullmatch(_PYTHON_SOURCE, source):
+        cure = "for one function, put an action under 'tools'"
+        raise ValueError(f"write it as file.py, or package.module: {cure}")
+    return source
 
 
 def _builtin(alias: str, info: ValidationInfo) -> str:
@@ -285,7 +293,7 @@ class ActionSpec(Section, frozen=True):
     tool: Command | None = None
     """A command, run with no shell in the tasklet's folder."""
     python: Annotated[str, AfterValidator(_python_target)] | None = None
-    """`file.py:name`: a function, class or LangChain tool, which brings its own arguments."""
+    """`file.py:name` or `module:name`: a function, class or LangChain tool, with its arguments."""
     alias: Annotated[str, AfterValidator(_builtin)] | None = None
     """`namespace.action`: a built-in under another name."""
     tasklet: str | None = None
@@ -360,7 +368,7 @@ class ActionSpec(Section, frozen=True):
 class Group(Section, frozen=True):
     """Actions under one name and description."""
 
-    work: ClassVar[tuple[str, ...]] = ("actions",)
+    work: ClassVar[tuple[str, ...]] = ("actions", "python")
 
     name: str = ""
     """A heading for its actions."""
@@ -368,3 +376,5 @@ class Group(Section, frozen=True):
     """What the model is told about the group."""
     actions: tuple[ActionSpec, ...] = ()
     """Also spelt `tools`."""
+    python: Annotated[str, AfterValidator(_python_source)] | None = None
+    """A Python file or module. Each of its public functions becomes an action."""

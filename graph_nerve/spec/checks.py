@@ -2,9 +2,11 @@
 
 import json
 import re
+import sys
 from collections.abc import Iterator
 from difflib import get_close_matches
-from importlib.util import decode_source
+from importlib.machinery import PathFinder
+from importlib.util import decode_source, find_spec
 from pathlib import Path
 from symtable import symtable
 from typing import Any
@@ -81,8 +83,10 @@ def _hook_problems(definition: Runnable | Package) -> Iterator[Problem]:
     known = {"read_output", *(name for names in NAMESPACES.values() for name in names)}
     known |= {action.name for box in boxes for action in box.actions if not action.replaces}
     known |= {name for part in parts for name in part.children}
-    # The actions of MCP servers and plugins aren't known until the run starts.
-    has_unknown_actions = any(box.mcp or {*box.using} - {*NAMESPACES, "*"} for box in boxes)
+    # The actions of MCP servers, Python groups and plugins aren't known until the run starts.
+    has_unknown_actions = any(
+        box.mcp or box.python_sources or {*box.using} - {*NAMESPACES, "*"} for box in boxes
+    )
     for kind, hook in definition.hooks.each():
         if hook.actions and not kind.endswith("_call"):
             yield Problem(("hooks", kind), f"'{kind}' is not about a call: remove its 'actions'")
@@ -125,6 +129,9 @@ def _toolbox_problems(box: Toolbox, folder: Path) -> Iterator[Problem]:
         )
     if isinstance(box, Tasklet):
         yield from _tasklet_problems(box)
+    for number, group in enumerate(box.functions):
+        if group.python:
+            yield from _python_problems(("functions", number, "python"), group.python, "", folder)
     names: set[str] = set()
     for path, action in box.actions_with_paths():
         if action.name in names:
@@ -181,9 +188,22 @@ def _output_problems(schema: dict[str, Any]) -> Iterator[Problem]:
             yield Problem(("output",), f"can't follow $ref '{target}': {cure}")
 
 
-def _python_problem(target: str, folder: Path) -> str | None:
-    """Says what is wrong with a `file.py:name` target, if anything, without running the file."""
-    file, _, name = target.rpartition(":")
+def _python_problems(
+    path: tuple[str | int, ...], source: str, name: str, folder: Path
+) -> Iterator[Problem]:
+    """Checks a file or a module, and its function if one is named, without running any of it."""
+    if source.endswith(".py"):
+        if text := _python_file_problem(source, name, folder):
+            yield Problem(path, text)
+        return
+    top = source.partition(".")[0]
+    if not (PathFinder.find_spec(top, [str(folder)]) or top in sys.modules or find_spec(top)):
+        cure = "install it where graph-nerve is installed, or put it in the tasklet's folder"
+        # A worker may have it, or the tasklet's PYTHONPATH.
+        yield Problem(path, f"there is no module '{top}' here: {cure}", fatal=False)
+
+
+def _python_file_problem(file: str, name: str, folder: Path) -> str | None:
     if (folder / file).exists() and not (folder / file).is_file():
         return f"{file} is a folder, a device or a pipe: name a Python file"
     try:
@@ -193,7 +213,7 @@ def _python_problem(target: str, folder: Path) -> str | None:
         return f"can't read {file} ({error.strerror}): its path starts at the tasklet's folder"
     except (SyntaxError, ValueError) as error:
         return f"{file} is not valid Python: {error}"
-    if name not in names and b"import *" not in source:
+    if name and name not in names and b"import *" not in source:
         return f"{file} has no '{name}': {did_you_mean(name, names)}"
     return None
 
@@ -202,8 +222,9 @@ def _action_problems(action: ActionSpec, folder: Path) -> Iterator[Problem]:
     kinds = [kind for kind in KINDS if getattr(action, kind)]
     if len(kinds) > 1:
         yield Problem((kinds[1],), f"an action has '{kinds[0]}' or '{kinds[1]}': keep one")
-    if action.python and (text := _python_problem(action.python, folder)):
-        yield Problem(("python",), text)
+    if action.python:
+        source, _, function = action.python.rpartition(":")
+        yield from _python_problems(("python",), source, function, folder)
     if action.cwd and not (action.tool or action.python):
         text = "'cwd' does nothing here, since it is for 'tool' and 'python': remove it"
         yield Problem(("cwd",), text)

@@ -63,6 +63,15 @@ class Toolbox(Definition, frozen=True):
     def actions(self) -> list[ActionSpec]:
         return [action for _, action in self.actions_with_paths()]
 
+    @property
+    def python_sources(self) -> list[str]:
+        """The files and modules whose public functions are all actions."""
+        return [group.python for group in self.functions if group.python]
+
+    @property
+    def has_actions(self) -> bool:
+        return bool(self.actions or self.mcp or self.python_sources)
+
     def actions_with_paths(self) -> Iterator[tuple[tuple[str | int, ...], ActionSpec]]:
         """Yields each action with its path in the document."""
         for group_number, group in enumerate(self.functions):
@@ -210,7 +219,7 @@ class Tasklet(Toolbox, frozen=True):
 
     @property
     def _only_answers(self) -> bool:
-        return not self.namespaces and not any(box.actions or box.mcp for box in self.toolboxes)
+        return not self.namespaces and not any(box.has_actions for box in self.toolboxes)
 
     @property
     def provides(self) -> set[str]:
@@ -249,5 +258,6 @@ class Tasklet(Toolbox, frozen=True):
             if action.then:
                 about.append(f"(then {action.then})")
             yield "action", f"{action.name}{asks}: {' '.join(about).strip()}{command}"
+        yield "Python", ", ".join(self.python_sources)
         yield "MCP", ", ".join(self.mcp)
         yield "using", ", ".join(self.namespaces)

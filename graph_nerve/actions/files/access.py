@@ -1,11 +1,13 @@
 """Opening a path that a model named, inside the fence."""
 
+import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from graph_nerve.actions.files.lookalikes import fold, name_difference
 from graph_nerve.actions.workspace import Workspace
 from graph_nerve.core.outcome import Refusal
 from graph_nerve.machine.paths import open_without_links
@@ -23,8 +25,27 @@ def access_path(name: str, workspace: Workspace, *, to_write: bool = False) -> I
         if path.exists() and not (path.is_file() or path.is_dir()):
             raise Refusal(f"{name} is a device or a pipe, not a file.")
         yield path
+    except FileNotFoundError:
+        raise Refusal(explain_missing(name, workspace)) from None
     except OSError as error:
         raise Refusal(f"{name}: {error.strerror}") from None
+
+
+def explain_missing(name: str, workspace: Workspace) -> str:
+    """Says that there is no such file, and how a name that looks the same differs from it."""
+    problem = f"{name}: No such file or directory"
+    with suppress(OSError, Refusal):
+        path = workspace.path(name)
+        for missing in (path, *path.parents):
+            if missing.parent.exists():
+                break
+        for entry in workspace.path(str(missing.parent)).iterdir():
+            if entry != missing and fold(entry.name) == fold(missing.name):
+                workspace.path(str(entry))  # Refuses one that is hidden.
+                difference = name_difference(entry.name, missing.name) or "is spelt otherwise"
+                spelling = json.dumps(entry.name)
+                return f"{problem}. A name that looks the same {difference}: in JSON, {spelling}"
+    return problem
 
 
 def open_file(path: Path, mode: str = "rb") -> BinaryIO:

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from graph_nerve.actions.action import CallContext
 from graph_nerve.actions.files import sightings
-from graph_nerve.actions.files.access import SNIFFED_BYTES, access_path
+from graph_nerve.actions.files.access import SNIFFED_BYTES, access_path, explain_missing
 from graph_nerve.actions.files.content import BOM, Content
+from graph_nerve.actions.files.lookalikes import fold, name_difference
 from graph_nerve.actions.files.reversal import record_change
 from graph_nerve.core.outcome import Outcome, Refusal
 from graph_nerve.core.secrets import PLACEHOLDER, Mask
@@ -82,7 +83,7 @@ def plan_write(text: str, name: str, old: Content | None, context: CallContext) 
 
 def plan_edit(passage: str, new: str, name: str, old: Content | None, context: CallContext) -> Plan:
     if not old:
-        raise Refusal(f"{name}: No such file or directory")
+        raise Refusal(explain_missing(name, context.workspace))
     if not old.is_whole:
         raise Refusal(f"{name} is larger than 50 MB, too large for this action.")
     _require_text_that_takes(new, name, old)
@@ -218,7 +219,7 @@ def _explain_several(lines: list[int]) -> str:
 
 def _explain_none(text: str, old: str) -> str:
     def squeeze(passage: str) -> str:
-        return re.sub(r"[^\S\n]+", "", passage)
+        return re.sub(r"[^\S\n]+", "", fold(passage))
 
     unnumbered = re.sub(r"(?m)^ *\d+\t", "", old)
     first = old.strip().partition("\n")[0].strip()
@@ -226,7 +227,12 @@ def _explain_none(text: str, old: str) -> str:
     if unnumbered != old and unnumbered in text:
         hint = "Leave out the line numbers, which are not part of the file."
     elif squeezed and (lines := _find_lines(squeeze(text), squeezed)):
-        hint = f"The text at line {lines[0]} differs from it only in spaces or tabs."
+        there = text.removeprefix(BOM).split("\n")[lines[0] - 1 : lines[0] + squeezed.count("\n")]
+        difference = name_difference("\n".join(there), old)
+        if difference:
+            hint = f"The text at line {lines[0]} looks the same, but {difference}."
+        else:
+            hint = f"The text at line {lines[0]} differs from it only in spaces or tabs."
     elif first and (lines := _find_lines(text, first)):
         hint = f"Its first line is at line {lines[0]}, but the rest differs: read those lines."
     else:

@@ -21,12 +21,13 @@ _IMPORT_SECONDS = 120
 
 
 class PythonFile:
-    """A Python file, loaded in a process of its own."""
+    """A Python file or module, loaded in a process of its own."""
 
     def __init__(
         self,
-        file: Path,
+        source: str,
         folder: Path,
+        start: Path,
         env: Mapping[str, str],
         settings: Mapping[str, str],
         sandbox: Sandbox | None,
@@ -35,7 +36,8 @@ class PythonFile:
         self._settings = dict(settings)
         self._sandbox = sandbox
         self._withheld = withheld
-        self._file = file
+        self._source = source
+        self._start_folder = start
         self._folder = folder
         self._env = env
         self._running = ExitStack()
@@ -56,15 +58,26 @@ class PythonFile:
                 return failure(f"[stopped at its time limit of {context.timeout:.3g} s]", "timeout")
             return failure(answer["broken"]) if "broken" in answer else Outcome(**answer)
 
-        try:
-            traits = self._ask({"name": name}, _IMPORT_SECONDS, stop)
-        except TimeoutError as error:
-            traits = {"broken": f"{self._file}:1: importing it gave {error}"}
-        if "is_refusal" in traits:
-            raise TaskletError(traits["broken"])
-        if "broken" in traits:
-            raise TaskletError(f"{traits['broken']}: mend it, so that '{name}' can be loaded")
+        traits = self._load({"name": name}, f"'{name}'", stop)
         return Action(name=name, handler=handler, **traits)
+
+    def public_functions(self, stop: StopSignal) -> list[str]:
+        names: list[str] = self._load({}, "its functions", stop)["functions"]
+        if not names:
+            cure = "define one, or list those that it imports in __all__"
+            raise TaskletError(f"{self._source} has no public function: {cure}")
+        return names
+
+    def _load(self, order: dict[str, Any], subject: str, stop: StopSignal) -> dict[str, Any]:
+        try:
+            answer = self._ask(order, _IMPORT_SECONDS, stop)
+        except TimeoutError as error:
+            answer = {"broken": f"{self._source}: importing it gave {error}"}
+        if "is_refusal" in answer:
+            raise TaskletError(answer["broken"])
+        if "broken" in answer:
+            raise TaskletError(f"{answer['broken']}: mend it, so that {subject} can be loaded")
+        return answer
 
     def close(self) -> None:
         self._worker = None
@@ -88,15 +101,16 @@ class PythonFile:
                 raise
             self.close()
             cause = last_line or worker.returncode
-            return {"broken": f"{self._file}:1: its process died ({cause})"}
+            return {"broken": f"{self._source}: its process died ({cause})"}
 
     def _start(self) -> None:
         self.close()
-        words = [sys.executable, "-P", "-m", "graph_nerve.actions.python.worker", str(self._file)]
+        words = [sys.executable, "-P", "-m", "graph_nerve.actions.python.worker"]
+        words += [self._source, str(self._folder)]
         self._log = self._running.enter_context(closing(LogTail()))
         pipes = {"stdin": subprocess.PIPE, "stderr": self._log.file}
         self._worker = self._running.enter_context(
-            supervise(words, self._folder, self._env, self._sandbox, self._withheld, **pipes)
+            supervise(words, self._start_folder, self._env, self._sandbox, self._withheld, **pipes)
         )
 
 

@@ -27,7 +27,7 @@ def write_briefing(agent: Agent, skills: Mapping[str, Skill]) -> dict[str, str]:
             f"and the working folder is {run.config.working_folder}"
         )
     if agent.sandbox and (
-        "This machine" in sections or any(box.actions or box.mcp for box in tasklet.toolboxes)
+        "This machine" in sections or any(box.has_actions for box in tasklet.toolboxes)
     ):
         sections["You work in a sandbox"] = _describe_sandbox(agent.sandbox, agent)
     return sections | dict(read_context_files(agent))

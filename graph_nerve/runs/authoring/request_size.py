@@ -36,7 +36,7 @@ def describe_size(tasklet: Tasklet, skills: Mapping[str, Skill]) -> str:
     ):
         sizes[part] += tokens
     parts = ", ".join(f"{part} {tokens:,}" for part, tokens in sizes.most_common())
-    is_partial = python or any(box.mcp for box in tasklet.toolboxes)
+    is_partial = python or any(box.mcp or box.python_sources for box in tasklet.toolboxes)
     left_out = "; MCP and Python actions are not counted" if is_partial else ""
     return f"a request takes about {sizes.total():,} tokens before the task: {parts}{left_out}"
 
