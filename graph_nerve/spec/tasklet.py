@@ -176,6 +176,8 @@ class Tasklet(Toolbox, frozen=True):
     """How many `read_only` or `parallel` calls of one reply run at once."""
     allow_paths: Texts = ()
     """More files and folders that the `filesystem` namespace may use."""
+    allow_hosts: Texts = ()
+    """The hosts that `fetch` reads with no approval, and the private addresses open to it."""
     allow: Allow = ()
     """Commands that need no approval, each given by its first words or as `exact: COMMAND`."""
     skills: Texts = ()
@@ -234,7 +236,7 @@ class Tasklet(Toolbox, frozen=True):
     def _find_references(self, own_prompt: bool) -> Iterator[Reference]:
         if own_prompt and self.prompt:
             yield from find_references(self.prompt)
-        for text in (*self.allow_paths, *self.skills):
+        for text in (*self.allow_paths, *self.allow_hosts, *self.skills):
             yield from find_references(text)
         if self.sandbox:
             yield from self.sandbox.references()
