@@ -51,6 +51,8 @@ class Agent:
     role: Literal["main", "stage", "sub-agent"] = "main"
     is_pinned: bool = False
     """Whether it named its own generator, which LangGraph's `context` then can't change."""
+    fallback: tuple[str, ...] = ()
+    """The generators to go on with when its own is down."""
     briefing: Mapping[str, str] = field(default_factory=dict)
     """Sections of the system prompt that describe its surroundings, by heading."""
     hooks: tuple[BoundHook, ...] = ()
@@ -84,14 +86,17 @@ class Agent:
             return self.tasklet.limits.override(self.run.settings, self.run.default_steps)
         return Limits() if self.role == "main" else self.tasklet.limits
 
+    @property
+    def first_generator(self) -> GeneratorLike:
+        """Its generator, or the one that LangGraph's `context` names, as Studio's does."""
+        if self.is_pinned:
+            return self.generator
+        context = self.run.callers_context
+        fields = context if isinstance(context, Mapping) else getattr(context, "__dict__", {})
+        return fields.get("generator") or self.generator
+
     def model(self) -> Model:
-        """Returns its model, or the one that LangGraph's `context` names, as Studio's does."""
-        generator = self.generator
-        if not self.is_pinned:
-            context = self.run.callers_context
-            fields = context if isinstance(context, Mapping) else getattr(context, "__dict__", {})
-            generator = fields.get("generator") or generator
-        model = self.run.models.get(generator, self.scope.stop)
+        model = self.run.models.get(self.first_generator, self.scope.stop)
         repairs = self.run.repairs.get(model.name)
         return model.with_repairs(repairs) if repairs else model
 

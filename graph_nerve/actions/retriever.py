@@ -15,7 +15,7 @@ from graph_nerve.actions.sandbox.policy import Sandbox
 from graph_nerve.actions.workspace import Workspace
 from graph_nerve.context.run import RunContext
 from graph_nerve.core.outcome import Outcome, Refusal, failure
-from graph_nerve.core.parts import SMALLEST_PART, Part, Source, read_in_parts
+from graph_nerve.core.parts import SMALLEST_PART, Part, PartTooLong, Source, read_in_parts
 from graph_nerve.core.text import count_tokens
 from graph_nerve.core.variables import Variables
 from graph_nerve.machine.paths import real_path
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 _QUIET_SECONDS = 10
 _PLACEHOLDER = re.compile(r"\{(context_str|context_msg|query_str|existing_answer)\}")
+_NO_ROOM = "The question and the template leave no room for passages: ask in fewer words."
 _FRAMING = 100  # The tokens that a chat template adds.
 
 
@@ -122,9 +123,7 @@ def query_handler(spec: Query, retriever: Retriever) -> Handler:
             fixed = count_tokens(_fill_template(template, question, answer or "", "")) + _FRAMING
             tokens = (context.request_tokens - fixed) // template.count("{context_")
             if tokens < SMALLEST_PART:
-                raise Refusal(
-                    "The question and the template leave no room for passages: ask in fewer words."
-                )
+                raise Refusal(_NO_ROOM)
             return tokens
 
         def refine(answer: str | None, part: Part) -> str:
@@ -133,7 +132,10 @@ def query_handler(spec: Query, retriever: Retriever) -> Handler:
             return reply.strip() or answer or ""
 
         texts = [format_passage(passage) if spec.sources else passage.text for passage in found]
-        answer = read_in_parts(map(Source, texts), None, room, refine)
+        try:
+            answer = read_in_parts(map(Source, texts), None, room, refine)
+        except PartTooLong:
+            raise Refusal(_NO_ROOM) from None
         return Outcome(content=answer) if answer else failure("The model wrote no answer.")
 
     return handler

@@ -7,7 +7,7 @@ from langchain_core.messages import AnyMessage
 from graph_nerve.core.errors import SetupError
 from graph_nerve.core.parts import SMALLEST_PART, Part, PartTooLong, Source, read_in_parts
 from graph_nerve.core.text import clip, count_tokens
-from graph_nerve.models.faults import ProviderFault
+from graph_nerve.models.faults import ProviderFault, is_outage
 from graph_nerve.prompt.draft import Draft
 from graph_nerve.prompt.render import authors_prompt, render
 from graph_nerve.prompt.window import is_from_user, message_text
@@ -66,6 +66,8 @@ def take_notes(
     try:
         return read_in_parts([Source(steps)], notes, room, read), True
     except (SetupError, PartTooLong) as error:
+        if is_outage(error) and agent.fallback:  # The next generator will take them.
+            raise
         draft.notify(f"the cut steps were not summarised: {error}")
         return f"{notes.removesuffix(_GAP).strip()}\n{_GAP}".strip(), False
 

@@ -122,6 +122,7 @@ class Package(Toolbox, frozen=True):
 
     derived: ClassVar[frozenset[str]] = Toolbox.derived | {
         "fail_if",
+        "fallback",
         "generator",
         "hooks",
         "inputs",
@@ -132,6 +133,7 @@ class Package(Toolbox, frozen=True):
     inputs: SkipJsonSchema[Inputs] = {}
     sandbox: SkipJsonSchema[None] = None
     generator: SkipJsonSchema[None] = None
+    fallback: SkipJsonSchema[None] = None
     fail_if: SkipJsonSchema[None] = None
     hooks: SkipJsonSchema[None] = None
     limits: SkipJsonSchema[Limits] = Limits()

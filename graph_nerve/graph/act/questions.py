@@ -5,9 +5,13 @@ from langchain_core.messages import HumanMessage
 from graph_nerve.agent import Agent
 from graph_nerve.core.errors import Halt
 from graph_nerve.core.outcome import Call
+from graph_nerve.core.parts import PartTooLong
+from graph_nerve.core.text import count_tokens
 from graph_nerve.core.usage import Usage
+from graph_nerve.graph.think.fallback import with_fallback
 from graph_nerve.graph.think.requester import Requester
 from graph_nerve.models.replies import stop_reason, without_reasoning
+from graph_nerve.prompt.window import request_tokens
 from graph_nerve.spec.limits import Limits
 
 
@@ -24,7 +28,12 @@ class ModelQuestions:
         if reason := scope.run.limits.check(spent):
             raise Halt("limit", reason)
         self._asked += 1
-        requester = Requester(self._agent, self._asked, self.usage, Limits())
+        return with_fallback(self._agent, self._asked, lambda agent: self._ask(agent, prompt))
+
+    def _ask(self, agent: Agent, prompt: str) -> str:
+        requester = Requester(agent, self._asked, self.usage, Limits())
+        if agent.fallback and count_tokens(prompt) > request_tokens(requester.model.context_window):
+            raise PartTooLong("it was sized for the window of the generator that is down")
         reply = requester("", [HumanMessage(prompt)])
         text = without_reasoning(reply.text)
         if stop_reason(reply) == "length":

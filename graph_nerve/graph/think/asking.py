@@ -9,10 +9,11 @@ from graph_nerve.core.outcome import Call
 from graph_nerve.core.state import State, apply_update, usage_of
 from graph_nerve.graph import loop_guard
 from graph_nerve.graph.think import assist, text_reply
+from graph_nerve.graph.think.fallback import with_fallback
 from graph_nerve.graph.think.replies import check_calls, vendor_fields
 from graph_nerve.graph.think.requester import Requester
 from graph_nerve.graph.think.step import Step
-from graph_nerve.models.faults import ProviderFault
+from graph_nerve.models.faults import ProviderFault, is_outage
 from graph_nerve.models.replies import stop_reason, without_reasoning
 from graph_nerve.prompt.counts import learn_count, without_counts
 from graph_nerve.prompt.draft import Draft
@@ -26,16 +27,38 @@ from graph_nerve.prompt.pictures import needed_pictures, pictures_of
 
 def ask_model(agent: Agent, state: State, key: str) -> Step:
     """Sends the request of the step `key`, and stores the reply."""
-    draft = _first_draft(agent, state, key)  # First, as it restores what the model has refused.
-    requester = Requester(agent, state["step"] + 1, usage_of(state), agent.limits)
+    step = state["step"] + 1
+    requesters: list[Requester] = []
+
+    def ask(agent: Agent) -> Step:
+        """Fits the step to the agent's model. After an outage it is called for the next one."""
+        draft = _first_draft(agent, state, key)  # First, as it restores what the model has refused.
+        requester = Requester(agent, step, usage_of(state), agent.limits)
+        if requesters:
+            requester.take_over_from(requesters[-1])
+        else:
+            _open_step(agent, state, requester)
+        requesters.append(requester)
+        return _ask_and_record(state, draft, requester, key)
+
+    return with_fallback(agent, step, ask)
+
+
+def _open_step(agent: Agent, state: State, requester: Requester) -> None:
     if warning := loop_guard.warning_for(state["streaks"]):
         requester.notify(f"warned the model: {warning}")
     if state["step"]:
         requester.sleep(agent.run.settings.sleep)
+
+
+def _ask_and_record(state: State, draft: Draft, requester: Requester, key: str) -> Step:
+    agent = draft.agent
     reply, draft = _ask(state, draft, requester)
 
     repairs = list(agent.run.repairs.get(requester.model.name, []))
     profile = draft.profile | {"repairs": repairs}
+    if agent.run.is_compiled and agent.fallback:
+        profile["outages"] = sorted(agent.run.outages)
     record = StepRecord(messages=len(draft.window["messages"]))
     if profile != state.get("model"):
         record["profile"] = profile
@@ -113,6 +136,8 @@ def _ask(state: State, draft: Draft, requester: Requester) -> tuple[Reply, Draft
         try:
             draft = prepare_window(draft, requester.ask_for_summary, requester.ask_for_part)
         except SetupError as error:
+            if is_outage(error):
+                raise
             raise overflow or error from None
         try:
             return _send(state, draft, requester)

@@ -25,7 +25,7 @@ from graph_nerve.core.window_edit import WindowEdit
 from graph_nerve.graph.think.meter import AgentLimitReached, Meter
 from graph_nerve.graph.think.request_log import record_request
 from graph_nerve.machine.threads import start_thread
-from graph_nerve.models.faults import ProviderFault, classify, with_retries
+from graph_nerve.models.faults import ProviderFault, classify, is_outage, with_retries
 from graph_nerve.models.model import LEFT_OUT, REPAIRS, ChatRequest, NeedsRepair, PictureRefused
 from graph_nerve.models.prices import cached_tokens
 from graph_nerve.models.replies import refusal_in, stop_reason, without_reasoning
@@ -76,6 +76,12 @@ class Requester:
         self._has_abandoned = False
         self._is_reading = False
         self._shown: list[str] = []
+
+    def take_over_from(self, failed: "Requester") -> None:
+        """Counts what the step has spent on a generator that then went down."""
+        spent = failed.side_usage + failed.meter.usage()
+        self.side_usage += spent
+        self.meter.own_spent += spent
 
     def ask_for_summary(self, system: str, request: str) -> str:
         """Sends a request beside the step's own. It has its own event, and adds to `side_usage`."""
@@ -234,7 +240,8 @@ class Requester:
                     raise ProviderFault("fatal", f"{self.model.name}: {problem}") from refused
             except (ProviderFault, Halt, AgentLimitReached, KeyboardInterrupt) as error:
                 is_asked_again = getattr(error, "kind", "fatal") not in ("fatal", "transient")
-                if self._has_abandoned and not is_asked_again:
+                may_fall_back = is_outage(error) and self._agent.fallback  # Its time must count.
+                if (self._has_abandoned and not is_asked_again) or may_fall_back:
                     self._record_abandoned_reply()
                 raise
             else:
