@@ -25,6 +25,7 @@ from graph_nerve.core.usage import Usage
 from graph_nerve.core.variables import Variables
 from graph_nerve.models.connect import GeneratorLike
 from graph_nerve.models.model import Model
+from graph_nerve.spec.hosts import fill_hosts
 from graph_nerve.spec.limits import Limits
 from graph_nerve.spec.references import fill, fill_paths, resolve
 from graph_nerve.spec.tasklet import Tasklet
@@ -204,6 +205,7 @@ class Agent:
             run.named_paths(tasklet.allow_paths, tasklet.folder),
             tasklet.env,
             self.sandbox,
+            fill_hosts(tasklet.allow_hosts, run.variables),  # No model has set these variables.
         )
         return CallContext(
             call=call,

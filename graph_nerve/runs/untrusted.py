@@ -69,7 +69,7 @@ def refuse_open_fence(tasklet: Runnable, names: Iterable[str], use: str, sender:
             if name.lower() in changing:
                 raise UsageError(
                     f"{tasklet.name} can't {use}, as {sender} could widen '{key}' through "
-                    f"${name}: set it with -D, give the input an 'enum', or write the path out"
+                    f"${name}: set it with -D, give the input an 'enum', or write the value out"
                 )
 
 
@@ -92,12 +92,13 @@ def _find_changing(parts: list[Workflow | Toolbox]) -> Iterator[str]:
 
 
 def _find_paths(parts: list[Workflow | Toolbox]) -> Iterator[tuple[str, str]]:
-    """Yields each template that decides which files the run can reach, with its key."""
+    """Yields each template that decides which files or hosts the run can reach, with its key."""
     for part in parts:
         if part.sandbox:
             yield from (("sandbox", path) for path in (*part.sandbox.write, *part.sandbox.hide))
         if isinstance(part, Tasklet):
             yield from (("allow_paths", path) for path in part.allow_paths)
+            yield from (("allow_hosts", host) for host in part.allow_hosts)
             yield from (("skills", path) for path in part.skills)
         if isinstance(part, Toolbox):
             settings = part.settings if isinstance(part, Package) else {}

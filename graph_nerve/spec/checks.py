@@ -11,8 +11,10 @@ from pathlib import Path
 from symtable import symtable
 from typing import Any
 
+from graph_nerve.core.errors import UsageError
 from graph_nerve.core.text import did_you_mean
 from graph_nerve.spec.action import KINDS, ActionSpec, Argument
+from graph_nerve.spec.hosts import fill_hosts
 from graph_nerve.spec.inert import find_placeholders, find_unfilled, find_wildcards
 from graph_nerve.spec.namespaces import NAMESPACES
 from graph_nerve.spec.references import find_references
@@ -32,6 +34,7 @@ _FILLED = (
     "cwd",
     "define",
     "allow_paths",
+    "allow_hosts",
     "skills",
     "source_path",
 )
@@ -152,6 +155,11 @@ def _tasklet_problems(tasklet: Tasklet) -> Iterator[Problem]:
     if tasklet.memory_scope == "folder" and not tasklet.memory_store:
         text = "'memory_scope' does nothing with no 'memory_store': add that, or remove this"
         yield Problem(("memory_scope",), text, fatal=False)
+    for position, entry in enumerate(tasklet.allow_hosts):
+        try:
+            fill_hosts([entry], {})
+        except UsageError as error:
+            yield Problem(("allow_hosts", position), str(error))
     if tasklet.start_with:
         yield from _start_problems(tasklet, tasklet.start_with)
 
