@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from graph_nerve.actions.action import Action, Args, CallContext, Catalog, Handler
 from graph_nerve.actions.arguments import Schema, object_schema
@@ -32,6 +32,9 @@ from graph_nerve.spec.references import fill, fill_all, find_references, look_up
 from graph_nerve.spec.remote import require_trust
 from graph_nerve.spec.tasklet import Package, Tasklet, Toolbox
 
+if TYPE_CHECKING:  # The SDK is slow to import.
+    from graph_nerve.actions.mcp.tools import McpClient
+
 Spawn = Callable[[ActionSpec, Tasklet], Handler]
 """Returns the handler that runs a tasklet as a sub-agent."""
 
@@ -56,6 +59,7 @@ class ActionFactory:
         self._processes = processes
         self._variables = replace(variables, settings=settings)
         self._python_files: dict[tuple[str, str], PythonFile] = {}
+        self._mcp_clients: dict[str, McpClient] = {}
         self.retriever = Retriever(box, run, self._variables, sandbox, processes)
 
     def make(self, spec: ActionSpec, spawn: Spawn, stand_in: Action | None) -> Action:
@@ -97,18 +101,32 @@ class ActionFactory:
             if sandbox and spec.url:
                 sandbox.require_network(f"the MCP server '{name}'")
             env = fill_all(self.box.env, variables)
-            referenced = {reference.name: f"${reference.name}||" for reference in spec.references()}
             mask = self.run.mask if self._is_operators(spec.url or "") else None
             folder = self.box.folder
             connect = partial(McpConnection, name, spec, folder, env, variables, sandbox, mask)
             client = McpClient(name, spec, connect)
             self._processes.callback(client.close)
-            for action in client.actions(self.run.stop):
-                problem = check_storable(action.args_schema, action.description, is_state=False)
-                if problem:
-                    self.run.warn(f"the MCP tool '{action.name}' is left out: {problem}")
-                else:
-                    yield name, _show_env_in_preview(action, self.box.env | referenced)
+            client.start(self.run.stop)
+            self._mcp_clients[name] = client
+            for action in self._mcp_actions(name):
+                yield name, action
+
+    def follow_mcp_servers(self, catalog: Catalog) -> Catalog:
+        """Returns the catalog with the servers' latest tools, or itself if none has changed."""
+        for name, client in self._mcp_clients.items():
+            if client.take_changes(self.run.stop, self.run.warn):
+                catalog = client.update(catalog, self._mcp_actions(name))
+        return catalog
+
+    def _mcp_actions(self, server: str) -> Iterator[Action]:
+        references = self.box.mcp[server].references()
+        referenced = {reference.name: f"${reference.name}||" for reference in references}
+        for action in self._mcp_clients[server].actions():
+            problem = check_storable(action.args_schema, action.description, is_state=False)
+            if problem:
+                self.run.warn(f"the MCP tool '{action.name}' is left out: {problem}")
+            else:
+                yield _show_env_in_preview(action, self.box.env | referenced)
 
     def _is_operators(self, template: str) -> bool:
         """Checks that an address has only the operator's values, so that it may get their login."""

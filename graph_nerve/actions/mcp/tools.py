@@ -45,7 +45,7 @@ class McpClient:
         """One for each tool, by which its actions are known whatever they have been named."""
         self._offered: set[Handler] = set()
 
-    def actions(self, stop: StopSignal) -> list[Action]:
+    def start(self, stop: StopSignal) -> None:
         """Connects, and checks that the server has each tool that the tasklet names."""
         self._link = self._connect(stop)
         self._tools = self._link.tools
@@ -54,9 +54,8 @@ class McpClient:
             if name not in self._tools:
                 hint = did_you_mean(name, self._tools)
                 raise TaskletError(f"the MCP server '{self._name}' has no tool '{name}': {hint}")
-        return self.latest_actions()
 
-    def latest_actions(self) -> list[Action]:
+    def actions(self) -> list[Action]:
         spec = self._spec
         enabled = [
             name
@@ -85,7 +84,7 @@ class McpClient:
             warn(f"the MCP server '{self._name}' did not list its changes: {link.explain(error)}")
         if link.tools == self._tools:
             return False
-        self._offered = {action.handler for action in self.latest_actions()}
+        self._offered = {action.handler for action in self.actions()}
         self._tools = link.tools
         return True
 

@@ -16,7 +16,7 @@ from graph_nerve.core.errors import UsageError
 from graph_nerve.core.variables import Variables
 from graph_nerve.graph.setup import read_only
 from graph_nerve.graph.setup.briefing import write_briefing
-from graph_nerve.graph.setup.catalogs import Catalogs
+from graph_nerve.graph.setup.catalogs import Catalogs, Update
 from graph_nerve.graph.setup.hooks import add_hooks, outermost_hooks
 from graph_nerve.graph.setup.sandboxes import sandbox_for, sandbox_from_flag
 from graph_nerve.graph.setup.sub_agents import sub_agent_handler
@@ -103,7 +103,7 @@ def _add_actions(agent: Agent, tools: Sequence[Action] = ()) -> Agent:
     skills = find_skills(run.skill_folders(tasklet), run.warn)
     wanted = [reference for box in tasklet.toolboxes for reference in box.startup_references()]
 
-    def build(variables: Variables, processes: ExitStack) -> Catalog:
+    def build(variables: Variables, processes: ExitStack) -> tuple[Catalog, Update]:
         factories = [
             ActionFactory(box, run, variables, agent.sandbox, processes)
             for box in tasklet.toolboxes
@@ -114,13 +114,26 @@ def _add_actions(agent: Agent, tools: Sequence[Action] = ()) -> Agent:
         for action in catalog.values():
             if action.prepare and run.generator:  # Without one, we only list them.
                 action.prepare()
-        return catalog
+        return catalog, partial(_follow_servers, agent, factories, variables)
 
-    catalog_for = Catalogs(run, [reference.name for reference in wanted], build).get
+    catalogs = Catalogs(run, [reference.name for reference in wanted], build)
     needed = (reference.name for reference in wanted if reference.default is None)
     if not run.is_compiled and all(look_up(name, run.variables) is not None for name in needed):
-        catalog_for(run.variables, None)  # Now, so that an error shows before the first step.
+        catalogs.get(run.variables, None)  # Now, so that an error shows before the first step.
     briefing = write_briefing(agent, skills)
     if run.settings.read_only:
         briefing |= read_only.BRIEFING
-    return replace(agent, catalog_for=catalog_for, briefing=briefing)
+    return replace(
+        agent, catalog_for=catalogs.get, update_catalog=catalogs.update, briefing=briefing
+    )
+
+
+def _follow_servers(
+    agent: Agent, factories: list[ActionFactory], variables: Variables, catalog: Catalog
+) -> Catalog:
+    updated = catalog
+    for factory in factories:
+        updated = factory.follow_mcp_servers(updated)
+    if updated is not catalog and agent.run.settings.read_only:
+        return read_only.withhold_actions(agent, updated, variables)
+    return updated
