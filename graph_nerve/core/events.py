@@ -15,6 +15,7 @@ from graph_nerve.core.window_edit import WindowEdit
 _OF_OUTCOME = (
     "content",
     "cut",
+    "output_id",
     "error",
     "changes",
     "then",
@@ -323,6 +324,8 @@ class ActionFinished(Spending):
     content: str
     cut: bool = False
     """Whether `content` is the head and tail of a longer output."""
+    output_id: str = _if_set("")
+    """The id under which that longer output is stored."""
     error: ErrorKind | None = None
     changes: list[Change] = []
     nested_usage: Usage | None = None

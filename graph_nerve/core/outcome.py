@@ -62,6 +62,8 @@ class Sighting(TypedDict):
     """The start and the end of each part of its text that the model has not been shown."""
     outputs: NotRequired[dict[str, Excerpt]]
     """The shortened reads of it that `read_output` can show more of, by id."""
+    withheld: NotRequired[dict[str, int]]
+    """The reads of it that a cut deferred or shortened: how much has been shown since, by id."""
     is_converted: NotRequired[bool]
     """The model saw it as a document's text or as a picture."""
     is_unread: NotRequired[bool]
@@ -88,11 +90,13 @@ class Outcome(BaseModel, frozen=True):
     """A LangChain tool's data for the program. It reaches only the public messages."""
     seen: dict[str, Sighting] = {}
     """The files that it has read or written, each by a digest of its path."""
-    # The act node sets these three, whatever the action returned.
+    # The act node sets these four, whatever the action returned.
     then: Call | None = None
     """The next call of a `then` chain."""
     cut: bool = False
     """Whether `content` is the head and tail of a longer output."""
+    output_id: str = ""
+    """The id under which that longer output is stored."""
     clock: str = ""
     """A line that tells the model the time."""
 

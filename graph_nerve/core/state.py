@@ -11,7 +11,7 @@ from typing_extensions import TypedDict  # typing's gives Studio empty schemas o
 
 from graph_nerve.core.changes import Finish, KnownJob, PlanStep, Status, merge
 from graph_nerve.core.events import ModelProfile
-from graph_nerve.core.outcome import Call, Outcome, Sighting
+from graph_nerve.core.outcome import Call, Outcome
 from graph_nerve.core.secrets import Marks
 from graph_nerve.core.usage import Usage
 from graph_nerve.core.window_edit import WindowFields
@@ -66,8 +66,6 @@ class Window(WindowFields, total=False):
     """Whether a reply in plain text ends the turn."""
     pinned: dict[str, str]
     """The outputs that outlast a cut, by heading, with the latest last."""
-    seen: dict[str, Sighting]
-    """The files that the model has read or written, each by a digest of its path."""
 
 
 class Streaks(TypedDict, total=False):

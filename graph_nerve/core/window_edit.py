@@ -11,6 +11,7 @@ from typing_extensions import TypedDict
 
 from graph_nerve.core.changes import KnownJob
 from graph_nerve.core.found import Found
+from graph_nerve.core.outcome import Sighting
 
 
 class WindowFields(TypedDict, total=False):
@@ -33,6 +34,8 @@ class WindowFields(TypedDict, total=False):
     """What the system prompt has shown of the pinned outputs since the last cut."""
     found: Found
     """What a long input's parts gave, until the turn's result has it."""
+    seen: dict[str, Sighting]
+    """The files that the model has read or written, each by a digest of its path."""
     was_cut: bool
     has_cut_output: bool
     undos: int

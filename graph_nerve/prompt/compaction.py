@@ -11,6 +11,7 @@ from graph_nerve.prompt.cut_notes import AskForNotes, take_notes, wants_notes
 from graph_nerve.prompt.cut_record import record_cut
 from graph_nerve.prompt.draft import Draft
 from graph_nerve.prompt.pins import choose_pins, pin_sections, point_to_pins
+from graph_nerve.prompt.results import note_withheld_reads
 from graph_nerve.prompt.window import (
     count_message_tokens,
     drop_steps,
@@ -91,13 +92,16 @@ def make_cut(
     """Drops the oldest `steps`, and renders the system prompt with what outlasts them."""
     window = draft.window
     first, *history = window["messages"]
-    kept = drop_steps(point_to_pins(history, pins), steps, last_step_tokens)
+    shown = point_to_pins(history, pins)
+    kept = drop_steps(shown, steps, last_step_tokens)
     cut = Window(
         messages=[first, *kept],
         was_cut=True,
         summary=summary or window["summary"],
         pin_sections=pin_sections(window.get("pinned", {}), pins),
     )
+    if seen := window.get("seen"):
+        cut["seen"] = note_withheld_reads(seen, last_step(shown), last_step(kept))
     return draft.update(cut).with_new_system_prompt()
 
 

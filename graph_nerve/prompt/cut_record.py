@@ -98,6 +98,8 @@ def _fit_said(said: list[_Said], tokens: int) -> Section:
     closing = []
     if not any(_IN_HAND in words.label for words in said):
         closing = ["The request in hand is the user's latest, below."]
+    elif _IN_HAND not in said[0].label:
+        closing = ["The first message below is how this began. It is not a new request."]
     longest = tokens
     while longest > _SHORTEST_MESSAGE and _size([words.line(longest) for words in said]) > tokens:
         longest = max(longest * 4 // 5, _SHORTEST_MESSAGE)

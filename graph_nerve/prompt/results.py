@@ -1,16 +1,19 @@
 """The messages that tell of a call's outcome: one for the model, and one for the caller."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from langchain_core.messages import AnyMessage, HumanMessage, ToolMessage
 
 from graph_nerve.core.keys import CallKey
-from graph_nerve.core.outcome import Call, Outcome
+from graph_nerve.core.outcome import Call, Outcome, Sighting
 from graph_nerve.core.text import clip, count_tokens
 from graph_nerve.prompt.pins import PINNED_AS
 
 _CALL_KEY, _OUTPUT_END = "call_key", "output_end"
 """Keys of a result's metadata: the id for `read_output`, and where our own lines begin."""
+_FILES_SHOWN = "files_shown"
+"""Another: the keys of the files that count as seen because of this result."""
 
 
 def result_for_model(call: Call, outcome: Outcome, footer: str = "") -> AnyMessage:
@@ -22,7 +25,9 @@ def result_for_model(call: Call, outcome: Outcome, footer: str = "") -> AnyMessa
         output = f"the command failed.\n{output}"  # What follows is its output, not the cause.
     if outcome.error:
         output = f"Error: {output}"  # Most providers have no error flag.
-    metadata = {_CALL_KEY: call.get("key"), _OUTPUT_END: len(output)}
+    metadata: dict[str, Any] = {_CALL_KEY: call.get("key"), _OUTPUT_END: len(output)}
+    if outcome.seen and call["name"] in ("read_file", "read_output"):
+        metadata[_FILES_SHOWN] = list(outcome.seen)
     if outcome.pinned_as:
         metadata[PINNED_AS] = outcome.pinned_as
     return ToolMessage(
@@ -54,7 +59,27 @@ def clip_result(result: AnyMessage, tokens: int) -> AnyMessage:
 
 
 def how_to_read(result: AnyMessage) -> str:
-    return f"read_output with id {result.response_metadata[_CALL_KEY]}"
+    return f"read_output with id {_id_of(result)}"
+
+
+def note_withheld_reads(
+    seen: dict[str, Sighting], before: Sequence[AnyMessage], after: Sequence[AnyMessage]
+) -> dict[str, Sighting]:
+    """Returns what the model knows of files, once a cut has shrunk the step `before` to `after`."""
+    seen = dict(seen)
+    shown = {_id_of(result): result.text for result in filter(can_be_read_again, after)}
+    for result in filter(can_be_read_again, before):
+        name = _id_of(result)
+        if shown.get(name) == result.text:
+            continue
+        for file in seen.keys() & result.response_metadata.get(_FILES_SHOWN, []):
+            seen[file] = seen[file] | {"withheld": seen[file].get("withheld", {}) | {name: 0}}
+    return seen
+
+
+def _id_of(result: AnyMessage) -> str:
+    """Returns the id as the list of calls has it, with no mention of the agents around this one."""
+    return str(CallKey(result.response_metadata[_CALL_KEY]).first_link.parts[-1])
 
 
 def _output_of(result: AnyMessage) -> str:

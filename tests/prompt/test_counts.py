@@ -94,3 +94,25 @@ def test_an_overflow_after_counts_that_are_too_low_is_recovered_once(space, serv
     texts = [f"{number} " + "7" * 300 for number in range(30)]
     sizes = play_counted(space, server, lambda tokens: {"prompt_tokens": tokens * 2 // 3}, texts)
     assert sum(size > 8192 for size in sizes) == 1
+
+
+def test_the_notes_see_every_step_that_a_full_window_drops(space, server):
+    said, noted = iter([*NOTES, None]), []
+
+    def answer(request):
+        if not request.offered:
+            noted.append(request.text)
+            message = {"role": "assistant", "content": "Notes."}
+            return Raw(
+                200, {"choices": [{"index": 0, "message": message, "finish_reason": "stop"}]}
+            )
+        text = next(said)
+        return counted({"say": text} if text else {"task_complete": "done"}, truthful)(request)
+
+    space.tasklet(action("say", "echo", "x"))
+    server.script(*[answer] * 50)
+    played = space.play(generator=server.generator("openai"), context_window=8192)
+    dropped = sum(cut.steps for cut in played.of("history_cut"))
+    assert played.run.status == "complete" and dropped
+    assert max(request.tokens for request in server.requests if request.offered) > 0.9 * 6144
+    assert [text for text in NOTES[:dropped] if f'"{text}' not in "".join(noted)] == []

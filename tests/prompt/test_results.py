@@ -58,3 +58,35 @@ def test_a_tasklet_without_namespaces_gets_read_output_once_a_result_is_deferred
     first, second = space.play(calls, "done", context_window=8192).requests
     assert "read_output" not in str(first.tools)
     assert "read_output" in str(second.tools) and "deferred" in str(second)
+
+
+@pytest.mark.parametrize(
+    ("look", "is_written"),
+    [
+        ({"read_output": {"id": "1.1"}}, False),
+        ({"read_output": {"id": "1.16", "offset": 50}}, False),
+        ({"read_output": {"id": "1.16"}}, True),
+        ({"read_file": "f15.conf"}, True),
+    ],
+)
+def test_a_deferred_read_allows_an_overwrite_only_once_it_is_shown(space, look, is_written):
+    space.tasklet(using=["filesystem", "task"])
+    texts, reads = write_files(space, 16, 32)
+    write = {"write_file": {"path": "f15.conf", "text": "new"}}
+    played = space.play(reads, look, write, DONE, context_window=8192, yes=True)
+    assert "deferred: read_output with id 1.16 " in str(played.requests[1])
+    assert space.read("f15.conf") == ("new" if is_written else texts[15])
+    assert ("id 1.16 and offset 0" in str(played.requests[-1])) != is_written
+
+
+def test_a_sub_agent_is_cut_and_opens_a_deferred_result_by_its_own_id(space):
+    space.tasklet(action("ask", tasklet="child.yml"))
+    space.tasklet(file="child.yml", using=["filesystem", "task"], prompt="Read for $STDIN")
+    texts, reads = write_files(space, 16, 32)
+    look = {"read_output": {"id": "1.16"}}
+    played = space.play({"ask": "me"}, reads, look, DONE, DONE, context_window=8192)
+    *_, deferred, opened, parent = played.requests
+    assert "deferred: read_output with id 1.16 " in str(deferred)
+    assert texts[15] in opened.messages[-1]["content"]
+    assert "1.1 read_file f0.conf: ok" in str(opened)
+    assert "f0.conf" not in str(parent)

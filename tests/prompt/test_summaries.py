@@ -56,3 +56,13 @@ def test_a_summary_fits_a_small_window_and_outlasts_a_resume(space, server):
     assert (run.status, run.steps) == ("paused", 7)
     assert "note note" in server.requests[-1].messages[0]["content"]
     assert max(len(request.text) for request in server.requests) < 3 * 2048
+
+
+def test_the_first_message_is_not_taken_for_a_new_request_after_a_cut(space):
+    space.tasklet(action("echo", payload="text"), using=["task"])
+    run = space.play(END, window=2).run
+    script = space.script(*map(echo, ["apple", "birch", "cedar"]), END)
+    events = []
+    graph_nerve.resume(run, prompt="Now trees.", generator=script, on_event=events.append)
+    *_, system = (event.system for event in events if event.type == "model_asked" and event.system)
+    assert "below] Now trees.\nThe first message below is how this began." in system

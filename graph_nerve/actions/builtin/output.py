@@ -54,7 +54,7 @@ def read_output(args: Args, context: CallContext) -> Outcome:
     page = head_within(whole[start:], context.output_tokens - 40)
     end = start + len(page)
     note = f"more at offset {end} of {len(whole)}" if end < len(whole) else "end of the output"
-    seen = {} if wanted else sightings.after_page(name, start, end, context)
+    seen = {} if wanted else sightings.after_page(name, start, end, len(whole), context)
     return Outcome(content=f"{page}\n[{note}]", seen=seen)
 
 

@@ -43,6 +43,12 @@ def require_seen(name: str, content: Content, context: CallContext) -> None:
             f"{name} has changed since you last read it, so nothing was written. "
             "Read all of it again first, or use edit_file."
         )
+    if withheld := known.get("withheld"):
+        output, offset = next(iter(withheld.items()))
+        raise Refusal(
+            f"You have not been shown all that you read of {name}, so nothing was written. Use "
+            f"edit_file, or first call read_output with id {output} and offset {offset}."
+        )
     if unseen := known.get("unseen"):
         line = context.mask(content.text.removeprefix(BOM)).count("\n", 0, unseen[0][0]) + 1
         raise Refusal(
@@ -77,7 +83,7 @@ def after_read(
 ) -> dict[str, Sighting]:
     """Returns what a read adds to what the model knows of a file, by the file's key."""
     key, known = _look_up(name, context)
-    if known and known.get("is_unread"):
+    if known and (known.get("is_unread") or known.get("withheld")):
         known = None
     # The other calls of this reply were written before the model saw this output.
     sighting = Sighting(digest=digest, step=context.step + 1, unseen=[[0, ENDLESS]])
@@ -103,12 +109,20 @@ def after_read(
     return {key: sighting}
 
 
-def after_page(output: str, start: int, end: int, context: CallContext) -> dict[str, Sighting]:
-    """Notes a page of the shortened output with this id, if that was a read of a file."""
+def after_page(
+    output: str, start: int, end: int, length: int, context: CallContext
+) -> dict[str, Sighting]:
+    """Notes a page of a shortened or deferred output, if that was a read of a file."""
     seen = {}
     for key, known in _all_known(context).items():
         if known.get("unseen") and (excerpt := known.get("outputs", {}).get(output)):
             seen[key] = _mark_shown(known, excerpt, start, end) | {"step": context.step + 1}
+        withheld = dict(known.get("withheld", {}))
+        if output in withheld and start <= withheld[output] < end:
+            withheld[output] = end
+            if end >= length:
+                del withheld[output]
+            seen[key] = known | {"withheld": withheld, "step": context.step + 1}
     return seen
 
 

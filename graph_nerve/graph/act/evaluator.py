@@ -1,7 +1,6 @@
 """The tasklet's evaluator: a program that says after each action whether the task is done."""
 
 import json
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -23,7 +22,6 @@ from graph_nerve.prompt.window import split_steps
 from graph_nerve.spec.references import fill, fill_all
 
 COMPLETES_TASK = 42
-_SHORTENED = re.compile(r"characters left out: read_output with id (\w+) ")
 
 
 def evaluator_action(agent: Agent, call: Call, latest: Outcome) -> Action:
@@ -96,10 +94,9 @@ def _evaluate(agent: Agent, call: Call, latest: Outcome, context: CallContext) -
 
 def _whole_output(latest: Outcome, context: CallContext) -> str:
     """Returns a call's output, of which its `content` may have only the head and tail."""
-    note = _SHORTENED.search(latest.content)
-    if not (latest.cut and note):
+    if not latest.output_id:
         return latest.content
-    whole = context.log.read_file(f"output-{note[1]}")
+    whole = context.log.read_file(f"output-{latest.output_id}")
     return whole.decode() if whole else latest.content
 
 

@@ -11,7 +11,7 @@ from graph_nerve.agent import Agent
 from graph_nerve.context.deltas import DeltaStream
 from graph_nerve.core.events import ActionFinished, ActionStarted
 from graph_nerve.core.outcome import SHOWN_OUTPUT, Call, Outcome, Refusal, Verdict, failure
-from graph_nerve.core.text import as_text, count_tokens
+from graph_nerve.core.text import as_text, count_tokens, output_id
 from graph_nerve.core.usage import Usage
 from graph_nerve.graph.act.approval import get_approval
 from graph_nerve.graph.act.hooks import denial_by, run_before_call
@@ -35,13 +35,16 @@ def run_once(
     outcome = attempt()
     content = run.mask(outcome.content)  # Mask first: the text may be cut or saved to a file.
     shown = _fit_output(agent, context, content, is_pinned=bool(outcome.pinned_as))
+    outcome = outcome.with_fields(content=shown, cut=shown != content)
+    if outcome.cut:
+        outcome = outcome.with_fields(output_id=output_id(content))
     usage = Usage(seconds=max(time.monotonic() - started - outcome.usage.seconds, 0))
     elapsed, clock = None, ""
     if "time" in agent.tasklet.namespaces:
         elapsed = round(run.budget.spent.seconds + usage.seconds)
         clock = clock_line(time.time(), elapsed)
     return agent.scope.emit(
-        partial(ActionFinished.of, outcome.with_fields(content=shown, cut=shown != content)),
+        partial(ActionFinished.of, outcome),
         context.step,
         key=call["key"],
         name=call["name"],
