@@ -61,6 +61,9 @@ class Agent:
     catalog_for: Callable[[Variables, Branch | None], Catalog] = lambda variables, branch: {}
     update_catalog: Callable[[Variables], None] = lambda variables: None
 
+    def __post_init__(self) -> None:
+        fill_hosts(self.tasklet.allow_hosts, self.run.variables)  # A bad entry stops the run now.
+
     def at(self, scope: Scope) -> "Agent":
         return replace(self, scope=scope)
 
