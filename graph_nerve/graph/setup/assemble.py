@@ -17,6 +17,7 @@ from graph_nerve.core.variables import Variables
 from graph_nerve.graph.setup import read_only
 from graph_nerve.graph.setup.briefing import write_briefing
 from graph_nerve.graph.setup.catalogs import Catalogs, Update
+from graph_nerve.graph.setup.fallbacks import check_fallbacks, fallback_for
 from graph_nerve.graph.setup.hooks import add_hooks, outermost_hooks
 from graph_nerve.graph.setup.sandboxes import sandbox_for, sandbox_from_flag
 from graph_nerve.graph.setup.sub_agents import sub_agent_handler
@@ -46,9 +47,12 @@ def make_agents(
     hooks = outermost_hooks(run.config, sandbox)
     if run.settings.read_only:
         read_only.check_guards(definition)
+    if run.generator:  # Without one, we only list the actions.
+        check_fallbacks(run)
+    fallback = fallback_for(definition, run, run.config.fallback)
     if isinstance(definition, Tasklet):
         agent = Agent(definition, Scope(run), run.generator, options, sandbox, prompt, hooks=hooks)
-        return {definition.name: _add_actions(agent, tools)}
+        return {definition.name: _add_actions(replace(agent, fallback=fallback), tools)}
     stages = {}
     for name, tasklet in definition.children.items():
         named = definition.tasks[name].generator
@@ -57,7 +61,8 @@ def make_agents(
         own = make_absolute(named, definition.folder) if named else _own_generator(tasklet)
         task = None if tasklet.prompt else prompt
         inherited = Agent(tasklet, Scope(run), run.generator, options, sandbox, task, "stage")
-        stages[name] = _add_actions(_apply_own_keys(replace(inherited, hooks=hooks), own), tools)
+        inherited = replace(inherited, hooks=hooks, fallback=fallback)
+        stages[name] = _add_actions(_apply_own_keys(inherited, own), tools)
     return stages
 
 
@@ -73,7 +78,7 @@ def _spawn(parent: Agent, spec: ActionSpec, child: Tasklet) -> Handler:
 
 
 def _apply_own_keys(agent: Agent, own_generator: GeneratorLike | None) -> Agent:
-    """Overrides what a child has inherited with its own generator, model options and sandbox.
+    """Overrides what a child has inherited with its own models, model options and sandbox.
 
     Its hooks are added to those that it has inherited.
     """
@@ -83,6 +88,7 @@ def _apply_own_keys(agent: Agent, own_generator: GeneratorLike | None) -> Agent:
         agent,
         generator=own_generator or agent.generator,
         is_pinned=bool(own_generator),
+        fallback=fallback_for(agent.tasklet, agent.run, agent.fallback),
         model_options={**inherited_options, **agent.tasklet.model_options},
         sandbox=sandbox,
         hooks=add_hooks(agent.hooks, agent.tasklet, sandbox),
