@@ -27,6 +27,7 @@ from graph_nerve.core.values import check_storable, cut_to_limit, is_cut
 from graph_nerve.core.variables import Variables
 from graph_nerve.machine.paths import real_path
 from graph_nerve.spec.action import ActionSpec, Argument
+from graph_nerve.spec.http import SAFE_METHODS
 from graph_nerve.spec.namespaces import NAMESPACES
 from graph_nerve.spec.references import fill, fill_all, find_references, look_up
 from graph_nerve.spec.remote import require_trust
@@ -83,6 +84,9 @@ class ActionFactory:
             return built_in(self.retriever)
         if space == "image":
             return built_in(self.run, self._variables, self._sandbox)
+        if space == "http" and not isinstance(built_in, Action):
+            headers = self.box.http_headers if isinstance(self.box, Tasklet) else {}
+            return built_in(headers, self._variables)
         return built_in.model_copy()
 
     def add_plugins(self, catalog: Catalog, spaces: Iterable[str]) -> None:
@@ -139,7 +143,7 @@ class ActionFactory:
         return all(look_up(name, operators) == look_up(name, self._variables) for name in names)
 
     def _implement(self, spec: ActionSpec, spawn: Spawn) -> Action:
-        """Returns the underlying action: a built-in, Python, a query, a sub-agent or a command."""
+        """Returns the underlying action, from whichever key of `spec` defines it."""
         env = self.box.env | spec.env
         if spec.alias:
             return self.make_builtin(spec.alias)
@@ -148,6 +152,12 @@ class ActionFactory:
             action = self._load_python(spec, env)
             action = action.model_copy(update={"name": spec.name, "risk": risk})
             return _show_env_in_preview(action, env)
+        if spec.http:
+            from graph_nerve.actions.api.call import ApiCall
+
+            call = ApiCall(spec, spec.http, self._is_operators(spec.http.origin))
+            is_safe = spec.http.method in SAFE_METHODS
+            return declare(spec, call, preview=call.preview, idempotent=is_safe)
         if spec.query:
             handler = query_handler(spec.query, self.retriever)
             return declare(spec, handler, read_only=True, prepare=lambda: self.retriever.index)
@@ -212,12 +222,14 @@ def declare(spec: ActionSpec, handler: Handler, **traits: Any) -> Action:
     arguments = dict(spec.args)
     if spec.takes_payload:
         arguments["payload"] = Argument(example=spec.example_payload or "")
+    schema = object_schema(**{name: argument.json_schema for name, argument in arguments.items()})
+    if spec.http:
+        optional = spec.http.optional_arguments()
+        schema["required"] = [name for name in schema["required"] if name.lower() not in optional]
     return Action(
         name=spec.name,
         description="",
-        args_schema=object_schema(
-            **{name: argument.json_schema for name, argument in arguments.items()}
-        ),
+        args_schema=schema,
         main="payload" if "payload" in arguments else None,
         handler=handler,
         **traits,

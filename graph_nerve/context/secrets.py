@@ -60,7 +60,7 @@ def _find_in_settings(definition: Runnable, values: Mapping[str, str]) -> Iterat
     for _, name, template, braces in settings_of(definition):
         if not template.startswith(LEFT_OUT):
             with suppress(MissingVariables):  # The run will set it, so it is no secret of its user.
-                yield from find_secrets(name, fill(template, values, braces=braces))
+                yield from find_secrets(name, fill(template, values, {}, braces=braces))
 
 
 def hide_written_secrets(definition: Runnable) -> Runnable:

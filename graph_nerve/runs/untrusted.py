@@ -11,6 +11,7 @@ from graph_nerve.core.errors import UsageError
 from graph_nerve.core.number import Number
 from graph_nerve.documents.tables.cells import show_plain
 from graph_nerve.runs.options import Options
+from graph_nerve.spec.namespaces import HTTP_TARGET
 from graph_nerve.spec.references import find_references, look_up
 from graph_nerve.spec.tasklet import STDIN, Package, Tasklet, Toolbox
 from graph_nerve.spec.workflow import Runnable, Workflow, parts_of
@@ -61,9 +62,16 @@ def text_of_cells(tasklet: Runnable, cells: Mapping[str, str]) -> dict[str, str]
 
 
 def refuse_open_fence(tasklet: Runnable, names: Iterable[str], use: str, sender: str) -> None:
-    """Refuses a path that untrusted input could set, through `names` or by steering the run."""
+    """Refuses a host or a path that untrusted input could set, by `names` or by steering a run."""
     parts = list(parts_of(tasklet))
-    changing = {name.lower() for name in (*_find_free(tasklet, names), *_find_changing(parts))}
+    free = {name.lower() for name in _find_free(tasklet, names)}
+    for name in _find_hosts(parts):
+        if name.lower() in free:
+            raise UsageError(
+                f"{tasklet.name} can't {use}, as {sender} could choose the host of a request "
+                f"through ${name}: set it with -D, or give the input an 'enum'"
+            )
+    changing = free | {name.lower() for name in _find_changing(parts)}
     for key, template in _find_paths(parts):
         for name, _ in find_references(template, braces=key == "mcp"):
             if name.lower() in changing:
@@ -89,6 +97,18 @@ def _find_changing(parts: list[Workflow | Toolbox]) -> Iterator[str]:
             for action in part.actions:
                 if action.name in part.children:  # The model sets a sub-agent's variables.
                     yield from (STDIN, *action.args)
+
+
+def _find_hosts(parts: list[Workflow | Toolbox]) -> Iterator[str]:
+    """Yields the variables that decide which server an HTTP request goes to."""
+    for part in parts:
+        if isinstance(part, Workflow):
+            continue
+        origins = [action.http.origin for action in part.actions if action.http]
+        if part.uses("http"):
+            origins.append(f"${HTTP_TARGET}")
+        for origin in origins:
+            yield from (name for name, _ in find_references(origin))
 
 
 def _find_paths(parts: list[Workflow | Toolbox]) -> Iterator[tuple[str, str]]:

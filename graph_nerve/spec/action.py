@@ -21,6 +21,7 @@ from graph_nerve.core.allow import is_same_command, split_plain_command, starts_
 from graph_nerve.core.outcome import SHOWN_OUTPUT
 from graph_nerve.core.text import as_text, did_you_mean
 from graph_nerve.spec.document import parse_scalars
+from graph_nerve.spec.http import HttpRequest
 from graph_nerve.spec.limits import Seconds
 from graph_nerve.spec.namespaces import BUILTINS, is_plugin
 from graph_nerve.spec.references import Reference, find_references
@@ -192,7 +193,7 @@ class Query(Section, frozen=True):
     """Put each passage's source before it."""
 
 
-KINDS = ("tool", "python", "alias", "tasklet", "judge", "query")
+KINDS = ("tool", "python", "http", "alias", "tasklet", "judge", "query")
 _PYTHON_SOURCE = r".+\.py|\w+(\.\w+)*"
 _SHELL_OPERATOR = re.compile(r"\|\|?|&&?|<|[12&]?>>?(&[12]|/dev/null)?")
 
@@ -294,6 +295,8 @@ class ActionSpec(Section, frozen=True):
     """A command, run with no shell in the tasklet's folder."""
     python: Annotated[str, AfterValidator(_python_target)] | None = None
     """`file.py:name` or `module:name`: a function, class or LangChain tool, with its arguments."""
+    http: HttpRequest | None = None
+    """A request to an API. The body of the response is the output."""
     alias: Annotated[str, AfterValidator(_builtin)] | None = None
     """`namespace.action`: a built-in under another name."""
     tasklet: str | None = None
@@ -342,6 +345,9 @@ class ActionSpec(Section, frozen=True):
     def references(self) -> Iterator[Reference]:
         for text in (*(self.tool or ()), self.cwd, *self.env.values(), *self.define.values()):
             yield from find_references(text)
+        if self.http:
+            for _, text in self.http.templates():
+                yield from find_references(text)
 
     @property
     def examples(self) -> dict[str, str]:

@@ -33,6 +33,7 @@ _FILLED = (
     "env",
     "cwd",
     "define",
+    "http_headers",
     "allow_paths",
     "allow_hosts",
     "skills",
@@ -120,6 +121,9 @@ def _texts_of(definition: Runnable | Package) -> Iterator[tuple[tuple[str | int,
                 texts = [word for word in texts if "${" in word]  # Bare braces may be a format.
             for text in texts:
                 yield (*path, key), text, key in _FILLED
+        if isinstance(owner, ActionSpec) and owner.http:
+            for _, text in owner.http.templates():
+                yield (*path, "http"), text, True
 
 
 def _toolbox_problems(box: Toolbox, folder: Path) -> Iterator[Problem]:
@@ -160,6 +164,9 @@ def _tasklet_problems(tasklet: Tasklet) -> Iterator[Problem]:
             fill_hosts([entry], {})
         except UsageError as error:
             yield Problem(("allow_hosts", position), str(error))
+    if tasklet.http_headers and not any(box.uses("http") for box in tasklet.toolboxes):
+        cure = "add 'http' to 'using', or put them under an action's 'http'"
+        yield Problem(("http_headers",), f"'http_headers' is for the http namespace: {cure}")
     if tasklet.start_with:
         yield from _start_problems(tasklet, tasklet.start_with)
 
@@ -171,7 +178,7 @@ def _start_problems(tasklet: Tasklet, name: str) -> Iterator[Problem]:
         yield Problem(("start_with",), f"the tasklet defines no action '{name}': {hint}")
         return
     action = actions[name]
-    if not (action.tool or action.python) or action.args or action.takes_payload:
+    if not (action.tool or action.python or action.http) or action.args or action.takes_payload:
         text = f"no model calls '{name}': give it 'tool' or 'python', and no arguments"
         yield Problem(("start_with",), text)
     endings = "complete_task", "complete_on_exit"
@@ -250,10 +257,26 @@ def _action_problems(action: ActionSpec, folder: Path) -> Iterator[Problem]:
     for reference in action.references():
         if reference.argument and reference.argument.lower() not in known:
             hint = did_you_mean(reference.argument, known)
-            yield Problem(("tool",), f"${reference.name} is not in 'args': add it, or {hint}")
+            key = "http" if action.http else "tool"
+            yield Problem((key,), f"${reference.name} is not in 'args': add it, or {hint}")
     yield from _example_problems("args", action.args)
     if action.tool:
         yield from _command_problems(action, action.tool)
+    if action.http:
+        yield from (Problem(("http", key), text) for key, text in action.http.find_problems())
+        yield from _unsent_problems(action)
+
+
+def _unsent_problems(action: ActionSpec) -> Iterator[Problem]:
+    """Finds an argument that has no place in the request, and that no chain passes on."""
+    arguments = {name: f"$ATTRIBUTES.{name}" for name in action.args if not action.then}
+    if action.example_payload is not None:
+        arguments["payload"] = "$PAYLOAD"
+    placed = {(reference.argument or "").lower() for reference in action.references()}
+    for name, written in arguments.items():
+        if name.lower() not in placed:
+            cure = f"write {written} in 'url', 'query', 'headers' or 'body'"
+            yield Problem(("http",), f"the argument '{name}' is never sent: {cure}")
 
 
 def _command_problems(action: ActionSpec, words: tuple[str, ...]) -> Iterator[Problem]:

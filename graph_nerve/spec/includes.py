@@ -37,6 +37,8 @@ _TEMPLATES = {
     "report",
     "env",
     "headers",
+    "http",
+    "http_headers",
     "url",
     "cwd",
     "define",

@@ -55,6 +55,12 @@ def find_references(text: str, *, braces: bool = False) -> Iterator[Reference]:
     return (_reference(match) for match in matches if match[0] != "$$")
 
 
+def whole_reference(text: str) -> Reference | None:
+    """Returns the reference that is all of `text`, if there is one."""
+    found = _REFERENCE.fullmatch(text)
+    return _reference(found) if found and text != "$$" else None
+
+
 def _reference(found: re.Match[str]) -> Reference:
     return Reference(found[1], found[2]) if found[1] else Reference(found[3], found[4])
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from graph_nerve.core.secret_rule import find_secrets
 from graph_nerve.spec.references import fill, find_references
+from graph_nerve.spec.tasklet import Tasklet
 from graph_nerve.spec.workflow import Runnable, Workflow, parts_of
 
 LEFT_OUT = "[secret written at "
@@ -12,7 +13,7 @@ LEFT_OUT = "[secret written at "
 
 
 class Setting(NamedTuple):
-    """An entry of `env`, or a header, address or argument of an MCP server."""
+    """An entry of `env`, a part of an HTTP request, or a setting of an MCP server."""
 
     owner: str
     name: str
@@ -26,8 +27,12 @@ def settings_of(definition: Runnable) -> Iterator[Setting]:
         if isinstance(part, Workflow):
             continue
         yield from (Setting(part.name, *entry) for entry in part.env.items())
+        if isinstance(part, Tasklet):
+            yield from (Setting(part.name, *entry) for entry in part.http_headers.items())
         for action in part.actions:
             entries = [*action.env.items(), *action.define.items()]
+            if action.http:
+                entries += action.http.templates()
             yield from (Setting(f"{part.name}.{action.name}", *entry) for entry in entries)
         for name, server in part.mcp.items():
             entries = [*server.env.items(), *server.headers.items(), ("url", server.url or "")]

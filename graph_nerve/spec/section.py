@@ -98,6 +98,8 @@ class Section(BaseModel, frozen=True, use_attribute_docstrings=True, defer_build
     """Fields that the loader fills in, and that a file can't set."""
     work: ClassVar[tuple[str, ...]] = ()
     """The keys that give it something to do. With none of them, an unknown key is an error."""
+    is_strict: ClassVar[bool] = False
+    """Whether each of its keys changes what happens, so that an unknown one is an error."""
 
     @model_validator(mode="wrap")
     @classmethod
@@ -160,7 +162,7 @@ class Section(BaseModel, frozen=True, use_attribute_docstrings=True, defer_build
         if is_idle and not name.startswith("x_"):
             keys = " or ".join(f"'{name}'" for name in cls.work)
             return Problem((), f", which leaves nothing to do here: use {keys}, or remove the key")
-        return Problem((), f": {hint}", fatal=False)
+        return Problem((), f": {hint}", fatal=cls.is_strict)
 
 
 def _describe(error: ErrorDetails, data: Mapping) -> str:

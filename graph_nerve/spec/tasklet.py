@@ -12,6 +12,7 @@ from graph_nerve.machine.plugins import plugin_names
 from graph_nerve.spec.action import ActionSpec, Allow, Environment, Group, Name, Timeout
 from graph_nerve.spec.definition import Definition, Inputs
 from graph_nerve.spec.document import parse_scalars
+from graph_nerve.spec.http import Headers
 from graph_nerve.spec.integrations import Evaluator, ImportOrName, McpServer, Rag
 from graph_nerve.spec.limits import Limits
 from graph_nerve.spec.namespaces import (
@@ -96,6 +97,8 @@ class Toolbox(Definition, frozen=True):
             yield from find_references(text)
         for server in self.mcp.values():
             yield from server.references()
+        if self.uses("http"):  # The description of its action names the target.
+            yield Reference(HTTP_TARGET, "")
         if self.uses("image"):
             yield from (Reference(name, "") for name in IMAGE_VARIABLES)
 
@@ -182,6 +185,8 @@ class Tasklet(Toolbox, frozen=True):
     """The hosts that `fetch` reads with no approval, and the private addresses open to it."""
     allow: Allow = ()
     """Commands that need no approval, each given by its first words or as `exact: COMMAND`."""
+    http_headers: Headers = {}
+    """Headers that the `http` namespace sends to its target. The model doesn't see them."""
     skills: Texts = ()
     """Folders in the Agent Skills format, or folders that hold several."""
     context_files: Texts = ()
@@ -238,7 +243,12 @@ class Tasklet(Toolbox, frozen=True):
     def _find_references(self, own_prompt: bool) -> Iterator[Reference]:
         if own_prompt and self.prompt:
             yield from find_references(self.prompt)
-        for text in (*self.allow_paths, *self.allow_hosts, *self.skills):
+        for text in (
+            *self.allow_paths,
+            *self.allow_hosts,
+            *self.skills,
+            *self.http_headers.values(),
+        ):
             yield from find_references(text)
         if self.sandbox:
             yield from self.sandbox.references()

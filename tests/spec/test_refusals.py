@@ -50,7 +50,7 @@ def test_a_false_guard_is_refused_wherever_it_is_loaded(space, monkeypatch, wher
         (box(action("a", command="ls")), "under 'tool'"),
         (box(action("a", function="f.py:f")), "nothing to do here: use 'tool' or 'python'"),
         (box({"name": "a", "tool": None}), "'tool' is empty"),
-        ({"tool_box": [{"name": "a", "python": "f.py:f"}]}, "nothing to do here"),
+        ({"tool_box": [{"name": "a", "python": "f.py:f"}]}, "put an action under"),
         ({"tool_box": [{"confirm": True, "tools": []}]}, "on each action"),
         (box(action("a", "curl https://example.com | jq")), "use sh -c"),
         (box(action("a", "echo testing\nfalse\n")), "use sh -c"),

@@ -3,49 +3,58 @@
 import json
 import posixpath
 import re
+from collections.abc import Mapping
 
 import httpx2
 
-from graph_nerve.actions.action import Args, CallContext, builtin
+from graph_nerve.actions.action import Action, Args, CallContext, builtin
+from graph_nerve.actions.api.delivery import Request, deliver
+from graph_nerve.actions.api.values import Values, header_value, require_operators_host
 from graph_nerve.actions.arguments import text
-from graph_nerve.actions.http_client import Reply, RequestFailed, describe_reply, send
+from graph_nerve.actions.http_client import describe_reply
 from graph_nerve.core.changes import SetVariable
 from graph_nerve.core.outcome import Outcome, Refusal, failure
 from graph_nerve.core.text import as_text
+from graph_nerve.core.variables import Variables
+from graph_nerve.spec.http import CLIENTS_HEADERS, SAFE_METHODS
 from graph_nerve.spec.namespaces import HTTP_TARGET
 from graph_nerve.spec.references import look_up
 
 _HEADERS = "http.headers"
 
 
-@builtin(
-    "path",
-    method=text("GET, POST, PUT, PATCH, DELETE, ...") | {"pattern": "^[A-Za-z]+$"},
-    body=text() | {"default": ""},
-    path=text("The path and query, such as /items?page=2") | {"default": "/"},
-    idempotent=lambda args: args["method"].upper() in ("GET", "HEAD", "OPTIONS"),
-    preview=lambda args, context: _preview(args, context),
-)
-def http_request(args: Args, context: CallContext) -> Outcome:
-    """Send an HTTP request to the target server."""
-    try:
-        return describe_reply(_exchange(args, context), context)
-    except RequestFailed as error:
-        return error.outcome
-    except httpx2.InvalidURL as error:
-        return failure(f"The request failed: {error}")
+def http_request(own_headers: Mapping[str, str], variables: Variables) -> Action:
+    """Makes the action for a tasklet with these `http_headers`, and this target."""
+
+    @builtin(
+        "path",
+        method=text("GET, POST, PUT, PATCH, DELETE, ...") | {"pattern": "^[A-Za-z]+$"},
+        body=text() | {"default": ""},
+        path=text("The path and query, such as /items?page=2") | {"default": "/"},
+        idempotent=lambda args: args["method"].upper() in SAFE_METHODS,
+        preview=_preview,
+    )
+    def http_request(args: Args, context: CallContext) -> Outcome:
+        """Send an HTTP request to the target server."""
+        try:
+            return _exchange(args, own_headers, context)
+        except httpx2.InvalidURL as error:
+            return failure(f"The request failed: {error}")
+
+    target = look_up(HTTP_TARGET, variables)
+    if target:
+        without_login = re.sub(r"[^/]*@", "", target, count=1)
+        http_request.description += f" Paths are appended to {without_login}"
+    return http_request
 
 
 @builtin("value", name=text() | {"pattern": "^[A-Za-z0-9_-]+$"}, value=text(), affects="state")
 def http_set_header(args: Args, context: CallContext) -> Outcome:
     """Set a header for all later HTTP requests."""
     name = args["name"].lower()
-    value = args["value"].strip()
-    if name in ("host", "content-length", "transfer-encoding"):
+    if name in CLIENTS_HEADERS:
         raise Refusal(f"The {name} header can't be set.")
-    if not (value.isascii() and value.isprintable()):
-        raise Refusal("A header's value must be one line of ASCII.")
-    return _set_headers(_headers(context) | {name: value})
+    return _set_headers(_headers(context) | {name: header_value(name, args["value"])})
 
 
 @builtin(affects="state")
@@ -69,7 +78,9 @@ def _set_headers(headers: dict[str, str]) -> Outcome:
     return Outcome(content=f"Headers: {', '.join(headers) or 'none'}.", changes=[change])
 
 
-def _exchange(args: Args, context: CallContext) -> Reply:
+def _exchange(args: Args, own_headers: Mapping[str, str], context: CallContext) -> Outcome:
+    if own_headers:
+        require_operators_host(f"${HTTP_TARGET}", context.variables)
     named = look_up(HTTP_TARGET, context.variables) or ""
     target = httpx2.URL(named if "://" in named else f"http://{named}")
     path = args.get("path", "/").strip()
@@ -79,13 +90,14 @@ def _exchange(args: Args, context: CallContext) -> Reply:
     headers = {}
     if body.lstrip().startswith(("{", "[")):
         headers["content-type"] = "application/json"
-    headers |= _headers(context)
+    headers |= _headers(context) | Values({}, context).headers(own_headers)
 
     def stay_on_target(address: httpx2.URL) -> None:
         if not _is_on(target, address):
             raise Refusal(f"{address} is outside the target, so it was not requested.")
 
-    return send(args["method"], url, context, stay_on_target, headers=headers, content=body or None)
+    request = Request(args["method"].upper(), httpx2.URL(url), headers, body or None)
+    return deliver(request, stay_on_target, describe_reply, context)
 
 
 def _is_on(target: httpx2.URL, url: httpx2.URL) -> bool:

@@ -111,6 +111,7 @@ def _find_unknown_links(tasklet: Tasklet) -> Iterator[Problem]:
     """Warns of an unknown `then` or `replaces` target. A server or a caller may yet supply it."""
     names = [action.name for box in tasklet.toolboxes for action in box.actions]
     names += [name for space in tasklet.namespaces for name in action_names(space)]
+    has_unknown = any(box.mcp or box.python_sources for box in tasklet.toolboxes)
     placed = [
         (("imports", index), action)
         for index, box in enumerate(tasklet.packages)
@@ -118,6 +119,6 @@ def _find_unknown_links(tasklet: Tasklet) -> Iterator[Problem]:
     ]
     for path, action in (*placed, *tasklet.actions_with_paths()):
         for key, target in (("then", action.then), ("replaces", action.replaces)):
-            if target and target.rpartition(".")[2] not in names and not tasklet.mcp:
+            if target and target.rpartition(".")[2] not in names and not has_unknown:
                 text = f"{action.name}: no action '{target}': {did_you_mean(target, names)}"
                 yield Problem((*path, key), text, fatal=False)

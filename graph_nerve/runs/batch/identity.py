@@ -119,7 +119,7 @@ def has_actions(definition: Runnable) -> bool:
     """Whether a run can read or change anything outside itself."""
     for part in parts_of(definition):
         if isinstance(part, Tasklet):
-            if any(box.actions or box.mcp for box in part.toolboxes) or part.evaluator:
+            if any(box.has_actions for box in part.toolboxes) or part.evaluator:
                 return True
             if set(part.namespaces) - {*DEFAULT_NAMESPACES, "reasoning"}:
                 return True

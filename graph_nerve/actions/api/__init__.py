@@ -1,0 +1,1 @@
+"""Requests to a server that the author or the operator has chosen."""
