@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import DONE, action
+from tests.support import DONE, action, loopback
 
 SHOP = '''
 from functools import cache
@@ -96,3 +96,13 @@ def test_a_group_that_gives_no_function_is_refused(space, source, message):
     space.tasklet(tool_box=[{"python": source}])
     printed = space.cli("task.yml", "-G", space.script(DONE))
     assert printed.code == 2 and message in printed.err
+
+
+@pytest.mark.live
+def test_a_package_loads_in_a_sandbox_that_keeps_an_api_call_from_the_network(space):
+    write_shop(space)
+    own = [action("ask", http={"url": "http://$SERVER"})]
+    space.tasklet(sandbox=True, tool_box=[{"python": "lib.shop", "tools": own}])
+    with loopback(lambda method, path, body: (200, {}, b"reached")) as server:
+        played = space.play({"vat": 1}, {"ask": {}}, DONE, variables={"SERVER": server})
+    assert played.outputs[:2] == ["21", "The sandbox allows no network."]

@@ -369,3 +369,15 @@ def test_the_runs_api_works_with_workers(space, team):
         answers = [api.resume(run_id, approve=True, call="1.1").status_code for _ in range(2)]
         api.reaches(run_id, "complete")
         assert (answers, team.marks(), api.listed()) == ([202, 409], ["x"], [run_id])
+
+
+def test_a_worker_imports_a_package_from_the_submitted_copy(space, team):
+    space.write("lib/rates.py", "RATE = 20\ndef rate(): return RATE")
+    space.write("lib/shop.py", "from .rates import RATE\ndef vat(net: int): return net + RATE")
+    own = [action("total", python="lib.shop:vat", complete_task=True)]
+    space.tasklet(tool_box=[{"python": "lib/rates.py", "tools": own}])
+    assert team.submit({"rate": {}}, {"total": 1}).code == 0
+    space.write("lib/rates.py", "raise SystemExit('this is not the copy')")
+    team.hire()
+    until(lambda: team.show()["status"] == "complete")
+    assert team.show()["result"] == "21"
