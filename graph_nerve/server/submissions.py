@@ -15,11 +15,12 @@ from graph_nerve.context.config import RunConfig
 from graph_nerve.context.masking import mask_event
 from graph_nerve.core import events
 from graph_nerve.core.errors import UsageError
-from graph_nerve.core.run import RunSummary
+from graph_nerve.core.run import UNDER_WAY, RunSummary
 from graph_nerve.core.secrets import Mask
 from graph_nerve.machine.threads import POLL_SECONDS
 from graph_nerve.runs.execution.execution import first_event
-from graph_nerve.runs.execution.reopening import Reply, config_to_resume, reopen
+from graph_nerve.runs.execution.reopening import Reply, config_to_resume, refuse_stale, reopen
+from graph_nerve.runs.execution.waiting import find_waiting
 from graph_nerve.runs.options import Options, check_prompt, read_secrets, revise_config
 from graph_nerve.runs.queue.follow import cancel_all
 from graph_nerve.runs.start import new_run_id
@@ -36,12 +37,14 @@ from graph_nerve.server.messages import (
 from graph_nerve.server.served import PROMPT
 from graph_nerve.server.service import Service
 from graph_nerve.server.site import Site
+from graph_nerve.store.database import RunIsHeld
 from graph_nerve.store.listing import Listed, Selection
 from graph_nerve.store.runs import Store, open_store
 from graph_nerve.store.stored_run import StoredRun
 from graph_nerve.store.tokens import digest_of
 
 _HOOK_SECONDS = 30
+_TURN_SECONDS = 5
 
 
 class Submissions:
@@ -138,6 +141,7 @@ class Submissions:
         check_prompt(body.prompt)
         with self.open_run(caller, run_id) as stored:
             reply = _read_reply(caller, body, command_digest)
+            _wait_for_turn(stored, reply)
             _wait_for_hooks(stored)
             with stored.database.hold(run_id):
                 config = self._configure_again(stored)
@@ -192,6 +196,18 @@ def _read_reply(caller: Caller, body: Resume, command_digest: str | None) -> Rep
         command_digest=command_digest,
         only_answers=True,
     )
+
+
+def _wait_for_turn(stored: StoredRun, reply: Reply) -> None:
+    """A run that is doing one of its parallel calls takes the next answer when it pauses again."""
+    deadline = time.monotonic() + _TURN_SECONDS
+    while (run := stored.summary()).status in UNDER_WAY:
+        if all(call.asked.key != reply.call for call in find_waiting(stored, run)):
+            refuse_stale(stored, run, reply)
+            return
+        if time.monotonic() > deadline:
+            raise RunIsHeld(stored.id)
+        time.sleep(POLL_SECONDS)
 
 
 def _wait_for_hooks(stored: StoredRun) -> None:

@@ -50,6 +50,10 @@ def test_a_link_leads_through_the_sign_in_and_no_other_site_can_answer(space, ta
         assert notes(space) == []
         assert [browser.post(path, data=yes).status_code for _ in range(2)] == [200, 409]
         until(lambda: "To whom?" in caller.get("/").text)
+        late = browser.post(path, data=yes | {"approve": "no"})
+        assert "ann has approved that call already, and it has run" in late.text
+        assert browser.get(f"/page/{run_id}/").url.path == f"/page/{run_id}"
+        assert f"in {space.folder}<" in page.text and "for under a minute" in page.text
         caller.post(path, data=hidden(caller.get("/")) | {"text": "Ann\r\nBo"})
         assert served.api(ci).reaches(run_id, "complete")["result"] == "Ann\nBo"
 

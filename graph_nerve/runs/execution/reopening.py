@@ -17,6 +17,7 @@ from graph_nerve.core.secrets import Mask
 from graph_nerve.core.text import did_you_mean, shorten
 from graph_nerve.machine.home import config_file, config_folder
 from graph_nerve.runs.execution.attach import read_attachments, save_attachments
+from graph_nerve.runs.execution.waiting import describe_answer, find_waiting
 from graph_nerve.runs.options import Options, check_prompt, refuse_secret_in_hooks
 from graph_nerve.spec.user_config import read_user_config
 from graph_nerve.spec.workflow import Workflow
@@ -67,7 +68,7 @@ def reopen(
     or a server does. Returns the events that were stored, and the answer to an approval.
     """
     run = stored.summary()
-    _refuse_stale(stored, run, reply)
+    refuse_stale(stored, run, reply)
     answer = _answer_approval(run, reply, options, mask)
     if isinstance(opening, events.RunQueued):
         opening.answer = answer
@@ -97,12 +98,16 @@ def find_question(stored: StoredRun, run: RunSummary) -> events.QuestionAsked | 
     return last
 
 
-def _refuse_stale(stored: StoredRun, run: RunSummary, reply: Reply) -> None:
+def refuse_stale(stored: StoredRun, run: RunSummary, reply: Reply) -> None:
     seen = reply.pause
     if seen and (run.status, run.question, run.usage) != ("paused", seen.question, seen.usage):
         raise Stale(f"run {run.run_id} has its answer already")
     if not reply.only_answers:
         return
+    if reply.call and all(call.asked.key != reply.call for call in find_waiting(stored, run)):
+        earlier = describe_answer(stored, reply.call)
+        if earlier:
+            raise Stale(f"{earlier}; run {run.run_id} is {run.status}")
     if run.status != "paused":
         raise Stale(f"run {run.run_id} is {run.status}, and waits for no answer")
     if reply.approve is None:

@@ -2,6 +2,7 @@
 
 import re
 import secrets
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, get_args
@@ -13,18 +14,17 @@ from starlette.routing import Route
 
 from graph_nerve.core.changes import Status
 from graph_nerve.core.errors import GraphNerveError
-from graph_nerve.core.run import RunSummary
-from graph_nerve.runs.execution.reopening import find_question
 from graph_nerve.server.callers import Callers
 from graph_nerve.server.messages import Forbidden, Resume, classify
 from graph_nerve.server.runs_api import blocking_route
 from graph_nerve.server.submissions import Submissions
 from graph_nerve.server.web.forms import Form, list_fields, read_form, read_start
+from graph_nerve.server.web.inbox import Inbox, list_cards, read_inbox
 from graph_nerve.server.web.screens import Screens
 from graph_nerve.server.web.sessions import Session, Sessions
-from graph_nerve.store.stored_run import StoredRun
+from graph_nerve.store.database import RunIsHeld
 
-_RUNS_SHOWN, _WAITING_SHOWN = 50, 20
+_RUNS_SHOWN = 50
 _OWN_SCREEN = re.compile(r"(page|new)/\w[\w.-]*", re.ASCII)
 
 
@@ -64,6 +64,10 @@ class Pages:
             self._route("/new/{name}", "GET", self._show_form),
             self._route("/new/{name}", "POST", self._start),
         ]
+        screens = [route.path for route in self.routes if "GET" in (route.methods or ())]
+        self.routes += [
+            blocking_route(f"{path}/", "GET", _drop_last_slash) for path in screens if path != "/"
+        ]
 
     def _route(self, path: str, method: str, handle: Callable[[Visit], Response]) -> Route:
         def respond(request: Request, body: bytes) -> Response:
@@ -80,7 +84,10 @@ class Pages:
             except GraphNerveError as error:
                 back = screen if method == "POST" and _OWN_SCREEN.fullmatch(screen) else ""
                 context = {"root": _root_of(request), "session": session, "back": back}
-                return self._screens.show("refusal", classify(error)[0], error=error, **context)
+                refusal = self._screens.show("refusal", classify(error)[0], error=error, **context)
+                if isinstance(error, RunIsHeld):
+                    refusal.headers["retry-after"] = "1"
+                return refusal
 
         return blocking_route(path, method, respond)
 
@@ -110,18 +117,10 @@ class Pages:
         runs, cursor = self._runs.list_runs(
             caller, _RUNS_SHOWN, statuses, tasklet, query.get("cursor")
         )
-        paused, more = self._runs.list_runs(caller, _WAITING_SHOWN, ["paused"])
-        waiting = []
-        for listed in paused:
-            if not (listed.run.approvals or listed.run.question):
-                continue
-            with self._runs.open_run(caller, listed.run.run_id) as stored:
-                waiting.append((listed, _describe_waiting(stored, listed.run)))
         return self._screens.show(
             "home",
             runs=runs,
-            waiting=waiting,
-            has_more_waiting=bool(more),
+            inbox=read_inbox(self._runs, caller),
             older=cursor and urlencode({"status": status, "tasklet": tasklet, "cursor": cursor}),
             chosen={"status": status, "tasklet": tasklet},
             statuses=get_args(Status),
@@ -132,18 +131,21 @@ class Pages:
     def _show_run(self, visit: Visit) -> Response:
         with self._runs.open_run(visit.session.caller, visit.name) as stored:
             number, run = stored.last_event_number(), stored.summary()
-            version = f"{number}-{run.status}"
+            minute = int(time.time() // 60)  # The cards say how long they have waited.
+            version = f"{number}-{run.status}-{minute if run.status == 'paused' else ''}"
             if visit.request.headers.get("x-seen") == version:
                 return Response(status_code=204, headers={"cache-control": "no-store"})
             facts = {"version": version, "origin": stored.config().origin}
-            needs = _describe_waiting(stored, run)
-            return self._screens.show_run(stored, needs=needs, **facts, **visit.context)
+            inbox = Inbox(list_cards(stored, run), [])
+            return self._screens.show_run(stored, inbox=inbox, **facts, **visit.context)
 
     def _answer(self, visit: Visit) -> Response:
         form = visit.form
         approve = {"yes": True, "no": False}.get(form.get("approve", ""))
         body = Resume(approve=approve, call=form.get("call", ""), prompt=form.get("text"))
         self._runs.answer(visit.session.caller, visit.name, body, form.get("shown", ""))
+        if "x-in-place" in visit.request.headers:  # The page's script stays where it is.
+            return Response(status_code=204)
         return _go_to(visit.request, f"page/{quote(visit.name)}")
 
     def _cancel(self, visit: Visit) -> Response:
@@ -172,10 +174,9 @@ class Pages:
         return _go_to(visit.request, f"page/{accepted.run_id}")
 
 
-def _describe_waiting(stored: StoredRun, run: RunSummary) -> dict[str, Any]:
-    if run.status != "paused":
-        return {"calls": [], "question": None}
-    return {"calls": run.approvals, "question": find_question(stored, run)}
+def _drop_last_slash(request: Request, body: bytes) -> Response:
+    query = f"?{request.url.query}" if request.url.query else ""
+    return _go_to(request, quote(request.url.path.strip("/")) + query)
 
 
 def _root_of(request: Request) -> str:

@@ -1,6 +1,5 @@
 """Rendering the page's screens, in the report's style and with nothing from outside."""
 
-from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,6 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from starlette.responses import HTMLResponse, Response
 
-from graph_nerve.core.events import ApprovalRequested
 from graph_nerve.core.run import RunSummary
 from graph_nerve.report.page import read_asset, render, reveal_unprintable
 from graph_nerve.store.stored_run import StoredRun
@@ -16,6 +14,7 @@ from graph_nerve.store.tokens import digest_of
 from graph_nerve.views.text import format_cost, format_count
 
 _TEMPLATES = Path(__file__).parent / "templates"
+_IDIOMORPH = Path(__file__).parent / "vendor" / "idiomorph-0.8.0.min.js"
 
 
 class Screens:
@@ -24,6 +23,7 @@ class Screens:
     def __init__(self) -> None:
         styles = [read_asset("report.css"), read_asset(_TEMPLATES / "web.css")]
         scripts = [read_asset("report.js"), read_asset(_TEMPLATES / "live.js")]
+        scripts.append(read_asset(_IDIOMORPH))
         self._environment = Environment(
             loader=FileSystemLoader(_TEMPLATES),
             autoescape=True,
@@ -33,14 +33,16 @@ class Screens:
             lstrip_blocks=True,
         )
         self._environment.globals.update(
-            report_style=styles[0]["text"], web_style=styles[1]["text"], live=scripts[1]["text"]
+            report_style=styles[0]["text"],
+            web_style=styles[1]["text"],
+            live=scripts[1]["text"],
+            idiomorph=scripts[2]["text"],
         )
         self._environment.filters.update(
             dollars=format_cost,
             counted=format_count,
             digest=digest_of,
             subject=_describe_subject,
-            lines=_classify_lines,
             when=lambda time: datetime.fromtimestamp(time, UTC).strftime("%Y-%m-%d %H:%M UTC"),
         )
         style = " ".join(asset["hash"] for asset in styles)
@@ -68,12 +70,3 @@ def _describe_subject(run: RunSummary) -> str:
     if run.goal not in ("", run.tasklet):
         return run.goal
     return ", ".join(f"{name}: {value}" for name, value in run.variables.items())
-
-
-def _classify_lines(request: ApprovalRequested) -> Iterator[tuple[str, str]]:
-    """Yields every line that is to be approved, with its colour if it is in a diff."""
-    is_diff = False
-    for line in request.command.replace("\r\n", "\n").removesuffix("\n").split("\n"):
-        is_diff |= line.startswith("@@") and not request.runs_command
-        kinds = {"+": "added", "-": "removed", "@": "place"} if is_diff else {}
-        yield kinds.get(line[:1], "kept"), line

@@ -1,56 +1,192 @@
 "use strict";
-// Fetches the screen again, and swaps in the parts that have changed. Forms work without it.
+// Keeps a screen up to date, and sends answers without leaving it. Forms work without it.
+//
+// A card that is on the screen never moves, changes its size or goes, unless the reader asks.
+// New cards are added at the end, and one that no longer waits is only marked.
 (() => {
+  const LOCK_MS = 1000;
+  const PATIENCE_MS = 10000;
   const { parts, seconds } = document.currentScript.dataset;
-  const served = new Map(parts.split(", ").map((part) => [part, document.querySelector(part).outerHTML]));
   let { version } = document.currentScript.dataset;
+  const served = new Map();
+  const cards = document.getElementById("cards");
+  const sending = new Map(); // For each run, its latest answer that is on its way.
+  let latest = 0; // Counts refreshes and answers, so that a page from before either is ignored.
 
-  // A `details` has no id, so it is known by its place in the nearest element that has one.
-  function placeOf(details) {
-    const home = details.closest("[id]") ?? details.getRootNode();
-    return `${home.id} ${[...home.querySelectorAll("details")].indexOf(details)}`;
+  // What the reader has typed, chosen or unfolded is theirs, and not the server's.
+  const callbacks = {
+    beforeNodeMorphed(old, fresh) {
+      if (!(old instanceof Element)) return true;
+      if (old.matches("textarea, select, input:not([type=hidden])")) return old.name !== fresh.name;
+      return !(old.dataset.request && old.dataset.request === fresh.dataset.request);
+    },
+    beforeAttributeUpdated: (name) => name !== "open",
+  };
+
+  function showBanner(id) {
+    for (const banner of document.querySelectorAll(".banner")) banner.hidden = banner.id !== id;
   }
 
-  function swap(old, fresh) {
-    const opened = new Set([...old.querySelectorAll("details[open]")].map(placeOf));
-    const focused = old.contains(document.activeElement) && document.activeElement.id;
-    old.replaceWith(fresh);
-    for (const details of opened.size ? fresh.querySelectorAll("details") : []) {
-      details.open ||= opened.has(placeOf(details));
+  // A tap that was meant for what stood here a moment ago must not answer this card.
+  function lock(card) {
+    card.inert = true;
+    setTimeout(() => (card.inert = false), LOCK_MS);
+  }
+
+  // The states are "open", "sending", "answered" and "gone". The mark takes up no room.
+  function mark(card, state, text) {
+    card.dataset.state = state;
+    card.querySelector(".mark").textContent = text;
+    for (const button of card.querySelectorAll("button")) button.disabled = state !== "open";
+  }
+
+  const stateOf = (card) => card.dataset.state ?? "open";
+
+  function updateCards(fresh) {
+    const unseen = new Map([...fresh.children].map((card) => [card.id, card]));
+    const later = fresh.dataset.later.split(" ");
+    for (const card of cards.children) {
+      const current = unseen.get(card.id);
+      unseen.delete(card.id);
+      if (current) {
+        card.querySelector(".waited").textContent = current.querySelector(".waited").textContent;
+        if (["answered", "gone"].includes(stateOf(card))) mark(card, "open", "");
+      } else if (stateOf(card) === "open" && !later.includes(card.dataset.run)) {
+        mark(card, "gone", "No longer waits");
+      }
     }
-    for (const { id, value, checked } of old.querySelectorAll("input[id], textarea[id]")) {
-      Object.assign(document.getElementById(id) ?? {}, { value, checked });
-    }
-    if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
-    // A tap that was meant for the old call must not approve the one that took its place.
-    for (const { form } of fresh.querySelectorAll("button[name=approve][value=yes]")) {
-      form.inert = true;
-      setTimeout(() => (form.inert = false), 1000);
+    for (const card of unseen.values()) {
+      cards.append(card);
+      lock(card);
     }
   }
 
-  async function refresh() {
-    const response = await fetch(location.href, { headers: { "x-seen": version ?? "" } });
-    if (response.redirected || response.status === 404) return location.reload();
-    if (!response.ok) throw new Error(response.statusText);
-    if (response.status === 204) return;
-    const page = new DOMParser().parseFromString(await response.text(), "text/html");
-    ({ version } = page.getElementById("live").dataset);
-    for (const [part, html] of served) {
+  function update(page) {
+    // A page that got shorter would pull the cards down, if it is scrolled to its end.
+    document.body.style.minHeight = `${document.body.offsetHeight}px`;
+    const first = cards?.firstElementChild;
+    const top = first?.getBoundingClientRect().top;
+    const drift = () => (first ? first.getBoundingClientRect().top - top : 0);
+    const wasInSight = cards?.getBoundingClientRect().bottom > 0;
+    for (const part of parts ? parts.split(", ") : []) {
       const fresh = page.querySelector(part);
-      if (fresh.outerHTML === html) continue;
+      if (fresh.outerHTML === served.get(part)) continue;
       served.set(part, fresh.outerHTML);
-      swap(document.querySelector(part), fresh);
+      Idiomorph.morph(document.querySelector(part), fresh, { callbacks });
     }
+    if (cards) updateCards(page.getElementById("cards"));
+    if (wasInSight && drift()) scrollBy(0, drift());
+    if (wasInSight && Math.abs(drift()) > 1) [...cards.children].forEach(lock);
     document.dispatchEvent(new Event("refreshed"));
   }
 
-  async function poll() {
-    if (!document.hidden) {
-      document.getElementById("offline").hidden = await refresh().then(() => true, () => false);
+  // Returns whether the server can be reached, and still knows this browser.
+  async function refresh() {
+    const number = ++latest;
+    let response, text;
+    try {
+      const signal = AbortSignal.timeout(PATIENCE_MS);
+      response = await fetch(location.href, { headers: { "x-seen": version ?? "" }, signal });
+      text = await response.text();
+    } catch {
+      showBanner("offline");
+      return false;
     }
-    setTimeout(poll, seconds * 1000);
+    if (response.redirected || !response.ok) {
+      const trouble = response.status === 404 ? "removed" : "offline";
+      showBanner(response.redirected ? "signed-out" : trouble);
+      version = undefined; // A new sign-in has a new key for the forms, so fetch the whole page.
+      return false;
+    }
+    showBanner(null);
+    if (response.status === 204) return true;
+    const page = new DOMParser().parseFromString(text, "text/html");
+    const key = page.querySelector("[name=form_key]").value;
+    for (const field of document.querySelectorAll("[name=form_key]")) field.value = key;
+    if (number === latest) {
+      ({ version } = page.getElementById("live").dataset);
+      update(page);
+    }
+    return true;
   }
 
-  setTimeout(poll, seconds * 1000);
+  async function post(form, fields) {
+    fields.set("form_key", form.elements.form_key.value);
+    const signal = AbortSignal.timeout(6 * PATIENCE_MS);
+    return fetch(form.action, { method: "POST", body: fields, headers: { "x-in-place": "1" }, signal });
+  }
+
+  async function sendAnswer(card, form, fields) {
+    let response = await post(form, fields);
+    if (response.status === 403) { // The form's key may be from before a new sign-in.
+      version = undefined;
+      if (await refresh()) response = await post(form, fields);
+    }
+    while (response.headers.has("retry-after")) {
+      mark(card, "sending", "The run is busy. Keep this page open, and your answer follows.");
+      await new Promise((resume) => setTimeout(resume, 1000));
+      response = await post(form, fields);
+    }
+    if (response.redirected) {
+      showBanner("signed-out");
+      mark(card, "open", "Not sent: sign in again");
+    } else if (response.ok) {
+      mark(card, "answered", form.dataset.mark);
+    } else {
+      const page = new DOMParser().parseFromString(await response.text(), "text/html");
+      const cause = page.querySelector("[role=alert]")?.textContent ?? response.statusText;
+      mark(card, response.status === 409 ? "gone" : "open", `Not used: ${cause}`);
+    }
+  }
+
+  function answer(card, form, button) {
+    if (stateOf(card) !== "open") return;
+    const fields = new URLSearchParams(new FormData(form, button));
+    const { run } = card.dataset;
+    mark(card, "sending", "Sending…");
+    const sent = Promise.resolve(sending.get(run))
+      .then(() => sendAnswer(card, form, fields))
+      .catch(() => mark(card, "open", "The server didn't reply, so this may not have arrived"))
+      .then(() => latest++);
+    sending.set(run, sent);
+  }
+
+  // Any other form leaves the screen, so first make sure that it will be taken.
+  let checked;
+  document.addEventListener("submit", async (event) => {
+    const { target: form, submitter } = event;
+    if (event.defaultPrevented || form.method !== "post" || form === checked) return;
+    if (form.closest("nav")) return;
+    event.preventDefault();
+    const card = form.closest(".waits");
+    if (card) return answer(card, form, submitter);
+    version = undefined;
+    if (!(await refresh())) return;
+    checked = form;
+    form.requestSubmit(submitter);
+    checked = undefined;
+  });
+
+  document.getElementById("clear")?.addEventListener("click", () => {
+    for (const card of [...cards.children]) {
+      if (["answered", "gone"].includes(stateOf(card))) card.remove();
+      else lock(card);
+    }
+    document.body.style.minHeight = "";
+  });
+
+  addEventListener("beforeunload", (event) => {
+    if (cards?.querySelector("[data-state=sending]")) event.preventDefault();
+  });
+
+  async function poll() {
+    try {
+      if (!document.hidden) await refresh();
+    } finally {
+      setTimeout(poll, seconds * 1000);
+    }
+  }
+
+  if (seconds) setTimeout(poll, seconds * 1000);
+  document.addEventListener("visibilitychange", () => document.hidden || refresh());
 })();

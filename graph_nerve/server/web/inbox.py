@@ -1,0 +1,108 @@
+"""The inbox: a card for each call that waits, oldest first."""
+
+import sys
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from graph_nerve.core.events import ApprovalRequested
+from graph_nerve.core.run import UNDER_WAY, RunSummary
+from graph_nerve.runs.execution.waiting import Asked, find_waiting
+from graph_nerve.server.callers import Caller
+from graph_nerve.server.messages import UnknownRun
+from graph_nerve.server.submissions import Submissions
+from graph_nerve.store.stored_run import StoredRun
+from graph_nerve.store.tokens import digest_of
+from graph_nerve.views.text import format_count
+
+_RUNS_SHOWN = 100
+_LINES_SHOWN = 12
+_DIFF_MARKS = {"+": "added", "-": "removed", "@": "place"}
+Line = tuple[str, str]
+"""The class that colours a line, and its text."""
+
+
+class Folded(NamedTuple):
+    """What is to be approved. Only the middle of a long diff is folded, and never a command."""
+
+    head: list[Line]
+    middle: list[Line]
+    tail: list[Line]
+
+
+@dataclass(frozen=True)
+class Card:
+    """A call that waits, with what a person needs to answer it."""
+
+    run: RunSummary
+    asked: Asked
+    since: float
+    started_by: str | None
+    folder: Path | None
+    """None if it runs in a worker's copy."""
+
+    @property
+    def id(self) -> str:
+        """Changes with what is asked, so a card on the page never comes to mean something else."""
+        asked = self.asked
+        text = asked.command if isinstance(asked, ApprovalRequested) else asked.question
+        return "card-" + digest_of(f"{self.run.run_id} {asked.key} {text}")[:20]
+
+    @property
+    def waited(self) -> str:
+        seconds = time.time() - self.since
+        for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
+            if seconds >= length:
+                return format_count(int(seconds // length), unit)
+        return "under a minute"
+
+    @property
+    def lines(self) -> Folded:
+        assert isinstance(self.asked, ApprovalRequested)
+        lines = []
+        is_diff = False
+        end_of_diff = 0  # A warning may follow the diff, and must stay in sight.
+        for text in self.asked.command.replace("\r\n", "\n").removesuffix("\n").split("\n"):
+            is_diff |= text.startswith("@@") and not self.asked.runs_command
+            kind = _DIFF_MARKS.get(text[:1], "kept") if is_diff else "kept"
+            lines.append((kind, text))
+            if kind != "kept":
+                end_of_diff = len(lines)
+        if end_of_diff <= 2 * _LINES_SHOWN:
+            return Folded(lines, [], [])
+        return Folded(lines[:_LINES_SHOWN], lines[_LINES_SHOWN:end_of_diff], lines[end_of_diff:])
+
+
+class Inbox(NamedTuple):
+    """The cards on a screen."""
+
+    cards: list[Card]
+    later_runs: list[str]
+    """The ids of the runs that wait too, and get their cards as older ones are answered."""
+
+
+def read_inbox(submissions: Submissions, caller: Caller) -> Inbox:
+    found, _ = submissions.list_runs(caller, sys.maxsize - 1, ["paused", *UNDER_WAY])
+    runs = [listed.run for listed in found]
+    paused = [run for run in runs if run.status == "paused" and (run.approvals or run.question)]
+    paused.sort(key=lambda run: min((call.time for call in run.approvals), default=run.started))
+    # A run that is doing one of its parallel calls still waits for the others.
+    busy = [run for run in runs if run.status in UNDER_WAY and run.steps]
+    cards = []
+    for run in [*paused[:_RUNS_SHOWN], *busy]:
+        with suppress(UnknownRun), submissions.open_run(caller, run.run_id) as stored:
+            cards += list_cards(stored, run)
+    cards.sort(key=lambda card: card.since)
+    return Inbox(cards, [run.run_id for run in paused[_RUNS_SHOWN:]])
+
+
+def list_cards(stored: StoredRun, run: RunSummary) -> list[Card]:
+    calls = find_waiting(stored, run)
+    if not calls:
+        return []
+    config = stored.config()
+    started_by = config.origin.by if config.origin else None
+    folder = None if config.queue else config.working_folder
+    return [Card(run, call.asked, call.since, started_by, folder) for call in calls]
