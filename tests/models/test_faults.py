@@ -183,9 +183,10 @@ def test_a_malformed_call_as_an_http_error_is_an_invalid_reply(play, server, sch
 )
 def test_a_context_overflow_is_retried_with_a_shorter_request(play, server, scheme, fault):
     steps = [{"echo": f"{number} " + "word " * 300} for number in range(4)]
-    played = play(scheme, *steps, fault, DONE)
+    played = play(scheme, *steps, fault, "Some notes.", DONE)
     assert (played.run.status, played.run.steps) == ("complete", 5)
-    refused, shorter = server.requests[-2:]
+    refused, for_notes, shorter = server.requests[-3:]
+    assert len(str(for_notes.body)) < len(str(refused.body))
     assert len(shorter.text) < len(refused.text) * 0.75
     assert shorter.messages[1]["content"] == "Do it."
     assert shorter.last.startswith("3 word")
@@ -219,7 +220,7 @@ def test_geminis_retry_delay_is_read_from_the_error_body(play):
 
 
 def test_a_reply_to_a_prompt_that_the_server_silently_cut_is_not_acted_on(space, play):
-    space.tasklet(action("echo", payload="text"), prompt="word " * 3000)
+    space.tasklet(action("echo", payload="text"), system_prompt="word " * 3000)
     choice = {"message": {"content": "<echo>blind</echo>"}, "finish_reason": "stop"}
     played = play("http", Raw(200, {"choices": [choice], "usage": {"prompt_tokens": 2048}}))
     assert (played.run.status, played.outputs) == ("failed", [])
