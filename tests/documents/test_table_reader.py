@@ -65,7 +65,7 @@ def read(space, book=None):
         ("word,n\na,1\nb,2,3\nc,4\n", ["a", None, "c"], "rows.csv:3: row 3 has more cells"),
         ('word,n\n"a"b,1\nc,2\n', [None, "c"], "check its quotes"),
         ('word,n\na,1\n"b,2\nc,3\n', [], "row 3 is not CSV"),
-        ("n,word\n1,5\nTotal,5\n", ["5", "5"], "rows.csv:3: this looks like a total"),
+        ("n,word\n1,5\nTotal,6\n", ["5", "6"], "rows.csv:3: this looks like a total"),
     ],
 )
 def test_no_row_is_lost_or_changed_in_silence(space, text, words, said):

@@ -51,7 +51,7 @@ TOTAL, NOTE, RULE = "a total", "a note below the table", "a line of dashes or a 
         (PAID + ",,$245.50\nPrepared by Dee\n", {5: TOTAL, 6: NOTE}),
         ("name;amount\nAda;1.200,50 €\nBo;80,00 €\nCy;-5,00 €\nSumme;1.275,50 €\n", {5: TOTAL}),
         (
-            PAID + "Red,,245.5\nDee,X4,10\nEd,X5,11.25\nBlue,,21.25\nAll,,266.75\n",
+            PAID + "Red total,,245.5\nDee,X4,10\nEd,X5,11.25\nBlue total,,21.25\nAll,,266.75\n",
             dict.fromkeys((5, 8, 9), TOTAL),
         ),
         (PAID + "name,iban,amount\nDee,X4,1\n", {5: "a repeated header"}),
@@ -61,7 +61,19 @@ TOTAL, NOTE, RULE = "a total", "a note below the table", "a line of dashes or a 
         (PAID + "\nAll amounts are before tax\nAsk Dee\n", {6: NOTE, 7: NOTE}),
         ("id,name\n1,Ada\n2,Bo\nExported today\n", {4: NOTE}),
         ("team,name\nred,Ada\n\nSee Dee\n", {4: NOTE}),
+        ("name,amount\nAda,100\nBo,200\nTotal,300\n", {4: TOTAL}),
+        ("name,amount\nAda,1\nBo,2\nYhteensä:,3\n", {4: TOTAL}),
+        ("name,amount\nAda,100\nTotal (EUR),100\n", {3: TOTAL}),
+        ("name,iban,amount\nAda,X1,100\nBo,X2,200\nGesamt,2,300\n", {4: TOTAL}),
+        ("name,n,amount\nAda,7,100\nBo,9,200\nTotal général,2 rows,300\n", {4: TOTAL}),
+        ("name,amount\nAda,10\nBo,20\nSub-total,30\nCy,5\n合 计,35\n", {4: TOTAL, 6: TOTAL}),
+        (PAID + "Red,,245.5\nDee,X4,10\nTotal,,255.5\n", {7: TOTAL}),
         # Ordinary rows.
+        (PAID + "Dee,,245.50\n", {}),
+        (PAID + "Cy,,245.50\n", {}),
+        (PAID + ",X4,245.50\n", {}),
+        ("name,note,amount\nAda,a,10\nBo,b,20\nCy,c,30\nDee,,60\n", {}),
+        ("id,refund,amount\n1,partial,50\n2,total,50\n3,total,20\n", {}),
         ("name,amount\nAda,10\nBo,20\nCy,30\n", {}),
         ("name,amount\nAda,10\nBo,20\nCy,30\nDee,60\n", {}),
         ("name,iban,amount\nAda,X1,10\nBo,X2,20\nCy,,30\n", {}),
@@ -83,7 +95,7 @@ def test_random_rows_with_blank_cells_are_all_data(space):
     for _ in range(300):
         lines = ["id,name,amount"]
         for number in range(1, chance.randint(2, 8)):
-            name = chance.choice(["Ada", "Bo", "Total", ""])
+            name = chance.choice(["Ada", "Bo", "Total Oil", ""])
             lines.append(f"{number},{name},{chance.choice([10, 20, 30, 60, ''])}")
         assert skips(space, "\n".join(lines)) == {}, lines
 

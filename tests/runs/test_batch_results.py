@@ -134,3 +134,12 @@ def test_a_messy_workbook_is_killed_half_way_and_comes_out_typed(space):
     assert {tuple(map(row.get, names)) for row in table} == {
         ("complete", "00501", -12.5, True, datetime(2026, 3, 1), None)
     }
+
+
+def test_a_text_that_is_wider_than_its_column_is_wrapped(space):
+    space.tasklet(using=["task"], prompt="Greet $NAME")
+    space.write("rows.csv", f"name\nAda\n{'a long name ' * 10}\n")
+    script = space.script({"task_complete": "hi"})
+    space.cli("run", "task.yml", "-G", script, "--each", "rows.csv", "-o", "out.xlsx")
+    sheet = openpyxl.load_workbook(space.folder / "out.xlsx").active
+    assert [bool(sheet[cell].alignment.wrap_text) for cell in ("A2", "A3")] == [False, True]

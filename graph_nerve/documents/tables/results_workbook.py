@@ -8,7 +8,7 @@ from typing import IO, Any
 
 from openpyxl import Workbook
 from openpyxl.cell import WriteOnlyCell
-from openpyxl.styles import Font, PatternFill
+from openpyxl.styles import Alignment, Font, PatternFill
 from openpyxl.utils import get_column_letter
 
 from graph_nerve.core.number import Number
@@ -20,6 +20,8 @@ _RED = PatternFill("solid", fgColor="FFC7CE")
 _MAX_CELL = 32_767
 _CODE = re.compile(r"0\d+")  # Such as a postal code, which as a number would lose its zeros.
 _PART = 4000  # It fits a cell even if every character needs an escape.
+_MAX_WIDTH = 60
+_MAX_WRAPPED = 1000  # A longer text would make its row fill the screen.
 # What XML can't hold or would change, and text that would read as the format's escape for that.
 _NEEDS_ESCAPE = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
 
@@ -68,7 +70,9 @@ def _lay_out(sheet: Any, rows: list[Sequence[object]]) -> None:
     for number, column in enumerate(zip(*rows, strict=True), 1):
         longest = max(len(str(value)) for value in column)
         # A later date in a narrower column would show as ###.
-        sheet.column_dimensions[get_column_letter(number)].width = min(max(longest + 3, 12), 60)
+        sheet.column_dimensions[get_column_letter(number)].width = min(
+            max(longest + 3, 12), _MAX_WIDTH
+        )
 
 
 def _is_exact(value: object) -> bool:
@@ -104,6 +108,8 @@ def _format_cell(sheet: Any, value: float, code: str) -> Any:
 def _text_cell(sheet: Any, text: str) -> Any:
     cell = WriteOnlyCell(sheet, _escape(str(text)))
     cell.data_type = "s"  # Else `=1+1` is a formula, and `#N/A` an error.
+    if _MAX_WIDTH < len(text) <= _MAX_WRAPPED:
+        cell.alignment = Alignment(wrap_text=True)
     return cell
 
 

@@ -13,7 +13,7 @@ from graph_nerve.core.errors import TaskletError, UnreadableFile
 from graph_nerve.core.number import Number
 from graph_nerve.core.text import as_text, did_you_mean, make_encodable, shorten
 from graph_nerve.documents.tables.cells import Damaged, Unsaved, column_name
-from graph_nerve.documents.tables.headers import find_column, match_columns, normalise_name
+from graph_nerve.documents.tables.headers import find_column, match_columns
 from graph_nerve.documents.tables.shape import RULE, is_rule, judge_rows
 from graph_nerve.documents.tables.sheet import (
     HEADER_WITHIN,
@@ -25,6 +25,7 @@ from graph_nerve.documents.tables.sheet import (
     read_lines,
     read_sheet,
 )
+from graph_nerve.documents.tables.total_words import is_total_word
 from graph_nerve.documents.tables.workbook import WORKBOOKS, open_workbook
 from graph_nerve.spec.document import Place
 
@@ -37,7 +38,6 @@ _TOO_LONG = f"it has more than {MAX_ROWS:,} rows: split it"
 _MAX_NEW_COLUMNS = 50  # That one row may add to a table.
 _MAX_COLUMNS = 500
 _OTHER_CELLS = "other cells"
-_SUMS = ("total", "totals", "grand total", "sum")
 _MAX_NOTES = 10
 
 
@@ -174,8 +174,8 @@ def variable_rows(
             warnings.append(
                 f"{file}: {_describe_skipped(skipped)}. A batch runs them with --all-rows"
             )
-        words = {normalise_name(as_text(cell)).rstrip(":") for cell in row.cells.values()}
-        if not row.skip and not all_rows and words.intersection(_SUMS):
+        has_label = any(is_total_word(as_text(cell)) for cell in row.cells.values())
+        if has_label and not row.skip and not all_rows:
             warnings.append(f"{file}:{row.number}: this looks like a total, and is run as a row")
         spool.seek(0)
         for _ in range(count):

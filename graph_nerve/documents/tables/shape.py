@@ -1,4 +1,4 @@
-"""Which rows of a table are no data, such as a total or a note. No word is read, only the shape."""
+"""Which rows of a table are no data, such as a total or a note."""
 
 import re
 from collections import Counter, defaultdict, deque
@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from graph_nerve.core.number import Number
 from graph_nerve.documents.tables.sheet import TOTAL, Malformed, NotData, Record, Records, Sheet
+from graph_nerve.documents.tables.total_words import has_total_word, is_total_word
 
 RULE = "a line of dashes or a fence"
 _RULE = re.compile(r"[-=_*~:+|\s\u2010-\u2015\u2500-\u257f]*|\s*(```+|~~~+)\w*\s*")
@@ -86,8 +87,8 @@ def judge_rows(
             shape.has_ended = True
     for record, reason in waiting:
         yield record, reason or "a note below the table"
-    if shape.doubtful_total:
-        notes.append(f"row {shape.doubtful_total} may be a total, and is read as a row")
+    for number in shape.doubtful_totals:
+        notes.append(f"row {number} may be a total, and is read as a row")
 
 
 def _read_lines(records: Records, last_number: int) -> Iterator[_Line]:
@@ -131,11 +132,12 @@ class _Shape:
         self._longest: Counter[int] = Counter()
         self._has_gaps = False
         self._whole = _Sums()
+        self._sure = _Sums()  # Without the rows that may be subtotals.
         self._group = _Sums()  # Since the last total.
         self._total_layout: set[int] = set()  # The cells that the last total filled.
         self.has_ended = False
         """Whether a total, a line or a note has come since the last row of data."""
-        self.doubtful_total: int | None = None
+        self.doubtful_totals: list[int] = []
 
     def add_data(self, line: _Line) -> None:
         if self._last:
@@ -150,6 +152,8 @@ class _Shape:
                 self._longest[position] = len(text)
         self._whole.add(line.numbers)
         self._group.add(line.numbers)
+        if line.record.number not in self.doubtful_totals[-1:]:
+            self._sure.add(line.numbers)
         self._last = line
         self.has_ended = False
 
@@ -165,7 +169,7 @@ class _Shape:
             return "a repeated header"
         if not self._last:
             return "a row of units" if self._is_units(line, ahead) else None
-        if self._is_total(line, ahead):
+        if self._is_labelled_total(line) or self._has_shape_of_total(line, ahead):
             self._group = _Sums()
             self._total_layout = set(line.texts)
             return TOTAL
@@ -203,10 +207,37 @@ class _Shape:
             for position, text in line.texts.items()
         )
 
-    def _is_total(self, line: _Line, ahead: Sequence[_Line]) -> bool:
+    def _count_terms(self, numbers: dict[int, float]) -> int:
+        return max(sums.count_terms(numbers) for sums in (self._group, self._whole, self._sure))
+
+    def _is_labelled_total(self, line: _Line) -> bool:
+        """Tells a row with a word for a total and a column's sum, whatever else it holds."""
+        assert self._last
+        for position, number in line.numbers.items():
+            terms = self._count_terms({position: number})
+            if not terms:
+                continue
+            counts_on = self._last.numbers.get(position) == number - 1
+            for label, text in line.texts.items():
+                is_row_number = counts_on and position < label
+                # Two equal amounts are common, and `total` may be a kind of refund.
+                is_sum = terms > 1 or label == min(line.texts)
+                if is_sum and not is_row_number and is_total_word(text):
+                    return True
+        return False
+
+    def _has_name(self, line: _Line, labels: list[int]) -> bool:
+        """Whether the row is called something, as rows of data are, and not a total."""
+        if self._is_apart(line) or any(map(has_total_word, line.texts.values())):
+            return False
+        return bool(self._has_text.intersection(labels)) or (
+            min(self._has_text, default=None) in line.texts.keys() - line.numbers.keys()
+        )
+
+    def _has_shape_of_total(self, line: _Line, ahead: Sequence[_Line]) -> bool:
         """Tells a row of sums. As 10, 20, 30 is common, it takes more signs than the sum."""
         assert self._last
-        terms = max(self._group.count_terms(line.numbers), self._whole.count_terms(line.numbers))
+        terms = self._count_terms(line.numbers)
         if terms < 2:
             return False
         labels = [
@@ -232,7 +263,8 @@ class _Shape:
         )
         other_signs = [is_last, terms > 2, terms > 3, digits > 2, len(line.numbers) > 1]
         other_signs.append(bool(breaks) and self._total_layout == set(line.texts))
-        if min(breaks, 2) + sum(other_signs) >= _SIGNS_OF_A_TOTAL:
+        signs = min(breaks, 2) + sum(other_signs)
+        if signs >= _SIGNS_OF_A_TOTAL and not self._has_name(line, labels):
             return True
-        self.doubtful_total = line.record.number
+        self.doubtful_totals.append(line.record.number)
         return False
