@@ -1,4 +1,7 @@
-"""Times the page's list of runs, with 100 runs in the store and with 10,000."""
+"""Times the page's list and its search, with 100 runs in the store and with 10,000.
+
+With the address of an empty PostgreSQL database as its argument, it uses that.
+"""
 
 import os
 import re
@@ -14,16 +17,22 @@ import httpx
 from graph_nerve.store.runs import open_store
 
 TASKLET = "{name: t, system_prompt: Help., prompt: Go., using: [task], generator: replay://s.yml}"
-COLUMNS = "recipe, summary, status, tasklet, server, started_by, owner, is_notified"
+COLUMNS = "recipe, summary, status, tasklet, server, started_by, owner, is_notified, cost"
+EVENTS = "INSERT INTO events (run_id, type, key, body, words)"
+EVENTS += " SELECT ?, type, key, body, words || ? FROM events WHERE run_id = ?"
+QUERIES = {"list": ("", 50), "common word": ("done", 50), "rare word": ("ticket-77-", 1)}
 
 
 def copy_run(run_id, numbers):
-    """Copies a finished run's row. A list reads nothing else of it."""
+    """Copies a finished run's row and events, with a word of its own."""
     sql = f"INSERT INTO runs (id, created, {COLUMNS}) SELECT ?, ?, {COLUMNS} FROM runs WHERE id = ?"
     with open_store() as store, store.database.transaction():
         store.database.execute("UPDATE runs SET is_notified = 1")
         for number in numbers:
             store.database.execute(sql, [f"copy-{number}", number, run_id])
+            store.database.execute(EVENTS, [f"copy-{number}", f" ticket-{number}-", run_id])
+        if sys.argv[1:]:  # PostgreSQL does so by itself, but only after a minute.
+            store.database.execute("ANALYZE")
 
 
 def measure(folder):
@@ -39,12 +48,13 @@ def measure(folder):
             browser.get(f"/runs/{run_id}/events")
             for numbers in (range(1, 100), range(100, 10_000)):
                 copy_run(run_id, numbers)
-                times = []
-                for _ in range(30):
-                    began = time.perf_counter()
-                    assert browser.get("/").text.count("<li>") == 50
-                    times.append(time.perf_counter() - began)
-                print(f"{numbers.stop} runs: {statistics.median(times) * 1000:.0f} ms")
+                for name, (words, count) in QUERIES.items():
+                    times = []
+                    for _ in range(30):
+                        began = time.perf_counter()
+                        assert browser.get("/", params={"q": words}).text.count("<li>") == count
+                        times.append(time.perf_counter() - began)
+                    print(f"{numbers.stop} runs, {name}: {statistics.median(times) * 1000:.0f} ms")
         finally:
             server.terminate()
 
@@ -53,4 +63,6 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as home:
         os.environ["GRAPH_NERVE_HOME"] = home
         os.environ.pop("GRAPH_NERVE_DB", None)
+        if sys.argv[1:]:
+            os.environ["GRAPH_NERVE_DB"] = sys.argv[1]
         measure(Path(home))

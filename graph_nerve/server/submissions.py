@@ -3,9 +3,10 @@
 A request is stored as a queued run before it is answered, so a crash loses none that was accepted.
 """
 
+import hashlib
 import json
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -18,6 +19,7 @@ from graph_nerve.core.errors import UsageError
 from graph_nerve.core.run import UNDER_WAY, RunSummary
 from graph_nerve.core.secrets import Mask
 from graph_nerve.machine.threads import POLL_SECONDS
+from graph_nerve.runs.execution.attach import read_attachments, save_attachments
 from graph_nerve.runs.execution.execution import first_event
 from graph_nerve.runs.execution.reopening import Reply, config_to_resume, refuse_stale, reopen
 from graph_nerve.runs.execution.waiting import find_waiting
@@ -34,7 +36,7 @@ from graph_nerve.server.messages import (
     Start,
     UnknownRun,
 )
-from graph_nerve.server.served import PROMPT
+from graph_nerve.server.served import PROMPT, ServedTasklet, TaskRequest
 from graph_nerve.server.service import Service
 from graph_nerve.server.site import Site
 from graph_nerve.store.database import RunIsHeld
@@ -43,6 +45,8 @@ from graph_nerve.store.runs import Store, open_store
 from graph_nerve.store.stored_run import StoredRun
 from graph_nerve.store.tokens import digest_of
 
+Uploaded = Sequence[tuple[str, bytes]]
+"""Files, each a name with its content."""
 _HOOK_SECONDS = 30
 _TURN_SECONDS = 5
 
@@ -69,6 +73,16 @@ class Submissions:
                 raise UnknownRun(f"there is no run '{run_id[:100]}' that {caller.name} may see")
             yield stored
 
+    def select(self, caller: Caller, tasklet: str | None = None) -> Selection:
+        """Returns the runs that the caller may see, of one tasklet if it is named."""
+        selection = self._visible_to(caller)
+        if not tasklet:
+            return selection
+        served = self.service.tasklets.get(tasklet)
+        name = served.tasklet.name if served else tasklet
+        is_visible = selection.tasklets is None or name in selection.tasklets
+        return replace(selection, tasklets=[name] if is_visible else [])
+
     def list_runs(
         self,
         caller: Caller,
@@ -78,37 +92,50 @@ class Submissions:
         cursor: str | None = None,
     ) -> tuple[list[Listed], str | None]:
         """Returns some runs, and the cursor for the rest if there are more."""
-        selection = self._visible_to(caller)
-        if tasklet:
-            served = self.service.tasklets.get(tasklet)
-            name = served.tasklet.name if served else tasklet
-            is_visible = selection.tasklets is None or name in selection.tasklets
-            selection = replace(selection, tasklets=[name] if is_visible else [])
+        selection = self.select(caller, tasklet)
         with open_store(self.service.options.store) as store:
             found = list(islice(selection.list_runs(store.database, statuses, cursor), limit + 1))
         if len(found) <= limit:
             return found, None
         return found[:limit], found[limit - 1].cursor
 
-    def start(self, caller: Caller, body: Start, key: str | None) -> Accepted:
+    def start(
+        self, caller: Caller, body: Start, key: str | None, attach: Uploaded = ()
+    ) -> Accepted:
         """Stores a run. Its id comes from the idempotency `key`, so a repeat finds the same run."""
         request = digest_of(json.dumps(body.model_dump(), sort_keys=True))
+        for name, data in attach:
+            request = digest_of(f"{request} {name} {hashlib.sha256(data).hexdigest()}")
         scoped = json.dumps([self.site.name, caller.name, key])
         run_id = digest_of(scoped)[:20] if key else new_run_id()
         with open_store(self.service.options.store) as store:
             stored = StoredRun(store.database, run_id)
             if not (key and stored.exists()):
-                with self.service.admission():
-                    self._create(store, stored, self._configure(caller, body, request))
+                served = self.service.find(body.tasklet)
+                prompt = {PROMPT: body.prompt} if body.prompt else {}
+                task = replace(served.read_task(body.inputs | prompt), caller=caller)
+                self.queue_run(stored, served, task, attach, request)
             config = stored.config()
         if not config.origin or config.origin.request != request:
             raise KeyReused("this Idempotency-Key came with another request: use a new key")
         return Accepted(run_id=run_id, page=config.page_of(run_id))
 
-    def _configure(self, caller: Caller, body: Start, request: str) -> RunConfig:
-        served = self.service.find(body.tasklet)
-        task = served.read_task(body.inputs | ({PROMPT: body.prompt} if body.prompt else {}))
-        config = self.service.configure(served, replace(task, caller=caller))
+    def queue_run(
+        self,
+        stored: StoredRun,
+        served: ServedTasklet,
+        task: TaskRequest,
+        attach: Uploaded,
+        request: str | None = None,
+    ) -> None:
+        """Stores a run, which goes on in its turn. Raises `Busy` if too many wait."""
+        with self.service.admission():
+            self._create(stored, self._configure(served, task, attach, request), attach)
+
+    def _configure(
+        self, served: ServedTasklet, task: TaskRequest, attach: Uploaded, request: str | None
+    ) -> RunConfig:
+        config = self.service.configure(served, task, attach)
         hidden = {name.lower() for name in task.inputs} & {name.lower() for name in config.secrets}
         if hidden:
             raise UsageError(
@@ -116,18 +143,21 @@ class Submissions:
                 "that outlives its request: set it on the server"
             )
         assert config.origin
-        update = {"owner": caller.name, "request": request, "outlives_request": True}
+        update = {"owner": task.caller.name, "request": request, "outlives_request": True}
         return config.model_copy(update={"origin": config.origin.model_copy(update=update)})
 
-    def _create(self, store: Store, stored: StoredRun, config: RunConfig) -> None:
+    def _create(self, stored: StoredRun, config: RunConfig, attach: Uploaded) -> None:
         try:
             if self.service.queue:
                 from graph_nerve.runs.queue.submit import submit
 
-                [_] = submit({stored.id: config}, (), self.service.queue, lambda note: None)
+                [_] = submit({stored.id: config}, attach, self.service.queue, lambda note: None)
                 return
+            files = read_attachments(attach, self._mask(config))
+            config = config.model_copy(update={"attachments": list(files)})
             started = mask_event(first_event(config, config.generator or ""), self._mask(config))
-            with store.reserve(stored.id):
+            with Store(stored.database).reserve(stored.id):
+                save_attachments(files, stored)
                 stored.create(config, [started, events.RunQueued(queue=self.site.name)])
             self.background.take(stored.id)
         except UsageError:

@@ -21,7 +21,7 @@ from mcp.server.stdio import stdio_server
 from mcp.server.transport_security import RequestBodyLimitMiddleware, TransportSecuritySettings
 from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Router
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from graph_nerve.core.errors import SetupError, UsageError
 from graph_nerve.models.keys import SERVE_TOKEN
@@ -34,6 +34,7 @@ from graph_nerve.server.runs_api import RunsApi
 from graph_nerve.server.service import Service
 from graph_nerve.server.site import Site, url_of
 from graph_nerve.server.submissions import Submissions
+from graph_nerve.server.uploads import MAX_UPLOAD_BYTES
 from graph_nerve.server.web.pages import Pages
 
 MAX_BODY_BYTES = 4_000_000
@@ -107,7 +108,7 @@ async def serve_http(service: Service, grace: float, address: Address) -> None:
         custom_starlette_routes=routes,
     )
     origins = [origin.lower().rstrip("/") for origin in address.origins]
-    app = RequestBodyLimitMiddleware(app, MAX_BODY_BYTES)
+    app = _limit_bodies(app)
     app = CORSMiddleware(app, origins, ["*"], ["*"], expose_headers=["mcp-session-id"])
     hosts = [name.lower() for name in (host, site.host, *address.hosts)]
     app = Guard(app, callers, hosts, [site.origin, *origins], pages)
@@ -130,9 +131,21 @@ async def serve_ui(service: Service, grace: float, port: int) -> None:
     submissions = Submissions(service, service.site)
     callers = Callers(service.options.store, "", takes_named=False)
     pages = Pages(submissions, callers).routes
-    app = Guard(RequestBodyLimitMiddleware(Router(pages), MAX_BODY_BYTES), callers, (), (), pages)
+    app = Guard(_limit_bodies(Router(pages)), callers, (), (), pages)
     service.log(f"the page is at {url}/sign-in?token={callers.own_token}")
     await _serve_app(app, listener, submissions, grace)
+
+
+def _limit_bodies(app: ASGIApp) -> ASGIApp:
+    """Only the form that starts a run takes files."""
+    usual = RequestBodyLimitMiddleware(app, MAX_BODY_BYTES)
+    with_files = RequestBodyLimitMiddleware(app, MAX_BODY_BYTES + MAX_UPLOAD_BYTES)
+
+    async def limit(scope: Scope, receive: Receive, send: Send) -> None:
+        chosen = with_files if scope.get("path", "").startswith("/new/") else usual
+        await chosen(scope, receive, send)
+
+    return limit
 
 
 async def _serve_app(

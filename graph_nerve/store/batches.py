@@ -1,15 +1,18 @@
 """A batch's rows in the store, and the runs that each has had."""
 
 import json
+import shutil
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.run import FINAL, RunSummary
 from graph_nerve.core.usage import Usage
+from graph_nerve.machine.home import data_folder
 from graph_nerve.store.database import DamagedRun, Database
 from graph_nerve.store.stored_run import StoredRun
 
@@ -51,6 +54,14 @@ class Attempt(NamedTuple):
     round: int
 
 
+class Upload(NamedTuple):
+    """The server and the caller that a batch came from."""
+
+    server: str
+    owner: str
+    notes: list[str]
+
+
 @dataclass(frozen=True)
 class StoredBatch:
     """A batch in the store. Whoever writes it holds its id, as for a run."""
@@ -85,6 +96,32 @@ class StoredBatch:
 
     def is_cancelled(self) -> bool:
         return bool(self._column("cancel"))
+
+    def mark_uploaded(self, server: str, owner: str, notes: Sequence[str]) -> None:
+        """Makes it a server's. `notes` are the warnings that reading its input gave."""
+        sql = "UPDATE batches SET server = ?, owner = ?, notes = ?, is_due = 1 WHERE id = ?"
+        self.database.execute(sql, [server, owner, "\n".join(notes), self.id], flush=True)
+
+    def upload(self) -> Upload | None:
+        """Returns where it came from, unless that was a terminal."""
+        server = self._column("server")
+        if server is None:
+            return None
+        return Upload(server, self._column("owner"), self._column("notes").splitlines())
+
+    def set_due(self, is_due: bool) -> None:
+        """Notes whether its server has rows to begin, which it also does after a restart."""
+        sql = "UPDATE batches SET is_due = ? WHERE id = ?"
+        self.database.execute(sql, [int(is_due), self.id], flush=True)
+
+    def version(self) -> tuple[object, ...]:
+        """Returns a value that changes whenever the batch or one of its runs does."""
+        sql = "SELECT count(*), sum((SELECT max(seq) FROM events e WHERE e.run_id = b.run_id))"
+        [runs] = self.database.execute(f"{sql} FROM batch_runs b WHERE batch = ?", [self.id])
+        sql = "SELECT count(*), count(run_id), count(number) FROM batch_rows"
+        [rows] = self.database.execute(f"{sql} WHERE batch = ?", [self.id])
+        is_held = self.database.is_held(self.id)
+        return *runs, *rows, self._column("recipe"), self.is_cancelled(), is_held
 
     def replace_rows(self, records: Iterable[RowRecord]) -> None:
         """Makes these the rows. One that has left the input stays, unnumbered, if it has a run."""
@@ -205,6 +242,12 @@ class StoredBatch:
             self.database.execute("DELETE FROM batches WHERE id = ?", [self.id])
             for table in ("batch_rows", "batch_runs"):
                 self.database.execute(f"DELETE FROM {table} WHERE batch = ?", [self.id])
+        shutil.rmtree(uploads_folder(self.id), ignore_errors=True)
+
+
+def uploads_folder(batch_id: str) -> Path:
+    """Returns where the files that were uploaded for a batch are kept."""
+    return data_folder("uploads") / batch_id
 
 
 def find_batch(database: Database, prefix: str) -> StoredBatch | None:

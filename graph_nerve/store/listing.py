@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import itemgetter
 from typing import Any, NamedTuple, get_args
 
@@ -10,10 +10,45 @@ from graph_nerve.core.changes import Status
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.run import RunSummary
 from graph_nerve.core.text import did_you_mean
+from graph_nerve.store.batches import StoredBatch
 from graph_nerve.store.database import DamagedRun, Database
 from graph_nerve.store.stored_run import StoredRun
+from graph_nerve.store.words import match_words, split_search
 
+GATE_FAILED, UNSUCCESSFUL = "gate failed", "unsuccessful"
+OUTCOMES = (UNSUCCESSFUL, GATE_FAILED, *get_args(Status))
+_NO_SUCCESS = (GATE_FAILED, "failed", "impossible", "stuck", "limit", "interrupted", "cancelled")
+_OUTCOME = f"CASE WHEN failed_gate = 1 THEN '{GATE_FAILED}' ELSE status END"
 _ROWS_AT_ONCE = 60
+
+
+def outcome_of(run: RunSummary) -> str:
+    """Returns the status, unless the run has failed its gate."""
+    return GATE_FAILED if run.failed_gate else run.status
+
+
+def expand_outcome(outcome: str) -> Collection[str]:
+    """Returns the outcomes that a filter stands for."""
+    if outcome not in OUTCOMES:
+        raise UsageError(f"there is no status '{outcome}': {did_you_mean(outcome, OUTCOMES)}")
+    return _NO_SUCCESS if outcome == UNSUCCESSFUL else [outcome]
+
+
+@dataclass
+class Total:
+    """How many runs there are, and what they have cost."""
+
+    count: int = 0
+    cost: float = 0
+    unpriced: int = 0
+    """How many of them have no known cost."""
+
+    def add(self, cost: float | None) -> None:
+        self.count += 1
+        if cost is None:
+            self.unpriced += 1
+        else:
+            self.cost += cost
 
 
 class Listed(NamedTuple):
@@ -34,6 +69,10 @@ class Selection:
     tasklets: Collection[str] | None = None
     in_batches: bool = True
     """Whether the runs of a batch's rows are among them."""
+    words: str = ""
+    """A search. A run must have each word in its id, inputs, messages, result or reason."""
+    outcome: str | None = None
+    """One of `OUTCOMES`."""
 
     def includes(self, stored: StoredRun) -> bool:
         where, values = self._where()
@@ -53,12 +92,39 @@ class Selection:
         sql = f"SELECT id FROM runs WHERE {condition} AND {where} ORDER BY created"
         return [run_id for (run_id,) in database.execute(sql, values)]
 
+    def add_up(self, database: Database) -> Total:
+        where, values = self._where()
+        sql = "SELECT count(*), coalesce(sum(cost), 0), count(*) - count(cost) FROM runs"
+        total = Total(*database.execute(f"{sql} WHERE {where} AND status <> 'running'", values)[0])
+        for run_id in self.find_unfinished(database):  # Only their events know how they stand.
+            run = _read_summary(StoredRun(database, run_id), 0)
+            if run and self._has_outcome(run):
+                total.add(run.usage.cost)
+        return total
+
+    def find_batches(self, database: Database, *, only_due: bool = False) -> list[StoredBatch]:
+        """Returns the batches of this server, owner and tasklets, newest first."""
+        where, values = Selection(self.server, self.owner, self.tasklets)._where()
+        if only_due:
+            where += " AND is_due = 1"
+        sql = f"SELECT id FROM batches WHERE {where} ORDER BY created DESC"
+        return [StoredBatch(database, batch_id) for (batch_id,) in database.execute(sql, values)]
+
+    def find_batches_of_runs(self, database: Database) -> set[str]:
+        """Returns the ids of the batches that have one of these runs."""
+        where, values = replace(self, in_batches=True)._where()
+        sql = f"SELECT DISTINCT batch FROM batch_runs JOIN runs ON id = run_id WHERE {where}"
+        return {batch_id for (batch_id,) in database.execute(sql, values)}
+
+    def _has_outcome(self, run: RunSummary) -> bool:
+        return not self.outcome or outcome_of(run) in expand_outcome(self.outcome)
+
     def list_runs(
         self, database: Database, statuses: Collection[str] = (), cursor: str | None = None
     ) -> Iterator[Listed]:
         """Yields the runs, newest first. A run that can't be read is listed as failed."""
         _check_statuses(statuses)
-        place = _read_cursor(cursor)
+        place = read_cursor(cursor)
         if statuses:
             # A row says "running" until its summary is stored; till then, only the events know.
             # One query for each status, since with several a database may pass over its index.
@@ -71,7 +137,7 @@ class Selection:
                 continue
             seen.add(run_id)
             run = _read_summary(StoredRun(database, run_id), created)
-            if run and (not statuses or run.status in statuses):
+            if run and self._has_outcome(run) and (not statuses or run.status in statuses):
                 yield Listed(run, started_by, f"{created!r}_{run_id}")
 
     def _read_rows(
@@ -97,6 +163,14 @@ class Selection:
             values.extend(self.tasklets)
         if not self.in_batches:
             terms.append("NOT EXISTS (SELECT 1 FROM batch_runs WHERE run_id = runs.id)")
+        if self.outcome:
+            outcomes = ["running", *expand_outcome(self.outcome)]
+            terms.append(f"{_OUTCOME} IN ({', '.join('?' for _ in outcomes)})")
+            values.extend(outcomes)
+        if words := split_search(self.words):
+            condition, patterns = match_words("id", words)
+            terms.append(condition)
+            values.extend(patterns)
         return " AND ".join(terms), values
 
 
@@ -107,7 +181,7 @@ def _check_statuses(statuses: Collection[str]) -> None:
             raise UsageError(f"there is no status '{status}': {did_you_mean(status, known)}")
 
 
-def _read_cursor(cursor: str | None) -> tuple[float, str]:
+def read_cursor(cursor: str | None) -> tuple[float, str]:
     created, _, run_id = (cursor or "inf").partition("_")
     try:
         return float(created), run_id

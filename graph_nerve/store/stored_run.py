@@ -32,6 +32,7 @@ from graph_nerve.models.keys import mask_for
 from graph_nerve.store.database import DamagedRun, Database
 from graph_nerve.store.memories import MemoryStore, changes_to_write
 from graph_nerve.store.migrations.old_configs import read_config
+from graph_nerve.store.words import words_of_event
 
 T = TypeVar("T")
 E = TypeVar("E", bound=BaseEvent)
@@ -119,8 +120,9 @@ class StoredRun:
         return run
 
     def keep_summary(self, run: RunSummary) -> None:
-        sql = "UPDATE runs SET summary = ?, status = ?, is_notified = 0 WHERE id = ?"
-        self.database.execute(sql, [run.model_dump_json(), run.status, self.id], flush=True)
+        sql = "UPDATE runs SET summary = ?, status = ?, cost = ?, failed_gate = ?, is_notified = 0"
+        values = [run.model_dump_json(), run.status, run.usage.cost, int(run.failed_gate), self.id]
+        self.database.execute(f"{sql} WHERE id = ?", values, flush=True)
 
     def mark_notified(self) -> None:
         """Notes that no hook is due for its last stop, so that its server need not look again."""
@@ -187,10 +189,9 @@ class StoredRun:
             key = f"~{secrets.token_urlsafe(8)}"
         body = _to_stored(event)
         row = [body, self.id, event.type, key]
-        insert = "INSERT INTO events (body, run_id, type, key) VALUES (?, ?, ?, ?)"
-        if self.database.execute(
-            f"{insert} ON CONFLICT DO NOTHING RETURNING seq", row, flush=flush
-        ):
+        insert = "INSERT INTO events (body, run_id, type, key, words) VALUES (?, ?, ?, ?, ?)"
+        insert += " ON CONFLICT DO NOTHING RETURNING seq"
+        if self.database.execute(insert, [*row, words_of_event(event.type, body)], flush=flush):
             return True
         same_event = "run_id = ? AND type = ? AND key = ?"
         if isinstance(event, ModelReplied):  # An action that is run again has asked again.
@@ -199,6 +200,11 @@ class StoredRun:
         # The body has the event's time, so an equal one can only be from this very insert.
         is_ours = f"SELECT 1 FROM events WHERE body = ? AND {same_event}"
         return bool(self.database.execute(is_ours, row))
+
+    def first_event(self) -> Event | None:
+        sql = "SELECT body FROM events WHERE run_id = ? ORDER BY seq LIMIT 1"
+        rows = self.database.execute(sql, [self.id])
+        return self._parse(EVENT.validate_python, rows[0][0]) if rows else None
 
     def events(self) -> Iterator[Event]:
         return (event for _, event in self.numbered_events())

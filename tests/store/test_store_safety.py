@@ -115,6 +115,7 @@ def test_a_corrupt_store_is_reported_as_damaged_and_not_as_a_full_disk(space, pa
 def test_a_disk_that_fills_ends_the_run_with_exit_code_3(space, room):
     space.tasklet(action("mark", "sh -c 'echo $0 >> marks'", "1"))
     script = space.script(*({"mark": str(number)} for number in range(40)), DONE)
+    space.cli("runs")  # Makes the store, so that the disk fills during the run.
     process = space.spawn(
         *("task.yml", "-G", script, "--run-id", "r", "--json"),
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),

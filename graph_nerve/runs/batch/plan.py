@@ -20,6 +20,7 @@ from graph_nerve.runs.options import Options
 from graph_nerve.spec.load import load
 from graph_nerve.spec.locate import SHIPPED, locate
 from graph_nerve.spec.remote import is_address, split_address
+from graph_nerve.spec.workflow import Runnable
 from graph_nerve.store.batches import ID_PREFIX, RowRecord, RowState, StoredBatch
 from graph_nerve.store.runs import Store, check_id
 
@@ -56,7 +57,7 @@ class Plan:
 
     def __init__(
         self,
-        tasklet_name: str,
+        given: str | Runnable,
         source: Source,
         prompt: str | None,
         options: Options,
@@ -65,7 +66,7 @@ class Plan:
         queue: str | None = None,
     ) -> None:
         """Reads the input. Raises `UsageError` if no row is good: the command is then at fault."""
-        tasklet = expand_aliases(load(tasklet_name))
+        tasklet = expand_aliases(load(given) if isinstance(given, str) else given)
         self._recipe = Recipe(
             source=str(source.path.absolute()),
             name=name or "row",
@@ -92,7 +93,8 @@ class Plan:
             raise
         # What comes through a pipe has no place, so only its content can tell it from other input.
         place = self._content if self._is_pipe else real_path(source.path)
-        self.id = ID_PREFIX + digest_of(_place_of(tasklet_name), place, self._sheet, name)[:10]
+        home = _place_of(given) if isinstance(given, str) else given.name
+        self.id = ID_PREFIX + digest_of(home, place, self._sheet, name)[:10]
 
     def _read(self, source: Source) -> None:
         job, recipe = self.job, self._recipe

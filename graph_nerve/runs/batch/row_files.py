@@ -8,6 +8,7 @@ from graph_nerve.actions.files.access import access_path, open_file, read_whole
 from graph_nerve.actions.workspace import Workspace
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.outcome import Refusal
+from graph_nerve.machine.home import data_folder
 from graph_nerve.machine.paths import is_inside, real_path
 from graph_nerve.runs.batch.row import Row
 from graph_nerve.runs.execution.attach import Attachable
@@ -34,7 +35,10 @@ class RowFiles:
         run, folder = unstored_context(tasklet, options), tasklet.folder
         named = run.named_paths(getattr(tasklet, "allow_paths", ()), folder)
         named += [source.absolute()] if source.is_dir() else []
-        self._fence = Workspace(Path(options.working_folder).absolute(), (folder,), named=named)
+        own = [folder]
+        if data_folder("uploads") in source.parents:  # The rest of the data folder stays closed.
+            own.append(source)
+        self._fence = Workspace(Path(options.working_folder).absolute(), tuple(own), named=named)
         hide = [*fillable(tasklet.sandbox.hide if tasklet.sandbox else (), run.variables)]
         bases = folder, self._fence.folder
         self._hidden = [

@@ -5,27 +5,38 @@ import secrets
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import Any
 from urllib.parse import quote, urlencode
 
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
-from graph_nerve.core.changes import Status
 from graph_nerve.core.errors import GraphNerveError
+from graph_nerve.runs.batch.redo import Redo
+from graph_nerve.server.batches import Batches
 from graph_nerve.server.callers import Callers
 from graph_nerve.server.messages import Forbidden, Resume, classify
 from graph_nerve.server.runs_api import blocking_route
-from graph_nerve.server.submissions import Submissions
-from graph_nerve.server.web.forms import Form, list_fields, read_form, read_start
+from graph_nerve.server.submissions import Submissions, Uploaded
+from graph_nerve.server.uploads import MAX_UPLOAD_BYTES
+from graph_nerve.server.web.batch_pages import describe_screen, download_results
+from graph_nerve.server.web.forms import (
+    Form,
+    list_fields,
+    read_for_rows,
+    read_form,
+    read_form_and_files,
+    read_start,
+)
 from graph_nerve.server.web.inbox import Inbox, list_cards, read_inbox
+from graph_nerve.server.web.run_list import RunList
 from graph_nerve.server.web.screens import Screens
 from graph_nerve.server.web.sessions import Session, Sessions
 from graph_nerve.store.database import RunIsHeld
+from graph_nerve.store.tokens import digest_of
 
-_RUNS_SHOWN = 50
-_OWN_SCREEN = re.compile(r"(page|new)/\w[\w.-]*", re.ASCII)
+_OWN_SCREEN = re.compile(r"(page|new|batch)/\w[\w.-]*", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -35,10 +46,11 @@ class Visit:
     request: Request
     session: Session
     form: Form
+    files: Uploaded
 
     @property
     def name(self) -> str:
-        """The run or the tasklet that the address names."""
+        """The run, the batch or the tasklet that the address names."""
         return str(self.request.path_params["name"])
 
     @property
@@ -52,6 +64,7 @@ class Pages:
     def __init__(self, submissions: Submissions, callers: Callers) -> None:
         self._runs, self._callers = submissions, callers
         self._screens = Screens()
+        self._list, self._batches = RunList(submissions), Batches(submissions)
         self._sessions = Sessions(submissions.service.options.store, callers, submissions.site.name)
         self.routes = [
             blocking_route("/sign-in", "GET", self._sign_in),
@@ -63,6 +76,10 @@ class Pages:
             self._route("/page/{name}/cancel", "POST", self._cancel),
             self._route("/new/{name}", "GET", self._show_form),
             self._route("/new/{name}", "POST", self._start),
+            self._route("/batch/{name}", "GET", self._show_batch),
+            self._route("/batch/{name}/results", "GET", self._download_results),
+            self._route("/batch/{name}/go-on", "POST", self._go_on_with_batch),
+            self._route("/batch/{name}/cancel", "POST", self._cancel_batch),
         ]
         screens = [route.path for route in self.routes if "GET" in (route.methods or ())]
         self.routes += [
@@ -77,7 +94,7 @@ class Pages:
                 query = f"?{urlencode({'next': screen})}" if screen else ""
                 return _go_to(request, f"sign-in{query}")
             try:
-                visit = Visit(request, session, read_form(body))
+                visit = Visit(request, session, *read_form_and_files(request.headers, body))
                 if method == "POST" and not session.has_sent(visit.form.get("form_key", "")):
                     raise Forbidden("this form is old, or from another site: open the page again")
                 return handle(visit)
@@ -111,19 +128,11 @@ class Pages:
         return _go_to(visit.request, "sign-in")
 
     def _show_home(self, visit: Visit) -> Response:
-        caller, query = visit.session.caller, visit.request.query_params
-        status, tasklet = query.get("status", ""), query.get("tasklet", "")
-        statuses = [status] if status else []
-        runs, cursor = self._runs.list_runs(
-            caller, _RUNS_SHOWN, statuses, tasklet, query.get("cursor")
-        )
+        caller = visit.session.caller
         return self._screens.show(
             "home",
-            runs=runs,
+            found=self._list.describe(caller, visit.request.query_params),
             inbox=read_inbox(self._runs, caller),
-            older=cursor and urlencode({"status": status, "tasklet": tasklet, "cursor": cursor}),
-            chosen={"status": status, "tasklet": tasklet},
-            statuses=get_args(Status),
             tasklets=self._runs.service.tasklets.values(),
             **visit.context,
         )
@@ -160,18 +169,48 @@ class Pages:
             served=served,
             fields=list_fields(served),
             typed=visit.form,
+            had_files=bool(visit.files),
+            most_megabytes=MAX_UPLOAD_BYTES // 10**6,
             error=error,
             key=secrets.token_hex(16),  # So that a double click starts one run.
             **visit.context,
         )
 
     def _start(self, visit: Visit) -> Response:
-        body = read_start(self._runs.service.find(visit.name), visit.form)
+        served, caller = self._runs.service.find(visit.name), visit.session.caller
+        form, files = visit.form, visit.files
+        key = form.get("key") or secrets.token_hex(16)
         try:
-            accepted = self._runs.start(visit.session.caller, body, visit.form.get("key"))
+            if "each" not in form:
+                accepted = self._runs.start(caller, read_start(served, form), key, files)
+                return _go_to(visit.request, f"page/{accepted.run_id}")
+            task, is_sheet = read_for_rows(served, form, caller), form["each"] == "row"
+            batch_id = self._batches.upload(served, task, files, key, is_sheet=is_sheet)
         except GraphNerveError as error:
             return self._show_form(visit, error)
-        return _go_to(visit.request, f"page/{accepted.run_id}")
+        return _go_to(visit.request, f"batch/{batch_id}")
+
+    def _show_batch(self, visit: Visit) -> Response:
+        with self._batches.open(visit.session.caller, visit.name) as batch:
+            version = digest_of(repr(batch.stored.version()))
+            if visit.request.headers.get("x-seen") == version:
+                return Response(status_code=204, headers={"cache-control": "no-store"})
+            facts = describe_screen(batch, visit.request.query_params)
+        return self._screens.show("batch", version=version, **facts, **visit.context)
+
+    def _download_results(self, visit: Visit) -> Response:
+        with self._batches.open(visit.session.caller, visit.name) as batch:
+            return download_results(batch, visit.request.query_params.get("as", ".xlsx"))
+
+    def _go_on_with_batch(self, visit: Visit) -> Response:
+        redo = Redo.parse(visit.form["redo"]) if "redo" in visit.form else None
+        self._batches.go_on(visit.session.caller, visit.name, redo, visit.form.get("round", ""))
+        return _go_to(visit.request, f"batch/{quote(visit.name)}")
+
+    def _cancel_batch(self, visit: Visit) -> Response:
+        with self._batches.open(visit.session.caller, visit.name) as batch:
+            batch.cancel()
+        return _go_to(visit.request, f"batch/{quote(visit.name)}")
 
 
 def _drop_last_slash(request: Request, body: bytes) -> Response:

@@ -24,6 +24,9 @@ class Screens:
         styles = [read_asset("report.css"), read_asset(_TEMPLATES / "web.css")]
         scripts = [read_asset("report.js"), read_asset(_TEMPLATES / "live.js")]
         scripts.append(read_asset(_IDIOMORPH))
+        lists, fields = read_asset(_TEMPLATES / "lists.css"), read_asset(_TEMPLATES / "fields.js")
+        styles.append(lists)
+        scripts.append(fields)
         self._environment = Environment(
             loader=FileSystemLoader(_TEMPLATES),
             autoescape=True,
@@ -35,6 +38,8 @@ class Screens:
         self._environment.globals.update(
             report_style=styles[0]["text"],
             web_style=styles[1]["text"],
+            lists_style=lists["text"],
+            fields_script=fields["text"],
             live=scripts[1]["text"],
             idiomorph=scripts[2]["text"],
         )

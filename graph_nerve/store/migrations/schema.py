@@ -6,9 +6,12 @@ from contextlib import suppress
 from typing import Literal
 
 from graph_nerve.core.errors import SetupError
+from graph_nerve.core.run import RunSummary
 from graph_nerve.store.database import Database
+from graph_nerve.store.words import SEARCHED, words_of_event
 
 Dialect = Literal["sqlite", "postgres"]
+_DAMAGE = ValueError, TypeError, KeyError, AttributeError, RecursionError
 _COLUMN_TYPES = {
     "sqlite": {"serial": "INTEGER PRIMARY KEY", "bytes": "BLOB"},
     "postgres": {"serial": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY", "bytes": "BYTEA"},
@@ -88,6 +91,19 @@ MIGRATIONS = {
         "CREATE INDEX runs_by_batch ON batch_runs (batch, run_id)",
         "CREATE INDEX runs_by_row ON batch_runs (batch, slot)",
     ],
+    # Runs are searched by their events' words, and added up by columns. A batch may be a server's.
+    "010_search": [
+        "ALTER TABLE events ADD COLUMN words TEXT",
+        "CREATE INDEX events_with_words ON events (seq) WHERE words IS NOT NULL",
+        "ALTER TABLE runs ADD COLUMN cost DOUBLE PRECISION",
+        "ALTER TABLE runs ADD COLUMN failed_gate INTEGER NOT NULL DEFAULT 0",
+        "CREATE INDEX runs_to_add_up"
+        " ON runs (server, tasklet, owner, status, failed_gate, cost, id)",
+        "ALTER TABLE batches ADD COLUMN server TEXT",
+        "ALTER TABLE batches ADD COLUMN owner TEXT",
+        "ALTER TABLE batches ADD COLUMN notes TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE batches ADD COLUMN is_due INTEGER NOT NULL DEFAULT 0",
+    ],
 }
 
 
@@ -119,6 +135,9 @@ def _convert_rows(migration: str, database: Database, dialect: Dialect) -> None:
         fold_checkpoints_into_events(database.execute, *_checkpoint_tables(database, dialect))
     elif migration == "007_serving":
         _fill_columns(database)
+    elif migration == "010_search":
+        _fill_words(database)
+        _fill_costs_and_gates(database)
 
 
 def _checkpoint_tables(database: Database, dialect: Dialect) -> tuple[str, list[str]]:
@@ -143,3 +162,25 @@ def _fill_columns(database: Database) -> None:
                 status, tasklet = "running", json.loads(recipe)["tasklet"]["name"]
             sql = "UPDATE runs SET status = ?, tasklet = ? WHERE id = ?"
             database.execute(sql, [str(status), str(tasklet), run_id])
+
+
+def _fill_words(database: Database) -> None:
+    """Makes the runs of earlier formats searchable. A damaged event has no words."""
+    sql = f"SELECT seq, type, body FROM events WHERE type IN ({', '.join('?' * len(SEARCHED))})"
+    sql += " AND seq > ? ORDER BY seq LIMIT 500"
+    after = 0
+    while page := database.execute(sql, [*SEARCHED, after]):
+        after = page[-1][0]
+        for number, kind, body in page:
+            with suppress(*_DAMAGE):
+                words = words_of_event(kind, body)
+                database.execute("UPDATE events SET words = ? WHERE seq = ?", [words, number])
+
+
+def _fill_costs_and_gates(database: Database) -> None:
+    for (run_id,) in database.execute("SELECT id FROM runs WHERE summary IS NOT NULL"):
+        [(summary,)] = database.execute("SELECT summary FROM runs WHERE id = ?", [run_id])
+        with suppress(*_DAMAGE):
+            run = RunSummary.model_validate(json.loads(summary))
+            sql = "UPDATE runs SET cost = ?, failed_gate = ? WHERE id = ?"
+            database.execute(sql, [run.usage.cost, int(run.failed_gate), run_id])
