@@ -8,7 +8,7 @@ import threading
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from datetime import datetime
 from pathlib import Path
 
@@ -20,13 +20,14 @@ from graph_nerve.cli.inputs import read_prompt, refuse_unread_input
 from graph_nerve.cli.printing import print_err, print_note, print_out
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.run import UNDER_WAY
+from graph_nerve.runs.batch.adoption import count_outdated_runs
 from graph_nerve.runs.batch.batch import Batch, format_counts
 from graph_nerve.runs.batch.earlier_runs import settle_finished_rows
 from graph_nerve.runs.batch.identity import has_actions
 from graph_nerve.runs.batch.job import Job
 from graph_nerve.runs.batch.local import LocalRunner
 from graph_nerve.runs.batch.plan import Plan
-from graph_nerve.runs.batch.redo import Redo, begin_round, end_round
+from graph_nerve.runs.batch.redo import Redo, begin_round, end_round, end_round_of_workers
 from graph_nerve.runs.batch.results_file import save_results, update_results
 from graph_nerve.runs.batch.source import Source
 from graph_nerve.runs.options import Options
@@ -68,6 +69,8 @@ def submit_batch(tasklet_name: str, arguments: Namespace) -> int:
     with _open_batch(tasklet_name, arguments, queue=arguments.queue) as (held, job):
         is_repeat = _announce(held, job, BatchProgress(held), arguments)
         queue_rows(held, job, print_note)
+        held.recipe.is_left_to_workers = not arguments.wait
+        held.save()
     with open_store() as store:  # Others may cancel the batch or answer its rows from here on.
         batch = Batch.open(StoredBatch(store.database, held.id))
         code = _tell_of_queued(batch, wait=arguments.wait, as_json=arguments.json)
@@ -127,9 +130,17 @@ def _open_batch(
             from graph_nerve.runs.queue.temporal import require_shared_store
 
             require_shared_store()
-        with open_store() as store, plan.save(store) as batch:
+        with open_store() as store, ExitStack() as held:
+            end_round_of_workers(StoredBatch(store.database, plan.id))
+            batch = held.enter_context(plan.save(store))
             if plan.adopted:
                 print_note(f"rows that an earlier release began are taken up: {plan.adopted}")
+            if outdated := count_outdated_runs(batch, plan.job):
+                print_err(
+                    f"warning: an earlier release ran {outdated} rows with another version "
+                    f"of {tasklet.name}. They are not taken up, so any that are in this input "
+                    "run and are paid for again. `graph-nerve runs` lists the earlier ones"
+                )
             if redo and not begin_round(batch, redo):
                 print_note(f"the last --redo {redo.text} is not through, so that round goes on")
             if replaced := batch.cancel_replaced():

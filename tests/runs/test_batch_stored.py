@@ -1,11 +1,15 @@
 """A batch as one stored thing: `--redo`, the commands that take it, and its stored formats."""
 
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 
 import pytest
 
 from graph_nerve.machine.home import data_folder
+from graph_nerve.runs.batch.local import LocalRunner
+from graph_nerve.runs.options import new_config
 from tests.runs.test_batch import SAY, rows
 from tests.runs.test_batch_identity import PAY, paid, pay, results
 from tests.server.test_page import hidden
@@ -158,6 +162,34 @@ def test_a_batch_of_an_earlier_release_goes_on_and_joins_one_batch_only(space):
     assert rows(printed.out)[0]["run_id"] == "row-0a93d3915d5a"
     space.write("april.csv", "who\nann\n")
     assert (space.cli(*words, "--each", "april.csv").code, paid(space)[2:]) == (0, ["ann"])
+
+
+def test_old_runs_of_a_changed_tasklet_are_told_of_before_any_row_runs(space):
+    words = load_batch(space, "batch-007.sql")
+    space.write("task.yml", space.read("task.yml").replace("You pay.", "You pay at once."))
+    errors = space.cli(*words, "--each", "rows.csv").err
+    assert errors.index("ran 3 rows with another version") < errors.index("[1/4]")
+
+
+def test_a_redo_that_was_left_to_workers_ends_when_they_finish(space, pay, monkeypatch):
+    def work(batch, job, notify):
+        batch.recipe.queue = None
+        LocalRunner(batch, job).run(lambda *_: None)
+
+    monkeypatch.setattr("graph_nerve.runs.batch.queued.queue_rows", work)
+    monkeypatch.setattr("graph_nerve.runs.queue.temporal.require_shared_store", lambda: None)
+    monkeypatch.setattr("graph_nerve.runs.queue.submit.config_for_workers", new_config)
+    space.write("rows.csv", "who\nann\n")
+    words = "submit", "task.yml", "-G", space.script({"pay": None}), "--each", "rows.csv"
+    for count in (1, 2):
+        printed = space.cli(*words, "--redo", "all")
+        assert (printed.code, len(paid(space))) == (0, count), printed.err
+
+
+def test_listing_batches_imports_nothing_that_runs_them():
+    code = "import sys, graph_nerve.runs.batch.batch; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"httpx", "langgraph_sdk", "graph_nerve.actions"}.intersection(loaded)
 
 
 def test_an_old_run_with_another_attachment_is_not_taken_up(space):

@@ -6,6 +6,7 @@ can't be made again. So they are matched with rows by their stored configuration
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -43,23 +44,36 @@ def adopt_old_runs(batch: Batch, job: Job) -> int:
     return count
 
 
-def _find_old_runs(batch: Batch, job: Job) -> dict[str, list[StoredRun]]:
-    """Returns the old runs of this task by `_describe`, the complete ones first."""
+def count_outdated_runs(batch: Batch, job: Job) -> int:
+    """Counts the old runs that no row can take up, as the tasklet has changed since."""
+    count = sum(not is_current for _, _, is_current in _list_old_runs(batch, job))
+    if count and any(row.can_run and not row.begun for row in batch.rows_in_limit()):
+        return count
+    return 0
+
+
+def _list_old_runs(batch: Batch, job: Job) -> Iterator[tuple[StoredRun, RunConfig, bool]]:
+    """Yields the old runs of this command, each with whether it had today's tasklet."""
     name, ours = batch.recipe.name, batch.recipe.read_config()
     has_prompt = bool(batch.recipe.prompt)
     tasklet = identity.describe_tasklet(job.tasklet, has_prompt=has_prompt)
-    found: dict[str, list[StoredRun]] = defaultdict(list)
     for stored in find_loose_runs(batch.stored.database, f"{name}-", job.tasklet.name):
         with suppress(DamagedRun):
             config = stored.config()
             ending = r"([0-9a-f]{12}-)?\d+" if config.queue else "[0-9a-f]{12}"
-            if (
-                re.fullmatch(ending, stored.id.removeprefix(f"{name}-"))
-                and _is_same_place_and_model(config, ours)
-                and identity.describe_tasklet(config.tasklet, has_prompt=has_prompt) == tasklet
-            ):
-                names = [attachment.name for attachment in config.attachments]
-                found[_describe(config, names)].append(stored)
+            is_row = re.fullmatch(ending, stored.id.removeprefix(f"{name}-"))
+            if is_row and _is_same_place_and_model(config, ours):
+                theirs = identity.describe_tasklet(config.tasklet, has_prompt=has_prompt)
+                yield stored, config, theirs == tasklet and not _has_moved(config, ours)
+
+
+def _find_old_runs(batch: Batch, job: Job) -> dict[str, list[StoredRun]]:
+    """Returns the old runs of this task by `_describe`, the complete ones first."""
+    found: dict[str, list[StoredRun]] = defaultdict(list)
+    for stored, config, is_current in _list_old_runs(batch, job):
+        if is_current:
+            names = [attachment.name for attachment in config.attachments]
+            found[_describe(config, names)].append(stored)
     for runs in found.values():
         if len(runs) > 1:
             runs.sort(key=lambda stored: stored.summary().status != "complete")
@@ -74,10 +88,13 @@ def _is_same_place_and_model(old: RunConfig, new: RunConfig) -> bool:
         return False
     if old.queue:  # Its paths are those of its bundle.
         return True
-    is_same_tasklet = old.tasklet.folder == new.tasklet.folder
-    if identity.has_actions(new.tasklet) and not is_same_tasklet:
-        return False
     return old.working_folder == new.working_folder
+
+
+def _has_moved(old: RunConfig, new: RunConfig) -> bool:
+    """Whether the actions would run the scripts of another folder."""
+    is_elsewhere = not old.queue and old.tasklet.folder != new.tasklet.folder
+    return is_elsewhere and identity.has_actions(new.tasklet)
 
 
 def _describe(config: RunConfig, attached: list[str]) -> str:

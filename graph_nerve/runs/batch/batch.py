@@ -1,4 +1,7 @@
-"""A stored batch: its rows, how it stands, and what can be done with it as a whole."""
+"""A stored batch: its rows, how it stands, and what can be done with it as a whole.
+
+`runs` and `show` import this, so what only a running batch needs is imported where it is used.
+"""
 
 import heapq
 import time
@@ -13,11 +16,9 @@ from pathlib import PurePath
 from graph_nerve.core.changes import Status
 from graph_nerve.core.run import UNDER_WAY, RunSummary
 from graph_nerve.core.secrets import Mask
-from graph_nerve.runs.batch.identity import digest_of
-from graph_nerve.runs.batch.job import Recipe
+from graph_nerve.runs.batch.recipe import Recipe
 from graph_nerve.runs.batch.row import Row
 from graph_nerve.runs.known_answers import KnownAnswers
-from graph_nerve.runs.queue.follow import cancel_all
 from graph_nerve.spec.workflow import Runnable
 from graph_nerve.store.batches import StoredBatch, find_batch, list_batches
 from graph_nerve.store.database import RunIsHeld
@@ -82,6 +83,8 @@ class Batch:
             yield
 
     def make_run_id(self, slot: int, digest: str, redone_in: int = 0) -> str:
+        from graph_nerve.runs.batch.identity import digest_of
+
         return f"{self.recipe.name}-{digest_of(self.id, slot, digest, redone_in)}"
 
     def rows(self, after: int = 0) -> Iterator[Row]:
@@ -180,6 +183,8 @@ class Batch:
 
     def cancel(self) -> BatchSummary:
         """Stops the batch in whatever process has it, and ends its queued and paused rows."""
+        from graph_nerve.runs.queue.follow import cancel_all
+
         self.stored.set_cancelled(True)
         deadline = time.monotonic() + _CANCEL_SECONDS
         while time.monotonic() < deadline:  # Its holder sees the request, and begins no more rows.
@@ -190,6 +195,8 @@ class Batch:
 
     def cancel_replaced(self) -> int:
         """Ends the waiting runs that no row has any more, so that no row acts twice."""
+        from graph_nerve.runs.queue.follow import cancel_all
+
         return len(cancel_all(self.stored.open_runs(only_replaced=True)))
 
     def remove(self) -> None:

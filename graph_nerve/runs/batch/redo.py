@@ -8,6 +8,7 @@ from itertools import islice
 from graph_nerve.core.errors import UsageError
 from graph_nerve.runs.batch.batch import Batch
 from graph_nerve.runs.batch.row import Row, has_ended_badly
+from graph_nerve.store.batches import StoredBatch
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,16 @@ def _refuse_unknown_rows(batch: Batch, redo: Redo) -> None:
         number = min(span.start for span in missing)
         cure = "rows are numbered as a spreadsheet shows them, header included"
         raise UsageError(f"--redo: there is no row {number} that can run: {cure}")
+
+
+def end_round_of_workers(stored: StoredBatch) -> None:
+    """Ends a round that workers have finished while no command waited for them."""
+    if not stored.exists():
+        return
+    with stored.database.hold(stored.id):
+        batch = Batch.open(stored)
+        if batch.recipe.is_left_to_workers:
+            end_round(batch)
 
 
 def end_round(batch: Batch) -> None:
