@@ -140,13 +140,13 @@ class Section(BaseModel, frozen=True, use_attribute_docstrings=True, defer_build
                 findings.errors.append(f"{place}: '{key}' is empty: name a program, or remove it")
         is_idle = bool(cls.work) and not any(name in known for name in cls.work)
         for key in unknown:
-            problem = cls._judge_unknown(key, fields, is_idle=is_idle)
+            problem = cls._judge_unknown(key, data[key], fields, is_idle=is_idle)
             listed = findings.errors if problem.fatal else findings.warnings
             listed.append(f"{data.places[key]}: unknown key '{key}'{problem.text}")
         return known
 
     @classmethod
-    def _judge_unknown(cls, key: str, fields: list[str], *, is_idle: bool) -> Problem:
+    def _judge_unknown(cls, key: str, value: Any, fields: list[str], *, is_idle: bool) -> Problem:
         """Explains an unknown key. It is fatal if ignoring it changes what the author meant."""
         name = plain_key(key)
         if is_metadata(name, fields) and not is_idle:
@@ -159,10 +159,20 @@ class Section(BaseModel, frozen=True, use_attribute_docstrings=True, defer_build
             return Problem((), f", which restricts nothing: {cure}")
         if "tool" in fields and names_a_command(name):
             return Problem((), ", which runs nothing: write the command under 'tool'")
+        if "functions" in fields and _lists_actions(value) and not name.startswith("x_"):
+            cure = "put them in a group of 'tool_box', under its 'tools'"
+            return Problem((), f", so the model would get none of its actions: {cure}")
         if is_idle and not name.startswith("x_"):
             keys = " or ".join(f"'{name}'" for name in cls.work)
             return Problem((), f", which leaves nothing to do here: use {keys}, or remove the key")
         return Problem((), f": {hint}", fatal=cls.is_strict)
+
+
+def _lists_actions(value: Any) -> bool:
+    """Checks for a list of actions, or of groups of them."""
+    entries = value if isinstance(value, list) else []
+    keys = {plain_key(key) for entry in entries if isinstance(entry, Mapping) for key in entry}
+    return bool(keys & {"tool", "tools", "actions", "python", "http", "tasklet"})
 
 
 def _describe(error: ErrorDetails, data: Mapping) -> str:

@@ -41,6 +41,8 @@ def test_a_false_guard_is_refused_wherever_it_is_loaded(space, monkeypatch, wher
 @pytest.mark.parametrize(
     ("keys", "cure"),
     [
+        ({"actions": [action("a", "ls")]}, "put them in a group of 'tool_box'"),
+        ({"commands": [{"tools": [action("a", "ls")]}]}, "would get none of its actions"),
         (box(action("a", "ls", requiresApproval=True)), "use 'confirm'"),
         (box(action("a", "ls", requires_aproval=True)), "use 'confirm'"),
         (box(action("a", "ls", ask_first=True)), "use 'confirm'"),

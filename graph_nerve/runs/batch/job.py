@@ -10,8 +10,7 @@ from graph_nerve.core.errors import UsageError
 from graph_nerve.core.settings import Settings
 from graph_nerve.machine.paths import expand_user, read_start
 from graph_nerve.runs.batch.identity import describe_task
-from graph_nerve.runs.batch.recipe import BUDGET_FLAGS
-from graph_nerve.runs.batch.recipe import Recipe as Recipe
+from graph_nerve.runs.batch.recipe import BUDGET_FLAGS, Recipe
 from graph_nerve.runs.batch.row import Row
 from graph_nerve.runs.batch.row_files import RowFiles
 from graph_nerve.runs.execution.attach import MAX_ATTACHED_BYTES

@@ -12,7 +12,8 @@ from graph_nerve.runs.batch.adoption import adopt_old_runs
 from graph_nerve.runs.batch.batch import Batch
 from graph_nerve.runs.batch.checks import RowChecker
 from graph_nerve.runs.batch.identity import digest_of
-from graph_nerve.runs.batch.job import Job, Recipe
+from graph_nerve.runs.batch.job import Job
+from graph_nerve.runs.batch.recipe import Recipe
 from graph_nerve.runs.batch.row import Row
 from graph_nerve.runs.batch.source import Source
 from graph_nerve.runs.known_answers import KnownAnswers
