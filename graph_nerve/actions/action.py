@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal
 
+from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.tools import BaseTool
 
@@ -73,6 +74,18 @@ class CallContext:
 
 
 Handler = Callable[[Args, CallContext], Outcome]
+
+
+class _TracedCall(BaseTool):
+    """One call as callbacks see it: a tool that ends with a message, as under `create_agent`."""
+
+    work: Callable[[], ToolMessage]
+
+    def _to_args_and_kwargs(self, tool_input: Any, tool_call_id: str | None) -> Any:
+        return (), {}
+
+    def _run(self) -> ToolMessage:
+        return self.work()
 
 
 class Action(BaseTool):
@@ -175,8 +188,21 @@ class Action(BaseTool):
         config["configurable"] = {**config["configurable"], _CONTEXT: context}
         if self.wraps_tool or not is_traced(config):
             return self._run(args, config)
-        outcome: Outcome = self.run(args, callbacks=config["callbacks"], config=config)
-        return outcome
+        outcomes = []
+
+        def work() -> ToolMessage:
+            outcome = self._run(args, config)
+            outcomes.append(outcome)
+            return ToolMessage(
+                context.mask(outcome.content),
+                name=self.name,
+                tool_call_id=context.call.get("id", ""),
+                status="error" if outcome.error else "success",
+            )
+
+        traced = _TracedCall(name=self.name, description=self.description, work=work)
+        traced.run(args, callbacks=config["callbacks"], config=config)
+        return outcomes[0]
 
     def _to_args_and_kwargs(self, tool_input: Any, tool_call_id: str | None) -> Any:
         return (tool_input,), {}  # Not as keywords, so an argument may be `config` or `self`.

@@ -2,15 +2,18 @@
 
 import base64
 import hashlib
+import json
 import re
 from typing import Any, cast
 
 from langchain_core.messages import BaseMessage
 
+from graph_nerve.core.errors import Halt, UnreadableFile
 from graph_nerve.core.outcome import Outcome, failure
 from graph_nerve.machine.run_log import RunLog
 
 MAX_BASE64 = 20_000_000
+_READING_SECONDS = 300
 _SIGNATURES = {
     "png": rb"\x89PNG",
     "jpeg": rb"\xff\xd8\xff",
@@ -40,7 +43,8 @@ def read_blocks(message: BaseMessage, log: RunLog) -> tuple[str, list[str]]:
     texts: list[str] = []
     pictures: list[str] = []
     for block in cast(list[dict[str, Any]], message.content_blocks):
-        source = str(block.get("base64") or block.get("url") or "")
+        encoded = block.get("base64") or block.get("data")  # LangChain.js calls it `data`.
+        source = str(encoded or block.get("url") or "")
         if block["type"] in ("text", "text-plain") and "text" in block:
             texts.append(block["text"])
         elif block["type"] == "image" and source.startswith(("http://", "https://")):
@@ -49,9 +53,30 @@ def read_blocks(message: BaseMessage, log: RunLog) -> tuple[str, list[str]]:
         elif block["type"] == "image" and not (saved := from_base64(source, log)).error:
             texts.append(saved.content)
             pictures += saved.pictures
+        elif block["type"] == "file" and encoded and message.type == "human":
+            text, scans = _read_upload(block, source, log)
+            texts.append(text)
+            pictures += scans
         else:
             texts.append(f"[A part of the type '{block['type']}' was left out.]")
     return "\n".join(texts), pictures
+
+
+def _read_upload(block: dict[str, Any], encoded: str, log: RunLog) -> tuple[str, list[str]]:
+    """Returns the text and the scanned pages of a user's document, or why it was left out."""
+    from graph_nerve.documents.convert import read_document  # It is slow to import.
+
+    details = block.get("metadata") or block.get("extras") or block
+    name = str(details.get("filename") or "A file")
+    try:
+        if len(encoded) > MAX_BASE64:
+            raise UnreadableFile("it is over 20 MB in base64")
+        text, scans = read_document(base64.b64decode(encoded), name, seconds=_READING_SECONDS)
+    except (ValueError, UnreadableFile, Halt) as error:
+        return f"[{name} was left out: {error}]", []
+    pages = [save_picture(picture, log) for _, picture in scans]
+    quoted = f"<attachment name={json.dumps(name, ensure_ascii=False)}>\n{text}\n</attachment>"
+    return quoted, [page for page in pages if page]
 
 
 def from_base64(text: str, log: RunLog) -> Outcome:

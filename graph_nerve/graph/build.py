@@ -27,24 +27,25 @@ Node = Callable[[Agent, State], State]
 def agent_graph() -> Graph:
     """Returns the graph of stored runs, sub-agents and stages. Its input may be a whole state."""
     return (
-        add_nodes(StateGraph(State), _take_agent_from_context, is_editable=False)
+        add_nodes(StateGraph(State), _take_agent_from_context)
         .compile()
         .with_config(NO_RECURSION_LIMIT)
     )
 
 
 def add_nodes(
-    graph: StateGraph[Any, Any, Any, Any], bind: Callable[[Node], Any], *, is_editable: bool
+    graph: StateGraph[Any, Any, Any, Any], bind: Callable[[Node], Any], fold: Any = None
 ) -> StateGraph[Any, Any, Any, Any]:
     """Wires the three nodes. `bind` gives think and act their agent.
 
-    After a caller edits the state, LangGraph finds the next node only by an edge. Elsewhere
-    update_state routes by itself, which spares a second read of the state.
+    A compiled graph gives its own update_state as `fold`. After its caller edits the state,
+    LangGraph finds the next node only by an edge. Elsewhere update_state routes by itself, which
+    spares a second read of the state.
     """
     graph.add_node("think", bind(think))
     graph.add_node("act", bind(act))
-    if is_editable:
-        graph.add_node("update_state", update_state)
+    if fold:
+        graph.add_node("update_state", fold)
         graph.add_conditional_edges("update_state", _route, ["act", "think", END])
     else:
         graph.add_node("update_state", _update_and_route, destinations=("act", "think", END))

@@ -1,16 +1,20 @@
 """The graph that `compile` returns. It is tied to one tasklet, and serves many runs."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
-from typing import Any
+import re
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import aclosing
+from copy import copy
+from typing import Any, cast
 
+from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.config import get_config
 from langgraph.graph import StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.runtime import Runtime
 from langgraph.store.base import BaseStore
-from langgraph.types import Checkpointer
+from langgraph.types import Checkpointer, StateSnapshot
 from typing_extensions import TypedDict
 
 from graph_nerve.agent import Agent
@@ -19,6 +23,7 @@ from graph_nerve.context.scope import Scope
 from graph_nerve.core.errors import Halt
 from graph_nerve.core.state import (
     Input,
+    NewMessages,
     Output,
     State,
     TaskInput,
@@ -34,13 +39,17 @@ from graph_nerve.graph.caller_input import take_input
 from graph_nerve.graph.fan_out import NO_RECURSION_LIMIT, Graph
 from graph_nerve.graph.gates import check_gate
 from graph_nerve.graph.migrations.old_threads import upgrade_thread
+from graph_nerve.graph.regenerate import is_replay, rewind_to_request
 from graph_nerve.graph.think.node import think
+from graph_nerve.graph.update_state import update_state
 from graph_nerve.graph.workflow.build import add_stages, shape_of
 from graph_nerve.graph.workflow.stage import Stages, WorkflowState, add_up
 from graph_nerve.spec.workflow import Workflow
 from graph_nerve.views.diagram import draw_svg
 
 _LOOP = "__graph_nerve_loop"
+_NOT_IN_A_NAME = re.compile(r"[\s<|\\/>]+")
+"""OpenAI refuses these in a message's name, and the caller's other nodes may send it there."""
 
 
 class GraphContext(TypedDict, total=False):
@@ -57,13 +66,34 @@ class StandaloneGraph(CompiledStateGraph[Any, Any, Any, Any]):
         """LangGraph's own picture needs a web service."""
         return {"text/plain": f"<graph of {self.name}>", "text/html": draw_svg(self.get_graph())}
 
+    def stream(
+        self, input: Any, config: RunnableConfig | None = None, **options: Any
+    ) -> Iterator[Any]:
+        if config and is_replay(input, config):
+            config = rewind_to_request(config, self.get_state)
+        return super().stream(input, config, **options)
+
     def astream(
         self, input: Any, config: RunnableConfig | None = None, **options: Any
     ) -> AsyncIterator[Any]:
         """Notes the caller's loop, since the nodes run in threads and its async tools must not."""
         config = config or {}
         known = {**config.get("configurable", {}), _LOOP: _running_loop()}
-        return super().astream(input, {**config, "configurable": known}, **options)
+        config = {**config, "configurable": known}
+        if is_replay(input, config):
+            return self._replay(config, options)
+        return super().astream(input, config, **options)
+
+    async def _replay(self, config: RunnableConfig, options: dict[str, Any]) -> AsyncIterator[Any]:
+        loop = asyncio.get_running_loop()
+
+        def get_state(place: RunnableConfig) -> StateSnapshot:
+            return asyncio.run_coroutine_threadsafe(self.aget_state(place), loop).result()
+
+        config = await asyncio.to_thread(rewind_to_request, config, get_state)
+        async with aclosing(cast(Any, super().astream(None, config, **options))) as parts:
+            async for part in parts:
+                yield part
 
 
 def compile_standalone(
@@ -83,7 +113,7 @@ def compile_standalone(
     def bind(node: Node) -> Any:
         def run_node(state: State, runtime: Runtime[Any]) -> State:
             agent = agents[definition.name].at(enter(usage_of(state), runtime))
-            update = _run_on_callers_state(node, agent, state)
+            update = _sign(_run_on_callers_state(node, agent, state), definition.name)
             finish = _find_finish(update)
             if not finish:
                 return update
@@ -94,6 +124,9 @@ def compile_standalone(
             return update
 
         return run_node
+
+    def fold(state: State) -> State:
+        return _sign(update_state(state), definition.name)
 
     graph: StateGraph[Any, Any, Any, Any]
     if isinstance(definition, Workflow):
@@ -106,7 +139,7 @@ def compile_standalone(
         config = config if definition.is_list else config | {"max_concurrency": len(agents) + 2}
     else:
         graph = StateGraph(State, context, input_schema=Input, output_schema=Output)
-        add_nodes(graph, bind, is_editable=True)
+        add_nodes(graph, bind, fold)
     ready = graph.compile(checkpointer, store=store, name=definition.name).with_config(config)
     return StandaloneGraph(**vars(ready))  # As LangGraph's own `copy` does it.
 
@@ -125,6 +158,20 @@ def _run_on_callers_state(node: Node, agent: Agent, state: State) -> State:
         update = end_with(halt.status, str(halt))
         update["usage"] = agent.run.budget.spent.model_dump()
     return join_updates(opening, update)
+
+
+def _sign(update: State, name: str) -> State:
+    """Gives the agent's new public replies its name. The window's copies go to the model."""
+    messages = update.get("messages")
+    if not messages:
+        return update
+    # In a rewritten conversation, only the last message can be a new reply.
+    first_new = 0 if isinstance(messages, NewMessages) else len(messages) - 1
+    signed = copy(messages)
+    for place, message in enumerate(messages[first_new:], first_new):
+        if isinstance(message, AIMessage):
+            signed[place] = message.model_copy(update={"name": _NOT_IN_A_NAME.sub("_", name)})
+    return update | State(messages=signed)
 
 
 def _find_finish(update: State) -> dict[str, Any] | None:

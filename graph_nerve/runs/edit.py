@@ -1,5 +1,6 @@
 """Changing the state of a run that has stopped."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,10 +11,12 @@ from graph_nerve.core.run import FINAL, RunSummary
 from graph_nerve.core.text import as_text
 from graph_nerve.runs.fork import last_finished_step
 from graph_nerve.runs.result import Run
+from graph_nerve.runs.unstored import find_unstored
 from graph_nerve.spec.references import resolve_available
 from graph_nerve.spec.tasklet import Tasklet
 from graph_nerve.store.runs import open_store
 from graph_nerve.store.stored_run import StoredRun
+from graph_nerve.views.notebook import NotebookView
 
 
 def edit(
@@ -34,6 +37,9 @@ def edit(
         memory: Memories to set. One that is set to None is deleted.
         variables: Variables to set.
     """
+    for keyword, given in [("memory", memory), ("variables", variables)]:
+        if given is not None and not isinstance(given, Mapping):
+            raise UsageError(f'{keyword} takes a mapping, as in {keyword}={{"name": "value"}}')
     values = {name: str(value) for name, value in (variables or {}).items()}
     edits = _list_changes(goal, plan, memory or {}, values)
     with open_store() as store:
@@ -70,17 +76,21 @@ def _store_changes(
     stored: StoredRun, edits: list[changes.Change], variables: Mapping[str, str]
 ) -> None:
     config = stored.config()
-    status = stored.summary().status
+    run = stored.summary()
+    status, unstored = run.status, find_unstored(config, run.generator)
     if not isinstance(config.tasklet, Tasklet):
         raise UsageError("a workflow has no goal, plan or memory of its own to edit")
     if status in FINAL:
         last = last_finished_step(stored.events())
-        code = f'graph_nerve.fork("{stored.id}", step={last}, pause_after=0)'
+        code = f'graph_nerve.fork("{stored.id}", step={last}, pause_after=0{unstored.keywords})'
         raise UsageError(f"run {stored.id} is {status}: fork it, and edit the fork: {code}")
     if hidden := config.sort_variables(variables).secrets:
         raise UsageError(f"{min(hidden)} is a secret, and never stored: pass it to resume")
     secrets = resolve_available(config.secrets, {})
-    context = RunContext(config, secrets, run_id=stored.id, log=stored)
+    view = None
+    if "ipykernel" in sys.modules:
+        view = NotebookView(stored.events, stored, unstored)
+    context = RunContext(config, secrets, run_id=stored.id, log=stored, on_event=view)
     step = _current_step(stored)
     memory_store = context.memory_store_of(config.tasklet)
     context.emit(events.StateEdited(changes=edits, step=step, memory_store=memory_store))

@@ -100,6 +100,10 @@ class Options:
             if problem := explain_bad_gate(keywords["fail_if"]):
                 raise UsageError(f"--fail-if: {problem}")
         own = {name: keywords[name] for name in allowed if keywords.get(name) is not None}
+        for keyword in ("generator", "judge"):
+            if isinstance(own.get(keyword), Path):
+                script = f"replay://{own[keyword]}"
+                raise UsageError(f"{keyword} takes no path: for a script, write {script!r}")
         own["variables"] = {name: str(value) for name, value in own.get("variables", {}).items()}
         if isinstance(own.get("attach"), str | Path):
             own["attach"] = [own["attach"]]

@@ -3,6 +3,7 @@
 from typing import Self
 
 from graph_nerve.core.run import RunSummary, apply_event
+from graph_nerve.runs.unstored import find_unstored
 from graph_nerve.store.runs import open_store
 from graph_nerve.store.stored_run import StoredRun
 from graph_nerve.views.html import run_html
@@ -26,4 +27,6 @@ class Run(RunSummary):
                 apply_event(replayed, event)
                 if vars(replayed) == vars(self):
                     length = count
-            return run_html(self, history[:length], stored, is_outdated=length < len(history))
+            unstored = find_unstored(stored.config(), self.generator)
+            is_outdated = length < len(history)
+            return run_html(self, history[:length], stored, unstored, is_outdated=is_outdated)

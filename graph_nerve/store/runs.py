@@ -23,6 +23,8 @@ class Store:
 
     def find(self, run: RunSummary | str, *, exactly: bool = False) -> StoredRun:
         """Finds a run by id or unique prefix. With `exactly`, only generated ids take a prefix."""
+        if not isinstance(run, RunSummary | str):
+            raise UsageError(f"give a run or its id, not a {type(run).__name__}")
         prefix = run if isinstance(run, str) else run.run_id
         stored = StoredRun(self.database, prefix)
         if stored.exists():  # A whole id is found by the index, however many runs there are.

@@ -12,6 +12,7 @@ from graph_nerve.machine.run_log import RunLog, data_url
 from graph_nerve.views.event_lines import format_event
 from graph_nerve.views.summaries import (
     AWAITING_ANSWER,
+    Unstored,
     explain_in_python,
     suggest_next,
     suggest_python,
@@ -51,6 +52,7 @@ def run_html(
     run: RunSummary,
     history: Sequence[events.Event],
     files: RunLog,
+    unstored: Unstored,
     *,
     tail: str = "",
     is_outdated: bool = False,
@@ -79,8 +81,9 @@ def run_html(
         run=run,
         counts=format_usage(run.usage),
         facts=facts,
-        hint=suggest_python(run),
-        next_steps=suggest_next(run, is_workflow=not any(map(_is_own_reply, history))),
+        hint=suggest_python(run, unstored),
+        note=unstored.note,
+        next_steps=suggest_next(run, unstored, is_workflow=not any(map(_is_own_reply, history))),
         is_outdated=is_outdated,
         lines=lines,
         pictures=[(name, data_url(file, files)) for name, file in pictures],

@@ -9,7 +9,7 @@ from graph_nerve.core.run import RunSummary, apply_event, summarise
 from graph_nerve.machine.run_log import RunLog
 from graph_nerve.views.event_lines import StreamTail
 from graph_nerve.views.html import run_html
-from graph_nerve.views.summaries import suggest_python
+from graph_nerve.views.summaries import Unstored, suggest_python
 
 # Jupyter drops output that comes too fast, so redraws are limited by a token bucket.
 _BURST = 30
@@ -19,7 +19,10 @@ _PER_SECOND = 5
 class NotebookView:
     """Shows a run's events in a notebook's cell."""
 
-    def __init__(self, read_events: Callable[[], Iterable[events.Event]], files: RunLog) -> None:
+    def __init__(
+        self, read_events: Callable[[], Iterable[events.Event]], files: RunLog, unstored: Unstored
+    ) -> None:
+        self._unstored = unstored
         self._read_events = read_events
         self._files = files
         self._run = RunSummary()
@@ -57,7 +60,7 @@ class NotebookView:
         from IPython.core.getipython import get_ipython
         from IPython.display import display
 
-        html = run_html(self._run, self._history, self._files, tail=self._tail.text)
+        html = run_html(self._run, self._history, self._files, self._unstored, tail=self._tail.text)
         bundle = {"text/html": html, "text/plain": f"run {self._run.run_id}: {self._run.status}"}
         if self._handle:
             self._handle.update(bundle, raw=True)
@@ -79,7 +82,9 @@ class NotebookView:
         hooks.register("post_run_cell", after_cell)
 
 
-def shorten_traceback(interrupt: KeyboardInterrupt, run: RunSummary) -> None:
+def shorten_traceback(interrupt: KeyboardInterrupt, run: RunSummary, unstored: Unstored) -> None:
     """Has IPython show how to go on, in place of the traceback."""
-    lines = [f"KeyboardInterrupt: the run is stored. To go on: {suggest_python(run)}"]
+    lines = [f"KeyboardInterrupt: the run is stored. To go on: {suggest_python(run, unstored)}"]
+    if unstored.note:
+        lines.append(unstored.note)
     vars(interrupt)["_render_traceback_"] = lines.copy

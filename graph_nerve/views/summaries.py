@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from typing import NamedTuple
 
 from graph_nerve.core import changes
 from graph_nerve.core.run import FINAL, UNDER_WAY, RunSummary
@@ -20,6 +21,21 @@ from graph_nerve.views.text import (
 AWAITING_ANSWER = "waiting for an answer"
 _RESUMABLE = ("paused", "limit", "failed", "interrupted", "cancelled")
 _LIMIT = re.compile(r"limit of \$?([\d.e+-]+)[ a-z]* \(--max-(\w+)\)")
+
+
+class Unstored(NamedTuple):
+    """What Python code must pass again to go on with a run."""
+
+    keywords: str
+    """The end of the call's arguments, such as `, tools=[count]`."""
+    missing: list[str]
+    """What no code could be written for."""
+
+    @property
+    def note(self) -> str:
+        if not self.missing:
+            return ""
+        return f"Add what a run does not store: {'; '.join(self.missing)}."
 
 
 def format_ending(run: RunSummary) -> Iterator[StyledLine]:
@@ -104,11 +120,11 @@ def suggest_command(run: RunSummary) -> str | None:
     return f"graph-nerve resume {run.run_id}{extra}"
 
 
-def suggest_python(run: RunSummary) -> str | None:
+def suggest_python(run: RunSummary, unstored: Unstored) -> str | None:
     """Returns code that runs as it stands. It doubles a limit that was reached."""
     if run.status not in _RESUMABLE:
         return None
-    call = f'graph_nerve.resume("{run.run_id}"'
+    call = f'graph_nerve.resume("{run.run_id}"{unstored.keywords}'
     limit = _LIMIT.search(run.reason or "")
     if run.status == "limit" and limit:
         return f"{call}, max_{limit[2]}={2 * float(limit[1]):.15g})"
@@ -119,12 +135,14 @@ def suggest_python(run: RunSummary) -> str | None:
     return f"{call})"
 
 
-def suggest_next(run: RunSummary, *, is_workflow: bool) -> list[tuple[str, str]]:
+def suggest_next(
+    run: RunSummary, unstored: Unstored, *, is_workflow: bool
+) -> list[tuple[str, str]]:
     """Returns what can be done with a run that has ended, each with its Python."""
     if run.status not in FINAL:
         return []
-    message = f'graph_nerve.resume("{run.run_id}", prompt="your message")'
-    again = ("To run it again", f'graph_nerve.fork("{run.run_id}", step=0)')
+    message = f'graph_nerve.resume("{run.run_id}", prompt="your message"{unstored.keywords})'
+    again = ("To run it again", f'graph_nerve.fork("{run.run_id}", step=0{unstored.keywords})')
     return [again] if is_workflow else [("To send a message", message), again]
 
 

@@ -37,6 +37,24 @@ def test_a_notebook_runs_with_no_key(space, model_cache, path):
         check_conversation(notebook.cells[-1])
 
 
+def test_an_edit_is_drawn_and_its_lines_can_be_pasted_in_the_next_cell(space):
+    space.tasklet()
+    script = space.script({"add_plan_step": "A step"}, {"count": {}}, DONE)
+    cells = [
+        "import graph_nerve, html, re\ndef count():\n    return 412",
+        f"run = graph_nerve.run('task.yml', generator={script!r}, tools=[count], pause_after=1)",
+        "run = graph_nerve.edit(run, memory={'city': 'Lima'})",
+        "(run := graph_nerve.edit(run, goal='New'))",
+        "eval(html.unescape(re.search('To go on: <code>(.*)</code>', run._repr_html_())[1]))",
+    ]
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
+    NotebookClient(notebook, timeout=120).execute()
+    for cell in notebook.cells[2:4]:
+        [view] = [out["data"]["text/html"] for out in cell.outputs if "text/html" in out["data"]]
+        assert "city = Lima" in view and "tools=[count]" in view
+    assert 'class="badge complete"' in shown(notebook)
+
+
 def test_the_view_updates_in_place_and_an_interrupted_cell_can_be_resumed(space):
     space.tasklet(action("hang", "sleep 60"))
     script = space.script({"add_plan_step": "A step"}, {"hang": None}, DONE)

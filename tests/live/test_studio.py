@@ -155,3 +155,19 @@ def test_a_chat_ui_streams_three_turns_and_approves_a_call(space, server, chat_s
     assert kinds == ["human", "ai", "human", "ai", "tool", "ai", "human", "ai"]
     asked = [one["content"] for one in server.requests[-1].messages if one["role"] == "user"]
     assert asked == ["I am Ann.", "Make the file.", "Who am I?"]
+
+
+def test_regenerate_gives_a_new_answer(space, studio):
+    space.tasklet(name="mine")
+    client = studio(*COMMAND, "studio", "task.yml", "-G", space.script("First."))
+    thread = client.threads.create()["thread_id"]
+    given = {"messages": [{"type": "human", "content": "Hello.", "id": "hello"}]}
+    answer = client.runs.wait(thread, "mine", input=given)["messages"][-1]
+    history = client.threads.get_history(thread)
+    *_, first_seen = (
+        state for state in history if answer["id"] in json.dumps(state["values"].get("messages"))
+    )
+    context = {"generator": space.script("Second.", file="second.yml")}
+    checkpoint = first_seen["parent_checkpoint"]
+    again = client.runs.wait(thread, "mine", checkpoint=checkpoint, context=context)
+    assert [message["content"] for message in again["messages"]] == ["Hello.", "Second."]

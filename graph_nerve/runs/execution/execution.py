@@ -38,6 +38,7 @@ from graph_nerve.runs.execution.notifications import Endings, deliver
 from graph_nerve.runs.execution.reopening import Reply, reopen, take_steering
 from graph_nerve.runs.options import Options, read_secrets
 from graph_nerve.runs.queue.bundle import unpack
+from graph_nerve.runs.unstored import find_unstored
 from graph_nerve.spec.checks import endless_warnings
 from graph_nerve.spec.workflow import Workflow
 from graph_nerve.store.database import StoreLost
@@ -60,7 +61,7 @@ class Execution:
         self.generator_name = stored_name or name_of(generator)
         view = None
         if "ipykernel" in sys.modules and not options.on_event:
-            view = NotebookView(stored.events, stored)
+            view = NotebookView(stored.events, stored, find_unstored(config, self.generator_name))
         on_delta = options.on_delta and partial(options.call_back, options.on_delta, may_stop=False)
         self.run = RunContext(
             config,
@@ -167,7 +168,8 @@ class Execution:
                 return self._finish("failed", str(error), error)
             except KeyboardInterrupt as interrupt:
                 stopped = self._finish("interrupted", str(interrupt) or "stopped by Ctrl-C")
-                shorten_traceback(interrupt, stopped)
+                unstored = find_unstored(self.run.config, self.generator_name)
+                shorten_traceback(interrupt, stopped, unstored)
                 raise
             except Exception as error:
                 if disk_problem := explain_disk_error(error):
