@@ -17,6 +17,9 @@ _COLUMN_TYPES = {
     "postgres": {"serial": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY", "bytes": "BYTEA"},
 }
 
+# SQLite searches an index that holds the words, and reads no event. PostgreSQL's can't hold them.
+_SEARCH_INDEX = {"sqlite": "run_id, words", "postgres": "seq"}
+
 # Migrations only go forward. Never edit a released one: add the next, and a fixture in tests.
 MIGRATIONS = {
     "001_runs": [
@@ -94,7 +97,7 @@ MIGRATIONS = {
     # Runs are searched by their events' words, and added up by columns. A batch may be a server's.
     "010_search": [
         "ALTER TABLE events ADD COLUMN words TEXT",
-        "CREATE INDEX events_with_words ON events (seq) WHERE words IS NOT NULL",
+        "CREATE INDEX events_with_words ON events ({searched}) WHERE words IS NOT NULL",
         "ALTER TABLE runs ADD COLUMN cost DOUBLE PRECISION",
         "ALTER TABLE runs ADD COLUMN failed_gate INTEGER NOT NULL DEFAULT 0",
         "CREATE INDEX runs_to_add_up"
@@ -118,6 +121,7 @@ def migrate(database: Database, dialect: Dialect) -> None:
         if name in applied:
             continue
         placeholders = {"random": secrets.token_hex(4), **_COLUMN_TYPES[dialect]}
+        placeholders["searched"] = _SEARCH_INDEX[dialect]
         with database.transaction():
             for statement in statements:
                 database.execute(statement.format(**placeholders))
