@@ -91,7 +91,7 @@ class Journal:
                 self.steps_before_turn, self._stopped_reply = self.summary.steps, None
             case events.StateEdited() | events.RunResumed(forked_from=str()):
                 self.interludes.append((self._position, event))
-            case events.ChangesUndone():
+            case events.ChangesUndone() if event.keys:
                 self.undos.append(event)
             case events.ModelAsked() if event.edit:
                 self.unanswered_edits[CallKey(event.key).without_note] = event.edit

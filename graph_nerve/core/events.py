@@ -314,6 +314,8 @@ class ChangesUndone(BaseEvent):
     restored: list[str]
     removed: list[str]
     """The files that those calls had created."""
+    refused: list[str] = _if_set([])
+    """The files that could not be restored, and were left as they are."""
 
 
 class ActionFinished(Spending):

@@ -54,6 +54,11 @@ class CallKey(str):
         return CallKey(self.partition("#")[0])
 
     @property
+    def without_item(self) -> "CallKey":
+        """For an item's key, that of its stage or round."""
+        return CallKey(re.sub(r"\[\d+]$", "", self))
+
+    @property
     def first_link(self) -> "CallKey":
         """The call that the model made, of which this may be a later link."""
         return CallKey(self.rstrip("+"))

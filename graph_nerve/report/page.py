@@ -11,17 +11,21 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 from markupsafe import Markup
 
-from graph_nerve.core.events import Event, ModelAsked
+from graph_nerve.core.events import Event, ModelAsked, Spending
 from graph_nerve.core.run import FINAL
 from graph_nerve.core.text import make_printable
 from graph_nerve.machine.run_log import data_url
 from graph_nerve.report.blame import Place, find_blamed, find_calls
+from graph_nerve.report.history import describe_files, find_undos, list_moments, read_relatives
+from graph_nerve.report.lanes import Axis, find_lanes
 from graph_nerve.report.sections import chart, describe_stages, dialogue
+from graph_nerve.report.spans import Span, count_seconds
+from graph_nerve.report.stopwatch import BETWEEN_WORK
 from graph_nerve.report.timeline import timeline
 from graph_nerve.report.tree import Note, Turn
 from graph_nerve.spec.workflow import Workflow
 from graph_nerve.store.stored_run import StoredRun
-from graph_nerve.views.diagram import lay_out
+from graph_nerve.views.diagram import HEIGHT, lay_out, path_back
 from graph_nerve.views.summaries import format_generator, suggest_command
 from graph_nerve.views.text import format_cost, format_count
 
@@ -41,9 +45,16 @@ def render(stored: StoredRun, frame: Template | None = None, **more: Any) -> str
         step.number: (float(step.model.input_tokens), float(step.model.output_tokens))
         for step in steps
     }
-    seconds = {step.number: step.seconds for step in steps}
+    relatives = read_relatives(stored, history)
+    undos = find_undos(history, relatives)
+    stages = describe_stages(workflow, track, run) if workflow else {}
+    widths = {name: stage.width for name, stage in stages.items()}
+    times = [event.time for event in history if not isinstance(event, BETWEEN_WORK)]
+    whole = Span(min(times, default=run.started), max(times, default=run.started))
+    spending = [event.usage for event in history if isinstance(event, Spending)]
     environment = make_environment()
     environment.filters["picture"] = lambda attachment: data_url(attachment, stored)
+    environment.filters["clock"] = lambda time: _clock(time, run.started)
     base = environment.get_template("page.html")
     return (frame or base).render(
         more,
@@ -58,10 +69,16 @@ def render(stored: StoredRun, frame: Template | None = None, **more: Any) -> str
         blamed=[] if run.status in FINAL else find_blamed(track),
         dialogue=dialogue(config, history) if not workflow else [],
         workflow=workflow,
-        stages=describe_stages(workflow, track, run) if workflow else {},
-        layout=lay_out(workflow.needs) if workflow and workflow.tasks else None,
+        stages=stages,
+        layout=lay_out(workflow.needs, widths) if workflow and workflow.tasks else None,
         tokens=chart(tokens) if steps else None,
-        seconds=chart(seconds) if steps else None,
+        lanes=find_lanes(track, run.tasklet, whole) if steps else [],
+        axis=Axis(whole, track.work),
+        files=describe_files([place.calls[-1] for place in calls], undos),
+        moments=list_moments(stored.id, history, relatives, undos),
+        is_file=frame is None,
+        known_cost=sum(usage.cost or 0 for usage in spending),
+        unpriced=sorted({name for used in spending if used.cost is None for name in used.requests}),
         requests=list(_requests(history)),
         style=read_asset("report.css"),
         script=read_asset("report.js"),
@@ -78,12 +95,14 @@ def make_environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        dollars=format_cost,
+        dollars=_dollars,
+        covered=count_seconds,
         counted=format_count,
         text=_text,
         number=_number,
         duration=_duration,
     )
+    environment.globals.update(path_back=path_back, box_height=HEIGHT)
     environment.tests["note"] = lambda item: isinstance(item, Note)
     environment.tests["turn"] = lambda item: isinstance(item, Turn)
     return environment
@@ -123,6 +142,20 @@ def reveal_unprintable(value: object) -> object:
 
 def _text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
+
+
+def _dollars(cost: float | None, known: float = 0) -> str:
+    if cost is None and known:
+        return f"at least {format_cost(known)}"
+    return format_cost(cost)
+
+
+def _clock(time: float, started: float) -> Markup:
+    """Returns a time of day, with its date unless that is the day on which the run started."""
+    moment = datetime.fromtimestamp(time, UTC)
+    is_same_day = moment.date() == datetime.fromtimestamp(started, UTC).date()
+    text = moment.strftime("%H:%M:%S" if is_same_day else "%Y-%m-%d %H:%M:%S")
+    return Markup("<time>{}</time>").format(text)
 
 
 def _number(value: float) -> str:

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, NamedTuple
+from unicodedata import east_asian_width
 
 from graph_nerve.context.config import RunConfig
 from graph_nerve.core import events
 from graph_nerve.core.events import Attachment
 from graph_nerve.core.keys import CallKey
-from graph_nerve.core.run import UNDER_WAY, RunSummary
+from graph_nerve.core.run import FINAL, UNDER_WAY, RunSummary
 from graph_nerve.report.blame import Place, find_calls
 from graph_nerve.report.tree import Step, Track
 from graph_nerve.spec.workflow import Workflow
@@ -110,6 +111,23 @@ class StageView(NamedTuple):
     name: str
     state: str
     step: Step | None
+    max_rounds: int | None
+    has_items: bool
+
+    @property
+    def caption(self) -> str:
+        """Its state, and for a loop how far it has come."""
+        if not self.max_rounds or not self.step or not self.step.actions:
+            return self.state
+        rounds = max(CallKey(key).round_number or 1 for key in self.step.actions)
+        word = "after" if self.state == "complete" else "at"
+        return f"{self.state} {word} round {rounds} of {self.max_rounds}"
+
+    @property
+    def width(self) -> int:
+        """The pixels that its box needs for its whole name, and for its caption in small type."""
+        name = sum(15 if east_asian_width(letter) in "WF" else 9 for letter in self.name)
+        return max(name, 7 * len(self.caption)) + 16
 
     @property
     def items(self) -> str:
@@ -126,12 +144,23 @@ def describe_stages(workflow: Workflow, track: Track, run: RunSummary) -> dict[s
     stages = {}
     for number, name in enumerate(workflow.tasks, 1):
         step = track.steps.get(number)
-        stages[name] = StageView(name, _state_of(step, run, is_waiting=number in waiting), step)
+        stage = workflow.tasks[name]
+        state = _state_of(step, run, is_waiting=number in waiting)
+        if state == "complete" and stage.until and not _has_left_loop(name, workflow, track, run):
+            state = run.status if run.status in UNDER_WAY else "stopped"
+        stages[name] = StageView(name, state, step, stage.max_rounds, bool(stage.for_each))
     failed = {name for name, stage in stages.items() if stage.state == "failed"}
     for name, stage in stages.items():
         if stage.state == "skipped" and workflow.ancestors(name) & failed:
             stages[name] = stage._replace(state="blocked")
     return stages
+
+
+def _has_left_loop(name: str, workflow: Workflow, track: Track, run: RunSummary) -> bool:
+    """Runs of earlier releases have no notice of it, so it also goes by what came after."""
+    begun = {step.name: step for step in track.steps.values()}
+    is_followed = any(name in workflow.ancestors(other) for other in begun if other)
+    return begun[name].has_left_loop or is_followed or run.status in FINAL
 
 
 def _state_of(step: Step | None, run: RunSummary, *, is_waiting: bool) -> str:

@@ -6,14 +6,16 @@ from graph_nerve.core import events
 from graph_nerve.core.changes import Status
 from graph_nerve.core.keys import CallKey
 from graph_nerve.core.run import FINAL, UNDER_WAY, RunSummary, apply_event, next_goal
-from graph_nerve.report.blame import Place, blame, find_stops
+from graph_nerve.report.blame import Place, blame, find_calls, find_stops
+from graph_nerve.report.spans import Span
+from graph_nerve.report.stopwatch import BETWEEN_WORK, Stopwatch
 from graph_nerve.report.tree import CallEntry, Note, Step, Track, Turn, apply_changes
 from graph_nerve.views.event_lines import (
     format_cut,
     format_grounds,
     format_loading,
     format_resumption,
-    format_undo,
+    format_undo_attempt,
 )
 from graph_nerve.views.summaries import AWAITING_ANSWER
 
@@ -30,15 +32,17 @@ class Clock:
         self.now = 0.0
         self._is_stopped = False
         self._last: events.Event | None = None
-        self._time = 0.0
+        self.time = 0.0
 
     def advance(self, event: events.Event) -> None:
+        if isinstance(event, BETWEEN_WORK):
+            return
         # A killed run has no ending, so the gap before a resume never counts.
         is_return = isinstance(event, events.RunResumed | events.RunQueued)
         if self._last and not (self._is_stopped or is_return or isinstance(self._last, _ASKING)):
-            self.now += max(event.time - self._time, 0)  # Branches store events out of order.
+            self.now += max(event.time - self.time, 0)  # Branches store events out of order.
         self._last = event
-        self._time = max(self._time, event.time)
+        self.time = max(self.time, event.time)
         if is_return or (isinstance(event, events.RunFinished) and not event.scope):
             self._is_stopped = not isinstance(event, events.RunResumed)
 
@@ -51,7 +55,7 @@ def timeline(history: Iterable[events.Event], status: Status, stages: Sequence[s
     clock = Clock()
     stops: list[Place] | None = None
     last_keys: dict[str, str] = {}  # By branch, for the events that have no key.
-    changed: dict[str, CallEntry] = {}
+    stopwatch = Stopwatch()
     for event in history:
         apply_event(run, event)
         key = event.key or last_keys.get(event.branch, event.branch)
@@ -63,7 +67,8 @@ def timeline(history: Iterable[events.Event], status: Status, stages: Sequence[s
                 stops = None
             case events.RunFinished(scope=[]) if event.status not in (*FINAL, "paused"):
                 stops = find_stops(root, event.failed_in)
-                _end_early(root, stops, event, clock.now)
+                _end_early(root, stops, event)
+                stopwatch.follow(root, event)
                 continue
             case events.RunFinished(scope=[], status="paused") if (
                 run.approvals and not run.question
@@ -72,12 +77,11 @@ def timeline(history: Iterable[events.Event], status: Status, stages: Sequence[s
                 first = run.approvals[0]
                 _locate(root, first, first.key)[0].action(first)
             case events.FileChanged():
-                changed[event.key] = track.action(event)
-                changed[event.key].file_change = event
+                track.action(event).file_change = event
             case events.ChangesUndone():
-                for undone in changed.keys() & event.keys:
-                    changed[undone].is_undone = True
-                track.innermost.items.append(Note("info", f"Changes undone: {format_undo(event)}"))
+                verb = "Changes undone" if event.keys else "Nothing undone"
+                text = f"{verb}: {format_undo_attempt(event)}"
+                track.innermost.items.append(Note("info", text, time=event.time))
             case events.ModelAsked():
                 track.step(event.step).requests.append(requests_made)
                 track.step(event.step).notes += track.take_notes()
@@ -85,13 +89,17 @@ def timeline(history: Iterable[events.Event], status: Status, stages: Sequence[s
             case events.ModelReplied():
                 for step in (*(step for step, _ in around), track.step(event.step)):
                     step.model += event.usage
-            case events.ActionFinished():
-                for step in (*(step for step, _ in around), track.step(event.step)):
-                    step.action_seconds += event.usage.seconds
+                    step.known_cost += event.usage.cost or 0
         _add_to_track(track, event)
         _add_note(track, event)
-        _extend_periods(track, around, event, clock.now)
-    root.period.seconds = clock.now
+        _extend_periods(track, around, event)
+        stopwatch.follow(track, event)
+    stopwatch.stop()
+    root.seconds = clock.now
+    for place in find_calls(Place(root)):
+        call = place.calls[-1]
+        if call.period and not call.finished:
+            call.period.end = clock.time
     for number, step in root.steps.items():
         step.name = stages[number - 1] if 0 < number <= len(stages) else ""
     if status not in (*UNDER_WAY, "complete", "paused"):
@@ -99,32 +107,28 @@ def timeline(history: Iterable[events.Event], status: Status, stages: Sequence[s
     return root
 
 
-def _extend_periods(track: Track, around: Enclosing, event: events.Event, now: float) -> None:
-    for step, call in around:
-        step.period.extend(now)
-        call.period.extend(now)
-    if event.step in track.steps and not isinstance(event, events.StateEdited):
-        track.steps[event.step].period.extend(now)
-    if event.key in track.calls:
-        track.calls[event.key][1].period.extend(now)
+def _extend_periods(track: Track, around: Enclosing, event: events.Event) -> None:
+    calls = [call for _, call in around]
+    if event.key in track.calls and not isinstance(event, events.Notice):
+        calls.append(track.calls[event.key][1])
+    for call in calls:
+        call.period = call.period or Span(event.time, event.time)
+        call.period.end = max(call.period.end, event.time)
+    step = track.steps.get(event.step)
+    if step and step.time is None:
+        step.time = event.time
 
 
-def _end_early(root: Track, stops: list[Place], event: events.RunFinished, now: float) -> None:
-    """Notes an early ending where it arose, and counts the unfinished work up to that time."""
+def _end_early(root: Track, stops: list[Place], event: events.RunFinished) -> None:
+    """Notes an early ending where it arose."""
     root.state.status = event.status
     track = stops[0].track if len(stops) == 1 else root
     track.items.append(_note_ending(event, event.reason))
-    for place in stops:
-        for call in place.calls:
-            call.period.extend(now)
-        for step in place.steps:
-            step.period.extend(now)
-            if place.calls and not place.calls[-1].child:
-                step.action_seconds += place.calls[-1].period.seconds
 
 
 def _note_ending(event: events.RunFinished, reason: str | None) -> Note:
-    return Note(event.status, event.status.capitalize() + (f": {reason}" if reason else ""))
+    text = event.status.capitalize() + (f": {reason}" if reason else "")
+    return Note(event.status, text, time=event.time)
 
 
 def _locate(track: Track, event: events.Event, key: str) -> tuple[Track, Enclosing]:
@@ -152,7 +156,7 @@ def _add_to_track(track: Track, event: events.Event) -> None:
         case events.UserMessage():
             track.turns += 1
             track.state.goal = next_goal(track.state.goal, event.text, steers=event.steers)
-            track.items.append(Turn(track.turns, event.text, event.attachments))
+            track.items.append(Turn(track.turns, event.text, event.attachments, event.time))
         case events.QuestionAsked():
             track.action(event).question = event.question
         case events.QuestionAnswered():
@@ -180,6 +184,9 @@ def _add_to_track(track: Track, event: events.Event) -> None:
             action = track.action(event, event.name)
             action.args = event.args
             action.started = True
+            if action.command is not None and action.approved is None:
+                action.approved = True
+                action.grounds = " (by a resume that needed no answer, as with --yes)"
             for number, value in enumerate(event.item_values, 1):
                 key = CallKey(event.key).item(number)
                 item = CallEntry(f"{event.name}[{number}]", key=key, value=value)
@@ -215,13 +222,14 @@ def _add_note(track: Track, event: events.Event) -> None:
                 step = track.step(event.step)
                 step.stage = True
                 step.is_blamed = event.level == "warning"
+            elif CallKey(event.key).round_number and event.key in track.calls:
+                track.step(event.step).has_left_loop = True
         case events.HookFinished() if event.note and event.hook != "before_call":
             notes = track.step(event.step).notes if event.step else track.items
             notes.append(Note("info", f"Hook {event.hook}: {event.command}", quoted=event.note))
         case events.StateEdited():
-            track.items.append(
-                Note("info", "State edited", apply_changes(track.state, event.changes))
-            )
+            edits = apply_changes(track.state, event.changes)
+            track.items.append(Note("info", "State edited", edits, time=event.time))
         case events.RunQueued() | events.RunResumed():
             _note_resumption(track, event)
         case events.RunFinished(scope=[]):  # A child's ending is its call's outcome.
@@ -242,7 +250,7 @@ def _note_resumption(track: Track, event: events.RunQueued | events.RunResumed) 
             if event.generator != track.state.generator:
                 text += f"; the run's model is {event.generator}"
         track.state.generator = event.generator
-    inner.items.append(Note("info", text))
+    inner.items.append(Note("info", text, time=event.time))
 
 
 def _capitalise(text: str) -> str:

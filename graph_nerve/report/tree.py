@@ -11,19 +11,7 @@ from graph_nerve.core.keys import CallKey
 from graph_nerve.core.run import RunSummary, apply_event
 from graph_nerve.core.text import shorten
 from graph_nerve.core.usage import Usage
-
-
-@dataclass
-class Period:
-    """From the first to the last event of a step or a call, by the run's `Clock`."""
-
-    start: float | None = None
-    seconds: float = 0
-
-    def extend(self, now: float) -> None:
-        if self.start is None:
-            self.start = now
-        self.seconds = now - self.start
+from graph_nerve.report.spans import Span, count_seconds
 
 
 class Edit(NamedTuple):
@@ -94,6 +82,7 @@ class Note:
     text: str
     edited: list[Edit] = field(default_factory=list)
     quoted: str | None = None
+    time: float | None = None
 
 
 @dataclass
@@ -103,6 +92,7 @@ class Turn:
     number: int
     text: str
     attachments: list[Attachment]
+    time: float
 
 
 @dataclass
@@ -128,8 +118,22 @@ class CallEntry:
     child: "Track | None" = None
     value: str | None = None
     """An item's value. Runs of earlier releases don't have it."""
-    period: Period = field(default_factory=Period)
+    period: Span | None = None
+    """From its first event to its last, or to the run's last while it is unfinished."""
+    running: list[Span] = field(default_factory=list)
+    has_items: bool = False
     is_blamed: bool = False
+
+    @property
+    def work(self) -> list[Span]:
+        """When it was at work. An agent or items inside it may have waited in between."""
+        if self.child and self.child.start:
+            return self.child.work
+        return [] if self.has_items else self.running
+
+    @property
+    def seconds(self) -> float:
+        return count_seconds(self.work)
 
     @property
     def is_item(self) -> bool:
@@ -169,7 +173,12 @@ class Step:
     stage: bool = False
     name: str = ""
     """A stage's name."""
-    period: Period = field(default_factory=Period)
+    time: float | None = None
+    """The time of its first event."""
+    asking: list[Span] = field(default_factory=list)
+    hooks: list[Span] = field(default_factory=list)
+    has_left_loop: bool = False
+    """Whether a stage's `until` has come true."""
     requests: list[int] = field(default_factory=list)
     """The indexes of its requests among the run's `model_asked` events."""
     summary_requests: list[int] = field(default_factory=list)
@@ -179,8 +188,9 @@ class Step:
     unreached: dict[str, CallEntry] = field(default_factory=dict)
     """The reply's calls with no event yet. Kept apart, so that a chain's links show before them."""
     model: Usage = field(default_factory=Usage)
-    action_seconds: float = 0
-    """The time spent in actions. Like `model`, it includes the tracks nested in the step."""
+    """It includes the tracks nested in the step."""
+    known_cost: float = 0
+    """The cost of those of its requests that have a price."""
     is_blamed: bool = False
     """Whether the run, or its agent, stopped short because of this step."""
 
@@ -201,12 +211,14 @@ class Step:
         return calls
 
     @property
-    def seconds(self) -> tuple[float, float]:
-        """Its wall time, shared between the model and the actions as their own times are."""
-        if self.stage and not any(call.child for call in self.actions.values()):
-            return 0, self.period.seconds
-        share = self.action_seconds / (self.model.seconds + self.action_seconds or 1)
-        return self.period.seconds * (1 - share), self.period.seconds * share
+    def work(self) -> list[Span]:
+        """When the model, a call or a hook was at work in it."""
+        in_calls = (span for call in self.actions.values() for span in call.work)
+        return [*self.asking, *self.hooks, *in_calls]
+
+    @property
+    def seconds(self) -> float:
+        return count_seconds(self.work)
 
 
 @dataclass
@@ -220,7 +232,20 @@ class Track:
     calls: dict[str, tuple[Step, CallEntry]] = field(default_factory=dict)
     latest: tuple[Step, CallEntry] | None = None
     turns: int = 1
-    period: Period = field(default_factory=Period)
+    seconds: float = 0
+    """For the run's own track: how long a process has worked on it."""
+
+    @property
+    def work(self) -> list[Span]:
+        return [span for step in self.steps.values() for span in step.work]
+
+    @property
+    def model(self) -> Usage:
+        return sum((step.model for step in self.steps.values()), Usage())
+
+    @property
+    def known_cost(self) -> float:
+        return sum(step.known_cost for step in self.steps.values())
 
     @property
     def has_problem(self) -> bool:
@@ -263,6 +288,10 @@ class Track:
         if event.key not in step.actions:
             step.actions[event.key] = step.unreached.pop(event.key, CallEntry(name, key=event.key))
         step.stage = step.stage or not CallKey(event.key).is_call
+        if step.actions[event.key].is_item:
+            whole = step.actions.get(CallKey(event.key).without_item)
+            if whole:
+                whole.has_items = True
         step.actions[event.key].notes += self.take_notes()
         self.latest = self.calls[event.key] = step, step.actions[event.key]
         return step.actions[event.key]

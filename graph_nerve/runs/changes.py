@@ -90,7 +90,8 @@ def undo_run(
             event.keys += [change.key for change in file_changes]
             new_folders.update(path.parents[: file_changes[0].reversal["folders"]])
     finally:
-        if event.keys:
+        event.refused = list(undone.refused)
+        if event.keys or event.refused:
             stored.add(event, flush=True)
     _remove_empty(new_folders)
     return undone

@@ -42,11 +42,14 @@ class Layout:
     edges: list[Edge]
     width: float
     height: float
-    box: tuple[int, int]
+    widths: Mapping[str, int]
 
 
-def lay_out(needs: Mapping[str, Sequence[str]], box_width: int = WIDTH) -> Layout:
+def lay_out(
+    needs: Mapping[str, Sequence[str]], box_widths: Mapping[str, int] | None = None
+) -> Layout:
     """Puts each node one row below the lowest that it needs. The graph must have no loop."""
+    widths = box_widths or dict.fromkeys(needs, WIDTH)
     depth: dict[str, int] = {}
     for node in TopologicalSorter(needs).static_order():
         depth[node] = max((depth[need] + 1 for need in needs[node]), default=0)
@@ -56,7 +59,7 @@ def lay_out(needs: Mapping[str, Sequence[str]], box_width: int = WIDTH) -> Layou
         return slot.row == depth[slot.node]
 
     def size(slot: _Slot) -> int:
-        return _GAP + box_width if is_box(slot) else _GAP
+        return _GAP + widths[slot.node] if is_box(slot) else _GAP
 
     width = max(sum(map(size, slots)) for slots in rows.values())
     middles: dict[_Slot, float] = {}
@@ -72,11 +75,11 @@ def lay_out(needs: Mapping[str, Sequence[str]], box_width: int = WIDTH) -> Layou
             left += size(slot)
             target = slot.node if is_box(slot) else None
             if target is not None:
-                corners[target] = (x - box_width / 2, float(top))
+                corners[target] = (x - widths[target] / 2, float(top))
             for above in slots[slot]:
                 path = _path_down(middles[above], x, top, has_arrow=is_box(slot))
                 edges.append(Edge(above.node, target, path))
-    return Layout(corners, edges, width, max(rows) * _ROW + HEIGHT + 2, (box_width, HEIGHT))
+    return Layout(corners, edges, width, max(rows) * _ROW + HEIGHT + 2, widths)
 
 
 def _fill_rows(
@@ -103,11 +106,12 @@ def _path_down(from_x: float, x: float, top: int, *, has_arrow: bool) -> str:
 def draw_svg(graph: "Graph") -> str:
     """Draws a compiled graph for a notebook. Conditional edges are dashed."""
     needs, loops = _separate_loops(graph)
-    layout = lay_out(needs, _CHARACTER_WIDTH * max(map(len, needs)) + 28)
+    box_width = _CHARACTER_WIDTH * max(map(len, needs)) + 28
+    layout = lay_out(needs, dict.fromkeys(needs, box_width))
     shapes = [_draw_node(node, layout) for node in needs]
     conditional = {(edge.source, edge.target) for edge in graph.edges if edge.conditional}
     branching = {source for source, _ in conditional}
-    back = [Edge(source, target, _path_back(source, target, layout)) for source, target in loops]
+    back = [Edge(source, target, path_back(source, target, layout)) for source, target in loops]
     for source, target, path in layout.edges + back:
         is_dashed = source in branching if target is None else (source, target) in conditional
         dashes = ' stroke-dasharray="4 3"' if is_dashed else ""
@@ -144,7 +148,7 @@ def _separate_loops(graph: "Graph") -> tuple[dict[str, list[str]], list[tuple[st
 
 def _draw_node(node: str, layout: Layout) -> str:
     x, y = layout.corners[node]
-    width, height = layout.box
+    width, height = layout.widths[node], HEIGHT
     is_terminal = node.startswith("__")
     look = f'rx="{height / 2}"' if is_terminal else 'rx="6" fill="#0969da22"'
     return (
@@ -154,13 +158,14 @@ def _draw_node(node: str, layout: Layout) -> str:
     )
 
 
-def _path_back(source: str, target: str, layout: Layout) -> str:
+def path_back(source: str, target: str, layout: Layout) -> str:
     """Returns an arrow from the right side of a box to that of the same or an earlier box."""
-    width, height = layout.box
     from_left, from_top = layout.corners[source]
     to_left, to_top = layout.corners[target]
-    from_y = from_top + height / 2 + 8
-    to_y = to_top + height / 2 - 8
-    bend = to_left + width + _GAP if source == target else layout.width + _LOOP_ROOM
-    curve = f"C{bend} {from_y} {bend} {to_y} {to_left + width + 1} {to_y}"
-    return f"M{from_left + width} {from_y}{curve}m5 -4l-5 4l5 4"
+    from_x = from_left + layout.widths[source]
+    to_x = to_left + layout.widths[target]
+    from_y = from_top + HEIGHT / 2 + 8
+    to_y = to_top + HEIGHT / 2 - 8
+    bend = to_x + _GAP if source == target else layout.width + _LOOP_ROOM
+    curve = f"C{bend} {from_y} {bend} {to_y} {to_x + 1} {to_y}"
+    return f"M{from_x} {from_y}{curve}m5 -4l-5 4l5 4"

@@ -102,7 +102,7 @@ def _describe(event: events.Event, whole: bool) -> Iterator[StyledLine]:
         case events.StateEdited():
             yield "bold", "you edited the state:"
             yield from _describe_changes(event.changes, length)
-        case events.ChangesUndone():
+        case events.ChangesUndone() if event.keys:
             yield "bold", quote(f"you undid changes: {format_undo(event)}")
         case events.Notice(level="info"):
             yield "dim", quote(f"note: {event.text}")
@@ -185,6 +185,14 @@ def format_undo(event: events.ChangesUndone) -> str:
             clause += f" and {len(paths) - MAX_LISTED} more"
         clauses.append(clause)
     return "; ".join(clauses)
+
+
+def format_undo_attempt(event: events.ChangesUndone) -> str:
+    """Says what an undo did, and what it refused to do."""
+    clauses = [format_undo(event)]
+    if event.refused:
+        clauses.append(f"refused {', '.join(event.refused)}")
+    return "; ".join(filter(None, clauses))
 
 
 def format_cut(event: events.HistoryCut) -> str:

@@ -289,6 +289,10 @@ class Round:
         values = values | new_variables | {identifier_of(self.name): ending.result}
         try:
             if is_true(_evaluate("until", until, values)):
+                # Else the events can't tell a loop that has ended from one between two rounds.
+                text = f"stage {self.name} ends after round {self.round}, as this is true: {until}"
+                key = CallKey(self.number).round(self.round)
+                self.agent.scope.emit(Notice, self.number, level="info", text=text, key=key)
                 return ending
         except ExpressionError as error:
             return replace(ending, status="impossible", result=self.agent.run.mask(str(error)))
