@@ -144,11 +144,11 @@ def describe_stages(workflow: Workflow, track: Track, run: RunSummary) -> dict[s
     stages = {}
     for number, name in enumerate(workflow.tasks, 1):
         step = track.steps.get(number)
-        stage = workflow.tasks[name]
+        spec = workflow.tasks[name]
         state = _state_of(step, run, is_waiting=number in waiting)
-        if state == "complete" and stage.until and not _has_left_loop(name, workflow, track, run):
+        if state == "complete" and spec.until and not _has_left_loop(name, workflow, track, run):
             state = run.status if run.status in UNDER_WAY else "stopped"
-        stages[name] = StageView(name, state, step, stage.max_rounds, bool(stage.for_each))
+        stages[name] = StageView(name, state, step, spec.max_rounds, bool(spec.for_each))
     failed = {name for name, stage in stages.items() if stage.state == "failed"}
     for name, stage in stages.items():
         if stage.state == "skipped" and workflow.ancestors(name) & failed:

@@ -3,12 +3,33 @@
 import html
 import json
 import re
+import sqlite3
 import time
+from contextlib import closing
 
 import pytest
 
 import graph_nerve
-from tests.support import BOTH, DONE, END, action, data, note, play_stages, report, sql, until
+from graph_nerve.machine.home import data_folder
+from tests.support import (
+    BOTH,
+    DONE,
+    END,
+    FIXTURES,
+    action,
+    data,
+    note,
+    play_stages,
+    report,
+    sql,
+    until,
+)
+
+OLD_STORES = [
+    path
+    for path in sorted(FIXTURES.glob("*.sql"))
+    if not re.search("postgres|logins|threads", path.name)  # The last two hold no runs.
+]
 
 
 def text_of(markup):
@@ -141,3 +162,14 @@ def test_the_known_part_of_the_cost_is_shown(space, server):
     outcome = section(report(space, run.run_id), "outcome")
     assert run.usage.cost is None
     assert re.search(r"at least \$0\.\d+ .* No price is known for openai://odd", outcome)
+
+
+@pytest.mark.parametrize("fixture", OLD_STORES, ids=lambda fixture: fixture.stem)
+def test_every_run_of_an_old_store_has_a_report(space, fixture):
+    with closing(sqlite3.connect(data_folder() / "runs.db")) as database:
+        database.executescript(fixture.read_text(encoding="utf-8"))
+    runs = sql("SELECT id FROM runs")
+    assert runs
+    for (run_id,) in runs:
+        page = report(space, run_id)
+        assert lanes(page) or "This run has no steps" in page
