@@ -5,6 +5,7 @@ import re
 
 from graph_nerve.machine.home import data_folder
 from tests.server.test_page import hidden
+from tests.store.test_search import BOTH
 from tests.support import DONE, action, listed, until, write
 from tests.support.served import Served, add_token
 
@@ -36,7 +37,8 @@ def progress(page):
     return re.search('id="progress">(.*) ·', page.text)[1]
 
 
-def test_every_failure_of_an_uploaded_batch_is_found_by_its_owner_alone(space):
+@BOTH
+def test_every_failure_of_an_uploaded_batch_is_found_by_its_owner_alone(space, database):
     task = write_pay(space, fail_if="result == 'paid n5'", prompt="Pay from $ACCOUNT.")
     ann, bob = add_token(space, "ann"), add_token(space, "bob")
     sheet = "who,account\n" + "".join(f"n{number},theirs\n" for number in range(6)) + ",x\n"
@@ -105,6 +107,24 @@ def test_an_uploaded_batch_goes_on_after_a_crash(space):
     space.write("go", "")
     with Served(space, *words) as second:
         assert progress(settled(second.browse(ann), path)) == "6 complete"
+
+
+def test_a_stopped_batch_begins_no_row_until_it_is_asked_to(space):
+    wait = action("wait", ["sh", "-c", "until test -e go; do sleep 0.1; done"])
+    task = write(space, "slow", wait, replies=[{"wait": None}, DONE], inputs={"n": {}})
+    with Served(space, task, command="ui") as ui:
+        browser = ui.browse(ui.own_token)
+        path = send(browser, "slow", [("n.csv", "n\n" + "\n".join("abcdef"))], each="row").url.path
+        until(lambda: "4 running" in browser.get(path).text)
+        browser.post(f"{path}/cancel", data=hidden(browser.get(path)))
+        page = browser.get(path)
+        assert progress(page) == "4 cancelled, 2 queued"
+        space.write("go", "")
+        browser.post(f"{path}/go-on", data=hidden(page) | {"redo": "2"})
+        until(lambda: progress(browser.get(path)) == "3 cancelled, 2 queued, 1 complete")
+        until(lambda: "2 remaining rows" in browser.get(path).text)
+        browser.post(f"{path}/go-on", data=hidden(browser.get(path)))
+        assert progress(settled(browser, path)) == "3 complete, 3 cancelled"
 
 
 def test_a_batch_from_the_terminal_is_redone_in_ui(space):
