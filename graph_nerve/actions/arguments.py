@@ -61,7 +61,11 @@ def _refuse_unknown(args: dict[str, Any], properties: Schema) -> dict[str, Any]:
     for name, value in args.items():
         if name not in properties and value is not None:
             takes = ", ".join(properties) or "no arguments"
-            raise Refusal(f"there is no argument '{shorten(name, 40)}' (it takes {takes})")
+            problem = f"there is no argument '{shorten(name, 40)}' (it takes {takes})"
+            for outer, schema in properties.items():
+                if isinstance(schema, dict) and name in schema.get("properties", {}):
+                    raise Refusal(f"{problem}: put it inside the object '{outer}'")
+            raise Refusal(problem)
     return {name: value for name, value in args.items() if name in properties}
 
 

@@ -28,7 +28,7 @@ from graph_nerve.core.variables import Variables
 from graph_nerve.machine.paths import real_path
 from graph_nerve.spec.action import ActionSpec, Argument
 from graph_nerve.spec.http import SAFE_METHODS
-from graph_nerve.spec.namespaces import NAMESPACES
+from graph_nerve.spec.namespaces import HTTP_TARGET, NAMESPACES
 from graph_nerve.spec.references import fill, fill_all, find_references, look_up
 from graph_nerve.spec.remote import require_trust
 from graph_nerve.spec.tasklet import Package, Tasklet, Toolbox
@@ -86,7 +86,8 @@ class ActionFactory:
             return built_in(self.run, self._variables, self._sandbox)
         if space == "http" and not isinstance(built_in, Action):
             headers = self.box.http_headers if isinstance(self.box, Tasklet) else {}
-            return built_in(headers, self._variables)
+            is_operators = self._is_operators(f"${HTTP_TARGET}")
+            return built_in(headers, self._variables, has_operators_host=is_operators)
         return built_in.model_copy()
 
     def add_plugins(self, catalog: Catalog, spaces: Iterable[str]) -> None:

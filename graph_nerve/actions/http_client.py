@@ -106,7 +106,10 @@ def send(
         message = f"No whole response came within {context.timeout:g} s."
         raise RequestFailed(failure(message, "timeout")) from error
     except (httpx2.HTTPError, httpx2.InvalidURL, UnicodeError) as error:
-        raise RequestFailed(failure(f"The request failed: {error}")) from error
+        message = f"The request failed: {error}"
+        if "CERTIFICATE_VERIFY_FAILED" in message:
+            message += "\nTo trust a certificate of their own, the user names it in SSL_CERT_FILE."
+        raise RequestFailed(failure(message)) from error
 
 
 def read_body(reply: Reply, context: CallContext, *, menus: bool = True) -> str:

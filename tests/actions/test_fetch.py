@@ -304,3 +304,17 @@ def test_research_takes_no_claim_without_a_source(space, site, network):
     played = space.play({"fetch": url}, *answers, tasklet="research", **options)
     assert played.errors == [None, "invalid", None]
     assert played.outputs[0].endswith("Hello")
+
+
+def test_a_refusal_names_the_port_that_is_not_listed(space, site):
+    played = fetch(space, site.url, hosts=[f"127.0.0.1:{site.port - 1}"])
+    assert f"with the port {site.port} or with no port" in played.outputs[0]
+    assert not site.seen
+
+
+def test_research_is_told_where_the_fields_of_its_result_go(space):
+    found = {"claims": [], "answer": "No page says."}
+    steps = {"task_complete": found}, {"task_complete": {"result": found}}
+    played = space.play(*steps, tasklet="research", prompt="What is the limit?")
+    assert "put it inside the object 'result'" in repr(played.events)
+    assert played.run.status == "complete"

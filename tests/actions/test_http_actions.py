@@ -143,6 +143,10 @@ def test_a_get_is_retried_as_the_server_asks_and_its_body_is_handed_on(space, ap
     played = space.play({"call": {}}, {"call": {}})
     assert played.errors[:2] == ["failed", None] and time.monotonic() - started >= 1
     assert (len(api.seen), played.run.result) == (4, "key None")
+    assert [notice.text for notice in played.of("notice") if "again" in notice.text] == [
+        "call got HTTP 429 Too Many Requests: sending the GET again in 1.0 s",
+        "call got HTTP 503 Service Unavailable: sending the GET again in 0.0 s",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -180,9 +184,10 @@ def test_read_only_withholds_a_request_that_is_not_declared_so(space, api):
     assert played.errors[0] and not played.errors[1] and len(api.seen) == 1
 
 
-def test_neither_a_model_nor_a_row_chooses_the_host(space, api, other):
+@pytest.mark.parametrize("headers", [SIGNED, {}])
+def test_neither_a_model_nor_a_row_chooses_the_host(space, api, other, headers):
     move = action("move", payload="x", store_to="HTTP_TARGET")
-    keys = {"using": ["http", "task"], "http_headers": SIGNED}
+    keys = {"using": ["http", "task"], "http_headers": headers}
     space.tasklet(call("$HTTP_TARGET/x", headers=SIGNED), move, **keys)
     steps = {"move": other.url}, {"call": {}}, {"http_request": {"method": "GET"}}, DONE
     played = space.play(*steps, variables={"HTTP_TARGET": api.url})
@@ -190,6 +195,51 @@ def test_neither_a_model_nor_a_row_chooses_the_host(space, api, other):
     space.write("rows.csv", f"HTTP_TARGET\n{other.url}\n")
     printed = space.cli("task.yml", "--each", "rows.csv", "-G", space.script(*steps))
     assert "a row could choose the host" in printed.err and not other.seen
+
+
+@pytest.mark.parametrize(
+    ("pick", "send"),
+    [({"store_to": "HTTP_TARGET"}, {}), ({}, {"with": {"HTTP_TARGET": "pick"}})],
+)
+def test_a_stage_does_not_choose_the_target(space, api, other, pick, send):
+    space.tasklet(
+        file="pick.yml", using=["task"], generator=space.script({"task_complete": other.url})
+    )
+    sender = space.script({"http_request": {"method": "GET"}}, DONE, file="sender.yml")
+    space.tasklet(file="send.yml", using=["http", "task"], generator=sender)
+    space.write("flow.yml", {"tasks": {"pick": pick, "send": send}})
+    played = space.play(tasklet="flow.yml", variables={"HTTP_TARGET": api.url})
+    assert any("only the user may set it" in output for output in played.outputs)
+    assert not other.seen and not api.seen
+
+
+def test_a_stage_does_not_choose_the_target_through_a_package(space, api, other):
+    tools = [{"tools": [action("send", alias="http.http_request")]}]
+    package = {"name": "kit", "settings": {"HTTP_TARGET": None}, "tool_box": tools}
+    space.write("kit/package.yml", package)
+    imports = [{"package": "kit", "settings": {"HTTP_TARGET": "$BASE"}}]
+    space.tasklet(file="send.yml", using=["task"], imports=imports)
+    steps = {"send": {"method": "GET"}}, DONE
+    space.play(*steps, tasklet="send.yml", variables={"BASE": api.url})
+    pick = {"tool": ["printf", "%s", other.url], "store_to": "BASE"}
+    space.write("flow.yml", {"tasks": {"pick": pick, "send": {}}})
+    played = space.play(*steps, tasklet="flow.yml", variables={"BASE": api.url})
+    assert any("only the user may set" in output for output in played.outputs)
+    assert (len(api.seen), other.seen) == (1, [])
+
+
+def test_an_empty_target_is_named_as_the_cause(space):
+    space.tasklet(using=["http", "task"])
+    played = space.play({"http_request": {"method": "GET"}}, DONE, variables={"HTTP_TARGET": ""})
+    assert "there is no target" in played.outputs[0]
+
+
+def test_a_stage_reaches_the_target_that_the_user_set(space, api):
+    space.tasklet(file="send.yml", using=["http", "task"])
+    space.write("flow.yml", {"tasks": {"send": {}}})
+    steps = {"http_request": {"method": "GET"}}, DONE
+    space.play(*steps, tasklet="flow.yml", variables={"HTTP_TARGET": api.url})
+    assert len(api.seen) == 1
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import pytest
 
 from graph_nerve import SetupError
 from graph_nerve.machine.network import make_transport
-from tests.support import loopback
+from tests.support import DONE, loopback
 
 SELF_SIGNED = (
     "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=test "
@@ -55,3 +55,11 @@ def test_a_missing_file_of_certificates_is_named(secure_url, monkeypatch):
     monkeypatch.setenv("SSL_CERT_FILE", "gone.pem")
     with pytest.raises(SetupError, match=r"gone\.pem can't be read .*SSL_CERT_FILE"):
         status_of(secure_url)
+
+
+def test_fetch_says_how_to_trust_a_certificate(space, secure_url, monkeypatch):
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    space.tasklet(using=["web", "task"], allow_hosts=["127.0.0.1"])
+    assert "SSL_CERT_FILE" in space.play({"fetch": secure_url}, DONE).outputs[0]
+    monkeypatch.setenv("SSL_CERT_FILE", str(space.folder / "own.pem"))
+    assert "HTTP 204" in space.play({"fetch": secure_url}, DONE).outputs[0]

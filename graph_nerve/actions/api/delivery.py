@@ -10,6 +10,7 @@ import httpx2
 
 from graph_nerve.actions.action import CallContext
 from graph_nerve.actions.http_client import Guard, Reply, RequestFailed, send
+from graph_nerve.core.events import Notice
 from graph_nerve.core.outcome import Outcome, failure
 from graph_nerve.spec.http import SAFE_METHODS
 
@@ -84,6 +85,7 @@ def _send_with_retries(
             time_left = deadline - time.monotonic() - pause
             if (reply.status != 429 and reply.status < 500) or time_left <= 0:
                 break
+            _announce_retry(request, reply, pause, context)
             context.stop.sleep(pause)
             tries += 1
             reply = _send(request, guard, replace(context, timeout=time_left))
@@ -93,6 +95,16 @@ def _send_with_retries(
     if tries == 1:
         return outcome
     return outcome.with_fields(content=f"[sent {tries} times]\n{outcome.content}")
+
+
+def _announce_retry(request: Request, reply: Reply, pause: float, context: CallContext) -> None:
+    """Leaves the address out, since a key in it is percent-encoded."""
+    if context.scope:
+        text = (
+            f"{context.call['name']} got {reply.status_line}: "
+            f"sending the {request.method} again in {pause:.1f} s"
+        )
+        context.scope.emit(Notice, context.step, text=text)
 
 
 def _pause_after(reply: Reply, usual: float) -> float:

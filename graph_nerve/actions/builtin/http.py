@@ -23,8 +23,23 @@ from graph_nerve.spec.references import look_up
 _HEADERS = "http.headers"
 
 
-def http_request(own_headers: Mapping[str, str], variables: Variables) -> Action:
+def http_request(
+    own_headers: Mapping[str, str], variables: Variables, *, has_operators_host: bool
+) -> Action:
     """Makes the action for a tasklet with these `http_headers`, and this target."""
+
+    def find_target(context: CallContext) -> str:
+        require_operators_host(f"${HTTP_TARGET}", context.variables)
+        if not has_operators_host:  # An untrusted value has reached it through a package's setting.
+            raise Refusal(f"Not sent: only the user may set ${HTTP_TARGET}.")
+        named = look_up(HTTP_TARGET, context.variables)
+        if not named:
+            raise Refusal(f"Not sent: there is no target. The user sets ${HTTP_TARGET} with -D.")
+        return named
+
+    def preview(args: Args, context: CallContext) -> str:
+        headers = "".join(f"\n{name}: {value}" for name, value in _headers(context).items())
+        return f"http_request {as_text(args)}\nto {find_target(context)}{headers}"
 
     @builtin(
         "path",
@@ -32,12 +47,12 @@ def http_request(own_headers: Mapping[str, str], variables: Variables) -> Action
         body=text() | {"default": ""},
         path=text("The path and query, such as /items?page=2") | {"default": "/"},
         idempotent=lambda args: args["method"].upper() in SAFE_METHODS,
-        preview=_preview,
+        preview=preview,
     )
     def http_request(args: Args, context: CallContext) -> Outcome:
         """Send an HTTP request to the target server."""
         try:
-            return _exchange(args, own_headers, context)
+            return _exchange(args, find_target(context), own_headers, context)
         except httpx2.InvalidURL as error:
             return failure(f"The request failed: {error}")
 
@@ -63,12 +78,6 @@ def http_clear_headers(args: Args, context: CallContext) -> Outcome:
     return _set_headers({})
 
 
-def _preview(args: Args, context: CallContext) -> str:
-    target = look_up(HTTP_TARGET, context.variables)
-    headers = "".join(f"\n{name}: {value}" for name, value in _headers(context).items())
-    return f"http_request {as_text(args)}\nto {target}{headers}"
-
-
 def _headers(context: CallContext) -> dict[str, str]:
     return dict(json.loads(context.variables.get(_HEADERS, "{}")))
 
@@ -78,10 +87,9 @@ def _set_headers(headers: dict[str, str]) -> Outcome:
     return Outcome(content=f"Headers: {', '.join(headers) or 'none'}.", changes=[change])
 
 
-def _exchange(args: Args, own_headers: Mapping[str, str], context: CallContext) -> Outcome:
-    if own_headers:
-        require_operators_host(f"${HTTP_TARGET}", context.variables)
-    named = look_up(HTTP_TARGET, context.variables) or ""
+def _exchange(
+    args: Args, named: str, own_headers: Mapping[str, str], context: CallContext
+) -> Outcome:
     target = httpx2.URL(named if "://" in named else f"http://{named}")
     path = args.get("path", "/").strip()
     body = args.get("body", "")

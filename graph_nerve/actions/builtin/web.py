@@ -135,5 +135,6 @@ def _look_up(host: str, port: int) -> list[Address]:
 def _private(url: httpx2.URL, address: Address) -> Refusal:
     return Refusal(
         f"{url} was not requested: {address} is a private address. "
-        "It is fetched only if the tasklet's allow_hosts lists that address or its range."
+        "It is fetched only if the tasklet's allow_hosts lists that address or its range, "
+        f"with the port {_port(url)} or with no port."
     )
