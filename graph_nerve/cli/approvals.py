@@ -1,10 +1,9 @@
 """An approval at the terminal: the question, its choices, and what each answer means."""
 
-import re
 import shlex
 from collections.abc import Iterator
 
-from graph_nerve.core.allow import split_plain_command, starts_with
+from graph_nerve.core.allow import split_plain_command, starts_with, suggest_first_words
 from graph_nerve.core.events import ApprovalRequested
 from graph_nerve.core.outcome import Verdict
 from graph_nerve.views.event_lines import format_cover
@@ -24,7 +23,7 @@ def format_request(request: ApprovalRequested) -> Iterator[StyledLine]:
     yield "bold", f"    {command}"
     yield "dim", "y: once; n: no; other words: no, and tell the model"
     yield "dim", f"a: for the rest of the run, {format_cover(request.edits_in)}"
-    suggested = _suggest_words(request)
+    suggested = suggest_first_words(_words_of(request))
     words = _words_of(request)
     if suggested:
         cover = _escape_invisible(format_cover(first_words=suggested))
@@ -53,7 +52,7 @@ def _approve_first_words(typed: str, request: ApprovalRequested) -> Verdict | st
     command_words = _words_of(request)
     if not command_words:
         return _NOT_PLAIN
-    words = split_plain_command(typed) if typed else _suggest_words(request)
+    words = split_plain_command(typed) if typed else suggest_first_words(_words_of(request))
     if not (words and starts_with(request.command, words)):
         example = _format_example(command_words)
         return f"w takes the first words of this command, {example}: answer again."
@@ -69,20 +68,6 @@ def _words_of(request: ApprovalRequested) -> list[str]:
     if not request.runs_command:
         return []
     return split_plain_command(request.command) or []
-
-
-def _suggest_words(request: ApprovalRequested) -> list[str]:
-    """Returns the words up to the first argument that is no option, as in `python -m pytest`.
-
-    An address, a path or a text seldom comes again, and the program alone may cover too much.
-    So with such an argument, the person must choose.
-    """
-    words = _words_of(request)
-    for count, word in enumerate(words[1:], 2):
-        if not word.startswith("-"):
-            is_name = re.fullmatch(r"[\w.-]+", word)
-            return words[:count] if is_name else []
-    return words
 
 
 def _escape_invisible(line: str) -> str:

@@ -19,6 +19,19 @@ def starts_with(command: str, first_words: Sequence[str]) -> bool:
     return bool(first_words) and words[: len(first_words)] == list(first_words)
 
 
+def suggest_first_words(words: list[str]) -> list[str]:
+    """Returns the words up to the first argument that is no option, as in `python -m pytest`.
+
+    An address, a path or a text seldom comes again, and the program alone may cover too much.
+    So with such an argument, the person must choose.
+    """
+    for count, word in enumerate(words[1:], 2):
+        if not word.startswith("-"):
+            is_name = re.fullmatch(r"[\w.-]+", word)
+            return words[:count] if is_name else []
+    return words
+
+
 def is_same_command(command: str, other: str) -> bool:
     """Compares plain commands by their words, and any others character by character."""
     first, second = (split_plain_command(text) or text.strip(" \t\n") for text in (command, other))

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from graph_nerve.core.errors import GraphNerveError, Halt, UsageError
+from graph_nerve.core.events import RunQueued, RunResumed
 from graph_nerve.machine.stop import StopSignal
 from graph_nerve.runs.batch.results_file import update_results_of
 from graph_nerve.runs.execution.notifications import deliver_while_held, has_due
@@ -51,10 +52,13 @@ class Background:
     def _find_left(self, taken: set[str]) -> list[str]:
         left = []
         with open_store(self._service.options.store) as store:
-            for find, needs_work in [
+            searches = [
                 (self._own.find_unfinished, _is_ours_to_finish),
                 (self._own.find_unnotified, self._needs_delivery),
-            ]:
+            ]
+            if self._service.site and self._service.site.shows_all:
+                searches[0] = (Selection().find_unfinished, self._was_queued_here)
+            for find, needs_work in searches:
                 for run_id in find(store.database):
                     if run_id in taken or store.database.is_held(run_id):
                         continue
@@ -63,6 +67,16 @@ class Background:
                         if needs_work(StoredRun(store.database, run_id)):
                             left.append(run_id)
         return left
+
+    def _was_queued_here(self, stored: StoredRun) -> bool:
+        """`ui` also takes runs that began elsewhere, until a terminal takes them back."""
+        queue = None
+        for event in stored.events():
+            if isinstance(event, RunQueued):
+                queue = event.queue
+            elif isinstance(event, RunResumed) and not event.is_server:
+                queue = None
+        return queue == self._own.server
 
     def _needs_delivery(self, stored: StoredRun) -> bool:
         """A hook that keeps failing gets one more try from each start of the server."""
@@ -95,7 +109,7 @@ class Background:
             if not stored.exists():
                 return
             config = stored.config()
-            is_left = config.is_left_to_server
+            is_left = config.is_left_to_server or self._was_queued_here(stored)
             options = Options(stop=stop, variables=shared.variables, hands_over=is_left)
             deliver_while_held(stored, options)
             if stored.final_summary():

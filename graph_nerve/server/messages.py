@@ -48,6 +48,29 @@ class Resume(Body):
     prompt: str | None = Field(
         default=None, description="A question's answer, or a denial's reason."
     )
+    always: StrictBool = Field(
+        default=False,
+        description="Approves this exact call, or all edits in its `edits_in`, for the whole run.",
+    )
+    first_words: list[str] = Field(
+        default=[], description="Approves plain commands that start so, for the whole run."
+    )
+
+
+class Continue(Body):
+    """How a stopped run goes on. Only an approver may set a limit, and 0 means none."""
+
+    prompt: str | None = Field(default=None, description="A follow-up message.")
+    steps: int | None = Field(
+        default=None, description="If given, the run must still have this many steps."
+    )
+    max_iterations: int | None = Field(default=None, ge=0, le=10**15)
+    max_tokens: int | None = Field(default=None, ge=0, le=10**15)
+    max_cost: float | None = Field(default=None, ge=0, le=10**15, description="In dollars.")
+    max_time: float | None = Field(default=None, ge=0, le=10**15, description="In seconds.")
+
+
+LIMITS = ("max_iterations", "max_tokens", "max_cost", "max_time")
 
 
 class Accepted(BaseModel):

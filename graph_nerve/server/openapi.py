@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 from graph_nerve.core.changes import Status
 from graph_nerve.core.events import EVENT
 from graph_nerve.core.run import RunSummary
-from graph_nerve.server.messages import Accepted, Resume, RunList, Start
+from graph_nerve.server.messages import Accepted, Continue, Resume, RunList, Start
 from graph_nerve.server.served import PROMPT, ServedTasklet
 
 USUALLY_LISTED = 50
@@ -23,9 +23,9 @@ _TEXT = {"type": "string"}
 _REFUSALS = {
     400: "The request is wrong.",
     401: "The token is missing or wrong.",
-    403: "Only an approver may approve or deny.",
+    403: "This caller may not do that. Most often, it takes an approver.",
     404: "There is no such tasklet, or no such run that this caller may see.",
-    409: "The run doesn't wait for this answer. Nothing ran.",
+    409: "The run doesn't wait for this, or is busy. Nothing ran.",
     422: "The Idempotency-Key came with another request before.",
     429: "The server is full or stopping. Nothing was stored, so try again.",
     503: "The store or the queue can't be used.",
@@ -78,12 +78,20 @@ def _describe_paths() -> Json:
         "/runs/{id}/resume": {
             "post": _operation("resume_run", run_id, accepted, [400, 403, 404, 409], "Resume")
         },
+        "/runs/{id}/continue": {
+            "post": _operation(
+                "continue_run", run_id, accepted, [400, 403, 404, 409, 429], "Continue"
+            )
+        },
+        "/runs/{id}/again": {
+            "post": _operation("run_again", [*run_id, key], accepted, [400, 404, 409, 429])
+        },
         "/runs/{id}/cancel": {"post": _operation("cancel_run", run_id, run, [404])},
     }
 
 
 def _describe_schemas(tasklets: Mapping[str, ServedTasklet]) -> Json:
-    models = Start, Resume, Accepted, RunList, RunSummary
+    models = Start, Resume, Continue, Accepted, RunList, RunSummary
     adapters: dict[str, TypeAdapter[Any]] = {model.__name__: TypeAdapter(model) for model in models}
     roots, shared = TypeAdapter.json_schemas(
         [(name, "validation", adapter) for name, adapter in (adapters | {"Event": EVENT}).items()],

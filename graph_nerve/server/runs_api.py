@@ -19,6 +19,8 @@ from graph_nerve.server.chat_api import refuse
 from graph_nerve.server.guard import bearer_of
 from graph_nerve.server.messages import Resume, RunList, Start, classify
 from graph_nerve.server.openapi import MOST_LISTED, USUALLY_LISTED, describe_api
+from graph_nerve.server.messages import Continue
+from graph_nerve.server.stopped_runs import StoppedRuns
 from graph_nerve.server.submissions import Submissions
 from graph_nerve.store.stored_run import StoredRun
 
@@ -48,6 +50,7 @@ class RunsApi:
 
     def __init__(self, submissions: Submissions, callers: Callers) -> None:
         self._runs, self._callers = submissions, callers
+        self._stopped = StoppedRuns(submissions)
         self.routes = [
             blocking_route("/openapi.json", "GET", self._describe),
             blocking_route("/runs", "POST", self._start),
@@ -55,6 +58,8 @@ class RunsApi:
             blocking_route("/runs/{id}", "GET", self._read),
             blocking_route("/runs/{id}/events", "GET", self._follow),
             blocking_route("/runs/{id}/resume", "POST", self._resume),
+            blocking_route("/runs/{id}/continue", "POST", self._continue),
+            blocking_route("/runs/{id}/again", "POST", self._run_again),
             blocking_route("/runs/{id}/cancel", "POST", self._cancel),
         ]
 
@@ -84,6 +89,14 @@ class RunsApi:
     def _resume(self, request: Request, body: bytes) -> Response:
         run_id, answer = request.path_params["id"], Resume.parse(body)
         return _to_json(self._runs.answer(caller_of(request), run_id, answer), 202)
+
+    def _continue(self, request: Request, body: bytes) -> Response:
+        run_id, wish = request.path_params["id"], Continue.parse(body or b"{}")
+        return _to_json(self._stopped.go_on(caller_of(request), run_id, wish), 202)
+
+    def _run_again(self, request: Request, body: bytes) -> Response:
+        run_id, key = request.path_params["id"], request.headers.get("idempotency-key")
+        return _to_json(self._stopped.run_again(caller_of(request), run_id, key), 202)
 
     def _cancel(self, request: Request, body: bytes) -> Response:
         return _to_json(self._runs.cancel(caller_of(request), request.path_params["id"]))

@@ -6,7 +6,7 @@ A request is stored as a queued run before it is answered, so a crash loses none
 import hashlib
 import json
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -169,29 +169,40 @@ class Submissions:
     ) -> Accepted:
         """Stores an answer. The page passes the digest of the command that it has shown."""
         check_prompt(body.prompt)
-        with self.open_run(caller, run_id) as stored:
+        with self.open_run(caller, run_id):  # Another's run is unknown, whatever is sent to it.
             reply = _read_reply(caller, body, command_digest)
+        return self.reopen(caller, run_id, reply)
+
+    def reopen(
+        self,
+        caller: Caller,
+        run_id: str,
+        reply: Reply,
+        authorise: Callable[[StoredRun, RunConfig], RunConfig] = lambda stored, config: config,
+    ) -> Accepted:
+        """Queues a run with a reply. `authorise` may refuse or revise it, while it is held."""
+        with self.open_run(caller, run_id) as stored:
             _wait_for_turn(stored, reply)
             _wait_for_hooks(stored)
             with stored.database.hold(run_id):
-                config = self._configure_again(stored)
+                config = authorise(stored, self._configure_again(stored, reply))
                 queued = events.RunQueued(run_id=run_id, queue=config.queue or self.site.name)
                 options = Options(approver=caller.name)
-                reply = replace(reply, on_accepted=partial(self._require_runnable, config))
+                reply = replace(reply, on_accepted=partial(self.require_runnable, config))
                 reopen(stored, config, reply, options, self._mask(config), queued)
         if not config.queue:
             self.background.take(run_id)
         return Accepted(run_id=run_id, page=config.page_of(run_id))
 
-    def _configure_again(self, stored: StoredRun) -> RunConfig:
-        config = config_to_resume(stored.config(), stored, self.service.options, None)
+    def _configure_again(self, stored: StoredRun, reply: Reply) -> RunConfig:
+        config = config_to_resume(stored.config(), stored, self.service.options, reply.text)
         if not config.origin:
             return config
         # If a chat request started the run, its caller has had a reply and no longer waits.
         origin = config.origin.model_copy(update={"outlives_request": True})
         return config.model_copy(update={"origin": origin})
 
-    def _require_runnable(self, config: RunConfig) -> None:
+    def require_runnable(self, config: RunConfig) -> None:
         """Raises if this server lacks a model, a tool or a secret, before the answer is used up."""
         if not config.queue:
             revise_config(config, Options())
@@ -200,13 +211,20 @@ class Submissions:
 
     def cancel(self, caller: Caller, run_id: str) -> RunSummary:
         with self.open_run(caller, run_id) as stored:
-            return cancel_all([stored])[0]
+            was_open = stored.summary().status in (*UNDER_WAY, "paused")
+            [run] = cancel_all([stored], caller.name)
+            if was_open and run.status in (*UNDER_WAY, "cancelled"):
+                text = f"{caller.name} cancelled the run"
+                stored.add(events.Notice(level="info", text=text, run_id=run_id))
+            return run
 
     def _mask(self, config: RunConfig) -> Mask:
         return config.mask(self.service.options.variables)
 
 
 def _read_reply(caller: Caller, body: Resume, command_digest: str | None) -> Reply:
+    if (body.always or body.first_words) and not body.approve:
+        raise UsageError("'always' and 'first_words' widen an approval: send 'approve': true")
     if body.approve is None:
         if body.prompt is None:
             raise UsageError("send 'approve' and 'call', or the answer to a question as 'prompt'")
@@ -224,6 +242,8 @@ def _read_reply(caller: Caller, body: Resume, command_digest: str | None) -> Rep
         call=body.call,
         reason=body.prompt or "",
         command_digest=command_digest,
+        always=body.always,
+        first_words=body.first_words,
         only_answers=True,
     )
 

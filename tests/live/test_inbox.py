@@ -95,7 +95,7 @@ def test_30_answers_land_on_the_cards_aimed_at_while_others_come_and_go(space):
         assert sorted(notes(space)) == sorted(approved)
         assert sorted(inbox.api.listed(status="paused")) == sorted(others)
         inbox.refresh()
-        page.get_by_role("button", name="Clear the answered").click()
+        page.get_by_role("button", name="Clear answered").click()
         expect(page.locator(".waits")).to_have_count(len(others))
 
 

@@ -173,6 +173,10 @@ class Responder:
         if answer and answer.question.key == request.key:
             self.unused_answer = None
             approved = answer.decision_for(request)
+            if approved and answer.always:
+                edits_in = None if answer.first_words else request.edits_in
+                cover = answer.model_dump(include={"always", "first_words", "by"})
+                return Verdict(approved=True, edits_in=edits_in, **cover), False
             if approved is not None:
                 return Verdict(approved=approved, by=answer.by, reason=answer.reason), False
         known = ((waiting.key, waiting.command) for waiting in self.so_far.approvals)

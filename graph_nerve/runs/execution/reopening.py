@@ -4,15 +4,21 @@ The command, Python, a chat, MCP, the runs API and the page each describe what t
 `Reply`, and `reopen` checks and stores it. They differ only in who executes the run afterwards.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 from graph_nerve.context.config import EarlierHooks, RunConfig
 from graph_nerve.context.run import RunContext
 from graph_nerve.core import events
-from graph_nerve.core.errors import UsageError
+from graph_nerve.core.allow import starts_with
+from graph_nerve.core.errors import SetupError, UsageError
+from graph_nerve.core.settings import flag_for
+from graph_nerve.models.generators import parse_generator
+from graph_nerve.models.headers import headers_for
+from graph_nerve.models.run_models import generators_in
 from graph_nerve.core.events import Answer
-from graph_nerve.core.run import FINAL, RunSummary
+from graph_nerve.core.run import FINAL, UNDER_WAY, RunSummary
 from graph_nerve.core.secrets import Mask
 from graph_nerve.core.text import did_you_mean, shorten
 from graph_nerve.machine.home import config_file, config_folder
@@ -42,6 +48,15 @@ class Reply:
     """Why the call is denied."""
     command_digest: str | None = None
     """The digest of the command that the approver was shown, which must not have changed."""
+    always: bool = False
+    first_words: Sequence[str] = ()
+    """These two widen an approval to the rest of the run, as in `ApprovalAnswered`."""
+    only_stopped: bool = False
+    """Whether it is refused unless the run has stopped and waits for no answer."""
+    steps_seen: int | None = None
+    """With `only_stopped`, the steps that the run must still have, so that a repeat is refused."""
+    limits: Mapping[str, float] = field(default_factory=dict)
+    """With `only_stopped`, the limits that the caller has changed, for the record."""
     only_answers: bool = False
     """Whether it is refused unless the run is paused for it, so that it never starts a turn."""
     pause: RunSummary | None = None
@@ -73,10 +88,15 @@ def reopen(
     if isinstance(opening, events.RunQueued):
         opening.answer = answer
     new_events: list[events.Event] = [opening]
+    if reply.only_stopped:
+        text = _describe_request(reply, options.approver or "someone")
+        new_events.append(events.Notice(level="info", text=text, run_id=stored.id))
     if reply.text is not None and (question := find_question(stored, run)):
         new_events.append(_answer_question(question, reply.text, options, mask, stored.id))
     else:
         new_events += make_message(config, reply.text, options, mask, stored)
+    if not config.queue and (reply.approve or isinstance(opening, events.RunQueued)):
+        require_keys(config)
     if reply.on_accepted:
         reply.on_accepted()
     if config.queue:
@@ -88,6 +108,32 @@ def reopen(
     else:
         stored.reopen(config, new_events)
     return new_events, answer
+
+
+def require_keys(config: RunConfig) -> None:
+    """Raises if this process lacks the key of one of the run's models. It sends no request."""
+    tasklet = config.tasklet
+    names = [config.judge, *generators_in(tasklet)]
+    if not isinstance(tasklet, Workflow) or any(
+        not (stage.generator or tasklet.tasks[name].generator)
+        for name, stage in tasklet.children.items()
+    ):
+        names.append(config.generator)
+    for name in filter(None, names):
+        try:
+            with suppress(UsageError):  # Whatever uses a malformed name reports it.
+                generator = parse_generator(name)
+                if generator.provider.client in ("openai", "anthropic", "groq"):
+                    generator.key()
+                    headers_for(generator)
+        except SetupError as error:
+            raise UsageError(f"nothing ran, as {error}") from None
+
+
+def _describe_request(reply: Reply, by: str) -> str:
+    text = f"{by} had the run go on" if reply.text is None else f"{by} sent a follow-up"
+    flags = [f"{flag_for(name)} {value:.15g}" for name, value in reply.limits.items()]
+    return f"{text}, with {' '.join(flags)}" if flags else text
 
 
 def find_question(stored: StoredRun, run: RunSummary) -> events.QuestionAsked | None:
@@ -102,6 +148,8 @@ def refuse_stale(stored: StoredRun, run: RunSummary, reply: Reply) -> None:
     seen = reply.pause
     if seen and (run.status, run.question, run.usage) != ("paused", seen.question, seen.usage):
         raise Stale(f"run {run.run_id} has its answer already")
+    if reply.only_stopped:
+        _require_stopped(run, reply)
     if not reply.only_answers:
         return
     if reply.call and all(call.asked.key != reply.call for call in find_waiting(stored, run)):
@@ -116,6 +164,17 @@ def refuse_stale(stored: StoredRun, run: RunSummary, reply: Reply) -> None:
             raise _explain_stale(run, "an answer to that question")
     elif all(request.key != reply.call for request in run.approvals):
         raise _explain_stale(run, "approval of that call")
+
+
+def _require_stopped(run: RunSummary, reply: Reply) -> None:
+    if run.status in UNDER_WAY or reply.steps_seen not in (None, run.steps):
+        raise Stale(f"run {run.run_id} has gone on already, and is {run.status}")
+    if run.status == "paused" and (run.approvals or run.question):
+        raise _explain_stale(run, "that")
+    if reply.text is None and run.status in FINAL:
+        raise Stale(f"run {run.run_id} is {run.status}: send a follow-up, or run it again")
+    if reply.text is not None and run.question:
+        raise Stale(f"run {run.run_id} has asked a question: have it go on, and answer that")
 
 
 def _explain_stale(run: RunSummary, sent: str) -> Stale:
@@ -149,8 +208,16 @@ def _answer_approval(run: RunSummary, reply: Reply, options: Options, mask: Mask
     request = _find_request(run, reply.call)
     if reply.command_digest not in (None, digest_of(request.command)):
         raise Stale("the call has changed since it was shown: read it again")
+    words = list(reply.first_words)
+    if words and not (request.runs_command and starts_with(request.command, words)):
+        raise UsageError("those are not the first words of a plain command that waits")
     return Answer(
-        question=request, approved=reply.approve, by=options.approver, reason=mask(reply.reason)
+        question=request,
+        approved=reply.approve,
+        by=options.approver,
+        reason=mask(reply.reason),
+        always=reply.always or bool(words),
+        first_words=words,
     )
 
 
@@ -229,6 +296,12 @@ def config_to_resume(
     if config.in_terminal or (prompt is not None and stored.summary().question is None):
         config = end_yes(config, options)
     return take_current_hooks(config, stored, options)
+
+
+def config_to_run_again(config: RunConfig, stored: StoredRun, options: Options) -> RunConfig:
+    """Returns the configuration of a new run, in this process, with a stored one's inputs."""
+    config = take_current_hooks(end_yes(config, options), stored, options)
+    return config.model_copy(update={"queue": None, "in_terminal": False, "earlier_hooks": []})
 
 
 def take_current_hooks(config: RunConfig, stored: StoredRun, options: Options) -> RunConfig:

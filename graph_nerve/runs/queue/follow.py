@@ -50,28 +50,29 @@ def follow(
             return stored.summary()
 
 
-def cancel_all(runs: Sequence[StoredRun]) -> list[RunSummary]:
+def cancel_all(runs: Sequence[StoredRun], by: str | None = None) -> list[RunSummary]:
     """Cancels the runs and waits for them. A run whose process is silent may stop later."""
     for stored in runs:  # Ask all first, so that none starts while we wait for another.
         stored.request_cancel()
-    return [_wait_for_cancel(stored) for stored in runs]
+    return [_wait_for_cancel(stored, by) for stored in runs]
 
 
-def _wait_for_cancel(stored: StoredRun) -> RunSummary:
+def _wait_for_cancel(stored: StoredRun, by: str | None) -> RunSummary:
     deadline = time.monotonic() + _CANCEL_SECONDS
     while time.monotonic() < deadline:
         with suppress(RunIsHeld), stored.database.hold(stored.id, evict=True):
             if stored.summary().status in (*UNDER_WAY, "paused"):
-                run = stored.end("cancelled", _reason(stored))
+                run = stored.end("cancelled", _reason(stored, by))
                 deliver_while_held(stored)
                 return run
             return stored.save_final_summary()
     return stored.summary()
 
 
-def _reason(stored: StoredRun) -> str:
+def _reason(stored: StoredRun, by: str | None) -> str:
+    reason = f"{CANCELLED} by {by}" if by else CANCELLED
     asides = Notice | RunQueued | HookFinished
     *_, last = (event for event in stored.events() if not isinstance(event, asides))
     if isinstance(last, ActionStarted):
-        return f"{CANCELLED}; its process didn't answer, so {last.name} may still take effect"
-    return CANCELLED
+        return f"{reason}; its process didn't answer, so {last.name} may still take effect"
+    return reason

@@ -1,5 +1,6 @@
 """The inbox: a card for each call that waits, oldest first."""
 
+import shlex
 import sys
 import time
 from contextlib import suppress
@@ -15,6 +16,8 @@ from graph_nerve.server.messages import UnknownRun
 from graph_nerve.server.submissions import Submissions
 from graph_nerve.store.stored_run import StoredRun
 from graph_nerve.store.tokens import digest_of
+from graph_nerve.core.allow import split_plain_command, suggest_first_words
+from graph_nerve.views.event_lines import format_cover
 from graph_nerve.views.text import format_count
 
 _RUNS_SHOWN = 100
@@ -57,6 +60,19 @@ class Card:
             if seconds >= length:
                 return format_count(int(seconds // length), unit)
         return "under a minute"
+
+    @property
+    def cover(self) -> str:
+        """What an approval for the rest of the run would cover."""
+        assert isinstance(self.asked, ApprovalRequested)
+        return format_cover(self.asked.edits_in)
+
+    @property
+    def first_words(self) -> str | None:
+        """The words to suggest, which may be empty. None unless the call is a plain command."""
+        assert isinstance(self.asked, ApprovalRequested)
+        words = self.asked.runs_command and split_plain_command(self.asked.command)
+        return shlex.join(suggest_first_words(words)) if words else None
 
     @property
     def lines(self) -> Folded:

@@ -1,5 +1,6 @@
 """The page's routes. Every link is relative, so a proxy may serve it under any path."""
 
+import json
 import re
 import secrets
 import time
@@ -18,6 +19,10 @@ from graph_nerve.server.batches import Batches
 from graph_nerve.server.callers import Callers
 from graph_nerve.server.messages import Forbidden, Resume, classify
 from graph_nerve.server.runs_api import blocking_route
+from graph_nerve.core.allow import split_plain_command
+from graph_nerve.core.errors import UsageError
+from graph_nerve.server.messages import Continue
+from graph_nerve.server.stopped_runs import StoppedRuns
 from graph_nerve.server.submissions import Submissions, Uploaded
 from graph_nerve.server.uploads import MAX_UPLOAD_BYTES
 from graph_nerve.server.web.batch_pages import describe_screen, download_results
@@ -63,6 +68,7 @@ class Pages:
 
     def __init__(self, submissions: Submissions, callers: Callers) -> None:
         self._runs, self._callers = submissions, callers
+        self._stopped = StoppedRuns(submissions)
         self._screens = Screens()
         self._list, self._batches = RunList(submissions), Batches(submissions)
         self._sessions = Sessions(submissions.service.options.store, callers, submissions.site.name)
@@ -73,6 +79,8 @@ class Pages:
             self._route("/", "GET", self._show_home),
             self._route("/page/{name}", "GET", self._show_run),
             self._route("/page/{name}/answer", "POST", self._answer),
+            self._route("/page/{name}/continue", "POST", self._continue),
+            self._route("/page/{name}/again", "POST", self._run_again),
             self._route("/page/{name}/cancel", "POST", self._cancel),
             self._route("/new/{name}", "GET", self._show_form),
             self._route("/new/{name}", "POST", self._start),
@@ -144,18 +152,44 @@ class Pages:
             version = f"{number}-{run.status}-{minute if run.status == 'paused' else ''}"
             if visit.request.headers.get("x-seen") == version:
                 return Response(status_code=204, headers={"cache-control": "no-store"})
-            facts = {"version": version, "origin": stored.config().origin}
+            config = stored.config()
+            facts = {
+                "version": version,
+                "origin": config.origin,
+                "offers": self._stopped.list_offers(visit.session.caller, stored, run),
+                "limits": config.tasklet.limits.override(config.settings),
+                "key": secrets.token_hex(16),
+            }
             inbox = Inbox(list_cards(stored, run), [])
             return self._screens.show_run(stored, inbox=inbox, **facts, **visit.context)
 
     def _answer(self, visit: Visit) -> Response:
         form = visit.form
         approve = {"yes": True, "no": False}.get(form.get("approve", ""))
-        body = Resume(approve=approve, call=form.get("call", ""), prompt=form.get("text"))
+        words = split_plain_command(form.get("first_words", ""))
+        if "first_words" in form and not words:
+            raise UsageError("write the command's first words, with no operator or wildcard")
+        body = Resume(
+            approve=approve,
+            call=form.get("call", ""),
+            prompt=form.get("text"),
+            always="always" in form,
+            first_words=words or [],
+        )
         self._runs.answer(visit.session.caller, visit.name, body, form.get("shown", ""))
         if "x-in-place" in visit.request.headers:  # The page's script stays where it is.
             return Response(status_code=204)
         return _go_to(visit.request, f"page/{quote(visit.name)}")
+
+    def _continue(self, visit: Visit) -> Response:
+        filled = {name: visit.form[name] for name in Continue.model_fields if visit.form.get(name)}
+        body = Continue.parse(json.dumps(filled).encode())
+        self._stopped.go_on(visit.session.caller, visit.name, body)
+        return _go_to(visit.request, f"page/{quote(visit.name)}")
+
+    def _run_again(self, visit: Visit) -> Response:
+        accepted = self._stopped.run_again(visit.session.caller, visit.name, visit.form.get("key"))
+        return _go_to(visit.request, f"page/{accepted.run_id}")
 
     def _cancel(self, visit: Visit) -> Response:
         self._runs.cancel(visit.session.caller, visit.name)

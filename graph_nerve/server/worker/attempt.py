@@ -12,6 +12,7 @@ from graph_nerve.core.run import CANCELLED, RunSummary
 from graph_nerve.machine.stop import StopSignal
 from graph_nerve.runs.execution.execution import Execution
 from graph_nerve.runs.execution.notifications import deliver_while_held
+from graph_nerve.runs.execution.reopening import require_keys
 from graph_nerve.runs.options import Options
 from graph_nerve.runs.queue.bundle import remove_unchanged_copy
 from graph_nerve.spec.references import MissingVariables
@@ -94,6 +95,8 @@ def carry_on_queued(stored: StoredRun, config: RunConfig, options: Options) -> R
     if false_starts >= _MAX_FALSE_STARTS:
         return _end(stored, "failed", f"{false_starts} {role}s in a row were lost at the same step")
     try:
+        if is_server and answer:  # It may have been restarted without a key.
+            require_keys(config)
         execution = Execution(stored, config, options)
     except MissingVariables as missing:
         names = ", ".join(missing.names)

@@ -20,6 +20,7 @@
       if (old.matches("textarea, select, input:not([type=hidden])")) return old.name !== fresh.name;
       return !(old.dataset.request && old.dataset.request === fresh.dataset.request);
     },
+    beforeNodeRemoved: (old) => !old.querySelector?.("textarea")?.value,
     beforeAttributeUpdated: (name) => name !== "open",
   };
 
@@ -81,7 +82,7 @@
   }
 
   // Returns whether the server can be reached, and still knows this browser.
-  async function refresh() {
+  async function refresh({ keepsScreen = false } = {}) {
     const number = ++latest;
     let response, text;
     try {
@@ -103,7 +104,7 @@
     const page = new DOMParser().parseFromString(text, "text/html");
     const key = page.querySelector("[name=form_key]").value;
     for (const field of document.querySelectorAll("[name=form_key]")) field.value = key;
-    if (number === latest) {
+    if (number === latest && !keepsScreen) {
       ({ version } = page.getElementById("live").dataset);
       update(page);
     }
@@ -153,6 +154,7 @@
 
   // Any other form leaves the screen, so first make sure that it will be taken.
   let checked;
+  const leaving = new Set();
   document.addEventListener("submit", async (event) => {
     const { target: form, submitter } = event;
     if (event.defaultPrevented || form.method !== "post" || form === checked) return;
@@ -160,8 +162,12 @@
     event.preventDefault();
     const card = form.closest(".waits");
     if (card) return answer(card, form, submitter);
+    if (leaving.has(form)) return;
+    leaving.add(form); // So that a double click sends it once.
     version = undefined;
-    if (!(await refresh())) return;
+    const isReady = await refresh({ keepsScreen: true });
+    setTimeout(() => leaving.delete(form), isReady ? LOCK_MS : 0);
+    if (!isReady) return;
     checked = form;
     form.requestSubmit(submitter);
     checked = undefined;
