@@ -17,9 +17,8 @@ from graph_nerve.machine.threads import start_thread
 from graph_nerve.server.callers import Callers, caller_of
 from graph_nerve.server.chat_api import refuse
 from graph_nerve.server.guard import bearer_of
-from graph_nerve.server.messages import Resume, RunList, Start, classify
+from graph_nerve.server.messages import Continue, Resume, RunList, Start, classify
 from graph_nerve.server.openapi import MOST_LISTED, USUALLY_LISTED, describe_api
-from graph_nerve.server.messages import Continue
 from graph_nerve.server.stopped_runs import StoppedRuns
 from graph_nerve.server.submissions import Submissions
 from graph_nerve.store.stored_run import StoredRun

@@ -44,7 +44,9 @@ def test_only_an_approver_raises_a_limit_and_it_is_not_inherited(space, tokens):
         again = [ci.post(f"/runs/{run_id}/again", headers={"idempotency-key": "k"}) for _ in "12"]
         [new_id] = {response.json()["run_id"] for response in again}
         ci.reaches(new_id, "limit")
-        assert {"/runs/{id}/continue", "/runs/{id}/again"} < {*ci.get("/openapi.json").json()["paths"]}
+        assert {"/runs/{id}/continue", "/runs/{id}/again"} < {
+            *ci.get("/openapi.json").json()["paths"]
+        }
     assert notes(space) == ["a", "b", "c", "a"]
 
 

@@ -13,15 +13,15 @@ from graph_nerve.context.run import RunContext
 from graph_nerve.core import events
 from graph_nerve.core.allow import starts_with
 from graph_nerve.core.errors import SetupError, UsageError
-from graph_nerve.core.settings import flag_for
-from graph_nerve.models.generators import parse_generator
-from graph_nerve.models.headers import headers_for
-from graph_nerve.models.run_models import generators_in
 from graph_nerve.core.events import Answer
 from graph_nerve.core.run import FINAL, UNDER_WAY, RunSummary
 from graph_nerve.core.secrets import Mask
+from graph_nerve.core.settings import flag_for
 from graph_nerve.core.text import did_you_mean, shorten
 from graph_nerve.machine.home import config_file, config_folder
+from graph_nerve.models.generators import parse_generator
+from graph_nerve.models.headers import headers_for
+from graph_nerve.models.run_models import generators_in
 from graph_nerve.runs.execution.attach import read_attachments, save_attachments
 from graph_nerve.runs.execution.waiting import describe_answer, find_waiting
 from graph_nerve.runs.options import Options, check_prompt, refuse_secret_in_hooks

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from graph_nerve.core.allow import split_plain_command, suggest_first_words
 from graph_nerve.core.events import ApprovalRequested
 from graph_nerve.core.run import UNDER_WAY, RunSummary
 from graph_nerve.runs.execution.waiting import Asked, find_waiting
@@ -16,7 +17,6 @@ from graph_nerve.server.messages import UnknownRun
 from graph_nerve.server.submissions import Submissions
 from graph_nerve.store.stored_run import StoredRun
 from graph_nerve.store.tokens import digest_of
-from graph_nerve.core.allow import split_plain_command, suggest_first_words
 from graph_nerve.views.event_lines import format_cover
 from graph_nerve.views.text import format_count
 

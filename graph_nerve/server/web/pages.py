@@ -13,15 +13,13 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
-from graph_nerve.core.errors import GraphNerveError
+from graph_nerve.core.allow import split_plain_command
+from graph_nerve.core.errors import GraphNerveError, UsageError
 from graph_nerve.runs.batch.redo import Redo
 from graph_nerve.server.batches import Batches
 from graph_nerve.server.callers import Callers
-from graph_nerve.server.messages import Forbidden, Resume, classify
+from graph_nerve.server.messages import Continue, Forbidden, Resume, classify
 from graph_nerve.server.runs_api import blocking_route
-from graph_nerve.core.allow import split_plain_command
-from graph_nerve.core.errors import UsageError
-from graph_nerve.server.messages import Continue
 from graph_nerve.server.stopped_runs import StoppedRuns
 from graph_nerve.server.submissions import Submissions, Uploaded
 from graph_nerve.server.uploads import MAX_UPLOAD_BYTES
