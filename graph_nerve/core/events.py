@@ -230,6 +230,9 @@ class Answer(BaseModel, defer_build=True):
     approved: bool
     by: str | None = None
     reason: str = ""
+    always: bool = _if_set(False)
+    first_words: list[str] = _if_set([])
+    """These two widen an approval as the fields of `ApprovalAnswered` say."""
 
     def decision_for(self, request: ApprovalRequested) -> bool | None:
         """Returns the answer if it applies to `request`, else None.

@@ -108,7 +108,7 @@ def test_a_long_diff_is_folded_and_a_long_command_is_not(space):
     text = "".join(f"line {number}\n" for number in range(300))
     edit = action("edit", alias="filesystem.write_file", confirm=True)
     say = action("say", "echo", "x", confirm=True)
-    edits = write(space, "edits", edit, replies=[{"edit": {"path": "a.txt", "content": text}}])
+    edits = write(space, "edits", edit, replies=[{"edit": {"path": "a.txt", "text": text}}])
     says = write(space, "says", say, replies=[{"say": "@@\n" + text.replace("line", "+")}])
     space.cli("run", edits, "--run-id", "edits")
     space.cli("run", says, "--run-id", "says")
@@ -118,9 +118,12 @@ def test_a_long_diff_is_folded_and_a_long_command_is_not(space):
     assert "+ 299" in command and "more lines" not in command
 
 
-def test_ui_goes_on_after_a_crash_with_the_runs_that_it_had_taken(space, hanging):
-    process, _ = hanging
-    process.kill()
+def test_ui_goes_on_after_a_crash_with_the_runs_that_it_had_taken(space):
+    kill = action("kill", "sh -c 'echo $$$$ > pid; exec sleep 20'")
+    killed = write(space, "killed", kill, replies=[{"kill": None}, DONE])
+    with space.spawn("run", killed, "--run-id", "r") as process:
+        until(lambda: (space.folder / "pid").exists(), 60)
+        process.kill()
     hang = action("hang", "sh -c 'echo hung >> notes; sleep 20'", confirm=True)
     slow = write(space, "slow", hang, replies=[{"hang": None}, DONE])
     space.cli("run", slow, "--run-id", "slow")
@@ -133,7 +136,7 @@ def test_ui_goes_on_after_a_crash_with_the_runs_that_it_had_taken(space, hanging
         until(lambda: listed(space)["slow"] == "complete")
         assert listed(space)["r"] == "interrupted"  # The terminal had this one.
         browser = ui.browse(ui.own_token)
-        browser.post("/page/r/continue", data=hidden(browser.get("/page/r")))
-        until(lambda: space.cli("show", "r", "--json").json["steps"] > 2)
-    assert space.read("marks") == "x\n"
+        sent = browser.post("/page/r/continue", data=hidden(browser.get("/page/r")))
+        assert sent.status_code == 200, sent.text[-400:]
+        until(lambda: listed(space)["r"] == "complete")
     assert notes(space) == ["hung"]

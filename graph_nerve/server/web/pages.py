@@ -163,7 +163,7 @@ class Pages:
 
     def _answer(self, visit: Visit) -> Response:
         form = visit.form
-        approve = {"yes": True, "no": False}.get(form.get("approve", ""))
+        approve = {"yes": True, "always": True, "no": False}.get(form.get("approve", ""))
         words = split_plain_command(form.get("first_words", ""))
         if "first_words" in form and not words:
             raise UsageError("write the command's first words, with no operator or wildcard")
@@ -171,7 +171,7 @@ class Pages:
             approve=approve,
             call=form.get("call", ""),
             prompt=form.get("text"),
-            always="always" in form,
+            always=form.get("approve") == "always",
             first_words=words or [],
         )
         self._runs.answer(visit.session.caller, visit.name, body, form.get("shown", ""))
