@@ -111,10 +111,13 @@ def test_a_long_diff_is_folded_and_a_long_command_is_not(space):
     edits = write(space, "edits", edit, replies=[{"edit": {"path": "a.txt", "text": text}}])
     says = write(space, "says", say, replies=[{"say": "@@\n" + text.replace("line", "+")}])
     space.cli("run", edits, "--run-id", "edits")
+    space.write("a.txt", "old\n")
+    space.cli("run", edits, "--run-id", "overwrites")
     space.cli("run", says, "--run-id", "says")
     with Served(space, command="ui") as ui:
-        diff, command = ui.browse(ui.own_token).get("/").text.split("<article")[1:]
+        new, diff, command = ui.browse(ui.own_token).get("/").text.split("<article")[1:]
     assert diff.index("+line 1<") < diff.index("more lines") < diff.index("+line 299<")
+    assert new.index("line 1<") < new.index("more lines") < new.index("line 299<")
     assert "+ 299" in command and "more lines" not in command
 
 

@@ -14,7 +14,7 @@ from graph_nerve.core import events
 from graph_nerve.core.allow import starts_with
 from graph_nerve.core.errors import SetupError, UsageError
 from graph_nerve.core.events import Answer
-from graph_nerve.core.run import FINAL, UNDER_WAY, RunSummary
+from graph_nerve.core.run import FINAL, RunSummary
 from graph_nerve.core.secrets import Mask
 from graph_nerve.core.settings import flag_for
 from graph_nerve.core.text import did_you_mean, shorten
@@ -167,7 +167,8 @@ def refuse_stale(stored: StoredRun, run: RunSummary, reply: Reply) -> None:
 
 
 def _require_stopped(run: RunSummary, reply: Reply) -> None:
-    if run.status in UNDER_WAY or reply.steps_seen not in (None, run.steps):
+    """The caller holds the run, so one that reads as `running` has lost its process."""
+    if run.status == "queued" or reply.steps_seen not in (None, run.steps):
         raise Stale(f"run {run.run_id} has gone on already, and is {run.status}")
     if run.status == "paused" and (run.approvals or run.question):
         raise _explain_stale(run, "that")

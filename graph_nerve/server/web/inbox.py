@@ -86,6 +86,8 @@ class Card:
             lines.append((kind, text))
             if kind != "kept":
                 end_of_diff = len(lines)
+        if self.asked.edits_in and not is_diff:  # A new file's text, with no warning after it.
+            end_of_diff = len(lines)
         if end_of_diff <= 2 * _LINES_SHOWN:
             return Folded(lines, [], [])
         return Folded(lines[:_LINES_SHOWN], lines[_LINES_SHOWN:end_of_diff], lines[end_of_diff:])
