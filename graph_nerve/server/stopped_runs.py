@@ -49,7 +49,8 @@ class StoppedRuns:
             settings = config.settings
             if body.prompt is not None and not caller.is_approver:
                 # A limit that an approver has raised was for the earlier task.
-                settings = replace(settings, **dict.fromkeys(LIMITS))
+                unset: dict[str, Any] = dict.fromkeys(LIMITS)
+                settings = replace(settings, **unset)
                 settings = settings.update(
                     **{name: self._service.options.settings.get(name) for name in LIMITS}
                 )
