@@ -285,8 +285,9 @@ def test_a_file_too_large_to_hold_is_appended_to_and_replaced_but_not_restored(s
     appended = play(space, APPEND).run
     assert path.read_bytes() == before + b"\r\nmine\r\n"
     assert "larger than 50 MB" in space.cli("undo", appended.run_id).out
-    assert "larger than 50 MB" in space.cli("undo", play(space, WRITE).run.run_id).out
-    assert path.read_bytes() == b"mine\r\n"
+    write = {"write_file": {"path": "a", "text": "mine\n" * 5000}}  # Far less would be refused.
+    assert "larger than 50 MB" in space.cli("undo", play(space, write).run.run_id).out
+    assert path.read_bytes() == b"mine\r\n" * 5000
 
 
 def test_append_to_file_is_offered_only_where_it_can_have_a_target(space):

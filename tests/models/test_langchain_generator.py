@@ -202,7 +202,7 @@ def test_a_model_with_no_tool_calls_changes_over_to_xml(space, bedrock):
 
 
 def test_a_long_request_is_cut_and_sent_again(space, bedrock):
-    space.tasklet(action("look", "seq 500"))
+    space.tasklet(action("look", "seq 500"), compaction="drop")
     too_long = refusal(400, "ValidationException", "Input is too long for requested model.")
     bedrock.replies = [LOOK, LOOK, too_long, DONE]
     assert space.play(generator=NOVA).run.status == "complete"

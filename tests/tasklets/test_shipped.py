@@ -48,6 +48,7 @@ def test_code_review_reads_the_repository_and_nothing_else(space, repository, fo
     for name in ("local.txt", ".env", "../private"):
         space.write(name, "total = hunter2")
     (space.folder / "link").symlink_to("../private")
+    subprocess.run(["git", "add", "--intent-to-add", "src"], check=True)
     refused = ["local.txt", ".env", "../private", "link", ".git/config", "src"]
     steps = [{"read_file": "add.py"}, {"read_file": {"path": "src/[id] café.py", "offset": 2}}]
     steps += [{"search_files": "total|--help"}, {"search_files": "("}]
