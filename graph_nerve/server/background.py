@@ -1,7 +1,7 @@
 """Executing the runs that a server has accepted, with no request waiting for them."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -32,19 +32,22 @@ class Background:
 
     def take(self, run_id: str) -> None:
         """Has a queued run executed when there is room. Any thread may call it."""
-        self._loop.call_soon_threadsafe(self._begin, run_id)
+        place = ExitStack()  # It is taken now, or a burst could pass before the loop counts it.
+        place.enter_context(self._service.admission(run_id, may_refuse=False))
+        self._loop.call_soon_threadsafe(self._begin, run_id, place)
 
-    def _begin(self, run_id: str) -> None:
+    def _begin(self, run_id: str, place: ExitStack) -> None:
         task = asyncio.create_task(self._execute(run_id))
         self._tasks[task] = run_id
         task.add_done_callback(self._tasks.pop)
+        task.add_done_callback(lambda task: place.close())
 
     async def sweep(self) -> None:
         """Keeps taking up the runs and the hooks that this server, or a copy of it, has left."""
         while not self._service.is_stopping:
             try:
                 for run_id in await asyncio.to_thread(self._find_left, {*self._tasks.values()}):
-                    self._begin(run_id)
+                    self.take(run_id)
             except GraphNerveError as error:
                 self._service.log(f"can't look for unfinished runs: {error}")
             await asyncio.sleep(_SWEEP_SECONDS)

@@ -86,8 +86,9 @@ class Feeder:
                 if upload:
                     self._feed(batch, Caller(upload.owner))
                 else:
-                    turn = self._service.in_turn(partial(self._run_as_stored, batch))
-                    asyncio.run_coroutine_threadsafe(turn, self._loop).result()
+                    with self._service.admission(batch_id, may_refuse=False):
+                        turn = self._service.in_turn(partial(self._run_as_stored, batch))
+                        asyncio.run_coroutine_threadsafe(turn, self._loop).result()
         except RunIsHeld:
             pass  # Another process has it.
         except (Exception, Halt) as error:

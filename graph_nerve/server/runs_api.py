@@ -4,7 +4,7 @@ import asyncio
 import json
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from itertools import islice
 
 from pydantic import BaseModel
@@ -21,6 +21,7 @@ from graph_nerve.server.messages import Continue, Resume, RunList, Start, classi
 from graph_nerve.server.openapi import MOST_LISTED, USUALLY_LISTED, describe_api
 from graph_nerve.server.stopped_runs import StoppedRuns
 from graph_nerve.server.submissions import Submissions
+from graph_nerve.store.runs import SharedReader, Store
 from graph_nerve.store.stored_run import StoredRun
 
 Handler = Callable[[Request, bytes], Response]
@@ -50,6 +51,7 @@ class RunsApi:
     def __init__(self, submissions: Submissions, callers: Callers) -> None:
         self._runs, self._callers = submissions, callers
         self._stopped = StoppedRuns(submissions)
+        self._reader = SharedReader(submissions.service.options.store)
         self.routes = [
             blocking_route("/openapi.json", "GET", self._describe),
             blocking_route("/runs", "POST", self._start),
@@ -114,10 +116,12 @@ class RunsApi:
         caller = caller_of(request)
         token = bearer_of(request.headers)
         checked = time.monotonic()
-        with ExitStack() as stack, suppress(GraphNerveError):
-            opening = self._runs.open_run(caller, request.path_params["id"])
-            stored = await asyncio.to_thread(stack.enter_context, opening)
-            while (news := await asyncio.to_thread(_read_news, stored, seen)) is not None:
+
+        def read_news(store: Store) -> list[tuple[int, str]] | None:
+            return _read_news(StoredRun(store.database, request.path_params["id"]), seen)
+
+        with suppress(GraphNerveError):
+            while (news := await asyncio.to_thread(self._reader.read, read_news)) is not None:
                 if news or time.monotonic() > checked + _KEEP_ALIVE_SECONDS:
                     checked = time.monotonic()
                     if await asyncio.to_thread(self._callers.identify, token) != caller:

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -77,8 +78,8 @@ class Service:
         self._turnstile = Turnstile()
         self._being_answered: set[str] = set()
         self._capacity = concurrency + max_waiting
-        self._admitted = 0
-        """How many requests are running or waiting."""
+        self._admitted: Counter[str] = Counter()
+        """The runs that are going on or waiting, each with how many admissions hold its place."""
         self._counting = threading.RLock()
         self.site: Site | None = None
         """Set once it listens on a port."""
@@ -93,29 +94,31 @@ class Service:
     def check_room(self) -> None:
         if self.is_stopping:
             raise Busy(f"{_STOPPING}: try again later")
-        if self._admitted >= self._capacity:
-            raise Busy(f"{self._admitted} requests are running or waiting: try again later")
+        if len(self._admitted) >= self._capacity:
+            raise Busy(f"{len(self._admitted)} requests are running or waiting: try again later")
 
     @contextmanager
-    def admission(self, *, may_refuse: bool = True) -> Iterator[None]:
-        """Counts a request among those that run or wait."""
+    def admission(self, run_id: str, *, may_refuse: bool = True) -> Iterator[None]:
+        """Counts a run among those that go on or wait.
+
+        A run has one place however often it is admitted, so it can be handed over with no gap.
+        """
         with self._counting:
-            if may_refuse:
+            if may_refuse and run_id not in self._admitted:
                 self.check_room()
-            self._admitted += 1
+            self._admitted[run_id] += 1
         try:
             yield
         finally:
             with self._counting:
-                self._admitted -= 1
+                self._admitted -= Counter([run_id])  # This drops a count of zero.
 
     async def in_turn(self, work: Callable[..., T], **keywords: Any) -> T:
-        """Calls `work` in a thread, once fewer than `concurrency` runs are going on."""
-        with self.admission(may_refuse=False):
-            async with self._slots:
-                if self.is_stopping:
-                    self.check_room()
-                return await call_in_thread(work, stop=self._stop, **keywords)
+        """Calls an admitted run's `work` in a thread, once fewer than `concurrency` go on."""
+        async with self._slots:
+            if self.is_stopping:
+                self.check_room()
+            return await call_in_thread(work, stop=self._stop, **keywords)
 
     async def run(
         self,
@@ -141,7 +144,7 @@ class Service:
             with open_store() as store:
                 return follow(store.find(run_id), options.listener, options.stop)
 
-        return await self._admit(work, task, progress)
+        return await self._admit(run_id, work, task, progress)
 
     async def answer(
         self,
@@ -175,7 +178,7 @@ class Service:
             raise Stale(f"run {run.run_id} has its answer already")
         self._being_answered.add(run.run_id)
         try:
-            return await self._admit(work, task, progress)
+            return await self._admit(run.run_id, work, task, progress)
         finally:
             self._being_answered.remove(run.run_id)
 
@@ -231,7 +234,11 @@ class Service:
         return run.model_copy(update={"reason": reason})
 
     async def _admit(
-        self, work: Callable[[Options], RunSummary], task: TaskRequest, progress: Progress | None
+        self,
+        run_id: str,
+        work: Callable[[Options], RunSummary],
+        task: TaskRequest,
+        progress: Progress | None,
     ) -> RunSummary:
         def report(event: events.Event) -> Awaitable[object] | None:
             text = describe_progress(event)
@@ -254,8 +261,8 @@ class Service:
             self.log_ending(run)
             return self.point_to_page(run)
 
-        self.check_room()
-        return await self.in_turn(attempt, on_event=report)
+        with self.admission(run_id):
+            return await self.in_turn(attempt, on_event=report)
 
 
 def describe_progress(event: events.Event) -> str | None:

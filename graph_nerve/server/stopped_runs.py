@@ -99,8 +99,9 @@ class StoppedRuns:
     def run_again(self, caller: Caller, run_id: str, key: str | None) -> Accepted:
         """Starts a new run of the caller's, with this one's task, inputs and attachments."""
         scoped = json.dumps([self._site.name, caller.name, "again", run_id, key])
-        with self._runs.open_run(caller, run_id) as original, self._service.admission():
-            stored = StoredRun(original.database, digest_of(scoped)[:20] if key else new_run_id())
+        new_id = digest_of(scoped)[:20] if key else new_run_id()
+        with self._runs.open_run(caller, run_id) as original, self._service.admission(new_id):
+            stored = StoredRun(original.database, new_id)
             if original.summary().status in UNDER_WAY:
                 raise Stale(f"run {run_id} has not stopped yet: wait for it, or cancel it")
             try:

@@ -129,7 +129,7 @@ class Submissions:
         request: str | None = None,
     ) -> None:
         """Stores a run, which goes on in its turn. Raises `Busy` if too many wait."""
-        with self.service.admission():
+        with self.service.admission(stored.id):
             self._create(stored, self._configure(served, task, attach, request), attach)
 
     def _configure(

@@ -4,6 +4,7 @@ A run is held by an advisory lock on the one connection that also writes it. So 
 connection both frees the run and shuts its holder out, with no lease to expire.
 """
 
+import re
 import secrets
 import threading
 import time
@@ -24,6 +25,10 @@ T = TypeVar("T")
 
 PATIENCE = 60
 """Seconds to wait for a server that has gone away."""
+_WAIT_FOR_ROOM = 20
+"""Seconds to wait for a connection while the server has none to spare."""
+# A refused connection has no error code, only its message.
+_IS_FULL = re.compile("too many (clients|connections)|remaining connection slots")
 _KEY = "hashtextextended(current_schema() || ' ' || %s, 0)"
 # A live holder polls for cancellation every second, so one that is idle this long is gone.
 _LATELY = "now() - interval '8 seconds'"
@@ -50,7 +55,7 @@ class Postgres:
         self._held: set[str] = set()
         self._lost: StoreLost | None = None
         try:
-            self._connection = self._connect()
+            self._connection = self._connect_when_free()
         except psycopg.Error as error:
             raise _explain_outage(error) from None
         self._run_with_retries(self._set_up)
@@ -59,6 +64,17 @@ class Postgres:
         connection = psycopg.Connection.connect(autocommit=True, **self._settings)
         connection.execute(_SERVER)
         return connection
+
+    def _connect_when_free(self) -> psycopg.Connection[Any]:
+        """Most connections last for one short request, so a full server soon has room."""
+        deadline = time.monotonic() + _WAIT_FOR_ROOM
+        while True:
+            try:
+                return self._connect()
+            except psycopg.OperationalError as error:
+                if not _IS_FULL.search(str(error)) or time.monotonic() > deadline:
+                    raise
+            time.sleep(0.25)
 
     def _set_up(self) -> None:
         """Migrates the tables. Locks only if needed, or a frozen worker could block the rest."""

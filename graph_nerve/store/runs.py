@@ -2,17 +2,21 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator
+import threading
+from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from typing import TypeVar
 
 from graph_nerve.core.errors import SetupError, UsageError, needs_extra
 from graph_nerve.core.run import RunSummary
 from graph_nerve.machine.home import data_folder
-from graph_nerve.store.database import Database
+from graph_nerve.store.database import Database, StoreLost
 from graph_nerve.store.listing import Selection
 from graph_nerve.store.sqlite import Sqlite
 from graph_nerve.store.stored_run import StoredRun
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -102,6 +106,32 @@ def share_store() -> Iterator[Store | None]:
     """Opens the store for many runs. Yields None on PostgreSQL, where each has a connection."""
     with open_store() as store:
         yield store if isinstance(store.database, Sqlite) else None
+
+
+class SharedReader:
+    """One connection for many readers, who take turns. It lasts as long as the process.
+
+    Never hold a run through it: on PostgreSQL all its readers would have that lock.
+    """
+
+    def __init__(self, shared: Store | None) -> None:
+        """With `shared`, it reads through that store, and opens none."""
+        self._shared = shared
+        self._store: Store | None = None
+        self._turn = threading.Lock()
+
+    def read(self, query: Callable[[Store], T]) -> T:
+        if self._shared:
+            return query(self._shared)
+        with self._turn:
+            if self._store is None:
+                self._store = Store(_database())
+            try:
+                return query(self._store)
+            except StoreLost:
+                self._store.database.close()
+                self._store = None  # The next reader connects again.
+                raise
 
 
 def _database() -> Database:
