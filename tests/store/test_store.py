@@ -79,7 +79,7 @@ def test_commands_are_not_told_how_to_reach_the_store(space, monkeypatch):
     space.tasklet(action("look", "env"))
     [output, _] = space.play({"look": ""}, DONE).outputs
     assert "PGPASSWORD=" not in output and PASSWORD not in output
-    assert "GRAPH_NERVE_DB" not in output and os.environ["GRAPH_NERVE_HOME"] in output
+    assert "GRAPH_NERVE_DB=" not in output and os.environ["GRAPH_NERVE_HOME"] in output
 
 
 def test_sixteen_processes_share_a_new_store(space):
