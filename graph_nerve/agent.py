@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from graph_nerve.actions.action import Action, CallContext, Catalog
 from graph_nerve.actions.builtin.output import read_output
-from graph_nerve.actions.builtin.task import task_complete, task_impossible
+from graph_nerve.actions.builtin.task import takes_last_text, task_complete, task_impossible
 from graph_nerve.actions.hooks import BoundHook
 from graph_nerve.actions.mcp.search import add_find_tools, mcp_tools
 from graph_nerve.actions.sandbox.policy import Sandbox
@@ -179,6 +179,18 @@ class Agent:
         has_nothing_to_call = not _without_read_output(self.actions(state))
         by_default = has_nothing_to_call and not self.tasklet.evaluator
         return self.tasklet.ends_on == "text" or state["window"]["is_chat"] or by_default
+
+    def bare_endings(self, state: State) -> list[str]:
+        """Returns the endings that the embedded model only names, to send its text as it is."""
+        profile = state.get("model")
+        if not (profile and profile.get("opens_calls") and profile["call_format"] == "native"):
+            return []
+        if self.run.settings.assist is False:
+            return []
+        endings = [action for action in self.actions(state).values() if action.ends]
+        if len(endings) == 2 and all(map(takes_last_text, endings)):
+            return [action.name for action in endings]
+        return []
 
     def doubts_text(self, state: State) -> bool:
         """Checks whether a text reply gets a question first, since it follows a failed call."""

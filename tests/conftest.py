@@ -8,7 +8,7 @@ from graph_nerve.machine.stop import StopSignal
 from graph_nerve.models.keys import KEY_VARIABLES
 from graph_nerve.retrieval.index import open_index
 from graph_nerve.spec.integrations import Rag
-from tests.support import DONE, WAIT, Workspace, action, until, write
+from tests.support import DONE, WAIT, Workspace, action, loopback, until, write
 from tests.support.embeddings import Embeddings
 from tests.support.server import Server
 from tests.support.terminal import Terminal
@@ -48,6 +48,15 @@ def server(monkeypatch):
     yield server
     server.close()
     assert not server.breaches
+
+
+@pytest.fixture
+def mock_ollama(space, monkeypatch):
+    """What the mock at OLLAMA_HOST answers. `doctor` and a first run look there for models."""
+    answer = {"body": b"not Ollama"}
+    with loopback(lambda *request: (200, {}, answer["body"])) as address:
+        monkeypatch.setenv("OLLAMA_HOST", address)
+        yield answer
 
 
 @pytest.fixture

@@ -152,6 +152,8 @@ class ModelProfile(TypedDict):
     counted: NotRequired[CountedRequest]
     """The latest request whose count was believable."""
     ignores_counts: NotRequired[bool]
+    opens_calls: NotRequired[bool]
+    """Whether a required call can end the task in a few tokens, as on the embedded engine."""
     outages: NotRequired[list[str]]
     """The generators that a compiled graph has given up on. A stored run has its notices."""
 

@@ -99,6 +99,8 @@ def _simplify(schema: Any) -> Schema:
     plain = _drop_malformed(schema)
     for key in plain.keys() & _NAMED:
         plain[key] = {name: _simplify(child) for name, child in plain[key].items()}
+    if "properties" in plain:
+        plain["properties"] = _required_first(plain["properties"], plain.get("required", []))
     for key in plain.keys() & _CHOICES:
         plain[key] = [_simplify(child) for child in plain[key]]
     if isinstance(plain.get("additionalProperties"), dict):
@@ -118,6 +120,11 @@ def _simplify(schema: Any) -> Schema:
             plain["prefixItems"] = [_simplify(child) for child in plain["prefixItems"]]
         plain["items"] = _simplify(plain.get("items"))
     return plain
+
+
+def _required_first(properties: Schema, required: list[Any]) -> Schema:
+    """A model writes them in the order shown, and llama.cpp's grammar takes them only in this."""
+    return dict(sorted(properties.items(), key=lambda item: item[0] not in required))
 
 
 def _is_common_pattern(pattern: str) -> bool:

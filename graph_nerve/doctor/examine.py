@@ -11,12 +11,12 @@ from graph_nerve.actions.hooks import explain_bad_program
 from graph_nerve.core.errors import GraphNerveError
 from graph_nerve.core.settings import UNCHOSEN
 from graph_nerve.doctor import checks
-from graph_nerve.doctor.checks import suggest_generators
 from graph_nerve.machine.home import config_file, config_folder
 from graph_nerve.models.generators import expand_alias
 from graph_nerve.models.keys import KEY_VARIABLES, mask_for
 from graph_nerve.models.providers import PROVIDERS
 from graph_nerve.models.run_models import keys_of_generators
+from graph_nerve.models.suggestions import suggest_generators
 from graph_nerve.runs.env_file import load_env_file
 from graph_nerve.spec.hooks import Hook
 from graph_nerve.spec.references import MissingVariables, fill, machine_variables
@@ -54,6 +54,8 @@ def examine(generator: str | None, env_files: Sequence[str]) -> Iterator[Line]:
         yield _check("store", checks.check_store)
         yield _check("sandbox", checks.check_sandbox, "note")  # Most runs use none.
         yield _check("model", partial(checks.check_model, chosen))
+        for advice in checks.suggest_faster_engines(chosen):
+            yield Line("note", "engine", advice)
         for found, suggestion in suggest_generators(chosen):
             text = f"{found}. To make it the default, put this in {file}:\ngenerator: {suggestion}"
             yield Line("note", "found", text)

@@ -3,6 +3,7 @@
 import math
 import ssl
 import threading
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -42,8 +43,9 @@ def name_of(generator: GeneratorLike) -> str:
 class ModelPool:
     """The models of a run, or of a batch of runs. Each is connected on its first use."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, concurrency: int = 1) -> None:
+        """`concurrency` is how many runs use it at once."""
+        self._settings, self._concurrency = settings, concurrency
         self._connecting = threading.Lock()
         self._models: dict[object, Model] = {}
 
@@ -55,7 +57,7 @@ class ModelPool:
         def connect_once() -> Model:
             with self._connecting:
                 if identity not in self._models:
-                    self._models[identity] = connect(generator, self._settings)
+                    self._models[identity] = connect(generator, self._settings, self._concurrency)
                 return self._models[identity]
 
         if identity in self._models or threading.current_thread() is threading.main_thread():
@@ -64,17 +66,17 @@ class ModelPool:
         return stop.run_with_timeout(math.inf, connect_once)
 
 
-def connect(source: str | BaseChatModel, settings: Settings) -> Model:
+def connect(source: str | BaseChatModel, settings: Settings, concurrency: int = 1) -> Model:
     if not isinstance(source, str):
         return _callers_own(source, settings)
     generator = parse_generator(source)
     headers_for(generator)  # It raises for a provider that would leave them out.
-    connectors = {
+    connectors: dict[str, Callable[[Generator, Settings], Model]] = {
         "openai": _openai,
         "anthropic": _anthropic,
         "groq": _groq,
         "ollama": _ollama,
-        "local": _local,
+        "local": partial(_local, concurrency=concurrency),
         "replay": _replay,
         "langchain": _langchain,
     }
@@ -184,9 +186,10 @@ def _ollama(generator: Generator, settings: Settings) -> Model:
     )
 
 
-def _local(generator: Generator, settings: Settings) -> Model:
+def _local(generator: Generator, settings: Settings, concurrency: int) -> Model:
     window = settings.context_window or generator.provider.context_window
     with needs_extra("local", "without -G naming another model, the embedded one"):
+        from graph_nerve.models.local.client import EngineClient
         from graph_nerve.models.local.default import choose_default
         from graph_nerve.models.local.engine import engine_for
         from graph_nerve.models.local.weights import gguf_file
@@ -196,22 +199,20 @@ def _local(generator: Generator, settings: Settings) -> Model:
             trial_window = min(window, generator.provider.context_window)
 
             def try_loading(candidate: str) -> None:
-                engine_for(gguf_file(parse_generator(candidate).model), trial_window)
+                engine_for(gguf_file(parse_generator(candidate).model), trial_window, concurrency)
 
             generator = parse_generator(choose_default(try_loading))
-        engine = engine_for(gguf_file(generator.model), window)
+        engine = engine_for(gguf_file(generator.model), window, concurrency)
     served = replace(generator, model="local", address=f"{engine.url}/v1")
-    has_tools, opening, longest = engine.capabilities()
-    client = vendors.completions(served, settings, engine.key)
+    client = EngineClient(engine, vendors.completions(served, settings, engine.key), settings)
     return Model(
         generator.text,
-        lambda request: client(engine.special_tokens.escape_request(request)),
-        min(window, longest),
-        has_tools=has_tools,
+        client,
+        min(window, client.context_window),
+        has_tools=client.has_tools,
         dialect="llama.cpp",
         generator=generator,
-        load_prompt=engine.load_prompt,
-        call_opening=opening,
+        opens_calls=client.notation is not None,
         has_vision=False,
     )
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel, Field, ValidationError
@@ -17,6 +17,10 @@ from graph_nerve.machine.paths import expand_user
 from graph_nerve.machine.plugins import load_plugin, plugin_names
 from graph_nerve.models.providers import ANY_SERVER, PROVIDERS, Generator, Provider
 from graph_nerve.spec.user_config import explain_unknown, read_user_config
+from graph_nerve.spec.workflow import Runnable
+
+Connected = TypeVar("Connected")
+"""A model object, which a caller may pass in place of a generator string."""
 
 
 def expand_alias(text: str) -> str:
@@ -91,6 +95,17 @@ def make_absolute(text: str, folder: Path) -> str:
     if client == "replay" or (client == "local" and text != UNCHOSEN and path.exists()):
         return f"{client}://{path.absolute()}"
     return text
+
+
+def choose_generator(tasklet: Runnable, generator: str | Connected | None) -> str | Connected:
+    """Returns the caller's generator, else the tasklet's, the user's default or ours."""
+    if generator is None and tasklet.generator:
+        return make_absolute(tasklet.generator, tasklet.folder)
+    chosen = generator or os.environ.get("NERVE_GENERATOR")
+    if chosen:
+        return make_absolute(chosen, Path()) if isinstance(chosen, str) else chosen
+    user = read_user_config()
+    return make_absolute(user.generator or UNCHOSEN, user.folder)
 
 
 class _PluginRow(BaseModel, extra="forbid", defer_build=True):

@@ -40,6 +40,10 @@ class ChatRequest:
     """Whether the reply, as it is written, may go to LangGraph's `messages` stream."""
     endings: Collection[str] = ()
     """The actions that only end the task. That stream gets the answer in place of their calls."""
+    hidden_tools: Sequence[dict[str, Any]] = ()
+    """Tools that the model may call, though its prompt doesn't list them."""
+    bare_calls: Collection[str] = ()
+    """The actions that a required call only names, with no arguments."""
 
 
 Client = Callable[[ChatRequest], AIMessage]
@@ -95,10 +99,9 @@ class Model:
     """How the server is asked for a JSON schema. None: it can't be."""
     generator: Generator | None = None
     """None for a chat model that the caller built."""
-    load_prompt: Callable[[str, list[dict[str, Any]] | None], None] | None = None
-    """Readies the server for conversations that open with this system prompt and these tools."""
-    call_opening: str = ""
-    """How the model's calls begin, if the server lets us begin its reply."""
+    opens_calls: bool = False
+    """Whether its client writes the start of a required call. Only such a client takes a
+    request's `hidden_tools` and `bare_calls`."""
     has_vision: bool = True
     left_out: tuple[str, ...] = ()
     """The pictures that the server has refused."""
@@ -164,11 +167,6 @@ class Model:
     def send(self, request: ChatRequest) -> AIMessage:
         """Sends the request once, with no retry. Raises `ProviderFault` or `NeedsRepair`."""
         messages, prefix = self._adapt_history(request)
-        if self.load_prompt and [message.type for message in messages] == ["system", "human"]:
-            self.load_prompt(messages[0].text, request.tools)
-        if request.must_call and request.tools and self.call_opening:
-            # llama.cpp's grammar for a required call allows any amount of prose before it.
-            messages.append(AIMessage(self.call_opening))
         request = replace(request, messages=messages)
         if not self.can_stream:
             request = replace(request, on_delta=None, is_public=False)

@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from langchain_core.messages import AnyMessage, ToolMessage
+
 from graph_nerve.actions.builtin.output import shorten_output
 from graph_nerve.agent import Agent
 from graph_nerve.core.events import CountedRequest, ModelProfile, Notice
@@ -62,7 +64,15 @@ class Draft:
         if not self.window["has_cut_output"] and is_clipped(agent.briefing, state, tokens):
             return self.update(Window(has_cut_output=True)).with_new_system_prompt()
         actions = agent.actions(state)
-        text = system_prompt(agent.tasklet, agent.briefing, state, tokens, actions, self.shorten)
+        text = system_prompt(
+            agent.tasklet,
+            agent.briefing,
+            state,
+            tokens,
+            actions,
+            self.shorten,
+            answers_in_text=bool(self.later_endings),
+        )
         system, briefing = agent.run.mask(text), self.briefing_checksums
         return self.update(Window(system=system, known=self._checksums, briefing=briefing))
 
@@ -81,10 +91,25 @@ class Draft:
             messages = history.drop_old_outputs(messages)
         system = self.window["system"] + self._request_for_output()
         actions = self.agent.actions(self.state)
-        unlisted = self.agent.unlisted_tools(self.state)
         return Prompt(
-            system, first.text, messages, actions, self.agent.tasklet.output, unlisted=unlisted
+            system,
+            first.text,
+            messages,
+            actions,
+            self.agent.tasklet.output,
+            hidden=[] if any(map(_is_failure, messages)) else self.later_endings,
+            unlisted=self.agent.unlisted_tools(self.state),
         )
+
+    @cached_property
+    def later_endings(self) -> list[str]:
+        """The endings that the embedded model hears of only after its answer, or a failed call.
+
+        Told of them at the start, a small model ends before it has looked anything up, or copies
+        the rule about them into its answer.
+        """
+        endings = self.agent.bare_endings(self.state | {"model": self.profile})
+        return endings if endings and not self.agent.ends_on_text(self.state) else []
 
     @cached_property
     def fixed_tokens(self) -> int:
@@ -127,7 +152,7 @@ class Draft:
 
     @property
     def _checksums(self) -> dict[str, int]:
-        mode = self.window["is_chat"], self.agent.run.config.in_terminal
+        mode = self.window["is_chat"], self.agent.run.config.in_terminal, *self.later_endings
         return state_checksums(self.state) | {"mode": checksum(mode)}
 
     def _request_for_output(self) -> str:
@@ -139,3 +164,7 @@ class Draft:
         if self.profile["call_format"] == "typed" and agent.model().shows_schema and not actions:
             return ""
         return f"\n\n{ask_for_json(output, actions)}"
+
+
+def _is_failure(message: AnyMessage) -> bool:
+    return isinstance(message, ToolMessage) and message.status == "error"

@@ -66,6 +66,8 @@ def system_prompt(
     tokens: int,
     actions: Mapping[str, Action],
     shorten: Callable[[str, int], str] = clip,
+    *,
+    answers_in_text: bool = False,
 ) -> str:
     """Renders the system prompt with the state, and with each briefing clipped to `tokens`."""
     goal, window = state["goal"], state["window"]
@@ -87,7 +89,8 @@ def system_prompt(
         "Your notes on the steps that are no longer shown": window["summary"],
         "Thoughts": shorten("\n".join(state.get("thoughts", [])), tokens // 4),
     }
-    rules = [*_own_rules(tasklet, actions, is_chat=window["is_chat"]), *tasklet.guidance]
+    own = _own_rules(tasklet, actions, is_chat=window["is_chat"], answers_in_text=answers_in_text)
+    rules = [*own, *tasklet.guidance]
     return render("system", tasklet=tasklet, rules=rules, state=shown, cut=window["was_cut"])
 
 
@@ -111,7 +114,9 @@ def _with_instructions(briefing: Mapping[str, str], window: Window) -> dict[str,
     return {**briefing, "Further instructions": window["instructions"]}
 
 
-def _own_rules(tasklet: Tasklet, actions: Mapping[str, Action], *, is_chat: bool) -> Iterator[str]:
+def _own_rules(
+    tasklet: Tasklet, actions: Mapping[str, Action], *, is_chat: bool, answers_in_text: bool
+) -> Iterator[str]:
     """Says how to use the actions and how to end. A lean tasklet that ends on text gets nothing."""
     complete, give_up = (find_ending(actions, status) for status in ("complete", "impossible"))
     if is_chat:
@@ -121,6 +126,9 @@ def _own_rules(tasklet: Tasklet, actions: Mapping[str, Action], *, is_chat: bool
     has_work = any(not action.ends for action in actions.values())
     if has_work and (tasklet.ends_on == "call" or give_up):
         yield _USE_ACTIONS
+    if answers_in_text:
+        yield "When the task is done, answer in plain text."
+        return
     if tasklet.ends_on == "call" and complete:
         yield f"When the task is done, call {complete} with your answer."
     if give_up:

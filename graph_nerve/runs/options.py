@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, field, fields, replace
@@ -24,12 +23,12 @@ from graph_nerve.core.errors import Halt, UsageError
 from graph_nerve.core.events import ApprovalRequested, Delta, Event
 from graph_nerve.core.outcome import Refusal, Verdict
 from graph_nerve.core.secrets import Mask
-from graph_nerve.core.settings import SETTINGS, UNCHOSEN, Settings
+from graph_nerve.core.settings import SETTINGS, Settings
 from graph_nerve.core.values import MAX_INPUT_BYTES, check_storable
 from graph_nerve.machine.stop import StopSignal
 from graph_nerve.machine.threads import settle
 from graph_nerve.models.connect import GeneratorLike, ModelPool
-from graph_nerve.models.generators import expand_alias, make_absolute
+from graph_nerve.models.generators import choose_generator, expand_alias, make_absolute
 from graph_nerve.models.run_models import (
     default_fallback,
     expand_aliases,
@@ -156,17 +155,6 @@ def _read_hooks(written: object) -> Hooks:
 
 def ensure_loaded(source: Source) -> Runnable:
     return source if isinstance(source, Runnable) else load(source)
-
-
-def choose_generator(tasklet: Runnable, generator: GeneratorLike | None) -> GeneratorLike:
-    """Returns the caller's generator, else the tasklet's, the user's default or ours."""
-    if generator is None and tasklet.generator:
-        return make_absolute(tasklet.generator, tasklet.folder)
-    chosen = generator or os.environ.get("NERVE_GENERATOR")
-    if chosen:
-        return make_absolute(chosen, Path()) if isinstance(chosen, str) else chosen
-    user = read_user_config()
-    return make_absolute(user.generator or UNCHOSEN, user.folder)
 
 
 def _update_settings(settings: Settings, options: Options) -> Settings:

@@ -19,6 +19,7 @@ from graph_nerve.core.run import FINAL, RunSummary
 from graph_nerve.graph.compiled import compile_standalone
 from graph_nerve.graph.fan_out import Graph
 from graph_nerve.graph.setup.assemble import make_agents
+from graph_nerve.models.generators import choose_generator
 from graph_nerve.runs.batch.results_file import update_results_of
 from graph_nerve.runs.execution.ending import change_gate
 from graph_nerve.runs.execution.execution import Execution
@@ -27,7 +28,6 @@ from graph_nerve.runs.execution.reopening import Reply, config_to_resume
 from graph_nerve.runs.options import (
     Options,
     Source,
-    choose_generator,
     ensure_loaded,
     new_config,
     revise_config,

@@ -17,10 +17,11 @@ from graph_nerve.core.text import did_you_mean
 from graph_nerve.machine.stop import StopSignal, Turnstile
 from graph_nerve.machine.threads import POLL_SECONDS
 from graph_nerve.models.connect import ModelPool
+from graph_nerve.models.generators import choose_generator
 from graph_nerve.runs.asynchronous import call_in_thread
 from graph_nerve.runs.execution.attach import Attachable
 from graph_nerve.runs.execution.reopening import Reply, Stale
-from graph_nerve.runs.options import Options, choose_generator, new_config
+from graph_nerve.runs.options import Options, new_config
 from graph_nerve.runs.queue.follow import follow
 from graph_nerve.runs.start import cancel, carry_on, new_run_id, start
 from graph_nerve.runs.untrusted import config_with_untrusted

@@ -6,19 +6,14 @@ from unittest import mock
 
 import pytest
 
-from tests.support import loopback
 from tests.support.server import error
 
 
 @pytest.fixture(autouse=True)
-def ollama(space, monkeypatch):
-    """What the mock at OLLAMA_HOST answers."""
-    answer = {"body": b"not Ollama"}
-    with loopback(lambda *request: (200, {}, answer["body"])) as address:
-        monkeypatch.setenv("OLLAMA_HOST", address)
-        monkeypatch.setenv("GRAPH_NERVE_CONFIG", str(space.write("own/config.yml", "")))
-        with mock.patch.dict(os.environ):
-            yield answer
+def own_config(space, mock_ollama, monkeypatch):
+    monkeypatch.setenv("GRAPH_NERVE_CONFIG", str(space.write("own/config.yml", "")))
+    with mock.patch.dict(os.environ):
+        yield
 
 
 def test_each_setting_has_its_source_and_the_model_is_tried(space, server, monkeypatch):
@@ -50,11 +45,11 @@ def test_a_refused_key_fails_and_is_not_shown(space, server):
     assert "FAIL  model" in printed.out and "GRAPH_NERVE_API_KEY" in printed.out.split("FAIL")[1]
 
 
-def test_a_key_or_an_ollama_is_suggested_and_nothing_switches(space, ollama, monkeypatch):
+def test_a_key_or_an_ollama_is_suggested_and_nothing_switches(space, mock_ollama, monkeypatch):
     """HolmesGPT/holmesgpt 1722: with only a key set, nothing said how to choose its model."""
     monkeypatch.setenv("GEMINI_API_KEY", "a-key-for-gemini")
     names = "nomic-embed-text", "qwen3:8b"
-    ollama["body"] = json.dumps({"models": [{"name": name} for name in names]}).encode()
+    mock_ollama["body"] = json.dumps({"models": [{"name": name} for name in names]}).encode()
     printed = space.cli("doctor")
     lines = [line.strip() for line in printed.out.splitlines()]
     suggested = [line for line in lines if line.startswith("generator:")]
@@ -67,8 +62,8 @@ def test_a_key_or_an_ollama_is_suggested_and_nothing_switches(space, ollama, mon
 
 
 @pytest.mark.parametrize("body", [b"<html>", b"[]", b'{"models": null}', b'{"models": []}'])
-def test_another_server_is_not_taken_for_ollama(space, ollama, body):
-    ollama["body"] = body
+def test_another_server_is_not_taken_for_ollama(space, mock_ollama, body):
+    mock_ollama["body"] = body
     printed = space.cli("doctor", "-G", space.script("Hi."))
     assert (printed.code, "Ollama" in printed.out) == (0, False)
 
@@ -100,3 +95,12 @@ def test_a_hook_that_cannot_start_gets_its_cure(space, command, code, said):
     space.write("own/config.yml", {"hooks": {"on_finish": command}})
     printed = space.cli("doctor", "-G", space.script("Hi."))
     assert (printed.code, said in printed.out) == (code, True)
+
+
+@pytest.mark.parametrize(("flags", "is_named"), [("avx2 amx_int8", True), ("sse2", False)])
+def test_a_faster_build_of_the_engine_is_named(space, monkeypatch, flags, is_named):
+    monkeypatch.setattr("xllamacpp.get_device_info", lambda: [{"name": "CPU"}])
+    cpu = space.write("cpuinfo", f"flags : {flags}")
+    monkeypatch.setattr("graph_nerve.models.local.hardware.CPU_INFO", cpu)
+    assert ("build xllamacpp from source" in space.cli("doctor").out) == is_named
+    assert "xllamacpp" not in space.cli("doctor", "-G", space.script("Hi.")).out

@@ -18,7 +18,7 @@ def users_models():
 
 
 @pytest.fixture
-def model_cache(users_models, space, monkeypatch):
+def model_cache(users_models, space, mock_ollama, monkeypatch):
     """The user's converted models and thread count, with a store of the test's own."""
     (data_folder() / "models").symlink_to(users_models)
     if THREADS:

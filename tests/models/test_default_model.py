@@ -1,6 +1,7 @@
 """Which model a run gets if it names none. The hub is on loopback, and both models are tiny."""
 
 import os
+from pathlib import Path
 
 import pytest
 
@@ -19,7 +20,7 @@ SHORT = ["--json", "--max-iterations", 1, "--max-output-tokens", 5]
 
 
 @pytest.fixture(autouse=True)
-def hub(space, tmp_path, monkeypatch):
+def hub(space, mock_ollama, tmp_path, monkeypatch):
     monkeypatch.setenv("GRAPH_NERVE_THREADS", "1")
     set_memory(monkeypatch, 16e9)
     space.tasklet(using=["task"])
@@ -38,7 +39,7 @@ def set_memory(monkeypatch, size):
     real = os.sysconf
     pages = int(size / real("SC_PAGE_SIZE"))
     monkeypatch.setattr(os, "sysconf", lambda key: pages if key == "SC_PHYS_PAGES" else real(key))
-    monkeypatch.setattr("graph_nerve.models.local.default._CONTAINER_LIMITS", ())
+    monkeypatch.setattr("graph_nerve.models.local.hardware.CGROUP", Path("no-container"))
 
 
 def run(space, *words):
@@ -81,7 +82,7 @@ def test_smollm3_stands_in_and_the_reason_is_given_once(space, hub, served, reas
 
 def test_a_machine_with_little_memory_does_not_fetch_qwen(space, hub, monkeypatch):
     set_memory(monkeypatch, 4e9)
-    assert_used(run(space), SMOLLM3, "needs 6 GB of memory, and this machine has 4.0")
+    assert_used(run(space), SMOLLM3, "needs 7 GB of memory, and this machine has 4.0")
     assert hub.fetched == [SMALL_FILE]
 
 
@@ -135,3 +136,17 @@ def test_a_batch_keeps_its_rows_once_the_choice_is_made(space):
 
     [first] = ids()
     assert ids() == [first]  # The name under which earlier releases ran it.
+
+
+def test_a_first_run_names_the_models_at_hand_before_it_downloads(space, mock_ollama, monkeypatch):
+    mock_ollama["body"] = b'{"models": [{"name": "qwen3:8b"}]}'
+    monkeypatch.setenv("GEMINI_API_KEY", "a-key-for-gemini")
+    before, _, _ = run(space).err.partition(FILE)
+    [line] = [line for line in before.splitlines() if "Ollama is running" in line]
+    assert "-G ollama://qwen3:8b" in line and "GEMINI_API_KEY is set: add -G gemini://" in line
+    assert "a-key-for-gemini" not in line
+    assert "Ollama is running" not in run(space).err
+
+
+def test_a_first_run_with_no_other_model_suggests_none(space):
+    assert "Ctrl-C" not in run(space).err

@@ -1,6 +1,6 @@
 """Ending the run."""
 
-from graph_nerve.actions.action import Args, CallContext, builtin
+from graph_nerve.actions.action import Action, Args, CallContext, builtin
 from graph_nerve.actions.arguments import text
 from graph_nerve.core.changes import Finish
 from graph_nerve.core.outcome import Outcome
@@ -18,6 +18,12 @@ def task_impossible(args: Args, context: CallContext) -> Outcome:
     """Give up the task."""
     finish = Finish(status="impossible", result=_or_last_text(args.get("reason", ""), context))
     return Outcome(content="The task was given up.", changes=[finish])
+
+
+def takes_last_text(action: Action) -> bool:
+    """Checks for one of these endings, unchanged. A typed result must come as an argument."""
+    definitions = task_complete.definition, task_impossible.definition
+    return action.namespace == "task" and action.definition in definitions
 
 
 def _or_last_text(argument: object, context: CallContext) -> object:

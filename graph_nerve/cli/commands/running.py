@@ -61,6 +61,9 @@ def run_command(arguments: Namespace) -> int:
         prompt = read_prompt(arguments)
         read_stdin_variable(tasklet, arguments, options["variables"])
         prompt = _ask_for_gaps(tasklet, prompt, options["variables"])
+        from graph_nerve.models.local.preload import preload
+
+        preload(tasklet, arguments.generator, arguments.context_window)
         from graph_nerve.runs.start import run
 
         refuse_unread_input(arguments)  # After the slow imports, so that a writer has had time.

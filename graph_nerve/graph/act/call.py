@@ -20,7 +20,7 @@ from graph_nerve.graph.act.long_result import add_found
 from graph_nerve.graph.act.questions import ModelQuestions
 from graph_nerve.graph.act.run_once import UNKNOWN, perform, run_once
 from graph_nerve.graph.migrations import old_steps
-from graph_nerve.graph.think.text_reply import ask_after_failure, outcome_of_text
+from graph_nerve.graph.think.text_reply import ASK_TO_NAME, ask_after_failure, outcome_of_text
 from graph_nerve.prompt.window import last_step, output_tokens, request_tokens
 
 
@@ -104,6 +104,8 @@ def _answer_text(agent: Agent, state: State) -> Outcome:
     """Returns what comes of a reply that has text and no call."""
     streaks, tasklet = state["streaks"], agent.tasklet
     if not agent.ends_on_text(state):
+        if agent.bare_endings(state):
+            return Outcome(content=ASK_TO_NAME)
         return outcome_of_text(streaks, agent.actions(state), is_evaluated=bool(tasklet.evaluator))
     if agent.doubts_text(state):
         return Outcome(content=ask_after_failure(streaks, is_typed=bool(tasklet.output)))

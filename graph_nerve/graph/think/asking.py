@@ -100,9 +100,12 @@ def choose_profile(agent: Agent, state: State) -> ModelProfile:
     call_format = forced or first_format(model)
     if not agent.actions(state):
         call_format = format_without_actions(model, agent.tasklet.output)
-    return ModelProfile(
+    profile = ModelProfile(
         identity=identity, call_format=call_format, context_window=model.context_window, repairs=[]
     )
+    if model.opens_calls:
+        profile["opens_calls"] = True
+    return profile
 
 
 def _reject_cut_off(reply: Reply, requester: Requester, *, is_second: bool) -> Reply:
@@ -159,7 +162,7 @@ def _send(state: State, draft: Draft, requester: Requester) -> tuple[Reply, Draf
     requester.pictures = pictures_of(draft.window["messages"][0])
     requester.needed_pictures = needed_pictures(agent, draft.window)
     requester.endings = [name for name, action in draft.prompt.actions.items() if action.ends]
-    prompt = assist.apply(agent, draft.state, draft.prompt, requester)
+    prompt = assist.apply(agent, draft.state | {"model": profile}, draft.prompt, requester)
     reply = draft.call_format.reply(prompt, requester)
     usage, generator = reply.original and reply.original.usage_metadata, requester.model.generator
     is_script = generator and generator.provider.client == "replay"  # It only has our estimate.

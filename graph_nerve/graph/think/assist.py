@@ -27,7 +27,7 @@ def apply(agent: Agent, state: State, prompt: Prompt, requester: Requester) -> P
     if is_wanted is None:
         is_wanted = requester.model.dialect == "llama.cpp"
     if is_wanted:
-        for rule in (no_pager, few_actions, after_failure, after_text):
+        for rule in (no_pager, few_actions, no_endings, after_failure, after_text):
             prompt = rule(agent, state, prompt, requester)
     return prompt
 
@@ -69,6 +69,14 @@ def _without_clock(message: AnyMessage) -> AnyMessage:
     return message.model_copy(update={"content": CLOCK_LINE.sub("", message.text)})
 
 
+def no_endings(agent: Agent, state: State, prompt: Prompt, requester: Requester) -> Prompt:
+    """Only tells the user. The draft hides the endings, as that changes the system prompt too."""
+    if prompt.hidden and not state["step"]:
+        text = "the model answers in text, and is then asked how the task ended"
+        requester.notify(text, level="info", assist="no_endings")
+    return prompt
+
+
 def after_failure(agent: Agent, state: State, prompt: Prompt, requester: Requester) -> Prompt:
     if "error" not in (_last_statuses(prompt) or ()):
         return prompt
@@ -78,7 +86,12 @@ def after_failure(agent: Agent, state: State, prompt: Prompt, requester: Request
 def after_text(agent: Agent, state: State, prompt: Prompt, requester: Requester) -> Prompt:
     if _last_statuses(prompt) != []:
         return prompt
+    has_text = state["streaks"].get("texts", 0) > 0
+    if prompt.hidden and not has_text:  # The reply was empty or cut off, so no answer is there yet.
+        return prompt
     forced = _require_call(prompt, requester, "after_text", "the reply used no action")
+    if has_text:  # The model need not write its answer again.
+        forced = replace(forced, bare_calls=agent.bare_endings(state))
     if not (forced.must_call and _only_repeated_itself(prompt)):
         return forced
     text = "the last required call only repeated an earlier one, so this one must end the task"
@@ -114,7 +127,7 @@ def _last_statuses(prompt: Prompt) -> list[str] | None:
 def _require_call(prompt: Prompt, requester: Requester, rule: str, why: str) -> Prompt:
     """Requires a call, if the server can force one and some action lets the model give up."""
     model = requester.model
-    by_format = {"json": model.dialect, "native": model.dialect == "openai" or model.call_opening}
+    by_format = {"json": model.dialect, "native": model.dialect == "openai" or model.opens_calls}
     can_give_up = any(action.ends == "impossible" for action in prompt.actions.values())
     if not (can_give_up and by_format.get(requester.call_format)):
         return prompt

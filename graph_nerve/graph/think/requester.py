@@ -3,7 +3,7 @@
 import hashlib
 import secrets
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
@@ -148,6 +148,8 @@ class Requester:
         tools: list[dict[str, Any]] | None = None,
         schema: dict[str, Any] | None = None,
         must_call: bool = False,
+        hidden_tools: Sequence[dict[str, Any]] = (),
+        bare_calls: Collection[str] = (),
     ) -> AIMessage:
         """Masks the request, records it and sends it. Every request to a model comes this way."""
         mask = self._run.mask
@@ -170,6 +172,8 @@ class Requester:
             self._agent.step_key(self._step),
             is_public=self.call_format == "native",
             endings=self.endings,
+            hidden_tools=hidden_tools,
+            bare_calls=bare_calls,
         )
         reply = self._send(request)
         self._check(reply, whole)

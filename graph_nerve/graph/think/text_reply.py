@@ -12,6 +12,11 @@ from graph_nerve.core.outcome import Call, Outcome
 from graph_nerve.core.state import Streaks
 
 _BOOKKEEPING = ("memory", "goal", "planning", "reasoning")
+ASK_TO_NAME = (
+    "If work remains, call the next action. If the task is done, call task_complete. "
+    "If you could not do it, call task_impossible."
+)
+"""The question for a model whose ending is only a name. It reads slowly, so this is short."""
 
 
 def track_text(

@@ -1,20 +1,21 @@
 """Choosing this machine's default model, once."""
 
-import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from graph_nerve.core.errors import SetupError
-from graph_nerve.core.settings import DEFAULT_MODELS, QWEN, SMOLLM3
+from graph_nerve.core.settings import DEFAULT_MODELS, QWEN, SMOLLM3, UNCHOSEN
 from graph_nerve.machine.home import data_folder
 from graph_nerve.models.local.engine import WontLoad
+from graph_nerve.models.local.hardware import total_memory
 from graph_nerve.models.local.weights import NoSuchWeights, was_refused
+from graph_nerve.models.suggestions import suggest_generators
 
-# An estimate: 2.7 GB of weights, up to 2 GB of the engine's buffers and caches, and the system.
-_QWEN_MEMORY = 6e9
-_CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
+# An estimate, in GB: 2.7 of weights, 0.5 for a slot and its checkpoints, 0.5 of buffers, 0.5 of
+# spare conversations, 0.3 for Python, and 2.5 left for the system and the user's programs.
+_QWEN_MEMORY = 7e9
 
 
 def remembered_default() -> str | None:
@@ -33,6 +34,7 @@ def choose_default(load: Callable[[str], object]) -> str:
     """
     if chosen := remembered_default():
         return chosen
+    _tell_of_other_models()
     chosen = QWEN
     if reason := _try_qwen(load):
         print(f"Using SmolLM3-3B: {reason}", file=sys.stderr)
@@ -42,9 +44,16 @@ def choose_default(load: Callable[[str], object]) -> str:
     return chosen
 
 
+def _tell_of_other_models() -> None:
+    """Says, before gigabytes are fetched, that the user already has another model at hand."""
+    others = [f"{found}: add -G {generator}" for found, generator in suggest_generators(UNCHOSEN)]
+    if others:
+        print(f"To skip this download, press Ctrl-C. {'. '.join(others)}", file=sys.stderr)
+
+
 def _try_qwen(load: Callable[[str], object]) -> str | None:
     """Starts Qwen, or returns why it is not to be used."""
-    memory = _memory()
+    memory = total_memory()
     if memory < _QWEN_MEMORY:
         needed = f"{_QWEN_MEMORY / 1e9:.0f} GB of memory"
         return f"Qwen3.5-4B needs {needed}, and this machine has {memory / 1e9:.1f}"
@@ -57,15 +66,6 @@ def _try_qwen(load: Callable[[str], object]) -> str | None:
             raise
         return "the hub doesn't serve Qwen3.5-4B to this machine"
     return None
-
-
-def _memory() -> int:
-    """Returns the bytes that the machine or container has in all, since what is free changes."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    for file in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):
-            limits.append(int(Path(file).read_text()))
-    return min(limits)
 
 
 def _choice_file() -> Path:

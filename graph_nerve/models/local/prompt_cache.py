@@ -1,4 +1,4 @@
-"""Saving the engine's KV cache of a system prompt and its tools to disk, for later processes."""
+"""Saving the engine's KV cache of a system prompt and its tools to disk, for later runs."""
 
 import hashlib
 import secrets
@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import httpx2
+
+from graph_nerve.models.local.slots import Slot
 
 MAX_BYTES = 1_000_000_000
 
@@ -20,34 +22,39 @@ class PromptCache:
         self._server = server
         self._folder = folder
         self._identity = identity
-        self._in_memory: set[str] = set()
         self._in_use = threading.Lock()
 
-    def load(self, system: str, tools: list[dict[str, Any]] | None) -> None:
-        """Restores the prompt from its file, or has the engine process it and saves that file."""
+    def load(self, slot: Slot, system: str, fields: dict[str, Any], *, may_save: bool) -> None:
+        """Restores the prompt from its file, or has the engine process it and saves that file.
+
+        `fields` are those of a request that change its prompt, such as the tools.
+        """
         # With no task in it, a file serves every run of the tasklet and keeps no run's data.
         messages = [{"role": "system", "content": system}, {"role": "user", "content": ""}]
-        opening = {"messages": messages, "tools": tools or [], "add_generation_prompt": False}
+        opening = fields | {"messages": messages, "add_generation_prompt": False}
         with self._in_use, suppress(httpx2.HTTPError, OSError):
             prompt = self._post("/apply-template", opening)["prompt"]
             name = hashlib.sha256(f"{self._identity}\n{prompt}".encode()).hexdigest()
-            if name not in self._in_memory and not self._restore(name):
-                self._post("/completion", {"prompt": prompt, "n_predict": 0})
-                self._save(name)
-            self._in_memory.add(name)
+            if not self._restore(slot, name) and may_save:
+                self._read(slot, prompt)
+                self._save(slot, name)
 
-    def _restore(self, name: str) -> bool:
+    def _restore(self, slot: Slot, name: str) -> bool:
         if not (self._folder / name).exists():
             return False
-        if self._in_memory:  # A dummy prompt makes the engine set aside its current conversation.
-            self._post("/completion", {"prompt": ".", "n_predict": 0})
+        if slot.conversation:  # A dummy prompt makes the engine set that conversation aside.
+            self._read(slot, ".")
         (self._folder / name).touch()
-        return self._server.post("/slots/0?action=restore", json={"filename": name}).is_success
+        path = f"/slots/{slot.number}?action=restore"
+        return self._server.post(path, json={"filename": name}).is_success
 
-    def _save(self, name: str) -> None:
+    def _read(self, slot: Slot, prompt: str) -> None:
+        self._post("/completion", {"prompt": prompt, "n_predict": 0, "id_slot": slot.number})
+
+    def _save(self, slot: Slot, name: str) -> None:
         scratch = self._folder / f"{secrets.token_hex()}.partial"
         try:
-            self._post("/slots/0?action=save", {"filename": scratch.name})
+            self._post(f"/slots/{slot.number}?action=save", {"filename": scratch.name})
             scratch.replace(self._folder / name)
         finally:
             scratch.unlink(missing_ok=True)

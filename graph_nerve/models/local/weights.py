@@ -26,9 +26,11 @@ class NoSuchWeights(SetupError):
     """A folder or repository lacks the weights that were asked for."""
 
 
-def is_cached(name: str) -> bool:
-    """Checks, without the hub, whether `owner/repository[:quant]` has been fetched."""
-    return _cache_file(name, name).exists()
+def find_ready_file(name: str) -> Path | None:
+    """Returns the GGUF file that `name` is, or that has been fetched for it. It asks no hub."""
+    if expand_user(name).is_file() or _cache_file(name, name).exists():
+        return gguf_file(name)
+    return None
 
 
 def gguf_file(name: str) -> Path:

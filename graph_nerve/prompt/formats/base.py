@@ -4,7 +4,7 @@ History is kept in one form, as native calls with their results. A format rewrit
 request, so a run can change format or model at any step.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -30,6 +30,10 @@ class Prompt:
     """The schema that the result must fit."""
     must_call: bool = False
     """Whether the server should force the reply to be a call."""
+    hidden: Collection[str] = ()
+    """Those of `actions` that the model may call, but is not shown."""
+    bare_calls: Collection[str] = ()
+    """Those of `actions` that a required call only names, with no arguments."""
     unlisted: dict[str, Action] = field(default_factory=dict)
     """The MCP tools that are not loaded. A reply may call them too."""
 
@@ -59,6 +63,8 @@ class SendRequest(Protocol):
         tools: list[dict[str, Any]] | None = None,
         schema: dict[str, Any] | None = None,
         must_call: bool = False,
+        hidden_tools: Sequence[dict[str, Any]] = (),
+        bare_calls: Collection[str] = (),
     ) -> AIMessage: ...
 
 

@@ -1,5 +1,7 @@
 """The provider's own tool calls."""
 
+from typing import Any
+
 from langchain_core.messages import HumanMessage
 
 from graph_nerve.core.text import as_text
@@ -11,14 +13,23 @@ TOKENS_PER_STEP = 0
 
 
 def instructions(prompt: Prompt) -> str:
-    return as_text([action.definition for action in prompt.actions.values()])
+    return as_text(_shown_tools(prompt))
+
+
+def _shown_tools(prompt: Prompt) -> list[dict[str, Any]]:
+    return [tool.definition for name, tool in prompt.actions.items() if name not in prompt.hidden]
 
 
 def reply(prompt: Prompt, ask: SendRequest) -> Reply:
-    tools = [action.definition for action in prompt.actions.values()]
-    messages = [HumanMessage(prompt.task), *prompt.history]
-    message = ask(prompt.system, messages, tools=tools, must_call=prompt.must_call)
-    if (calls := native_calls(message)) or not tools:
+    message = ask(
+        prompt.system,
+        [HumanMessage(prompt.task), *prompt.history],
+        tools=_shown_tools(prompt),
+        must_call=prompt.must_call,
+        hidden_tools=[prompt.actions[name].definition for name in prompt.hidden],
+        bare_calls=prompt.bare_calls,
+    )
+    if (calls := native_calls(message)) or not prompt.actions:
         return Reply(message.text, calls, message)
     # Smaller models write the call into the text. That is a call, not a final answer.
     calls = xml.find_text_calls(message.text, prompt.known_actions)

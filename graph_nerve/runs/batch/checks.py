@@ -17,6 +17,7 @@ from graph_nerve.core.secrets import Mask
 from graph_nerve.core.text import make_encodable
 from graph_nerve.core.values import check_storable
 from graph_nerve.documents.tables.cells import show_plain
+from graph_nerve.models.generators import choose_generator
 from graph_nerve.models.keys import secret_names
 from graph_nerve.models.run_models import run_keys
 from graph_nerve.runs.batch import identity
@@ -24,7 +25,6 @@ from graph_nerve.runs.batch.job import Job
 from graph_nerve.runs.batch.row import Row
 from graph_nerve.runs.columns import naming_columns, refuse_misnamed_columns
 from graph_nerve.runs.execution.attach import read_attachments
-from graph_nerve.runs.options import choose_generator
 from graph_nerve.runs.untrusted import refuse_open_fence
 from graph_nerve.spec.references import MissingVariables, fill, find_references, resolve_available
 from graph_nerve.spec.secret_settings import settings_of

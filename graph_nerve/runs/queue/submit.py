@@ -13,13 +13,14 @@ from graph_nerve.core.errors import UsageError
 from graph_nerve.core.run import FINAL, RunSummary
 from graph_nerve.core.secret_rule import find_secrets
 from graph_nerve.core.secrets import Mask
+from graph_nerve.models.generators import choose_generator
 from graph_nerve.models.keys import secret_names
 from graph_nerve.models.run_models import run_keys
 from graph_nerve.runs.execution.attach import Attachable, Files, read_attachments, save_attachments
 from graph_nerve.runs.execution.ending import refuse_secret_in_gate
 from graph_nerve.runs.execution.execution import first_event
 from graph_nerve.runs.execution.reopening import Reply, config_to_resume, reopen
-from graph_nerve.runs.options import Options, choose_generator, new_config, revise_config
+from graph_nerve.runs.options import Options, new_config, revise_config
 from graph_nerve.runs.queue.bundle import Bundle
 from graph_nerve.runs.queue.follow import follow
 from graph_nerve.runs.queue.temporal import open_queue, require_shared_store
