@@ -72,14 +72,20 @@ def sdk_headers(space, server, monkeypatch):
     return play
 
 
+@pytest.mark.parametrize("spell", [str, str.lower])
 @pytest.mark.parametrize("scheme", ["anthropic", "groq", "openai"])
-def test_a_vendors_custom_headers_go_to_no_other_host(sdk_headers, server, monkeypatch, scheme):
-    lines = [f"{name}: meant-for-another" for name in ("X-Team", "Authorization", "X-Api-Key")]
+def test_a_vendors_custom_headers_go_to_no_other_host(
+    sdk_headers, server, monkeypatch, scheme, spell
+):
+    names = "X-Team", "Authorization", "X-Api-Key", "Content-Type"
+    lines = [f"{spell(name)}: meant-for-another" for name in names]
     monkeypatch.setenv(f"{scheme.upper()}_CUSTOM_HEADERS", "\n".join(lines))
-    monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", "meant-for-another")
+    for name in ("ANTHROPIC_AUTH_TOKEN", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID"):
+        monkeypatch.setenv(name, "meant-for-another")
     headers = sdk_headers(server.generator(scheme))
     assert "meant-for-another" not in str(headers)
-    assert server.key in str(headers)
+    assert str(headers).count(server.key) == 1
+    assert headers["content-type"] == "application/json"
 
 
 @pytest.mark.parametrize("scheme", ["anthropic", "groq", "openai"])

@@ -1,5 +1,6 @@
 """Setting up the client of each vendor's API. Each library is imported only when it is used."""
 
+import os
 import threading
 from collections.abc import Mapping
 from dataclasses import replace
@@ -39,6 +40,11 @@ def openai_sdk(generator: Generator, timeout: float) -> Any:
     key = generator.key()
     key_header = generator.provider.key_header
     own_headers = {key_header: key} if key_header else {}
+    # What the SDK reads from OPENAI_* variables goes only where OpenAI's key may go.
+    is_openais = generator.provider.price_id == "openai" and generator.is_vendors
+    if not is_openais:
+        needed = {"Authorization": f"Bearer {key}", **own_headers}
+        own_headers |= _override_variable("OPENAI_CUSTOM_HEADERS", openai.omit, needed)
     sdk = openai.OpenAI(
         api_key=key,
         base_url=generator.url,
@@ -49,19 +55,21 @@ def openai_sdk(generator: Generator, timeout: float) -> Any:
             transport=route, event_hooks={"request": [header_hook(generator)]}
         ),
     )
-    # What the SDK has read from OPENAI_* variables goes only where OpenAI's key may go.
-    if generator.provider.price_id != "openai" or not generator.is_vendors:
+    if not is_openais:
         sdk.organization = sdk.project = None
-        _drop_custom_headers(sdk, keep=own_headers)
     return sdk
 
 
-def _drop_custom_headers(sdk: Any, keep: Mapping[str, str] | None = None) -> None:
-    """Removes the headers that an SDK took from its `*_CUSTOM_HEADERS`, which may hold secrets.
+def _override_variable(variable: str, omit: object, own: Mapping[str, str]) -> dict[str, Any]:
+    """Returns `default_headers` that override those which an SDK reads from `variable`.
 
-    No SDK has an option for this, and omitting a header by name could remove our own key too.
+    They may hold secrets, so each is omitted. One that requests need gets its `own` value back.
     """
-    sdk._custom_headers = dict(keep or {})
+    needed = {"accept": "application/json", "content-type": "application/json"}
+    needed |= {name.lower(): value for name, value in own.items()}
+    lines = os.environ.get(variable, "").split("\n")
+    names = [line.partition(":")[0].strip() for line in lines if ":" in line]
+    return {name: needed.get(name.lower(), omit) for name in names}
 
 
 def completions(generator: Generator, settings: Settings, engine_key: str = "") -> Client:
@@ -137,28 +145,35 @@ def _note_sending(request: object) -> None:
 def anthropic(generator: Generator, settings: Settings) -> ChatModel:
     key = generator.key()
     import httpx2
+    from anthropic import Anthropic as AnthropicSdk
+    from anthropic import omit
     from langchain_anthropic import ChatAnthropic
 
+    connection: dict[str, Any] = {
+        "base_url": generator.url.rstrip("/").removesuffix("/v1"),  # The SDK adds it.
+        "api_key": key,
+        "timeout": timeout_of(generator, settings),
+        "max_retries": 0,
+        "http_client": httpx2.Client(
+            transport=make_transport(httpx2.HTTPTransport, generator.url),
+            event_hooks={"request": [_note_sending, header_hook(generator)]},
+        ),
+    }
+    if not generator.is_vendors:
+        own_headers = {"X-Api-Key": key, "anthropic-version": "2023-06-01"}
+        headers = _override_variable("ANTHROPIC_CUSTOM_HEADERS", omit, own_headers)
+        connection = {"client": AnthropicSdk(**connection, default_headers=headers)}
     effort = settings.reasoning_effort
     chat = ChatAnthropic(
+        **connection,
         **without_none(
             model=generator.model,
-            base_url=generator.url.rstrip("/").removesuffix("/v1"),  # The SDK adds it.
-            api_key=SecretStr(key),
-            timeout=timeout_of(generator, settings),
-            max_retries=0,
-            http_client=httpx2.Client(
-                transport=make_transport(httpx2.HTTPTransport, generator.url),
-                event_hooks={"request": [_note_sending, header_hook(generator)]},
-            ),
             temperature=settings.temperature,
             max_tokens=settings.max_output_tokens,
             thinking={"type": "disabled"} if effort == "none" else None,
             reasoning_effort={"none": None, "minimal": "low"}.get(effort or "", effort),
-        )
+        ),
     )
-    if not generator.is_vendors:
-        _drop_custom_headers(chat._client)
     if not (settings.max_output_tokens or (chat.profile or {}).get("max_output_tokens")):
         chat.max_tokens = 16_384  # LangChain would give a model that it doesn't know 4,096.
 
@@ -189,24 +204,33 @@ def for_anthropic(schema: Schema) -> Schema | None:
 def groq(generator: Generator, settings: Settings) -> ChatModel:
     key = generator.key()
     import httpx  # Our own code uses httpx2, but Groq's SDK refuses a client of any other class.
-    from groq import omit
+    from groq import Groq, omit
     from langchain_groq import ChatGroq
 
-    chat = ChatGroq(
-        model=generator.model,
+    headers = None
+    if not generator.is_vendors:
+        headers = _override_variable(
+            "GROQ_CUSTOM_HEADERS", omit, {"Authorization": f"Bearer {key}"}
+        )
+    sdk = Groq(
         base_url=generator.url.rstrip("/").removesuffix("/openai/v1"),  # The SDK adds it.
-        api_key=SecretStr(key),
+        api_key=key,
         timeout=timeout_of(generator, settings),
+        max_retries=0,
+        default_headers=headers,
         http_client=httpx.Client(
             transport=make_transport(httpx.HTTPTransport, generator.url),
             event_hooks={"request": [header_hook(generator)]},
         ),
+    )
+    chat = ChatGroq(
+        model=generator.model,
+        api_key=SecretStr(key),
+        client=sdk.chat.completions,
         reasoning_effort=settings.reasoning_effort,
         max_tokens=settings.max_output_tokens,
         **_SYNCHRONOUS,
     )
-    if not generator.is_vendors:
-        _drop_custom_headers(chat.client._client)
     # Left alone, the client sends a temperature of its own.
     temperature = omit if settings.temperature is None else settings.temperature
 
