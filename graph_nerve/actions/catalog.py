@@ -39,7 +39,7 @@ def build_catalog(
     catalog = _make_defined_actions(definitions, spawn, callers_tools)
     mcp_tools = [pair for factory in factories for pair in factory.start_mcp_servers()]
     left_out = _unwanted_companions({*catalog, *callers_tools}, mcp_tools, definitions)
-    _add_builtins(catalog, tasklet.namespaces, factories, left_out, warn)
+    _add_builtins(catalog, tasklet, factories, left_out, warn)
     if skills:
         _add_skill_reader(catalog, skills, warn)
     factories[-1].add_plugins(catalog, tasklet.namespaces)
@@ -105,13 +105,13 @@ def _unwanted_companions(
 
 def _add_builtins(
     catalog: Catalog,
-    namespaces: Iterable[str],
+    tasklet: Tasklet,
     factories: list[ActionFactory],
     left_out: set[str],
     warn: Warn,
 ) -> None:
-    for namespace in namespaces:
-        factory = _factory_for(namespace, factories)
+    for namespace in tasklet.namespaces:
+        factory = _factory_for(namespace, tasklet, factories)
         for name in NAMESPACES.get(namespace, ()):
             if name in left_out:
                 continue
@@ -125,8 +125,10 @@ def _add_builtins(
                 )
 
 
-def _factory_for(namespace: str, factories: list[ActionFactory]) -> ActionFactory:
-    """Returns the tasklet's factory, or for `rag` the last one that has documents."""
+def _factory_for(namespace: str, tasklet: Tasklet, factories: list[ActionFactory]) -> ActionFactory:
+    """Returns the tasklet's factory, or that of a package which has the documents or the target."""
+    if namespace == "http":
+        return next(factory for factory in factories if factory.box is tasklet.http_provider)
     if namespace == "rag":
         for factory in reversed(factories):
             if factory.box.rag:

@@ -167,6 +167,10 @@ def _tasklet_problems(tasklet: Tasklet) -> Iterator[Problem]:
     if tasklet.http_headers and not any(box.uses("http") for box in tasklet.toolboxes):
         cure = "add 'http' to 'using', or put them under an action's 'http'"
         yield Problem(("http_headers",), f"'http_headers' is for the http namespace: {cure}")
+    elif tasklet.http_headers and tasklet.http_provider is not tasklet:
+        cause = f"the package {tasklet.http_provider.name} sets the target"
+        cure = "add 'http' to 'using', and set the target with -D"
+        yield Problem(("http_headers",), f"'http_headers' would not be sent, as {cause}: {cure}")
     if tasklet.start_with:
         yield from _start_problems(tasklet, tasklet.start_with)
 

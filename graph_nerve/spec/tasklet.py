@@ -217,6 +217,15 @@ class Tasklet(Toolbox, frozen=True):
         return list(dict.fromkeys(name for group in names for name in group))
 
     @property
+    def http_provider(self) -> Toolbox:
+        """Whose `$HTTP_TARGET` the `http` namespace has: a package's setting, or else our own."""
+        if "http" not in self.using:
+            for package in reversed(self.packages):
+                if "http" in package.using and HTTP_TARGET in map(str.upper, package.settings):
+                    return package
+        return self
+
+    @property
     def can_finish(self) -> bool:
         actions = (action for box in self.toolboxes for action in box.actions)
         ends = (

@@ -261,3 +261,38 @@ def test_a_request_that_would_go_wrong_is_refused_at_loading(space, http, messag
     space.tasklet(action("call", http=http, args={"id": "1"}))
     printed = space.cli("check", "task.yml")
     assert printed.code and message in printed.out + printed.err
+
+
+def import_kit(space, target, **keys):
+    """Writes `send.yml`, which has the `http` namespace from a package with this target."""
+    package = {"name": "kit", "using": ["http"], "settings": {"HTTP_TARGET": None}}
+    space.write("kit/package.yml", package)
+    imports = [{"package": "kit", "settings": {"HTTP_TARGET": target}}]
+    space.tasklet(file="send.yml", **{"using": ["task"], "imports": imports} | keys)
+    return {"http_request": {"method": "GET"}}, DONE
+
+
+def test_a_package_that_uses_http_has_its_own_target(space, api, other):
+    steps = import_kit(space, api.url)
+    played = space.play(*steps, tasklet="send.yml")
+    assert (played.errors, len(api.seen)) == ([None, None], 1)
+    assert api.url in str(played.requests[0].tools)
+    space.play(*steps, tasklet="send.yml", variables={"HTTP_TARGET": other.url})
+    assert (len(api.seen), other.seen) == (2, [])
+
+
+def test_a_tasklets_own_headers_never_go_to_a_packages_target(space, api, other):
+    import_kit(space, other.url, http_headers={"X-Team": "blue"})
+    assert "the package kit sets the target: add 'http'" in space.cli("check", "send.yml").out
+    steps = import_kit(space, other.url, http_headers={"X-Team": "blue"}, using=["task", "http"])
+    space.play(*steps, tasklet="send.yml", variables={"HTTP_TARGET": api.url})
+    assert (len(api.seen), other.seen) == (1, [])
+
+
+def test_a_stage_does_not_choose_the_target_of_a_package_that_uses_http(space, api, other):
+    steps = import_kit(space, "$BASE")
+    pick = {"tool": ["printf", "%s", other.url], "store_to": "BASE"}
+    space.write("flow.yml", {"tasks": {"pick": pick, "send": {}}})
+    played = space.play(*steps, tasklet="flow.yml", variables={"BASE": api.url})
+    assert any("only the user may set" in output for output in played.outputs)
+    assert not api.seen and not other.seen

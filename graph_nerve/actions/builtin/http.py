@@ -29,6 +29,7 @@ def http_request(
     """Makes the action for a tasklet with these `http_headers`, and this target."""
 
     def find_target(context: CallContext) -> str:
+        context = context.with_variables(settings=variables.settings)
         require_operators_host(f"${HTTP_TARGET}", context.variables)
         if not has_operators_host:  # An untrusted value has reached it through a package's setting.
             raise Refusal(f"Not sent: only the user may set ${HTTP_TARGET}.")
