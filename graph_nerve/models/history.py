@@ -18,6 +18,7 @@ PREFIX = "prefix"
 """The key of a checksum of the request, for a reply whose thinking is bound to that request."""
 _NOT_SENT_BACK = ("tool_calls", "parsed", "refusal")
 _FILLER = "is_filler"
+_PLACEHOLDER = "is_placeholder"
 
 
 def filler(text: str) -> AIMessage:
@@ -27,6 +28,16 @@ def filler(text: str) -> AIMessage:
 
 def is_filler(message: BaseMessage) -> bool:
     return _FILLER in message.response_metadata
+
+
+def placeholder(text: str) -> AIMessage:
+    """Returns a reply that stands for one the model never gave. Every server is sent it."""
+    return AIMessage(text, response_metadata={_PLACEHOLDER: True})
+
+
+def is_placeholder(message: BaseMessage) -> bool:
+    """Checks for a reply that the model did not write, which a filler is too."""
+    return _PLACEHOLDER in message.response_metadata or is_filler(message)
 
 
 def keep_whole(reply: AIMessage, text: str, mask: Mask) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from langchain_core.messages import AnyMessage
 from graph_nerve.core.events import HistoryCut
 from graph_nerve.core.state import Window
 from graph_nerve.core.text import count_tokens
+from graph_nerve.models.history import is_placeholder
 from graph_nerve.prompt.cut_notes import AskForNotes, take_notes, wants_notes
 from graph_nerve.prompt.cut_record import record_cut
 from graph_nerve.prompt.draft import Draft
@@ -58,11 +59,11 @@ def _try_cut(draft: Draft, free: int, ask_for_notes: AskForNotes) -> Draft | Non
     notes, are_new = None, False
     if dropped and wants_notes(draft):
         notes, are_new = take_notes(draft, dropped, _summary_tokens(draft), ask_for_notes)
-    steps = _count_steps(dropped)
+    replies = sum(message.type == "ai" for message in dropped)
     draft.agent.scope.emit(
         HistoryCut,
         draft.state["step"] + 1,
-        steps=steps,
+        steps=_count_steps(dropped) or min(replies, 1),  # With 0, nothing would have been dropped.
         summary=notes if are_new else None,
         kept_messages=words.kept,
         moved_messages=words.moved,
@@ -73,7 +74,7 @@ def _try_cut(draft: Draft, free: int, ask_for_notes: AskForNotes) -> Draft | Non
     earlier = kept[: -len(last_step(kept))]
     used = make_cut(draft, 0, pins, notes, None).fixed_tokens
     left = draft.room - used - count_message_tokens(earlier, per_step)
-    cut = make_cut(draft, steps, pins, notes, max(room, left) - per_step)
+    cut = make_cut(draft, replies, pins, notes, max(room, left) - per_step)
     _warn_of_lost_pins(draft, cut, pins)
     return cut
 
@@ -124,7 +125,7 @@ def _most_steps(draft: Draft) -> int | None:
 
 
 def _count_steps(messages: Sequence[AnyMessage]) -> int:
-    return sum(message.type == "ai" for message in messages)
+    return sum(message.type == "ai" and not is_placeholder(message) for message in messages)
 
 
 def _warn_of_lost_pins(before: Draft, after: Draft, pins: list[str]) -> None:

@@ -8,6 +8,7 @@ from graph_nerve.core.errors import SetupError
 from graph_nerve.core.parts import SMALLEST_PART, Part, PartTooLong, Source, read_in_parts
 from graph_nerve.core.text import clip, count_tokens
 from graph_nerve.models.faults import ProviderFault, is_outage
+from graph_nerve.models.history import is_placeholder
 from graph_nerve.prompt.draft import Draft
 from graph_nerve.prompt.render import authors_prompt, render
 from graph_nerve.prompt.window import is_from_user, message_text
@@ -62,7 +63,8 @@ def take_notes(
         notes = draft.shorten(reply.strip(), longest - 40)
         return notes
 
-    steps = "\n\n".join(f"[{_speaker(message)}] {message_text(message)}" for message in dropped)
+    said = [message for message in dropped if not is_placeholder(message)]
+    steps = "\n\n".join(f"[{_speaker(message)}] {message_text(message)}" for message in said)
     try:
         return read_in_parts([Source(steps)], notes, room, read), True
     except (SetupError, PartTooLong) as error:

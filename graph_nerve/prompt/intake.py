@@ -12,7 +12,7 @@ from graph_nerve.agent import Agent
 from graph_nerve.core.conversation import facts_of, is_steering
 from graph_nerve.core.events import Attachment, Notice
 from graph_nerve.core.state import Window
-from graph_nerve.models.history import filler
+from graph_nerve.models.history import filler, placeholder
 from graph_nerve.prompt.draft import Draft
 from graph_nerve.prompt.pictures import may_go_on_unseen
 from graph_nerve.prompt.render import task_prompt
@@ -76,7 +76,7 @@ def _take_in(agent: Agent, window: Window, turn: list[AnyMessage], shorten: Shor
     for previous, message in pairwise(messages):
         lacks_reply = previous.type == "tool" or previous is unanswered
         if lacks_reply and is_from_user(message):
-            alternating.append(filler(_AT_WORK) if is_steering(turn[-1]) else AIMessage(_STOPPED))
+            alternating.append(filler(_AT_WORK) if is_steering(turn[-1]) else placeholder(_STOPPED))
         alternating.append(message)
     window["messages"] = earlier + alternating[len(tail) :]
 

@@ -66,3 +66,20 @@ def test_the_first_message_is_not_taken_for_a_new_request_after_a_cut(space):
     graph_nerve.resume(run, prompt="Now trees.", generator=script, on_event=events.append)
     *_, system = (event.system for event in events if event.type == "model_asked" and event.system)
     assert "below] Now trees.\nThe first message below is how this began." in system
+
+
+@pytest.mark.parametrize("is_stopped", [True, False], ids=["stopped", "ended"])
+def test_a_reply_that_we_wrote_is_no_step_and_not_in_the_notes(space, server, is_stopped):
+    space.tasklet(action("echo", payload="text"), using=["task"], compaction="summary")
+    first = echo("apple") if is_stopped else END
+    server.script(first, echo("birch"), echo("cedar"), "Saw two trees.", END)
+    run = space.play(generator=server.generator("mistral"), window=2, pause_after=1).run
+    events = []
+    run = graph_nerve.resume(run, prompt="Name trees.", on_event=events.append)
+    *_, before_cut, notes, _ = server.requests
+    placeholder = "I was stopped" if is_stopped else "That call gave my answer"
+    assert placeholder in before_cut.text and placeholder not in notes.text
+    assert "Name trees." in notes.text and "birch" in notes.text
+    cuts = [(event.steps, event.summary) for event in events if event.type == "history_cut"]
+    assert cuts == [(2, "Saw two trees.")]
+    assert run.status == "complete"
