@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import takewhile
 from typing import Any
 
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel
 
 from graph_nerve.core import events
 from graph_nerve.core.changes import Change, PlanStep, Status, merge, to_state_update
@@ -39,14 +39,6 @@ class RunSummary(BaseModel, defer_build=True):
     """What a paused run has asked the user."""
     gate: events.Gate | None = None
     """What came of `fail_if`. It is a complete run's own, or the one that failed a stage."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _migrate(cls, stored: Any) -> Any:
-        """The earliest stored summaries have one `approval` in place of the list."""
-        if isinstance(stored, dict) and stored.get("approval") and not stored.get("approvals"):
-            return stored | {"approvals": [stored["approval"]]}
-        return stored
 
     @property
     def failed_gate(self) -> bool:

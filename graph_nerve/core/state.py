@@ -10,8 +10,8 @@ from langgraph.graph.message import add_messages
 from typing_extensions import TypedDict  # typing's gives Studio empty schemas on Python 3.11
 
 from graph_nerve.core.changes import Finish, KnownJob, PlanStep, Status, merge
-from graph_nerve.core.events import ModelProfile
 from graph_nerve.core.outcome import Call, Outcome
+from graph_nerve.core.records import ModelProfile
 from graph_nerve.core.secrets import Marks
 from graph_nerve.core.usage import Usage
 from graph_nerve.core.window_edit import WindowFields

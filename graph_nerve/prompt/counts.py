@@ -6,7 +6,7 @@ estimate of what is new. No ratio is assumed, and text that gets denser is never
 
 import re
 
-from graph_nerve.core.events import CountedRequest, ModelProfile
+from graph_nerve.core.records import CountedRequest, ModelProfile
 from graph_nerve.prompt.draft import Draft
 from graph_nerve.prompt.formats.base import Prompt
 from graph_nerve.prompt.window import message_text

@@ -8,7 +8,8 @@ from langchain_core.messages import AnyMessage, ToolMessage
 
 from graph_nerve.actions.builtin.output import shorten_output
 from graph_nerve.agent import Agent
-from graph_nerve.core.events import CountedRequest, ModelProfile, Notice
+from graph_nerve.core.events import Notice
+from graph_nerve.core.records import CountedRequest, ModelProfile
 from graph_nerve.core.state import State, Window
 from graph_nerve.core.text import count_tokens
 from graph_nerve.prompt import window as history

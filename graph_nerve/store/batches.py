@@ -14,6 +14,7 @@ from graph_nerve.core.run import FINAL, RunSummary
 from graph_nerve.core.usage import Usage
 from graph_nerve.machine.home import data_folder
 from graph_nerve.store.database import DamagedRun, Database
+from graph_nerve.store.migrations.old_summaries import read_summary
 from graph_nerve.store.stored_run import StoredRun
 
 ID_PREFIX = "batch-"
@@ -181,13 +182,13 @@ class StoredBatch:
         found = self._read_pages(sql, after, page_size)
         for number, slot, *rest, round_, run_id, summary, before in found:
             run = self._read_run(run_id, summary) if run_id else None
-            earlier_run = RunSummary.model_validate(json.loads(before)) if before else None
+            earlier_run = read_summary(json.loads(before)) if before else None
             yield RowState(RowRecord(slot, number, *rest), round_, run, earlier_run)
 
     def _read_run(self, run_id: str, summary: str | None) -> RunSummary:
         try:
             if summary:
-                return RunSummary.model_validate(json.loads(summary))
+                return read_summary(json.loads(summary))
             return StoredRun(self.database, run_id).summary()
         except (DamagedRun, ValueError):
             reason = str(DamagedRun(f"run {run_id}"))

@@ -32,6 +32,7 @@ from graph_nerve.models.keys import mask_for
 from graph_nerve.store.database import DamagedRun, Database
 from graph_nerve.store.memories import MemoryStore, changes_to_write
 from graph_nerve.store.migrations.old_configs import read_config
+from graph_nerve.store.migrations.old_summaries import read_summary
 from graph_nerve.store.words import words_of_event
 
 T = TypeVar("T")
@@ -140,7 +141,7 @@ class StoredRun:
     def final_summary(self) -> RunSummary | None:
         """Returns the summary that was stored when the run stopped, or None if there is none."""
         kept = self._column("summary")
-        return self._parse(RunSummary.model_validate, kept) if kept else None
+        return self._parse(read_summary, kept) if kept else None
 
     def summary(self) -> RunSummary:
         run = self.final_summary()

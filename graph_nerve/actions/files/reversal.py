@@ -7,8 +7,9 @@ from graph_nerve.actions.action import CallContext
 from graph_nerve.actions.credentials import holds_credentials
 from graph_nerve.actions.files.content import RAW_BYTES, Content
 from graph_nerve.actions.files.diffs import count_equal_ends, format_unified
-from graph_nerve.core.events import FileChanged, Reversal
+from graph_nerve.core.events import FileChanged
 from graph_nerve.core.outcome import Refusal
+from graph_nerve.core.records import Reversal
 from graph_nerve.core.secrets import PLACEHOLDER, Marks, Mask
 from graph_nerve.core.values import cut_to_limit
 from graph_nerve.machine.paths import expand_user, real_path

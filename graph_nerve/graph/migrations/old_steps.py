@@ -4,11 +4,13 @@ Its `memo` says what was done to the window, and the text is rendered by today's
 next edit stores the whole window, so that text is as it was sent from then on.
 """
 
+import re
 from typing import Any, cast
 
 from graph_nerve.actions.builtin.output import shorten_output
 from graph_nerve.agent import Agent
-from graph_nerve.core.events import ActionFinished, ModelReplied, StepRecord
+from graph_nerve.core.events import ActionFinished, ModelReplied
+from graph_nerve.core.records import StepRecord
 from graph_nerve.core.state import Window
 from graph_nerve.core.text import count_tokens
 from graph_nerve.prompt.compaction import make_cut
@@ -19,6 +21,9 @@ from graph_nerve.prompt.pictures import drop_old_pictures
 from graph_nerve.prompt.render import clock_line
 from graph_nerve.prompt.window import mark_old_outputs, request_tokens
 
+_CUT_NOTE = re.compile(
+    r"\n\[\.\.\. \d+ characters left out: read_output with id (\w+) and offset (\d+) shows them"
+)
 _RECORD_KEYS = {
     "whole": "vendor_fields",
     "is_cut_off": "is_cut_off",
@@ -61,6 +66,15 @@ def _shorten_attachments(agent: Agent, texts: dict[str, str], window: Window) ->
         if shown[file] != texts[file]:
             window["has_cut_output"] = True
     return shown
+
+
+def output_id_of(finished: ActionFinished) -> str:
+    """Returns the id of a shortened output, which these formats have only in the note of the cut.
+
+    The output may quote other such notes. Its own stands at the offset that it names.
+    """
+    notes = _CUT_NOTE.finditer(finished.content)
+    return next((note[1] for note in notes if note.start() == int(note[2])), "")
 
 
 def clock_of(finished: ActionFinished) -> str:

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from graph_nerve.agent import Agent
 from graph_nerve.core.errors import SetupError
-from graph_nerve.core.events import ModelProfile, StepRecord
 from graph_nerve.core.outcome import Call
+from graph_nerve.core.records import ModelProfile, StepRecord
 from graph_nerve.core.state import State, apply_update, usage_of
 from graph_nerve.graph import loop_guard
 from graph_nerve.graph.think import assist, text_reply

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from graph_nerve.core.events import ModelProfile, ModelReplied, StepRecord
+from graph_nerve.core.events import ModelReplied
+from graph_nerve.core.records import ModelProfile, StepRecord
 from graph_nerve.core.state import Window
 
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 from typing import Literal
 
 from graph_nerve.core.errors import SetupError
-from graph_nerve.core.run import RunSummary
 from graph_nerve.store.database import Database
+from graph_nerve.store.migrations.old_summaries import read_summary
 from graph_nerve.store.words import SEARCHED, words_of_event
 
 Dialect = Literal["sqlite", "postgres"]
@@ -185,6 +185,6 @@ def _fill_costs_and_gates(database: Database) -> None:
     for (run_id,) in database.execute("SELECT id FROM runs WHERE summary IS NOT NULL"):
         [(summary,)] = database.execute("SELECT summary FROM runs WHERE id = ?", [run_id])
         with suppress(*_DAMAGE):
-            run = RunSummary.model_validate(json.loads(summary))
+            run = read_summary(json.loads(summary))
             sql = "UPDATE runs SET cost = ?, failed_gate = ? WHERE id = ?"
             database.execute(sql, [run.usage.cost, int(run.failed_gate), run_id])
