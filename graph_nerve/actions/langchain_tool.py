@@ -19,6 +19,7 @@ from langgraph.types import Command, interrupt
 from graph_nerve.actions.action import Action, Args, CallContext
 from graph_nerve.actions.arguments import Schema, only_argument
 from graph_nerve.actions.pictures import read_blocks
+from graph_nerve.core.errors import UsageError
 from graph_nerve.core.outcome import Call, Outcome, failure
 from graph_nerve.core.text import as_text, decode_text
 from graph_nerve.core.values import cut_to_limit
@@ -32,6 +33,9 @@ def adopt_tool(source: ToolLike) -> Action:
     """Makes an action of `source`. Its `metadata` may set `confirm`, `read_only`, `idempotent`."""
     if isinstance(source, Action):
         return source
+    if not (isinstance(source, BaseTool) or callable(source) or hasattr(source, "forward")):
+        kind = type(source).__name__
+        raise UsageError(f"tools takes a list of functions or LangChain tools, and one is {kind}")
     tool = source if isinstance(source, BaseTool) else _tool_of(_function_of(source))
     schema = convert_to_openai_tool(tool)["function"]["parameters"]
     direct = None if tool is source else _call_directly(tool, schema)

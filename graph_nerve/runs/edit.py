@@ -2,10 +2,10 @@
 
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from graph_nerve.context.run import RunContext
 from graph_nerve.core import changes, events
+from graph_nerve.core.arguments import require_names, require_type
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.run import FINAL, RunSummary
 from graph_nerve.core.text import as_text
@@ -17,6 +17,8 @@ from graph_nerve.spec.tasklet import Tasklet
 from graph_nerve.store.runs import open_store
 from graph_nerve.store.stored_run import StoredRun
 from graph_nerve.views.notebook import NotebookView
+
+_PLAN_EXAMPLE = 'as in plan=["Pack", {"text": "Book", "done": True}]'
 
 
 def edit(
@@ -37,9 +39,12 @@ def edit(
         memory: Memories to set. One that is set to None is deleted.
         variables: Variables to set.
     """
+    require_type("goal", goal, str | None, 'text, as in goal="Book a trip"')
     for keyword, given in [("memory", memory), ("variables", variables)]:
-        if given is not None and not isinstance(given, Mapping):
-            raise UsageError(f'{keyword} takes a mapping, as in {keyword}={{"name": "value"}}')
+        if given is not None:
+            require_names(keyword, given)
+    if None in (variables or {}).values():
+        raise UsageError('a variable can\'t be deleted: to empty it, give "" in place of None')
     values = {name: str(value) for name, value in (variables or {}).items()}
     edits = _list_changes(goal, plan, memory or {}, values)
     with open_store() as store:
@@ -62,14 +67,22 @@ def _list_changes(
         edits.append(changes.SetMemory(key=key, text=None if value is None else as_text(value)))
     if goal is not None:
         edits.append(changes.SetGoal(text=goal))
-    if isinstance(plan, str):
-        plan = [plan]
     if plan is not None:
-        steps: list[Any] = [
-            {"text": step, "done": False} if isinstance(step, str) else step for step in plan
-        ]
-        edits.append(changes.SetPlan(steps=steps))
+        require_type("plan", plan, Sequence, f"a list of steps, {_PLAN_EXAMPLE}")
+        steps = [plan] if isinstance(plan, str) else plan
+        edits.append(changes.SetPlan(steps=[_read_step(step) for step in steps]))
     return edits
+
+
+def _read_step(step: object) -> changes.PlanStep:
+    match step:
+        case str():
+            return {"text": step, "done": False}
+        case {"text": str(text), **rest} if not rest:
+            return {"text": text, "done": False}
+        case {"text": str(text), "done": bool(done), **rest} if not rest:
+            return {"text": text, "done": done}
+    raise UsageError(f"plan takes no step such as {step!r}: write it {_PLAN_EXAMPLE}")
 
 
 def _store_changes(

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 from contextlib import closing
+from numbers import Integral
 from typing import Any
 
 from graph_nerve.core import events
+from graph_nerve.core.arguments import require_type
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.keys import CallKey
 from graph_nerve.core.run import RunSummary, events_through_step
@@ -35,6 +37,7 @@ def fork(
         run_id: The new run's id. By default one is generated.
         **options: As for `run`.
     """
+    require_type("step", step, Integral, "a whole number, as in step=1")
     with open_store() as store:
         original = store.find(run)
         definition = original.config().tasklet

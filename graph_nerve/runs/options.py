@@ -37,6 +37,7 @@ from graph_nerve.models.run_models import (
     run_keys,
 )
 from graph_nerve.runs.execution.attach import Attachable
+from graph_nerve.runs.keywords import check_keywords
 from graph_nerve.spec.hooks import Hooks
 from graph_nerve.spec.load import load
 from graph_nerve.spec.references import Reference, resolve, resolve_available
@@ -99,13 +100,10 @@ class Options:
             if problem := explain_bad_gate(keywords["fail_if"]):
                 raise UsageError(f"--fail-if: {problem}")
         own = {name: keywords[name] for name in allowed if keywords.get(name) is not None}
-        for keyword in ("generator", "judge"):
-            if isinstance(own.get(keyword), Path):
-                script = f"replay://{own[keyword]}"
-                raise UsageError(f"{keyword} takes no path: for a script, write {script!r}")
-        own["variables"] = {name: str(value) for name, value in own.get("variables", {}).items()}
         if isinstance(own.get("attach"), str | Path):
             own["attach"] = [own["attach"]]
+        check_keywords(own)
+        own["variables"] = {name: str(value) for name, value in own.get("variables", {}).items()}
         if "hooks" in own:
             own["hooks"] = _read_hooks(own["hooks"])
         own["tools"] = [adopt_tool(tool) for tool in own.get("tools", ())]

@@ -3,9 +3,11 @@
 import shlex
 import textwrap
 from collections.abc import Callable, Iterator
+from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+from graph_nerve.core.arguments import require_type
 from graph_nerve.core.errors import TaskletError, UsageError
 from graph_nerve.core.text import did_you_mean
 from graph_nerve.machine.paths import expand_user
@@ -39,6 +41,7 @@ def load(path: str | Path) -> Runnable:
     Raises:
         TaskletError: A file is wrong. The message gives each problem's line and how to fix it.
     """
+    require_type("tasklet", path, str | PathLike, 'a path or a name, such as "task.yml"')
     return Loader().load(locate(path))
 
 
@@ -49,6 +52,7 @@ def loads(text: str, folder: str | Path = ".") -> Runnable:
         text: The YAML. Indentation that all its lines share is ignored.
         folder: Where its relative paths start.
     """
+    require_type("loads", text, str, "YAML text (for a file, call load)")
     return Loader().load(Path(folder, "<text>"), textwrap.dedent(text))
 
 

@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
+from graph_nerve.core.arguments import require_type
 from graph_nerve.core.errors import SetupError, UsageError, needs_extra
 from graph_nerve.core.run import RunSummary
 from graph_nerve.machine.home import data_folder
@@ -69,6 +70,7 @@ class Store:
     @contextmanager
     def reserve(self, run_id: str) -> Iterator[StoredRun]:
         """Locks an unused id, and yields its run for the caller to `create`."""
+        require_type("run_id", run_id, str, 'text, as in run_id="first"')
         check_id(run_id)
         run = StoredRun(self.database, run_id)
         with self.database.hold(run_id):
