@@ -16,6 +16,8 @@ DateOrder = Literal["day first", "month first"]
 _BOOLEANS = {"true": True, "yes": True, "false": False, "no": False}
 _MARKS = {"y": True, "1": True, "x": True, "n": False, "0": False}
 _NOTHING = ("", "-", "n/a", "none", "null")
+# Full-width forms of ASCII. NFKC would fold these too, but would also make 102 of 10².
+_NARROW = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _AMOUNT = re.compile(r"(-?)([$€£¥₹]?) ?(-?)(\d[\d.,' ]*?|\.\d+) ?([$€£¥₹%]?)")
 _WITH_POINT = re.compile(r"([1-9]\d{0,2}([,' ]\d{3})+|\d*)(\.\d+)?")
 _WITH_COMMA = re.compile(r"([1-9]\d{0,2}([.' ]\d{3})+|\d+)(,\d+)?")
@@ -39,9 +41,10 @@ def is_same(answer: Any, known: Any, order: DateOrder | None = None) -> bool:
 
 
 def simplify(value: Any) -> str:
-    """Returns the text without its letter case, extra spaces and final full stop."""
+    """Returns the text without its letter case and width, extra spaces and final full stop."""
     text = f"{value:.15g}" if isinstance(value, float) else as_text(value)
-    return " ".join(unicodedata.normalize("NFC", text).casefold().split()).removesuffix(".")
+    text = unicodedata.normalize("NFC", text.translate(_NARROW))
+    return " ".join(text.casefold().split()).removesuffix(".")
 
 
 def order_of_date(value: Any) -> DateOrder | None:

@@ -83,7 +83,7 @@ def parse(source: bytes | str, file: str) -> Any:
         _check_size(source, file)
         root = yaml.compose(source, _Loader)
     except yaml.MarkedYAMLError as error:
-        raise TaskletError(_explain(error, file)) from None
+        raise TaskletError(_explain(error, source, file)) from None
     except yaml.reader.ReaderError as error:
         data = source if isinstance(source, bytes) else source.encode()
         place = Place(file, data.count(b"\n", 0, error.position) + 1)
@@ -91,11 +91,14 @@ def parse(source: bytes | str, file: str) -> Any:
     return None if root is None else _build(root, file, 0)
 
 
-def _explain(error: yaml.MarkedYAMLError, file: str) -> str:
+def _explain(error: yaml.MarkedYAMLError, source: bytes | str, file: str) -> str:
     unclosed = "quoted scalar" in (error.context or "") or "flow" in (error.context or "")
     mark = error.context_mark if unclosed else error.problem_mark
     problem = " ".join(filter(None, [error.problem, error.context]))
-    if "nesting depth" in problem:
+    lines = (source if isinstance(source, bytes) else source.encode(errors="replace")).splitlines()
+    if mark and mark.line < len(lines) and lines[mark.line].lstrip().startswith(b"```"):
+        cure = "remove the ``` lines of the Markdown fence"
+    elif "nesting depth" in problem:
         cure = f"it is nested more than {MAX_DEPTH} levels deep, so flatten it"
     elif "tab" in problem or "cannot start any token" in problem:
         cure = "indent with spaces, not tabs, and quote text that starts with @, ` or %"

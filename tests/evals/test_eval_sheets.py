@@ -68,6 +68,8 @@ def is_right(answer, known, *others):
     [
         ("New  York.", " new\u00a0york"),
         ("cafe\u0301", "CAFÉ"),
+        ("billing", "\uff42\uff49\uff4c\uff4c\uff49\uff4e\uff47"),  # Full-width letters.
+        (12.5, "\uff11\uff12\uff0e\uff15\uff10"),
         (12.5, "12.50"),
         ("12.50", "12,5"),
         (1234.5, "$1,234.50"),
@@ -104,6 +106,7 @@ def test_what_a_person_would_call_the_same(answer, known):
         (12.5, "12.51"),
         (125, "12,5"),
         (5, "-5"),
+        (102, "10²"),
         ("501", "00501"),
         ("€12", "$12"),
         ("12345678901234567891", "12345678901234567890"),

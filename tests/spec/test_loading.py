@@ -54,6 +54,7 @@ def test_encoding_line_endings_and_key_spelling_do_not_change_a_tasklet(space, s
         ("system_prompt: x\ntimeout: soon\n", 2, "like 30s"),
         ("system_prompt: x\nguidance:\n- Note: be brief\n", 3, "put it in quotes"),
         ("system_prompt: x\nprompt: a\nprompt: b\n", 3, "also on line 2"),
+        ("```yaml\nsystem_prompt: x\n```\n", 1, "remove the ``` lines"),
         ("system_prompt: x\nusing:\n\t- task\n", 3, "not tabs"),
         ("system_prompt: x\nprompt: 'open\nusing: []\n", 2, "close the quote"),
         (b"system_prompt: x\nprompt: caf\xe9 noir\n", 2, "UTF-8"),
