@@ -211,3 +211,11 @@ def test_a_broken_skill_is_a_warning_in_a_compiled_graph(space):
     with pytest.warns(UserWarning, match="broken/SKILL.md:1"):
         graph = graph_nerve.compile("task.yml", generator=space.script(read(), DONE))
     assert "Round to whole cents." in graph.invoke({})["messages"][2].text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le"])
+def test_a_context_file_with_a_byte_order_mark_reaches_the_model_as_its_text(space, encoding):
+    space.tasklet(context_files=["AGENTS.md"])
+    space.write("AGENTS.md", "\ufeffSay café.\r\nBe brief.\r\n".encode(encoding))
+    system = space.play(DONE).requests[0].system
+    assert system.endswith("AGENTS.md says:\nSay café.\nBe brief.")
