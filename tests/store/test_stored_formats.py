@@ -11,9 +11,10 @@ import pytest
 import graph_nerve
 from graph_nerve.machine.home import data_folder
 from graph_nerve.store.listing import Selection
+from graph_nerve.store.migrations.schema import MIGRATIONS
 from graph_nerve.store.runs import open_store
 from graph_nerve.store.tokens import Tokens, digest_of
-from tests.support import DONE, END, FIXTURES, POSTGRES
+from tests.support import DONE, END, FIXTURES, POSTGRES, listed, notes, report
 from tests.support.vendors import THOUGHT
 
 SQLITE = sorted(FIXTURES.glob("runs-*.sql"))
@@ -36,8 +37,7 @@ def test_stored_runs_open_resume_and_fork(space, request, fixture):
         expected["sent"] = "paused"  # The test of workers goes on with it.
     else:
         load(fixture)
-    listed = {run["run_id"]: run["status"] for run in space.cli("runs", "--json").json}
-    assert listed == expected
+    assert listed(space) == expected
     assert "Saved city: Oslo" in space.cli("show", "finished", "--step", 3).out
     assert space.cli("report", "inside", "-o", "run.html").code == 0
 
@@ -313,8 +313,8 @@ def test_a_served_run_keeps_its_server_its_caller_and_the_tokens(space):
     load(FIXTURES / "served-007.sql")
     with open_store() as store:
         assert Tokens(store.database).find(digest_of("gn_fixture")) == ("ann", True)
-        [listed] = Selection("port 42423", "ci", ["ask"]).list_runs(store.database, ["paused"])
-    assert (listed.started_by, listed.run.question) == ("ci", "Which region?")
+        [served] = Selection("port 42423", "ci", ["ask"]).list_runs(store.database, ["paused"])
+    assert (served.started_by, served.run.question) == ("ci", "Which region?")
     run = graph_nerve.resume("asked", prompt="North", generator=space.script(DONE))
     assert run.status == "complete"
 
@@ -350,3 +350,80 @@ def test_a_run_with_a_cut_a_skill_a_job_and_an_undo_goes_on(space, request, serv
     sent_then = [message["content"] for message in json.loads(moved("long-007-request.json"))]
     for sent in server.requests:
         assert [message["content"] for message in sent.messages[: len(sent_then)]] == sent_then
+
+
+def test_a_run_killed_between_a_long_output_and_its_evaluator_gives_the_whole(space, monkeypatch):
+    dump = (FIXTURES / "judged-007.sql").read_text().replace("/FOLDER", str(space.folder))
+    load(space.write("dump.sql", dump.encode()))
+    space.write("bin/judge", "#!/bin/sh\nexit 42\n").chmod(0o755)
+    monkeypatch.setenv("PATH", str(space.folder / "bin"), prepend=os.pathsep)
+    run = graph_nerve.resume("judged", generator=space.script(DONE))
+    assert (run.status, run.steps) == ("complete", 1)
+    assert run.result.split() == [str(number) for number in range(1, 1501)]
+
+
+@pytest.mark.parametrize("kind", ["", "-postgres"])
+def test_the_newest_format_has_a_fixture(kind):
+    newest = max(MIGRATIONS)
+    dumps = [file.read_text() for file in FIXTURES.glob(f"*-{newest[:3]}{kind}.sql")]
+    assert any(f"'{newest}'" in dump for dump in dumps)
+
+
+@pytest.fixture(params=["010", pytest.param("010-postgres", marks=pytest.mark.live)])
+def whole_store(space, request):
+    """Loads a chat with a cut, a paused run, a paused workflow and a batch. Returns the batch's id.
+
+    Each of their commands appends its word to the file `notes`.
+    """
+    loader = request.getfixturevalue("postgres").load if "postgres" in request.param else load
+    dump = (FIXTURES / f"whole-{request.param}.sql").read_text()
+    loader(space.write("dump.sql", dump.replace("/FOLDER", str(space.folder)).encode()))
+    [batch] = [run_id for run_id in listed(space) if run_id.startswith("batch-")]
+    return batch
+
+
+def test_a_whole_store_is_listed_searched_and_reported(space, whole_store):
+    paused = dict.fromkeys(["paused", "flow", whole_store], "paused")
+    assert listed(space) == {"chat": "complete"} | paused
+    with open_store() as store:
+        found = Selection(words="oslo").list_runs(store.database)
+        assert [entry.run.run_id for entry in found] == ["chat"]
+    texts = {"chat": "Saw an apple.", "paused": "noted draft", "flow": "parcel"}
+    for run_id, text in (texts | {whole_store: "paid ann"}).items():
+        assert text in report(space, run_id)
+
+
+def test_a_stored_chat_goes_on_after_its_cut_and_forks_before_it(space, whole_store, server):
+    server.script("Gate 7.", "Unpacked.")
+    run = graph_nerve.resume("chat", prompt="Which gate?", generator=server.generator(), window=9)
+    assert (ending(run), run.memory) == (("complete", "Gate 7.", 6), {"city": "Oslo"})
+    fork = graph_nerve.fork("chat", step=2, prompt="Unpack.", generator=run.generator, window=9)
+    after, before = server.requests
+    kept = "Gate 7.", "Saw an apple.", "city: Oslo", "Book the trip.", "noted birch", "Booked."
+    assert all(text in after.text for text in kept) and "noted apple" not in after.text
+    assert "noted apple" in before.text and "Saw an apple." not in before.text
+    assert (fork.result, notes(space)) == ("Unpacked.", [])
+
+
+def test_a_stored_paused_run_goes_on_with_its_edit(space, whole_store, server):
+    server.script(END)
+    run = graph_nerve.resume("paused", approve=True, generator=server.generator())
+    assert (ending(run), notes(space)) == (("complete", "done", 3), ["letter"])
+    assert (run.goal, run.plan) == ("Send the letter.", [{"text": "Send it", "done": False}])
+    [request] = server.requests
+    assert all(text in request.text for text in ("Send the letter.", "noted draft", "sent letter"))
+
+
+def test_a_stored_workflow_goes_on_in_its_last_stage(space, whole_store, server):
+    server.script(END)
+    run = graph_nerve.resume("flow", approve=True, generator=server.generator())
+    assert (ending(run), notes(space)) == (("complete", "done", 2), ["parcel"])
+    assert told(server.requests[0]) == ['user: Post ["a", "b"].', *step("parcel", "sent parcel")]
+
+
+def test_a_stored_batch_runs_only_its_paused_row(space, whole_store):
+    space.script({"pay": None}, file="pay-script.yml")
+    printed = space.cli("resume", whole_store, "--yes")
+    assert (printed.code, notes(space)) == (0, ["bob"])
+    assert all(f"paid {name}" in printed.out for name in ("ann", "bob"))
+    assert space.cli("runs", "--json").json[0]["counts"] == {"complete": 2, "queued": 1}

@@ -33,6 +33,8 @@ def outcome_of(
         agent.run.journal.require_no_step_after(agent.scope.key, state["step"])
         finished, artifact = _make_call(agent, state, call, action, may_deny=may_deny)
     outcome = run_after_call(agent, action.name, call, finished) if action else finished.outcome
+    if finished.cut and not finished.output_id:
+        outcome = outcome.with_fields(output_id=old_steps.output_id_of(finished))
     clock = ""
     if call["name"] and "time" in agent.tasklet.namespaces:
         clock = finished.clock or old_steps.clock_of(finished)
