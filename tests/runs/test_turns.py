@@ -74,9 +74,10 @@ def test_a_turn_that_is_killed_goes_on_without_repeating_an_action(space):
 
 def test_the_latest_message_outlasts_a_cut(space, server):
     space.tasklet(action("echo", payload="text"), using=["task"])
-    server.script(END, *map(echo, "abcde"), END)
+    server.script(END, *map(echo, "ab"), "Notes.", *map(echo, "cd"), "More notes.", END)
     run = space.play(generator=server.generator(), window=2).run
-    graph_nerve.resume(run, prompt="Find the zebra.")
+    run = graph_nerve.resume(run, prompt="Find the zebra.")
+    assert (run.status, run.steps) == ("complete", 6)
     assert all("Find the zebra." in request.text for request in server.requests[1:])
 
 
