@@ -120,6 +120,8 @@ class Action(BaseTool):
     read_only: bool = False
     affects: Literal["state", "memory", "anything"] = "anything"
     """The most that it can change: the run's state, memories that outlast the run, or anything."""
+    is_internal: bool = False
+    """Whether it only serves the run itself, as reading an earlier output or evaluating does."""
     is_withheld: bool = False
     """Whether `--read-only` forbids it."""
     parallel: bool = False
@@ -146,6 +148,11 @@ class Action(BaseTool):
     states_timeout: bool = False
     """Whether its time limit is added to its description."""
     max_shown_output: int = SHOWN_OUTPUT
+
+    @property
+    def is_counted(self) -> bool:
+        """Whether a call counts among the actions that ran. Endings and bookkeeping don't."""
+        return self.affects == "anything" and not self.is_internal
 
     @property
     def parameters(self) -> dict[str, Schema]:

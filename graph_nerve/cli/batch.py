@@ -21,7 +21,7 @@ from graph_nerve.cli.printing import print_err, print_note, print_out
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.run import UNDER_WAY
 from graph_nerve.runs.batch.adoption import count_outdated_runs
-from graph_nerve.runs.batch.batch import Batch, format_counts
+from graph_nerve.runs.batch.batch import Batch, BatchSummary, format_counts
 from graph_nerve.runs.batch.earlier_runs import settle_finished_rows
 from graph_nerve.runs.batch.identity import has_actions
 from graph_nerve.runs.batch.job import Job
@@ -38,7 +38,7 @@ from graph_nerve.store.runs import open_store
 from graph_nerve.store.stored_run import StoredRun
 from graph_nerve.views.results import format_csv
 from graph_nerve.views.summaries import format_runs
-from graph_nerve.views.text import format_cost
+from graph_nerve.views.text import format_cost, format_count
 
 MAX_CONCURRENCY = 200
 _NOTHING_RAN = 2
@@ -253,10 +253,18 @@ def _print_json(batch: Batch) -> None:
     print("\n]")
 
 
+def _describe_actions(summary: BatchSummary, idle: int) -> Iterator[str]:
+    """`idle` is the number of rows that are complete with no action, which a sum would hide."""
+    if summary.actions:
+        yield f"over all rows: {summary.actions_text}"
+        if idle and summary.actions.ran:
+            yield f"{format_count(idle, 'complete row')} ran no action"
+
+
 def _sum_up(batch: Batch) -> int:
     """Says how the rows ended, and returns the exit code."""
     counts: Counter[str] = Counter()
-    code, gated, has_unfinished = 0, 0, False
+    code, gated, idle, has_unfinished = 0, 0, 0, False
     is_cancelled = batch.stored.is_cancelled()
     for row in batch.rows_in_limit():
         counts[row.status] += 1
@@ -264,9 +272,14 @@ def _sum_up(batch: Batch) -> int:
             run = row.run
             code = max(code, exit_codes.of_run(run))
             gated += run.failed_gate
+            if run.status == "complete" and run.actions and not run.actions.ran:
+                idle += 1
             has_unfinished = has_unfinished or row.is_unfinished
-    cost = batch.stored.usage().cost
+    summary = batch.summary()
+    cost = summary.usage.cost
     print_err(format_counts(counts) + (f", cost {format_cost(cost)}" if cost else ""))
+    for line in _describe_actions(summary, idle):
+        print_err(line)
     if gated:
         print_err(f"{gated} failed the gate")
     for line in describe_score(batch):

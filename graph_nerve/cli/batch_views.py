@@ -57,6 +57,7 @@ def show_batch(batch: Batch, arguments: Namespace) -> int:
         "results:": summary.output,
         "round:": summary.round,
         "rows:": format_counts(summary.counts),
+        "actions:": summary.actions_text,
         "to go on:": suggest_command(summary) if summary.status != "limit" else None,
     }
     print_out(format_table([(name, value) for name, value in facts.items() if value]))

@@ -226,6 +226,8 @@ class ActionStarted(BaseEvent):
     type: Literal["action_started"] = "action_started"
     name: str
     args: dict[str, Any]
+    is_counted: bool | None = _if_set(None)
+    """Whether it counts among the actions that ran. None: an earlier release did not record it."""
     item_values: list[str] = []
     """For a stage with `for_each`: the start of each item's value."""
     for_each: Any = _if_set(None)

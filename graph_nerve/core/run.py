@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from itertools import takewhile
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, computed_field
 
 from graph_nerve.core import events
+from graph_nerve.core.action_counts import ActionCounts, describe_actions
 from graph_nerve.core.changes import Change, PlanStep, Status, merge, to_state_update
 from graph_nerve.core.settings import DEFAULT_MODELS, UNCHOSEN
 from graph_nerve.core.usage import Usage
@@ -29,6 +30,10 @@ class RunSummary(BaseModel, defer_build=True):
     """Why the run is not complete."""
     steps: int = 0
     usage: Usage = Usage()
+    actions: ActionCounts | None = None
+    """The actions of the latest turn, which gave `result`. None: they are not known."""
+    total_actions: ActionCounts | None = None
+    """The actions of all turns."""
     goal: str = ""
     plan: list[PlanStep] = []
     memory: dict[str, str] = {}
@@ -43,6 +48,12 @@ class RunSummary(BaseModel, defer_build=True):
     @property
     def failed_gate(self) -> bool:
         return self.gate is not None and not self.gate.passed
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def actions_text(self) -> str | None:
+        """The counts of actions in words, as every view shows them."""
+        return describe_actions(self.actions, self.total_actions)
 
 
 def summarise(history: Iterable[events.Event]) -> RunSummary:
@@ -72,6 +83,7 @@ def events_through_step(history: Iterable[events.Event], step: int) -> list[even
 
 def apply_event(run: RunSummary, event: events.Event) -> None:
     """Brings `run` up to date with its next event."""
+    _count_actions(run, event)
     match event:
         case events.RunStarted(scope=[]):
             run.run_id, run.started, run.tasklet = event.run_id, event.time, event.tasklet
@@ -120,6 +132,21 @@ def apply_event(run: RunSummary, event: events.Event) -> None:
 def next_goal(goal: str, message: str, *, steers: bool) -> str:
     """Returns the goal after a message. It is what the model keeps of them if history is cut."""
     return f"{goal}\n\n{message}" if steers else message
+
+
+def _count_actions(run: RunSummary, event: events.Event) -> None:
+    turn, total = run.actions, run.total_actions
+    match event:
+        case events.RunStarted(scope=[]):
+            run.actions = run.total_actions = ActionCounts()
+        case events.UserMessage(steers=False):
+            run.actions = ActionCounts()
+        case events.ActionStarted():
+            run.actions = turn and turn.after_start(event)
+            run.total_actions = total and total.after_start(event)
+        case events.ActionFinished():
+            run.actions = turn and turn.after_finish(event)
+            run.total_actions = total and total.after_finish(event)
 
 
 def _add_usage(run: RunSummary, event: events.Spending) -> None:

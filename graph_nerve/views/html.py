@@ -62,6 +62,7 @@ def run_html(
     waiting = [quote(f'call="{approval.key}"  {approval.command}') for approval in run.approvals]
     facts = [
         ("result", as_text(run.result) if run.status == "complete" else ""),
+        ("actions", run.actions_text if run.status != "running" else ""),
         ("gate", str(run.gate or "")),
         ("reason", AWAITING_ANSWER if is_asking else explain_in_python(run)),
         ("question", run.question),

@@ -10,6 +10,7 @@ from datetime import date
 from itertools import chain
 from typing import Any
 
+from graph_nerve.core.action_counts import ActionCounts
 from graph_nerve.core.run import RunSummary
 from graph_nerve.core.text import as_text
 
@@ -41,6 +42,7 @@ class Results:
         groups: list[tuple[str, tuple[str, ...]]] = [
             ("run_", run_columns),
             ("output_", tuple(self._fields)),
+            ("run_", ("actions_ran", "actions_failed", "actions_unknown")),
         ]
         if score:
             groups.append(("run_", ("check",)))
@@ -61,6 +63,7 @@ class Results:
                 *map(cells.get, self._columns),
                 *(run.status, result, reason, run.run_id or None),
                 *(_to_type(data.get(name), schema) for name, schema in self._fields.items()),
+                *_to_cells(run.actions),
             ]
             if self._score:
                 row.append(self._score(cells, run))
@@ -79,6 +82,10 @@ def format_csv(results: Results) -> Iterator[str]:
         line = io.StringIO()
         csv.writer(line, quoting=csv.QUOTE_ALL).writerow(map(_to_cell, row))
         yield line.getvalue()
+
+
+def _to_cells(counts: ActionCounts | None) -> list[int | None]:
+    return [counts.ran, counts.failed, counts.unknown] if counts else [None, None, None]
 
 
 def _to_type(value: object, schema: object) -> object:

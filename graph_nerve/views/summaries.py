@@ -47,6 +47,7 @@ def format_ending(run: RunSummary) -> Iterator[StyledLine]:
     headline = f"{run.status}: {reason}" if reason else run.status
     yield style, quote(headline)
     yield from format_gate(run.gate)
+    yield from format_actions(run)
     yield "dim", f"{format_usage(run.usage)}, {run.usage.seconds:.1f} s"
     if len(run.approvals) > 1:
         yield "", f"{len(run.approvals)} calls wait for approval; choose one with --call KEY:"
@@ -57,6 +58,12 @@ def format_ending(run: RunSummary) -> Iterator[StyledLine]:
     command = suggest_command(run)
     if command:
         yield "dim", f"to go on: {command}"
+
+
+def format_actions(run: RunSummary) -> Iterator[StyledLine]:
+    if run.actions and run.actions_text:
+        style = "yellow" if run.actions.failed or run.actions.unknown else ""
+        yield style, run.actions_text
 
 
 def format_generator(run: RunSummary) -> str:
@@ -74,6 +81,7 @@ def format_state(run: RunSummary) -> str:
         "status": f"{run.status} ({format_usage(run.usage)})",
         "reason": run.reason,
         "result": as_text(run.result) if run.status == "complete" else "",
+        "actions": run.actions_text,
         "gate": str(run.gate or ""),
         "goal": run.goal,
         "plan": changes.format_plan(run.plan),

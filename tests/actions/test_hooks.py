@@ -295,6 +295,7 @@ def test_the_chat_recipe_does_not_call_a_failed_gate_complete(space):
             space.play({"task_complete": result}, variables={"CHAT_URL": f"http://{address}/"})
     said = [json.loads(post)["text"].splitlines()[0] for post in posts]
     assert said == ["work failed its gate: bad", "work is complete: good"]
+    assert json.loads(posts[1])["text"].splitlines()[1] == "no actions ran"
 
 
 def test_a_denied_call_is_shown_with_its_arguments(space):

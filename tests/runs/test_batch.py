@@ -40,6 +40,9 @@ def test_results_stand_beside_the_input_in_order_and_stay_text(space, batch, dat
         "result",
         "reason",
         "run_id",
+        "actions_ran",
+        "actions_failed",
+        "actions_unknown",
     ]
     assert [row["result"] for row in table] == ["'=1+1", "café", "café", "'@cmd", *words[4:]]
     assert len({row["run_id"] for row in table}) == 6

@@ -24,7 +24,7 @@ def delete_memory(args: Args, context: CallContext) -> Outcome:
     return Outcome(content=f"Deleted {args['key']}.", changes=[change])
 
 
-@builtin("key", key=_KEY, read_only=True)
+@builtin("key", key=_KEY, read_only=True, is_internal=True)
 def recall_memory(args: Args, context: CallContext) -> Outcome:
     """Read a saved fact."""
     return Outcome(content=_recall(args["key"], context))

@@ -39,6 +39,7 @@ def shorten_output(content: str, tokens: int, log: RunLog) -> str:
     search=text() | {"default": ""},
     offset={"type": "integer", "minimum": 0, "default": 0},
     read_only=True,
+    is_internal=True,
 )
 def read_output(args: Args, context: CallContext) -> Outcome:
     """Show an earlier output or message by its id, or search them all for a text."""

@@ -23,7 +23,11 @@ def read_skill(skills: Mapping[str, Skill]) -> Action:
         return replace(context, workspace=fence)
 
     @builtin(
-        "name", name=text() | {"enum": list(skills)}, file=text() | {"default": ""}, read_only=True
+        "name",
+        name=text() | {"enum": list(skills)},
+        file=text() | {"default": ""},
+        read_only=True,
+        is_internal=True,
     )
     def read_skill(args: Args, context: CallContext) -> Outcome:
         """Read a skill's instructions, or another of its files."""

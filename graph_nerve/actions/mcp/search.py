@@ -37,6 +37,7 @@ def add_find_tools(catalog: Catalog) -> Catalog:
         main="query",
         handler=lambda args, context: _find_tools(tools, args, context),
         read_only=True,
+        is_internal=True,
     )
     return catalog | {name: finder}
 

@@ -15,6 +15,7 @@ from graph_nerve.cli.terminal import TerminalView
 from graph_nerve.core import events
 from graph_nerve.core.run import RunSummary, apply_event
 from graph_nerve.core.text import as_text, make_printable
+from graph_nerve.views.summaries import format_actions
 from graph_nerve.views.text import format_gate
 
 _PREVIEWED_CHARACTERS = 8000
@@ -101,8 +102,10 @@ class ChatView(TerminalView):
                 if answer.strip() != self._answer:
                     self.show_markdown(answer)
                 self.write(format_gate(event.gate))
+                self.write(format_actions(self.run))
             case events.RunFinished(scope=[]):
                 self.write([("bold red", f"{event.status}: {event.reason}")])
+                self.write(format_actions(self.run))
             case _:
                 super().show(event)
 

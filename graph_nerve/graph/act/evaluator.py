@@ -32,6 +32,7 @@ def evaluator_action(agent: Agent, call: Call, latest: Outcome) -> Action:
         args_schema=object_schema(),
         handler=lambda args, context: _evaluate(agent, call, latest, context),
         idempotent=True,
+        is_internal=True,
     )
 
 

@@ -96,6 +96,7 @@ def perform(agent: Agent, action: Action, context: CallContext) -> Outcome:
         key=call["key"],
         name=call["name"],
         args=call["args"],
+        is_counted=action.is_counted and "question" not in call,  # It counted before it asked.
     )
     deltas = DeltaStream(run, key=call["key"], **agent.scope.place(context.step))
     context = replace(context, call=call, on_output=deltas if run.on_delta else None)

@@ -95,7 +95,7 @@ class StageRun:
 
     def start(self, **fields: Any) -> None:
         fields = {"key": self.key, "name": self.name, "args": {}, **fields}
-        self.agent.scope.emit(ActionStarted, self.step, **fields)
+        self.agent.scope.emit(ActionStarted, self.step, is_counted=False, **fields)
 
     def finish(self, status: Status, result: Any, usage: Usage, made: Mapping[str, str]) -> Ending:
         """Records the ending. `made` has the variables that were set."""

@@ -13,9 +13,13 @@ from functools import cached_property
 from itertools import filterfalse, takewhile
 from pathlib import PurePath
 
+from pydantic import computed_field
+
+from graph_nerve.core.action_counts import ActionCounts, add_counts, describe_actions
 from graph_nerve.core.changes import Status
 from graph_nerve.core.run import UNDER_WAY, RunSummary
 from graph_nerve.core.secrets import Mask
+from graph_nerve.core.usage import Usage
 from graph_nerve.runs.batch.recipe import Recipe
 from graph_nerve.runs.batch.row import Row
 from graph_nerve.runs.known_answers import KnownAnswers
@@ -34,7 +38,10 @@ _BY_URGENCY: tuple[Status, ...] = (
 
 
 class BatchSummary(RunSummary, defer_build=True):
-    """The state of a batch, in the form of a run's. Its `usage` is that of all its rounds."""
+    """The state of a batch, in the form of a run's.
+
+    Its `usage` and `total_actions` are of all its rounds, and its `actions` of each row's last run.
+    """
 
     source: str = ""
     output: str | None = None
@@ -42,6 +49,12 @@ class BatchSummary(RunSummary, defer_build=True):
     rows: int = 0
     counts: dict[str, int] = {}
     """The number of rows, by status."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def actions_text(self) -> str | None:
+        spans = "in the rows' latest runs", "since the batch began"
+        return describe_actions(self.actions, self.total_actions, *spans)
 
     def has_rows_beside(self, statuses: Collection[str]) -> bool:
         """Whether a filter by status, if there is one, leaves out a row that has run."""
@@ -148,8 +161,11 @@ class Batch:
         counts: Counter[str] = Counter()
         states: set[str] = set()
         gate = None
+        actions: ActionCounts | None = ActionCounts()
         for row in self.rows():
             counts[row.status] += 1
+            if row.begun:
+                actions = add_counts(actions, row.begun.actions)
             if row.begun and row.begun.failed_gate:
                 gate = row.begun.gate
             if row.begun or not row.can_run:
@@ -162,7 +178,11 @@ class Batch:
             states.add("running")
         status: Status = next((name for name in _BY_URGENCY if name in states), "complete")
         file_name = PurePath(self.recipe.source).name
-        usage = self.stored.usage()
+        usage = Usage()
+        total_actions: ActionCounts | None = ActionCounts()
+        for run in self.stored.all_runs():
+            usage += run.usage
+            total_actions = add_counts(total_actions, run.total_actions)
         return BatchSummary(
             run_id=self.id,
             tasklet=self.tasklet.name,
@@ -172,6 +192,8 @@ class Batch:
             reason=None if status == "complete" else format_counts(counts),
             steps=usage.steps,
             usage=usage,
+            actions=actions,
+            total_actions=total_actions,
             goal=f"{counts['complete']}/{counts.total()} rows of {file_name}",
             gate=gate,
             source=self.recipe.source,
