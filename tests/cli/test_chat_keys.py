@@ -91,7 +91,10 @@ def test_the_users_own_commands_go_with_the_next_message(space, server, terminal
     assert server.requests == []
     chat.type("Why?")
     chat.type("And?")
-    assert chat.wait("Fine.").count("> Why?\nFirst.\n\nSecond.\n\nThird.\n\n> And?") == 1
+    assert (
+        chat.wait("Fine.").count("> Why?\nFirst.\n\nSecond.\n\nThird.\nno actions ran\n\n> And?")
+        == 1
+    )
     told = server.requests[0].last
     assert "a[secret PIN]\n[exit code 3]\n$ cat page.html\n" in told and "slow" not in told
     assert server.requests[1].last == "And?"
