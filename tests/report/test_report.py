@@ -43,7 +43,7 @@ def test_the_result_comes_first_and_each_step_says_what_it_changed(space):
         {"task_complete": "the answer"},
     )
     outcome, steps = words(report(space, played.run.run_id)).split("Timeline")
-    assert "Result the answer steps 8 invalid replies 1" in outcome
+    assert "Result the answer no actions ran steps 8 invalid replies 1" in outcome
     assert "Goal Do more. Plan · 1 of 1 done ✓ look Memory k new" in outcome
     assert re.findall(
         r"(?:plan|memory|goal) (?:added|done|removed|changed) .*?(?= Output)", steps

@@ -1,5 +1,6 @@
 """Wherever a result is shown, it says how many actions ran and how many failed."""
 
+import html
 import json
 
 import pytest
@@ -20,6 +21,7 @@ from tests.support import (
     note_calls,
     notes,
     play_stages,
+    report,
     sql,
     status,
     until,
@@ -155,6 +157,7 @@ def test_json_show_a_notification_and_a_notebook_agree(space):
     for told in (printed, shown, json.loads(space.read("told.json"))):
         assert {name: told[name] for name in wanted} == wanted
     assert f"actions:   {text}\n" in space.cli("show", run.run_id).out
+    assert text in report(space, run.run_id)
 
 
 def test_a_fork_counts_the_steps_that_it_keeps(space):
@@ -189,6 +192,7 @@ def test_a_batch_has_each_rows_counts_and_names_the_rows_that_did_nothing(space,
     said = "1 action ran in the rows' latest runs, 1 failed (3 since the batch began, 2 failed)"
     [batch] = space.cli("runs", "--json").json
     assert said in redone.err and said in space.cli("show", batch["run_id"]).out
+    assert said in html.unescape(report(space, batch["run_id"]))
 
 
 OLD_STORES = ["runs-001", "runs-002", "talk-004", "branches-005", "changes-006", "batch-009"]
