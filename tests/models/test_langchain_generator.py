@@ -99,7 +99,7 @@ def test_a_command_gets_a_key_only_through_env(space, bedrock):
 def test_python_files_servers_and_evaluators_inherit_no_key(space, bedrock):
     source = """
         import os, sys
-        open(f"{len(sys.argv) > 1 and sys.argv[-1]}.seen", "w").write(" ".join(os.environ))
+        open(f"{os.path.basename(sys.argv[-1])}.seen", "w").write(" ".join(os.environ))
         def look(): "Look."
         if sys.argv[-1] == "mcp":
             from mcp.server import MCPServer
