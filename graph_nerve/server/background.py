@@ -1,6 +1,7 @@
 """Executing the runs that a server has accepted, with no request waiting for them."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
@@ -14,6 +15,7 @@ from graph_nerve.runs.options import Options
 from graph_nerve.server.service import Service
 from graph_nerve.server.worker.attempt import carry_on_queued
 from graph_nerve.store.database import DamagedRun, RunIsHeld
+from graph_nerve.store.early_answers import find_paused_with_answers, read_answers
 from graph_nerve.store.listing import Selection
 from graph_nerve.store.runs import open_store
 from graph_nerve.store.stored_run import StoredRun
@@ -24,8 +26,11 @@ _SWEEP_SECONDS = 5
 class Background:
     """A worker inside the server. A run's lock decides who executes it, so a spare try is safe."""
 
-    def __init__(self, service: Service, own: Selection) -> None:
-        self._service, self._own = service, own
+    def __init__(
+        self, service: Service, own: Selection, pass_on_answer: Callable[[str], None]
+    ) -> None:
+        """`pass_on_answer` gets the id of a stopped run that may have been answered early."""
+        self._service, self._own, self._pass_on_answer = service, own, pass_on_answer
         self._loop = asyncio.get_running_loop()
         self._tasks: dict[asyncio.Task[None], str] = {}
         self._retried: set[tuple[str, int, str]] = set()
@@ -43,14 +48,22 @@ class Background:
         task.add_done_callback(lambda task: place.close())
 
     async def sweep(self) -> None:
-        """Keeps taking up the runs and the hooks that this server, or a copy of it, has left."""
+        """Keeps taking up the runs, hooks and answers that this server or a copy of it has left."""
         while not self._service.is_stopping:
             try:
                 for run_id in await asyncio.to_thread(self._find_left, {*self._tasks.values()}):
                     self.take(run_id)
+                await asyncio.to_thread(self._pass_on_answers)
             except GraphNerveError as error:
                 self._service.log(f"can't look for unfinished runs: {error}")
             await asyncio.sleep(_SWEEP_SECONDS)
+
+    def _pass_on_answers(self) -> None:
+        with open_store(self._service.options.store) as store:
+            paused = find_paused_with_answers(store.database)
+        for run_id in paused:
+            with suppress(DamagedRun, UsageError):  # The latter has just been removed.
+                self._pass_on_answer(run_id)
 
     def _find_left(self, taken: set[str]) -> list[str]:
         left = []
@@ -120,9 +133,12 @@ class Background:
             if self._own.includes(stored):  # `ui` also takes up runs with other settings.
                 options = replace(options, models=shared.models)
             run = carry_on_queued(stored, config, options)
+            has_answers = bool(read_answers(stored))
         if not config.origin:  # It may be a batch's row that was answered on the page.
             update_results_of(run_id)
         self._service.log_ending(run)
+        if has_answers:
+            self._pass_on_answer(run_id)
 
 
 def _is_ours_to_finish(stored: StoredRun) -> bool:

@@ -19,6 +19,7 @@ from graph_nerve.runs.batch.results_file import update_results
 from graph_nerve.runs.batch.row import Row
 from graph_nerve.runs.options import Options
 from graph_nerve.server.callers import Caller
+from graph_nerve.server.messages import MissingKey
 from graph_nerve.server.served import ServedTasklet, TaskRequest
 from graph_nerve.server.service import Busy
 from graph_nerve.server.submissions import Submissions
@@ -114,10 +115,15 @@ class Feeder:
                         row, batch.recipe.used_up = None, reason
                         batch.save()
             if row and len(under_way) < ROWS_AT_ONCE:
-                with suppress(Busy):
+                try:
                     under_way += self._queue_row(batch, row, served, owner)
                     row = next(rows, None)
                     continue
+                except Busy:
+                    pass
+                except MissingKey as error:  # The rows are good, and wait to be asked for again.
+                    row, batch.recipe.used_up = None, str(error)
+                    batch.save()
             time.sleep(POLL_SECONDS)
         stored.set_due(False)
 
@@ -133,6 +139,8 @@ class Feeder:
             attach = [(Path(name).name, Path(name).read_bytes()) for name in row.files]
             batch.stored.add_attempts([row.attempt(batch.recipe.round)])
             self._runs.queue_run(run, served, task, attach)
+        except MissingKey:
+            raise
         except (UsageError, OSError) as error:
             row.problem = getattr(error, "strerror", None) or str(error)
             batch.stored.save_rows([row.to_record()])

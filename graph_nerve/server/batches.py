@@ -12,7 +12,7 @@ from graph_nerve.runs.batch.batch import Batch
 from graph_nerve.runs.batch.job import Job
 from graph_nerve.runs.batch.plan import Plan
 from graph_nerve.runs.batch.redo import Redo, begin_round
-from graph_nerve.runs.execution.reopening import Stale
+from graph_nerve.runs.execution.reopening import Stale, require_keys
 from graph_nerve.runs.options import Options
 from graph_nerve.server.batch_feeder import Feeder
 from graph_nerve.server.callers import Caller
@@ -76,6 +76,8 @@ class Batches:
         source = UploadedSource(path, inputs=schemas, typed=task.inputs)
         options = replace(self._service.options, models=None, store=None)
         with closing(Plan(served.tasklet, source, task.prompt, options)) as plan:
+            if not self._service.queue:  # Workers have keys of their own.
+                require_keys(plan.job.recipe.read_config())
             plan.id = batch_id
             with plan.save(store) as batch:
                 notes = batch.mask(plan.warnings)
@@ -95,6 +97,8 @@ class Batches:
                 self._feeder.find_served(batch)
             else:  # It raises for a missing secret or a changed file, before a round begins.
                 Job.restore(recipe, Options(variables=self._service.options.variables))
+                if not recipe.queue:
+                    require_keys(recipe.read_config())
             recipe.only_redo, recipe.used_up = False, None
             if redo:
                 recipe.redo = None  # Each press is a round of its own.

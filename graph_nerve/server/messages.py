@@ -95,6 +95,10 @@ class Forbidden(UsageError):
     """The caller may not do this."""
 
 
+class MissingKey(UsageError):
+    """The server lacks the key of a model that the run would use."""
+
+
 class KeyReused(UsageError):
     """An idempotency key has come again, with another request."""
 

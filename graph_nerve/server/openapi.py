@@ -76,7 +76,7 @@ def _describe_paths() -> Json:
         "/runs/{id}": {"get": _operation("read_run", run_id, run, [404])},
         "/runs/{id}/events": {"get": _operation("follow_run", [*run_id, last], stream, [400, 404])},
         "/runs/{id}/resume": {
-            "post": _operation("resume_run", run_id, accepted, [400, 403, 404, 409], "Resume")
+            "post": _operation("resume_run", run_id, accepted, [400, 403, 404, 409, 429], "Resume")
         },
         "/runs/{id}/continue": {
             "post": _operation(

@@ -4,23 +4,26 @@ Neither gives the caller more than a run of its own would have. Every method blo
 """
 
 import json
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from graph_nerve.context.config import Origin, RunConfig
 from graph_nerve.context.masking import mask_event
+from graph_nerve.context.run import DEFAULT_STEP_LIMIT
 from graph_nerve.core import events
 from graph_nerve.core.errors import UsageError
 from graph_nerve.core.run import FINAL, UNDER_WAY, RunSummary
 from graph_nerve.runs.execution.attach import save_attachments
 from graph_nerve.runs.execution.execution import first_event
-from graph_nerve.runs.execution.reopening import Reply, Stale, config_to_run_again, require_keys
+from graph_nerve.runs.execution.reopening import Reply, Stale, config_to_run_again
 from graph_nerve.runs.options import check_prompt
 from graph_nerve.runs.start import new_run_id
 from graph_nerve.server.callers import Caller
 from graph_nerve.server.messages import LIMITS, Accepted, Continue, Forbidden
 from graph_nerve.server.served import PROMPT, ServedTasklet
 from graph_nerve.server.submissions import Submissions
+from graph_nerve.spec.limits import Limits
 from graph_nerve.spec.references import look_up
 from graph_nerve.spec.workflow import Workflow
 from graph_nerve.store.runs import Store
@@ -37,15 +40,18 @@ class StoppedRuns:
     def go_on(self, caller: Caller, run_id: str, body: Continue) -> Accepted:
         """Queues a stopped run again, with any follow-up message and any new limits."""
         check_prompt(body.prompt)
+        if body.prompt is not None and not body.prompt.strip():
+            raise UsageError("the follow-up message is empty: write one")
         limits = body.model_dump(include=set(LIMITS), exclude_none=True)
 
         def authorise(stored: StoredRun, config: RunConfig) -> RunConfig:
-            self._service.check_room()
             refusal = self._forbid(caller, stored, config, has_message=body.prompt is not None)
             if refusal:
                 raise Forbidden(refusal)
             if limits and not caller.is_approver:
                 raise Forbidden("only an approver may change a run's limits")
+            if limits and body.prompt is None and stored.summary().status == "limit":
+                _require_higher_limit(config, limits)
             settings = config.settings
             if body.prompt is not None and not caller.is_approver:
                 # A limit that an approver has raised was for the earlier task.
@@ -136,7 +142,6 @@ class StoppedRuns:
             [_] = submit({stored.id: config}, (), queue, lambda note: None, lambda *_: files)
             return
         self._runs.require_runnable(config)
-        require_keys(config)
         mask = config.mask(self._service.options.variables)
         started = mask_event(first_event(config, config.generator or ""), mask)
         note = events.Notice(level="info", text=f"this repeats run {original.id}")
@@ -144,6 +149,26 @@ class StoppedRuns:
             save_attachments(files, stored)
             stored.create(config, [started, note, events.RunQueued(queue=self._site.name)])
         self._runs.background.take(stored.id)
+
+
+def limits_of(config: RunConfig) -> Limits:
+    """Returns the run's limits. A workflow's default for steps grows with its items, so it is 0."""
+    default_steps = 0 if isinstance(config.tasklet, Workflow) else DEFAULT_STEP_LIMIT
+    return config.tasklet.limits.override(config.settings, default_steps)
+
+
+def _require_higher_limit(config: RunConfig, given: Mapping[str, float]) -> None:
+    """Refuses limits with which the run would stop again at once. Zero means no limit."""
+    if isinstance(config.tasklet, Workflow):  # They also replace its stages' own, lower limits.
+        return
+    limits = limits_of(config)
+    now = dict(zip(LIMITS, (limits.steps, limits.tokens, limits.cost, limits.time), strict=True))
+    too_low = {name: now[name] for name, value in given.items() if 0 < value <= (now[name] or 0)}
+    if len(too_low) == len(given):
+        name, value = too_low.popitem()
+        raise UsageError(
+            f"that raises no limit: give more than {value:.15g} for {name}, or 0 for none"
+        )
 
 
 def _read_inputs(served: ServedTasklet, earlier: RunConfig) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import hashlib
 import json
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -21,25 +21,41 @@ from graph_nerve.core.secrets import Mask
 from graph_nerve.machine.threads import POLL_SECONDS
 from graph_nerve.runs.execution.attach import read_attachments, save_attachments
 from graph_nerve.runs.execution.execution import first_event
-from graph_nerve.runs.execution.reopening import Reply, config_to_resume, refuse_stale, reopen
+from graph_nerve.runs.execution.reopening import (
+    Reply,
+    Stale,
+    config_to_resume,
+    refuse_stale,
+    reopen,
+    require_keys,
+)
 from graph_nerve.runs.execution.waiting import find_waiting
 from graph_nerve.runs.options import Options, check_prompt, read_secrets, revise_config
 from graph_nerve.runs.queue.follow import cancel_all
 from graph_nerve.runs.start import new_run_id
+from graph_nerve.server.answers import (
+    check_early_answer,
+    has_lapsed,
+    may_yet_be_covered,
+    read_reply,
+    refuse_second_answer,
+    reply_of,
+)
 from graph_nerve.server.background import Background
 from graph_nerve.server.callers import Caller
 from graph_nerve.server.messages import (
     Accepted,
-    Forbidden,
     KeyReused,
+    MissingKey,
     Resume,
     Start,
     UnknownRun,
 )
 from graph_nerve.server.served import PROMPT, ServedTasklet, TaskRequest
-from graph_nerve.server.service import Service
+from graph_nerve.server.service import Busy, Service
 from graph_nerve.server.site import Site
 from graph_nerve.store.database import RunIsHeld
+from graph_nerve.store.early_answers import EarlyAnswer, drop_answer, keep_answer, read_answers
 from graph_nerve.store.listing import Listed, Selection
 from graph_nerve.store.runs import Store, open_store
 from graph_nerve.store.stored_run import StoredRun
@@ -47,6 +63,7 @@ from graph_nerve.store.tokens import digest_of
 
 Uploaded = Sequence[tuple[str, bytes]]
 """Files, each a name with its content."""
+Authorise = Callable[[StoredRun, RunConfig], RunConfig]
 _HOOK_SECONDS = 30
 _TURN_SECONDS = 5
 
@@ -57,7 +74,8 @@ class Submissions:
     def __init__(self, service: Service, site: Site) -> None:
         self.service, self.site = service, site
         self._names = [served.tasklet.name for served in service.tasklets.values()]
-        self.background = Background(service, Selection(site.name, tasklets=self._names))
+        own = Selection(site.name, tasklets=self._names)
+        self.background = Background(service, own, self.pass_on_answer)
 
     def _visible_to(self, caller: Caller) -> Selection:
         if self.site.shows_all:
@@ -153,6 +171,10 @@ class Submissions:
 
                 [_] = submit({stored.id: config}, attach, self.service.queue, lambda note: None)
                 return
+            try:
+                require_keys(config)
+            except UsageError as error:
+                raise MissingKey(str(error)) from None
             files = read_attachments(attach, self._mask(config))
             config = config.model_copy(update={"attachments": list(files)})
             started = mask_event(first_event(config, config.generator or ""), self._mask(config))
@@ -169,30 +191,121 @@ class Submissions:
     ) -> Accepted:
         """Stores an answer. The page passes the digest of the command that it has shown."""
         check_prompt(body.prompt)
-        with self.open_run(caller, run_id):  # Another's run is unknown, whatever is sent to it.
-            reply = _read_reply(caller, body, command_digest)
-        return self.reopen(caller, run_id, reply)
+        deadline = time.monotonic() + _TURN_SECONDS
+        with self.open_run(caller, run_id) as stored:
+            reply = read_reply(caller, body, command_digest)
+            while True:
+                refuse_second_answer(stored, reply)
+                try:
+                    if not self._keep_if_busy(caller, stored, reply):
+                        self._reopen_in_turn(caller, stored, reply, _unchanged)
+                    return Accepted(run_id=run_id, page=stored.config().page_of(run_id))
+                except RunIsHeld:  # Another answer is being stored or applied, so look again.
+                    if time.monotonic() > deadline:
+                        raise
+                    time.sleep(POLL_SECONDS)
 
-    def reopen(
-        self,
-        caller: Caller,
-        run_id: str,
-        reply: Reply,
-        authorise: Callable[[StoredRun, RunConfig], RunConfig] = lambda stored, config: config,
-    ) -> Accepted:
+    def _keep_if_busy(self, caller: Caller, stored: StoredRun, reply: Reply) -> bool:
+        """A run that is doing one of its parallel calls gets the answer when it pauses again."""
+        last_event, run = stored.last_event_number(), stored.summary()
+        if run.status not in UNDER_WAY:
+            return False
+        waiting = {call.asked.key: call.asked for call in find_waiting(stored, run)}
+        if reply.call not in waiting:
+            refuse_stale(stored, run, reply)
+        asked, config = waiting[reply.call or ""], stored.config()
+        check_early_answer(asked, reply)
+        if reply.approve is False and may_yet_be_covered(stored):
+            raise RunIsHeld(stored.id)
+        self.require_runnable(config)
+        mask = self._mask(config)
+        shown = digest_of(asked.command) if isinstance(asked, events.ApprovalRequested) else None
+        early = EarlyAnswer(
+            call=asked.key,
+            by=caller.name,
+            server=self.site.name,
+            after_event=last_event,
+            approve=reply.approve,
+            text=mask(reply.text),
+            reason=mask(reply.reason),
+            command_digest=shown,
+            always=reply.always,
+            first_words=list(reply.first_words),
+        )
+        earlier = read_answers(stored).get(asked.key)
+        if earlier and has_lapsed(stored, earlier):
+            drop_answer(stored, earlier)
+        if not keep_answer(stored, early):
+            raise Stale("someone has answered that call already")
+        self.pass_on_answer(stored.id)  # The run may have paused meanwhile.
+        return True
+
+    def pass_on_answer(self, run_id: str) -> None:
+        """Gives a stopped run its next early answer. The sweep tries again if it can't now."""
+        with suppress(RunIsHeld, Busy), open_store(self.service.options.store) as store:
+            stored = StoredRun(store.database, run_id)
+            if not self._list_due_answers(stored):
+                return
+            with self.service.admission(run_id):
+                with stored.database.hold(run_id):
+                    config = self._use_early_answer(stored)
+                if config and not config.queue:
+                    self.background.take(run_id)
+
+    def _list_due_answers(self, stored: StoredRun) -> list[EarlyAnswer]:
+        ours = [early for early in read_answers(stored).values() if early.server == self.site.name]
+        # Denials go first, since an approval for the rest of the run may cover their calls.
+        ours.sort(key=lambda early: early.approve is not False)
+        return ours if ours and stored.final_summary() else []
+
+    def _use_early_answer(self, stored: StoredRun) -> RunConfig | None:
+        """Reopens the held run with the first answer that still holds, and notes any other."""
+        for early in self._list_due_answers(stored):
+            reply = reply_of(early)
+            try:
+                if has_lapsed(stored, early):
+                    raise Stale("the run has stopped since")
+                config = self._configure_again(stored, reply)
+                self._reopen(stored, config, reply, early.by)
+            except UsageError as error:
+                text = f"the answer of {early.by} to call {early.call} was not used: {error}"
+                stored.add(events.Notice(text=text, run_id=stored.id))
+                drop_answer(stored, early)
+            else:
+                drop_answer(stored, early)
+                return config
+        return None
+
+    def reopen(self, caller: Caller, run_id: str, reply: Reply, authorise: Authorise) -> Accepted:
         """Queues a run with a reply. `authorise` may refuse or revise it, while it is held."""
         with self.open_run(caller, run_id) as stored:
-            _wait_for_turn(stored, reply)
-            _wait_for_hooks(stored)
-            with stored.database.hold(run_id):
+            if (run := stored.summary()).status in UNDER_WAY:
+                refuse_stale(stored, run, reply)
+            self._reopen_in_turn(caller, stored, reply, authorise)
+            return Accepted(run_id=run_id, page=stored.config().page_of(run_id))
+
+    def _reopen_in_turn(
+        self, caller: Caller, stored: StoredRun, reply: Reply, authorise: Authorise
+    ) -> None:
+        """Raises `Busy` if too many runs wait, once the reply has passed every other check."""
+        _wait_for_hooks(stored)
+        with ExitStack() as place:
+            admit = partial(place.enter_context, self.service.admission(stored.id))
+            with stored.database.hold(stored.id):
                 config = authorise(stored, self._configure_again(stored, reply))
-                queued = events.RunQueued(run_id=run_id, queue=config.queue or self.site.name)
-                options = Options(approver=caller.name)
-                reply = replace(reply, on_accepted=partial(self.require_runnable, config))
-                reopen(stored, config, reply, options, self._mask(config), queued)
-        if not config.queue:
-            self.background.take(run_id)
-        return Accepted(run_id=run_id, page=config.page_of(run_id))
+                self._reopen(stored, config, replace(reply, on_accepted=admit), caller.name)
+            if not config.queue:
+                self.background.take(stored.id)
+
+    def _reopen(self, stored: StoredRun, config: RunConfig, reply: Reply, by: str) -> None:
+        def accept() -> None:
+            self.require_runnable(config)
+            if reply.on_accepted:
+                reply.on_accepted()
+
+        queued = events.RunQueued(run_id=stored.id, queue=config.queue or self.site.name)
+        checked = replace(reply, on_accepted=accept)
+        reopen(stored, config, checked, Options(approver=by), self._mask(config), queued)
 
     def _configure_again(self, stored: StoredRun, reply: Reply) -> RunConfig:
         config = config_to_resume(stored.config(), stored, self.service.options, reply.text)
@@ -203,8 +316,9 @@ class Submissions:
         return config.model_copy(update={"origin": origin})
 
     def require_runnable(self, config: RunConfig) -> None:
-        """Raises if this server lacks a model, a tool or a secret, before the answer is used up."""
+        """Raises if this server lacks a key, a model, a tool or a secret that the run needs."""
         if not config.queue:
+            require_keys(config)
             revise_config(config, Options())
             read_secrets(config, self.service.options)
             config.with_written_secrets(self.service.options.variables)
@@ -222,42 +336,8 @@ class Submissions:
         return config.mask(self.service.options.variables)
 
 
-def _read_reply(caller: Caller, body: Resume, command_digest: str | None) -> Reply:
-    if (body.always or body.first_words) and not body.approve:
-        raise UsageError("'always' and 'first_words' widen an approval: send 'approve': true")
-    if body.approve is None:
-        if body.prompt is None:
-            raise UsageError("send 'approve' and 'call', or the answer to a question as 'prompt'")
-        return Reply(text=body.prompt, call=body.call, only_answers=True)
-    if not caller.is_approver:
-        raise Forbidden("only an approver may approve or deny: `token add NAME --approver`")
-    if body.call is None:
-        raise UsageError("'approve' needs 'call': the 'key' of one of the run's 'approvals'")
-    if body.approve and body.prompt:
-        raise UsageError("only a denial takes a reason: deny the call, or leave the reason out")
-    if body.command is not None:
-        command_digest = digest_of(body.command)
-    return Reply(
-        approve=body.approve,
-        call=body.call,
-        reason=body.prompt or "",
-        command_digest=command_digest,
-        always=body.always,
-        first_words=body.first_words,
-        only_answers=True,
-    )
-
-
-def _wait_for_turn(stored: StoredRun, reply: Reply) -> None:
-    """A run that is doing one of its parallel calls takes the next answer when it pauses again."""
-    deadline = time.monotonic() + _TURN_SECONDS
-    while (run := stored.summary()).status in UNDER_WAY:
-        if all(call.asked.key != reply.call for call in find_waiting(stored, run)):
-            refuse_stale(stored, run, reply)
-            return
-        if time.monotonic() > deadline:
-            raise RunIsHeld(stored.id)
-        time.sleep(POLL_SECONDS)
+def _unchanged(stored: StoredRun, config: RunConfig) -> RunConfig:
+    return config
 
 
 def _wait_for_hooks(stored: StoredRun) -> None:
