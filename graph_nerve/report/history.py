@@ -134,12 +134,16 @@ def list_moments(
 
 def _own_moments(history: Sequence[events.Event]) -> Iterator[Moment]:
     latest = 0.0
+    after_a_crash = {id(event) for event in _find_takeovers(history)}
     for event in history:
+        if id(event) in after_a_crash:
+            yield Moment(latest, "Its process was stopped or killed")
         match event:
             case events.RunStarted(scope=[]):
                 yield Moment(event.time, "Started")
             case events.RunFinished(scope=[]):
-                yield Moment(event.time, event.status.capitalize())
+                text = "Reached a limit" if event.status == "limit" else event.status.capitalize()
+                yield Moment(event.time, text)
             case events.RunResumed(forked_from=str(original)):
                 yield Moment(event.time, "Forked from", original)
             case events.RunResumed() | events.RunQueued():
@@ -150,6 +154,26 @@ def _own_moments(history: Sequence[events.Event]) -> Iterator[Moment]:
                 yield Moment(event.time, "State edited")
         if not isinstance(event, BETWEEN_WORK):
             latest = max(latest, event.time)
+
+
+def _find_takeovers(history: Sequence[events.Event]) -> list[events.Event]:
+    """Returns the events that took the run up after a process had left it with no ending."""
+    takeovers: list[events.Event] = []
+    has_process = False
+    for event in history:
+        match event:
+            case events.RunResumed(forked_from=str()):
+                takeovers.clear()  # A fork has no copies of its original's endings.
+                has_process = True
+            case events.RunResumed() | events.RunQueued():
+                if has_process:
+                    takeovers.append(event)
+                has_process = isinstance(event, events.RunResumed)
+            case events.ModelAsked() | events.ActionStarted():
+                has_process = True
+            case events.RunFinished(scope=[]):
+                has_process = False
+    return takeovers
 
 
 def _forkings(run_id: str, relatives: Relatives) -> Iterator[Moment]:

@@ -32,8 +32,13 @@ from graph_nerve.views.text import format_cost, format_count
 _TEMPLATES = Path(__file__).parent / "templates"
 
 
-def render(stored: StoredRun, frame: Template | None = None, **more: Any) -> str:
-    """Returns the report, or else a `frame` that extends it as `base` and may read `more`."""
+def render(
+    stored: StoredRun, frame: Template | None = None, link_suffix: str | None = ".html", **more: Any
+) -> str:
+    """Returns the report, or else a `frame` that extends it as `base` and may read `more`.
+
+    A link to another run is its id with `link_suffix`. With None, other runs are only named.
+    """
     run = stored.summary()
     history = list(stored.events())
     config = stored.config()
@@ -76,7 +81,7 @@ def render(stored: StoredRun, frame: Template | None = None, **more: Any) -> str
         axis=Axis(whole, track.work),
         files=describe_files([place.calls[-1] for place in calls], undos),
         moments=list_moments(stored.id, history, relatives, undos),
-        is_file=frame is None,
+        link_suffix=link_suffix,
         known_cost=sum(usage.cost or 0 for usage in spending),
         unpriced=sorted({name for used in spending if used.cost is None for name in used.requests}),
         requests=list(_requests(history)),
@@ -155,7 +160,7 @@ def _clock(time: float, started: float) -> Markup:
     moment = datetime.fromtimestamp(time, UTC)
     is_same_day = moment.date() == datetime.fromtimestamp(started, UTC).date()
     text = moment.strftime("%H:%M:%S" if is_same_day else "%Y-%m-%d %H:%M:%S")
-    return Markup("<time>{}</time>").format(text)
+    return Markup('<time data-clock="{}">{}</time>').format(int(time), text)
 
 
 def _number(value: float) -> str:

@@ -7,13 +7,14 @@ from playwright.sync_api import expect, sync_playwright
 from tests.live.servers import program
 from tests.live.test_page import PHONE
 from tests.live.test_report import QUIET
-from tests.support import action, write
+from tests.support import BOTH, action, write
 from tests.support.served import Served, add_token
 
 pytestmark = pytest.mark.live
 PAY = 'until test -e go; do sleep 0.1; done; test ! -e "bad-$0" && printf "paid $0"'
 
 
+@BOTH
 def test_a_sheet_is_uploaded_watched_mended_and_downloaded(space):
     pay = action("pay", ["sh", "-c", PAY, "$WHO"], complete_task=True)
     replies = [{"pay": None}, {"task_impossible": "The bank said no."}]

@@ -2,13 +2,14 @@
 
 import random
 from contextlib import contextmanager
+from datetime import datetime, timedelta, timezone
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.live.servers import program
 from tests.live.test_report import QUIET
-from tests.support import DONE, action, notes, until, write
+from tests.support import BOTH, DONE, action, notes, until, write
 from tests.support.served import Served, add_token
 
 pytestmark = pytest.mark.live
@@ -58,6 +59,7 @@ def open_inbox(space):
     assert faults == []
 
 
+@BOTH
 def test_30_answers_land_on_the_cards_aimed_at_while_others_come_and_go(space):
     """https://github.com/EdanStarfire/claudecode_webui/issues/502"""
     chance = random.Random(35)
@@ -114,6 +116,14 @@ def test_a_refresh_keeps_the_text_the_caret_and_the_focus(space):
         inbox.refresh()
         page.keyboard.type("to")
         assert reason.input_value() == "not today"
+        expect(inbox.card("first").locator(".mark")).to_have_text("Approved by ann")
+        page.reload()
+        expect(reason).to_have_value("not today")
+        expect(inbox.card("third").get_by_label("Reason to deny")).to_have_value("")
+        page.get_by_role("button", name="Sign out").click()
+        page.wait_for_url("**/sign-in")
+        inbox.sign_in(page)
+        expect(reason).to_have_value("")
 
 
 def test_what_is_typed_outlasts_the_sign_in_and_a_silent_server(space):
@@ -142,6 +152,7 @@ def test_what_is_typed_outlasts_the_sign_in_and_a_silent_server(space):
         expect(page.locator("#offline")).to_be_visible()
 
 
+@BOTH
 def test_parallel_calls_stay_and_take_answers_while_the_first_runs(space):
     """https://github.com/arbiterForge/codeArbiter/issues/667"""
     slow = "sh -c 'echo $0 >> notes; while [ ! -e go ]; do sleep 0.1; done'"
@@ -161,9 +172,46 @@ def test_parallel_calls_stay_and_take_answers_while_the_first_runs(space):
         inbox.refresh()
         inbox.card("second").get_by_role("button", name="Approve", exact=True).click()
         inbox.card("third").get_by_role("button", name="Deny").click()
-        space.write("go", "")
         expect(inbox.page.locator(".mark")).to_have_text(["Approved", "Approved", "Denied"])
+        inbox.page.close()
+        space.write("go", "")
         inbox.api.reaches(run_id, "complete")
         assert "enough" in str(inbox.api.events(run_id))
         browser.close()
     assert notes(space) == ["first", "second"]
+
+
+def test_a_refused_form_keeps_its_text_and_its_files(space):
+    chat = write(space, "chat", replies=[DONE, DONE, DONE])
+    greet = write(space, "greet", replies=[DONE], inputs={"who": {}})
+    token = add_token(space, "ann", "--approver")
+    with Served(space, chat, greet) as served, sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program("chromium"), args=QUIET)
+        inbox = Inbox(served, token, browser.new_page(timezone_id="Asia/Tokyo", locale="en-GB"))
+        page, run_id = inbox.page, inbox.api.start("chat")
+        started = inbox.api.reaches(run_id, "complete")["started"]
+        inbox.sign_in(page)
+        page.goto(f"{served.url}/page/{run_id}")
+        local = datetime.fromtimestamp(started, timezone(timedelta(hours=9)))
+        expect(page.locator("header time")).to_contain_text(f"{local:%H:%M}")
+        expect(page.locator("#history time").first).to_have_text(f"{local:%H:%M:%S}")
+
+        message = page.get_by_label("Follow-up message")
+        message.fill("   ")
+        page.get_by_role("button", name="Send").click()
+        expect(page.get_by_role("alert")).to_contain_text("message is empty")
+        assert message.input_value() == "   "
+        message.fill("And then?")
+        page.get_by_role("button", name="Send").click()
+        expect(page.locator(".dialogue")).to_contain_text("And then?")
+        page.reload()
+        expect(message).to_have_value("")
+
+        page.goto(f"{served.url}/new/greet")
+        page.get_by_label("Files").set_input_files(space.write("letter.txt", "Dear Bo"))
+        page.get_by_role("button", name="Run each file").click()
+        expect(page.get_by_role("alert")).to_contain_text("it has no who")
+        page.get_by_label("who").fill("Bo")
+        page.get_by_role("button", name="Run each file").click()
+        expect(page.locator("#progress")).to_contain_text("1 complete")
+        browser.close()

@@ -24,7 +24,7 @@ from tests.support import (
 
 def words(page):
     body = page[page.index("<body>") : page.index("<script")]
-    return " ".join(html.unescape(re.sub("<time>.*?</time>|<[^>]*>", " ", body)).split())
+    return " ".join(html.unescape(re.sub("<time.*?</time>|<[^>]*>", " ", body)).split())
 
 
 def find_problems(page):

@@ -4,7 +4,8 @@ import re
 
 import httpx
 
-from tests.support import DONE, HOSTILE, action, listed, notes, until, write
+import graph_nerve
+from tests.support import BOTH, DONE, HOSTILE, action, listed, notes, until, write
 from tests.support.served import Served, add_token
 
 
@@ -128,3 +129,22 @@ def test_a_served_workflow_is_described_as_it_ran(space, tasklets):
     assert "Taken by server" in page and "by worker" not in page
     shown = space.cli("show", run_id).out
     assert "taken by server" in shown and f"{run_id}: flow on replay://" in shown
+
+
+@BOTH
+def test_the_inbox_counts_the_calls_that_have_no_card_yet(space):
+    say = action("say", "echo", "x", confirm=True, parallel=True)
+    task = write(space, "two", say, replies=[[{"say": "a"}, {"say": "b"}]])
+    for _ in range(103):
+        graph_nerve.run(task)
+    with Served(space, command="ui") as ui:
+        page = ui.browse(ui.own_token).get("/").text
+    assert page.count("<article") == 200
+    assert ">206 waiting<" in page and "(206) Waiting" in page and "And 6 more" in page
+
+
+def test_ui_links_a_fork_to_its_original(space):
+    space.cli("run", write(space, "done", replies=[DONE]), "--run-id", "first")
+    space.cli("fork", "first", "--step", 0, "--run-id", "second")
+    with Served(space, command="ui") as ui:
+        assert 'href="second"' in ui.browse(ui.own_token).get("/page/first").text

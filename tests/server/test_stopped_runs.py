@@ -31,11 +31,23 @@ def test_only_an_approver_raises_a_limit_and_it_is_not_inherited(space, tokens):
         path = f"/page/{run_id}/continue"
         form = hidden(own.get(f"/page/{run_id}")) | {"max_iterations": "9"}
         assert own.post(path, data=form).status_code == 403
+        assert "raises no limit" in go_on(ann, run_id, max_iterations=1).text
+        for number, cause in {"": "write a higher limit", "1": "give more than 1"}.items():
+            assert (
+                cause
+                in browser.post(
+                    path, data=hidden(browser.get(f"/page/{run_id}")) | {"max_iterations": number}
+                ).text
+            )
         form = hidden(browser.get(f"/page/{run_id}")) | {"max_iterations": "9", "max_cost": ""}
         assert browser.post(path, data=form).status_code == 200
         ci.reaches(run_id, "complete")
         assert go_on(ci, run_id).status_code == 409
         assert go_on(ci, run_id, prompt="More.", steps=1).status_code == 409
+        stale = hidden(own.get(f"/page/{run_id}")) | {"steps": "1", "prompt": "My long message."}
+        refused = own.post(path, data=stale)
+        assert refused.status_code == 409 and "My long message.</textarea>" in refused.text
+        assert "follow-up message is empty" in go_on(ci, run_id, prompt=" ").text
 
         assert go_on(ci, run_id, prompt="More.").status_code == 202
         ci.reaches(run_id, "limit")
@@ -142,4 +154,6 @@ def test_ui_goes_on_after_a_crash_with_the_runs_that_it_had_taken(space):
         sent = browser.post("/page/r/continue", data=hidden(browser.get("/page/r")))
         assert sent.status_code == 200, sent.text[-400:]
         until(lambda: listed(space)["r"] == "complete")
+        for run_id in ("r", "slow"):
+            assert browser.get(f"/page/{run_id}").text.count("was stopped or killed") == 1
     assert notes(space) == ["hung"]

@@ -2,6 +2,7 @@
 
 import html
 import re
+import time
 
 from graph_nerve.machine.home import data_folder
 from tests.server.test_page import hidden
@@ -48,6 +49,7 @@ def test_every_failure_of_an_uploaded_batch_is_found_by_its_owner_alone(space, d
         path = send(browser, "pay", [("May.csv", sheet)], each="row").url.path
         page = settled(browser, path)
         assert progress(page) == "4 complete, 1 impossible, 1 gate failed, 1 failed"
+        assert "1 row can't be run or redone" in page.text
         assert space.read("log").split() == ["+", "-"] * 6  # One at a time.
         bad = browser.get(path, params={"status": "unsuccessful"}).text
         assert re.findall(r">Row (\d+)", bad) == ["3", "7", "8"]
@@ -151,3 +153,55 @@ def test_a_form_is_read_as_a_person_means_it(space):
         assert listed(space) == {}
         send(browser, "form", **typed)
         assert "<007> 0.5 7" in html.unescape(browser.get("/").text)
+
+
+@BOTH
+def test_all_5_failures_among_200_rows_are_found(space, database):
+    failing = [0, 99, 100, 150, 199]
+    for number in failing:
+        space.write(f"bad-n{number}", "")
+    sheet = "who\n" + "".join(f"n{number}\n" for number in range(200))
+    with Served(space, write_pay(space), command="ui") as ui:
+        browser = ui.browse(ui.own_token)
+        path = send(browser, "pay", [("May.csv", sheet)], each="row").url.path
+        until(lambda: time.sleep(1) or "195 complete" in browser.get(path).text, 600)
+        page = settled(browser, path)
+        assert progress(page) == "195 complete, 5 impossible" and "Redo 5 failed rows" in page.text
+        bad = browser.get(path, params={"status": "unsuccessful"}).text
+        assert re.findall(r">Row (\d+)", bad) == [str(number + 2) for number in failing]
+        assert browser.get(f"{path}/results?as=.csv").text.count("impossible") == 5
+
+
+def test_nothing_is_started_without_the_key(space, monkeypatch):
+    monkeypatch.delenv("GROQ_API_KEY", raising=False)
+    task, token = write_pay(space), add_token(space, "ann")
+    with Served(space, task, "-G", "groq://m") as served:
+        browser = served.browse(token)
+        refusals = [
+            served.api(token).post("/runs", json={"tasklet": "pay", "inputs": {"who": "Bo"}}),
+            send(browser, "pay", **{"input-who": "Bo"}),
+            send(browser, "pay", [("May.csv", "who\nBo\n")], each="row"),
+        ]
+    for refusal in refusals:
+        assert refusal.status_code == 400 and "set GROQ_API_KEY" in refusal.text
+    assert (listed(space), [*data_folder("uploads").iterdir()]) == ({}, [])
+
+
+def test_a_batch_keeps_its_rows_while_its_server_lacks_the_key(space, monkeypatch):
+    monkeypatch.delenv("GROQ_API_KEY", raising=False)
+    task, token = write_pay(space), add_token(space, "ann")
+    space.write("bad-Bo", "")
+    with Served(space, task, "--name", "shop") as served:
+        browser = served.browse(token)
+        path = send(browser, "pay", [("May.csv", "who\nBo\n")], each="row").url.path
+        settled(browser, path)
+    (space.folder / "bad-Bo").unlink()
+    with Served(space, task, "--name", "shop", "-G", "groq://m") as served:
+        browser = served.browse(token)
+        browser.post(f"{path}/go-on", data=hidden(browser.get(path)) | {"redo": "failed"})
+        until(lambda: "set GROQ_API_KEY" in browser.get(path).text)
+        until(lambda: "1 remaining row" in browser.get(path).text)
+    with Served(space, task, "--name", "shop") as served:
+        browser = served.browse(token)
+        browser.post(f"{path}/go-on", data=hidden(browser.get(path)))
+        assert progress(settled(browser, path)) == "1 complete"

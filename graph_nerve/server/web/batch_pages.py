@@ -52,19 +52,22 @@ def describe_screen(batch: Batch, query: Mapping[str, str]) -> dict[str, Any]:
         later = urlencode({**chosen, "after": lines[_SHOWN - 1].row.number})
     entry, upload = describe_batch(batch), batch.stored.upload()
     notes = [*(upload.notes if upload else ()), batch.recipe.used_up]
-    failed, left = 0, 0
+    failed, left, bad = 0, 0, 0
     if entry.run.status != "running":
         for row in batch.rows_in_limit():
             if row.begun:
                 failed += has_ended_badly(row.begun)
             elif row.can_run:
                 left += 1
+            else:
+                bad += row.run.status == "failed"
     return {
         "entry": entry,
         "round": batch.recipe.round,
         "notes": [without_folder(note, batch.id) for note in notes if note],
         "failed": failed,
         "left": left,
+        "bad": bad,
         "lines": lines[:_SHOWN],
         "later": later,
         "chosen": chosen,

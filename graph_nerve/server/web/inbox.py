@@ -9,12 +9,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from graph_nerve.core.allow import split_plain_command, suggest_first_words
+from graph_nerve.core.errors import UsageError
 from graph_nerve.core.events import ApprovalRequested
 from graph_nerve.core.run import UNDER_WAY, RunSummary
 from graph_nerve.runs.execution.waiting import Asked, find_waiting
+from graph_nerve.server.answers import has_lapsed
 from graph_nerve.server.callers import Caller
-from graph_nerve.server.messages import UnknownRun
 from graph_nerve.server.submissions import Submissions
+from graph_nerve.store.early_answers import read_answers
+from graph_nerve.store.runs import open_store
 from graph_nerve.store.stored_run import StoredRun
 from graph_nerve.store.tokens import digest_of
 from graph_nerve.views.event_lines import format_cover
@@ -97,8 +100,16 @@ class Inbox(NamedTuple):
     """The cards on a screen."""
 
     cards: list[Card]
-    later_runs: list[str]
-    """The ids of the runs that wait too, and get their cards as older ones are answered."""
+    later_runs: list[RunSummary]
+    """The runs that wait too, and get their cards as older ones are answered."""
+
+    @property
+    def later_calls(self) -> int:
+        return sum(len(run.approvals) + bool(run.question) for run in self.later_runs)
+
+    @property
+    def total(self) -> int:
+        return len(self.cards) + self.later_calls
 
 
 def read_inbox(submissions: Submissions, caller: Caller) -> Inbox:
@@ -109,17 +120,20 @@ def read_inbox(submissions: Submissions, caller: Caller) -> Inbox:
     # A run that is doing one of its parallel calls still waits for the others.
     busy = [run for run in runs if run.status in UNDER_WAY and run.steps]
     cards = []
-    for run in [*paused[:_RUNS_SHOWN], *busy]:
-        with suppress(UnknownRun), submissions.open_run(caller, run.run_id) as stored:
-            cards += list_cards(stored, run)
+    with open_store(submissions.service.options.store) as store:
+        for run in [*paused[:_RUNS_SHOWN], *busy]:
+            with suppress(UsageError):  # It has just been removed.
+                cards += list_cards(StoredRun(store.database, run.run_id), run)
     cards.sort(key=lambda card: card.since)
-    return Inbox(cards, [run.run_id for run in paused[_RUNS_SHOWN:]])
+    return Inbox(cards, paused[_RUNS_SHOWN:])
 
 
 def list_cards(stored: StoredRun, run: RunSummary) -> list[Card]:
     calls = find_waiting(stored, run)
     if not calls:
         return []
+    answered = {key for key, early in read_answers(stored).items() if not has_lapsed(stored, early)}
+    calls = [call for call in calls if call.asked.key not in answered]
     config = stored.config()
     started_by = config.origin.by if config.origin else None
     folder = None if config.queue else config.working_folder

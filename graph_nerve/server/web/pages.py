@@ -10,17 +10,18 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from starlette.requests import Request
-from starlette.responses import RedirectResponse, Response
+from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.routing import Route
 
 from graph_nerve.core.allow import split_plain_command
 from graph_nerve.core.errors import GraphNerveError, UsageError
 from graph_nerve.runs.batch.redo import Redo
+from graph_nerve.server.answers import describe_fate
 from graph_nerve.server.batches import Batches
 from graph_nerve.server.callers import Callers
-from graph_nerve.server.messages import Continue, Forbidden, Resume, classify
+from graph_nerve.server.messages import LIMITS, Continue, Forbidden, Resume, classify
 from graph_nerve.server.runs_api import blocking_route
-from graph_nerve.server.stopped_runs import StoppedRuns
+from graph_nerve.server.stopped_runs import StoppedRuns, limits_of
 from graph_nerve.server.submissions import Submissions, Uploaded
 from graph_nerve.server.uploads import MAX_UPLOAD_BYTES
 from graph_nerve.server.web.batch_pages import describe_screen, download_results
@@ -76,6 +77,7 @@ class Pages:
             self._route("/sign-out", "POST", self._sign_out),
             self._route("/", "GET", self._show_home),
             self._route("/page/{name}", "GET", self._show_run),
+            self._route("/page/{name}/answer", "GET", self._show_fate),
             self._route("/page/{name}/answer", "POST", self._answer),
             self._route("/page/{name}/continue", "POST", self._continue),
             self._route("/page/{name}/again", "POST", self._run_again),
@@ -99,14 +101,21 @@ class Pages:
             if not session:
                 query = f"?{urlencode({'next': screen})}" if screen else ""
                 return _go_to(request, f"sign-in{query}")
+            form: Form = {}
             try:
-                visit = Visit(request, session, *read_form_and_files(request.headers, body))
+                form, files = read_form_and_files(request.headers, body)
+                visit = Visit(request, session, form, files)
                 if method == "POST" and not session.has_sent(visit.form.get("form_key", "")):
                     raise Forbidden("this form is old, or from another site: open the page again")
                 return handle(visit)
             except GraphNerveError as error:
                 back = screen if method == "POST" and _OWN_SCREEN.fullmatch(screen) else ""
-                context = {"root": _root_of(request), "session": session, "back": back}
+                context: dict[str, Any] = {
+                    "root": _root_of(request),
+                    "session": session,
+                    "back": back,
+                }
+                context["written"] = form.get("prompt") or form.get("text") or ""
                 refusal = self._screens.show("refusal", classify(error)[0], error=error, **context)
                 if isinstance(error, RunIsHeld):
                     refusal.headers["retry-after"] = "1"
@@ -155,11 +164,18 @@ class Pages:
                 "version": version,
                 "origin": config.origin,
                 "offers": self._stopped.list_offers(visit.session.caller, stored, run),
-                "limits": config.tasklet.limits.override(config.settings),
+                "limits": limits_of(config),
+                # A server may not have the other run at all.
+                "link_suffix": "" if self._runs.site.shows_all else None,
                 "key": secrets.token_hex(16),
             }
             inbox = Inbox(list_cards(stored, run), [])
             return self._screens.show_run(stored, inbox=inbox, **facts, **visit.context)
+
+    def _show_fate(self, visit: Visit) -> Response:
+        with self._runs.open_run(visit.session.caller, visit.name) as stored:
+            fate = describe_fate(stored, visit.request.query_params.get("call", ""))
+        return JSONResponse({"fate": fate}, headers={"cache-control": "no-store"})
 
     def _answer(self, visit: Visit) -> Response:
         form = visit.form
@@ -181,6 +197,8 @@ class Pages:
 
     def _continue(self, visit: Visit) -> Response:
         filled = {name: visit.form[name] for name in Continue.model_fields if visit.form.get(name)}
+        if "max_iterations" in visit.form and not filled.keys() & LIMITS:
+            raise UsageError("write a higher limit first, or 0 for none")
         body = Continue.parse(json.dumps(filled).encode())
         self._stopped.go_on(visit.session.caller, visit.name, body)
         return _go_to(visit.request, f"page/{quote(visit.name)}")

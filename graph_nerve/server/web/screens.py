@@ -26,7 +26,8 @@ class Screens:
         scripts.append(read_asset(_IDIOMORPH))
         lists, fields = read_asset(_TEMPLATES / "lists.css"), read_asset(_TEMPLATES / "fields.js")
         styles.append(lists)
-        scripts.append(fields)
+        drafts = read_asset(_TEMPLATES / "drafts.js")
+        scripts += [fields, drafts]
         self._environment = Environment(
             loader=FileSystemLoader(_TEMPLATES),
             autoescape=True,
@@ -40,6 +41,7 @@ class Screens:
             web_style=styles[1]["text"],
             lists_style=lists["text"],
             fields_script=fields["text"],
+            drafts_script=drafts["text"],
             live=scripts[1]["text"],
             idiomorph=scripts[2]["text"],
         )

@@ -2,8 +2,21 @@
 // Local times, and what makes a form behave as people expect. The page works without it.
 (() => {
   const format = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
+  const clock = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
+  const day = new Intl.DateTimeFormat(undefined, { dateStyle: "medium" });
+
+  // As in the report, a clock time has a date unless it falls on the day that the run started.
+  function showLocalClocks() {
+    const started = document.querySelector("header time[data-seconds]")?.dataset.seconds * 1000;
+    for (const time of document.querySelectorAll("time[data-clock]")) {
+      const moment = time.dataset.clock * 1000;
+      const date = day.format(moment) === day.format(started) ? "" : `${day.format(moment)} `;
+      time.textContent = date + clock.format(moment);
+    }
+  }
 
   function showLocalTimes() {
+    showLocalClocks();
     for (const time of document.querySelectorAll("time[data-seconds]")) {
       time.textContent = format.format(time.dataset.seconds * 1000);
     }

@@ -11,6 +11,8 @@
   const served = new Map();
   const cards = document.getElementById("cards");
   const sending = new Map(); // For each run, its latest answer that is on its way.
+  const signIn = document.querySelector("#signed-out a");
+  let isLeaving = false;
   let latest = 0; // Counts refreshes and answers, so that a page from before either is ignored.
 
   // What the reader has typed, chosen or unfolded is theirs, and not the server's.
@@ -43,6 +45,14 @@
 
   const stateOf = (card) => card.dataset.state ?? "open";
 
+  // Says who has answered a card, and how. If the server doesn't tell, the plain mark stays.
+  async function showFate(card) {
+    const response = await fetch(card.dataset.fate).catch(() => null);
+    if (!response?.ok || response.redirected) return;
+    const { fate } = await response.json();
+    if (stateOf(card) === "gone") mark(card, "gone", fate);
+  }
+
   function updateCards(fresh) {
     const unseen = new Map([...fresh.children].map((card) => [card.id, card]));
     const later = fresh.dataset.later.split(" ");
@@ -54,6 +64,7 @@
         if (["answered", "gone"].includes(stateOf(card))) mark(card, "open", "");
       } else if (stateOf(card) === "open" && !later.includes(card.dataset.run)) {
         mark(card, "gone", "No longer waits");
+        showFate(card);
       }
     }
     for (const card of unseen.values()) {
@@ -117,6 +128,11 @@
     return fetch(form.action, { method: "POST", body: fields, headers: { "x-in-place": "1" }, signal });
   }
 
+  async function readRefusal(response) {
+    const page = new DOMParser().parseFromString(await response.text(), "text/html");
+    return page.querySelector("[role=alert]")?.textContent ?? `${response.status} ${response.statusText}`;
+  }
+
   async function sendAnswer(card, form, fields) {
     let response = await post(form, fields);
     if (response.status === 403) { // The form's key may be from before a new sign-in.
@@ -133,9 +149,10 @@
       mark(card, "open", "Not sent: sign in again");
     } else if (response.ok) {
       mark(card, "answered", form.dataset.mark);
+      card.dataset.verdict = fields.get("approve") ?? "";
+      form.dispatchEvent(new Event("taken", { bubbles: true }));
     } else {
-      const page = new DOMParser().parseFromString(await response.text(), "text/html");
-      const cause = page.querySelector("[role=alert]")?.textContent ?? response.statusText;
+      const cause = await readRefusal(response);
       mark(card, response.status === 409 ? "gone" : "open", `Not used: ${cause}`);
     }
   }
@@ -152,26 +169,58 @@
     sending.set(run, sent);
   }
 
-  // Any other form leaves the screen, so first make sure that it will be taken.
-  let checked;
-  const leaving = new Set();
+  // It stands outside the parts that a refresh replaces, so it stays until the next try.
+  function showRefusal(form, text) {
+    const note = Object.assign(document.createElement("p"), { id: "refusal", textContent: text });
+    note.className = "note error prose";
+    note.setAttribute("role", "alert");
+    ((parts && form.closest(parts)) || form).before(note);
+    note.scrollIntoView({ block: "center" });
+  }
+
+  // Leaves the screen only if the form is taken, so a refusal loses no text and no chosen file.
+  // Returns whether it was.
+  async function sendForm(form, button) {
+    version = undefined;
+    if (!(await refresh({ keepsScreen: true }))) return false;
+    const fields = new FormData(form, button);
+    const body = form.enctype === "multipart/form-data" ? fields : new URLSearchParams(fields);
+    const response = await fetch(form.action, { method: "POST", body });
+    if (!response.ok) {
+      showRefusal(form, await readRefusal(response));
+      return false;
+    }
+    if (new URL(response.url).pathname === new URL(signIn.href).pathname) {
+      showBanner("signed-out");
+      return false;
+    }
+    form.dispatchEvent(new Event("taken", { bubbles: true }));
+    location.assign(response.url);
+    return true;
+  }
+
   document.addEventListener("submit", async (event) => {
     const { target: form, submitter } = event;
-    if (event.defaultPrevented || form.method !== "post" || form === checked) return;
-    if (form.closest("nav")) return;
+    if (event.defaultPrevented || form.method !== "post" || form.closest("nav")) return;
     event.preventDefault();
     const card = form.closest(".waits");
     if (card) return answer(card, form, submitter);
-    if (leaving.has(form)) return;
-    leaving.add(form); // So that a double click sends it once.
-    version = undefined;
-    const isReady = await refresh({ keepsScreen: true });
-    setTimeout(() => leaving.delete(form), isReady ? LOCK_MS : 0);
-    if (!isReady) return;
-    checked = form;
-    form.requestSubmit(submitter);
-    checked = undefined;
+    if (isLeaving) return; // So that a double click sends it once.
+    isLeaving = true;
+    document.body.classList.add("leaving");
+    document.getElementById("refusal")?.remove();
+    const isTaken = await sendForm(form, submitter).catch(() =>
+      showRefusal(form, "The server didn't reply, so this may not have arrived."),
+    );
+    if (!isTaken) stay();
   });
+
+  function stay() {
+    isLeaving = false;
+    document.body.classList.remove("leaving");
+  }
+
+  addEventListener("pageshow", stay); // The Back button may bring this very page back.
 
   document.getElementById("clear")?.addEventListener("click", () => {
     for (const card of [...cards.children]) {
