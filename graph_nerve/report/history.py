@@ -137,7 +137,7 @@ def _own_moments(history: Sequence[events.Event]) -> Iterator[Moment]:
     after_a_crash = {id(event) for event in _find_takeovers(history)}
     for event in history:
         if id(event) in after_a_crash:
-            yield Moment(latest, "Its process was stopped or killed")
+            yield Moment(latest, "The last event before its process was stopped or killed")
         match event:
             case events.RunStarted(scope=[]):
                 yield Moment(event.time, "Started")
