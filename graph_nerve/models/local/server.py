@@ -28,6 +28,8 @@ def serve() -> None:
     params.chat_template = options["template"]
     params.default_template_kwargs = {"enable_thinking": "false"}
     params.warmup = False
+    # Fitting the model to a GPU's memory takes a trial load, which a CPU can do without.
+    params.fit_params = any(device["name"] != "CPU" for device in xllamacpp.get_device_info())
     params.verbosity = 1
     for name, value in options["sampling"].items():
         setattr(params.sampling, name, value)

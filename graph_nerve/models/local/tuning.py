@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from graph_nerve.models.local.hardware import total_memory
-from graph_nerve.models.local.header import Header, is_recurrent
+from graph_nerve.models.local.header import Header
 
 MAX_SLOTS = 4
 CHECKPOINTS = 4
@@ -14,8 +14,8 @@ SPARE_CONVERSATIONS_MIB = 512
 ENVIRONMENT = {
     # A thread that waits for another spins this often before it sleeps. With OpenMP's default,
     # one other busy program makes writing ten times slower.
-    "GOMP_SPINCOUNT": "10000",
-    # Huge pages for the weights, where Linux gives them only on request.
+    "GOMP_SPINCOUNT": "1000",
+    # Where Linux gives huge pages only on request, they shorten the loading.
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
 }
 
@@ -34,7 +34,6 @@ def options_for(header: Header) -> dict[str, Any]:
         "template": _own_template(header),
         "checkpoints": CHECKPOINTS,
         "spare_mib": SPARE_CONVERSATIONS_MIB,
-        "drafts": not is_recurrent(header),
     }
 
 

@@ -47,7 +47,9 @@ class LocalRunner:
     def run(self, report: Callable[[RunSummary, Row], None]) -> None:
         """Does the unfinished rows. As each stops, `report` gets its earlier run, and the row."""
         batch = self._batch
-        models = ModelPool(Settings().update(**self._job.options.settings))
+        models = ModelPool(
+            Settings().update(**self._job.options.settings), batch.recipe.concurrency
+        )
         waiting, failures = self._find_unfinished(), 0
         running: dict[Future[Row], Row] = {}
         error: BaseException | None = None
