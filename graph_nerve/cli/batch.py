@@ -25,7 +25,7 @@ from graph_nerve.runs.batch.batch import Batch, BatchSummary, format_counts
 from graph_nerve.runs.batch.earlier_runs import settle_finished_rows
 from graph_nerve.runs.batch.identity import has_actions
 from graph_nerve.runs.batch.job import Job
-from graph_nerve.runs.batch.local import LocalRunner
+from graph_nerve.runs.batch.local import LocalRunner, choose_concurrency
 from graph_nerve.runs.batch.plan import Plan
 from graph_nerve.runs.batch.redo import Redo, begin_round, end_round, end_round_of_workers
 from graph_nerve.runs.batch.results_file import save_results, update_results
@@ -45,18 +45,19 @@ _NOTHING_RAN = 2
 
 
 def run_batch(tasklet_name: str, arguments: Namespace) -> int:
-    concurrency = 1 if arguments.concurrency is None else arguments.concurrency
-    if not 1 <= concurrency <= MAX_CONCURRENCY:
+    concurrency = arguments.concurrency
+    if concurrency is not None and not 1 <= concurrency <= MAX_CONCURRENCY:
         raise UsageError(f"--concurrency must be from 1 to {MAX_CONCURRENCY}")
     if arguments.save_to or arguments.record_to:
         raise UsageError("--save-to and --record-to follow one run: with --each, use -o")
     output = check_output(arguments.output, arguments.each) if arguments.output else None
     with _open_batch(tasklet_name, arguments, output and output.path) as (batch, job):
-        batch.recipe.concurrency = concurrency
+        progress = BatchProgress(batch)
+        left = progress.new + progress.stopped
+        batch.recipe.concurrency = concurrency or choose_concurrency(job, left)
         if output:
             batch.recipe.output, batch.recipe.output_suffix = str(output.path), output.suffix
         batch.save()
-        progress = BatchProgress(batch)
         is_repeat = _announce(batch, job, progress, arguments)
         write = save_results if output else None
         code = _run_here(batch, job, progress, write, as_json=arguments.json)
@@ -289,7 +290,7 @@ def _sum_up(batch: Batch) -> int:
         for line in estimate_rest(batch):
             print_err(line)
     if counts["paused"]:
-        print_err("to answer a paused row: graph-nerve resume RUN --approve (or --deny, or -P)")
+        print_err("to answer a paused row, give `graph-nerve resume RUN` --approve, --deny or -P")
     if is_used_up:
         for line in describe_used_up(batch):
             print_err(line)

@@ -203,6 +203,9 @@ def _local(generator: Generator, settings: Settings, concurrency: int) -> Model:
 
             generator = parse_generator(choose_default(try_loading))
         engine = engine_for(gguf_file(generator.model), window, concurrency)
+    # A request may have to wait while the engine reads the others.
+    timeout = generator.provider.request_timeout * concurrency
+    generator = replace(generator, provider=replace(generator.provider, request_timeout=timeout))
     served = replace(generator, model="local", address=f"{engine.url}/v1")
     client = EngineClient(engine, vendors.completions(served, settings, engine.key), settings)
     return Model(

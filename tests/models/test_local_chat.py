@@ -240,3 +240,22 @@ def test_threads_keep_to_a_containers_quota(space, monkeypatch, files, threads):
     for name, text in files.items():
         space.write(name, f"{text}\n")
     assert hardware.count_threads() == threads
+
+
+@pytest.mark.parametrize(
+    ("keys", "rows", "at_once"),
+    [
+        ({"using": []}, 9, 4),
+        ({"using": []}, 2, 1),
+        ({"using": ["shell"]}, 9, 1),
+        ({"using": [], "limits": {"time": 60}}, 9, 1),
+    ],
+)
+def test_a_batch_runs_several_rows_at_once_where_that_is_safe(space, qwen, keys, rows, at_once):
+    talks = {"logit_bias": {"Z": 1000, "1": 500}, "frequency_penalty": 200}
+    generator = {"generator": f"local://{qwen}", "model_options": talks}
+    space.tasklet(prompt="Sort $N.", ends_on="text", **generator, **keys)
+    space.write("rows.csv", "\n".join(["N", *map(str, range(rows + 1))]))
+    printed = space.cli("run", "task.yml", "--each", "rows.csv", "--limit", rows, "--json")
+    assert [row["status"] for row in printed.json[:rows]] == ["complete"] * rows
+    assert f"at --concurrency {at_once}\n" in printed.err

@@ -28,7 +28,7 @@ def add_run_arguments(parser: ArgumentParser) -> None:
     summary = "choose the run's id; with --each, a separate batch whose rows' ids begin so"
     parser.add_argument("--run-id", metavar="ID", help=summary)
     flags.add_each(parser)
-    summary = "with --each: how many rows run at once (default: 1)"
+    summary = "with --each: how many rows run at once (default: 1, or 4 on the embedded model)"
     parser.add_argument("--concurrency", type=int, metavar="N", help=summary)
     summary = "with --each: the .csv, .xlsx or .jsonl file of results (default: CSV on stdout)"
     parser.add_argument("-o", "--output", metavar="FILE", help=summary)

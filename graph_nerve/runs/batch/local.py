@@ -12,9 +12,12 @@ from graph_nerve.core.run import RunSummary
 from graph_nerve.core.settings import Settings
 from graph_nerve.machine.stop import StopSignal, Turnstile
 from graph_nerve.machine.threads import POLL_SECONDS, start_thread
-from graph_nerve.models.connect import ModelPool
+from graph_nerve.models.connect import ModelPool, name_of
+from graph_nerve.models.generators import choose_generator, provider_name
+from graph_nerve.models.local.tuning import MAX_SLOTS
 from graph_nerve.runs.batch.batch import Batch
 from graph_nerve.runs.batch.earlier_runs import take_new_limits
+from graph_nerve.runs.batch.identity import has_actions
 from graph_nerve.runs.batch.job import Job
 from graph_nerve.runs.batch.row import Row
 from graph_nerve.runs.execution.reopening import Reply
@@ -25,6 +28,21 @@ from graph_nerve.store.stored_run import StoredRun
 MAX_FAILURES_IN_A_ROW = 10
 _SAVE_SECONDS = 5
 _STOPPED = "the batch was stopped"
+
+
+def choose_concurrency(job: Job, rows: int) -> int:
+    """Returns how many of these rows to run at once, if the user has not said.
+
+    The embedded model writes several replies faster than one after another. Rows take turns all
+    the same if they could get in each other's way, or if sharing the CPU could use up their time.
+    """
+    tasklet, options = job.tasklet, job.options
+    if tasklet.kind != "tasklet" or has_actions(tasklet) or rows < 2 * MAX_SLOTS:
+        return 1
+    if tasklet.limits.time or options.settings.get("request_timeout") or tasklet.memory_store:
+        return 1
+    generator = choose_generator(tasklet, options.generator)
+    return MAX_SLOTS if provider_name(name_of(generator)) == "local" else 1
 
 
 class LocalRunner:
