@@ -257,6 +257,8 @@ class ChangesUndone(BaseEvent):
     """The files that those calls had created."""
     refused: list[str] = _if_set([])
     """The files that could not be restored, and were left as they are."""
+    reasons: dict[str, str] = _if_set({})
+    """Why each of those could not."""
 
 
 class ActionFinished(Spending):

@@ -97,6 +97,7 @@ def _narrow(undo: events.ChangesUndone, shared: Mapping[str, str]) -> events.Cha
         restored=[path for path in undo.restored if path in paths],
         removed=[path for path in undo.removed if path in paths],
         refused=[path for path in undo.refused if path in shared.values()],
+        reasons=undo.reasons,
     )
 
 

@@ -60,6 +60,7 @@ def undo_run(
     folder = _working_folder(stored)
     undone = Undone()
     event = events.ChangesUndone(run_id=stored.id, keys=[], restored=[], removed=[])
+    reasons: dict[str, str] = {}
     new_folders: set[Path] = set()
     by_file = defaultdict(list)
     for change in changes:
@@ -76,7 +77,8 @@ def undo_run(
                 was_written = _restore(path, file_changes, stored, find_secrets, has_crashed)
             except (Refusal, OSError) as error:
                 undone.refused.append(name)
-                undone.lines.append(f"refused {name}: {getattr(error, 'strerror', error)}")
+                reasons[name] = str(getattr(error, "strerror", error))
+                undone.lines.append(f"refused {name}: {reasons[name]}")
                 continue
             if file_changes[0].reversal["before"] is None:
                 verb = "removed"
@@ -90,7 +92,7 @@ def undo_run(
             event.keys += [change.key for change in file_changes]
             new_folders.update(path.parents[: file_changes[0].reversal["folders"]])
     finally:
-        event.refused = list(undone.refused)
+        event.refused, event.reasons = list(undone.refused), reasons
         if event.keys or event.refused:
             stored.add(event, flush=True)
     _remove_empty(new_folders)

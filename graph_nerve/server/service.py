@@ -283,7 +283,7 @@ def describe_failure(run: RunSummary) -> str:
     ending = f"run {run.run_id} is {run.status}" + (f": {run.reason}" if run.reason else "")
     if run.status != "paused":
         return ending
-    answer = "-P ANSWER" if run.question else "--approve  # or --deny"
+    answer = "-P ANSWER" if run.question else "--approve"
     return (
         f"{ending}\nOn the server, this goes on with it: graph-nerve resume {run.run_id} {answer}"
     )

@@ -58,6 +58,8 @@ def format_ending(run: RunSummary) -> Iterator[StyledLine]:
     command = suggest_command(run)
     if command:
         yield "dim", f"to go on: {command}"
+        if command.endswith(" --approve"):
+            yield "dim", f"to refuse: graph-nerve resume {run.run_id} --deny"
 
 
 def format_actions(run: RunSummary) -> Iterator[StyledLine]:
@@ -116,16 +118,25 @@ def _format_goal(run: RunSummary) -> str:
 
 
 def suggest_command(run: RunSummary) -> str | None:
+    """Returns a command that runs as it stands. It doubles a limit that was reached."""
     if run.status not in _RESUMABLE:
         return None
-    extra = ""
-    if run.status == "limit":
-        extra = " with a higher limit"
-    elif run.question:
-        extra = " -P 'your answer'"
-    elif run.approvals and run.status == "paused":
-        extra = " --approve (or --deny)"
-    return f"graph-nerve resume {run.run_id}{extra}"
+    command = f"graph-nerve resume {run.run_id}"
+    if limit := _double_limit(run):
+        return f"{command} --max-{limit[0]} {limit[1]}"
+    if run.question:
+        return f"{command} -P 'your answer'"
+    if run.approvals and run.status == "paused":
+        return f"{command} --approve"
+    return command
+
+
+def _double_limit(run: RunSummary) -> tuple[str, str] | None:
+    """Returns the name of the limit that stopped the run, and twice its value."""
+    limit = _LIMIT.search(run.reason or "")
+    if run.status != "limit" or not limit:
+        return None
+    return limit[2], f"{2 * float(limit[1]):.15g}"
 
 
 def suggest_python(run: RunSummary, unstored: Unstored) -> str | None:
@@ -133,9 +144,8 @@ def suggest_python(run: RunSummary, unstored: Unstored) -> str | None:
     if run.status not in _RESUMABLE:
         return None
     call = f'graph_nerve.resume("{run.run_id}"{unstored.keywords}'
-    limit = _LIMIT.search(run.reason or "")
-    if run.status == "limit" and limit:
-        return f"{call}, max_{limit[2]}={2 * float(limit[1]):.15g})"
+    if limit := _double_limit(run):
+        return f"{call}, max_{limit[0]}={limit[1]})"
     if run.question:
         return f'{call}, prompt="your answer")'
     if run.approvals:  # With its key, a stale hint can't approve a later call.

@@ -151,7 +151,8 @@ def test_an_undo_that_was_refused_whole_is_shown_and_the_model_is_not_told(space
     seen = []
     graph_nerve.resume("r", prompt="Go on.", on_event=seen.append)
     assert not any("undone" in event.model_dump_json() for event in seen)
-    assert "a undo refused" in section(report(space, "r"), "files")
+    files = section(report(space, "r"), "files")
+    assert "a undo refused" in files and "it has changed since the run wrote it" in files
 
 
 def test_the_known_part_of_the_cost_is_shown(space, server):

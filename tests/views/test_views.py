@@ -2,6 +2,7 @@
 
 import base64
 import re
+import shlex
 from html import unescape
 
 import pytest
@@ -224,3 +225,19 @@ def test_a_call_that_is_turned_down_before_it_starts_has_its_line(space):
     for shown in (live, space.cli("show", "r").out):
         assert "[1] write_file(path='../out', text='x')\n    write_file refused: " in shown
         assert "[2] read_fil(path='a')" in shown and "'read_file'? Reply" in shown
+
+
+@pytest.mark.parametrize(
+    ("flags", "label", "ran"),
+    [
+        ([], "to go on", True),
+        ([], "to refuse", False),
+        (["--yes", "--max-iterations", 1], "to go on", True),
+    ],
+)
+def test_the_suggested_command_works_when_pasted(space, flags, label, ran):
+    space.tasklet(action("send", "touch sent", confirm=True), using=["task"])
+    printed = space.cli("task.yml", "-G", space.script({"send": None}, DONE), *flags).err
+    [line] = re.findall(rf"(?m)^{label}: graph-nerve (.*)", printed)
+    assert space.cli(*shlex.split(line)).code == 0
+    assert (space.folder / "sent").exists() == ran
