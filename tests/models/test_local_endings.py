@@ -1,5 +1,7 @@
 """How the embedded model ends a task. The model is a tiny Qwen3.5, which writes at random."""
 
+import json
+
 import pytest
 from langchain_core.messages import HumanMessage
 
@@ -9,6 +11,7 @@ from graph_nerve.models.connect import connect
 from graph_nerve.models.model import ChatRequest
 from tests.models.test_local_chat import SWITCH
 from tests.support import action
+from tests.support.llama import write_llama
 from tests.support.qwen import write_qwen
 
 # These make it write a few of one letter, and then the token that ends a reply.
@@ -74,13 +77,28 @@ def test_another_model_that_takes_the_run_over_is_told_how_to_end(space, qwen, s
     assert "call task_complete" in server.requests[0].text
 
 
-def test_after_text_the_model_may_go_on_with_an_action(qwen):
+@pytest.fixture
+def smollm3(space, monkeypatch):
+    monkeypatch.setenv("GRAPH_NERVE_THREADS", "1")
+    write_llama(space.folder)
+    config = json.loads(space.read("config.json")) | {"model_type": "smollm3"}
+    space.write("config.json", json.dumps(config))
+    return f"local://{space.folder}"
+
+
+@pytest.mark.parametrize("name", ["qwen", "smollm3"])
+@pytest.mark.parametrize("on_delta", [None, lambda source, text: None], ids=["whole", "streamed"])
+@pytest.mark.parametrize("bare_calls", [[], ["leave"]])
+def test_after_text_the_model_may_go_on_with_an_action(request, name, on_delta, bare_calls):
     """Prose must not end it: github.com/shenjianan97/persistent-agent-runtime/issues/97."""
-    model = connect(qwen, Settings(temperature=0, max_output_tokens=200))
-    fields = {"must_call": True, "options": {"parallel_tool_calls": False}}
-    request = ChatRequest([HumanMessage("Go.")], 0, [SWITCH], bare_calls=["leave"], **fields)
-    [call] = model.send(request).tool_calls
-    assert (call["name"], type(call["args"]["on"])) == ("switch", bool)
+    model = connect(request.getfixturevalue(name), Settings(temperature=0, max_output_tokens=300))
+    fields = {"must_call": True, "options": {"parallel_tool_calls": False}, "on_delta": on_delta}
+    asked = ChatRequest([HumanMessage("Go.")], 0, [SWITCH], bare_calls=bare_calls, **fields)
+    reply = model.send(asked)
+    assert not reply.invalid_tool_calls
+    assert {(call["name"], type(call["args"]["on"])) for call in reply.tool_calls} == {
+        ("switch", bool)
+    }
 
 
 def test_a_hidden_ending_can_be_called_and_costs_no_tokens(qwen):

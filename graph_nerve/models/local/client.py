@@ -17,6 +17,7 @@ from graph_nerve.models.local.header import is_recurrent
 from graph_nerve.models.local.prompt_cache import PromptCache
 from graph_nerve.models.local.slots import Slot
 from graph_nerve.models.local.special_tokens import SpecialTokens
+from graph_nerve.models.local.tuning import bias_against_echoes
 from graph_nerve.models.model import ChatRequest, Client
 from graph_nerve.models.providers import PROVIDERS
 
@@ -46,6 +47,7 @@ class EngineClient:
     def __init__(self, engine: Engine, completions: Client, settings: Settings) -> None:
         self._engine, self._completions = engine, completions
         self._special_tokens = SpecialTokens(engine.header)
+        self._bias = bias_against_echoes(engine.header)
         self._is_recurrent = is_recurrent(engine.header)
         headers = {"Authorization": f"Bearer {engine.key}"}
         http = httpx2.Client(base_url=engine.url, headers=headers, trust_env=False, timeout=None)
@@ -85,20 +87,24 @@ class EngineClient:
         options["chat_template_kwargs"] = keywords | options.get("chat_template_kwargs", {})
         if self._thought_tokens:
             options.setdefault("thinking_budget_tokens", self._thought_tokens)
+        if request.hidden_tools and not request.must_call and self._bias:
+            options.setdefault("logit_bias", self._bias)
         return replace(request, tools=[*shown, *request.hidden_tools], options=options)
 
     def _ask(self, request: ChatRequest) -> AIMessage:
         if not (request.must_call and request.tools and self.notation):
             return self._completions(request)
         # llama.cpp's grammar for a required call allows any amount of prose before it.
-        opening = self.notation.opening
+        request = replace(request, messages=[*request.messages, AIMessage(self.notation.opening)])
         if not request.bare_calls:
-            return self._completions(_begin_reply(request, opening))
-        name, usage = self._ask_for_name(_begin_reply(request, opening), self.notation)
+            return self._completions(request)
+        name, usage = self._ask_for_name(request, self.notation)
         if name in request.bare_calls:
             call = ToolCall(name=name, args={}, id="")
             return AIMessage("", tool_calls=[call], usage_metadata=usage)
-        return self._completions(_begin_reply(request, opening + self.notation.named.format(name)))
+        # The name can't join the opening: llama.cpp would then stream the arguments without a "{".
+        chosen = [tool for tool in request.tools or () if tool["function"]["name"] == name]
+        return self._completions(replace(request, tools=chosen))
 
     def _ask_for_name(
         self, request: ChatRequest, notation: CallNotation
@@ -150,10 +156,6 @@ def _count_thought_tokens(settings: Settings, context_window: int) -> int:
 def _prompt_fields(request: ChatRequest) -> dict[str, Any]:
     """Returns the fields, beside the messages, that the prompt is rendered from."""
     return {"tools": request.tools, "chat_template_kwargs": request.options["chat_template_kwargs"]}
-
-
-def _begin_reply(request: ChatRequest, text: str) -> ChatRequest:
-    return replace(request, messages=[*request.messages, AIMessage(text)])
 
 
 def _digest(*parts: object) -> str:

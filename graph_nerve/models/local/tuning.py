@@ -37,6 +37,17 @@ def options_for(header: Header) -> dict[str, Any]:
     }
 
 
+def bias_against_echoes(header: Header) -> dict[str, float]:
+    """Returns the logit bias for a reply that may be an answer in text.
+
+    After a result, SmolLM3 often writes its last call again as bare JSON, which would run twice.
+    The bias is too small to outweigh a real call, or a task that asks for JSON.
+    """
+    if header.get("general.architecture") != "smollm3":
+        return {}
+    return dict.fromkeys(['{"', "{\n", "{'"], -4.0)
+
+
 def _own_template(header: Header) -> str:
     """Returns the chat template to use in place of the file's, if any."""
     architecture = header.get("general.architecture", "")
