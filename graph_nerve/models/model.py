@@ -42,8 +42,8 @@ class ChatRequest:
     """The actions that only end the task. That stream gets the answer in place of their calls."""
     hidden_tools: Sequence[dict[str, Any]] = ()
     """Tools that the model may call, though its prompt doesn't list them."""
-    bare_calls: Collection[str] = ()
-    """The actions that a required call only names, with no arguments."""
+    wants_name_only: bool = False
+    """Whether a required call is to stop at its action's name, with no arguments."""
 
 
 Client = Callable[[ChatRequest], AIMessage]
@@ -101,7 +101,7 @@ class Model:
     """None for a chat model that the caller built."""
     opens_calls: bool = False
     """Whether its client writes the start of a required call. Only such a client takes a
-    request's `hidden_tools` and `bare_calls`."""
+    request's `hidden_tools` and `wants_name_only`."""
     has_vision: bool = True
     left_out: tuple[str, ...] = ()
     """The pictures that the server has refused."""

@@ -1,10 +1,11 @@
 """A draft of the next request: the window as it will be sent, and how large that is."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from langchain_core.messages import AnyMessage, ToolMessage
+from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 
 from graph_nerve.actions.builtin.output import shorten_output
 from graph_nerve.agent import Agent
@@ -98,7 +99,9 @@ class Draft:
             messages,
             actions,
             self.agent.tasklet.output,
-            hidden=[] if any(map(_is_failure, messages)) else self.later_endings,
+            hidden=self.later_endings
+            if self.later_endings and _has_gone_straight(messages)
+            else [],
             unlisted=self.agent.unlisted_tools(self.state),
         )
 
@@ -167,5 +170,8 @@ class Draft:
         return f"\n\n{ask_for_json(output, actions)}"
 
 
-def _is_failure(message: AnyMessage) -> bool:
-    return isinstance(message, ToolMessage) and message.status == "error"
+def _has_gone_straight(messages: Sequence[AnyMessage]) -> bool:
+    """Checks that no call has failed, and that the model has not gone on after a text."""
+    replies = [message for message in messages if isinstance(message, AIMessage)]
+    statuses = [message.status for message in messages if isinstance(message, ToolMessage)]
+    return "error" not in statuses and all(reply.tool_calls for reply in replies[:-1])

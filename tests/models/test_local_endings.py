@@ -1,14 +1,15 @@
 """How the embedded model ends a task. The model is a tiny Qwen3.5, which writes at random."""
 
 import json
+from dataclasses import replace
 
 import pytest
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage
 
 import graph_nerve
 from graph_nerve.core.settings import Settings
 from graph_nerve.models.connect import connect
-from graph_nerve.models.model import ChatRequest
+from graph_nerve.models.model import ChatRequest, Model
 from tests.models.test_local_chat import SWITCH
 from tests.support import action
 from tests.support.llama import write_llama
@@ -87,18 +88,39 @@ def smollm3(space, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["qwen", "smollm3"])
-@pytest.mark.parametrize("on_delta", [None, lambda source, text: None], ids=["whole", "streamed"])
-@pytest.mark.parametrize("bare_calls", [[], ["leave"]])
-def test_after_text_the_model_may_go_on_with_an_action(request, name, on_delta, bare_calls):
-    """Prose must not end it: github.com/shenjianan97/persistent-agent-runtime/issues/97."""
+def test_a_required_call_comes_whole_or_as_a_name(request, name):
     model = connect(request.getfixturevalue(name), Settings(temperature=0, max_output_tokens=300))
-    fields = {"must_call": True, "options": {"parallel_tool_calls": False}, "on_delta": on_delta}
-    asked = ChatRequest([HumanMessage("Go.")], 0, [SWITCH], bare_calls=bare_calls, **fields)
-    reply = model.send(asked)
-    assert not reply.invalid_tool_calls
-    assert {(call["name"], type(call["args"]["on"])) for call in reply.tool_calls} == {
-        ("switch", bool)
-    }
+    fields = {"options": {"parallel_tool_calls": False}, "on_delta": lambda source, text: None}
+    asked = ChatRequest([HumanMessage("Go.")], 0, [SWITCH], must_call=True, **fields)
+    whole = model.send(asked)
+    assert not whole.invalid_tool_calls
+    assert {type(call["args"]["on"]) for call in whole.tool_calls} == {bool}
+    [named] = model.send(replace(asked, wants_name_only=True)).tool_calls
+    assert (named["name"], named["args"]) == ("switch", {})
+
+
+def test_a_model_that_names_more_work_sees_the_endings_before_it_acts(space):
+    """Prose must not end it: github.com/shenjianan97/persistent-agent-runtime/issues/97."""
+    space.tasklet(action("mark", "touch", payload="file"), using=["task"])
+    shown = []
+
+    def answer(request):
+        shown.append({tool["function"]["name"] for tool in request.tools})
+        has_marked = any(message.type == "tool" for message in request.messages)
+        if not request.must_call:
+            return AIMessage("Marked." if has_marked else "I will mark it.")
+        name = "task_complete" if has_marked else "mark"
+        args = {} if request.wants_name_only else {"payload": "made"}
+        return AIMessage("", tool_calls=[{"name": name, "args": args, "id": ""}])
+
+    model = Model("small", answer, 8192, dialect="llama.cpp", opens_calls=True)
+    run = space.play(generator=model).run
+    assert (run.status, run.result, (space.folder / "made").exists()) == (
+        "complete",
+        "Marked.",
+        True,
+    )
+    assert ["task_impossible" in names for names in shown] == [False, False, True, True, True]
 
 
 def test_a_hidden_ending_can_be_called_and_costs_no_tokens(qwen):

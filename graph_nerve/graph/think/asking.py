@@ -164,6 +164,9 @@ def _send(state: State, draft: Draft, requester: Requester) -> tuple[Reply, Draf
     requester.endings = [name for name, action in draft.prompt.actions.items() if action.ends]
     prompt = assist.apply(agent, draft.state | {"model": profile}, draft.prompt, requester)
     reply = draft.call_format.reply(prompt, requester)
+    if in_full := assist.ask_in_full(prompt, reply, requester):
+        prompt = in_full
+        reply = draft.call_format.reply(prompt, requester)
     usage, generator = reply.original and reply.original.usage_metadata, requester.model.generator
     is_script = generator and generator.provider.client == "replay"  # It only has our estimate.
     if not usage or is_script:

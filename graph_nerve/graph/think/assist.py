@@ -12,7 +12,7 @@ from graph_nerve.actions.builtin.output import read_output
 from graph_nerve.agent import Agent
 from graph_nerve.core.state import State
 from graph_nerve.graph.think.requester import Requester
-from graph_nerve.prompt.formats.base import Prompt
+from graph_nerve.prompt.formats.base import Prompt, Reply
 from graph_nerve.prompt.render import CLOCK_LINE
 from graph_nerve.prompt.window import is_from_user, last_step
 from graph_nerve.spec.namespaces import DEFAULT_NAMESPACES
@@ -30,6 +30,18 @@ def apply(agent: Agent, state: State, prompt: Prompt, requester: Requester) -> P
         for rule in (no_pager, few_actions, no_endings, after_failure, after_text):
             prompt = rule(agent, state, prompt, requester)
     return prompt
+
+
+def ask_in_full(prompt: Prompt, reply: Reply, requester: Requester) -> Prompt | None:
+    """Returns the prompt for a whole call, if the model has only named an action that does work.
+
+    It shows the endings: a model that sees only the work is likely to pick some that is not wanted.
+    """
+    if not prompt.wants_name_only or prompt.actions[reply.calls[0]["name"]].ends:
+        return None
+    text = f"the model named {reply.calls[0]['name']}, so it is asked for a whole call"
+    requester.notify(text, level="info", assist="after_text")
+    return replace(prompt, hidden=(), wants_name_only=False)
 
 
 def no_pager(agent: Agent, state: State, prompt: Prompt, requester: Requester) -> Prompt:
@@ -90,8 +102,8 @@ def after_text(agent: Agent, state: State, prompt: Prompt, requester: Requester)
     if prompt.hidden and not has_text:  # The reply was empty or cut off, so no answer is there yet.
         return prompt
     forced = _require_call(prompt, requester, "after_text", "the reply used no action")
-    if has_text:  # The model need not write its answer again.
-        forced = replace(forced, bare_calls=agent.bare_endings(state))
+    if has_text and agent.bare_endings(state):  # The model need not write its answer again.
+        forced = replace(forced, wants_name_only=True)
     if not (forced.must_call and _only_repeated_itself(prompt)):
         return forced
     text = "the last required call only repeated an earlier one, so this one must end the task"

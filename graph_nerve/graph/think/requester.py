@@ -3,7 +3,7 @@
 import hashlib
 import secrets
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
@@ -149,7 +149,7 @@ class Requester:
         schema: dict[str, Any] | None = None,
         must_call: bool = False,
         hidden_tools: Sequence[dict[str, Any]] = (),
-        bare_calls: Collection[str] = (),
+        wants_name_only: bool = False,
     ) -> AIMessage:
         """Masks the request, records it and sends it. Every request to a model comes this way."""
         mask = self._run.mask
@@ -173,7 +173,7 @@ class Requester:
             is_public=self.call_format == "native",
             endings=self.endings,
             hidden_tools=hidden_tools,
-            bare_calls=bare_calls,
+            wants_name_only=wants_name_only,
         )
         reply = self._send(request)
         self._check(reply, whole)

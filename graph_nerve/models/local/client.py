@@ -96,19 +96,11 @@ class EngineClient:
             return self._completions(request)
         # llama.cpp's grammar for a required call allows any amount of prose before it.
         request = replace(request, messages=[*request.messages, AIMessage(self.notation.opening)])
-        if not request.bare_calls:
-            return self._completions(request)
-        name, usage = self._ask_for_name(request, self.notation)
-        if name in request.bare_calls:
-            call = ToolCall(name=name, args={}, id="")
-            return AIMessage("", tool_calls=[call], usage_metadata=usage)
-        # The name can't join the opening: llama.cpp would then stream the arguments without a "{".
-        chosen = [tool for tool in request.tools or () if tool["function"]["name"] == name]
-        return self._completions(replace(request, tools=chosen))
+        if request.wants_name_only:
+            return self._ask_for_name(request, self.notation)
+        return self._completions(request)
 
-    def _ask_for_name(
-        self, request: ChatRequest, notation: CallNotation
-    ) -> tuple[str, UsageMetadata]:
+    def _ask_for_name(self, request: ChatRequest, notation: CallNotation) -> AIMessage:
         """Has the model go on with a call that is begun, as far as the name of its action."""
         names = [tool["function"]["name"] for tool in request.tools or ()]
         choices = {notation.named.format(name): name for name in names}
@@ -128,7 +120,8 @@ class EngineClient:
             total_tokens=read + written,
             input_token_details={"cache_read": reply["timings"]["cache_n"]},
         )
-        return choices[reply["content"]], usage
+        call = ToolCall(name=choices[reply["content"]], args={}, id="")
+        return AIMessage("", tool_calls=[call], usage_metadata=usage)
 
     def _post(self, path: str, body: dict[str, Any]) -> Any:
         response = self._http.post(path, json=body)

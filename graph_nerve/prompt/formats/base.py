@@ -32,8 +32,8 @@ class Prompt:
     """Whether the server should force the reply to be a call."""
     hidden: Collection[str] = ()
     """Those of `actions` that the model may call, but is not shown."""
-    bare_calls: Collection[str] = ()
-    """Those of `actions` that a required call only names, with no arguments."""
+    wants_name_only: bool = False
+    """Whether the required call is to stop at its action's name."""
     unlisted: dict[str, Action] = field(default_factory=dict)
     """The MCP tools that are not loaded. A reply may call them too."""
 
@@ -64,7 +64,7 @@ class SendRequest(Protocol):
         schema: dict[str, Any] | None = None,
         must_call: bool = False,
         hidden_tools: Sequence[dict[str, Any]] = (),
-        bare_calls: Collection[str] = (),
+        wants_name_only: bool = False,
     ) -> AIMessage: ...
 
 

@@ -27,7 +27,7 @@ def reply(prompt: Prompt, ask: SendRequest) -> Reply:
         tools=_shown_tools(prompt),
         must_call=prompt.must_call,
         hidden_tools=[prompt.actions[name].definition for name in prompt.hidden],
-        bare_calls=prompt.bare_calls,
+        wants_name_only=prompt.wants_name_only,
     )
     if (calls := native_calls(message)) or not prompt.actions:
         return Reply(message.text, calls, message)
