@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx2
@@ -19,6 +20,7 @@ import httpx2
 from graph_nerve.core.settings import SMOLLM3
 from graph_nerve.models.local.engine import engine_for
 from graph_nerve.models.local.hardware import count_threads
+from graph_nerve.models.local.tuning import MAX_SLOTS
 from graph_nerve.models.local.weights import gguf_file
 
 OURS = str(Path(sys.executable).with_name("graph-nerve"))
@@ -111,6 +113,21 @@ def speed(arguments, weights):
         print(f"{name}: reads {size} tokens at {reading:.1f} a second, writes {writing:.1f}")
 
 
+def slots(arguments, weights):
+    engine = engine_for(weights, WINDOW, MAX_SLOTS)
+    http = client(engine.url, engine.key)
+
+    def write(slot):
+        order = {"prompt": f"{slot} is", "n_predict": 20, "ignore_eos": True, "id_slot": slot}
+        return http.post("/completion", json=order).json()["tokens_predicted"]
+
+    for count in sorted({1, engine.slots.count}):
+        started = time.monotonic()
+        with ThreadPoolExecutor(count) as pool:
+            tokens = sum(pool.map(write, range(count)))
+        print(f"{count} at once: writes {tokens / (time.monotonic() - started):.1f} a second")
+
+
 def timed(folder, *words):
     """Runs a command with the folder as its data folder, and returns its seconds and its JSON."""
     env = os.environ | {"GRAPH_NERVE_HOME": str(folder), "GRAPH_NERVE_CONFIG": os.devnull}
@@ -148,14 +165,14 @@ def batch(arguments, weights):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    measures = {"speed": speed, "first-run": first_run, "batch": batch}
+    measures = {"speed": speed, "first-run": first_run, "slots": slots, "batch": batch}
     parser.add_argument("measure", choices=measures)
     summary = "llama-server for speed, or another version's graph-nerve for first-run"
     parser.add_argument("program", nargs="?", help=summary)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--busy", action="store_true", help="for speed: keep one core busy")
     arguments = parser.parse_args()
-    if arguments.measure != "batch" and not arguments.program:
+    if arguments.measure in ("speed", "first-run") and not arguments.program:
         parser.error(f"name the program: {summary}")
     measures[arguments.measure](arguments, gguf_file(SMOLLM3.removeprefix("local://")))
 

@@ -93,15 +93,14 @@ class Draft:
             messages = history.drop_old_outputs(messages)
         system = self.window["system"] + self._request_for_output()
         actions = self.agent.actions(self.state)
+        hides_endings = self.later_endings and _has_gone_straight(messages)
         return Prompt(
             system,
             first.text,
             messages,
             actions,
             self.agent.tasklet.output,
-            hidden=self.later_endings
-            if self.later_endings and _has_gone_straight(messages)
-            else [],
+            hidden=self.later_endings if hides_endings else [],
             unlisted=self.agent.unlisted_tools(self.state),
         )
 
