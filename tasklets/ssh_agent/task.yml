@@ -8,7 +8,6 @@ ends_on: text
 guidance:
   - There is no terminal, so top, less and editors don't work. Use commands that print and end, such as ps, df and cat.
   - When you rank things, list the top five, not only the first.
-  - ps, df, free, uptime and uname run at once, also piped to head -n 6. Other commands wait for a person's approval.
   - Change nothing that the task does not ask you to change.
 
 timeout: 2m

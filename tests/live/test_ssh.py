@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import re
 import shlex
 import subprocess
 
@@ -107,4 +108,6 @@ def test_the_embedded_model_finds_the_process_with_the_most_ram(space, model_cac
         played.run.usage.seconds,
     )
     assert played.run.status == "complete"
+    # The engine also uses the most CPU, so a ranking by that would name it by chance.
+    assert any(re.search("mem|rss", str(call.args)) for call in played.of("action_started"))
     assert largest.info["name"] in played.run.result or str(largest.pid) in played.run.result
