@@ -11,6 +11,7 @@ from typing import Any
 _WORDLIKE = (string.ascii_lowercase + " ").encode()
 # Control characters but tab and newline, direction overrides, and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_ENCODER = json.JSONEncoder(ensure_ascii=False, default=str)
 
 
 def count_tokens(text: str) -> int:
@@ -58,7 +59,7 @@ def make_encodable(text: str) -> str:
 
 
 def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    return value if isinstance(value, str) else _ENCODER.encode(value)
 
 
 def first_line(said: object) -> str:

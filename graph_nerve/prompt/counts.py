@@ -5,6 +5,7 @@ estimate of what is new. No ratio is assumed, and text that gets denser is never
 """
 
 import re
+from collections.abc import Iterable
 
 from graph_nerve.core.records import CountedRequest, ModelProfile
 from graph_nerve.prompt.draft import Draft
@@ -23,20 +24,27 @@ def learn_count(draft: Draft, sent: Prompt, tokens: int) -> ModelProfile:
     profile, earlier = draft.profile, draft.counted_start
     if not tokens or profile.get("ignores_counts"):
         return profile
-    counted = CountedRequest(
-        tokens=tokens,
-        estimate=draft.estimate(sent),
-        least=_least_tokens(draft, sent),
-        messages=len(draft.prompt.history),
-        checksum=draft.checksum_of_start(len(draft.prompt.history)),
-    )
     if earlier:
-        least_growth = counted["least"] - earlier["least"]
+        least_growth = _least_tokens(map(message_text, sent.history[earlier["messages"] :]))
         # A count that grows too little is a constant, or leaves out the cached prefix.
         if least_growth > 0 and tokens - earlier["tokens"] < least_growth:
             return without_counts(profile)
-    if tokens < max(counted["least"], _LEAST_BELIEVED):
+    if tokens < _LEAST_BELIEVED:
         return profile
+    if earlier:
+        least = earlier["least"] + least_growth
+    else:
+        opening = sent.system, sent.task, draft.call_format.instructions(sent)
+        least = _least_tokens([*opening, *map(message_text, sent.history)])
+    if tokens < least:
+        return profile
+    counted = CountedRequest(
+        tokens=tokens,
+        estimate=draft.own_estimate if sent is draft.prompt else draft.estimate(sent),
+        least=least,
+        messages=len(sent.history),
+        checksum=draft.checksum_of_start(len(sent.history)),
+    )
     return profile | {"counted": counted}
 
 
@@ -47,8 +55,6 @@ def without_counts(profile: ModelProfile) -> ModelProfile:
     return changed
 
 
-def _least_tokens(draft: Draft, prompt: Prompt) -> int:
+def _least_tokens(texts: Iterable[str]) -> int:
     """Returns a size that no tokenizer goes below: half a token for each short word."""
-    texts = [prompt.system, prompt.task, draft.call_format.instructions(prompt)]
-    texts += map(message_text, prompt.history)
     return len(_PIECE.findall(" ".join(texts))) // 2

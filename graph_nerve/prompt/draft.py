@@ -122,7 +122,7 @@ class Draft:
     @cached_property
     def tokens(self) -> int:
         """The request's size: the server's count of its start, and an estimate of the rest."""
-        return self.estimate(self.prompt) - self.overestimate
+        return self.own_estimate - self.overestimate
 
     @cached_property
     def overestimate(self) -> int:
@@ -145,8 +145,20 @@ class Draft:
     def checksum_of_start(self, messages: int) -> int:
         """Returns a checksum of the request, up to this many messages after the first."""
         prompt = self.prompt
-        texts = [history.message_text(message) for message in prompt.history[:messages]]
-        return checksum([prompt.system, prompt.task, self.call_format.instructions(prompt), texts])
+        texts = self._history_texts[:messages]
+        return checksum([prompt.system, prompt.task, self._instructions, texts])
+
+    @cached_property
+    def _history_texts(self) -> list[str]:
+        return [history.message_text(message) for message in self.prompt.history]
+
+    @cached_property
+    def _instructions(self) -> str:
+        return self.call_format.instructions(self.prompt)
+
+    @cached_property
+    def own_estimate(self) -> int:
+        return self.estimate(self.prompt)
 
     def estimate(self, prompt: Prompt) -> int:
         fixed = count_tokens(prompt.system + prompt.task + self.call_format.instructions(prompt))

@@ -35,6 +35,8 @@ def needed_pictures(agent: Agent, window: Window) -> list[str]:
 
 def _droppable(messages: Sequence[BaseMessage]) -> list[int]:
     """Returns the place of each picture's message, but for the user's latest attachments."""
+    if not pictures_of(*messages):
+        return []
     places = [place for place, message in enumerate(messages) for _ in pictures_of(message)]
     attached = max((place for place in places if messages[place].type == "human"), default=None)
     return [place for place in places if place != attached]

@@ -222,6 +222,8 @@ def answer_every_call(messages: Sequence[AnyMessage]) -> list[AnyMessage]:
 
 
 def message_text(message: AnyMessage) -> str:
-    calls = message.tool_calls if isinstance(message, AIMessage) else []
-    lines = [message.text, *(f"{call['name']} {as_text(call['args'])}" for call in calls)]
-    return "\n".join(filter(None, lines))
+    text = message.content if isinstance(message.content, str) else message.text
+    if message.type != "ai":
+        return text
+    calls = [f"{call['name']} {as_text(call['args'])}" for call in message.tool_calls]
+    return "\n".join([text, *calls] if text else calls)
