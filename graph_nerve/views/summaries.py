@@ -57,7 +57,8 @@ def format_ending(run: RunSummary) -> Iterator[StyledLine]:
             yield "dim", f"    `graph-nerve show {run.run_id} --json` lists them all"
     command = suggest_command(run)
     if command:
-        yield "dim", f"to go on: {command}"
+        label = "once that is mended" if run.status == "failed" else "to go on"
+        yield "dim", f"{label}: {command}"
         if command.endswith(" --approve"):
             yield "dim", f"to refuse: graph-nerve resume {run.run_id} --deny"
 

@@ -143,7 +143,8 @@ def test_a_first_run_names_the_models_at_hand_before_it_downloads(space, mock_ol
     monkeypatch.setenv("GEMINI_API_KEY", "a-key-for-gemini")
     before, _, _ = run(space).err.partition(FILE)
     [line] = [line for line in before.splitlines() if "Ollama is running" in line]
-    assert "-G ollama://qwen3:8b" in line and "GEMINI_API_KEY is set: add -G gemini://" in line
+    assert "`export NERVE_GENERATOR=ollama://qwen3:8b`" in line
+    assert "GEMINI_API_KEY is set" in line and "NERVE_GENERATOR=gemini://" in line
     assert "a-key-for-gemini" not in line
     assert "Ollama is running" not in run(space).err
 

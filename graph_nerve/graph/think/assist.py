@@ -39,7 +39,7 @@ def ask_in_full(prompt: Prompt, reply: Reply, requester: Requester) -> Prompt | 
     """
     if not prompt.wants_name_only or prompt.actions[reply.calls[0]["name"]].ends:
         return None
-    text = f"the model named {reply.calls[0]['name']}, so it is asked for a whole call"
+    text = f"the model chose {reply.calls[0]['name']}: asking again, with the ways to end in view"
     requester.notify(text, level="info", assist="after_text")
     return replace(prompt, hidden=(), wants_name_only=False)
 
@@ -49,7 +49,7 @@ def no_pager(agent: Agent, state: State, prompt: Prompt, requester: Requester) -
     if len(others) == len(prompt.actions) or state["window"]["has_cut_output"]:
         return prompt
     if not state["step"]:
-        text = "read_output is not offered until an output is cut"
+        text = "read_output, which pages through long outputs, is not offered until there is one"
         requester.notify(text, level="info", assist="no_pager")
     return replace(prompt, actions=others)
 

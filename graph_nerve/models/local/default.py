@@ -1,5 +1,6 @@
 """Choosing this machine's default model, once."""
 
+import shlex
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,7 +11,7 @@ from graph_nerve.core.settings import DEFAULT_MODELS, QWEN, SMOLLM3, UNCHOSEN
 from graph_nerve.machine.home import data_folder
 from graph_nerve.models.local.engine import WontLoad
 from graph_nerve.models.local.hardware import total_memory
-from graph_nerve.models.local.weights import NoSuchWeights, was_refused
+from graph_nerve.models.local.weights import NoSuchWeights, find_ready_file, was_refused
 from graph_nerve.models.suggestions import suggest_generators
 
 # An estimate, in GB: 2.7 of weights, 0.5 for a slot and its checkpoints, 0.5 of buffers, 0.5 of
@@ -46,9 +47,13 @@ def choose_default(load: Callable[[str], object]) -> str:
 
 def _tell_of_other_models() -> None:
     """Says, before gigabytes are fetched, that the user already has another model at hand."""
-    others = [f"{found}: add -G {generator}" for found, generator in suggest_generators(UNCHOSEN)]
-    if others:
-        print(f"To skip this download, press Ctrl-C. {'. '.join(others)}", file=sys.stderr)
+    others = [
+        f"{found}; to use that instead, run `export NERVE_GENERATOR={shlex.quote(generator)}`"
+        for found, generator in suggest_generators(UNCHOSEN)
+    ]
+    if others and not find_ready_file(QWEN.removeprefix("local://")):
+        warning = "the embedded model may take gigabytes to fetch, and Ctrl-C stops that"
+        print(f"note: {warning}. {'. '.join(others)}", file=sys.stderr)
 
 
 def _try_qwen(load: Callable[[str], object]) -> str | None:

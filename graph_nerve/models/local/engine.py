@@ -110,7 +110,7 @@ class Engine:
         if self._failure:
             raise WontLoad(
                 f"llama.cpp can't load {self._weights}: check that it is a whole GGUF file "
-                f"and that there is memory for it ({self._failure})"
+                f"and that there is memory for it and its --context-window ({self._failure})"
             )
 
     def is_running(self) -> bool:
