@@ -17,7 +17,7 @@ from graph_nerve.models.local import hardware
 from graph_nerve.models.local.convert import convert
 from graph_nerve.models.local.engine import engine_for
 from graph_nerve.models.model import ChatRequest
-from tests.support.llama import write_llama
+from tests.support.llama import CHATML, write_llama
 from tests.support.qwen import ADDED, CONTROL, save, write_qwen
 
 SHAPE = {"type": "object", "properties": {"on": {"type": "boolean"}}, "required": ["on"]}
@@ -259,3 +259,13 @@ def test_a_batch_runs_several_rows_at_once_where_that_is_safe(space, qwen, keys,
     printed = space.cli("run", "task.yml", "--each", "rows.csv", "--limit", rows, "--json")
     assert [row["status"] for row in printed.json[:rows]] == ["complete"] * rows
     assert f"at --concurrency {at_once}\n" in printed.err
+
+
+def test_a_template_is_given_no_tools_where_there_are_none(tmp_path):
+    """Llama 3's template explains calls even for an empty list."""
+    write_llama(tmp_path)
+    template = "{% if tools is defined and tools is not none %}{{ 'Call. ' * 50 }}{% endif %}"
+    config = {"chat_template": template + CHATML}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
+    model = connect(f"local://{tmp_path}", Settings(max_output_tokens=1))
+    assert model.send(ChatRequest([HumanMessage("Hi.")], 0)).usage_metadata["input_tokens"] < 100

@@ -67,7 +67,7 @@ class EngineClient:
         request = self._add_fields(self._special_tokens.escape_request(request))
         first = request.messages[0]
         system = first.text if first.type == "system" else ""
-        prompt = _digest(system, request.options["chat_template_kwargs"])
+        prompt = _digest(system, _prompt_fields(request))
         conversation = _digest(prompt, [message.text for message in request.messages[:2]])
         is_first = len(request.messages) == 2
         slots = self._engine.slots
@@ -82,7 +82,9 @@ class EngineClient:
     def _add_fields(self, request: ChatRequest) -> ChatRequest:
         """The grammar gets every tool, and the template only those that the model is shown."""
         shown = request.tools or []
-        keywords = {"tools": shown, "enable_thinking": self._thought_tokens > 0}
+        keywords: dict[str, Any] = {"enable_thinking": self._thought_tokens > 0}
+        if request.hidden_tools:
+            keywords["tools"] = shown
         options = dict(request.options)
         options["chat_template_kwargs"] = keywords | options.get("chat_template_kwargs", {})
         if self._thought_tokens:
