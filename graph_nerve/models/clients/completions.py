@@ -108,7 +108,6 @@ class Endpoint:
 
 
 _STANDARD = {"role", "content", "tool_calls", "function_call", "annotations", "index"}
-_ENCODER = json.JSONEncoder(ensure_ascii=False)
 _CALL_FIELDS = "call_fields"
 _ROLES = {"human": "user", "system": "system"}
 
@@ -207,7 +206,7 @@ def write_message(message: BaseMessage, provider: Provider) -> dict[str, Any]:
     call_fields = fields.pop(_CALL_FIELDS, [{}] * len(message.tool_calls))
     calls = []
     for call, extra in zip(message.tool_calls, call_fields, strict=True):
-        arguments = _ENCODER.encode(call["args"])
+        arguments = as_text(call["args"])
         function = {"name": call["name"], "arguments": arguments}
         if ORIGIN not in message.response_metadata:
             extra = provider.foreign_call
