@@ -1,7 +1,12 @@
 """Answers that come while their run is busy with another of its parallel calls."""
 
+import json
+from pathlib import Path
+
 import pytest
 
+from graph_nerve.store.early_answers import read_answers
+from graph_nerve.store.runs import open_store
 from tests.support import BOTH, DONE, action, notes, until, write
 from tests.support.served import Served, add_token
 
@@ -86,3 +91,13 @@ def test_a_denial_is_never_accepted_for_a_call_that_a_wider_approval_will_run(sp
         space.write("go", "")
         api.reaches(run_id, "complete")
         assert "has approved" in api.resume(run_id, approve=False, call="1.3").text
+
+
+def test_an_answer_of_format_1_is_read_whole(space, three):
+    stored_answer = (Path(__file__).parents[1] / "fixtures/answer-1.json").read_bytes()
+    run_id = space.play(tasklet=three).run.run_id
+    with open_store() as store:
+        row = [run_id, f"answer-1/{run_id}/1.2", stored_answer]
+        store.database.execute("INSERT INTO files VALUES (?, ?, ?)", row)
+        answers = read_answers(store.find(run_id))
+    assert json.loads(stored_answer).items() <= answers["1.2"].model_dump().items()
